@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+BUILD := $(CURDIR)/build/editable
+C_FILES = $(shell find native tests benchmarks -name '*.[ch]' 2>/dev/null)
+
+# The editable install rebuilds the C code on import, with the ninja in this folder.
+export PATH := $(BIN):$(PATH)
+
+.PHONY: setup test lint format clean
+
+setup: $(VENV)/installed
+
+$(VENV)/installed: pyproject.toml
+	@command -v $(firstword $(CC)) >/dev/null || { \
+	  echo "Bytemill needs a C compiler, and '$(CC)' was not found. On Debian or Ubuntu: apt-get install build-essential" >&2; exit 1; }
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet meson-python ninja 'cffi>=2.1'
+	$(BIN)/pip install --quiet --no-build-isolation --config-settings=build-dir=$(BUILD) \
+	  --config-settings=setup-args=-Dwerror=true --editable '.[dev]'
+	touch $@
+
+test: setup
+	$(BIN)/pytest
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	MESONPY_EDITABLE_SKIP=$(BUILD) PYTHONPATH=service $(BIN)/lint-imports --no-logo
+	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+
+format: setup
+	$(BIN)/ruff check --quiet --fix-only .
+	$(BIN)/ruff format --quiet .
+	@$(BIN)/clang-format -i $(C_FILES)
+
+clean:
+	rm -rf build dist $(VENV)

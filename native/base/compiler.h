@@ -1,0 +1,23 @@
+// Attributes and small arithmetic that all native code shares.
+#pragma once
+
+#include <stdint.h>
+
+#define BM_INLINE static inline __attribute__((always_inline))
+#define BM_NOINLINE static __attribute__((noinline))
+
+// A loop with a constant count, unrolled whole so that arrays indexed by it live in registers.
+#define BM_UNROLLED(index, count) _Pragma("GCC unroll 32") for (int index = 0; index < (count); index++)
+
+enum { BM_CACHE_LINE = 64 };
+
+BM_INLINE int64_t bm_min(int64_t a, int64_t b) { return a < b ? a : b; }
+BM_INLINE int64_t bm_max(int64_t a, int64_t b) { return a > b ? a : b; }
+BM_INLINE int64_t bm_clamp(int64_t value, int64_t low, int64_t high) { return bm_min(bm_max(value, low), high); }
+BM_INLINE int64_t bm_divide_up(int64_t value, int64_t unit) { return (value + unit - 1) / unit; }
+BM_INLINE int64_t bm_round_up(int64_t value, int64_t unit) { return bm_divide_up(value, unit) * unit; }
+
+// Where part `index` starts when `total` is cut into `parts` as evenly as can be, the larger ones first.
+BM_INLINE int64_t bm_part_start(int64_t total, int64_t parts, int64_t index) {
+    return total / parts * index + bm_min(index, total % parts);
+}

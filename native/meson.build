@@ -1,0 +1,55 @@
+# Built once, with no instruction set flags.
+plain_sources = files(
+  'base/cpu.c',
+  'base/float_mode.c',
+  'base/memory.c',
+  'base/status.c',
+  'base/thread_pool.c',
+  'ops/plan.c',
+)
+
+# Built once for each instruction set: see kernels/dispatch.h.
+kernel_sources = files(
+)
+
+# Also built for VNNI, which has nothing to offer the others.
+dot_product_sources = files(
+)
+
+# Each float operation rounds on its own unless it is written as an FMA.
+add_project_arguments('-ffp-contract=off', '-fno-math-errno', '-D_GNU_SOURCE', language: 'c')
+
+isa_flags = {'portable': []}
+if host_machine.cpu_family() == 'x86_64'
+  avx2 = ['-mavx2', '-mfma', '-mf16c', '-mbmi', '-mbmi2']
+  avx512 = avx2 + ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl']
+  isa_flags += {'avx2': avx2, 'avx512': avx512, 'avx512vnni': avx512 + ['-mavx512vnni']}
+endif
+
+headers = include_directories('.', 'include')
+isa_libraries = []
+foreach isa, flags : isa_flags
+  isa_libraries += static_library(
+    isa,
+    isa == 'avx512vnni' ? dot_product_sources : kernel_sources + dot_product_sources,
+    c_args: flags + ['-DBM_ISA=' + isa],
+    include_directories: headers,
+    gnu_symbol_visibility: 'hidden',
+    # Loops are unrolled by hand; -O3 would only copy the tiles again.
+    override_options: ['optimization=2'],
+  )
+endforeach
+
+system_libraries = [dependency('threads'), cc.find_library('m', required: false)]
+native_library = declare_dependency(
+  link_with: static_library(
+    'bytemill',
+    plain_sources,
+    link_whole: isa_libraries,
+    include_directories: headers,
+    dependencies: system_libraries,
+    gnu_symbol_visibility: 'hidden',
+  ),
+  include_directories: headers,
+  dependencies: system_libraries,
+)

@@ -1,0 +1,86 @@
+// AVX2 with FMA and F16C (x86-64-v3). portable.h defines each operation.
+#pragma once
+
+#define VECTOR_BYTES 32
+#define VECTOR_REGISTERS 16
+#define DOT_DEPTH 2
+#include "simd/types.h"
+
+#include <immintrin.h>
+
+// AVX2 has no byte masks, and its masked stores are slow on AMD, so part of a vector moves in powers of two.
+BM_INLINE __m128i load_below_16(const uint8_t *from, int count) {
+    uint64_t rest = 0;
+    const uint8_t *end = from + count;
+    if (count & 1) rest = *--end;
+    if (count & 2) rest = rest << 16 | (uint16_t)_mm_cvtsi128_si32(_mm_loadu_si16(end -= 2));
+    if (count & 4) rest = rest << 32 | (uint32_t)_mm_cvtsi128_si32(_mm_loadu_si32(end - 4));
+    __m128i last = _mm_cvtsi64_si128(rest);
+    return count & 8 ? _mm_unpacklo_epi64(_mm_loadu_si64(from), last) : last;
+}
+
+BM_INLINE vi vi_load_bytes(const void *from, int count) {
+    if (count == 32) return (vi)_mm256_loadu_si256(from);
+    if (count == 16) return (vi)_mm256_zextsi128_si256(_mm_loadu_si128(from));
+    __m128i last = load_below_16((const uint8_t *)from + (count & 16), count & 15);
+    return (vi)(count & 16 ? _mm256_set_m128i(last, _mm_loadu_si128(from)) : _mm256_zextsi128_si256(last));
+}
+
+BM_INLINE void vi_store_bytes(void *to, vi value, int count) {
+    if (count == 32) {
+        _mm256_storeu_si256(to, (__m256i)value);
+        return;
+    }
+    uint8_t *next = to;
+    __m128i rest = _mm256_castsi256_si128((__m256i)value);
+    if (count & 16) {
+        _mm_storeu_si128(to, rest);
+        if (count == 16) return;
+        rest = _mm256_extracti128_si256((__m256i)value, 1), next += 16;
+    }
+    if (count & 8) _mm_storeu_si64(next, rest), rest = _mm_srli_si128(rest, 8), next += 8;
+    if (count & 4) _mm_storeu_si32(next, rest), rest = _mm_srli_si128(rest, 4), next += 4;
+    if (count & 2) _mm_storeu_si16(next, rest), rest = _mm_srli_si128(rest, 2), next += 2;
+    if (count & 1) *next = _mm_cvtsi128_si32(rest);
+}
+
+BM_INLINE vi vi_widen_u8(vi bytes) { return (vi)_mm256_cvtepu8_epi32(_mm256_castsi256_si128((__m256i)bytes)); }
+BM_INLINE vi vi_widen_i8(vi bytes) { return (vi)_mm256_cvtepi8_epi32(_mm256_castsi256_si128((__m256i)bytes)); }
+BM_INLINE vi vi_widen_u8_to_u16(vi bytes) { return (vi)_mm256_cvtepu8_epi16(_mm256_castsi256_si128((__m256i)bytes)); }
+BM_INLINE vi vi_pack_i16(vi a, vi b) { return (vi)_mm256_packs_epi32((__m256i)a, (__m256i)b); }
+BM_INLINE vi vi_pack_u8(vi a, vi b) { return (vi)_mm256_packus_epi16((__m256i)a, (__m256i)b); }
+
+BM_INLINE vi vi_zip_u8(vi a, vi b, int half) {
+    return (vi)(half ? _mm256_unpackhi_epi8((__m256i)a, (__m256i)b) : _mm256_unpacklo_epi8((__m256i)a, (__m256i)b));
+}
+
+BM_INLINE vi vi_zip_u16(vi a, vi b, int half) {
+    return (vi)(half ? _mm256_unpackhi_epi16((__m256i)a, (__m256i)b) : _mm256_unpacklo_epi16((__m256i)a, (__m256i)b));
+}
+
+BM_INLINE vi vi_transpose_bytes(vi value) {
+    __m128i order = _mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+    return (vi)_mm256_shuffle_epi8((__m256i)value, _mm256_broadcastsi128_si256(order));
+}
+
+BM_INLINE vi vi_permute(vi value, vi sources) {
+    return (vi)_mm256_permutevar8x32_epi32((__m256i)value, (__m256i)sources);
+}
+BM_INLINE vi vi_narrow_to_bytes(vi value) { return vi_permute(vi_transpose_bytes(value), (vi){0, 4}); }
+
+// The empty asm keeps GCC from regrouping the additions, which would need more registers than there are.
+BM_INLINE vi vi_dot(vi sum, vi inputs, vi weights) {
+    sum = (vi)((vu)sum + (vu)_mm256_madd_epi16((__m256i)inputs, (__m256i)weights));
+    __asm__("" : "+x"(sum));
+    return sum;
+}
+
+BM_INLINE vi vi_add_saturating_i16(vi a, vi b) { return (vi)_mm256_adds_epi16((__m256i)a, (__m256i)b); }
+BM_INLINE vi vi_max_u8(vi a, vi b) { return (vi)_mm256_max_epu8((__m256i)a, (__m256i)b); }
+BM_INLINE vi vi_min_u8(vi a, vi b) { return (vi)_mm256_min_epu8((__m256i)a, (__m256i)b); }
+
+BM_INLINE vf vf_max(vf a, vf b) { return _mm256_max_ps(a, b); }
+BM_INLINE vf vf_min(vf a, vf b) { return _mm256_min_ps(a, b); }
+BM_INLINE vi vi_round(vf value) { return (vi)_mm256_cvtps_epi32(value); }
+BM_INLINE vf vf_fma(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
+BM_INLINE vf vf_load_halves(const void *from) { return _mm256_cvtph_ps(_mm_loadu_si128(from)); }

@@ -1,0 +1,9 @@
+// AVX-512 with VNNI's dot product of bytes. portable.h defines each operation.
+#pragma once
+
+#define DOT_DEPTH 4
+#include "simd/avx512.h"
+
+BM_INLINE vi vi_dot(vi sum, vi inputs, vi weights) {
+    return (vi)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)inputs, (__m512i)weights);
+}

@@ -1,0 +1,64 @@
+// The vectors that kernels are written in. C's operators work on them lane by lane, and a comparison gives a `vi` of
+// all-ones or zero lanes. portable.h defines each further operation in plain C; the other headers give the same names
+// to instructions. This header adds what is the same everywhere.
+#pragma once
+
+#include "base/compiler.h"
+
+#include <stdbool.h>
+#include <string.h>
+
+#define BM_QUOTE_(text) #text
+#define BM_QUOTE(text) BM_QUOTE_(text)
+#define BM_SIMD_HEADER(isa) BM_QUOTE(isa.h)
+#include BM_SIMD_HEADER(BM_ISA)
+
+BM_INLINE vi vi_splat(int32_t value) { return (vi){0} + value; }
+BM_INLINE vi vi_splat_u8(uint8_t value) { return (vi)((vu8){0} + value); }
+BM_INLINE vf vf_splat(float value) { return value - (vf){0}; } // adding would lose the sign of -0
+
+BM_INLINE vi vi_load(const void *from) {
+    vi value;
+    memcpy(&value, from, sizeof value);
+    return value;
+}
+
+// Four bytes at any address, in every lane.
+BM_INLINE vi vi_load_splat(const void *from) {
+    int32_t value;
+    memcpy(&value, from, sizeof value);
+    return vi_splat(value);
+}
+
+BM_INLINE void vi_store(void *to, vi value) { memcpy(to, &value, sizeof value); }
+BM_INLINE vf vf_load(const void *from) { return (vf)vi_load(from); }
+BM_INLINE void vf_store(void *to, vf value) { vi_store(to, (vi)value); }
+BM_INLINE vf vf_load_lanes(const void *from, int lanes) { return (vf)vi_load_bytes(from, 4 * lanes); }
+BM_INLINE void vf_store_lanes(void *to, vf value, int lanes) { vi_store_bytes(to, (vi)value, 4 * lanes); }
+
+BM_INLINE vf vf_from_vi(vi value) { return __builtin_convertvector(value, vf); }
+BM_INLINE vi vi_select(vi mask, vi yes, vi no) { return (mask & yes) | (~mask & no); }
+BM_INLINE vf vf_select(vi mask, vf yes, vf no) { return (vf)vi_select(mask, (vi)yes, (vi)no); }
+
+// Keeps a NaN, and the sign of a zero that is in range.
+BM_INLINE vf vf_clamp(vf value, vf low, vf high) { return vf_min(high, vf_max(low, value)); }
+
+// Keeps a NaN in either, unlike vf_max.
+BM_INLINE vf vf_maximum(vf a, vf b) { return vf_select(b != b, b, vf_max(b, a)); }
+
+// To the nearest whole number, ties to even, at any magnitude.
+BM_INLINE vf vf_nearest(vf value) {
+    vf shift = (vf)(((vi)value & INT32_MIN) | (vi)vf_splat(0x1p23f));
+    return vf_select((vf)((vi)value & INT32_MAX) < 0x1p23f, value + shift - shift, value);
+}
+
+BM_INLINE vf vf_floor(vf value) {
+    vf nearest = vf_nearest(value);
+    return vf_select(nearest > value, nearest - 1.0f, nearest);
+}
+
+// saturate(round(value) + zero_point) for a byte type of range [low, low + 255]. NaN gives the zero point.
+BM_INLINE vi vi_quantize(vf value, int zero_point, int low) {
+    vf number = (vf)((vi)value & (value == value));
+    return vi_round(vf_clamp(number, vf_splat(low - zero_point), vf_splat(low + 255 - zero_point))) + zero_point;
+}

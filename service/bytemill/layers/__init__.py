@@ -1,0 +1,1 @@
+"""Operators on NumPy arrays, and the only users of the native library."""
