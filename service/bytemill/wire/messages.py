@@ -1,0 +1,185 @@
+"""A message body: a JSON object that lists tensors, then the bytes of those sent in binary."""
+
+import math
+import re
+import reprlib
+from collections.abc import Container, Mapping
+from typing import Any, NamedTuple
+
+import orjson
+
+from bytemill.errors import InvalidArgument
+from bytemill.tensors import Array, Shape
+from bytemill.wire.binary_data import read_binary, write_binary
+from bytemill.wire.datatypes import datatype_of, dtype_of
+from bytemill.wire.json_data import read_list, read_text, write_text
+
+HEADER_LENGTH = "Inference-Header-Content-Length"
+
+# A request's JSON apart from numeric data becomes Python objects, at up to 30 times its size.
+MAX_OUTLINE_BYTES = 2**20
+MAX_AXES = 32
+_MAX_ELEMENTS = 2**56
+
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+_DATA_START = re.compile(rb'(?<!\\)"data"\s*:\s*\[')
+_MEMBER_END = re.compile(rb'\s*+(?:\}|,\s*+"(?:[^"\\]|\\.)*+"\s*:)')
+_SPAN = "\0data"  # stands in the outline for a numeric `data` array, and holds its index in the list of spans
+
+
+class Message(NamedTuple):
+    """A decoded body: its JSON members other than the tensor list, and the tensors by name, in order."""
+
+    fields: dict[str, Any]
+    tensors: dict[str, Array]
+
+
+def decode_message(body: bytes, header_length: int | None, key: str, *, reply: bool = False) -> Message:
+    """Decode a body whose tensors are listed under `key`: `inputs`, `outputs` or `tensors`.
+
+    `header_length` is the value of the HEADER_LENGTH header, if there was one. A `reply` may hold NaN, infinities
+    and any amount of text; a request may not. Binary tensors are read-only views of `body`.
+    """
+    json_end = len(body) if header_length is None else header_length
+    if not 0 <= json_end <= len(body):
+        raise InvalidArgument(f"{HEADER_LENGTH} is {json_end}, but the body has {len(body)} bytes")
+    fields, spans = _parse_outline(body, json_end, math.inf if reply else MAX_OUTLINE_BYTES)
+    entries = fields.pop(key, [])
+    if not isinstance(entries, list):
+        raise InvalidArgument(f"{key} is {reprlib.repr(entries)}, but must be an array of tensors")
+    reader = _TensorReader(body, json_end, spans, reply)
+    tensors: dict[str, Array] = {}
+    for entry in entries:
+        if not isinstance(entry, dict) or not isinstance(name := entry.get("name"), str):
+            raise InvalidArgument(f"each of {key} must be an object with a name, a datatype, a shape and data")
+        if name in tensors:
+            raise InvalidArgument(f"tensor {name[:200]!r} is repeated in {key}, but must appear once")
+        try:
+            tensors[name] = reader.read(entry)
+        except InvalidArgument as error:
+            raise InvalidArgument(f"tensor {name[:200]!r}: {error}") from None
+    if leftover := len(body) - reader.position:
+        raise InvalidArgument(f"{leftover} bytes are left over after the last tensor's binary_data_size")
+    return Message(fields, tensors)
+
+
+def encode_message(
+    fields: Mapping[str, Any], key: str, tensors: Mapping[str, Array], binary: Container[str]
+) -> tuple[bytes, int | None]:
+    """Encode `fields`, with `tensors` listed under `key` and those named in `binary` sent as bytes.
+
+    Returns the body and the value for the HEADER_LENGTH header, which is None when the body is all JSON.
+    """
+    entries = []
+    parts: list[bytes | memoryview] = []
+    for name, tensor in tensors.items():
+        entry: dict[str, Any] = {"name": name, "datatype": datatype_of(tensor.dtype), "shape": tensor.shape}
+        if name in binary:
+            parts.append(write_binary(tensor))
+            entry["parameters"] = {"binary_data_size": len(parts[-1])}
+        else:
+            entry["data"] = orjson.Fragment(write_text(tensor))
+        entries.append(entry)
+    header = orjson.dumps({**fields, key: entries}, option=orjson.OPT_SERIALIZE_NUMPY)
+    return (b"".join((header, *parts)), len(header)) if parts else (header, None)
+
+
+def parameters_of(owner: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The `parameters` of a request, an input or a requested output."""
+    parameters = owner.get("parameters")
+    if parameters is None:
+        return {}
+    if not isinstance(parameters, dict):
+        raise InvalidArgument(f"parameters is {reprlib.repr(parameters)}, but must be an object")
+    for name in parameters:
+        if name.startswith("shared_memory"):
+            raise InvalidArgument(f"parameter {name[:40]} is not supported: send tensors in the body")
+    return parameters
+
+
+def parse_object(text: bytes) -> dict[str, Any]:
+    """Parse a JSON object."""
+    try:
+        fields = orjson.loads(text.removeprefix(_BYTE_ORDER_MARK))
+    except orjson.JSONDecodeError as error:
+        near = error.doc[max(0, error.pos - 20) : error.pos + 20]
+        place = f" near {near!r}" if near else ""
+        raise InvalidArgument(f"the body is not valid JSON: {error.msg}{place}") from None
+    if not isinstance(fields, dict):
+        raise InvalidArgument(f"the body is {reprlib.repr(fields)}, but must be a JSON object")
+    return fields
+
+
+def _parse_outline(body: bytes, end: int, limit: float) -> tuple[dict[str, Any], list[tuple[int, int]]]:
+    """Parse the JSON in `body[:end]` without its numeric `data` arrays, and say where those are."""
+    parts: list[bytes] = []
+    spans: list[tuple[int, int]] = []
+    position = copied = size = 0
+    while size + position - copied <= limit and (match := _DATA_START.search(body, position, end)):
+        position = match.end()
+        if stop := _numeric_array_end(body, position, end):
+            parts += body[copied : match.start()], b'"\\u0000data":%d' % len(spans)
+            size += len(parts[-2]) + len(parts[-1])
+            spans.append((position - 1, stop))
+            position = copied = stop
+    if size + end - copied > limit:
+        raise InvalidArgument(
+            f"the JSON has more than {limit} bytes besides numeric tensor data: data must hold numbers, "
+            f"not strings, and binary data needs the {HEADER_LENGTH} header"
+        )
+    return parse_object(b"".join((*parts, body[copied:end]))), spans
+
+
+def _numeric_array_end(body: bytes, start: int, end: int) -> int | None:
+    """Where the array that opens just before `start` ends, unless it holds a string or an object."""
+    for delimiter in b'"}':
+        if (found := body.find(delimiter, start, end)) >= 0:
+            end = found
+    stop = body.rfind(b"]", start, end) + 1
+    return stop if stop and _MEMBER_END.match(body, stop) else None
+
+
+class _TensorReader:
+    """Reads one body's tensors in order, each from its JSON data or from the next binary bytes."""
+
+    def __init__(self, body: bytes, position: int, spans: list[tuple[int, int]], reply: bool) -> None:
+        self.body = body
+        self.position = position
+        self.spans = dict(enumerate(spans))
+        self.reply = reply
+
+    def read(self, entry: dict[str, Any]) -> Array:
+        dtype, shape = dtype_of(entry.get("datatype")), _checked_shape(entry.get("shape"))
+        if dtype.hasobject and not self.reply and math.prod(shape) > MAX_OUTLINE_BYTES // 16:
+            raise InvalidArgument(f"a BYTES tensor may have at most {MAX_OUTLINE_BYTES // 16} elements")
+        size = parameters_of(entry).get("binary_data_size")
+        if (size is not None) == (_SPAN in entry or "data" in entry):
+            raise InvalidArgument("it must have either data or the parameter binary_data_size")
+        if size is not None:
+            return read_binary(self._take(size), dtype, shape)
+        if type(index := entry.get(_SPAN)) is int and index in self.spans:
+            return read_text(self.body, *self.spans.pop(index), dtype, shape, self.reply)
+        return read_list(entry.get("data"), dtype, shape)
+
+    def _take(self, size: object) -> memoryview:
+        left = len(self.body) - self.position
+        if type(size) is not int or not 0 <= size <= left:
+            raise InvalidArgument(
+                f"binary_data_size is {reprlib.repr(size)}, but {left} bytes are left after {HEADER_LENGTH}"
+            )
+        self.position += size
+        return memoryview(self.body)[self.position - size : self.position]
+
+
+def _checked_shape(shape: object) -> Shape:
+    if isinstance(shape, list) and len(shape) <= MAX_AXES:
+        elements = 1
+        for size in shape:
+            if type(size) is not int or size < 0:
+                break
+            elements *= size or 1
+        else:
+            if elements > _MAX_ELEMENTS:
+                raise InvalidArgument(f"shape {shape} is too large for any tensor")
+            return tuple(shape)
+    raise InvalidArgument(f"shape is {reprlib.repr(shape)}, but must be up to {MAX_AXES} integers, none negative")

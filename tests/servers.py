@@ -1,0 +1,71 @@
+"""Real `bytemill serve` processes on loopback, for tests."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import httpx
+
+
+def eventually(condition, seconds=30):
+    """Wait until `condition()` is true, and return its value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still false after {seconds} s"
+        time.sleep(0.02)
+    return value
+
+
+class Server:
+    """A server that keeps its log, its cache and (unless given one) its repository in `folder`."""
+
+    def __init__(self, folder, *args, repository=None, env=None, wait=True, **popen):
+        self.repository = repository or folder / "models"
+        self.cache = folder / "cache"
+        self.log_path = folder / "server.log"
+        if repository is None:
+            self.repository.mkdir()
+        command = [sys.executable, "-m", "bytemill", "serve", self.repository, "--port", 0, "--cache-dir", self.cache]
+        with self.log_path.open("wb") as log:
+            self.process = subprocess.Popen(
+                [str(word) for word in (*command, *args)],
+                env=os.environ | {"TMPDIR": str(folder)} | (env or {}),
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+                **popen,
+            )
+        try:
+            self.port = int(eventually(self._announced_port, seconds=60))
+            self.url = f"http://127.0.0.1:{self.port}"
+            self.http = httpx.Client(base_url=self.url, trust_env=False, timeout=60, verify=False)
+            if wait:
+                eventually(lambda: self.http.get("/v2/health/ready").is_success)
+        except BaseException:
+            self.kill()
+            raise
+
+    def _announced_port(self):
+        assert self.process.poll() is None, f"the server exited:\n{self.log()}"
+        found = re.search(r"http://\S+:(\d+)\D", self.log())
+        return found and found[1]
+
+    def log(self):
+        """Everything that the server has printed."""
+        return self.log_path.read_text()
+
+    def stop(self):
+        """Send SIGTERM, and return the exit status."""
+        self.process.terminate()
+        return self.process.wait(40)
+
+    def kill(self):
+        """End the server and its workers at once."""
+        if self.process.poll() is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
