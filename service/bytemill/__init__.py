@@ -1,13 +1,31 @@
 """Fast, bit-exact CPU inference for quantized networks."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from bytemill.errors import Error, InvalidArgument, LimitExceeded, UnsupportedModel
 from bytemill.layers.machine import available_isas, isa
 
+if TYPE_CHECKING:
+    from bytemill.client import AsyncClient, Client, ConnectionFailed, ServerError
+
 __all__ = [
+    "AsyncClient",
+    "Client",
+    "ConnectionFailed",
     "Error",
     "InvalidArgument",
     "LimitExceeded",
+    "ServerError",
     "UnsupportedModel",
     "available_isas",
     "isa",
 ]
+
+if not TYPE_CHECKING:  # so that a misspelt name stays a type error
+
+    def __getattr__(name: str) -> object:
+        """Import the client, and httpx with it, on first use."""
+        if name in __all__:
+            return getattr(import_module("bytemill.client"), name)
+        raise AttributeError(f"module 'bytemill' has no attribute {name!r}")
