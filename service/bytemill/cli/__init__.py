@@ -1,0 +1,1 @@
+"""The `bytemill` command: one module for each subcommand."""

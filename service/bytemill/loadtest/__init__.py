@@ -1,0 +1,1 @@
+"""The load tester behind `bytemill load`, for any Open Inference Protocol server."""

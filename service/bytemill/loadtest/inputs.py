@@ -1,0 +1,64 @@
+"""Valid inputs for a model, made from nothing but its metadata."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from bytemill.errors import InvalidArgument
+from bytemill.tensors import Array, Shape, TensorSpec
+
+FREE_AXIS = 32  # the size of a free axis other than the batch, and the rows in a sequence
+MAX_INPUT_BYTES = 1 << 30
+
+
+def complete_inputs(
+    specs: Sequence[TensorSpec], given: Mapping[str, Array], shapes: Mapping[str, Shape], batch: int
+) -> dict[str, Array]:
+    """`given`, plus seeded random values for every other input. `shapes` overrides the shapes that are guessed."""
+    names = [spec.name for spec in specs]
+    for name in shapes.keys() - set(names):
+        raise InvalidArgument(f"a shape is given for {name!r}, but the model's inputs are {', '.join(names)}")
+    offsets = next((spec for spec in specs if _holds_offsets(spec)), None) if len(specs) > 1 else None
+    rows = batch
+    if offsets:
+        batch = max(1, shapes[offsets.name][0] - 1) if shapes.get(offsets.name) else batch
+        rows = int(given[offsets.name].max(initial=0)) if offsets.name in given else batch * FREE_AXIS
+
+    # Inputs share their first axis, so one whose shape is known sets it for the rest.
+    known = {name: array.shape for name, array in given.items()} | dict(shapes)
+    tensors = [spec for spec in specs if spec is not offsets]
+    rows = next((known[spec.name][0] for spec in tensors if known.get(spec.name) and spec.shape[:1] == (-1,)), rows)
+
+    generator = np.random.default_rng(0)
+    inputs = dict(given)
+    for spec in tensors:
+        if spec.name not in inputs:
+            inputs[spec.name] = _random(generator, spec, shapes.get(spec.name, _guess_shape(spec, rows)))
+    if offsets and offsets.name not in inputs:
+        sequences = batch if offsets.shape == (-1,) else offsets.shape[0] - 1
+        rows = len(inputs[tensors[0].name])
+        inputs[offsets.name] = np.linspace(0, rows, sequences + 1).astype(offsets.dtype)
+    return {name: inputs[name] for name in names}
+
+
+def _holds_offsets(spec: TensorSpec) -> bool:
+    return spec.name.lower().endswith("offsets") and len(spec.shape) == 1 and spec.dtype.kind in "iu"
+
+
+def _guess_shape(spec: TensorSpec, rows: int) -> Shape:
+    return tuple(size if size >= 0 else FREE_AXIS if axis else rows for axis, size in enumerate(spec.shape))
+
+
+def _random(generator: np.random.Generator, spec: TensorSpec, shape: Shape) -> Array:
+    if math.prod(shape) * spec.dtype.itemsize > MAX_INPUT_BYTES:
+        raise InvalidArgument(f"input {spec.name!r} of shape {list(shape)} would pass 1 GiB")
+    if spec.dtype.kind == "O":
+        return np.full(shape, b"text", dtype=object)
+    if spec.dtype.kind == "f":
+        return np.asarray(generator.standard_normal(shape, dtype=np.float32), dtype=spec.dtype)
+    if spec.dtype.kind in "iu" and spec.dtype.itemsize == 1:
+        limits = np.iinfo(spec.dtype)
+        return generator.integers(limits.min, limits.max, shape, endpoint=True, dtype=spec.dtype)
+    # Wider integers are usually token ids, indices or masks: 0 and 1 are valid as all three.
+    return generator.integers(0, 2, shape).astype(spec.dtype)

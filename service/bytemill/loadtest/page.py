@@ -1,0 +1,51 @@
+"""A report as one HTML file that needs no script, font or network."""
+
+from collections.abc import Sequence
+from html import escape
+from importlib.resources import files
+from string import Template
+
+from bytemill.loadtest import tables
+from bytemill.loadtest.chart import latency_chart
+from bytemill.loadtest.results import Report
+
+
+def render_page(report: Report) -> str:
+    """The page. Whatever came from the user or the server is escaped."""
+    errors = tables.error_rows(report)
+    return Template(files("bytemill.loadtest").joinpath("page.html").read_text(encoding="utf-8")).substitute(
+        model=escape(report.model),
+        summary=escape(_summary(report)),
+        notices=_notices(report),
+        chart=latency_chart(report.steps),
+        steps=_table(tables.step_rows(report)),
+        errors=_table(errors) if errors else "<tr><td>No request failed.</td></tr>",
+        setup="\n".join(_row("td", row) for row in tables.setup_rows(report)),
+    )
+
+
+def _summary(report: Report) -> str:
+    best = max(report.steps, key=lambda step: step.throughput)
+    if not best.latency_ms:
+        return "No request succeeded."
+    p50, p99 = (tables.figure(best.latency_ms[name]) for name in ("p50", "p99"))
+    return (
+        f"At most {tables.figure(best.throughput)} replies a second, at {best.kind} {best.label}, "
+        f"with a p50 of {p50} ms and a p99 of {p99} ms."
+    )
+
+
+def _notices(report: Report) -> str:
+    notices = [("failed", failure) for failure in report.failures()]
+    if not notices and (report.thresholds.latency_ms or report.thresholds.error_rate is not None):
+        notices.append(("passed", "every level met the thresholds"))
+    notices += [("warning", warning) for warning in report.warnings()]
+    return "\n".join(f'<p class="notice {kind}"><b>{kind.title()}:</b> {escape(text)}.</p>' for kind, text in notices)
+
+
+def _table(rows: tables.Rows) -> str:
+    return "\n".join([_row("th", rows[0]), *(_row("td", row) for row in rows[1:])])
+
+
+def _row(tag: str, cells: Sequence[str]) -> str:
+    return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"

@@ -1,0 +1,32 @@
+"""Turns inputs into a Target, once the server has accepted them."""
+
+from collections.abc import Mapping
+
+from bytemill.client import messages
+from bytemill.client.calls import Call
+from bytemill.client.clients import Client
+from bytemill.client.errors import ServerError
+from bytemill.client.operations import Version, infer_path
+from bytemill.errors import InvalidArgument
+from bytemill.loadtest.plan import Target
+from bytemill.tensors import Array
+
+
+def prepare_target(
+    client: Client, model: str, version: Version, inputs: Mapping[str, Array], *, binary: bool, timeout: float
+) -> Target:
+    """Encode the request and try it once, so that a wrong guess is one message and not a table of errors."""
+    body, headers = messages.infer_request(inputs, binary=binary)
+    path = infer_path(model, version)
+    try:
+        client.send(Call("POST", path, lambda _: None, body, headers))
+    except ServerError as error:
+        if error.status not in (400, 413, 422):
+            raise
+        sent = ", ".join(f"{name} {list(array.shape)}" for name, array in inputs.items())
+        raise InvalidArgument(
+            f"the server refused {sent}: {error}. Choose the inputs with --shape or --input"
+        ) from error
+    request = client.http.build_request("POST", path, headers=headers)
+    kept = {name: value for name, value in request.headers.raw if name.lower() != b"content-length"}
+    return Target(str(request.url), kept, body, timeout)

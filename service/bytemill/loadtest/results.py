@@ -1,0 +1,138 @@
+"""The figures of a test, and what they say about the client and about the user's thresholds."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bytemill.loadtest.plan import Level, Window
+from bytemill.loadtest.tally import Tally
+
+PERCENTILES = {"p50": 50, "p95": 95, "p99": 99, "max": 100}
+SATURATED = 0.8  # of a core: past this, a Python process queues its own work
+NOTABLE_SHARE = 0.01  # of the requests: enough to move p99
+
+
+@dataclass(frozen=True)
+class Step:
+    """The figures of one level. Its fields are the JSON report's."""
+
+    concurrency: int | None
+    rate: float | None
+    requests: int
+    throughput: float  # successes a second
+    latency_ms: dict[str, float]  # of the successes; empty without any
+    error_rate: float
+    errors: dict[str, int]
+    error_messages: dict[str, str]
+    processes: int
+    client_cores: float
+    saturated: bool
+    warnings: list[str]
+
+    @property
+    def label(self) -> str:
+        """The level, in a few characters."""
+        return f"{self.concurrency}" if self.rate is None else f"{self.rate:g}/s"
+
+    @property
+    def kind(self) -> str:
+        """What `label` counts."""
+        return "concurrency" if self.rate is None else "rate"
+
+
+def summarize(level: Level, window: Window, tally: Tally, busy: Sequence[float]) -> Step:
+    """A level's figures, from its tally and each process's use of a core."""
+    failures = tally.errors.total()
+    requests = len(tally.latencies) + failures
+    latency_ms = {}
+    if tally.latencies:
+        # Nearest rank: every figure is a latency that some request had.
+        seconds = np.percentile(tally.latencies, list(PERCENTILES.values()), method="inverted_cdf")
+        latency_ms = {name: round(1000 * float(value), 3) for name, value in zip(PERCENTILES, seconds, strict=True)}
+    return Step(
+        concurrency=level.connections if level.rate is None else None,
+        rate=level.rate,
+        requests=requests,
+        throughput=round(tally.completed / window.duration, 2),
+        latency_ms=latency_ms,
+        error_rate=failures / requests if requests else 0.0,
+        errors=dict(tally.errors.most_common()),
+        error_messages=tally.messages,
+        processes=len(busy),
+        client_cores=round(sum(busy), 2),
+        saturated=max(busy) > SATURATED,
+        warnings=_warnings(level, tally, requests, max(busy)),
+    )
+
+
+def _warnings(level: Level, tally: Tally, requests: int, busiest: float) -> list[str]:
+    notable = max(1, NOTABLE_SHARE * requests)
+    if busiest > SATURATED:
+        return [
+            f"the client is the bottleneck: a load process used {busiest:.0%} of a core, so the server can do more. "
+            "Give the client more cores"
+        ]
+    if tally.late > notable:
+        return [
+            f"the client is a bottleneck: it lacked the CPU to send {tally.late / requests:.0%} of requests on time"
+        ]
+    if tally.held > notable:
+        return [
+            f"{tally.held / requests:.0%} of requests waited for one of the {level.connections} connections, "
+            "and that wait is in their latency. Raise --connections to let the server see them"
+        ]
+    return []
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """Limits that every step must meet."""
+
+    latency_ms: Mapping[str, float]  # by the names in PERCENTILES
+    error_rate: float | None
+
+    def missed(self, step: Step) -> list[str]:
+        """A sentence for each limit that the step breaks. A step without one success always fails."""
+        if not step.latency_ms:
+            return ["no request succeeded"]
+        misses = [
+            f"{name} is {step.latency_ms[name]:g} ms, over the limit of {limit:g} ms"
+            for name, limit in self.latency_ms.items()
+            if step.latency_ms[name] > limit
+        ]
+        if self.error_rate is not None and step.error_rate > self.error_rate:
+            misses.append(
+                f"{100 * step.error_rate:.3g}% of requests failed, over the limit of {100 * self.error_rate:g}%"
+            )
+        return misses
+
+
+@dataclass
+class Report:
+    """A whole test."""
+
+    url: str
+    model: str
+    server: str
+    started: str
+    encoding: str
+    inputs: dict[str, str]
+    request_bytes: int
+    window: Window
+    thresholds: Thresholds
+    steps: list[Step] = field(default_factory=list)
+
+    def failures(self) -> list[str]:
+        """Every missed threshold, with its level."""
+        return [f"at {step.kind} {step.label}, {miss}" for step in self.steps for miss in self.thresholds.missed(step)]
+
+    def warnings(self) -> list[str]:
+        """Every reason to doubt a figure, with its level."""
+        return [f"at {step.kind} {step.label}, {warning}" for step in self.steps for warning in step.warnings]
+
+    def to_json(self) -> dict[str, Any]:
+        """The report as plain values."""
+        failures = self.failures()
+        return {**asdict(self), "passed": not failures, "failures": failures}

@@ -1,0 +1,42 @@
+from array import array
+from xml.etree import ElementTree
+
+import pytest
+
+from bytemill.loadtest.chart import BOTTOM, LEFT, RIGHT, TOP, latency_chart
+from bytemill.loadtest.plan import Level, Window
+from bytemill.loadtest.results import Thresholds, summarize
+from bytemill.loadtest.tally import Tally
+
+
+def step_of(milliseconds, **counts):
+    tally = Tally(array("d", [value / 1000 for value in milliseconds]), completed=len(milliseconds), **counts)
+    return summarize(Level(4, rate=50), Window(1, 2), tally, [0.1])
+
+
+def test_percentiles_are_by_nearest_rank():
+    step = step_of(range(200, 0, -1))
+    assert step.latency_ms == {"p50": 100, "p95": 190, "p99": 198, "max": 200}
+    assert step.throughput == 100
+
+
+def test_a_threshold_may_be_met_exactly():
+    step = step_of(range(1, 101))
+    assert Thresholds({"p99": 99}, 0).missed(step) == []
+    assert Thresholds({"p50": 60, "p99": 98}, 0).missed(step) == ["p99 is 99 ms, over the limit of 98 ms"]
+
+
+def test_a_client_that_sends_late_says_so():
+    assert step_of([1] * 100, late=1).warnings == []
+    assert "5% of requests on time" in step_of([1] * 100, late=5).warnings[0]
+
+
+@pytest.mark.parametrize("levels", [[[1]], [[0.2] * 10, [0.9] * 5000], [[0.3] * 10, [], [9000] * 40]])
+def test_every_point_of_the_chart_is_inside_its_axes(levels):
+    chart = ElementTree.fromstring(latency_chart([step_of(latencies) for latencies in levels]))
+    points = [(float(point.get("cx")), float(point.get("cy"))) for point in chart.iter("circle")]
+    assert len(points) == 3 * sum(map(bool, levels))
+    assert all(LEFT <= x <= RIGHT and TOP <= y <= BOTTOM for x, y in points)
+    if len(levels) > 1:  # the last level is both busier and slower than the first
+        assert points[-1][0] > points[0][0]
+        assert points[-1][1] < points[0][1]
