@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 BUILD := $(CURDIR)/build/editable
+INSTALL = $(BIN)/pip install --quiet --no-build-isolation --config-settings=build-dir=$(BUILD) \
+  --config-settings=setup-args=-Dwerror=true --editable
 C_FILES = $(shell find native tests benchmarks -name '*.[ch]' 2>/dev/null)
 
 # The editable install rebuilds the C code on import, with the ninja in this folder.
@@ -16,8 +18,11 @@ $(VENV)/installed: pyproject.toml
 	  echo "Bytemill needs a C compiler, and '$(CC)' was not found. On Debian or Ubuntu: apt-get install build-essential" >&2; exit 1; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet meson-python ninja 'cffi>=2.1'
-	$(BIN)/pip install --quiet --no-build-isolation --config-settings=build-dir=$(BUILD) \
-	  --config-settings=setup-args=-Dwerror=true --editable '.[dev]'
+	$(INSTALL) '.[dev]'
+	touch $@
+
+$(VENV)/extra-%: $(VENV)/installed
+	$(INSTALL) '.[$*]'
 	touch $@
 
 test: setup
@@ -34,6 +39,20 @@ format: setup
 	$(BIN)/ruff check --quiet --fix-only .
 	$(BIN)/ruff format --quiet .
 	@$(BIN)/clang-format -i $(C_FILES)
+
+.PHONY: bench exactness peers
+
+# Races whichever peers are installed. `make bench ARGS=--help` lists the parts and options.
+bench: $(VENV)/extra-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+exactness: setup
+	$(BIN)/python -m benchmarks exactness --isa avx2 --output build/exactness
+
+# Several gigabytes. Triton gets a folder of its own, because its Python backend needs NumPy 1.
+peers: $(VENV)/extra-peers
+	$(BIN)/pip uninstall --quiet --yes openvino-telemetry
+	$(BIN)/pip install --quiet --upgrade --target build/triton nvidia-pytriton onnxruntime 'numpy<2'
 
 clean:
 	rm -rf build dist $(VENV)

@@ -1,0 +1,1 @@
+"""Bytemill's benchmarks. `python -m benchmarks --help` lists the parts."""

@@ -1,0 +1,79 @@
+"""Measure Bytemill, beside whichever peers are installed, and write a report and a chart.
+
+Parts: kernels (the suites conv_dense, conv_grouped, conv_depthwise, gemm_f16_small,
+gemm_f16_large, sequence_pool and pooling), gemm_f16_cold, packing, scaling, sweep (the suites
+sweep_channels, sweep_groups, sweep_depthwise, sweep_windows, sweep_options, sweep_linear,
+sweep_gemm_rows and sweep_gemm_shapes), exactness, models, serving and memory.
+"""
+
+import argparse
+import importlib.util
+import os
+import re
+import warnings
+from pathlib import Path
+
+from .settings import ISAS, LIBRARIES, PEERS, Settings, environment_for
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("parts", nargs="*", default=["all"], help="parts or single suites (default: all)")
+    add("--rows", type=re.compile, default="", help="only rows whose name has this pattern")
+    add("--threads", type=int, default=1, help="threads, and CPUs, for every contender")
+    add("--isa", choices=ISAS, help="hold Bytemill, and the peers that allow it, to this")
+    add(
+        "--peers",
+        nargs="*",
+        choices=PEERS,
+        help="default: the installed libraries. An instruction set means Bytemill on that one",
+    )
+    add("--rounds", type=int, default=7, help="turns that each contender takes")
+    add("--batch", type=int, default=1, help="images in a call of a whole model")
+    add("--networks", nargs="+", type=Path, default=[], help="ONNX files in place of our own")
+    add("--triton", type=Path, default=Path("build/triton"), help="race Triton if nvidia-pytriton is in this folder")
+    add("--output", type=Path, default=Path("build/bench"), help="folder for the report")
+    return parser
+
+
+def installed_peers(isa: str | None) -> list[str]:
+    # Neither of these two can be held to an instruction set.
+    unfair = ("onnxruntime", "numpy") if isa in ("portable", "avx2", "avx512") else ()
+    found = (name for name, peer in LIBRARIES.items() if importlib.util.find_spec(peer.package))
+    return [name for name in found if name not in unfair]
+
+
+def main() -> None:
+    parser = make_parser()
+    options = parser.parse_args()
+    cpus = sorted(os.sched_getaffinity(0))
+    if not 1 <= options.threads <= len(cpus):
+        parser.error(f"--threads must be from 1 to {len(cpus)}, the CPUs that this process may use")
+    settings = Settings(
+        threads=options.threads,
+        cpus=tuple(cpus),
+        peers=tuple(installed_peers(options.isa) if options.peers is None else options.peers),
+        rows=options.rows,
+        rounds=options.rounds,
+        batch=options.batch,
+        networks=tuple(options.networks),
+        triton=options.triton if options.triton.exists() else None,
+        output=options.output,
+    )
+    os.sched_setaffinity(0, cpus[: settings.threads])
+    os.environ.update(environment_for(settings.threads, options.isa))
+    warnings.filterwarnings("ignore", category=UserWarning)  # PyTorch deprecates its int8 operators
+
+    # Only now: the libraries read their variables as they are imported.
+    from .parts import GROUPS, PARTS
+    from .runner import run_parts
+
+    names = [name for part in options.parts for name in GROUPS.get(part, [part])]
+    if unknown := [name for name in names if name not in PARTS]:
+        parser.error(f"no part is called {unknown[0]}; choose from {', '.join([*GROUPS, *PARTS])}")
+    run_parts([PARTS[name] for name in names], settings)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Single layers, raced against other libraries on the same tensors."""

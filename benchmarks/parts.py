@@ -1,0 +1,36 @@
+"""The parts of the benchmark, by the names that select them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
+from . import exactness, models
+from .kernels import cold, packing, scaling
+from .kernels.race import race_suite
+from .kernels.suites import SUITES
+from .kernels.sweep import SWEEPS
+from .report import Table
+from .service import memory, throughput
+from .settings import Settings
+
+Part = Callable[[Settings], Iterable[Table]]
+
+
+def suite(name: str, settings: Settings) -> Iterator[Table]:
+    if name in SUITES:
+        yield race_suite(name, SUITES[name], settings)
+    else:
+        yield race_suite(name, SWEEPS[name], settings, turn_seconds=0.002)
+
+
+PARTS: dict[str, Part] = {
+    **{name: partial(suite, name) for name in SUITES},
+    "gemm_f16_cold": cold.run,
+    "packing": packing.run,
+    "scaling": scaling.run,
+    **{name: partial(suite, name) for name in SWEEPS},
+    "exactness": exactness.run,
+    "models": models.run,
+    "serving": throughput.run,
+    "memory": memory.run,
+}
+GROUPS = {"all": list(PARTS), "kernels": list(SUITES), "sweep": list(SWEEPS)}

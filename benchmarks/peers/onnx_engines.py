@@ -1,0 +1,73 @@
+"""ONNX Runtime and OpenVINO, set up for the lowest latency."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..kernels.cases import Case, ConvCase, GemmCase
+from ..timing import Contender
+from .onnx_layers import Feeds, conv_model, gemm_model
+
+OPENVINO_KERNELS = ("Convolution", "GroupConvolution", "FullyConnected", "MatMul")
+
+
+def contender(name: str, case: Case, threads: int) -> Contender | None:
+    if isinstance(case, GemmCase):
+        return ENGINES[name](*gemm_model(case), threads)
+    if not isinstance(case, ConvCase):
+        return None
+    if name == "onnxruntime":
+        return in_onnxruntime(*conv_model(case, requantize_inputs=False), threads)
+    return openvino_kernel_alone(*conv_model(case, requantize_inputs=True), threads)
+
+
+def in_onnxruntime(model: bytes | Path, feeds: Feeds, threads: int) -> Contender:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    return Contender(lambda: session.run(None, feeds)[0])
+
+
+def openvino_request(model: bytes | Path, feeds: Feeds, threads: int, profile: bool) -> Any:
+    import openvino
+
+    core = openvino.Core()
+    network = core.read_model(model)
+    network.reshape({name: openvino.PartialShape(x.shape) for name, x in feeds.items()})
+    properties = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+        "INFERENCE_PRECISION_HINT": "f32",  # its default, bfloat16, gives other answers
+        "PERF_COUNT": profile,
+    }
+    request = core.compile_model(network, "CPU", properties).create_infer_request()
+    request.set_tensors({name: openvino.Tensor(x) for name, x in feeds.items()})
+    return request
+
+
+def inferring(request: Any) -> Contender:
+    return Contender(lambda: request.infer(share_outputs=True)[0])
+
+
+def in_openvino(model: bytes | Path, feeds: Feeds, threads: int) -> Contender:
+    return inferring(openvino_request(model, feeds, threads, profile=False))
+
+
+def openvino_kernel_alone(model: bytes, feeds: Feeds, threads: int) -> Contender:
+    """Count only the multiplying node: a whole network would not pay for the conversions."""
+    request = openvino_request(model, feeds, threads, profile=True)
+
+    def kernel_seconds() -> float:
+        nodes = [node for node in request.profiling_info if node.node_type in OPENVINO_KERNELS]
+        return float(sum(node.real_time.total_seconds() for node in nodes))
+
+    return replace(inferring(request), own_seconds=kernel_seconds)
+
+
+ENGINES: dict[str, Callable[[bytes | Path, Feeds, int], Contender]] = {
+    "onnxruntime": in_onnxruntime,
+    "openvino": in_openvino,
+}

@@ -1,0 +1,124 @@
+"""Whether a server keeps to its memory budget, and how soon an evicted model answers again."""
+
+import re
+import shutil
+import statistics
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+import bytemill
+from bytemill.tensors import Array
+
+from ..networks import images, network_file
+from ..peers.onnx_engines import in_onnxruntime
+from ..report import Table, figure, with_progress
+from ..settings import Settings
+from ..timing import seconds_of
+from .servers import Request, Server, bytemill_server, infer_request, model_path
+
+BUDGET_MIB, MODEL_MIB, CLIENTS = 48, 4, 4
+BUDGET = ("--memory-budget", f"{BUDGET_MIB}MiB")
+CYCLES, WARM_CYCLES = 200, 20
+ALLOCATOR_NOISE_MIB = 2
+DEPTH = 1024
+
+
+class Outcome(NamedTuple):
+    measured: float
+    limit: float
+    unit: str
+    limit_is: str
+
+
+class Question(NamedTuple):
+    """A request whose right answer is known."""
+
+    request: Request
+    expected: Array
+
+    def ask(self, server: Server) -> None:
+        if not np.array_equal(server.answer(self.request), self.expected):
+            raise SystemExit(f"The server's answer to {self.request.path} is wrong")
+
+
+def place_dense_model(folder: Path, number: int, mib: int = MODEL_MIB) -> Question:
+    """Each has weights of its own, since identical ones would share memory."""
+    rng, name = np.random.default_rng(number), f"dense-{number}"
+    weight = rng.integers(-128, 128, (mib * 2**20 // DEPTH, DEPTH), np.int8)
+    layer, x = bytemill.Conv(weight, output_dtype="int32"), rng.integers(0, 256, (1, DEPTH), np.uint8)
+    layer.save(model_path(folder, name))
+    return Question(infer_request(name, {"x": x}), layer(x))
+
+
+def place_resnet(folder: Path, settings: Settings) -> Question:
+    path = Path(shutil.copy(network_file("resnet50", "int8", settings.output), model_path(folder, "resnet50")))
+    feeds = {"image": images(1)}
+    return Question(infer_request("resnet50", feeds), bytemill.load(path).run(feeds)["logits"])
+
+
+def peak_over_budget(folder: Path, settings: Settings) -> Outcome:
+    with bytemill_server(folder, *BUDGET) as server:
+        empty = server.memory_mib("VmRSS")
+    questions = [place_dense_model(folder, number) for number in range(10 * BUDGET_MIB // MODEL_MIB)]
+    with bytemill_server(folder, *BUDGET) as server, ThreadPoolExecutor(CLIENTS) as clients:
+        # The first pass packs every model; the others map it from the cache.
+        list(clients.map(lambda question: question.ask(server), questions * 3))
+        limit_is = f"an empty server's {empty:.0f} MiB plus twice the budget of {BUDGET_MIB}"
+        return Outcome(server.memory_mib("VmHWM"), empty + 2 * BUDGET_MIB, "MiB", limit_is)
+
+
+def growth_over_cycles(folder: Path, settings: Settings) -> Outcome:
+    question, resident = place_resnet(folder, settings), []
+    with bytemill_server(folder, *BUDGET) as server:
+        for _ in range(WARM_CYCLES + CYCLES):
+            server.http.post("/v2/repository/models/resnet50/load").raise_for_status()
+            question.ask(server)
+            server.http.post("/v2/repository/models/resnet50/unload").raise_for_status()
+            resident.append(server.memory_mib("VmRSS"))
+    return Outcome(resident[-1] - resident[WARM_CYCLES - 1], ALLOCATOR_NOISE_MIB, "MiB", "the allocator's noise")
+
+
+def misses(server: Server, model: str) -> float:
+    counts = re.findall(
+        rf'^bytemill_cache_misses_total{{model="{model}"}} (\S+)', server.http.get("/metrics").text, re.M
+    )
+    return sum(map(float, counts))
+
+
+def first_answer_after_eviction(folder: Path, settings: Settings) -> Outcome:
+    resnet, evictor = place_resnet(folder, settings), place_dense_model(folder, 0, mib=BUDGET_MIB * 3 // 4)
+    path, feeds = model_path(folder, "resnet50"), {"image": images(1)}
+    ours, theirs = [], []
+    with bytemill_server(folder, *BUDGET) as server:
+        resnet.ask(server)
+        earlier_misses = misses(server, "resnet50")
+        for _ in range(settings.rounds):
+            evictor.ask(server)
+            ours.append(seconds_of(lambda: resnet.ask(server)))
+            theirs.append(seconds_of(lambda: in_onnxruntime(path, feeds, settings.threads).run()))
+        if misses(server, "resnet50") - earlier_misses != settings.rounds:
+            raise SystemExit("ResNet-50 was not evicted between requests, so the figure would mean nothing")
+    our_ms, their_ms = (1e3 * statistics.median(seconds) for seconds in (ours, theirs))
+    return Outcome(our_ms, their_ms / 2, "ms", f"half of ONNX Runtime's {their_ms:.0f} ms to load and run in process")
+
+
+MEASURES: dict[str, Callable[[Path, Settings], Outcome]] = {
+    "Peak resident memory with ten times more weights than budget": peak_over_budget,
+    f"Growth over {CYCLES} cycles of load, infer and unload": growth_over_cycles,
+    "First answer over HTTP from an evicted int8 ResNet-50": first_answer_after_eviction,
+}
+
+
+def run(settings: Settings) -> list[Table]:
+    table = Table("memory", "One server process, with every answer checked. Resident memory counts mapped weights.")
+    for name in with_progress([name for name in MEASURES if settings.wants(name)], table.title):
+        with tempfile.TemporaryDirectory() as folder:
+            measured, limit, unit, limit_is = MEASURES[name](Path(folder), settings)
+        cells = {"Measure": name, "Result": f"{figure(measured)} {unit}", "Target": f"{figure(limit)} {unit}"}
+        table.add(cells | {"Met": "yes" if measured <= limit else "no", "The target is": limit_is})
+    return [table]
