@@ -9,8 +9,8 @@ def test_values_as_people_type_them():
     assert [quantities.seconds(text) for text in ("2", "250ms", " 1.5 S", "2m")] == [2, 0.25, 1.5, 120]
     assert [quantities.milliseconds(text) for text in ("50", "0.1s", "500us")] == [50, 100, 0.5]
     assert [quantities.share(text) for text in ("0", "0.01", "5 %")] == [0, 0.01, 0.05]
-    assert quantities.levels("1..12, 100", "--rate") == [1, 2, 4, 8, 12, 100]
-    assert quantities.levels("0.5", "--rate") == [0.5]
+    assert quantities.levels("1..12, 100", "--rate", 100) == [1, 2, 4, 8, 12, 100]
+    assert quantities.levels("0.5", "--rate", 100) == [0.5]
     for text in ("in:0=1,3,8", "in:0=1x3x8", "in:0=[1, 3, 8]", "in:0:1,3,8"):
         assert quantities.named_shape(text) == ("in:0", (1, 3, 8))
 

@@ -24,10 +24,12 @@ from bytemill.loadtest.prepare import prepare_target
 from bytemill.loadtest.results import Report, Thresholds
 from bytemill.loadtest.runner import sweep
 from bytemill.loadtest.tables import setup_rows
+from bytemill.wire import datatype_of
 
 THRESHOLD_MISSED = 3
 INTERRUPTED = 130
 MAX_CONNECTIONS = 10_000  # each is a thread
+MAX_RATE = 1_000_000
 STDOUT = Path("-")
 
 
@@ -118,7 +120,7 @@ def load(
         server=f"{server.get('name', 'a server')} {server.get('version', '')}".strip(),
         started=datetime.now().astimezone().isoformat(" ", "seconds"),
         encoding="binary" if binary else "json",
-        inputs={name: f"{array.dtype} {list(array.shape)}" for name, array in inputs.items()},
+        inputs={name: f"{datatype_of(array.dtype)} {list(array.shape)}" for name, array in inputs.items()},
         request_bytes=len(target.body),
         window=Window(warmup, duration),
         thresholds=Thresholds({name: limit for name, limit in limits.items() if limit is not None}, max_error_rate),
@@ -133,10 +135,10 @@ def _levels(concurrency: str | None, rate: str | None, connections: int) -> list
     if rate is not None and concurrency is not None:
         raise typer.BadParameter("give --rate or --concurrency, not both; --connections limits a rate's callers")
     if rate is not None:
-        return [Level(connections, value) for value in quantities.levels(rate, "--rate")]
-    counts = quantities.levels("8" if concurrency is None else concurrency, "--concurrency")
-    if any(count > MAX_CONNECTIONS or count % 1 for count in counts):
-        raise typer.BadParameter(f"must be whole numbers up to {MAX_CONNECTIONS}", param_hint="--concurrency")
+        return [Level(connections, value) for value in quantities.levels(rate, "--rate", MAX_RATE)]
+    counts = quantities.levels("8" if concurrency is None else concurrency, "--concurrency", MAX_CONNECTIONS)
+    if any(count % 1 for count in counts):
+        raise typer.BadParameter("must be whole numbers", param_hint="--concurrency")
     return [Level(int(count)) for count in counts]
 
 

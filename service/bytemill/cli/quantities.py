@@ -42,15 +42,15 @@ def share(text: str) -> float:
     return float(match[1]) / (100 if match[2] else 1)
 
 
-def levels(text: str, flag: str) -> list[float]:
+def levels(text: str, flag: str, most: int) -> list[float]:
     """`8`, a list `1,4,16`, or `1..16`, which doubles from the first to the last."""
     values: list[float] = []
     for part in text.split(","):
         match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)(?:\s*\.\.\s*(\d+(?:\.\d+)?))?\s*", part)
         value, last = (float(match[1]), float(match[2] or match[1])) if match else (0, 0)
-        if not 0 < value <= last:
+        if not 0 < value <= last <= most:
             raise typer.BadParameter(
-                f"{text!r} is not a positive number, a list 1,4,16 or a range 1..16", param_hint=flag
+                f"{text!r} is not a positive number up to {most}, a list 1,4,16 or a range 1..16", param_hint=flag
             )
         while value < last:
             values.append(value)

@@ -30,7 +30,7 @@ class Axis:
 
 def latency_chart(steps: Sequence[Step]) -> str:
     """The chart of the steps that had a success, or nothing if none had."""
-    steps = [step for step in steps if step.latency_ms]
+    steps = sorted((step for step in steps if step.latency_ms), key=lambda step: step.rate or step.concurrency or 0)
     if not steps:
         return ""
     across = Axis(_linear_ticks(max(step.throughput for step in steps)), (LEFT, RIGHT))
@@ -91,6 +91,10 @@ def _curves(steps: Sequence[Step], across: Axis, up: Axis) -> Iterator[str]:
 
 
 def _labels(steps: Sequence[Step], across: Axis, up: Axis) -> Iterator[str]:
+    placed: list[tuple[float, float]] = []
     for step in steps:
         x, y = across.place(step.throughput), up.place(step.latency_ms[SERIES[-1]])
-        yield _text(x, y - 9, "middle", step.label, 'class="level"')
+        # A label that would cover another is left to its point's tooltip.
+        if all(abs(x - other_x) > 9 * len(step.label) or abs(y - other_y) > 13 for other_x, other_y in placed):
+            placed.append((x, y))
+            yield _text(x, y - 9, "middle", step.label, 'class="level"')

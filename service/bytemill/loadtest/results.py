@@ -71,19 +71,18 @@ def _warnings(level: Level, tally: Tally, requests: int, busiest: float) -> list
     notable = max(1, NOTABLE_SHARE * requests)
     if busiest > SATURATED:
         return [
-            f"the client is the bottleneck: a load process used {busiest:.0%} of a core, so the server can do more. "
-            "Give the client more cores"
+            f"the client is the bottleneck: a load process used {busiest:.0%} of a core, "
+            "so the server may manage more. Run the client on more cores, with more --processes"
         ]
+    warnings = []
     if tally.late > notable:
-        return [
-            f"the client is a bottleneck: it lacked the CPU to send {tally.late / requests:.0%} of requests on time"
-        ]
+        warnings.append(f"the client lacked the CPU to send {tally.late / requests:.0%} of requests on time")
     if tally.held > notable:
-        return [
+        warnings.append(
             f"{tally.held / requests:.0%} of requests waited for one of the {level.connections} connections, "
             "and that wait is in their latency. Raise --connections to let the server see them"
-        ]
-    return []
+        )
+    return warnings
 
 
 @dataclass(frozen=True)
