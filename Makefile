@@ -54,5 +54,19 @@ peers: $(VENV)/extra-peers
 	$(BIN)/pip uninstall --quiet --yes openvino-telemetry
 	$(BIN)/pip install --quiet --upgrade --target build/triton nvidia-pytriton onnxruntime 'numpy<2'
 
+.PHONY: image package check-package
+
+# Builds the image, runs it and checks its answers. docs/deployment.md lists the flags.
+image:
+	$(PYTHON) -m tests.image $(IMAGE_FLAGS)
+
+# The sdist holds what is committed, and the wheel is built from the sdist.
+package: setup
+	rm -rf dist
+	$(BIN)/python -m build
+
+check-package: package
+	.ci/check-install dist/*-abi3-*.whl
+
 clean:
 	rm -rf build dist $(VENV)

@@ -1,6 +1,19 @@
+import os
+
 import pytest
 
+from tests.ports import reserved_port
 from tests.servers import Server
+
+
+@pytest.fixture(scope="session", autouse=True)
+def away_from_the_developers_server():
+    """A command that is given no address finds a closed port of ours, and none of the developer's secrets."""
+    with reserved_port() as port, pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("BYTEMILL_") and name.endswith(("TOKEN", "KEY"))]:
+            patch.delenv(name)
+        patch.setenv("BYTEMILL_URL", f"http://127.0.0.1:{port}")
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,12 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - repository.yaml
+  - deployment.yaml
+  - service.yaml
+  - autoscaler.yaml
+  - disruption-budget.yaml
+images:
+  - name: bytemill
+    newName: registry.example.com/bytemill # where you pushed the image
+    newTag: latest
