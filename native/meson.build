@@ -5,15 +5,33 @@ plain_sources = files(
   'base/memory.c',
   'base/status.c',
   'base/thread_pool.c',
+  'kernels/conv_layout.c',
+  'kernels/conv_pack.c',
+  'kernels/float_conv_pack.c',
+  'kernels/packed.c',
+  'ops/boxes.c',
+  'ops/boxes_run.c',
+  'ops/conv.c',
+  'ops/float_conv.c',
   'ops/plan.c',
+  'ops/pool.c',
+  'ops/sequence_pool.c',
 )
 
 # Built once for each instruction set: see kernels/dispatch.h.
 kernel_sources = files(
+  'kernels/float_conv.c',
+  'kernels/pool.c',
+  'kernels/sequence_pool.c',
+  'kernels/stage.c',
 )
 
 # Also built for VNNI, which has nothing to offer the others.
 dot_product_sources = files(
+  'kernels/conv_dense.c',
+  'kernels/conv_depthwise.c',
+  'kernels/conv_finish.c',
+  'kernels/conv_grouped.c',
 )
 
 # Each float operation rounds on its own unless it is written as an FMA.

@@ -1,6 +1,7 @@
 #include "base/memory.h"
 
 #include "base/compiler.h"
+#include "bytemill.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -22,3 +23,5 @@ void *bm_thread_scratch(size_t bytes) {
     pthread_setspecific(owner, scratch);
     return scratch;
 }
+
+int bm_bytes_to_alignment(const void *address) { return -(uintptr_t)address % BM_CACHE_LINE; }

@@ -9,6 +9,9 @@ typedef void (*bm_task)(const void *context, int64_t task, int worker);
 // The threads worth using for work that takes one thread about this many cycles.
 int bm_threads_for(double cycles);
 
+// A few tasks for each thread let a fast one take over from a slow one.
+static inline int64_t bm_tasks_for(int threads) { return threads == 1 ? 1 : 4 * threads; }
+
 // Runs every task on at most `threads` threads, the caller's among them, and returns when all are done.
 // While another loop has the pool, the caller works alone.
 void bm_parallel_for(int64_t tasks, int threads, bm_task run, const void *context);

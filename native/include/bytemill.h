@@ -36,6 +36,9 @@ int bm_limit_threads(int count);
 uint64_t bm_enter_standard_floats(void);
 void bm_leave_standard_floats(uint64_t former);
 
+// How far past `address` the next cache line starts; 0 if it starts there.
+int bm_bytes_to_alignment(const void *address);
+
 // ---- Plans
 
 typedef enum { BM_U8, BM_I8, BM_I32, BM_F32, BM_F16, BM_I64 } bm_dtype;
@@ -57,5 +60,109 @@ bm_status bm_plan_run(const bm_plan *plan, const void *const *inputs, void *outp
 bm_status bm_plan_call(const bm_plan *plan, const void *first, const void *second, void *output);
 
 void bm_plan_destroy(bm_plan *plan);
+
+// ---- Packed weights: position-independent bytes, 64-byte aligned, that must outlive their plans
+
+enum { BM_LAYOUT_VERSION = 1 };
+
+typedef enum { BM_PACKED_CONV, BM_PACKED_FLOAT_CONV } bm_packed_kind;
+
+// Whether the header says that these bytes are whole, of this kind and layout version, and fit to run on this CPU.
+bm_status bm_packed_check(const void *packed, size_t bytes, bm_packed_kind kind);
+
+const char *bm_packed_kernel_name(const void *packed);
+
+// ---- Sliding windows. There are always three spatial axes; unused leading ones have size 1.
+
+typedef struct {
+    int64_t kernel[3], stride[3], dilation[3];
+} bm_window;
+
+typedef struct {
+    int64_t batch, input[3], output[3];
+    int64_t pad[3], pad_end[3];
+} bm_extents;
+
+typedef struct {
+    bm_window window;
+    int64_t groups, in_channels, out_channels;
+} bm_conv_shape;
+
+// ---- Quantized convolution. Inputs: x, residual.
+
+typedef struct {
+    bm_conv_shape shape;
+    bm_dtype weight_type, input_type, output_type, residual_type;
+    int32_t input_zero, output_zero, residual_zero;
+    bool has_residual, round_down;
+    bool integers_only;    // an int32 output that never passes through float
+    float residual_factor; // residual_scale / output_scale
+    float low_before_sum, high_before_sum, low, high;
+} bm_conv_options;
+
+// All but `weight` have one value for each output channel. Either bias may be NULL.
+typedef struct {
+    const void *weight; // [out_channels][*kernel][in_channels / groups]
+    const int32_t *weight_zero;
+    const int32_t *bias;
+    const float *multiplier; // input_scale * weight_scale / output_scale
+    const float *float_bias; // already divided by output_scale
+} bm_conv_tensors;
+
+// With `packed` NULL, only checks the layer and sets `bytes`.
+bm_status bm_conv_pack(const bm_conv_options *options, const bm_conv_tensors *tensors, bm_isa isa, void *packed,
+                       size_t *bytes);
+bm_status bm_conv_unpack(const void *packed, const int32_t *weight_zero, void *weight);
+bm_status bm_conv_plan(const void *packed, const bm_extents *extents, bm_plan **plan);
+
+// ---- Float convolution, which without spatial axes is GEMM. Inputs: x, addend.
+
+typedef enum { BM_NO_ADDEND, BM_ADDEND_THEN_BIAS, BM_BIAS_THEN_ADDEND } bm_addend;
+
+typedef struct {
+    bm_conv_shape shape;
+    bm_dtype weight_type, input_type; // BM_F32 or BM_F16
+    bm_addend addend;
+    float addend_factor, low, high;
+    bool has_bias;
+} bm_float_conv_options;
+
+// Element k of output channel n is at weight[n * channel_stride + k * depth_stride], k running over
+// [*kernel][channels].
+typedef struct {
+    void *weight;
+    int64_t channel_stride, depth_stride;
+} bm_weight_matrix;
+
+size_t bm_float_conv_packed_bytes(const bm_float_conv_options *options, bm_isa isa);
+void bm_float_conv_pack(const bm_float_conv_options *options, const bm_weight_matrix *weights, const float *bias,
+                        bm_isa isa, void *packed);
+void bm_float_conv_unpack(const void *packed, const bm_weight_matrix *weights);
+bm_status bm_float_conv_plan(const void *packed, const bm_extents *extents, bm_plan **plan);
+
+// ---- Pooling
+
+typedef struct {
+    bm_window window;
+    bm_dtype type;
+    bool average, count_padding;
+    int32_t input_zero, output_zero;
+    float factor; // input_scale / output_scale
+} bm_pool_options;
+
+// Every window must hold an input element.
+bm_status bm_pool_plan(const bm_pool_options *options, const bm_extents *extents, int64_t channels, bm_isa isa,
+                       bm_plan **plan);
+
+typedef enum { BM_SUM, BM_AVERAGE, BM_SQRT, BM_MAX, BM_FIRST, BM_LAST } bm_sequence_mode;
+
+typedef struct {
+    bm_sequence_mode mode;
+    float pad_value;
+    int64_t rows, width, sequences;
+} bm_sequence_pool_options;
+
+// Inputs: x, int64 offsets. The run checks the offsets.
+bm_status bm_sequence_pool_plan(const bm_sequence_pool_options *options, bm_isa isa, bm_plan **plan);
 
 #endif

@@ -58,6 +58,10 @@ BM_INLINE vi vi_zip_u16(vi a, vi b, int half) {
     return (vi)(half ? _mm256_unpackhi_epi16((__m256i)a, (__m256i)b) : _mm256_unpacklo_epi16((__m256i)a, (__m256i)b));
 }
 
+BM_INLINE vi vi_zip_u32(vi a, vi b, int half) {
+    return (vi)(half ? _mm256_unpackhi_epi32((__m256i)a, (__m256i)b) : _mm256_unpacklo_epi32((__m256i)a, (__m256i)b));
+}
+
 BM_INLINE vi vi_transpose_bytes(vi value) {
     __m128i order = _mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
     return (vi)_mm256_shuffle_epi8((__m256i)value, _mm256_broadcastsi128_si256(order));

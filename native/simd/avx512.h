@@ -30,6 +30,10 @@ BM_INLINE vi vi_zip_u16(vi a, vi b, int half) {
     return (vi)(half ? _mm512_unpackhi_epi16((__m512i)a, (__m512i)b) : _mm512_unpacklo_epi16((__m512i)a, (__m512i)b));
 }
 
+BM_INLINE vi vi_zip_u32(vi a, vi b, int half) {
+    return (vi)(half ? _mm512_unpackhi_epi32((__m512i)a, (__m512i)b) : _mm512_unpacklo_epi32((__m512i)a, (__m512i)b));
+}
+
 BM_INLINE vi vi_transpose_bytes(vi value) {
     return (vi)_mm512_shuffle_epi8((__m512i)value, _mm512_setr4_epi32(0x0c080400, 0x0d090501, 0x0e0a0602, 0x0f0b0703));
 }

@@ -78,6 +78,10 @@ BM_INLINE vi vi_zip_u16(vi a, vi b, int half) {
     return (vi)result;
 }
 
+BM_INLINE vi vi_zip_u32(vi a, vi b, int half) {
+    return (vi){a[2 * half], b[2 * half], a[2 * half + 1], b[2 * half + 1]};
+}
+
 // Per block: the bytes as a 4x4 matrix, transposed.
 BM_INLINE vi vi_transpose_bytes(vi value) {
     vu8 result = {0};

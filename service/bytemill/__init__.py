@@ -4,18 +4,29 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from bytemill.errors import Error, InvalidArgument, LimitExceeded, UnsupportedModel
+from bytemill.layers.conv import Conv
+from bytemill.layers.float_conv import FloatConv
+from bytemill.layers.gemm_f16 import GemmF16
 from bytemill.layers.machine import available_isas, isa
+from bytemill.layers.pool import AveragePool, MaxPool
+from bytemill.layers.sequence_pool import SequencePool
 
 if TYPE_CHECKING:
     from bytemill.client import AsyncClient, Client, ConnectionFailed, ServerError
 
 __all__ = [
     "AsyncClient",
+    "AveragePool",
     "Client",
     "ConnectionFailed",
+    "Conv",
     "Error",
+    "FloatConv",
+    "GemmF16",
     "InvalidArgument",
     "LimitExceeded",
+    "MaxPool",
+    "SequencePool",
     "ServerError",
     "UnsupportedModel",
     "available_isas",

@@ -12,7 +12,7 @@ from bytemill._native import lib
 from bytemill.errors import InvalidArgument
 
 ISAS = ("portable", "avx2", "avx512", "avx512vnni")  # in the order of bm_isa
-LAYOUT_VERSION = 1
+LAYOUT_VERSION: int = lib.BM_LAYOUT_VERSION
 
 _isa: str | None = None
 _threads: int | None = None
@@ -41,6 +41,11 @@ def set_isa(name: str) -> str:
 def native_isa() -> int:
     """`isa()` as a `bm_isa`."""
     return ISAS.index(isa())
+
+
+def plain_isa() -> str:
+    """`isa()` for kernels that have no use for a dot product of bytes."""
+    return isa().removesuffix("vnni")
 
 
 def threads() -> int:

@@ -40,9 +40,15 @@ def check_size(name: str, shape: Shape) -> None:
 
 def aligned_bytes(count: int) -> Array:
     """Uninitialized bytes that start on a cache line. NumPy asks for huge pages for large ones."""
-    block = np.empty(count + ALIGNMENT, np.uint8)
-    start = -int(ffi.cast("uintptr_t", ffi.from_buffer(block))) % ALIGNMENT
-    return block[start : start + count]
+    return aligned_array((count,), np.dtype(np.uint8), count)
+
+
+def aligned_array(shape: Shape, dtype: np.dtype[Any], nbytes: int) -> Array:
+    try:
+        block = np.empty(nbytes + ALIGNMENT, np.uint8)
+    except MemoryError:
+        raise LimitExceeded(f"there is no memory for an array of {dtype}{list(shape)}") from None
+    return np.ndarray(shape, dtype, block, lib.bm_bytes_to_alignment(ffi.from_buffer(block)))
 
 
 class Plan:
@@ -51,7 +57,7 @@ class Plan:
     It is made by `create(*arguments, &handle)`, and keeps `keep` alive: whatever memory the native plan points into.
     """
 
-    __slots__ = ("_keep", "handle", "nbytes", "output_dtype", "output_shape", "scratch_bytes", "work")
+    __slots__ = ("_keep", "handle", "nbytes", "output_bytes", "output_dtype", "output_shape", "scratch_bytes", "work")
 
     def __init__(
         self,
@@ -72,4 +78,11 @@ class Plan:
         self.scratch_bytes: int = cost.scratch_bytes
         self.nbytes: int = cost.plan_bytes
         self.work = int(cost.work)
+        self.output_bytes = math.prod(output_shape) * output_dtype.itemsize
         self._keep = keep
+
+    def new_output(self) -> Array:
+        """Stores that straddle cache lines are slow, but for a small output aligning it costs more."""
+        if self.output_bytes < 32 << 10:
+            return np.empty(self.output_shape, self.output_dtype)
+        return aligned_array(self.output_shape, self.output_dtype, self.output_bytes)

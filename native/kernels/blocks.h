@@ -1,0 +1,26 @@
+// How a convolution's output channels are cut into blocks, each the width of one tile.
+#pragma once
+
+#include "base/compiler.h"
+#include "bytemill.h"
+
+typedef struct {
+    int64_t first_input, first_output; // channels
+    int64_t first_vector;              // how many vectors the earlier blocks have
+    int channels, vectors;
+} bm_block;
+
+BM_INLINE int bm_isa_lanes(bm_isa isa) { return isa >= BM_AVX512 ? 16 : isa == BM_AVX2 ? 8 : 4; }
+
+// The vectors across a tile that broadcasts its inputs. With 6 rows, its sums fill three quarters of the registers.
+BM_INLINE int bm_isa_tile_vectors(bm_isa isa) { return isa >= BM_AVX512 ? 4 : 2; }
+
+BM_INLINE int64_t bm_window_taps(const bm_window *window) {
+    return window->kernel[0] * window->kernel[1] * window->kernel[2];
+}
+
+// A dense layer's weights follow its input in segments that are contiguous in memory: a kernel row if its taps are
+// neighbours, else one tap. Returns the taps in one.
+BM_INLINE int64_t bm_segment_taps(const bm_conv_shape *shape) {
+    return shape->groups == 1 && shape->window.dilation[2] == 1 ? shape->window.kernel[2] : 1;
+}

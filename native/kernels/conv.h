@@ -1,0 +1,86 @@
+// The quantized convolution tiles, in three families. ops/conv.c gives each a job: one block of output channels for a
+// run of pixels whose input is staged as unsigned values. conv_layout.h says how the weights are packed for them.
+#pragma once
+
+#include "kernels/dispatch.h"
+
+// What happens to a sum on its way to the output.
+typedef struct {
+    bm_dtype output_type, residual_type;
+    int32_t output_zero, residual_zero;
+    float residual_factor, low_before_sum, high_before_sum, low, high;
+    bool has_residual, has_float_bias, round_down, integers_only;
+    bool wide_bias; // the integer bias could overflow the sum, so it is added here, in doubles
+    // The common case, which the tiles finish in registers: bytes out, nearest rounding, and no value near 2^31.
+    // Its per-channel values are in the order of the tile's lanes; otherwise they are in channel order.
+    bool in_registers;
+    bool clamps_before_sum, adjusts_bytes;
+    uint8_t low_byte, high_byte; // `low` and `high` for the output as an unsigned byte
+} bm_epilogue;
+
+// Which channel of a block each lane of a tile's vectors holds.
+typedef enum {
+    BM_BY_VECTOR, // dense: vector * LANES + lane
+    BM_BY_BLOCK,  // depthwise: as zipping bytes leaves them, which packing undoes
+    BM_BY_LANE,   // grouped: lane * 4 + vector, so that a lane's four channels share their inputs
+} bm_lane_order;
+
+// A block's values for each channel: these arrays, one after another, each `slots` 32-bit values long.
+enum { BM_START, BM_MULTIPLIER, BM_FLOAT_BIAS, BM_WIDE_BIAS, BM_WEIGHT_ZERO, BM_CHANNEL_ARRAYS };
+
+typedef struct {
+    const uint8_t *input;         // at the block's first input channel; readable a vector past what is used
+    const int32_t *pixel_offsets; // bytes from `input` to each pixel's window
+    const int32_t *step_offsets;  // bytes from a window's start to what each step reads
+    int64_t pixels, steps;
+    const uint8_t *weights;
+    const int32_t *start; // the sums' first values, in the order of the lanes
+    const int32_t *channel_arrays;
+    int64_t slots;
+
+    const bm_epilogue *epilogue;
+    uint8_t *output; // at the first pixel and the block's first channel, like `residual`
+    const uint8_t *residual;
+    int64_t output_pitch; // elements between pixels
+    int channels;
+
+    // Dense
+    const int32_t *window_sums; // for each pixel, if the weights have a zero point; else NULL
+    const uint8_t *upcoming;    // weights to prefetch, `upcoming_stride` bytes further with each step
+    int64_t upcoming_stride;
+
+    // Grouped
+    const int32_t *lane_sources; // [rounds][LANES]: which 4 bytes of the block's input each lane reads
+    int64_t rounds;
+
+    // Depthwise: `lines` lines of `pixels` each; line i starts at pixel_offsets[i * line_pixels]
+    int64_t lines, line_pixels, line_pitch; // the pitch is in output elements
+    int64_t pixel_step, column_step;        // input bytes between output pixels, and between a kernel row's taps
+} bm_conv_job;
+
+typedef void bm_conv_kernel(const bm_conv_job *job);
+
+typedef struct {
+    bm_conv_kernel *by_vectors[5];
+    int rows[5]; // the pixels in each one's full tile
+} bm_dense_kernels;
+
+typedef struct {
+    bm_conv_kernel *permuting, *in_place; // the second if each lane reads its own 4 bytes alone
+} bm_grouped_kernels;
+
+// A depthwise step multiplies a bundle of DOT_DEPTH taps. With a `span` of 1 they are any taps. Otherwise they are
+// kernel rows `span` taps wide, and neighbouring pixels, `stride` columns apart, share the work of interleaving them.
+typedef struct {
+    int span, stride;
+    bm_conv_kernel *kernel;
+} bm_depthwise_variant;
+
+typedef struct {
+    int count;
+    bm_depthwise_variant variants[8];
+} bm_depthwise_kernels;
+
+BM_DECLARE_KERNELS(bm_dense_kernels, bm_dense);
+BM_DECLARE_KERNELS(bm_grouped_kernels, bm_grouped);
+BM_DECLARE_KERNELS(bm_depthwise_kernels, bm_depthwise);

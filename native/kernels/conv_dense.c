@@ -1,0 +1,51 @@
+// Dense tiles: each step broadcasts 4 bytes of each pixel's window against a row of the block's weights.
+#include "kernels/conv_tile.h"
+
+BM_INLINE void dense_tile(const bm_conv_job *job, int64_t first, int rows, int vectors) {
+    vi sums[MAX_TILE_ROWS][TILE_VECTORS];
+    start_sums(job, sums, rows, vectors);
+    if (DOT_DEPTH == 4 && __builtin_expect(job->window_sums != NULL, false))
+        BM_UNROLLED (v, vectors) {
+            vu zero = (vu)channel_values(job, BM_WEIGHT_ZERO, v);
+            BM_UNROLLED (row, rows)
+                sums[row][v] = (vi)((vu)sums[row][v] - zero * (uint32_t)job->window_sums[first + row]);
+        }
+
+    const uint8_t *windows[MAX_TILE_ROWS], *weights = job->weights;
+    BM_UNROLLED (row, rows) windows[row] = job->input + job->pixel_offsets[first + row];
+    const int32_t *step = job->step_offsets, *end = step + job->steps;
+    do {
+        const int64_t offset = *step;
+        vi weight[TILE_VECTORS];
+        BM_UNROLLED (v, vectors) weight[v] = vi_load(weights + v * VECTOR_BYTES);
+        BM_UNROLLED (row, rows) {
+            vi input = vi_load_splat(windows[row] + offset);
+            BM_UNROLLED (v, vectors) sums[row][v] = vi_dot(sums[row][v], input, weight[v]);
+        }
+        weights += vectors * VECTOR_BYTES;
+    } while (++step < end);
+    finish_sums(job, sums, rows, vectors, BM_BY_VECTOR, first * job->output_pitch);
+}
+
+#define FULL_ROWS(vectors) ((vectors) * 8 <= VECTOR_REGISTERS * 3 / 4 ? 8 : 6)
+
+BM_INLINE void dense(const bm_conv_job *job, int vectors) {
+#define TILE(pixel, rows) dense_tile(job, pixel, rows, vectors)
+    FOR_EACH_TILE(job->pixels, FULL_ROWS(vectors), TILE);
+}
+
+static void dense_1(const bm_conv_job *job) { dense(job, 1); }
+static void dense_2(const bm_conv_job *job) { dense(job, 2); }
+#if VECTOR_REGISTERS == 32
+static void dense_3(const bm_conv_job *job) { dense(job, 3); }
+static void dense_4(const bm_conv_job *job) { dense(job, 4); }
+#endif
+
+const bm_dense_kernels BM_FOR_THIS_ISA(bm_dense) = {
+#if VECTOR_REGISTERS == 32
+    .by_vectors = {NULL, dense_1, dense_2, dense_3, dense_4},
+#else
+    .by_vectors = {NULL, dense_1, dense_2},
+#endif
+    .rows = {0, FULL_ROWS(1), FULL_ROWS(2), FULL_ROWS(3), FULL_ROWS(4)},
+};

@@ -1,0 +1,153 @@
+#include "kernels/conv_layout.h"
+
+enum { MAX_SKIPPED_KERNEL = 16 };
+
+static int64_t group_inputs(const bm_conv_layout *layout) { return layout->shape.in_channels / layout->shape.groups; }
+static int64_t group_outputs(const bm_conv_layout *layout) { return layout->shape.out_channels / layout->shape.groups; }
+
+static void use_isa(bm_conv_layout *layout, bm_isa isa) {
+    layout->isa = isa;
+    layout->lanes = bm_isa_lanes(isa);
+    layout->depth = isa == BM_AVX512VNNI ? 4 : 2;
+    layout->slots = 4 * layout->lanes;
+    layout->skip_axis = -1;
+    layout->fold = 1;
+}
+
+// Each of the three lay-outs returns about the cycles that one output pixel takes, to choose between them.
+
+static double lay_out_dense(bm_conv_layout *layout, bool fits_int8) {
+    const bm_conv_shape *shape = &layout->shape;
+    const int64_t vectors = bm_divide_up(group_outputs(layout), layout->lanes), segment_taps = bm_segment_taps(shape);
+    layout->family = BM_DENSE;
+    layout->slots = bm_min(vectors, bm_isa_tile_vectors(layout->isa)) * layout->lanes;
+    layout->blocks = shape->groups * bm_divide_up(vectors, bm_isa_tile_vectors(layout->isa));
+    layout->segment_steps = bm_divide_up(segment_taps * group_inputs(layout), layout->depth);
+    layout->steps = bm_window_taps(&shape->window) / segment_taps * layout->segment_steps;
+    layout->vector_bytes = layout->steps * 4 * layout->lanes;
+    layout->window_sums = layout->depth == 4 && !fits_int8;
+
+    const int outer = shape->window.kernel[0] > 1 ? 0 : 1;
+    const int64_t kernel = shape->window.kernel[outer];
+    if (!layout->window_sums && kernel > 1 && kernel <= MAX_SKIPPED_KERNEL) layout->skip_axis = outer;
+    // One vector alone is bound by its loads.
+    return shape->groups *
+           (layout->steps * ((vectors == 1 ? 1.2 : vectors) + 1.2 * layout->window_sums) + 4.0 * vectors);
+}
+
+int bm_conv_first_word(const bm_conv_layout *layout, int lane) {
+    return bm_min(4 * lane / group_outputs(layout), layout->block_groups - 1) * group_inputs(layout) / 4;
+}
+
+static double lay_out_grouped(bm_conv_layout *layout) {
+    const int64_t inputs = group_inputs(layout), outputs = group_outputs(layout);
+    layout->family = BM_GROUPED;
+    layout->block_groups = bm_min(layout->slots / bm_max(inputs, outputs), layout->shape.groups);
+    layout->blocks = bm_divide_up(layout->shape.groups, layout->block_groups);
+    for (int lane = 0; 4 * lane < layout->block_groups * outputs; lane++) {
+        int64_t last_group = bm_min((4 * lane + 3) / outputs, layout->block_groups - 1);
+        int64_t words = bm_divide_up((last_group + 1) * inputs, 4) - bm_conv_first_word(layout, lane);
+        layout->rounds = bm_max(layout->rounds, words);
+        layout->permutes |= words > 1 || bm_conv_first_word(layout, lane) != lane;
+    }
+    layout->steps = bm_window_taps(&layout->shape.window);
+    const int64_t products = layout->rounds * layout->steps * (4 / layout->depth);
+    layout->vector_bytes = products * 4 * layout->lanes;
+    return layout->blocks * (products * (layout->depth == 4 ? 4.6 : 5.2) + 14);
+}
+
+static void lay_out_depthwise(bm_conv_layout *layout) {
+    const bm_window *window = &layout->shape.window;
+    layout->family = BM_DEPTHWISE;
+    layout->blocks = bm_divide_up(layout->shape.groups, layout->slots);
+    if (window->stride[2] == 1) layout->fold = bm_max(1, layout->slots / layout->shape.groups);
+
+    const bm_depthwise_kernels *kernels = BM_PICK_DOT_PRODUCT_KERNELS(bm_depthwise, layout->isa);
+    int64_t least = INT64_MAX;
+    for (int index = 0; index < kernels->count; index++) {
+        const int span = kernels->variants[index].span, stride = kernels->variants[index].stride;
+        if (span > 1 &&
+            (span != window->kernel[2] || stride != window->stride[2] * layout->fold || window->dilation[2] > 1))
+            continue;
+        int64_t bundles = bm_divide_up(bm_window_taps(window) / span, layout->depth);
+        int64_t instructions = bundles * (8 * (5 * stride + span) + 6 * 4 * span); // for six pixels
+        if (instructions >= least) continue;
+        least = instructions;
+        layout->variant = index;
+        layout->span = span;
+        layout->steps = bundles;
+    }
+    layout->vector_bytes = layout->steps * layout->span * 4 * layout->lanes;
+}
+
+static void choose_family(bm_conv_layout *layout, bm_isa isa, bool fits_int8) {
+    // Only the dense tiles take window sums; the others take such weights as int16.
+    bm_conv_layout other = *layout;
+    use_isa(&other, isa == BM_AVX512VNNI && !fits_int8 ? BM_AVX512 : isa);
+    use_isa(layout, isa);
+    const double dense_cycles = lay_out_dense(layout, fits_int8);
+    const int64_t widest = bm_max(group_inputs(layout), group_outputs(layout));
+    if (widest == 1) {
+        lay_out_depthwise(&other);
+        *layout = other;
+    } else if (layout->shape.groups > 1 && widest <= other.slots && lay_out_grouped(&other) < dense_cycles) {
+        *layout = other;
+    }
+}
+
+void bm_conv_lay_out(bm_conv_layout *layout, bm_isa isa, bool fits_int8) {
+    choose_family(layout, isa, fits_int8);
+    layout->channel_array_count = BM_CHANNEL_ARRAYS;
+    if (layout->skip_axis >= 0) layout->channel_array_count += layout->shape.window.kernel[layout->skip_axis] + 1;
+
+    layout->lane_sources_at = bm_round_up(sizeof *layout, BM_CACHE_LINE);
+    layout->ones_at = layout->lane_sources_at + bm_round_up(layout->rounds * layout->lanes * 4, BM_CACHE_LINE);
+    layout->channel_arrays_at = layout->ones_at + (layout->window_sums ? layout->vector_bytes : 0);
+    layout->weights_at = bm_round_up(bm_conv_channel_arrays_at(layout, layout->blocks), BM_CACHE_LINE);
+    const bm_block last = bm_conv_block(layout, layout->blocks - 1);
+    layout->bytes = bm_conv_weights_at(layout, &last) + last.vectors * layout->vector_bytes;
+}
+
+bm_block bm_conv_block(const bm_conv_layout *layout, int64_t index) {
+    const int64_t inputs = group_inputs(layout), outputs = group_outputs(layout);
+    if (layout->family != BM_DENSE) {
+        const int64_t size = layout->family == BM_GROUPED ? layout->block_groups : layout->slots;
+        const int64_t first = index * size, groups = bm_min(size, layout->shape.groups - first);
+        return (bm_block){first * inputs, first * outputs, 4 * index, groups * outputs, 4};
+    }
+    const int64_t parts = layout->blocks / layout->shape.groups, group = index / parts;
+    const int64_t vectors = bm_divide_up(outputs, layout->lanes);
+    const int64_t first = bm_part_start(vectors, parts, index % parts),
+                  end = bm_part_start(vectors, parts, index % parts + 1);
+    return (bm_block){group * inputs, group * outputs + first * layout->lanes, group * vectors + first,
+                      bm_min(end * layout->lanes, outputs) - first * layout->lanes, end - first};
+}
+
+int bm_conv_slot(const bm_conv_layout *layout, int channel) {
+    if (layout->family == BM_GROUPED) return channel % 4 * layout->lanes + channel / 4;
+    if (layout->family == BM_DEPTHWISE) return channel / 4 % 4 * layout->lanes + channel / 16 * 4 + channel % 4;
+    return channel;
+}
+
+void bm_conv_weight_positions(const bm_conv_layout *layout, const bm_block *block, int channel, int64_t *positions) {
+    const int64_t taps = bm_window_taps(&layout->shape.window), inputs = group_inputs(layout);
+    const int depth = layout->depth, passes = 4 / depth;
+    const int64_t row = block->vectors * layout->lanes * depth;
+    if (layout->family == BM_DENSE) {
+        const int64_t length = bm_segment_taps(&layout->shape) * inputs;
+        for (int64_t step = 0; step < layout->steps; step++)
+            for (int i = 0; i < bm_min(depth, length - step % layout->segment_steps * depth); i++)
+                *positions++ = step * row + i;
+    } else if (layout->family == BM_GROUPED) {
+        const int first = channel / group_outputs(layout) * inputs - 4 * bm_conv_first_word(layout, channel / 4);
+        for (int input = 0; input < inputs; input++) {
+            const int byte = first + input;
+            const int64_t position = (byte / 4 * passes + byte % passes) * taps * row + byte % 4 / passes;
+            for (int64_t tap = 0; tap < taps; tap++) positions[tap * inputs + input] = position + tap * row;
+        }
+    } else {
+        for (int64_t member = 0; member < taps / layout->span; member++)
+            for (int column = 0; column < layout->span; column++)
+                *positions++ = (member / depth * layout->span + column) * row + member % depth;
+    }
+}

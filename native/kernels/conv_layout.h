@@ -1,0 +1,71 @@
+// The packed form of a quantized convolution, and all arithmetic on it.
+//
+//   bm_conv_layout
+//   lane sources      grouped: [rounds][lanes]
+//   ones              dense with window sums: [steps][lanes][4], 1 where a step reads a real input
+//   for each block    [channel arrays][slots], then for each skippable kernel row and the end, the sums of the
+//                     padding's products with all earlier rows
+//   for each block    weights, as int8 (depth 4) or int16 (depth 2), less their zero point where that fits:
+//                       dense      [segment][step][vector][lane][depth]
+//                       grouped    [round][pass][tap][vector][lane][depth]
+//                       depthwise  [bundle][span][vector][lane][depth]
+#pragma once
+
+#include "kernels/blocks.h"
+#include "kernels/conv.h"
+#include "kernels/packed.h"
+
+typedef enum { BM_DENSE, BM_GROUPED, BM_DEPTHWISE } bm_conv_family;
+
+typedef struct {
+    bm_packed_header header;
+    bm_conv_shape shape;
+    bm_dtype weight_type, input_type;
+    int32_t padding; // the input's zero point, as an unsigned byte
+    bm_epilogue epilogue;
+
+    bm_conv_family family;
+    bm_isa isa;
+    int lanes, depth, slots;
+    int64_t blocks;
+    int64_t steps;        // entries of a job's step table; bundles for depthwise
+    int64_t vector_bytes; // of the weights of one vector of a block
+
+    // Dense
+    int64_t segment_steps;
+    bool window_sums; // the weights' zero point is not folded into them
+    int skip_axis;    // the outer axis whose taps a tile skips when they lie in the padding, or -1
+
+    // Grouped
+    int64_t block_groups, rounds;
+    bool permutes;
+
+    // Depthwise
+    int variant, span;
+    int fold; // with few channels, a vector holds this many neighbouring pixels
+
+    int64_t lane_sources_at, ones_at, channel_arrays_at, channel_array_count, weights_at, bytes;
+} bm_conv_layout;
+
+// Chooses the kernel family and fills in the fields from `family` on. `shape` must be set.
+// `fits_int8` says whether every weight, less its zero point, does.
+void bm_conv_lay_out(bm_conv_layout *layout, bm_isa isa, bool fits_int8);
+
+bm_block bm_conv_block(const bm_conv_layout *layout, int64_t index);
+
+// Where a block's channel sits among the lanes of its vectors.
+int bm_conv_slot(const bm_conv_layout *layout, int channel);
+
+// The first of the 4-byte words of a grouped block's input that a lane reads.
+int bm_conv_first_word(const bm_conv_layout *layout, int lane);
+
+// For each of a channel's weights, [tap][input channel], how many elements it lies after the first of its slot.
+void bm_conv_weight_positions(const bm_conv_layout *layout, const bm_block *block, int channel, int64_t *positions);
+
+BM_INLINE int64_t bm_conv_channel_arrays_at(const bm_conv_layout *layout, int64_t block) {
+    return layout->channel_arrays_at + block * layout->channel_array_count * layout->slots * 4;
+}
+
+BM_INLINE int64_t bm_conv_weights_at(const bm_conv_layout *layout, const bm_block *block) {
+    return layout->weights_at + block->first_vector * layout->vector_bytes;
+}

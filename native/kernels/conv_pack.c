@@ -1,0 +1,247 @@
+// Checks a quantized convolution's weights, chooses its epilogue and writes the packed form; and reads it back.
+#include "base/dtype.h"
+#include "base/status.h"
+#include "kernels/conv_layout.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+// Weights are handled as unsigned bytes: (byte ^ flip) - zero is the real value.
+typedef struct {
+    const uint8_t *bytes;
+    int64_t count;
+    int flip, zero;
+} channel_weights;
+
+typedef struct {
+    bool fits_int8;
+    double largest_sum, largest_value; // bounds on |acc| and on |v| before any post-op
+} weight_survey;
+
+static int64_t weights_per_channel(const bm_conv_shape *shape) {
+    return bm_window_taps(&shape->window) * (shape->in_channels / shape->groups);
+}
+
+static channel_weights weights_of(const bm_conv_options *options, const bm_conv_tensors *tensors, int64_t channel) {
+    const int64_t count = weights_per_channel(&options->shape);
+    const int flip = bm_unsigned_shift(options->weight_type);
+    return (channel_weights){(const uint8_t *)tensors->weight + channel * count, count, flip,
+                             tensors->weight_zero[channel] + flip};
+}
+
+static bm_status survey_weights(const bm_conv_options *options, const bm_conv_tensors *tensors, weight_survey *survey) {
+    const int input_zero = options->input_zero + bm_unsigned_shift(options->input_type);
+    const int largest_input = bm_max(input_zero, 255 - input_zero);
+    *survey = (weight_survey){.fits_int8 = true};
+    for (int64_t channel = 0; channel < options->shape.out_channels; channel++) {
+        const channel_weights weights = weights_of(options, tensors, channel);
+        int64_t magnitude = 0;
+        uint8_t least = 255, most = 0;
+        for (int64_t i = 0; i < weights.count; i++) {
+            const uint8_t weight = weights.bytes[i] ^ weights.flip;
+            magnitude += abs(weight - weights.zero);
+            least = weight < least ? weight : least;
+            most = weight > most ? weight : most;
+        }
+        if (magnitude * largest_input > INT32_MAX)
+            return bm_fail(BM_INVALID,
+                           "weight could overflow int32: in output channel %" PRId64
+                           ", sum(|weight - weight_zero_point|) "
+                           "* max|x - input_zero_point| is %" PRId64 ", and must be at most 2147483647",
+                           channel, magnitude * largest_input);
+        const double sum = magnitude * largest_input + (tensors->bias ? fabs((double)tensors->bias[channel]) : 0);
+        const double bias = tensors->float_bias ? fmin(fabs(tensors->float_bias[channel]), INFINITY) : 0; // NaN is huge
+        survey->fits_int8 &= least - weights.zero >= INT8_MIN && most - weights.zero <= INT8_MAX;
+        survey->largest_sum = fmax(survey->largest_sum, sum);
+        survey->largest_value = fmax(survey->largest_value, sum * tensors->multiplier[channel] + bias);
+    }
+    return BM_OK;
+}
+
+static uint8_t as_unsigned_byte(const bm_conv_options *options, float value) {
+    return fmin(fmax(nearbyint(value) + options->output_zero + bm_unsigned_shift(options->output_type), 0), 255);
+}
+
+static void choose_epilogue(bm_epilogue *epilogue, const bm_conv_options *options, const bm_conv_tensors *tensors,
+                            const weight_survey *survey) {
+    epilogue->output_type = options->output_type;
+    epilogue->residual_type = options->residual_type;
+    epilogue->output_zero = options->output_zero;
+    epilogue->residual_zero = options->residual_zero;
+    epilogue->residual_factor = options->residual_factor;
+    epilogue->low_before_sum = options->low_before_sum;
+    epilogue->high_before_sum = options->high_before_sum;
+    epilogue->low = options->low;
+    epilogue->high = options->high;
+    epilogue->has_residual = options->has_residual;
+    epilogue->has_float_bias = tensors->float_bias != NULL;
+    epilogue->round_down = options->round_down;
+    epilogue->integers_only = options->integers_only;
+    epilogue->wide_bias =
+        survey->largest_sum + (options->integers_only ? fabs((double)options->output_zero) : 0) > INT32_MAX;
+    epilogue->clamps_before_sum = isfinite(options->low_before_sum) || isfinite(options->high_before_sum);
+
+    double largest = survey->largest_value;
+    if (options->has_residual)
+        largest = fmax(largest, fmax(options->low_before_sum, -options->high_before_sum)) +
+                  255 * fabs(options->residual_factor);
+    epilogue->in_registers = bm_dtype_bytes(options->output_type) == 1 && !options->round_down &&
+                             !epilogue->wide_bias && largest < 2e9 &&
+                             (!options->has_residual || bm_dtype_bytes(options->residual_type) == 1);
+    epilogue->low_byte = as_unsigned_byte(options, options->low);
+    epilogue->high_byte = as_unsigned_byte(options, options->high);
+    epilogue->adjusts_bytes = epilogue->low_byte > 0 || epilogue->high_byte < 255 || options->output_type == BM_I8;
+}
+
+// Calls `visit` for each output channel in each place that it is packed.
+typedef struct {
+    int64_t block, channel;
+    int in_block, slot;
+    int64_t weights_at; // bytes to the slot's first weight
+    const int64_t *positions;
+} channel_place;
+
+static bm_status visit_channels(const bm_conv_layout *layout, void (*visit)(const channel_place *, void *),
+                                void *context) {
+    int64_t *positions = malloc(weights_per_channel(&layout->shape) * sizeof *positions);
+    if (!positions) return bm_fail(BM_NO_MEMORY, "no memory to pack the weights");
+    int known_vectors = 0;
+    for (int64_t index = 0; index < layout->blocks; index++) {
+        const bm_block block = bm_conv_block(layout, index);
+        for (int in_block = 0; in_block < block.channels * layout->fold; in_block++) {
+            if (layout->family == BM_GROUPED || block.vectors != known_vectors)
+                bm_conv_weight_positions(layout, &block, in_block, positions);
+            known_vectors = block.vectors;
+            const int slot = bm_conv_slot(layout, in_block);
+            visit(&(channel_place){index, block.first_output + in_block % block.channels, in_block, slot,
+                                   bm_conv_weights_at(layout, &block) + 4 * slot, positions},
+                  context);
+        }
+    }
+    free(positions);
+    return BM_OK;
+}
+
+typedef struct {
+    const bm_conv_options *options;
+    const bm_conv_tensors *tensors;
+    bm_conv_layout *layout;
+} packing;
+
+// The zero point that packing subtracts from a channel's unsigned weights.
+static int folded_zero(const bm_conv_layout *layout, int zero) { return layout->window_sums ? 128 : zero; }
+
+static void pack_weights(const bm_conv_layout *layout, channel_weights weights, const int64_t *positions,
+                         void *packed) {
+    const int zero = folded_zero(layout, weights.zero);
+    if (layout->depth == 4)
+        for (int64_t i = 0; i < weights.count; i++)
+            ((int8_t *)packed)[positions[i]] = (weights.bytes[i] ^ weights.flip) - zero;
+    else
+        for (int64_t i = 0; i < weights.count; i++)
+            ((int16_t *)packed)[positions[i]] = (weights.bytes[i] ^ weights.flip) - zero;
+}
+
+// Wraps, like the sums that it corrects.
+static uint32_t sum_weights(channel_weights weights, int64_t first, int64_t count) {
+    uint32_t sum = 0;
+    for (int64_t i = first; i < first + count; i++) sum += (weights.bytes[i] ^ weights.flip) - weights.zero;
+    return sum;
+}
+
+static void pack_channel(const channel_place *place, void *context) {
+    const packing *job = context;
+    bm_conv_layout *layout = job->layout;
+    const channel_weights weights = weights_of(job->options, job->tensors, place->channel);
+    pack_weights(layout, weights, place->positions, (uint8_t *)layout + place->weights_at);
+
+    uint32_t *arrays = (uint32_t *)((uint8_t *)layout + bm_conv_channel_arrays_at(layout, place->block));
+    const int slots = layout->slots;
+    const int64_t parts = layout->skip_axis < 0 ? 1 : layout->shape.window.kernel[layout->skip_axis];
+    uint32_t padding_products = 0;
+    for (int64_t part = 0; part < parts; part++) {
+        padding_products += layout->padding * sum_weights(weights, weights.count / parts * part, weights.count / parts);
+        if (layout->skip_axis >= 0) arrays[(BM_CHANNEL_ARRAYS + part + 1) * slots + place->slot] = padding_products;
+    }
+    const uint32_t bias = job->tensors->bias ? job->tensors->bias[place->channel] : 0;
+    arrays[BM_START * slots + place->slot] = (layout->epilogue.wide_bias ? 0 : bias) - padding_products;
+    arrays[BM_WEIGHT_ZERO * slots + place->slot] = weights.zero - folded_zero(layout, weights.zero);
+
+    uint32_t *finishing = arrays + (layout->epilogue.in_registers ? place->slot : place->in_block);
+    finishing[BM_WIDE_BIAS * slots] = bias;
+    memcpy(finishing + BM_MULTIPLIER * slots, job->tensors->multiplier + place->channel, 4);
+    if (job->tensors->float_bias)
+        memcpy(finishing + BM_FLOAT_BIAS * slots, job->tensors->float_bias + place->channel, 4);
+}
+
+static void pack_tables(bm_conv_layout *layout) {
+    int32_t *sources = (int32_t *)((uint8_t *)layout + layout->lane_sources_at);
+    for (int64_t round = 0; round < layout->rounds; round++)
+        for (int lane = 0; lane < layout->lanes; lane++)
+            *sources++ = bm_min(bm_conv_first_word(layout, lane) + round, layout->lanes - 1);
+
+    const int64_t length = bm_segment_taps(&layout->shape) * (layout->shape.in_channels / layout->shape.groups);
+    for (int64_t step = 0; layout->window_sums && step < layout->steps; step++)
+        memset((uint8_t *)layout + layout->ones_at + step * 4 * layout->lanes, 1,
+               bm_min(4, length - step % layout->segment_steps * 4));
+}
+
+static bm_status pack(const bm_conv_options *options, const bm_conv_tensors *tensors, bm_isa isa, void *packed,
+                      size_t *bytes) {
+    weight_survey survey;
+    bm_status status = survey_weights(options, tensors, &survey);
+    if (status) return status;
+
+    bm_conv_layout layout;
+    memset(&layout, 0, sizeof layout);
+    layout.shape = options->shape;
+    layout.weight_type = options->weight_type;
+    layout.input_type = options->input_type;
+    layout.padding = options->input_zero + bm_unsigned_shift(options->input_type);
+    choose_epilogue(&layout.epilogue, options, tensors, &survey);
+    bm_conv_lay_out(&layout, isa, survey.fits_int8);
+    *bytes = layout.bytes;
+    if (!packed) return BM_OK;
+
+    static const char *const FAMILY_NAMES[] = {"dense", "grouped", "depthwise"};
+    bm_write_packed_header(&layout.header, BM_PACKED_CONV, layout.isa, layout.bytes, FAMILY_NAMES[layout.family],
+                           &layout.shape.window);
+    memset(packed, 0, layout.bytes);
+    memcpy(packed, &layout, sizeof layout);
+    pack_tables(packed);
+    return visit_channels(packed, pack_channel, &(packing){options, tensors, packed});
+}
+
+bm_status bm_conv_pack(const bm_conv_options *options, const bm_conv_tensors *tensors, bm_isa isa, void *packed,
+                       size_t *bytes) {
+    uint64_t former = bm_enter_standard_floats();
+    bm_status status = pack(options, tensors, isa, packed, bytes);
+    bm_leave_standard_floats(former);
+    return status;
+}
+
+typedef struct {
+    const bm_conv_layout *layout;
+    const int32_t *weight_zero;
+    uint8_t *weight;
+} unpacking;
+
+static void unpack_channel(const channel_place *place, void *context) {
+    const unpacking *job = context;
+    const bm_conv_layout *layout = job->layout;
+    const void *packed = (const uint8_t *)layout + place->weights_at;
+    const int flip = bm_unsigned_shift(layout->weight_type),
+              zero = folded_zero(layout, job->weight_zero[place->channel] + flip);
+    const int64_t count = weights_per_channel(&layout->shape);
+    for (int64_t i = 0; i < count; i++) {
+        int value = layout->depth == 4 ? ((const int8_t *)packed)[place->positions[i]]
+                                       : ((const int16_t *)packed)[place->positions[i]];
+        job->weight[place->channel * count + i] = (value + zero) ^ flip;
+    }
+}
+
+bm_status bm_conv_unpack(const void *packed, const int32_t *weight_zero, void *weight) {
+    return visit_channels(packed, unpack_channel, &(unpacking){packed, weight_zero, weight});
+}

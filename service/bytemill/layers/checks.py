@@ -1,0 +1,149 @@
+"""Turns constructor arguments into plain values, or refuses them by name."""
+
+import math
+import reprlib
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from bytemill.errors import InvalidArgument
+from bytemill.tensors import Array
+
+MAX_COUNT = 2**31 - 1  # of a kernel, stride, pad or dilation: products of two fit native arithmetic
+BYTE_TYPES = ("uint8", "int8")
+
+
+def describe(value: object) -> str:
+    """A short form of any value, for a message."""
+    if isinstance(value, np.ndarray):
+        return f"{value.dtype}{list(value.shape)}"
+    return reprlib.repr(value.item() if isinstance(value, np.generic) else value)
+
+
+def refusal(name: str, value: object, wanted: str) -> InvalidArgument:
+    return InvalidArgument(f"{name} is {describe(value)}; it must be {wanted}")
+
+
+def either(options: Collection[object]) -> str:
+    *others, last = map(str, options)
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+def choice(name: str, value: object, options: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in options:
+        raise refusal(name, value, either(options))
+    return str(value)
+
+
+def dtype_name(name: str, value: object, options: Collection[str]) -> str:
+    """One of `options`, given by name or as a NumPy type."""
+    return choice(name, np.dtype(value).name if isinstance(value, type | np.dtype) else value, options)
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, int | np.bool | np.integer) or value not in (0, 1):
+        raise refusal(name, value, "true or false")
+    return bool(value)
+
+
+def tensor(name: str, value: object, dtypes: Collection[str]) -> Array:
+    if not isinstance(value, np.ndarray) or not any(value.dtype == dtype for dtype in dtypes):
+        raise refusal(name, value, f"an array of {either(dtypes)}")
+    return np.asarray(value)
+
+
+def bias(value: object, dtypes: Collection[str], channels: int) -> Array | None:
+    """A copy of the bias, if there is one."""
+    if value is None:
+        return None
+    checked = tensor("bias", value, dtypes)
+    if checked.shape != (channels,):
+        raise refusal("bias", value, f"of shape [{channels}], one value for each output channel")
+    return checked.copy()
+
+
+def _numbers(name: str, value: object, counts: Collection[int]) -> Array:
+    with suppress(ValueError):  # a ragged list
+        array = np.atleast_1d(np.asarray(value))
+        if array.dtype.kind in "iuf" and array.ndim == 1 and array.size in counts:
+            return array
+    counts = sorted(set(counts))
+    raise refusal(name, value, "a number" if counts == [1] else f"{either(counts)} numbers")
+
+
+def _require(name: str, given: Array, good: Array, wanted: str) -> None:
+    if not good.all():
+        index = int(good.argmin())
+        raise refusal(name if given.size == 1 else f"{name}[{index}]", given[index], wanted)
+
+
+def integers(name: str, value: object, counts: Collection[int], low: int, high: int = MAX_COUNT) -> Array:
+    """As many int64 values as one of `counts` says."""
+    given = _numbers(name, value, counts)
+    wide = given.astype(np.float64)
+    _require(name, given, (wide >= low) & (wide <= high) & (wide == np.floor(wide)), f"an integer from {low} to {high}")
+    return given.astype(np.int64)
+
+
+def zero_points(name: str, value: object, dtype: str, channels: int = 1) -> Array:
+    if dtype == "float32":
+        given = _numbers(name, value, [1])
+        _require(name, given, given == 0, "0 for a float32 tensor")
+        return given.astype(np.int64)
+    return integers(name, value, [1, channels], np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+
+def zero_point(name: str, value: object, dtype: str) -> int:
+    return int(zero_points(name, value, dtype)[0])
+
+
+@np.errstate(all="ignore")
+def floats(name: str, value: object, counts: Collection[int] = (1,)) -> Array:
+    """Float32 values of any kind."""
+    return _numbers(name, value, counts).astype(np.float32)
+
+
+def finite(name: str, value: object) -> float:
+    rounded = float(floats(name, value)[0])
+    if not math.isfinite(rounded):
+        raise refusal(name, value, "finite in float32")
+    return rounded
+
+
+def scales(name: str, value: object, channels: int = 1) -> Array:
+    rounded = floats(name, value, [1, channels])
+    _require(name, np.ravel(np.asarray(value)), np.isfinite(rounded) & (rounded > 0), "positive and finite in float32")
+    return rounded
+
+
+def scale(name: str, value: object) -> float:
+    return float(scales(name, value)[0])
+
+
+def quantization(role: str, dtype: object, real_scale: object, zero: object, dtypes: Collection[str]) -> dict[str, Any]:
+    """The dtype, scale and zero point of the input or the output."""
+    name = dtype_name(f"{role}_dtype", dtype, dtypes)
+    return {
+        f"{role}_dtype": name,
+        f"{role}_scale": scale(f"{role}_scale", real_scale),
+        f"{role}_zero_point": zero_point(f"{role}_zero_point", zero, name),
+    }
+
+
+@np.errstate(all="ignore")
+def ratio(name: str, numerator: Array | float, output_scale: float) -> Array:
+    """`numerator / output_scale` in float32, which must be finite. `name` spells the numerator."""
+    result: Array = np.asarray(numerator, np.float32).reshape(-1) / np.float32(output_scale)
+    _require(f"({name} / output_scale)", result, np.isfinite(result), "finite in float32")
+    return result
+
+
+def bounds(name: str, value: object) -> list[float] | None:
+    if value is None:
+        return None
+    low, high = floats(name, value, [2]).tolist()
+    if not low <= high or low == math.inf or high == -math.inf:
+        raise refusal(name, value, "a lower bound and an upper bound, in that order")
+    return [low, high]

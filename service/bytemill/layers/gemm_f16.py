@@ -1,0 +1,97 @@
+"""Matrix multiplication by float16 weights."""
+
+import math
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from bytemill._native import lib
+from bytemill.errors import InvalidArgument
+from bytemill.layers import checks, machine
+from bytemill.layers.float_weights import FloatWeights
+from bytemill.layers.plan import Plan
+from bytemill.layers.window import Window
+from bytemill.tensors import Array, Shape, TensorSpec
+
+FLOAT_TYPES = ("float32", "float16")
+NO_WINDOW = Window((), (), (), (), ())
+
+
+class GemmF16(FloatWeights):
+    """`a @ weight + beta * c + bias` in float32, with `alpha * weight` rounded to float16 once."""
+
+    op = "gemm_f16"
+    call_names = ("a", "c")
+
+    @machine.standard_floats()
+    def __init__(
+        self,
+        weight: Array,
+        bias: Array | None = None,
+        *,
+        alpha: float = 1.0,
+        beta: float = 0.0,
+        transposed: bool = False,
+        relu: bool = False,
+        input_dtype: DTypeLike = "float32",
+    ) -> None:
+        weight, transposed = checks.tensor("weight", weight, FLOAT_TYPES), checks.flag("transposed", transposed)
+        if weight.ndim != 2 or not weight.size:
+            raise checks.refusal("weight", weight, f"{'[N, K]' if transposed else '[K, N]'}, with neither axis empty")
+        outputs, depth = weight.shape if transposed else weight.shape[::-1]
+        # alpha is left out: it is in the weights from here on.
+        self._adopt(
+            {
+                "weight_shape": list(weight.shape),
+                "weight_dtype": "float16",
+                "bias": checks.bias(bias, ["float32"], outputs),
+                "beta": checks.finite("beta", beta),
+                "transposed": transposed,
+                "relu": checks.flag("relu", relu),
+                "input_dtype": checks.dtype_name("input_dtype", input_dtype, FLOAT_TYPES),
+            }
+        )
+        self._pack(
+            self._by_output(_as_halves(weight, checks.finite("alpha", alpha))),
+            shape=[NO_WINDOW.native(), 1, depth, outputs],
+            addend=lib.BM_ADDEND_THEN_BIAS if self.arguments["beta"] else lib.BM_NO_ADDEND,
+            addend_factor=self.arguments["beta"],
+            low=0.0 if relu else -math.inf,
+            high=math.inf,
+        )
+
+    def __call__(self, a: Array, c: Array | None = None, *, out: Array | None = None) -> Array:
+        return self._run(a, c, out)
+
+    def unpack(self) -> Array:
+        """The float16 weights, alpha included, in the layout that they were given in."""
+        weight = np.empty(self.arguments["weight_shape"], np.float16)
+        self._unpack_into(self._by_output(weight))
+        return weight
+
+    def _by_output(self, weight: Array) -> Array:
+        return weight if self.arguments["transposed"] else weight.T
+
+    def _describe(self) -> None:
+        arguments = self.arguments
+        outputs, depth = arguments["weight_shape"][:: 1 if arguments["transposed"] else -1]
+        self.output = TensorSpec("y", np.dtype(np.float32), (-1, outputs))
+        self.inputs = (TensorSpec("a", np.dtype(arguments["input_dtype"]), (-1, depth)),)
+        if arguments["beta"]:
+            self.inputs += (self.output._replace(name="c"),)
+
+    def _plan(self, *shapes: Shape) -> Plan:
+        return self._convolve(lib.bm_float_conv_plan, *NO_WINDOW.slide(shapes[0], self.output.shape[1]), *shapes[1:])
+
+
+@np.errstate(all="ignore")
+def _as_halves(weight: Array, alpha: float) -> Array:
+    halves = (weight if alpha == 1 else np.float32(alpha) * weight).astype(np.float16, copy=False)
+    exponents = halves.view(np.uint16) & 0x7C00
+    if exponents.max() == 0x7C00:
+        where = np.unravel_index(exponents.argmax(), weight.shape)
+        raise InvalidArgument(
+            f"weight{[int(index) for index in where]} is {weight[where]}; times alpha ({alpha}) it must be finite in "
+            "float16, whose largest value is 65504"
+        )
+    return halves

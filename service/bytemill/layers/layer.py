@@ -1,0 +1,177 @@
+"""What all layers share: the call, its checks and its plans."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from bytemill._native import ffi, lib
+from bytemill.errors import InvalidArgument
+from bytemill.layers import checks
+from bytemill.layers.plan import Plan, check, check_size
+from bytemill.tensors import Array, Shape, TensorSpec
+
+Arguments = Mapping[str, Any]
+
+MAX_PLANS = 32
+_CONTIGUOUS_AND_ALIGNED = 0x101  # NumPy's flag bits
+_pointer, _call, _NULL = ffi.from_buffer, lib.bm_plan_call, ffi.NULL
+
+
+class Layer(ABC):
+    """An operator that is validated once, never changes, and may be called from many threads.
+
+    `arguments` holds the constructor's keywords in plain form, with `weight_shape` and `weight_dtype` for `weight`.
+    """
+
+    op: ClassVar[str]
+    call_names: ClassVar[tuple[str, ...]] = ("x",)
+    array_names: ClassVar[tuple[str, ...]] = ()  # the constructor's arguments that are stored as tensors
+
+    arguments: Arguments
+    inputs: tuple[TensorSpec, ...]
+    output: TensorSpec
+    kernel_name: str
+    packed: Array | None = None
+
+    @abstractmethod
+    def _describe(self) -> None:
+        """Set `inputs`, `output` and whatever planning needs, from `arguments`."""
+
+    @abstractmethod
+    def _plan(self, *shapes: Shape) -> Plan:
+        """Plan for shapes that fit `inputs`."""
+
+    def _adopt(self, arguments: Arguments) -> None:
+        for value in arguments.values():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+        self.arguments = MappingProxyType(dict(arguments))
+        self._plans: dict[object, Plan] = {}
+        self._describe()
+        self._dtypes = (*(spec.dtype for spec in self.inputs), None)[:2]
+
+    @classmethod
+    def from_packed(cls, arguments: Arguments, packed: Array | None) -> Self:
+        """Rebuild a layer from its `arguments` and `packed`, which is used in place. Only `pads` may differ."""
+        layer = cls.__new__(cls)
+        layer._adopt(arguments)
+        return layer
+
+    @property
+    def packed_bytes(self) -> int:
+        return 0 if self.packed is None else self.packed.nbytes
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the layer as a one-node ONNX model, which `bytemill.load` and the server read."""
+        from bytemill.layers.to_onnx import save  # `import bytemill` does not load onnx
+
+        save(self, path)
+
+    def plan(self, *shapes: Shape) -> Plan:
+        """A new native plan for inputs of these shapes."""
+        for spec, shape in zip(self.inputs, shapes, strict=True):
+            if len(shape) != len(spec.shape) or any(a not in (-1, b) for a, b in zip(spec.shape, shape, strict=True)):
+                wanted = ", ".join("any" if size < 0 else str(size) for size in spec.shape)
+                raise InvalidArgument(f"{spec.name} has shape {list(shape)}; it must have shape [{wanted}]")
+            check_size(spec.name, shape)
+        return self._plan(*map(tuple, shapes))
+
+    def _run(self, first: Array, second: Array | None, out: Array | None) -> Array:
+        """The call. The smallest take a few microseconds, so ordinary arrays pass with the fewest tests."""
+        first_dtype, second_dtype = self._dtypes
+        if not _is_ready(first, first_dtype):
+            first = self._prepare(0, first)
+        if second is None and second_dtype is None:
+            key: object = first.shape
+        else:
+            if second is None or not _is_ready(second, second_dtype):
+                second = self._prepare(1, second)
+            key = first.shape, second.shape
+        plan = self._plans.get(key) or self._remember(key, first, second)
+
+        y = plan.new_output() if out is None else self._target(out, plan, first, second)
+        if status := _call(plan.handle, _pointer(first), _NULL if second is None else _pointer(second), _pointer(y)):
+            check(status)
+        if out is None or out is y:
+            return y
+        out[...] = y
+        return out
+
+    def _prepare(self, index: int, value: object) -> Array:
+        name = self.call_names[index]
+        if index >= len(self.inputs):
+            raise InvalidArgument(f"{name} was given, but this layer was not made to add one")
+        return np.require(checks.tensor(name, value, [self.inputs[index].dtype.name]), requirements=("C", "A"))
+
+    def _remember(self, key: object, *inputs: Array | None) -> Plan:
+        plan = self.plan(*(x.shape for x in inputs if x is not None))
+        if len(self._plans) >= MAX_PLANS:
+            self._plans.clear()
+        self._plans[key] = plan
+        return plan
+
+    def _target(self, out: Array, plan: Plan, first: Array, second: Array | None) -> Array:
+        """Check `out`, and return it or, if it is unaligned, an array to copy into it."""
+        if not isinstance(out, np.ndarray) or (out.dtype, out.shape) != (plan.output_dtype, plan.output_shape):
+            raise checks.refusal("out", out, f"an array of {plan.output_dtype}{list(plan.output_shape)}")
+        flags = out.flags
+        if not (flags.c_contiguous and flags.writeable):
+            raise InvalidArgument("out is strided or read-only; it must be contiguous and writeable")
+        if np.may_share_memory(out, first):
+            raise InvalidArgument(f"out overlaps {self.call_names[0]}; it must not")
+        if second is not None and np.may_share_memory(out, second) and not _is_same_array(out, second):
+            raise InvalidArgument(f"out overlaps {self.call_names[1]} without being that very array")
+        return out if flags.aligned else plan.new_output()
+
+
+class PackedLayer(Layer):
+    """A layer with weights."""
+
+    packed: Array
+    _packed_kind: ClassVar[int]
+
+    @abstractmethod
+    def unpack(self) -> Array:
+        """Rebuild the weights from the packed form, in the layout that they were given in."""
+
+    @classmethod
+    def from_packed(cls, arguments: Arguments, packed: Array | None) -> Self:
+        layer = super().from_packed(arguments, packed)
+        layer._use(checks.tensor("packed", packed, ["uint8"]))
+        return layer
+
+    def _use(self, packed: Array) -> None:
+        self._weights = ffi.from_buffer(packed)
+        check(lib.bm_packed_check(self._weights, packed.nbytes, self._packed_kind))
+        self.kernel_name = ffi.string(lib.bm_packed_kernel_name(self._weights)).decode()
+        self.packed = packed.view()
+        self.packed.flags.writeable = False
+
+    def _convolve(self, create: Any, extents: object, output_shape: Shape, addend: Shape | None = None) -> Plan:
+        if addend is not None and addend != output_shape:
+            name = self.call_names[1]
+            raise InvalidArgument(f"{name} has shape {list(addend)}; it must have the output's, {list(output_shape)}")
+        return Plan(
+            create,
+            self._weights,
+            extents,
+            output_shape=output_shape,
+            output_dtype=self.output.dtype,
+            keep=self._weights,
+        )
+
+
+def _is_ready(value: Array, dtype: object) -> bool:
+    return (
+        type(value) is np.ndarray
+        and value.dtype is dtype
+        and value.flags.num & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED
+    )
+
+
+def _is_same_array(a: Array, b: Array) -> bool:
+    return a is b or (a.ctypes.data, a.dtype, a.shape) == (b.ctypes.data, b.dtype, b.shape)

@@ -1,0 +1,52 @@
+"""Pooling over runs of rows."""
+
+import numpy as np
+
+from bytemill._native import ffi, lib
+from bytemill.errors import InvalidArgument
+from bytemill.layers import checks, machine
+from bytemill.layers.layer import Layer
+from bytemill.layers.plan import Plan
+from bytemill.tensors import Array, Shape, TensorSpec
+
+MODES = ("sum", "average", "sqrt", "max", "first", "last")  # in the order of bm_sequence_mode
+
+
+class SequencePool(Layer):
+    """Reduces rows `offsets[i]` to `offsets[i + 1]` of `x` to row `i`. An empty sequence gives `pad_value`."""
+
+    op = "sequence_pool"
+    call_names = ("x", "offsets")
+
+    @machine.standard_floats()
+    def __init__(self, mode: str, *, pad_value: float = 0.0) -> None:
+        value = float(checks.floats("pad_value", pad_value)[0])
+        self._adopt({"mode": checks.choice("mode", mode, MODES), "pad_value": value})
+
+    def __call__(self, x: Array, offsets: Array, *, out: Array | None = None) -> Array:
+        return self._run(x, offsets, out)
+
+    def _prepare(self, index: int, value: object) -> Array:
+        if index == 1:
+            value = checks.tensor("offsets", value, ("int64", "int32")).astype(np.int64, copy=False)
+        return super()._prepare(index, value)
+
+    def _describe(self) -> None:
+        self._isa = machine.native_isa()
+        self.kernel_name = f"{self.op}_{machine.plain_isa()}"
+        self.output = TensorSpec("y", np.dtype(np.float32), (-1, -1))
+        self.inputs = (self.output._replace(name="x"), TensorSpec("offsets", np.dtype(np.int64), (-1,)))
+
+    @machine.standard_floats()  # pad_value may be denormal
+    def _plan(self, *shapes: Shape) -> Plan:
+        (rows, width), (count,) = shapes
+        if not count:
+            raise InvalidArgument("offsets is empty; it must hold 0 and then the end of each sequence")
+        fields = [MODES.index(self.arguments["mode"]), self.arguments["pad_value"], rows, width, count - 1]
+        return Plan(
+            lib.bm_sequence_pool_plan,
+            ffi.new("bm_sequence_pool_options *", fields),
+            self._isa,
+            output_shape=(count - 1, width),
+            output_dtype=self.output.dtype,
+        )
