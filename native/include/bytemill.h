@@ -61,17 +61,6 @@ bm_status bm_plan_call(const bm_plan *plan, const void *first, const void *secon
 
 void bm_plan_destroy(bm_plan *plan);
 
-// ---- Packed weights: position-independent bytes, 64-byte aligned, that must outlive their plans
-
-enum { BM_LAYOUT_VERSION = 1 };
-
-typedef enum { BM_PACKED_CONV, BM_PACKED_FLOAT_CONV } bm_packed_kind;
-
-// Whether the header says that these bytes are whole, of this kind and layout version, and fit to run on this CPU.
-bm_status bm_packed_check(const void *packed, size_t bytes, bm_packed_kind kind);
-
-const char *bm_packed_kernel_name(const void *packed);
-
 // ---- Sliding windows. There are always three spatial axes; unused leading ones have size 1.
 
 typedef struct {
@@ -87,6 +76,17 @@ typedef struct {
     bm_window window;
     int64_t groups, in_channels, out_channels;
 } bm_conv_shape;
+
+// ---- Packed weights: position-independent bytes, 64-byte aligned, that must outlive their plans
+
+enum { BM_LAYOUT_VERSION = 1 };
+
+typedef enum { BM_PACKED_CONV, BM_PACKED_FLOAT_CONV } bm_packed_kind;
+
+// Whether the header says that these bytes are whole, of this kind, shape and layout version, and fit for this CPU.
+bm_status bm_packed_check(const void *packed, size_t bytes, bm_packed_kind kind, const bm_conv_shape *shape);
+
+const char *bm_packed_kernel_name(const void *packed);
 
 // ---- Quantized convolution. Inputs: x, residual.
 

@@ -207,7 +207,7 @@ static bm_status pack(const bm_conv_options *options, const bm_conv_tensors *ten
 
     static const char *const FAMILY_NAMES[] = {"dense", "grouped", "depthwise"};
     bm_write_packed_header(&layout.header, BM_PACKED_CONV, layout.isa, layout.bytes, FAMILY_NAMES[layout.family],
-                           &layout.shape.window);
+                           &layout.shape);
     memset(packed, 0, layout.bytes);
     memcpy(packed, &layout, sizeof layout);
     pack_tables(packed);

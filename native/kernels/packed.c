@@ -11,12 +11,14 @@ static const char MAGIC[8] = {'b', 'y', 't', 'e', 'm', 'i', 'l', 'l'};
 static const char *const ISA_NAMES[] = {"portable", "avx2", "avx512", "avx512vnni"};
 
 void bm_write_packed_header(bm_packed_header *header, bm_packed_kind kind, bm_isa isa, size_t bytes, const char *family,
-                            const bm_window *window) {
+                            const bm_conv_shape *shape) {
+    const bm_window *window = &shape->window;
     memcpy(header->magic, MAGIC, sizeof MAGIC);
     header->layout_version = BM_LAYOUT_VERSION;
     header->kind = kind;
     header->isa = isa;
     header->bytes = bytes;
+    header->shape = *shape;
 
     char size[72] = "";
     for (int axis = 0, length = 0; axis < 3; axis++)
@@ -25,7 +27,7 @@ void bm_write_packed_header(bm_packed_header *header, bm_packed_kind kind, bm_is
     snprintf(header->kernel_name, sizeof header->kernel_name, "%.16s%.16s_%.12s", family, size, ISA_NAMES[isa]);
 }
 
-bm_status bm_packed_check(const void *packed, size_t bytes, bm_packed_kind kind) {
+bm_status bm_packed_check(const void *packed, size_t bytes, bm_packed_kind kind, const bm_conv_shape *shape) {
     const bm_packed_header *header = packed;
     if ((uintptr_t)packed % BM_CACHE_LINE) return bm_fail(BM_INVALID, "packed weights must be aligned to 64 bytes");
     if (bytes < sizeof *header || memcmp(header->magic, MAGIC, sizeof MAGIC))
@@ -33,7 +35,8 @@ bm_status bm_packed_check(const void *packed, size_t bytes, bm_packed_kind kind)
     if (header->layout_version != BM_LAYOUT_VERSION)
         return bm_fail(BM_INVALID, "the packed weights have layout version %u; this release reads version %d",
                        header->layout_version, BM_LAYOUT_VERSION);
-    if (header->kind != (uint32_t)kind) return bm_fail(BM_INVALID, "the packed weights belong to another operator");
+    if (header->kind != (uint32_t)kind || memcmp(&header->shape, shape, sizeof *shape))
+        return bm_fail(BM_INVALID, "the packed weights belong to another layer");
     if (header->isa > (uint32_t)bm_best_isa())
         return bm_fail(BM_INVALID, "the packed weights need an instruction set that this CPU lacks");
     if (header->bytes != bytes)

@@ -7,9 +7,10 @@ typedef struct {
     char magic[8];
     uint32_t layout_version, kind, isa;
     uint64_t bytes;
+    bm_conv_shape shape;
     char kernel_name[48];
 } bm_packed_header;
 
 // The kernel is named `family`, then the window's size if it has more than one tap, then the instruction set.
 void bm_write_packed_header(bm_packed_header *header, bm_packed_kind kind, bm_isa isa, size_t bytes, const char *family,
-                            const bm_window *window);
+                            const bm_conv_shape *shape);

@@ -2,7 +2,7 @@
 
 import math
 import reprlib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +10,8 @@ import numpy as np
 
 from bytemill.errors import InvalidArgument
 from bytemill.tensors import Array
+
+Arguments = Mapping[str, Any]
 
 MAX_COUNT = 2**31 - 1  # of a kernel, stride, pad or dilation: products of two fit native arithmetic
 BYTE_TYPES = ("uint8", "int8")

@@ -93,7 +93,7 @@ class Conv(PackedLayer):
         self.output = TensorSpec("y", np.dtype(arguments["output_dtype"]), shape.output_shape)
 
     def _plan(self, *shapes: Shape) -> Plan:
-        return self._convolve(lib.bm_conv_plan, *self._shape.window.slide(shapes[0], self._shape.outputs), *shapes[1:])
+        return self._convolve(lib.bm_conv_plan, *shapes)
 
     def _per_channel(self, values: Array | None, c_type: str) -> Any:
         if values is None:

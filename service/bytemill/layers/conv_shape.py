@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from bytemill.layers import checks
-from bytemill.layers.layer import Arguments
+from bytemill.layers.checks import Arguments
 from bytemill.layers.window import AXES, Window, window_arguments
 from bytemill.tensors import Array, Shape
 

@@ -9,9 +9,8 @@ from bytemill._native import lib
 from bytemill.layers import checks, machine
 from bytemill.layers.conv_shape import ConvShape, conv_arguments
 from bytemill.layers.float_weights import FloatWeights
-from bytemill.layers.plan import Plan
 from bytemill.layers.window import PerAxis
-from bytemill.tensors import Array, Shape, TensorSpec
+from bytemill.tensors import Array, TensorSpec
 
 
 class FloatConv(FloatWeights):
@@ -43,7 +42,6 @@ class FloatConv(FloatWeights):
         low, high = self.arguments["clamp"] or (-math.inf, math.inf)
         self._pack(
             self._shape.to_ohwi(weight).reshape(len(weight), -1).astype(self._packed_dtype, copy=False),
-            shape=self._shape.native(),
             addend=lib.BM_BIAS_THEN_ADDEND if add_residual else lib.BM_NO_ADDEND,
             addend_factor=1.0,
             low=low,
@@ -66,7 +64,3 @@ class FloatConv(FloatWeights):
         self.inputs = (TensorSpec("x", np.dtype(np.float32), shape.input_shape),)
         if self.arguments["add_residual"]:
             self.inputs += (self.output._replace(name="residual"),)
-
-    def _plan(self, *shapes: Shape) -> Plan:
-        extents, output_shape = self._shape.window.slide(shapes[0], self._shape.outputs)
-        return self._convolve(lib.bm_float_conv_plan, extents, output_shape, *shapes[1:])

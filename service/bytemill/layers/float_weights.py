@@ -7,8 +7,8 @@ import numpy as np
 from bytemill._native import ffi, lib
 from bytemill.layers import machine
 from bytemill.layers.layer import PackedLayer
-from bytemill.layers.plan import NATIVE_DTYPES, aligned_bytes
-from bytemill.tensors import Array
+from bytemill.layers.plan import NATIVE_DTYPES, Plan, aligned_bytes
+from bytemill.tensors import Array, Shape
 
 
 class FloatWeights(PackedLayer):
@@ -20,7 +20,7 @@ class FloatWeights(PackedLayer):
     def _pack(self, matrix: Array, **fields: object) -> None:
         """`fields` are those of `bm_float_conv_options` that the arrays do not tell."""
         bias, isa = self.arguments["bias"], machine.native_isa()
-        options = ffi.new("bm_float_conv_options *", fields)
+        options = ffi.new("bm_float_conv_options *", {"shape": self._shape.native(), **fields})
         options.weight_type, options.input_type = NATIVE_DTYPES[matrix.dtype], NATIVE_DTYPES[self.inputs[0].dtype]
         options.has_bias = bias is not None
         packed = aligned_bytes(lib.bm_float_conv_packed_bytes(options, isa))
@@ -28,6 +28,9 @@ class FloatWeights(PackedLayer):
         matrix = np.require(matrix, requirements="A")
         lib.bm_float_conv_pack(options, _native(matrix), biases, isa, ffi.from_buffer(packed))
         self._use(packed)
+
+    def _plan(self, *shapes: Shape) -> Plan:
+        return self._convolve(lib.bm_float_conv_plan, *shapes)
 
     def _unpack_into(self, matrix: Array) -> None:
         lib.bm_float_conv_unpack(self._weights, _native(matrix))

@@ -8,10 +8,10 @@ from numpy.typing import DTypeLike
 from bytemill._native import lib
 from bytemill.errors import InvalidArgument
 from bytemill.layers import checks, machine
+from bytemill.layers.conv_shape import ConvShape
 from bytemill.layers.float_weights import FloatWeights
-from bytemill.layers.plan import Plan
 from bytemill.layers.window import Window
-from bytemill.tensors import Array, Shape, TensorSpec
+from bytemill.tensors import Array, TensorSpec
 
 FLOAT_TYPES = ("float32", "float16")
 NO_WINDOW = Window((), (), (), (), ())
@@ -38,7 +38,7 @@ class GemmF16(FloatWeights):
         weight, transposed = checks.tensor("weight", weight, FLOAT_TYPES), checks.flag("transposed", transposed)
         if weight.ndim != 2 or not weight.size:
             raise checks.refusal("weight", weight, f"{'[N, K]' if transposed else '[K, N]'}, with neither axis empty")
-        outputs, depth = weight.shape if transposed else weight.shape[::-1]
+        outputs = weight.shape[0 if transposed else 1]
         # alpha is left out: it is in the weights from here on.
         self._adopt(
             {
@@ -53,7 +53,6 @@ class GemmF16(FloatWeights):
         )
         self._pack(
             self._by_output(_as_halves(weight, checks.finite("alpha", alpha))),
-            shape=[NO_WINDOW.native(), 1, depth, outputs],
             addend=lib.BM_ADDEND_THEN_BIAS if self.arguments["beta"] else lib.BM_NO_ADDEND,
             addend_factor=self.arguments["beta"],
             low=0.0 if relu else -math.inf,
@@ -75,13 +74,11 @@ class GemmF16(FloatWeights):
     def _describe(self) -> None:
         arguments = self.arguments
         outputs, depth = arguments["weight_shape"][:: 1 if arguments["transposed"] else -1]
+        self._shape = ConvShape("ohwi", 1, (outputs, depth), NO_WINDOW)
         self.output = TensorSpec("y", np.dtype(np.float32), (-1, outputs))
         self.inputs = (TensorSpec("a", np.dtype(arguments["input_dtype"]), (-1, depth)),)
         if arguments["beta"]:
             self.inputs += (self.output._replace(name="c"),)
-
-    def _plan(self, *shapes: Shape) -> Plan:
-        return self._convolve(lib.bm_float_conv_plan, *NO_WINDOW.slide(shapes[0], self.output.shape[1]), *shapes[1:])
 
 
 @np.errstate(all="ignore")

@@ -2,7 +2,6 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
@@ -11,10 +10,10 @@ import numpy as np
 from bytemill._native import ffi, lib
 from bytemill.errors import InvalidArgument
 from bytemill.layers import checks
+from bytemill.layers.checks import Arguments
+from bytemill.layers.conv_shape import ConvShape
 from bytemill.layers.plan import Plan, check, check_size
 from bytemill.tensors import Array, Shape, TensorSpec
-
-Arguments = Mapping[str, Any]
 
 MAX_PLANS = 32
 _CONTIGUOUS_AND_ALIGNED = 0x101  # NumPy's flag bits
@@ -133,6 +132,7 @@ class PackedLayer(Layer):
 
     packed: Array
     _packed_kind: ClassVar[int]
+    _shape: ConvShape
 
     @abstractmethod
     def unpack(self) -> Array:
@@ -146,12 +146,14 @@ class PackedLayer(Layer):
 
     def _use(self, packed: Array) -> None:
         self._weights = ffi.from_buffer(packed)
-        check(lib.bm_packed_check(self._weights, packed.nbytes, self._packed_kind))
+        shape = ffi.new("bm_conv_shape *", self._shape.native())
+        check(lib.bm_packed_check(self._weights, packed.nbytes, self._packed_kind, shape))
         self.kernel_name = ffi.string(lib.bm_packed_kernel_name(self._weights)).decode()
         self.packed = packed.view()
         self.packed.flags.writeable = False
 
-    def _convolve(self, create: Any, extents: object, output_shape: Shape, addend: Shape | None = None) -> Plan:
+    def _convolve(self, create: Any, shape: Shape, addend: Shape | None = None) -> Plan:
+        extents, output_shape = self._shape.window.slide(shape, self._shape.outputs)
         if addend is not None and addend != output_shape:
             name = self.call_names[1]
             raise InvalidArgument(f"{name} has shape {list(addend)}; it must have the output's, {list(output_shape)}")

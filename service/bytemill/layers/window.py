@@ -7,7 +7,7 @@ from typing import Any, Self
 from bytemill._native import ffi
 from bytemill.errors import InvalidArgument
 from bytemill.layers import checks
-from bytemill.layers.layer import Arguments
+from bytemill.layers.checks import Arguments
 from bytemill.tensors import Array, Shape
 
 PerAxis = int | Sequence[int] | Array
