@@ -14,6 +14,9 @@ subdir('native')
 
 if get_option('python')
   python = import('python').find_installation(pure: false)
+  if not python.dependency(required: false).found()
+    error('Bytemill needs Python\'s headers. On Debian or Ubuntu: apt-get install python3-dev')
+  endif
 
   # bytemill.h, preprocessed, is the cffi declaration: the API is written once.
   declarations = custom_target(
