@@ -72,7 +72,7 @@ def main() -> None:
     names = [name for part in options.parts for name in GROUPS.get(part, [part])]
     if unknown := [name for name in names if name not in PARTS]:
         parser.error(f"no part is called {unknown[0]}; choose from {', '.join([*GROUPS, *PARTS])}")
-    run_parts([PARTS[name] for name in names], settings)
+    run_parts({name: PARTS[name] for name in names}, settings)
 
 
 if __name__ == "__main__":

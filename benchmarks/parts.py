@@ -1,6 +1,7 @@
 """The parts of the benchmark, by the names that select them."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 
 from . import exactness, models
@@ -19,7 +20,7 @@ def suite(name: str, settings: Settings) -> Iterator[Table]:
     if name in SUITES:
         yield race_suite(name, SUITES[name], settings)
     else:
-        yield race_suite(name, SWEEPS[name], settings, turn_seconds=0.002)
+        yield replace(race_suite(name, SWEEPS[name], settings, turn_seconds=0.002), is_long=True)
 
 
 PARTS: dict[str, Part] = {

@@ -1,44 +1,56 @@
-"""Run parts, print their tables as they finish, and save the report."""
+"""Run parts, print their tables as they finish, and save the reports."""
 
-import importlib.metadata
 import importlib.util
-from collections.abc import Sequence
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
-from bytemill.layers import machine
-
+from .conditions import describe, headline
 from .parts import Part
-from .report import Table, summarize
-from .settings import PEERS, Settings
+from .report import Table, summarize, worst_losses
+from .settings import Settings
 
 
-def conditions(settings: Settings) -> str:
-    threads = f"{settings.threads} thread{'s' if settings.threads > 1 else ''}"
-    return f"{machine.cpu_name()}, {machine.isa()}, {threads}"
+def tables_of(name: str, part: Part, settings: Settings) -> Iterator[Table]:
+    start = time.monotonic()
+    for table in part(settings):
+        if table.rows:
+            print(table.markdown(), flush=True)
+            yield table
+    print(f"{name} took {time.monotonic() - start:.0f} s\n", file=sys.stderr)
 
 
-def versions(settings: Settings) -> str:
-    packages = dict.fromkeys(["bytemill", *(PEERS[name].package for name in settings.peers)])
-    return ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
-
-
-def run_parts(parts: Sequence[Part], settings: Settings) -> None:
+def run_parts(parts: Mapping[str, Part], settings: Settings) -> None:
     settings.output.mkdir(parents=True, exist_ok=True)
-    heading = f"{conditions(settings)}. {versions(settings)}.\n"
+    heading = describe(settings)
     print(heading, flush=True)
     tables: list[Table] = []
-    for table in (table for part in parts for table in part(settings) if table.rows):
-        print(table.markdown(), flush=True)
-        tables.append(table)
+    try:
+        for name, part in parts.items():
+            for table in tables_of(name, part, settings):
+                tables.append(table)
+    finally:  # a failure or Ctrl-C keeps what was measured before it
+        if tables:
+            save(heading, tables, settings)
     if not tables:
-        raise SystemExit(f"No row's name matches {settings.rows.pattern!r}")
+        raise SystemExit(f"Nothing was measured. --rows was {settings.rows.pattern!r}")
 
-    if races := [table for table in tables if table.ratios]:
-        tables.insert(0, summarize(races))
-        print(tables[0].markdown())
+
+def save(heading: str, tables: Sequence[Table], settings: Settings) -> None:
+    races = [table for table in tables if table.ratios]
+    summary = summarize(races)
+    if races:
+        print(summary.markdown())
         save_chart(races, settings)
-    report = settings.output / "report.md"
-    report.write_text("\n".join([heading, *(table.markdown() for table in tables)]), "utf-8")
-    print(f"Wrote {report}")
+    losses = worst_losses([table for table in races if table.is_long])
+    save_report(settings.output / "report.md", heading, [summary, *(t for t in tables if not t.is_long), losses])
+    save_report(settings.output / "all-rows.md", heading, [summary, *tables])
+
+
+def save_report(path: Path, heading: str, tables: Sequence[Table]) -> None:
+    path.write_text("\n".join([heading, *(table.markdown() for table in tables if table.rows)]), "utf-8")
+    print(f"Wrote {path}")
 
 
 def save_chart(races: Sequence[Table], settings: Settings) -> None:
@@ -48,5 +60,5 @@ def save_chart(races: Sequence[Table], settings: Settings) -> None:
     from .chart import draw
 
     path = settings.output / "chart.svg"
-    draw(races, conditions(settings), path)
+    draw(races, headline(settings), path)
     print(f"Wrote {path}")

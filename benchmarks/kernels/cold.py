@@ -3,8 +3,8 @@
 import itertools
 import math
 from dataclasses import replace
-from pathlib import Path
 
+from ..conditions import cache_bytes
 from ..report import Table
 from ..settings import Settings
 from ..timing import Contender
@@ -16,11 +16,6 @@ CASES = [gemm(1, 2048, 1000), gemm(1, 2048, 4096), gemm(4, 2048, 2048), gemm(16,
 CACHE_MULTIPLE = 3
 
 
-def largest_cache_bytes() -> int:
-    sizes = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
-    return 1024 * max((int(size.read_text().strip("K\n")) for size in sizes), default=64 * 1024)
-
-
 def in_rotation(copies: list[Contender]) -> Contender:
     runs = itertools.cycle([copy.run for copy in copies])
     for copy in copies:
@@ -30,7 +25,8 @@ def in_rotation(copies: list[Contender]) -> Contender:
 
 def rotating_copies(case: Case, settings: Settings) -> dict[str, Contender]:
     """Give each contender so many copies of the layer that each is evicted before its next use."""
-    count = math.ceil(CACHE_MULTIPLE * largest_cache_bytes() / case.arguments["weight"].nbytes)
+    last_cache = max(cache_bytes().values(), default=64 << 20)
+    count = math.ceil(CACHE_MULTIPLE * last_cache / case.arguments["weight"].nbytes)
     lineups = [everyone(case, settings) for _ in range(count)]
     return {name: in_rotation([lineup[name] for lineup in lineups]) for name in lineups[0]}
 

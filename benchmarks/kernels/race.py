@@ -1,5 +1,6 @@
 """Check the contenders of a suite, time them in turn and tabulate the result."""
 
+import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from .cases import Case
 from .peak import peak_for
 
 OURS = "bytemill"
+INEXACT = "†"
 Lineup = Callable[[Case, Settings], Mapping[str, Contender]]
 
 
@@ -31,7 +33,8 @@ def speed_ratio(seconds: Mapping[str, float]) -> float | None:
     return min(peers) / seconds[OURS] if peers else None
 
 
-def race_case(table: Table, case: Case, settings: Settings, lineup: Lineup, turn_seconds: float) -> None:
+def race_case(table: Table, case: Case, settings: Settings, lineup: Lineup, turn_seconds: float) -> float | None:
+    """Add the case's row, and return the peak rate measured beside it, if there is one."""
     contenders = lineup(case, settings)
     wrong = wrong_peers(case, contenders)
     peak = peak_for(case.unit)
@@ -39,13 +42,13 @@ def race_case(table: Table, case: Case, settings: Settings, lineup: Lineup, turn
     seconds = interleave({**contenders, **pacer}, settings, turn_seconds)
 
     cells = {"Row": case.name, "µs": figure(seconds[OURS] * 1e6)}
-    if peak:
-        limit = peak.operations / seconds.pop("peak") * settings.threads
-        cells["Peak"] = figure(limit / 1e9)
+    limit = peak.operations / seconds.pop("peak") * settings.threads if peak else None
+    if limit:
         cells["Of peak"] = f"{case.work / seconds[OURS] / limit:.0%}"
     for name, time in seconds.items():
-        cells[name] = figure(case.work / time / 1e9) + (" (wrong)" if name in wrong else "")
+        cells[name] = figure(case.work / time / 1e9) + INEXACT * (name in wrong)
     table.add(cells, speed_ratio(seconds))
+    return limit
 
 
 def race_suite(
@@ -57,7 +60,11 @@ def race_suite(
     turn_seconds: float = 0.01,
 ) -> Table:
     table = Table(title, f"Bytemill's time for a call, then rates in {cases[0].unit}.")
-    for case in with_progress([case for case in cases if settings.wants(case.name)], title):
-        # A copy, so that its tensors are freed before the next row.
-        race_case(table, replace(case), settings, lineup, turn_seconds)
+    wanted = [case for case in cases if settings.wants(case.name)]
+    # Each case is copied, so that its tensors are freed before the next row.
+    peaks = [race_case(table, replace(case), settings, lineup, turn_seconds) for case in with_progress(wanted, title)]
+    if any(peaks):
+        table.note += f" The measured peak is {figure(statistics.median(filter(None, peaks)) / 1e9)}."
+    if any(cell.endswith(INEXACT) for row in table.rows for cell in row.values()):
+        table.note += f" {INEXACT} marks a peer whose result is off by more than rounding; its time still counts."
     return table

@@ -1,6 +1,7 @@
 """The headline suites: layers of well-known networks, by kernel family."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from .cases import Case, ConvCase, GemmCase, PoolCase, SequenceCase
@@ -18,7 +19,8 @@ def grouped(label: str, size: int, groups: int, width: int, **more: Any) -> Conv
 
 
 def depthwise(label: str, size: int, channels: int, kernel: int, **more: Any) -> ConvCase:
-    return conv(label, size, channels, channels, kernel, groups=channels, **more)
+    case = conv(label, size, channels, channels, kernel, **more)
+    return replace(case, name=case.name.replace(f" {channels}>{channels}", f"x{channels}"), groups=channels)
 
 
 def gemm(rows: int, depth: int, columns: int) -> GemmCase:
