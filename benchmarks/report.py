@@ -14,7 +14,8 @@ LOSSES_SHOWN = 4
 SUMMARY_NOTE = (
     "A ratio is the fastest peer's time over Bytemill's, so above 1 Bytemill wins. Results are checked before they are "
     "timed, and the contenders take turns. Times include the Python call, except OpenVINO's convolutions, which are "
-    "its profiler's. Rates count taps in the padding, so a kernel that skips them can pass the peak."
+    "its profiler's. Rates count taps in the padding, so a kernel that skips them can pass the peak. "
+    f'"{ABSENT}" means that a peer cannot run the row.'
 )
 T = TypeVar("T")
 
@@ -45,7 +46,7 @@ class Table:
         return sorted((row for row, ratio in self.ratios.items() if round(ratio, 2) < 1), key=self.ratios.__getitem__)
 
     def markdown(self) -> str:
-        names = dict.fromkeys(name for row in self.rows for name in row)
+        names = sorted(dict.fromkeys(name for row in self.rows for name in row), key=lambda name: name == "Ratio")
         columns = [[name, *(row.get(name, ABSENT) for row in self.rows)] for name in names]
         padded = [aligned(column, ">" if i else "<") for i, column in enumerate(columns)]
         header, *body = zip(*padded, strict=True)
