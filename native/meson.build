@@ -12,16 +12,25 @@ plain_sources = files(
   'ops/boxes.c',
   'ops/boxes_run.c',
   'ops/conv.c',
+  'ops/copy.c',
+  'ops/file_map.c',
   'ops/float_conv.c',
+  'ops/gather.c',
+  'ops/map.c',
   'ops/plan.c',
   'ops/pool.c',
+  'ops/program.c',
+  'ops/reductions.c',
   'ops/sequence_pool.c',
 )
 
 # Built once for each instruction set: see kernels/dispatch.h.
 kernel_sources = files(
+  'kernels/copy.c',
   'kernels/float_conv.c',
+  'kernels/map.c',
   'kernels/pool.c',
+  'kernels/reductions.c',
   'kernels/sequence_pool.c',
   'kernels/stage.c',
 )

@@ -41,7 +41,8 @@ int bm_bytes_to_alignment(const void *address);
 
 // ---- Plans
 
-typedef enum { BM_U8, BM_I8, BM_I32, BM_F32, BM_F16, BM_I64 } bm_dtype;
+// Only maps take the types after BM_I64.
+typedef enum { BM_U8, BM_I8, BM_I32, BM_F32, BM_F16, BM_I64, BM_U16, BM_I16, BM_U32, BM_U64, BM_F64, BM_BOOL } bm_dtype;
 
 typedef struct bm_plan bm_plan;
 
@@ -164,5 +165,114 @@ typedef struct {
 
 // Inputs: x, int64 offsets. The run checks the offsets.
 bm_status bm_sequence_pool_plan(const bm_sequence_pool_options *options, bm_isa isa, bm_plan **plan);
+
+// ---- Elementwise maps
+
+enum { BM_MAX_RANK = 8, BM_MAP_MAX_INPUTS = 64 };
+
+// A map is a short program for a machine with one accumulator, run for every element. A value is a float32 or an int32.
+// A load's operand numbers an input; any other operand numbers a slot.
+typedef enum {
+    BM_MAP_LOAD_FLOAT,
+    BM_MAP_LOAD_INT,
+    BM_MAP_RECALL,
+    BM_MAP_SAVE,
+    BM_MAP_ADD,
+    BM_MAP_SUB,
+    BM_MAP_MUL,
+    BM_MAP_DIV,
+    BM_MAP_AT_LEAST,
+    BM_MAP_AT_MOST,
+    BM_MAP_LEAKY,
+    BM_MAP_NONZERO_OR,
+    BM_MAP_SQRT,
+    BM_MAP_EXP,
+    BM_MAP_SIGMOID,
+    BM_MAP_TANH,
+    BM_MAP_INT_ADD, // wraps, as the next two do
+    BM_MAP_INT_SUB,
+    BM_MAP_INT_MUL,
+    BM_MAP_INT_DIV, // toward zero; by zero it gives zero
+    BM_MAP_INT_AT_LEAST,
+    BM_MAP_INT_AT_MOST,
+    BM_MAP_TO_FLOAT,
+    BM_MAP_ROUND, // to int32, ties to even, within +-2^30; NaN gives zero
+    BM_MAP_TRUNCATE,
+} bm_map_code;
+
+typedef struct {
+    bm_map_code code;
+    int32_t operand;
+} bm_map_instruction;
+
+typedef struct {
+    bm_dtype dtype;
+    int64_t strides[8]; // in elements, 0 where it is broadcast; the last axis has 0 or 1
+} bm_map_input;
+
+typedef struct {
+    int rank; // at least 2
+    int64_t shape[8];
+    int input_count, instruction_count, constant_count, slot_count;
+    const bm_map_input *inputs;
+    const bm_map_instruction *instructions;
+    const int32_t *constants; // the bits that the first slots hold
+    bool result_is_float;
+    bm_dtype output_dtype;
+} bm_map;
+
+// The plan points into `map`. Its output may be an input of the same shape and element size.
+bm_status bm_map_plan(bm_isa isa, const bm_map *map, bm_plan **plan);
+
+// ---- Moving elements
+
+// Copies `unit` bytes for each index into `shape`. Offsets and strides are in bytes.
+typedef struct {
+    int input, rank; // the rank is at least 2
+    int64_t unit, from, to;
+    int64_t shape[8], from_strides[8], to_strides[8];
+} bm_copy_piece;
+
+// The plan points into `pieces`.
+bm_status bm_copy_plan(bm_isa isa, const bm_copy_piece *pieces, int count, bm_plan **plan);
+
+// Inputs: [outer, choices, unit bytes], and `count` indices, in which -1 is the last choice.
+bm_status bm_gather_plan(int64_t outer, int64_t choices, int64_t unit, int64_t count, bm_dtype index_dtype,
+                         bm_plan **plan);
+
+// ---- Float32 reductions
+
+bm_status bm_softmax_plan(bm_isa isa, int64_t rows, int64_t width, bm_plan **plan);
+
+// Writes the lowest and the highest of zero and the elements, NaN left out.
+bm_status bm_extent_plan(bm_isa isa, int64_t count, bm_plan **plan);
+
+// [batch, rows, depth] by [batch, depth, columns]. Each sum is a chain of FMAs, in order.
+bm_status bm_matmul_plan(bm_isa isa, int64_t batch, int64_t rows, int64_t depth, int64_t columns, bm_plan **plan);
+
+// ---- Mapped files
+
+// Read-only, and independent of the descriptor once made. NULL, with errno set, on failure.
+void *bm_file_map(int descriptor, size_t bytes);
+void bm_file_unmap(void *address, size_t bytes);
+
+// ---- Programs: plans run one after another
+
+// An address: `offset` bytes into one of a run's buffers or, with a negative `buffer`, into memory itself.
+typedef struct {
+    int32_t buffer;
+    uintptr_t offset;
+} bm_place;
+
+typedef struct {
+    const bm_plan *plan;
+    int input_count;
+    const bm_place *inputs;
+    bm_place output, scratch;
+} bm_step;
+
+// Buffer 0 must start with room for a pointer to each input of any one step.
+// `seconds`, unless NULL, receives the time that each step took.
+bm_status bm_program_run(const bm_step *steps, int count, void *const *buffers, double *seconds);
 
 #endif

@@ -67,6 +67,22 @@ BM_INLINE vi vi_transpose_bytes(vi value) {
     return (vi)_mm256_shuffle_epi8((__m256i)value, _mm256_broadcastsi128_si256(order));
 }
 
+BM_INLINE vi vi_shuffle_bytes(vi value, vi sources) {
+    return (vi)_mm256_shuffle_epi8((__m256i)value, (__m256i)sources);
+}
+
+// Sixteen entries at a time. A shuffle gives zero where the top bit is set, as it is for bytes outside those sixteen.
+BM_INLINE vi vi_look_up(const uint8_t *table, vi bytes) {
+    vi result = {0};
+    BM_UNROLLED (part, 16) {
+        __m256i entries = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)table + part));
+        result |= (vi)_mm256_shuffle_epi8(entries, _mm256_adds_epu8((__m256i)bytes, _mm256_set1_epi8(0x70)));
+        bytes = (vi)((vu8)bytes - 16);
+        __asm__("" : "+x"(bytes), "+x"(result)); // or GCC keeps sixteen constants and spills
+    }
+    return result;
+}
+
 BM_INLINE vi vi_permute(vi value, vi sources) {
     return (vi)_mm256_permutevar8x32_epi32((__m256i)value, (__m256i)sources);
 }

@@ -38,6 +38,27 @@ BM_INLINE vi vi_transpose_bytes(vi value) {
     return (vi)_mm512_shuffle_epi8((__m512i)value, _mm512_setr4_epi32(0x0c080400, 0x0d090501, 0x0e0a0602, 0x0f0b0703));
 }
 
+BM_INLINE vi vi_shuffle_bytes(vi value, vi sources) {
+    return (vi)_mm512_shuffle_epi8((__m512i)value, (__m512i)sources);
+}
+
+// Each word's entry in a table of 128 words, by its low 7 bits.
+BM_INLINE __m512i look_up_words(const uint8_t *table, __m512i words) {
+    __m512i low = _mm512_permutex2var_epi16(_mm512_loadu_si512(table), words, _mm512_loadu_si512(table + 64));
+    __m512i high = _mm512_permutex2var_epi16(_mm512_loadu_si512(table + 128), words, _mm512_loadu_si512(table + 192));
+    return _mm512_mask_blend_epi16(_mm512_test_epi16_mask(words, _mm512_set1_epi16(64)), low, high);
+}
+
+// Permuting bytes needs VBMI, so fetch the pair of entries that holds each one, and choose by the lowest bit.
+BM_INLINE vi vi_look_up(const uint8_t *table, vi bytes) {
+    const __mmask64 odd_bytes = 0xaaaaaaaaaaaaaaaa;
+    __m512i for_even = look_up_words(table, _mm512_srli_epi16((__m512i)bytes, 1));
+    __m512i for_odd = look_up_words(table, _mm512_srli_epi16((__m512i)bytes, 9));
+    __m512i first = _mm512_mask_blend_epi8(odd_bytes, for_even, _mm512_slli_epi16(for_odd, 8));
+    __m512i second = _mm512_mask_blend_epi8(odd_bytes, _mm512_srli_epi16(for_even, 8), for_odd);
+    return (vi)_mm512_mask_blend_epi8(_mm512_test_epi8_mask((__m512i)bytes, _mm512_set1_epi8(1)), first, second);
+}
+
 BM_INLINE vi vi_permute(vi value, vi sources) { return (vi)_mm512_permutexvar_epi32((__m512i)sources, (__m512i)value); }
 
 #ifndef DOT_DEPTH

@@ -89,6 +89,20 @@ BM_INLINE vi vi_transpose_bytes(vi value) {
     return (vi)result;
 }
 
+// Per block: byte i is value[sources[i]], for sources below 16.
+BM_INLINE vi vi_shuffle_bytes(vi value, vi sources) {
+    vu8 result = {0};
+    BM_UNROLLED (i, 16) result[i] = ((vu8)value)[((vu8)sources)[i]];
+    return (vi)result;
+}
+
+// Each byte's entry in a table of 256 bytes.
+BM_INLINE vi vi_look_up(const uint8_t *table, vi bytes) {
+    uint8_t result[16];
+    BM_UNROLLED (i, 16) result[i] = table[((vu8)bytes)[i]];
+    return vi_load_bytes(result, 16);
+}
+
 // Lane i is value[sources[i]], across the whole vector.
 BM_INLINE vi vi_permute(vi value, vi sources) {
     vi result = {0};

@@ -10,6 +10,7 @@ from bytemill.layers.gemm_f16 import GemmF16
 from bytemill.layers.machine import available_isas, isa
 from bytemill.layers.pool import AveragePool, MaxPool
 from bytemill.layers.sequence_pool import SequencePool
+from bytemill.runtime import Model, load
 
 if TYPE_CHECKING:
     from bytemill.client import AsyncClient, Client, ConnectionFailed, ServerError
@@ -26,11 +27,13 @@ __all__ = [
     "InvalidArgument",
     "LimitExceeded",
     "MaxPool",
+    "Model",
     "SequencePool",
     "ServerError",
     "UnsupportedModel",
     "available_isas",
     "isa",
+    "load",
 ]
 
 if not TYPE_CHECKING:  # so that a misspelt name stays a type error

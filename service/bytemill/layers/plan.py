@@ -18,6 +18,12 @@ NATIVE_DTYPES: dict[np.dtype[Any], int] = {
     np.dtype(np.float32): lib.BM_F32,
     np.dtype(np.float16): lib.BM_F16,
     np.dtype(np.int64): lib.BM_I64,
+    np.dtype(np.uint16): lib.BM_U16,
+    np.dtype(np.int16): lib.BM_I16,
+    np.dtype(np.uint32): lib.BM_U32,
+    np.dtype(np.uint64): lib.BM_U64,
+    np.dtype(np.float64): lib.BM_F64,
+    np.dtype(np.bool): lib.BM_BOOL,
 }
 ALIGNMENT = 64
 

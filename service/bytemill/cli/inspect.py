@@ -1,0 +1,122 @@
+"""`bytemill inspect`."""
+
+import statistics
+import time
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from bytemill.cli.columns import format_columns
+from bytemill.errors import InvalidArgument
+from bytemill.graph.dims import show
+from bytemill.layers import machine
+from bytemill.runtime import Model, load
+from bytemill.runtime.report import StepReport, report_steps
+from bytemill.tensors import Array, Shape, TensorSpec
+
+_PROFILE_SECONDS, _PROFILE_RUNS = 1.0, 200
+_IMAGE_SIZE = 224
+
+
+def inspect(
+    file: Annotated[Path, typer.Argument(help="An ONNX model.")],
+    profile: Annotated[bool, typer.Option("--profile", help="Also run it, and show the time of each step.")] = False,
+    shape: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=1,3,224,224", help="An input's shape. Free axes are otherwise 1, or 224 in an image."
+        ),
+    ] = None,
+) -> None:
+    """Show a model's inputs, outputs, fused steps, kernels and packed size, and what stayed in float."""
+    model = load(file)
+    feeds = _sample_feeds(model, dict(map(_parse_shape, shape or ()))) if profile or shape else None
+    steps = report_steps(model, feeds)
+    tensors = [("input", spec) for spec in model.inputs] + [("output", spec) for spec in model.outputs]
+    typer.echo(format_columns([(role, spec.name, spec.dtype.name, _shape_text(spec.shape)) for role, spec in tensors]))
+    typer.echo()
+    seconds = _median_seconds(model, feeds) if profile and feeds is not None else None
+    typer.echo(_step_table(steps, seconds))
+    typer.echo()
+    typer.echo(format_columns(_summary(model, steps, seconds)))
+
+
+def _shape_text(shape: Shape) -> str:
+    return show(shape).replace("-1", "?")
+
+
+def _parse_shape(text: str) -> tuple[str, Shape]:
+    name, _, sizes = text.rpartition("=")
+    parts = sizes.strip("[]() ").replace("x", ",").split(",")
+    if not all(part.strip().isdecimal() for part in parts):
+        raise InvalidArgument(f"--shape is {text!r}; it must be like image=1,3,224,224")
+    return name, tuple(map(int, parts))
+
+
+def _sample_feeds(model: Model, shapes: dict[str, Shape]) -> dict[str, Array]:
+    """Views with no memory behind them, so that a shape is checked before it is allocated."""
+    specs = {spec.name: spec for spec in model.inputs}
+    if "" in shapes and len(specs) == 1:
+        shapes[model.inputs[0].name] = shapes.pop("")
+    if unknown := [name for name in shapes if name not in specs]:
+        raise InvalidArgument(f"--shape names {unknown[0]!r}; the inputs are {list(specs)}")
+    return {
+        name: np.broadcast_to(np.zeros((), spec.dtype), shapes.get(name, _default_shape(spec)))
+        for name, spec in specs.items()
+    }
+
+
+def _default_shape(spec: TensorSpec) -> Shape:
+    free = _IMAGE_SIZE if len(spec.shape) == 4 else 1
+    return tuple(size if size >= 0 else free if axis else 1 for axis, size in enumerate(spec.shape))
+
+
+def _median_seconds(model: Model, feeds: dict[str, Array]) -> list[float]:
+    feeds = {name: _filled(tensor) for name, tensor in feeds.items()}
+    model.run(feeds)
+    end, runs = time.monotonic() + _PROFILE_SECONDS, [model.profile(feeds)]
+    while len(runs) < _PROFILE_RUNS and time.monotonic() < end:
+        runs.append(model.profile(feeds))
+    return [statistics.median(step) for step in zip(*runs, strict=True)]
+
+
+def _filled(like: Array) -> Array:
+    if like.dtype.kind == "f":
+        return np.random.default_rng(0).standard_normal(like.shape, np.float32).astype(like.dtype)
+    return like.copy()  # zero is a valid index
+
+
+def _step_table(steps: Sequence[StepReport], seconds: Sequence[float] | None) -> str:
+    rows = [["step", "does", "result", "kernel", "packed", "node"]]
+    for number, step in enumerate(steps, 1):
+        packed = _size(step.packed_bytes) if step.packed_bytes else ""
+        rows.append([str(number), step.action, step.result, step.kernel, packed, step.name])
+    if seconds is None:
+        return format_columns(rows, right=(0, 4))
+    rows[0][5:5] = ["ms", "Gop/s"]
+    for row, step, taken in zip(rows[1:], steps, seconds, strict=True):
+        row[5:5] = [f"{taken * 1e3:.3f}", f"{step.operations / taken / 1e9:.0f}" if step.operations and taken else ""]
+    return format_columns(rows, right=(0, 4, 5, 6))
+
+
+def _summary(model: Model, steps: Sequence[StepReport], seconds: Sequence[float] | None) -> list[tuple[str, str]]:
+    in_float = Counter(step.action.split()[0] for step in steps if step.in_float)
+    numbers = [str(number) for number, step in enumerate(steps, 1) if step.in_float]
+    listed = ", ".join(f"{count} {kind}" for kind, count in in_float.items())
+    where = "every step" if len(numbers) == len(steps) else f"step {', '.join(numbers)}"
+    rows = [
+        ("packed size", _size(model.packed_bytes)),
+        ("in float", f"{listed} ({where})" if in_float else "nothing"),
+        ("requests merge", f"by {model.batching}" if model.batching else "never"),
+    ]
+    if seconds is not None:
+        rows.append(("time", f"{sum(seconds) * 1e3:.3f} ms on {machine.isa()}, threads: {machine.threads()}"))
+    return rows
+
+
+def _size(nbytes: int) -> str:
+    return f"{nbytes / 2**20:.1f} MiB" if nbytes >= 2**20 else f"{nbytes / 2**10:.1f} KiB"

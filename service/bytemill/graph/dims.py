@@ -1,0 +1,211 @@
+"""Sizes that are not known until a request arrives, as formulas over the inputs' free axes.
+
+Exporters compute shapes with ordinary nodes (Shape, Gather, Concat). Running those on `Dim`s at
+load leaves no shape arithmetic in the graph, and shows which tensors always have equal shapes.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from bytemill.errors import InvalidArgument, UnsupportedModel
+
+MAX_FORMULA_LENGTH = 4000
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """A function of sizes from `FUNCTIONS` or, without arguments, the free axis of that name."""
+
+    name: str
+    arguments: tuple[Size, ...] = ()
+
+    @cached_property
+    def text(self) -> str:
+        if not self.arguments:
+            return self.name
+        return f"{self.name}({','.join(map(repr, self.arguments))})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dim:
+    """`factor * product(terms) + offset`. Two Dims that compare equal are equal in every request."""
+
+    terms: tuple[Term, ...]
+    factor: int = 1
+    offset: int = 0
+
+    def __post_init__(self) -> None:
+        if len(self.text) > MAX_FORMULA_LENGTH:
+            raise UnsupportedModel("its shape arithmetic is too deeply nested")
+
+    @cached_property
+    def text(self) -> str:
+        return f"{self.factor}*{'*'.join(term.text for term in self.terms)}{self.offset:+}"
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Dim) and self.text == other.text
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    def __add__(self, other: Size) -> Size:
+        if isinstance(other, int):
+            return Dim(self.terms, self.factor, self.offset + other)
+        if _names(self.terms) == _names(other.terms):
+            return _linear(self.terms, self.factor + other.factor, self.offset + other.offset)
+        return formula("sum", self, other)
+
+    def __mul__(self, other: Size) -> Size:
+        if isinstance(other, int):
+            return _linear(self.terms, self.factor * other, self.offset * other)
+        left, right = self.as_product(), other.as_product()
+        return _linear(left.terms + right.terms, left.factor * right.factor, 0)
+
+    def __sub__(self, other: Size) -> Size:
+        return self + other * -1
+
+    def __rsub__(self, other: int) -> Size:
+        return self * -1 + other
+
+    def __floordiv__(self, divisor: int) -> Size:
+        whole, rest = divmod(self.offset, divisor)
+        if self.factor % divisor == 0:
+            return Dim(self.terms, self.factor // divisor, whole)
+        return formula("floor_quotient", Dim(self.terms, self.factor, rest), divisor) + whole
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def as_product(self) -> Dim:
+        """The same size, written without an offset."""
+        if not self.offset:
+            return self
+        return Dim((Term("sum", (Dim(self.terms, self.factor), self.offset)),))
+
+
+Size = int | Dim
+Sizes = tuple[Size, ...]
+
+
+def _names(terms: Iterable[Term]) -> Counter[str]:
+    return Counter(term.text for term in terms)
+
+
+def _linear(terms: Iterable[Term], factor: int, offset: int) -> Size:
+    ordered = tuple(sorted(terms, key=lambda term: term.text))
+    return Dim(ordered, factor, offset) if ordered and factor else factor + offset
+
+
+def free_axis(number: int) -> Dim:
+    return Dim((Term(f"axis{number}_"),))
+
+
+def depends_on(size: object, axis: Dim) -> bool:
+    return isinstance(size, Dim) and axis.terms[0].name in size.text
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    result: Size = 1
+    for size in sizes:
+        result = result * size
+    return result
+
+
+def quotient(dividend: Size, divisor: Size) -> Size:
+    """Divide, rounding toward zero as ONNX does, and cancel common terms where that is exact."""
+    if divisor == 1:
+        return dividend
+    if isinstance(dividend, Dim) and divisor != 0:
+        top = dividend.as_product()
+        bottom = divisor.as_product() if isinstance(divisor, Dim) else None
+        factor = bottom.factor if bottom else divisor
+        cancelled = _names(bottom.terms if bottom else ())
+        if isinstance(factor, int) and top.factor % factor == 0 and cancelled <= _names(top.terms):
+            by_text = {term.text: term for term in top.terms}
+            left = (_names(top.terms) - cancelled).elements()
+            return _linear((by_text[text] for text in left), top.factor // factor, 0)
+    return formula("quotient", dividend, divisor)
+
+
+def broadcast(left: Size, right: Size) -> Size:
+    if left == right or right == 1:
+        return left
+    if left == 1:
+        return right
+    if isinstance(left, int) != isinstance(right, int):
+        return left if isinstance(left, int) else right
+    return formula("broadcast", left, right)
+
+
+def may_equal(left: Size, right: Size) -> bool:
+    """False only if the sizes differ for certain. The rest is checked again for each request."""
+    return isinstance(left, Dim) or isinstance(right, Dim) or left == right
+
+
+def show(sizes: Iterable[Size]) -> str:
+    return f"[{', '.join('?' if isinstance(size, Dim) else str(size) for size in sizes)}]"
+
+
+def _broadcast_numbers(left: int, right: int) -> int:
+    if left != right and 1 not in (left, right):
+        raise InvalidArgument(f"axes of {left} and {right} do not broadcast")
+    return right if left == 1 else left
+
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "sum": lambda a, b: a + b,
+    "difference": lambda a, b: a - b,
+    "product": lambda a, b: a * b,
+    "ratio": lambda a, b: a / b,
+    "quotient": lambda a, b: abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1),
+    "floor_quotient": lambda a, b: a // b,
+    "remainder": lambda a, b: a % b,
+    "max": max,
+    "min": min,
+    "floor": math.floor,
+    "ceil": math.ceil,
+    "truncate": math.trunc,
+    "sqrt": math.sqrt,
+    "equal": lambda a, b: a == b,
+    "where": lambda condition, a, b: a if condition else b,
+    "broadcast": _broadcast_numbers,
+    "slice_length": lambda size, start, stop, step: len(range(size)[start:stop:step]),
+}
+
+
+def formula(function: str, *arguments: Size) -> Size:
+    """`function(*arguments)`: a number now if every argument is one, otherwise a Dim."""
+    if any(isinstance(argument, Dim) for argument in arguments):
+        return Dim((Term(function, arguments),))
+    try:
+        result: int = FUNCTIONS[function](*arguments)
+    except InvalidArgument:
+        raise
+    except (ArithmeticError, ValueError) as error:
+        raise InvalidArgument(f"the size {function}{arguments} is undefined") from error
+    return result
+
+
+def substitute(size: Size, axes: Mapping[str, Size]) -> Size:
+    """Put in the size of each free axis that `axes` names."""
+    if not isinstance(size, Dim):
+        return size
+    return product(_substitute_term(term, axes) for term in size.terms) * size.factor + size.offset
+
+
+def _substitute_term(term: Term, axes: Mapping[str, Size]) -> Size:
+    if not term.arguments:
+        return axes.get(term.name, Dim((term,)))
+    arguments = [substitute(argument, axes) for argument in term.arguments]
+    if term.name == "broadcast":
+        return broadcast(*arguments)
+    return formula(term.name, *arguments)

@@ -1,0 +1,53 @@
+"""MatMul and Gemm. By a constant matrix, each is a convolution with no spatial axis."""
+
+from bytemill.errors import InvalidArgument
+from bytemill.graph import build
+from bytemill.graph.dims import may_equal, show
+from bytemill.graph.folding import is_constant, make
+from bytemill.graph.nodes import Node
+from bytemill.graph.operators.call import Call, operator
+from bytemill.graph.operators.convolution import weights_of
+from bytemill.graph.ops.elementwise import broadcast_shapes
+from bytemill.graph.ops.movement import Expand
+from bytemill.graph.ops.reductions import MatMul
+from bytemill.graph.ops.windows import Conv
+
+
+def _multiply(a: Node, b: Node) -> Node:
+    if not a.rank or not b.rank:
+        raise InvalidArgument("a scalar is not a matrix")
+    if b.rank == 1:
+        return build.reshape(_multiply(a, build.reshape(b, (*b.shape, 1))), a.shape[:-1])
+    if b.rank == 2 and is_constant(b):
+        return make(Conv(weights_of(build.transpose(b, (1, 0)))), a)
+    if a.rank == 1:
+        return build.reshape(_multiply(build.with_rank(a, 2), b), b.shape[:-2] + b.shape[-1:])
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    a, b = (x if x.shape[:-2] == batch else make(Expand((*batch, 1, 1)), x) for x in (a, b))
+    return make(MatMul(), a, b)
+
+
+@operator("MatMul")
+def mat_mul(call: Call) -> Node:
+    return _multiply(call.real(0), call.real(1))
+
+
+@operator("Gemm")
+def gemm(call: Call) -> Node:
+    a, b, c = call.real(0), call.real(1), call.optional(2)
+    if a.rank != 2 or b.rank != 2:
+        raise InvalidArgument(f"A is {show(a.shape)} and B {show(b.shape)}; both must be matrices")
+    a = build.transpose(a, (1, 0)) if call.attribute("transA", 0) else a
+    b = build.transpose(b, (1, 0)) if call.attribute("transB", 0) else b
+    alpha, beta = call.attribute("alpha", 1.0), call.attribute("beta", 1.0)
+    if c and c.shape == b.shape[1:] and alpha == beta == 1 and is_constant(b) and is_constant(c):
+        weights = weights_of(build.transpose(b, (1, 0)))
+        return make(Conv(weights, weights_of(call.real(2), "bias")), a)
+    y = _multiply(a, b)
+    y = y if alpha == 1 else build.apply("mul", y, alpha)
+    if not c or beta == 0:
+        return y
+    total = build.apply("add", y, c if beta == 1 else build.apply("mul", c, beta))
+    if total.rank != 2 or not all(map(may_equal, total.shape, y.shape)):
+        raise InvalidArgument(f"C is {show(c.shape)}; it must broadcast to {show(y.shape)}")
+    return total

@@ -1,0 +1,90 @@
+"""Operators that select, join or repeat elements."""
+
+from itertools import accumulate, pairwise
+from typing import cast, get_args
+
+from bytemill.errors import InvalidArgument
+from bytemill.graph import build
+from bytemill.graph.dims import Dim, Size, may_equal
+from bytemill.graph.folding import constant, is_constant, make, value_of
+from bytemill.graph.nodes import Node
+from bytemill.graph.operators.call import Call, operator
+from bytemill.graph.ops.movement import Concat, Expand, Gather, Pad, PadMode, Slice, known
+
+
+@operator("Transpose")
+def transpose(call: Call) -> Node:
+    x = call.input()
+    return build.transpose(x, known(call.sizes("perm") or range(x.rank)[::-1]))
+
+
+@operator("Expand")
+def expand(call: Call) -> Node:
+    return make(Expand(call.required_sizes("shape", 1)), call.input())
+
+
+@operator("Concat")
+def concat(call: Call) -> Node:
+    axis = call.axis(call.input().rank, default=0)
+    return make(Concat(axis), *map(call.input, range(len(call.inputs))))
+
+
+@operator("Slice")
+def slice_node(call: Call) -> Node:
+    x = call.input()
+    starts, stops = call.required_sizes("starts", 1), call.required_sizes("ends", 2)
+    axes = call.axes(x.rank, 3) or range(min(len(starts), x.rank))
+    steps = known(call.sizes("steps", 4) or (1,) * len(starts))
+    if not len(starts) == len(stops) == len(axes) == len(steps) or 0 in steps:
+        raise InvalidArgument("starts, ends, axes and steps must be equally long, with no step of 0")
+    bounds: list[tuple[Size, Size, int] | None] = [None] * x.rank
+    for axis, start, stop, step in zip(axes, starts, stops, steps, strict=True):
+        to_end = stop == x.shape[axis] or (isinstance(stop, int) and stop >= 2**31 - 1)
+        if not (start == 0 and to_end and step == 1):
+            bounds[axis] = (start, stop, step)
+    return make(Slice(tuple(bounds)), x) if any(bounds) else x
+
+
+@operator("Split")
+def split(call: Call) -> list[Node]:
+    x = call.input()
+    axis, count = call.axis(x.rank, default=0), call.output_count
+    size = x.shape[axis]
+    most = (size + count - 1) // count
+    lengths = call.sizes("split", 1) or (most,) * (count - 1) + (size - most * (count - 1),)
+    edges: list[Size] = list(accumulate(lengths, initial=0))
+    negative = any(isinstance(length, int) and length < 0 for length in lengths)
+    if negative or len(lengths) != count or not may_equal(edges[-1], size):
+        raise InvalidArgument(f"cannot split {size} into {count} parts of {list(lengths)}")
+    return [build.slice_axis(x, axis, start, stop) for start, stop in pairwise(edges)]
+
+
+@operator("Pad")
+def pad(call: Call) -> Node:
+    x, pads = call.input(), call.required_sizes("pads", 1)
+    axes = call.axes(x.rank, 3) or range(x.rank)
+    mode = call.attribute("mode", "constant")
+    if len(pads) != 2 * len(axes) or mode not in get_args(PadMode):
+        raise InvalidArgument(f"it needs {2 * len(axes)} pads and a mode in {get_args(PadMode)}")
+    widths: list[tuple[Size, Size]] = [(0, 0)] * x.rank
+    for axis, *pair in zip(axes, pads, pads[len(axes) :], strict=False):
+        before, after = (0 if isinstance(width, Dim) else max(-width, 0) for width in pair)
+        if before or after:  # a negative pad crops
+            x = build.slice_axis(x, axis, before, -after or build.END)
+        widths[axis] = (pair[0] + before, pair[1] + after)
+    if all(pair == (0, 0) for pair in widths):
+        return x
+    value = call.optional(2) or constant(call.attribute("value", 0.0), x.dtype)
+    return make(Pad(tuple(widths), cast(PadMode, mode)), x, build.reshape(value, ()))
+
+
+@operator("Gather")
+def gather(call: Call) -> Node:
+    x, indices = call.input(0), call.input(1)
+    axis = call.axis(x.rank, default=0)
+    size = x.shape[axis]
+    if is_constant(indices) and isinstance(size, int):
+        values = value_of(indices)
+        if (wrong := values[(values < -size) | (values >= size)]).size:
+            raise InvalidArgument(f"index {wrong[0]} is outside an axis of {size}")
+    return make(Gather(axis), x, indices)

@@ -1,0 +1,126 @@
+"""An ONNX file as Python values: its nodes in running order, its tensors as arrays."""
+
+from collections.abc import Callable, Iterator
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+import onnx
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
+from onnx import AttributeProto, NodeProto, TensorProto
+
+from bytemill.errors import UnsupportedModel
+from bytemill.tensors import Array
+
+MAX_NODES = 20_000
+OLDEST_OPSET, NEWEST_OPSET = 7, max(29, onnx.defs.onnx_opset_version())
+
+
+def domain_of(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def title_of(node: NodeProto) -> str:
+    """How messages refer to a node."""
+    op_type = f"{node.domain}.{node.op_type}" if domain_of(node.domain) else node.op_type
+    return f"{op_type} {(node.name or next(iter(node.output), ''))[:200]!r}"
+
+
+class Reader:
+    """A parsed model. `read_file` gives the model's bytes for None, and a weight file's for its location."""
+
+    def __init__(self, read_file: Callable[[str | None], bytes]) -> None:
+        content = read_file(None)
+        try:
+            model = onnx.load_model_from_string(content)
+        except DecodeError:
+            raise UnsupportedModel("the file is not an ONNX model, or is truncated or damaged") from None
+        self.graph = model.graph
+        self.opsets = {domain_of(entry.domain): entry.version for entry in model.opset_import}
+        self.stored_bytes = len(content)
+        self._read_file = read_file
+        self._weight_files: dict[str, bytes] = {}
+        self._check()
+        for tensor in self._tensors():
+            location = _external_fields(tensor).get("location")
+            if location is not None and location not in self._weight_files:
+                self._weight_files[location] = read_file(location)
+                self.stored_bytes += len(self._weight_files[location])
+
+    def _check(self) -> None:
+        if not self.graph.output or not self.opsets:
+            raise UnsupportedModel("the file is not an ONNX model, or is truncated: it names no outputs or no opset")
+        if len(self.graph.node) > MAX_NODES:
+            raise UnsupportedModel(f"the model has {len(self.graph.node):,} nodes; the limit is {MAX_NODES:,}")
+        if not OLDEST_OPSET <= self.opsets.get("", NEWEST_OPSET) <= NEWEST_OPSET:
+            raise UnsupportedModel(f"the opset is {self.opsets['']}; it must be {OLDEST_OPSET} to {NEWEST_OPSET}")
+
+    def _tensors(self) -> Iterator[TensorProto]:
+        yield from self.graph.initializer
+        yield from (attribute.t for node in self.graph.node for attribute in node.attribute if attribute.HasField("t"))
+
+    def nodes(self) -> list[NodeProto]:
+        """The nodes that the outputs need, each after those it reads from."""
+        nodes = list(self.graph.node)
+        given = {entry.name for entry in self.graph.input} | {entry.name for entry in self.graph.initializer}
+        makers: dict[str, int] = {}
+        for index, node in enumerate(nodes):
+            for name in filter(None, node.output):
+                if name in makers or name in given:
+                    raise UnsupportedModel(f"the tensor {name!r} is defined twice")
+                makers[name] = index
+        sources: dict[int, list[int]] = {}
+        pending = [entry.name for entry in self.graph.output]
+        while pending:
+            name = pending.pop()
+            if name not in makers and name not in given:
+                raise UnsupportedModel(f"the tensor {name!r} is used, but nothing defines it")
+            if name in makers and makers[name] not in sources:
+                names = list(filter(None, nodes[makers[name]].input))
+                sources[makers[name]] = [makers[source] for source in names if source in makers]
+                pending += names
+        try:
+            order = list(TopologicalSorter(sources).static_order())
+        except CycleError as error:
+            raise UnsupportedModel(f"the graph has a cycle through {title_of(nodes[error.args[1][0]])}") from None
+        already_in_order = all(source < index for index in sources for source in sources[index])
+        return [nodes[index] for index in (sorted(order) if already_in_order else order)]
+
+    def array(self, tensor: TensorProto) -> Array:
+        try:
+            if any(size < 0 for size in tensor.dims):
+                raise ValueError("a size is negative")
+            return onnx.numpy_helper.to_array(self._inlined(tensor))
+        except (ValueError, TypeError, KeyError, OverflowError) as error:
+            raise UnsupportedModel(
+                f"the data of tensor {tensor.name!r} does not match its type and shape {list(tensor.dims)}: {error}"
+            ) from None
+
+    def _inlined(self, tensor: TensorProto) -> TensorProto:
+        """onnx would open whatever path an external tensor names, so it is never given one."""
+        fields = _external_fields(tensor)
+        if not fields:
+            return tensor
+        content = self._weight_files[fields["location"]]
+        start = int(fields.get("offset", 0))
+        stop = start + int(fields["length"]) if "length" in fields else len(content)
+        if not 0 <= start <= stop <= len(content):
+            raise ValueError(f"{fields['location']!r} is truncated, with {len(content)} bytes where {stop} are needed")
+        return TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=content[start:stop])
+
+    def attributes(self, node: NodeProto) -> dict[str, Any]:
+        return {attribute.name: self._attribute(attribute) for attribute in node.attribute}
+
+    def _attribute(self, attribute: AttributeProto) -> Any:
+        if attribute.type == AttributeProto.TENSOR:
+            return self.array(attribute.t)
+        if attribute.type == AttributeProto.STRING:
+            return attribute.s.decode(errors="replace")
+        if attribute.type == AttributeProto.STRINGS:
+            return [text.decode(errors="replace") for text in attribute.strings]
+        return onnx.helper.get_attribute_value(attribute)
+
+
+def _external_fields(tensor: TensorProto) -> dict[str, str]:
+    if tensor.data_location != TensorProto.EXTERNAL:
+        return {}
+    return {"location": "", **{entry.key: str(entry.value) for entry in tensor.external_data}}

@@ -1,0 +1,58 @@
+"""Fuses Relu and Clip into the layer before them."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from bytemill.graph import build
+from bytemill.graph.nodes import FLOAT32, Node
+from bytemill.graph.ops.elementwise import Dequantize, Function, Quantize
+from bytemill.graph.ops.windows import RELU, Clamp, Conv, Quantization
+
+
+def _clamp_of(node: Node) -> Clamp | None:
+    match node:
+        case Node(Function("at_least" | "at_most" as side), (x, bound)) if x.shape == node.shape:
+            limit = build.scalar_of(bound)
+            if node.dtype == FLOAT32 and limit is not None and not math.isnan(limit):
+                return (limit, math.inf) if side == "at_least" else (-math.inf, limit)
+    return None
+
+
+def chained(first: Clamp, second: Clamp) -> Clamp:
+    """The one clamp that does `first`, then `second`."""
+    low, high = (min(max(limit, second[0]), second[1]) for limit in first)
+    return low, high
+
+
+def range_of(quantization: Quantization) -> Clamp:
+    limits = np.iinfo(quantization.dtype)
+    low, high = ((limit - quantization.zero_point) * quantization.scale for limit in (limits.min, limits.max))
+    return low, high
+
+
+def fuse_clamp(node: Node) -> Node | None:
+    if clamp := _clamp_of(node):
+        match node.inputs[0]:
+            case Node(Conv(output=None) as conv) as y if y.users == 1:
+                clamp = chained(conv.clamp, clamp)
+                if conv.arithmetic != "float16" or clamp == RELU:
+                    return Node(replace(conv, clamp=clamp), y.inputs, y.name)
+    return None
+
+
+def fuse_quantized_clamp(node: Node) -> Node | None:
+    """A clamp between a Dequantize and a Quantize of one scale, as signed QDQ models keep their Relus."""
+    quantization = build.quantization_of(node) if isinstance(node.op, Quantize) else None
+    if not quantization:
+        return None
+    real, total = node.inputs[0], None
+    while real.users == 1 and (clamp := _clamp_of(real)):
+        real, total = real.inputs[0], chained(clamp, total) if total else clamp
+    match real:
+        case Node(Dequantize(), (Node(Conv() as conv) as y, *_)) if total and real.users == y.users == 1:
+            if conv.output == build.quantization_of(real) == quantization:
+                clamp = chained(chained(conv.clamp, range_of(quantization)), total)
+                return Node(replace(conv, clamp=clamp), y.inputs, y.name)
+    return None

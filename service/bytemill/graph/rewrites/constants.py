@@ -1,0 +1,9 @@
+"""Folds the constant Dequantize nodes that no layer took as its weights."""
+
+from bytemill.graph.folding import constant, is_constant, value_of
+from bytemill.graph.nodes import Node
+from bytemill.graph.ops.elementwise import Dequantize
+
+
+def fold_dequantize(node: Node) -> Node | None:
+    return constant(value_of(node)) if isinstance(node.op, Dequantize) and is_constant(node) else None

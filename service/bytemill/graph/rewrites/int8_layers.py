@@ -1,0 +1,42 @@
+"""Turns Dequantize, a float op and Quantize into one int8 layer."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bytemill.graph import build
+from bytemill.graph.nodes import BYTE_TYPES, Node
+from bytemill.graph.ops.elementwise import Dequantize, Quantize
+from bytemill.graph.ops.windows import Conv, Pool, Weights
+
+
+def has_int8_form(weights: Weights) -> bool:
+    if weights.values.dtype not in BYTE_TYPES or weights.scale is None:
+        return False
+    return bool(np.all((weights.scale > 0) & np.isfinite(weights.scale)))
+
+
+def quantize_conv_input(node: Node) -> Node | None:
+    """The layer gives float32 until it absorbs a Quantize too."""
+    match node:
+        case Node(Conv(input=None) as conv, (Node(Dequantize(), (x, *_)) as real,)) if has_int8_form(conv.weights):
+            if quantization := build.quantization_of(real):
+                return Node(replace(conv, input=quantization), [x])
+    return None
+
+
+def quantize_conv_output(node: Node) -> Node | None:
+    match node:
+        case Node(Quantize(), (Node(Conv(output=None) as conv) as y, *_)) if conv.input and y.users == 1:
+            if quantization := build.quantization_of(node):
+                return Node(replace(conv, output=quantization), y.inputs, y.name)
+    return None
+
+
+def quantize_average_pool(node: Node) -> Node | None:
+    match node:
+        case Node(Quantize(), (Node(Pool("average") as pool, (Node(Dequantize(), (x, *_)) as real,)) as y, *_)):
+            before, after = build.quantization_of(real), build.quantization_of(node)
+            if before and after and before.dtype == after.dtype:
+                return Node(replace(pool, input=before, output=after), [x], y.name)
+    return None

@@ -1,0 +1,46 @@
+"""Moves bytes rather than floats: a Dequantize goes after, and a Quantize before, each op that only selects elements.
+
+That brings them next to the layers that can absorb them, or next to each other, where they cancel.
+"""
+
+from bytemill.graph import build
+from bytemill.graph.folding import is_constant, make
+from bytemill.graph.nodes import Node
+from bytemill.graph.ops.elementwise import Dequantize, Quantize
+from bytemill.graph.ops.movement import Concat, Gather, Pad, Reshape, Slice, Transpose
+from bytemill.graph.ops.windows import Pool
+
+
+def sink_dequantize(node: Node) -> Node | None:
+    if not node.inputs or not isinstance(node.inputs[0].op, Dequantize):
+        return None
+    first, *others = node.inputs
+    quantization = build.quantization_of(first)
+    if not quantization:
+        return None
+    match node.op:
+        case Reshape() | Transpose() | Slice() | Gather() | Pool(kind="max"):
+            pass
+        case Concat() if all(isinstance(x.op, Dequantize) and build.quantization_of(x) == quantization for x in others):
+            others = [x.inputs[0] for x in others]
+        case Pad() if build.scalar_of(others[0]) == 0:
+            others = [build.quantize(others[0], quantization)]
+        case _:
+            return None
+    return build.dequantize(make(node.op, first.inputs[0], *others), quantization)
+
+
+def hoist_quantize(node: Node) -> Node | None:
+    match node:
+        case Node(Quantize(), (Node(Reshape() | Transpose() | Concat() | Pad()) as moved, *_)) if moved.users == 1:
+            if (quantization := build.quantization_of(node)) and not is_constant(moved):
+                return make(moved.op, *(build.quantize(x, quantization) for x in moved.inputs)).label(moved.name)
+    return None
+
+
+def cancel_requantize(node: Node) -> Node | None:
+    match node:
+        case Node(Quantize(), (Node(Dequantize(), (x, *_)) as real, *_)):
+            if (quantization := build.quantization_of(node)) and quantization == build.quantization_of(real):
+                return x
+    return None

@@ -1,0 +1,35 @@
+"""Removes nodes that move or change nothing."""
+
+from bytemill.graph import build
+from bytemill.graph.nodes import FLOAT16, FLOAT32, Node
+from bytemill.graph.ops.elementwise import Cast, Function, broadcast_shapes
+from bytemill.graph.ops.movement import Expand, Reshape, Transpose
+
+
+def simplify_reshape(node: Node) -> Node | None:
+    """A transpose that moves only axes of size 1 is a reshape, and two reshapes are one."""
+    match node:
+        case Node(Transpose(order), (x,)):
+            moved = [axis for axis in order if x.shape[axis] != 1]
+            if moved == sorted(moved):
+                return build.reshape(x.inputs[0] if isinstance(x.op, Reshape) else x, node.shape)
+        case Node(Reshape(), (Node(Reshape(), (x,)),)):
+            return build.reshape(x, node.shape)
+    return None
+
+
+def drop_expand(node: Node) -> Node | None:
+    """Arithmetic broadcasts by itself."""
+    if isinstance(node.op, Function) and any(isinstance(x.op, Expand) for x in node.inputs):
+        operands = [x.inputs[0] if isinstance(x.op, Expand) else x for x in node.inputs]
+        if broadcast_shapes(*(x.shape for x in operands)) == node.shape:
+            return build.elementwise(node.op, *operands)
+    return None
+
+
+def drop_round_trip(node: Node) -> Node | None:
+    """Float16, widened and narrowed again."""
+    match node:
+        case Node(Cast(), (Node(Cast(wide), (x,)),)) if node.dtype == x.dtype == FLOAT16 and wide == FLOAT32:
+            return x
+    return None

@@ -1,0 +1,27 @@
+"""Lets a convolution do the zero padding that precedes it."""
+
+from dataclasses import replace
+
+from bytemill.graph import build
+from bytemill.graph.nodes import Node
+from bytemill.graph.ops.movement import Pad, Transpose
+from bytemill.graph.ops.windows import Conv
+
+
+def pad_after_transposing(node: Node) -> Node | None:
+    """A network's input may be padded before it goes channels-last."""
+    match node:
+        case Node(Transpose(order), (Node(Pad() as pad, (x, value)) as padded,)) if padded.users == 1:
+            return Node(pad.permuted(order), [build.transpose(x, order), value], padded.name)
+    return None
+
+
+def fuse_padding(node: Node) -> Node | None:
+    match node:
+        case Node(Conv() as conv, (Node(Pad(widths, "constant"), (x, value)),)) if conv.window.kernel:
+            zero = conv.input.zero_point if conv.input else 0
+            if widths[0] == widths[-1] == (0, 0) and build.scalar_of(value) == zero:
+                extra = [pair[side] for side in (0, 1) for pair in widths[1:-1]]
+                pads = tuple(own + more for own, more in zip(conv.window.pads, extra, strict=True))
+                return Node(replace(conv, window=replace(conv.window, pads=pads)), [x])
+    return None

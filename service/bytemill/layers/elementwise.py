@@ -1,0 +1,121 @@
+"""Elementwise formulas, compiled for the native map: one pass over memory for any chain of operations."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bytemill._native import ffi, lib
+from bytemill.layers import machine
+from bytemill.layers.plan import NATIVE_DTYPES, Plan
+from bytemill.layers.strides import at_least_two, broadcast_strides, merged_axes
+from bytemill.tensors import Shape
+
+_COMMUTATIVE = {"add", "mul", "int_add", "int_mul"}
+
+
+class Value(NamedTuple):
+    """A float32 or int32 within a formula. `code` is "constant" or a `bm_map_code` in lower case."""
+
+    code: str
+    is_float: bool
+    operands: tuple[int, ...] = ()  # earlier values
+    detail: int = 0  # a constant's bits, or the input that a load reads
+
+
+class Formula:
+    """A function of some inputs' elements, built up value by value. Each method returns a value's number."""
+
+    def __init__(self, input_dtypes: Sequence[np.dtype[Any]]) -> None:
+        self.input_dtypes = tuple(input_dtypes)
+        self.values: list[Value] = []
+
+    def _number(self, value: Value) -> int:
+        if value not in self.values:
+            self.values.append(value)
+        return self.values.index(value)
+
+    def is_float(self, number: int) -> bool:
+        return self.values[number].is_float
+
+    def load(self, index: int, as_float: bool) -> int:
+        return self._number(Value("load_float" if as_float else "load_int", as_float, detail=index))
+
+    def constant(self, number: float, as_float: bool) -> int:
+        bits = np.array(number).astype(np.float32 if as_float else np.int32).view(np.int32)
+        return self._number(Value("constant", as_float, detail=int(bits)))
+
+    def apply(self, code: str, *operands: int) -> int:
+        is_float = not code.startswith("int_") and code not in ("round", "truncate")
+        return self._number(Value(code, is_float, operands))
+
+    def plan(self, result: int, dtype: np.dtype[Any], shapes: Sequence[Shape], shape: Shape) -> Plan:
+        """Compute `result` for inputs of these `shapes`, broadcast to `shape`, and store it as `dtype`."""
+        rank = len(shape)
+        axes = at_least_two(merged_axes(shape, [broadcast_strides(own, rank) for own in shapes]), len(shapes))
+        inputs = ffi.new(
+            "bm_map_input[]",
+            [(NATIVE_DTYPES[own], [axis.strides[i] for axis in axes]) for i, own in enumerate(self.input_dtypes)],
+        )
+        code = _Assembler(self.values, result)
+        instructions = ffi.new("bm_map_instruction[]", code.instructions)
+        constants = ffi.new("int32_t[]", code.constants)
+        fields = {
+            "rank": len(axes),
+            "shape": [axis.size for axis in axes],
+            "inputs": inputs,
+            "input_count": len(inputs),
+            "instructions": instructions,
+            "instruction_count": len(instructions),
+            "constants": constants,
+            "constant_count": len(constants),
+            "slot_count": len(code.slots) + 1,
+            "result_is_float": self.values[result].is_float,
+            "output_dtype": NATIVE_DTYPES[dtype],
+        }
+        native = ffi.new("bm_map *", fields)
+        keep = (native, inputs, instructions, constants)
+        return Plan(lib.bm_map_plan, machine.native_isa(), native, output_shape=shape, output_dtype=dtype, keep=keep)
+
+
+class _Assembler:
+    """Orders a formula for the one accumulator. A value is saved to a slot only if it is needed later."""
+
+    def __init__(self, values: Sequence[Value], result: int) -> None:
+        self.values = values
+        self.uses = Counter([result])
+        for number in range(result, -1, -1):
+            self.uses.update(values[number].operands if self.uses[number] else ())
+        literals = [number for number in self.uses if values[number].code == "constant"]
+        self.constants = [values[number].detail for number in literals]
+        self.slots = {number: slot for slot, number in enumerate(literals)}
+        self.instructions: list[tuple[int, int]] = []
+        self._compute(result)
+
+    def _emit(self, code: str, operand: int = 0) -> None:
+        self.instructions.append((getattr(lib, f"BM_MAP_{code.upper()}"), operand))
+
+    def _save(self, number: int) -> None:
+        if number not in self.slots:
+            self._emit("save", self.slots.setdefault(number, len(self.slots)))
+
+    def _compute(self, number: int) -> None:
+        """Leave a value in the accumulator."""
+        if number in self.slots:
+            self._emit("recall", self.slots[number])
+            return
+        code, _, operands, detail = self.values[number]
+        if len(operands) == 2:
+            swap = code in _COMMUTATIVE and operands[0] in self.slots
+            first, second = reversed(operands) if swap else operands
+            if second not in self.slots:
+                self._compute(second)
+                self._save(second)
+            self._compute(first)
+            detail = self.slots[second]
+        elif operands:
+            self._compute(operands[0])
+        self._emit(code, detail)
+        if self.uses[number] > 1:
+            self._save(number)

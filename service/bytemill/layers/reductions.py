@@ -1,0 +1,30 @@
+"""Plans that combine the float32 elements of an axis, and have no packed weights."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from bytemill._native import lib
+from bytemill.layers import machine
+from bytemill.layers.plan import Plan
+from bytemill.tensors import Shape
+
+
+def _plan(create: Callable[..., int], sizes: Shape, output_shape: Shape) -> Plan:
+    return Plan(create, machine.native_isa(), *sizes, output_shape=output_shape, output_dtype=np.dtype(np.float32))
+
+
+def plan_softmax(shape: Shape) -> Plan:
+    """Softmax over the last axis."""
+    return _plan(lib.bm_softmax_plan, (math.prod(shape[:-1]), shape[-1]), shape)
+
+
+def plan_extent(shape: Shape) -> Plan:
+    """The lowest and the highest of zero and all elements, NaN left out."""
+    return _plan(lib.bm_extent_plan, (math.prod(shape),), (2,))
+
+
+def plan_matmul(a: Shape, b: Shape) -> Plan:
+    """[..., M, K] by [..., K, N], with equal leading axes."""
+    return _plan(lib.bm_matmul_plan, (math.prod(a[:-2]), *a[-2:], b[-1]), (*a[:-1], b[-1]))

@@ -1,0 +1,39 @@
+"""From an ONNX file to a graph of packed layers."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from bytemill.errors import InvalidArgument, LimitExceeded, UnsupportedModel
+from bytemill.graph.batching import rows_are_independent
+from bytemill.graph.dims import Dim
+from bytemill.graph.nodes import Graph
+from bytemill.graph.reader import Reader
+from bytemill.graph.rewrites import optimize
+from bytemill.graph.translate import translate
+from bytemill.layers import machine
+from bytemill.runtime import own_operators  # noqa: F401 (registers them)
+from bytemill.runtime.layer_op import LayerOp
+from bytemill.runtime.model import Batching, Compiled
+from bytemill.runtime.packing import pack
+from bytemill.runtime.schedule import Schedule
+
+
+def compile_model(read_file: Callable[[str | None], bytes]) -> Compiled:
+    try:
+        with machine.standard_floats(), np.errstate(all="ignore"):
+            graph = pack(optimize(translate(Reader(read_file))))
+            if not any(isinstance(size, Dim) for node in graph.inputs for size in node.shape):
+                Schedule(graph)  # with one possible shape, a model that cannot be planned could never run
+            return Compiled(graph, _batching(graph))
+    except (InvalidArgument, LimitExceeded) as error:
+        raise UnsupportedModel(f"the model cannot run: {error}") from None
+
+
+def _batching(graph: Graph) -> Batching:
+    if rows_are_independent(graph):
+        return "rows"
+    last, *others = set(graph.outputs.values())
+    only_pools = not others and isinstance(last.op, LayerOp) and last.op.window is None and last.inputs == graph.inputs
+    sizes = {node.shape[0] for node in graph.inputs} if only_pools else set()
+    return "sequences" if len(sizes) == 2 and all(isinstance(size, Dim) for size in sizes) else None

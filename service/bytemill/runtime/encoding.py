@@ -1,0 +1,100 @@
+"""A compiled model as JSON and arrays, for the packed cache. Decoding builds only the types listed here."""
+
+import dataclasses
+import json
+import math
+from typing import Any
+
+import numpy as np
+
+from bytemill.graph.dims import Dim, Term
+from bytemill.graph.nodes import Graph, Node, Op, check_dtype
+from bytemill.graph.ops.elementwise import Stage
+from bytemill.graph.ops.windows import Window
+from bytemill.layers.operators import OPERATORS
+from bytemill.runtime.cache import Contents, aligned
+from bytemill.runtime.model import Compiled
+from bytemill.tensors import Array
+
+
+def _family(cls: type[Op]) -> list[type[Op]]:
+    return [cls, *(member for child in cls.__subclasses__() for member in _family(child))]
+
+
+_RECORDS: dict[str, type] = {cls.__name__: cls for cls in (*_family(Op), Dim, Term, Stage, Window)}
+
+
+def encode(value: object) -> Contents:
+    encoder = _Encoder()
+    return Contents(json.dumps(encoder.encode(value), separators=(",", ":")).encode(), encoder.arrays)
+
+
+class _Encoder:
+    """Anything but a number, a string or None becomes a list that starts with its kind."""
+
+    def __init__(self) -> None:
+        self.arrays: list[Array] = []
+        self.offset = 0
+
+    def encode(self, value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        if value is None or isinstance(value, int | float | str):
+            return value
+        if isinstance(value, Compiled):
+            return ["compiled", *self.graph(value.graph), value.batching]
+        if isinstance(value, tuple | list):
+            return ["list" if isinstance(value, list) else "tuple", *map(self.encode, value)]
+        if isinstance(value, dict):
+            return ["dict", *map(self.encode, value.items())]
+        if isinstance(value, np.dtype):
+            return ["dtype", value.str]
+        if isinstance(value, np.ndarray):
+            offset, self.offset = self.offset, self.offset + aligned(value.nbytes)
+            self.arrays.append(np.ascontiguousarray(value))
+            return ["array", *map(self.encode, (offset, value.dtype, value.shape))]
+        if type(value) in OPERATORS.values():
+            return ["layer", *map(self.encode, (value.op, dict(value.arguments), value.packed))]
+        return [type(value).__name__, *(self.encode(getattr(value, field.name)) for field in dataclasses.fields(value))]
+
+    def graph(self, graph: Graph) -> list[Any]:
+        numbers = {node: number for number, node in enumerate(graph.nodes())}
+        nodes = [(node.op, [numbers[x] for x in node.inputs], node.name) for node in numbers]
+        outputs = {name: numbers[node] for name, node in graph.outputs.items()}
+        return [self.encode(nodes), len(graph.inputs), self.encode(outputs)]
+
+
+def decode(document: bytes, arrays: Array) -> Any:
+    """The arrays of the result are views of `arrays`."""
+    return _decoded(json.loads(document), arrays)
+
+
+def _decoded(item: Any, arrays: Array) -> Any:
+    if type(item) is not list:
+        return item
+    kind, parts = item[0], [_decoded(part, arrays) if type(part) is list else part for part in item[1:]]
+    match kind:
+        case "list":
+            return parts
+        case "tuple":
+            return tuple(parts)
+        case "dict":
+            return dict(parts)
+        case "dtype":
+            check_dtype(dtype := np.dtype(*parts))
+            return dtype
+        case "array":
+            offset, dtype, shape = parts
+            return np.frombuffer(arrays, dtype, math.prod(shape), offset).reshape(shape)
+        case "layer":
+            return OPERATORS[parts[0]].from_packed(*parts[1:])
+        case "compiled":
+            return Compiled(_graph(*parts[:-1]), parts[-1])
+    return _RECORDS[kind](*parts)
+
+
+def _graph(listed: list[tuple[Op, list[int], str]], input_count: int, outputs: dict[str, int]) -> Graph:
+    nodes: list[Node] = []
+    for op, inputs, name in listed:
+        nodes.append(Node(op, [nodes[number] for number in inputs], name))
+    return Graph(tuple(nodes[:input_count]), {name: nodes[number] for name, number in outputs.items()})

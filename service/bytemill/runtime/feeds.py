@@ -1,0 +1,50 @@
+"""Checks a request's tensors against a model's inputs."""
+
+from collections.abc import Container, Mapping
+
+import numpy as np
+
+from bytemill.errors import InvalidArgument
+from bytemill.graph.dims import Dim, may_equal, show
+from bytemill.graph.nodes import INT32, Node
+from bytemill.tensors import Array
+
+
+def free_axes_of(inputs: Mapping[str, Node], feeds: Mapping[str, Array], offsets: Container[str]) -> dict[str, int]:
+    """The size that `feeds` give to each free axis. The inputs named in `offsets` may be int32 too."""
+    if not isinstance(feeds, Mapping):
+        raise InvalidArgument(f"the inputs are a {type(feeds).__name__}; they must be a dict with keys {list(inputs)}")
+    for name in feeds:
+        if name not in inputs:
+            raise InvalidArgument(f"there is no input {name!r:.200}; the model takes {list(inputs)}")
+    axes: dict[str, int] = {}
+    givers: dict[str, str] = {}
+    for name, node in inputs.items():
+        if name not in feeds:
+            raise InvalidArgument(f"input {name!r} is missing; the model takes {list(inputs)}")
+        _check(name, node, feeds[name], name in offsets)
+        for size, wanted in zip(feeds[name].shape, node.shape, strict=True):
+            if isinstance(wanted, Dim):
+                axis = wanted.terms[0].name
+                if axes.setdefault(axis, size) != size:
+                    raise InvalidArgument(
+                        f"input {name!r} has a batch size of {size}; it must match the {axes[axis]} of {givers[axis]!r}"
+                    )
+                givers.setdefault(axis, name)
+    return axes
+
+
+def _check(name: str, node: Node, tensor: Array, is_offsets: bool) -> None:
+    if not isinstance(tensor, np.ndarray | np.generic):
+        raise InvalidArgument(f"input {name!r} is a {type(tensor).__name__}; it must be a NumPy array of {node.dtype}")
+    if tensor.dtype != node.dtype and not (is_offsets and tensor.dtype == INT32):
+        raise InvalidArgument(f"input {name!r} has dtype {tensor.dtype}; it must be {node.dtype}")
+    fits = list(map(may_equal, tensor.shape, node.shape)) if tensor.ndim == node.rank else [False, False]
+    if not all(fits):
+        problem = f"input {name!r} has shape {show(tensor.shape)}; it must be {show(node.shape)}"
+        if all(fits[1:]):
+            problem += (
+                f". The model's batch size is frozen at {node.shape[0]}: "
+                "to free it, pass dynamic_shapes to torch.onnx.export"
+            )
+        raise InvalidArgument(problem)

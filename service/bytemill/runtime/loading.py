@@ -1,0 +1,52 @@
+"""`bytemill.load`: from a file to a model, by way of the packed cache if there is one."""
+
+import hashlib
+import os
+from collections.abc import Callable
+
+from bytemill.graph.files import ModelFiles
+from bytemill.runtime.cache import PackedCache
+from bytemill.runtime.digests import digest_of
+from bytemill.runtime.encoding import decode, encode
+from bytemill.runtime.model import Compiled, Model
+
+
+def load(path: str | os.PathLike[str], cache: PackedCache | None = None, external_data: bool = True) -> Model:
+    """Read, check and pack an ONNX model. Raises UnsupportedModel, listing every node that cannot run.
+
+    With a `cache`, the packed weights are mapped from its folder, and a model that it holds is not parsed again.
+    Without `external_data`, a model that refers to another file is refused, and that file is never opened.
+    """
+    files = ModelFiles(path, external_data)
+    if cache is None:
+        return Model(_compile(files.read))
+    if found := _find(cache, files):
+        return Model(found, from_cache=True)
+    # The entry is named after the very bytes that were packed, in case a file has changed since.
+    digests: dict[str | None, str] = {}
+
+    def read(location: str | None) -> bytes:
+        content = files.read(location)
+        digests[location] = hashlib.sha256(content).hexdigest()
+        return content
+
+    compiled = _compile(read)
+    stored = cache.put(list(digests.values()), encode(compiled), decode)
+    if stored and (locations := list(digests)[1:]):
+        cache.put([digests[None]], encode(locations), decode)
+    return Model(stored or compiled)
+
+
+def _find(cache: PackedCache, files: ModelFiles) -> Compiled | None:
+    """Under its own digest, a model with weight files has only their names: retraining changes just those files."""
+    digests = [digest_of(files, None)]
+    found = cache.get(digests, decode)
+    if isinstance(found, list):
+        found = cache.get(digests + [digest_of(files, location) for location in found], decode)
+    return found if isinstance(found, Compiled) else None
+
+
+def _compile(read_file: Callable[[str | None], bytes]) -> Compiled:
+    from bytemill.runtime.compiling import compile_model  # imports onnx, which a cache hit never needs
+
+    return compile_model(read_file)

@@ -1,0 +1,153 @@
+"""A loaded model: immutable weights, and the schedules and working memory that its runs leave behind."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from bytemill.errors import LimitExceeded
+from bytemill.graph.dims import Dim
+from bytemill.graph.nodes import INT64, Constant, Graph, Node
+from bytemill.layers import machine
+from bytemill.layers.plan import aligned_bytes
+from bytemill.layers.program import pointer_to
+from bytemill.runtime.feeds import free_axes_of
+from bytemill.runtime.layer_op import LayerOp
+from bytemill.runtime.schedule import Cost, Schedule
+from bytemill.tensors import Array, TensorSpec
+
+Batching = Literal["rows", "sequences"] | None
+
+# A server may merge requests into batches of many sizes, so small models keep more schedules than large ones.
+MAX_SCHEDULES, MAX_SCHEDULE_BYTES = 64, 8 * 2**20
+
+_PYTHON_BYTES_PER_NODE = 2048
+_CONTIGUOUS_AND_ALIGNED = 0x101  # of NumPy's flags
+
+
+class Compiled(NamedTuple):
+    """All that the packed cache stores of a model."""
+
+    graph: Graph
+    batching: Batching
+
+
+class Model:
+    """What `bytemill.load` returns. Any number of threads may run it at once.
+
+    `inputs` and `outputs` describe its tensors. `batching` says whether requests may be joined along axis 0 ("rows")
+    or by their offsets ("sequences"), each still getting the bits that it would get alone.
+    """
+
+    def __init__(self, compiled: Compiled, from_cache: bool = False) -> None:
+        self.graph, self.batching = compiled
+        self.from_cache = from_cache
+        self._inputs = {node.name: node for node in self.graph.inputs}
+        self.inputs = tuple(_spec(name, node) for name, node in self._inputs.items())
+        self.outputs = tuple(_spec(name, node) for name, node in self.graph.outputs.items())
+        nodes = self.graph.nodes()
+        self.packed_bytes = sum(map(_weight_bytes, nodes))
+        self._fixed_bytes = self.packed_bytes + _PYTHON_BYTES_PER_NODE * len(nodes)
+        pools = (node for node in nodes if isinstance(node.op, LayerOp) and node.op.window is None)
+        self._offsets = [
+            x.name for x in {node.inputs[1] for node in pools} if x in self.graph.inputs and x.dtype == INT64
+        ]
+        # Threads share these without a lock, which a fork could leave held: each change is one atomic operation.
+        self._schedules: dict[object, Schedule] = {}
+        self._schedule_bytes = 0
+        self._idle_arenas: list[Any] = []
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(spec.name for spec in specs) for specs in (self.inputs, self.outputs))
+        return f"<bytemill.Model ({inputs}) -> ({outputs})>"
+
+    def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        """Every output by name, as new arrays, for every input by name."""
+        return self._run(feeds, None)
+
+    def steps(self, feeds: Mapping[str, Array]) -> list[Node]:
+        """The node that each step of a run on `feeds` computes."""
+        return self._schedule(feeds).nodes
+
+    def profile(self, feeds: Mapping[str, Array]) -> list[float]:
+        """Run once, and give the seconds that each of `steps` took."""
+        seconds: list[float] = []
+        self._run(feeds, seconds)
+        return seconds
+
+    def cost(self, feeds: Mapping[str, Array]) -> Cost:
+        """Check `feeds`, and say what running them would take, without allocating any of it."""
+        return self._schedule(feeds).cost
+
+    @property
+    def resident_bytes(self) -> int:
+        """The memory held between runs: weights, schedules and working memory."""
+        return self._fixed_bytes + self._schedule_bytes + sum(map(len, self._idle_arenas))
+
+    def trim(self) -> None:
+        """Free the schedules and working memory. Later runs make them again."""
+        self._schedules, self._schedule_bytes = {}, 0
+        self._idle_arenas.clear()
+
+    def _run(self, feeds: Mapping[str, Array], seconds: list[float] | None) -> dict[str, Array]:
+        schedule = self._schedule(feeds)
+        try:
+            arena = self._idle_arenas.pop()
+        except IndexError:
+            arena = ()
+        try:
+            if len(arena) < schedule.arena_bytes:
+                arena = pointer_to(aligned_bytes(schedule.arena_bytes))
+            buffers = [arena]
+            for name, dtype, _ in self.inputs:
+                tensor = feeds[name]
+                if tensor.flags.num & _CONTIGUOUS_AND_ALIGNED != _CONTIGUOUS_AND_ALIGNED or tensor.dtype != dtype:
+                    tensor = np.array(tensor, dtype, order="C")
+                buffers.append(pointer_to(tensor))
+            outputs = {}
+            for name, plan, shape in schedule.outputs:
+                tensor = plan.new_output()
+                outputs[name] = tensor if shape == plan.output_shape else tensor.reshape(shape)
+                buffers.append(pointer_to(tensor))
+        except MemoryError:
+            raise LimitExceeded(
+                f"there is no room for the {schedule.cost.memory_bytes:,} bytes that this run needs"
+            ) from None
+        if seconds is None:
+            schedule.program.run(buffers)
+        else:
+            seconds += schedule.program.time(buffers)
+        self._idle_arenas.append(arena)
+        return outputs
+
+    def _schedule(self, feeds: Mapping[str, Array]) -> Schedule:
+        try:
+            key = tuple([(name, type(tensor), tensor.dtype, tensor.shape) for name, tensor in feeds.items()])
+            return self._schedules[key]
+        except (AttributeError, KeyError, TypeError):
+            pass
+        axes = free_axes_of(self._inputs, feeds, self._offsets)
+        with machine.standard_floats():
+            schedule = Schedule(self.graph.bound(axes))
+        self._remember(key, schedule)
+        return schedule
+
+    def _remember(self, key: object, schedule: Schedule) -> None:
+        """Keep it, and as many of the newest others as the limits allow."""
+        kept, nbytes = [(key, schedule)], schedule.nbytes
+        for other in reversed(self._schedules.copy().items()):
+            if len(kept) == MAX_SCHEDULES or nbytes + other[1].nbytes > MAX_SCHEDULE_BYTES:
+                break
+            kept.append(other)
+            nbytes += other[1].nbytes
+        self._schedules, self._schedule_bytes = dict(reversed(kept)), nbytes
+
+
+def _spec(name: str, node: Node) -> TensorSpec:
+    return TensorSpec(name, node.dtype, tuple(-1 if isinstance(size, Dim) else size for size in node.shape))
+
+
+def _weight_bytes(node: Node) -> int:
+    if isinstance(node.op, LayerOp):
+        return node.op.layer.packed_bytes
+    return node.op.values.nbytes if isinstance(node.op, Constant) else 0

@@ -1,0 +1,56 @@
+"""The operators of the domain `bytemill`: each is a layer in its stored form."""
+
+from bytemill.errors import InvalidArgument, UnsupportedModel
+from bytemill.graph.dims import show
+from bytemill.graph.folding import make
+from bytemill.graph.nodes import FLOAT16, FLOAT32, INT32, INT64, Constant, Node
+from bytemill.graph.operators import Call, operator
+from bytemill.graph.ops.elementwise import Cast
+from bytemill.graph.ops.windows import Window
+from bytemill.layers.conv_shape import ConvShape
+from bytemill.layers.layer import Layer
+from bytemill.layers.operators import OPERATORS, build_layer
+from bytemill.layers.stored import DOMAIN, OPSET, node_inputs
+from bytemill.runtime.layer_op import LayerOp
+from bytemill.tensors import Array, TensorSpec
+
+
+@operator(*OPERATORS, domain=DOMAIN)
+def stored_layer(call: Call) -> Node:
+    cls = OPERATORS[call.op_type]
+    names = node_inputs(cls)
+    if call.opset != OPSET:
+        raise UnsupportedModel(f"the opset of the domain {DOMAIN} is {call.opset}; it must be {OPSET}")
+    if len(call.inputs) > len(names):
+        raise InvalidArgument(f"it has {len(call.inputs)} inputs; they must be {', '.join(names)}")
+    given = {name: index for index, name in enumerate(names) if call.optional(index)}
+    arrays = {name: _array(call, given.pop(name), name) for name in cls.array_names if name in given}
+    layer = build_layer(call.op_type, call.attributes, arrays)
+    if list(given) != (wanted := [spec.name for spec in layer.inputs]):
+        raise InvalidArgument(f"it is given {list(given)}; with these attributes it takes {wanted}")
+    operands = (_operand(call.input(given[spec.name]), spec) for spec in layer.inputs)
+    return make(LayerOp(layer, _window_of(layer)), *operands)
+
+
+def _array(call: Call, index: int, name: str) -> Array:
+    """Float16 weights stay as they are stored."""
+    node = call.input(index)
+    return node.op.values if isinstance(node.op, Constant) and name == "weight" else call.constant(index, name)
+
+
+def _operand(node: Node, spec: TensorSpec) -> Node:
+    convertible = (node.dtype, spec.dtype) in ((FLOAT32, FLOAT16), (INT32, INT64))
+    if node.rank != len(spec.shape) or not (convertible or node.dtype == spec.dtype):
+        raise InvalidArgument(
+            f"{spec.name} is {node.dtype} {show(node.shape)}; it must be {spec.dtype} with {len(spec.shape)} axes"
+        )
+    return Node(Cast(spec.dtype), [node]) if convertible else node
+
+
+def _window_of(layer: Layer) -> Window | None:
+    arguments = layer.arguments
+    if "strides" not in arguments:
+        return Window() if layer.packed_bytes else None
+    kernel = arguments.get("kernel") or ConvShape.of(arguments).window.kernel
+    strides, pads, dilations = (tuple(arguments[name]) for name in ("strides", "pads", "dilations"))
+    return Window(tuple(kernel), strides, pads, dilations, arguments.get("ceil_mode", False))

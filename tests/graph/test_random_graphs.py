@@ -1,0 +1,127 @@
+"""Seeded random graphs, which try the layout rewrites, buffer reuse and copy kernels in combination."""
+
+import random
+
+import numpy as np
+import pytest
+
+from tests.graph.onnx_files import assert_agrees, ints, model_of, normal, run_everywhere
+
+
+class RandomGraph:
+    """Each method that takes `(x, shape)` adds a node or two, and returns the result's name and shape."""
+
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.shape = tuple(self.random.choice([1, 2, 3, 4, 6, 17]) for _ in range(4))
+        self.tensors, self.lines, self.weights = [("x", self.shape)], [], {}
+        moves = [self.transpose, self.reshape, self.slice, self.pad, self.gather, self.concat, self.mean]
+        others = [self.activate, self.combine, self.combine, self.conv, self.conv, self.pool, self.requantize]
+        for _ in range(self.random.randint(2, 12)):
+            source = self.random.choice(self.tensors[-3:])
+            self.tensors.append(self.random.choice(moves + others)(*source))
+
+    def model(self, free):
+        sizes = ",".join(f"d{axis}" if free else str(size) for axis, size in enumerate(self.shape))
+        names = dict.fromkeys([self.tensors[-1][0], self.random.choice(self.tensors[1:])[0]])
+        outputs = ", ".join(f"float[] {name}" for name in names)
+        return model_of(f"(float[{sizes}] x) => ({outputs}) {{ {' '.join(self.lines)} }}", **self.weights)
+
+    def node(self, op, *inputs):
+        names = []
+        for value in inputs:
+            names.append(value if isinstance(value, str) else f"k{len(self.weights)}")
+            if not isinstance(value, str):
+                self.weights[names[-1]] = value
+        self.lines.append(f"t{len(self.lines)} = {op}({', '.join(names)})")
+        return f"t{len(self.lines) - 1}"
+
+    def axis(self, shape):
+        return self.random.randrange(len(shape))
+
+    def transpose(self, x, shape):
+        order = self.random.sample(range(len(shape)), len(shape))
+        return self.node(f"Transpose<perm={order}>", x), tuple(shape[axis] for axis in order)
+
+    def reshape(self, x, shape):
+        axis = self.axis(shape)
+        if len(shape) > 2 and axis and self.random.random() < 0.5:
+            shape = (*shape[: axis - 1], shape[axis - 1] * shape[axis], *shape[axis + 1 :])
+        elif len(shape) < 6:
+            factor = self.random.choice([n for n in (1, 2, 3) if shape[axis] % n == 0])
+            shape = (*shape[:axis], factor, shape[axis] // factor, *shape[axis + 1 :])
+        return self.node("Reshape", x, ints(*shape)), shape
+
+    def slice(self, x, shape):
+        axis, step = self.axis(shape), self.random.choice([1, 1, 2, -1, -3])
+        start, stop = self.random.randrange(shape[axis]), 10**6 * step
+        length = len(range(shape[axis])[start:stop:step])
+        return self.node("Slice", x, ints(start), ints(stop), ints(axis), ints(step)), resized(shape, axis, length)
+
+    def pad(self, x, shape):
+        mode = self.random.choice(["constant", "edge", "reflect", "wrap"])
+        pads = [self.random.choice([0, min(size - 1, 2)]) for size in shape * 2]
+        padded = tuple(size + sum(pads[axis :: len(shape)]) for axis, size in enumerate(shape))
+        return self.node(f'Pad<mode="{mode}">', x, ints(*pads)), padded
+
+    def gather(self, x, shape):
+        axis = self.axis(shape)
+        indices = [self.random.randrange(-shape[axis], shape[axis]) for _ in range(3)]
+        return self.node(f"Gather<axis={axis}>", x, ints(*indices)), resized(shape, axis, 3)
+
+    def concat(self, x, shape):
+        axis = self.axis(shape)
+        return self.node(f"Concat<axis={axis}>", x, self.like(shape)), resized(shape, axis, 2 * shape[axis])
+
+    def mean(self, x, shape):
+        axes = self.random.sample(range(len(shape)), self.random.randint(1, 2))
+        return self.node("Sub", x, self.node("ReduceMean", self.node("Relu", x), ints(*axes))), shape
+
+    def activate(self, x, shape):
+        ops = ["Relu", "LeakyRelu", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh", f"Softmax<axis={self.axis(shape)}>"]
+        return self.node(self.random.choice(ops), x), shape
+
+    def combine(self, x, shape):
+        constant = normal(*(self.random.choice([1, size]) for size in shape[self.axis(shape) :]))
+        operands = self.random.sample([x, self.random.choice([constant, self.like(shape)])], 2)
+        return self.node(self.random.choice(["Add", "Add", "Sub", "Mul"]), *operands), shape
+
+    def conv(self, x, shape):
+        if len(shape) in (2, 6):
+            return self.node("MatMul", x, normal(shape[-1], shape[-1], scale=shape[-1] ** -0.5)), shape
+        rank, groups = len(shape) - 2, self.random.choice([1, shape[1]])
+        w = normal(shape[1], shape[1] // groups, *[3] * rank, scale=(shape[1] // groups * 3**rank) ** -0.5)
+        return self.node(f"Conv<pads={[1] * 2 * rank}, group={groups}>", x, w, normal(shape[1])), shape
+
+    def pool(self, x, shape):
+        if len(shape) in (2, 6):
+            return self.activate(x, shape)
+        op, rank = self.random.choice(["MaxPool", "AveragePool"]), len(shape) - 2
+        return self.node(f"{op}<kernel_shape={[3] * rank}, pads={[1] * 2 * rank}>", x), shape
+
+    def requantize(self, x, shape):
+        if x != "x":  # elsewhere a last-bit difference could round the other way
+            return self.activate(x, shape)
+        parameters = np.float32(0.02), self.random.choice([np.uint8(100), np.int8(-3)])
+        return self.node("DequantizeLinear", self.node("QuantizeLinear", x, *parameters), *parameters), shape
+
+    def like(self, shape):
+        return self.random.choice([name for name, other in self.tensors if other == shape])
+
+
+def resized(shape, axis, size):
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def check_graph(seed):
+    graph = RandomGraph(seed)
+    model, feeds = graph.model(free=seed % 2), {"x": normal(*graph.shape)}
+    assert_agrees(model, feeds, tolerance=1e-4)
+    if seed % 5 == 0:
+        run_everywhere(model, feeds)
+
+
+@pytest.mark.parametrize("hundred", range(4))
+def test_random_graphs_agree_with_onnxruntime(hundred):
+    for seed in range(100 * hundred, 100 * hundred + 100):
+        check_graph(seed)

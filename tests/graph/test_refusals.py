@@ -1,0 +1,161 @@
+"""Bad models get one clear refusal at load, and open nothing that they should not."""
+
+import contextlib
+import os
+import random
+
+import numpy as np
+import onnx
+import pytest
+
+import bytemill
+from tests.graph.networks import NETWORKS, quantized
+from tests.graph.onnx_files import ints, load, model_of, normal
+
+IMAGE = "(float[1,4,8,8] x) => (float[] y)"
+W = normal(6, 4, 3, 3)
+
+
+def refusal(model):
+    with pytest.raises(bytemill.UnsupportedModel) as caught:
+        load(model)
+    return str(caught.value)
+
+
+def test_every_unsupported_node_is_listed_at_once():
+    body = """a = Sin(x)  b = Relu(a)  c = Conv(b, x)  d, indices = MaxPool<kernel_shape=[2,2]>(c)
+              e = acme.Magic(d)  y = Cos(e)"""
+    message = refusal(model_of(f"{IMAGE} {{ {body} }}"))
+    for part in ("Sin 'a'", "Conv 'c': its weights must be constant", "MaxPool 'd'", "acme.Magic 'e'", "Cos 'y'"):
+        assert part in message
+    assert "Relu" not in message
+
+
+@pytest.mark.parametrize(
+    ("body", "weights", "words"),
+    [
+        ("a = Relu(y)  y = Add(a, x)", {}, "cycle"),
+        ("y = Add(x, nothing)", {}, "'nothing' is used, but nothing defines it"),
+        ("y = Relu(x)  y = Sigmoid(x)", {}, "defined twice"),
+        ("y = Conv<kernel_shape=[5,5]>(x, w)", {"w": W}, "kernel_shape contradicts"),
+        ("y = Conv<group=2>(x, w)", {"w": W}, "has 4 channels; the weights take 8"),
+        ("y = Conv<strides=[0,1]>(x, w)", {"w": W}, "strides"),
+        ("y = Conv<pads=[1,1]>(x, w)", {"w": W}, "pads"),
+        ("y = Conv<dilations=[9,9]>(x, w)", {"w": W}, "kernel spans 19"),
+        ("y = Conv(x, w, b)", {"w": W, "b": normal(5)}, "bias"),
+        ("y = MaxPool<kernel_shape=[2,2], pads=[3,3,3,3]>(x)", {}, "holds no element"),
+        ("y = MatMul(x, w)", {"w": normal(7, 3)}, "the weights take 7"),
+        ("y = Add(x, w)", {"w": normal(7)}, "do not broadcast"),
+        ("y = Reshape(x, s)", {"s": ints(3, -1)}, "cannot reshape"),
+        ("y = Transpose<perm=[0,0,1,2]>(x)", {}, "not an order"),
+        ("y = Gather(x, i)", {"i": ints(1)}, "outside an axis"),
+        ("y = Softmax<axis=4>(x)", {}, "no axis 4"),
+        ("y = Dropout(x, r, t)", {"r": np.float32(0.5), "t": True}, "eval mode"),
+        ("k = ConstantOfShape(s)  y = Add(x, k)", {"s": ints(10**5, 10**5, 1, 1)}, "the limit is 16,777,216"),
+        ("y = Add(a, b)", {"a": normal(9000, 1), "b": normal(9000)}, "the limit is 16,777,216"),
+        ("y = Expand(x, s)", {"s": ints(2**40, 1, 1, 1)}, "2^44"),
+    ],
+)
+def test_contradictions_are_named(body, weights, words):
+    assert words in refusal(model_of(f"{IMAGE} {{ {body} }}", **weights))
+
+
+def test_constants_that_double_step_by_step_are_stopped():
+    doubling = " ".join(f"k{i + 1} = Concat<axis=0>(k{i}, k{i})" for i in range(40))
+    assert "limit" in refusal(model_of(f"{IMAGE} {{ {doubling} y = Add(x, k40) }}", k0=np.ones(1, np.float32)))
+
+
+def test_a_long_chain_loads_and_a_longer_one_is_refused():
+    def chain(count):
+        body = " ".join(f"t{i + 1} = Neg(t{i})" for i in range(count))
+        return model_of(f"(float[2] t0) => (float[] t{count}) {{ {body} }}")
+
+    assert load(chain(3001)).run({"t0": np.float32([1, 2])})["t3001"].tolist() == [-1, -2]
+    assert "the limit is 20,000" in refusal(chain(20_001))
+
+
+def test_files_that_are_not_models(tmp_path):
+    whole = model_of(f"{IMAGE} {{ y = Conv(x, w) }}", w=W).SerializeToString()
+    path = tmp_path / "model.onnx"
+    for content in (
+        b"",
+        b"PK\3\4",
+        b"version https://git-lfs",
+        *(whole[:size] for size in range(1, len(whole) - 30, 7)),
+    ):
+        path.write_bytes(content)
+        with pytest.raises(bytemill.UnsupportedModel, match="not an ONNX model"):
+            bytemill.load(path)
+    os.mkfifo(tmp_path / "pipe")
+    for name, words in (("pipe", "regular file"), (".", "regular file"), ("absent", "No such file")):
+        with pytest.raises(bytemill.UnsupportedModel, match=words):
+            bytemill.load(tmp_path / name)
+
+
+def damage_and_run(whole, shape, seed, path):
+    rng, content = random.Random(seed), bytearray(whole)
+    structure = len(whole) - sum(x.ByteSize() for x in onnx.load_from_string(whole).graph.initializer)
+    for _ in range(rng.randint(1, 2)):
+        at = rng.randrange(rng.choice([structure, len(content)]))
+        content[at] = rng.choice([0, 1, 2, 3, 127, 255, content[at] ^ 1, rng.randrange(256)])
+    path.write_bytes(content)
+    try:
+        model = bytemill.load(path)
+    except bytemill.UnsupportedModel:
+        return "refused"
+    with contextlib.suppress(bytemill.InvalidArgument, bytemill.LimitExceeded):
+        if model.cost(feeds := {"x": normal(2, *shape)}).memory_bytes < 2**26:
+            model.run(feeds)
+    return "loaded"
+
+
+@pytest.mark.parametrize(("name", "form"), [("branching", "qdq-signed"), ("mobile", "qoperator-unsigned")])
+def test_damaged_files_load_or_are_refused(name, form, tmp_path):
+    make, shape = NETWORKS[name]
+    whole = quantized(make(), form, normal(2, *shape), tmp_path).SerializeToString()
+    outcomes = {damage_and_run(whole, shape, seed, tmp_path / "damaged.onnx") for seed in range(200)}
+    assert outcomes == {"loaded", "refused"}
+
+
+@pytest.fixture
+def external(tmp_path):
+    """Writes a model whose weights are at `location`. Good weights lie both inside its folder and outside."""
+    (tmp_path / "model/sub").mkdir(parents=True)
+    for name in ("outside.data", "model/sub/inside.data"):
+        (tmp_path / name).write_bytes(np.float32([9, 1, 2]).tobytes())
+
+    def write(location, length=8):
+        model = model_of("(float[2] x) => (float[] y) { y = Add(x, w) }", w=np.zeros(2, np.float32))
+        onnx.external_data_helper.set_external_data(model.graph.initializer[0], location, 4, length)
+        model.graph.initializer[0].ClearField("raw_data")
+        (path := tmp_path / "model/model.onnx").write_bytes(model.SerializeToString())
+        return path
+
+    return write
+
+
+def test_weight_files_load_from_inside_the_folder(external):
+    assert bytemill.load(external("sub/inside.data")).run({"x": np.float32([10, 20])})["y"].tolist() == [11, 22]
+
+
+def test_weight_files_load_from_nowhere_else(external, tmp_path):
+    (tmp_path / "model/link.data").symlink_to(tmp_path / "outside.data")
+    (tmp_path / "model/up").symlink_to(tmp_path)
+    for location in ("../outside.data", str(tmp_path / "outside.data"), "link.data", "up/outside.data"):
+        with pytest.raises(bytemill.UnsupportedModel, match="outside the model's own folder"):
+            bytemill.load(external(location))
+
+
+def test_missing_and_short_weight_files_are_named(external):
+    with pytest.raises(bytemill.UnsupportedModel, match=r"'gone\.data': No such file"):
+        bytemill.load(external("gone.data"))
+    with pytest.raises(bytemill.UnsupportedModel, match="truncated"):
+        bytemill.load(external("sub/inside.data", length=12))
+
+
+def test_an_upload_opens_no_weight_file_even_if_the_model_is_cached(external, tmp_path):
+    path, cache = external("sub/inside.data"), bytemill.runtime.PackedCache(tmp_path / "cache")
+    bytemill.load(path, cache)
+    for each in (None, cache):
+        with pytest.raises(bytemill.UnsupportedModel, match="bytemill push"):
+            bytemill.load(path, each, external_data=False)
