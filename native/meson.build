@@ -14,6 +14,7 @@ plain_sources = files(
   'ops/conv.c',
   'ops/copy.c',
   'ops/file_map.c',
+  'ops/conv_bands.c',
   'ops/float_conv.c',
   'ops/gather.c',
   'ops/map.c',
@@ -41,6 +42,7 @@ dot_product_sources = files(
   'kernels/conv_depthwise.c',
   'kernels/conv_finish.c',
   'kernels/conv_grouped.c',
+  'kernels/conv_sliding.c',
 )
 
 # Each float operation rounds on its own unless it is written as an FMA.

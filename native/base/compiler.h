@@ -9,6 +9,9 @@
 // A loop with a constant count, unrolled whole so that arrays indexed by it live in registers.
 #define BM_UNROLLED(index, count) _Pragma("GCC unroll 32") for (int index = 0; index < (count); index++)
 
+// Hides a pointer's value, so that what it points to is loaded again: cheaper than the spill that keeping it would cause.
+#define BM_OPAQUE(pointer) __asm__ volatile("" : "+r"(pointer))
+
 enum { BM_CACHE_LINE = 64 };
 
 BM_INLINE int64_t bm_min(int64_t a, int64_t b) { return a < b ? a : b; }

@@ -93,6 +93,7 @@ const char *bm_packed_kernel_name(const void *packed);
 
 typedef struct {
     bm_conv_shape shape;
+    int spatial_axes;
     bm_dtype weight_type, input_type, output_type, residual_type;
     int32_t input_zero, output_zero, residual_zero;
     bool has_residual, round_down;

@@ -15,7 +15,8 @@ typedef struct {
     // Its per-channel values are in the order of the tile's lanes; otherwise they are in channel order.
     bool in_registers;
     bool clamps_before_sum, adjusts_bytes;
-    uint8_t low_byte, high_byte; // `low` and `high` for the output as an unsigned byte
+    // Ready to be splatted: the zero point twice, and the others four times, all for the output as an unsigned byte.
+    uint32_t zero_words, low_bytes, high_bytes, flip_bytes;
 } bm_epilogue;
 
 // Which channel of a block each lane of a tile's vectors holds.
@@ -46,8 +47,6 @@ typedef struct {
 
     // Dense
     const int32_t *window_sums; // for each pixel, if the weights have a zero point; else NULL
-    const uint8_t *upcoming;    // weights to prefetch, `upcoming_stride` bytes further with each step
-    int64_t upcoming_stride;
 
     // Grouped
     const int32_t *lane_sources; // [rounds][LANES]: which 4 bytes of the block's input each lane reads
@@ -55,7 +54,7 @@ typedef struct {
 
     // Depthwise: `lines` lines of `pixels` each; line i starts at pixel_offsets[i * line_pixels]
     int64_t lines, line_pixels, line_pitch; // the pitch is in output elements
-    int64_t pixel_step, column_step;        // input bytes between output pixels, and between a kernel row's taps
+    int64_t pixel_step;                     // input bytes between output pixels
 } bm_conv_job;
 
 typedef void bm_conv_kernel(const bm_conv_job *job);
@@ -69,18 +68,28 @@ typedef struct {
     bm_conv_kernel *permuting, *in_place; // the second if each lane reads its own 4 bytes alone
 } bm_grouped_kernels;
 
-// A depthwise step multiplies a bundle of DOT_DEPTH taps. With a `span` of 1 they are any taps. Otherwise they are
-// kernel rows `span` taps wide, and neighbouring pixels, `stride` columns apart, share the work of interleaving them.
 typedef struct {
-    int span, stride;
-    bm_conv_kernel *kernel;
-} bm_depthwise_variant;
+    bm_conv_kernel *any_window;
+} bm_depthwise_kernels;
+
+// All blocks for a band of `job.pixels` output rows, on the caller's input. `job.input` is at row 0, and the rest of
+// `job` is for the first block of the first pixel; its `channels` and `pixel_step` cover all folded pixels.
+typedef struct {
+    bm_conv_job job;
+    int64_t first_row, rows;     // the band's first input row, and how many there are; others are padding
+    int64_t row_step, row_bytes; // of the input
+    int64_t row_elements;        // of the output
+    int64_t first_tap, tap_step; // input bytes from a row's start to its first window, and between taps
+    uint32_t flip_bytes, padding_bytes;
+} bm_sliding_job;
+
+typedef void bm_sliding_kernel(const bm_sliding_job *band);
 
 typedef struct {
-    int count;
-    bm_depthwise_variant variants[8];
-} bm_depthwise_kernels;
+    bm_sliding_kernel *by_size_and_stride[8][3]; // NULL where there is none
+} bm_sliding_kernels;
 
 BM_DECLARE_KERNELS(bm_dense_kernels, bm_dense);
 BM_DECLARE_KERNELS(bm_grouped_kernels, bm_grouped);
 BM_DECLARE_KERNELS(bm_depthwise_kernels, bm_depthwise);
+BM_DECLARE_KERNELS(bm_sliding_kernels, bm_sliding);

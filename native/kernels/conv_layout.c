@@ -1,6 +1,6 @@
 #include "kernels/conv_layout.h"
 
-enum { MAX_SKIPPED_KERNEL = 16 };
+enum { MAX_SKIPPED_KERNEL = 16, MAX_FOLD = 8 };
 
 static int64_t group_inputs(const bm_conv_layout *layout) { return layout->shape.in_channels / layout->shape.groups; }
 static int64_t group_outputs(const bm_conv_layout *layout) { return layout->shape.out_channels / layout->shape.groups; }
@@ -56,27 +56,29 @@ static double lay_out_grouped(bm_conv_layout *layout) {
     return layout->blocks * (products * (layout->depth == 4 ? 4.6 : 5.2) + 14);
 }
 
+// At stride 1 a row's channels are one run of bytes, so a few pixels together can fill the vectors that one would not.
+static int choose_fold(int64_t channels, int slots) {
+    int best = 1;
+    for (int fold = 2; fold <= bm_max(MAX_FOLD, slots / channels); fold++)
+        if (bm_divide_up(fold * channels, slots) * best < 0.93 * bm_divide_up(best * channels, slots) * fold) best = fold;
+    return best;
+}
+
+bm_sliding_kernel *bm_conv_sliding_kernel(const bm_conv_layout *layout) {
+    const bm_window *window = &layout->shape.window;
+    const int64_t size = window->kernel[1], stride = window->stride[1];
+    if (layout->spatial_axes != 2 || size != window->kernel[2] || size > 7 || stride > (window->dilation[1] > 1 ? 1 : 2)) return NULL;
+    return BM_PICK_DOT_PRODUCT_KERNELS(bm_sliding, layout->isa)->by_size_and_stride[size][stride];
+}
+
 static void lay_out_depthwise(bm_conv_layout *layout) {
     const bm_window *window = &layout->shape.window;
     layout->family = BM_DEPTHWISE;
-    layout->blocks = bm_divide_up(layout->shape.groups, layout->slots);
-    if (window->stride[2] == 1) layout->fold = bm_max(1, layout->slots / layout->shape.groups);
+    if (window->stride[2] == 1) layout->fold = choose_fold(layout->shape.groups, layout->slots);
+    layout->blocks = bm_divide_up(layout->fold * layout->shape.groups, layout->slots);
 
-    const bm_depthwise_kernels *kernels = BM_PICK_DOT_PRODUCT_KERNELS(bm_depthwise, layout->isa);
-    int64_t least = INT64_MAX;
-    for (int index = 0; index < kernels->count; index++) {
-        const int span = kernels->variants[index].span, stride = kernels->variants[index].stride;
-        if (span > 1 &&
-            (span != window->kernel[2] || stride != window->stride[2] * layout->fold || window->dilation[2] > 1))
-            continue;
-        int64_t bundles = bm_divide_up(bm_window_taps(window) / span, layout->depth);
-        int64_t instructions = bundles * (8 * (5 * stride + span) + 6 * 4 * span); // for six pixels
-        if (instructions >= least) continue;
-        least = instructions;
-        layout->variant = index;
-        layout->span = span;
-        layout->steps = bundles;
-    }
+    layout->span = bm_conv_sliding_kernel(layout) ? window->kernel[1] : 1;
+    layout->steps = bm_divide_up(bm_window_taps(window) / layout->span, layout->depth);
     layout->vector_bytes = layout->steps * layout->span * 4 * layout->lanes;
 }
 
@@ -112,7 +114,7 @@ bm_block bm_conv_block(const bm_conv_layout *layout, int64_t index) {
     const int64_t inputs = group_inputs(layout), outputs = group_outputs(layout);
     if (layout->family != BM_DENSE) {
         const int64_t size = layout->family == BM_GROUPED ? layout->block_groups : layout->slots;
-        const int64_t first = index * size, groups = bm_min(size, layout->shape.groups - first);
+        const int64_t first = index * size, groups = bm_min(size, layout->fold * layout->shape.groups - first);
         return (bm_block){first * inputs, first * outputs, 4 * index, groups * outputs, 4};
     }
     const int64_t parts = layout->blocks / layout->shape.groups, group = index / parts;
@@ -146,8 +148,8 @@ void bm_conv_weight_positions(const bm_conv_layout *layout, const bm_block *bloc
             for (int64_t tap = 0; tap < taps; tap++) positions[tap * inputs + input] = position + tap * row;
         }
     } else {
-        for (int64_t member = 0; member < taps / layout->span; member++)
-            for (int column = 0; column < layout->span; column++)
-                *positions++ = (member / depth * layout->span + column) * row + member % depth;
+        const int64_t members = taps / layout->span;
+        for (int64_t tap = 0; tap < taps; tap++)
+            *positions++ = (tap % members / depth * layout->span + tap / members) * row + tap % members % depth;
     }
 }

@@ -20,6 +20,7 @@ typedef enum { BM_DENSE, BM_GROUPED, BM_DEPTHWISE } bm_conv_family;
 typedef struct {
     bm_packed_header header;
     bm_conv_shape shape;
+    int spatial_axes;
     bm_dtype weight_type, input_type;
     int32_t padding; // the input's zero point, as an unsigned byte
     bm_epilogue epilogue;
@@ -41,8 +42,8 @@ typedef struct {
     bool permutes;
 
     // Depthwise
-    int variant, span;
-    int fold; // with few channels, a vector holds this many neighbouring pixels
+    int span; // the kernel rows that share a bundle's place: all for the sliding tile, else 1
+    int fold; // the blocks cover the channels of this many neighbouring pixels
 
     int64_t lane_sources_at, ones_at, channel_arrays_at, channel_array_count, weights_at, bytes;
 } bm_conv_layout;
@@ -58,6 +59,9 @@ int bm_conv_slot(const bm_conv_layout *layout, int channel);
 
 // The first of the 4-byte words of a grouped block's input that a lane reads.
 int bm_conv_first_word(const bm_conv_layout *layout, int lane);
+
+// The sliding tile for a depthwise layer's window, or NULL.
+bm_sliding_kernel *bm_conv_sliding_kernel(const bm_conv_layout *layout);
 
 // For each of a channel's weights, [tap][input channel], how many elements it lies after the first of its slot.
 void bm_conv_weight_positions(const bm_conv_layout *layout, const bm_block *block, int channel, int64_t *positions);

@@ -90,9 +90,12 @@ static void choose_epilogue(bm_epilogue *epilogue, const bm_conv_options *option
     epilogue->in_registers = bm_dtype_bytes(options->output_type) == 1 && !options->round_down &&
                              !epilogue->wide_bias && largest < 2e9 &&
                              (!options->has_residual || bm_dtype_bytes(options->residual_type) == 1);
-    epilogue->low_byte = as_unsigned_byte(options, options->low);
-    epilogue->high_byte = as_unsigned_byte(options, options->high);
-    epilogue->adjusts_bytes = epilogue->low_byte > 0 || epilogue->high_byte < 255 || options->output_type == BM_I8;
+    const uint32_t shift = bm_unsigned_shift(options->output_type);
+    epilogue->zero_words = (options->output_zero + shift) * 0x00010001u;
+    epilogue->low_bytes = as_unsigned_byte(options, options->low) * 0x01010101u;
+    epilogue->high_bytes = as_unsigned_byte(options, options->high) * 0x01010101u;
+    epilogue->flip_bytes = shift * 0x01010101u;
+    epilogue->adjusts_bytes = epilogue->low_bytes || ~epilogue->high_bytes || shift;
 }
 
 // Calls `visit` for each output channel in each place that it is packed.
@@ -110,12 +113,12 @@ static bm_status visit_channels(const bm_conv_layout *layout, void (*visit)(cons
     int known_vectors = 0;
     for (int64_t index = 0; index < layout->blocks; index++) {
         const bm_block block = bm_conv_block(layout, index);
-        for (int in_block = 0; in_block < block.channels * layout->fold; in_block++) {
+        for (int in_block = 0; in_block < block.channels; in_block++) {
             if (layout->family == BM_GROUPED || block.vectors != known_vectors)
                 bm_conv_weight_positions(layout, &block, in_block, positions);
             known_vectors = block.vectors;
             const int slot = bm_conv_slot(layout, in_block);
-            visit(&(channel_place){index, block.first_output + in_block % block.channels, in_block, slot,
+            visit(&(channel_place){index, (block.first_output + in_block) % layout->shape.out_channels, in_block, slot,
                                    bm_conv_weights_at(layout, &block) + 4 * slot, positions},
                   context);
         }
@@ -197,6 +200,7 @@ static bm_status pack(const bm_conv_options *options, const bm_conv_tensors *ten
     bm_conv_layout layout;
     memset(&layout, 0, sizeof layout);
     layout.shape = options->shape;
+    layout.spatial_axes = options->spatial_axes;
     layout.weight_type = options->weight_type;
     layout.input_type = options->input_type;
     layout.padding = options->input_zero + bm_unsigned_shift(options->input_type);

@@ -79,8 +79,7 @@ BM_INLINE void finish_in_registers(const bm_conv_job *job, vi sums[][TILE_VECTOR
     if (epilogue->has_residual) add_residual(job, values, rows, vectors, order, at);
 
     // Rounding keeps the order of values, so the last clamp can wait until there are a quarter as many vectors.
-    const int shift = bm_unsigned_shift(epilogue->output_type);
-    const vi zero = vi_splat((epilogue->output_zero + shift) * 0x10001);
+    const vi zero = vi_splat(epilogue->zero_words);
     vi bytes[MAX_TILE_ROWS];
     BM_UNROLLED (row, rows) {
         vi whole[TILE_VECTORS];
@@ -90,7 +89,7 @@ BM_INLINE void finish_in_registers(const bm_conv_job *job, vi sums[][TILE_VECTOR
         bytes[row] = reorder_bytes(vi_pack_u8(first, second), order, false);
     }
     if (epilogue->adjusts_bytes) {
-        vi low = vi_splat_u8(epilogue->low_byte), high = vi_splat_u8(epilogue->high_byte), flip = vi_splat_u8(shift);
+        vi low = vi_splat(epilogue->low_bytes), high = vi_splat(epilogue->high_bytes), flip = vi_splat(epilogue->flip_bytes);
         BM_UNROLLED (row, rows) bytes[row] = vi_min_u8(vi_max_u8(bytes[row], low), high) ^ flip;
     }
     uint8_t *output = job->output + at;

@@ -2,6 +2,7 @@
 #include "base/dtype.h"
 #include "kernels/conv_layout.h"
 #include "ops/boxes.h"
+#include "ops/conv_bands.h"
 
 #include <stdlib.h>
 
@@ -170,24 +171,24 @@ static void compute_depthwise(const bm_box_plan *boxes, const bm_box *box, int64
                               const void *residual, void *output) {
     const conv_plan *plan = (const conv_plan *)boxes;
     const bm_conv_layout *layout = plan->layout;
-    bm_conv_kernel *kernel = BM_PICK_DOT_PRODUCT_KERNELS(bm_depthwise, layout->isa)->variants[layout->variant].kernel;
-    const int64_t width = bm_min(boxes->box[3], box->pixels), fold = layout->fold;
+    bm_conv_kernel *kernel = BM_PICK_DOT_PRODUCT_KERNELS(bm_depthwise, layout->isa)->any_window;
+    const int64_t width = bm_min(boxes->box[3], box->pixels), channels = layout->shape.out_channels, fold = layout->fold;
     for (int64_t index = first_block; index < end_block; index++) {
         const bm_block block = bm_conv_block(layout, index);
         bm_conv_job job = job_for(plan, box, index, &block, residual, output);
         job.lines = box->pixels / width;
         job.line_pixels = width;
-        job.line_pitch = width * job.output_pitch;
-        job.column_step = boxes->axes[3].tap_step;
+        job.line_pitch = width * channels;
         job.pixel_step = boxes->axes[3].pixel_step * fold;
         job.output_pitch *= fold;
-        job.channels *= fold;
-        job.pixels = width / fold;
+        // The pixels left over at the end of a line may reach all of this block, some of it or none.
+        const int64_t rest = width % fold * channels - block.first_output;
+        job.pixels = width / fold + (rest >= block.channels);
         kernel(&job);
-        if (width % fold == 0) continue;
+        if (rest <= 0 || rest >= block.channels) continue;
         job.input += job.pixels * job.pixel_step;
         advance_output(&job, job.pixels * job.output_pitch);
-        job.channels = width % fold * block.channels;
+        job.channels = rest;
         job.pixels = 1;
         kernel(&job);
     }
@@ -208,7 +209,7 @@ static void fill_step_offsets(const conv_plan *plan) {
         for (int64_t tap = 0; tap < taps; tap++) offsets[tap] = bm_tap_offset(&plan->boxes, tap);
     } else { // the last bundle is filled up with its last tap, whose weights there are zero
         for (int64_t member = 0; member < layout->steps * layout->depth; member++)
-            offsets[member] = bm_tap_offset(&plan->boxes, bm_min(member * layout->span, taps - layout->span));
+            offsets[member] = bm_tap_offset(&plan->boxes, bm_min(member, taps - 1));
     }
 }
 
@@ -216,6 +217,7 @@ static int64_t knob(const char *name, int64_t value) { return getenv(name) ? ato
 
 bm_status bm_conv_plan(const void *packed, const bm_extents *extents, bm_plan **created) {
     const bm_conv_layout *layout = packed;
+    if (layout->span > 1) return bm_conv_band_plan(layout, extents, created);
     const bool as_words = staged_element_bytes(layout) == 2, dense = layout->family == BM_DENSE;
     const int64_t weight_bytes = layout->bytes - layout->weights_at, vector_bytes = 4 * layout->lanes;
     const bool skips =

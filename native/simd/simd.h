@@ -23,6 +23,15 @@ BM_INLINE vi vi_load(const void *from) {
     return value;
 }
 
+// For a value that is used twice: GCC would load it again for each use, which costs double across a cache line.
+BM_INLINE vi vi_load_once(const void *from) {
+    vi value = vi_load(from);
+#if VECTOR_BYTES > 16
+    __asm__("" : "+v"(value));
+#endif
+    return value;
+}
+
 // Four bytes at any address, in every lane.
 BM_INLINE vi vi_load_splat(const void *from) {
     int32_t value;

@@ -132,6 +132,7 @@ class Conv(PackedLayer):
         for role in ("input", "output", "residual"):
             setattr(options, f"{role}_zero", arguments[f"{role}_zero_point"])
         post_ops = arguments["post_ops"]
+        options.spatial_axes = len(self._shape.window.kernel)
         options.has_residual = "sum" in post_ops
         options.round_down = arguments["rounding"] == "down"
         options.integers_only = unscaled and self.output.dtype == np.int32 and not (post_ops or arguments["clamp"])

@@ -1,0 +1,141 @@
+// The depthwise tile for square windows. It slides down the image one vector wide, so that each input row is
+// interleaved once and serves every window that holds it. Masked loads supply the padding: nothing is staged.
+#include "kernels/conv_interleave.h"
+
+#if DOT_DEPTH == 4 // interleaving two taps is too cheap to be worth sharing
+
+enum { MAX_SIZE = 7 };
+
+typedef struct {
+    int size, stride;
+} geometry;
+
+// A column of vectors on its way down.
+typedef struct {
+    const uint8_t *input; // at the first tap of row `row`, which may lie outside the image
+    int64_t row, row_step, tap_step;
+    uint64_t rows;
+    vmask inside[MAX_SIZE];
+    vi flip, padding;
+    const vi *weights;
+    vi sums[MAX_SIZE][TILE_VECTORS]; // of the outputs that are under way, the newest first
+} column;
+
+BM_INLINE int open_outputs(geometry shape) { return bm_divide_up(shape.size, shape.stride); }
+
+// Few enough weights stay in registers.
+BM_INLINE bool keeps_weights(geometry shape) { return shape.size <= DOT_DEPTH; }
+
+// Adds the next input row to the `open` newest outputs. For the newest, it is kernel row `first_row`.
+BM_INLINE void add_row(column *at, int first_row, int open, geometry shape) {
+    BM_UNROLLED (bundle, bm_divide_up(shape.size, DOT_DEPTH)) {
+        vi taps[DOT_DEPTH], operands[TILE_VECTORS];
+        BM_UNROLLED (i, DOT_DEPTH) taps[i] = at->padding;
+        if (__builtin_expect((uint64_t)at->row < at->rows, true))
+            BM_UNROLLED (i, bm_min(DOT_DEPTH, shape.size - bundle * DOT_DEPTH)) {
+                const int tap = bundle * DOT_DEPTH + i;
+                taps[i] = vi_load_adding_u8(at->input + tap * at->tap_step, at->inside[tap], at->flip, at->padding);
+            }
+        interleave(operands, taps);
+        if (!keeps_weights(shape)) BM_OPAQUE(at->weights);
+        BM_UNROLLED (newer, open) {
+            const int age = open - 1 - newer, row = first_row + age * shape.stride;
+            if (row < 0) continue;
+            const vi *weights = at->weights + (bundle * shape.size + row) * TILE_VECTORS;
+            BM_UNROLLED (v, TILE_VECTORS) at->sums[age][v] = vi_dot(at->sums[age][v], operands[v], weights[v]);
+        }
+    }
+    __builtin_prefetch(at->input + (shape.size - 1) * at->tap_step + 2 * BM_CACHE_LINE);
+    at->input += at->row_step;
+    at->row++;
+}
+
+// Opens an output, and takes in `stride` rows. If that makes all outputs open, the oldest is then complete.
+BM_INLINE void advance(const bm_conv_job *job, column *at, int open, geometry shape) {
+    BM_UNROLLED (i, open - 1)
+        BM_UNROLLED (v, TILE_VECTORS) at->sums[open - 1 - i][v] = at->sums[open - 2 - i][v];
+    const int32_t *start = job->start;
+    BM_OPAQUE(start);
+    BM_UNROLLED (v, TILE_VECTORS) at->sums[0][v] = vi_load(start + v * LANES);
+    BM_UNROLLED (i, shape.stride) {
+        const int row = i + shape.size - open_outputs(shape) * shape.stride;
+        if (row >= 0 || open > 1) add_row(at, row, open, shape);
+    }
+}
+
+// `first` counts bytes from the start of an input row to the first tap; `output` elements to the first result.
+BM_INLINE void slide(const bm_sliding_job *band, const bm_conv_job *job, int64_t first, int64_t output, geometry shape,
+                     bool plain) {
+    const int open = open_outputs(shape);
+    column at;
+    at.input = job->input + band->first_row * band->row_step + first;
+    at.row = band->first_row, at.rows = band->rows, at.row_step = band->row_step, at.tap_step = band->tap_step;
+    at.flip = vi_splat(band->flip_bytes), at.padding = vi_splat(band->padding_bytes);
+    BM_UNROLLED (tap, shape.size) {
+        const int64_t offset = first + tap * band->tap_step;
+        at.inside[tap] = vmask_of_bytes(bm_clamp(-offset, 0, VECTOR_BYTES), bm_clamp(band->row_bytes - offset, 0, VECTOR_BYTES));
+    }
+    at.weights = (const vi *)job->weights;
+    vi kept[DOT_DEPTH * TILE_VECTORS]; // a copy, which no store can be thought to change
+    if (keeps_weights(shape)) {
+        BM_UNROLLED (i, shape.size * TILE_VECTORS) kept[i] = at.weights[i];
+        at.weights = kept;
+    }
+    BM_UNROLLED (earlier, open - 1) advance(job, &at, earlier + 1, shape);
+    const int64_t end = output + job->pixels * job->output_pitch;
+    do {
+        advance(job, &at, open, shape);
+        if (plain)
+            finish_in_registers(job, at.sums + open - 1, 1, TILE_VECTORS, BM_BY_BLOCK, output);
+        else
+            finish_sums(job, at.sums + open - 1, 1, TILE_VECTORS, BM_BY_BLOCK, output);
+    } while ((output += job->output_pitch) < end);
+}
+
+// Columns go from left to right, so that each row is read and written in order.
+BM_INLINE void all_columns(const bm_sliding_job *band, const bm_epilogue *epilogue, geometry shape, bool plain) {
+    bm_conv_job job = band->job;
+    job.epilogue = epilogue;
+    job.slots = TILE_VECTORS * LANES;
+    int64_t first = band->first_tap;
+    for (int64_t group = 0; group < band->row_elements; group += band->job.channels, first += band->job.pixel_step) {
+        const int64_t channels = bm_min(band->job.channels, band->row_elements - group);
+        job.weights = band->job.weights;
+        job.channel_arrays = band->job.channel_arrays;
+        for (int64_t channel = 0; channel < channels; channel += VECTOR_BYTES) {
+            job.channels = bm_min(VECTOR_BYTES, channels - channel);
+            job.start = job.channel_arrays + BM_START * job.slots;
+            slide(band, &job, first + channel, group + channel, shape, plain);
+            job.weights += bm_divide_up(shape.size, DOT_DEPTH) * shape.size * TILE_VECTORS * VECTOR_BYTES;
+            job.channel_arrays += BM_CHANNEL_ARRAYS * job.slots;
+        }
+    }
+}
+
+// Each output is finished alone, so the commonest epilogue gets a loop of its own, without the tests.
+BM_INLINE void sliding(const bm_sliding_job *band, geometry shape) {
+    bm_epilogue epilogue = *band->job.epilogue;
+    if (!epilogue.in_registers || epilogue.has_residual || epilogue.has_float_bias) {
+        all_columns(band, band->job.epilogue, shape, false);
+        return;
+    }
+    epilogue.has_residual = epilogue.has_float_bias = false; // now as constants
+    all_columns(band, &epilogue, shape, true);
+}
+
+static void sliding_3_by_1(const bm_sliding_job *band) { sliding(band, (geometry){3, 1}); }
+static void sliding_3_by_2(const bm_sliding_job *band) { sliding(band, (geometry){3, 2}); }
+static void sliding_5_by_1(const bm_sliding_job *band) { sliding(band, (geometry){5, 1}); }
+static void sliding_5_by_2(const bm_sliding_job *band) { sliding(band, (geometry){5, 2}); }
+static void sliding_7_by_1(const bm_sliding_job *band) { sliding(band, (geometry){7, 1}); }
+static void sliding_7_by_2(const bm_sliding_job *band) { sliding(band, (geometry){7, 2}); }
+
+const bm_sliding_kernels BM_FOR_THIS_ISA(bm_sliding) = {{
+    [3] = {NULL, sliding_3_by_1, sliding_3_by_2},
+    [5] = {NULL, sliding_5_by_1, sliding_5_by_2},
+    [7] = {NULL, sliding_7_by_1, sliding_7_by_2},
+}};
+
+#else
+const bm_sliding_kernels BM_FOR_THIS_ISA(bm_sliding) = {0};
+#endif
