@@ -9,21 +9,26 @@ C_FILES = $(shell find native tests benchmarks -name '*.[ch]' 2>/dev/null)
 # The editable install rebuilds the C code on import, with the ninja in this folder.
 export PATH := $(BIN):$(PATH)
 
-.PHONY: setup test lint format clean
+.PHONY: setup run test lint format clean
 
 setup: $(VENV)/installed
 
-$(VENV)/installed: pyproject.toml
+# `make run` does not wait for the test tools to install.
+$(VENV)/installed: EXTRAS = [dev]
+$(VENV)/installed $(VENV)/runnable: pyproject.toml
 	@command -v $(firstword $(CC)) >/dev/null || { \
 	  echo "Bytemill needs a C compiler, and '$(CC)' was not found. On Debian or Ubuntu: apt-get install build-essential" >&2; exit 1; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet meson-python ninja 'cffi>=2.1'
-	$(INSTALL) '.[dev]'
-	touch $@
+	$(INSTALL) '.$(EXTRAS)'
+	touch $@ $(VENV)/runnable
 
 $(VENV)/extra-%: $(VENV)/installed
 	$(INSTALL) '.[$*]'
 	touch $@
+
+run: $(VENV)/runnable
+	@exec $(BIN)/bytemill serve --examples $(ARGS)
 
 test: setup
 	$(BIN)/pytest

@@ -27,6 +27,16 @@ def server(tmp_path_factory):
 @pytest.fixture
 def start_server(tmp_path_factory):
     """Starts a server of the test's own: `start_server(*flags, repository=None, env=None, wait=True)`."""
+    yield from _starter(tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def start_module_server(tmp_path_factory):
+    """As `start_server`, for a server that a whole file's tests share."""
+    yield from _starter(tmp_path_factory)
+
+
+def _starter(tmp_path_factory):
     started = []
 
     def start(*args, **options):

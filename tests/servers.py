@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import httpx
 
@@ -51,12 +52,24 @@ class Server:
 
     def _announced_port(self):
         assert self.process.poll() is None, f"the server exited:\n{self.log()}"
-        found = re.search(r"http://\S+:(\d+)\D", self.log())
+        found = re.search(r"http://[\w.]+:(\d+)\D", self.log())
         return found and found[1]
 
     def log(self):
         """Everything that the server has printed."""
         return self.log_path.read_text()
+
+    def memory(self, field):
+        """A field of the process's status, such as `VmRSS`, in bytes."""
+        return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[1])
+
+    def workers(self):
+        """The ids of its worker processes, if it has several."""
+        parents = {}
+        for path in Path("/proc").glob("[0-9]*/stat"):
+            with suppress(OSError):
+                parents[int(path.parent.name)] = int(path.read_text().rpartition(")")[2].split()[1])
+        return [pid for pid, parent in parents.items() if parent == self.process.pid]
 
     def stop(self):
         """Send SIGTERM, and return the exit status."""

@@ -115,7 +115,8 @@ def _parse_outline(body: bytes, end: int, limit: float) -> tuple[dict[str, Any],
     parts: list[bytes] = []
     spans: list[tuple[int, int]] = []
     position = copied = size = 0
-    while size + position - copied <= limit and (match := _DATA_START.search(body, position, end)):
+    # The search holds the interpreter, so it looks no further than the limit allows an outline to reach.
+    while match := _DATA_START.search(body, position, int(min(end, copied + limit - size))):
         position = match.end()
         if stop := _numeric_array_end(body, position, end):
             parts += body[copied : match.start()], b'"\\u0000data":%d' % len(spans)

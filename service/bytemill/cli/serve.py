@@ -1,0 +1,179 @@
+"""`bytemill serve`."""
+
+import json
+import os
+import sys
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import platformdirs
+import typer
+
+from bytemill.cli import serve_values as values
+from bytemill.cli.quantities import positive_seconds, seconds
+from bytemill.errors import InvalidArgument
+from bytemill.http.server import run_server
+from bytemill.layers import machine
+from bytemill.serving import logs
+from bytemill.serving.examples import EDGES_REQUEST
+from bytemill.serving.memory import memory_limit
+from bytemill.serving.names import check_name
+from bytemill.serving.settings import GIB, MIB, Settings, format_size
+
+
+class LogFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+def _option(flag: str, metavar: str | None, description: str, *aliases: str, **details: Any) -> Any:
+    """Every flag is also a variable."""
+    variable = "BYTEMILL_" + flag.removeprefix("--").replace("-", "_").upper()
+    return typer.Option(
+        flag, *aliases, envvar=variable, show_envvar=False, metavar=metavar, help=description, **details
+    )
+
+
+def _size(flag: str, description: str, default: str) -> Any:
+    return _option(flag, "SIZE", f"{description}  [default: {default}]", parser=values.size, show_default=False)
+
+
+def _time(flag: str, description: str, *, zero: bool = False) -> Any:
+    return _option(flag, "SECONDS", description, parser=seconds if zero else positive_seconds)
+
+
+def serve(
+    repository: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[REPOSITORY]",
+            envvar="BYTEMILL_REPOSITORY",
+            show_envvar=False,
+            help="A folder of <name>/<version>/model.onnx, or one ONNX file.  [default: in your data folder]",
+        ),
+    ] = None,
+    examples: Annotated[bool, _option("--examples", None, "Also serve a small built-in model for each layer.")] = False,
+    model_name: Annotated[
+        str | None, _option("--model-name", "NAME", "The name, where REPOSITORY holds one model.", "--model_name")
+    ] = None,
+    host: Annotated[str, _option("--host", "ADDRESS", "The address to listen on; 0.0.0.0 for all.")] = "127.0.0.1",
+    port: Annotated[int, _option("--port", "PORT", "The port; 0 for any free one.", parser=values.port)] = 8000,
+    workers: Annotated[int, _option("--workers", "N", "Server processes.", min=1, max=256)] = 1,
+    threads: Annotated[
+        int | None, _option("--threads", "N", "Compute threads, over all workers.  [default: the usable CPUs]", min=1)
+    ] = None,
+    memory_budget: Annotated[
+        int | None, _size("--memory-budget", "Memory for weights and plans, over all workers.", "half the limit")
+    ] = None,
+    preload: Annotated[
+        list[str] | None, _option("--preload", "NAMES", "Models to load before reporting ready, or 'all'.")
+    ] = None,
+    pin: Annotated[list[str] | None, _option("--pin", "NAMES", "Models to preload and never evict, or 'all'.")] = None,
+    cache_dir: Annotated[
+        Path | None, _option("--cache-dir", "DIR", "Where packed weights are kept.  [default: in your cache folder]")
+    ] = None,
+    cache_size: Annotated[int, _size("--cache-size", "The most that the cache folder holds.", "4GiB")] = 4 * GIB,
+    max_request_size: Annotated[int, _size("--max-request-size", "The largest body, inflated.", "64MiB")] = 64 * MIB,
+    max_model_size: Annotated[int, _size("--max-model-size", "The largest upload.", "2GiB")] = 2 * GIB,
+    max_request_memory: Annotated[
+        int | None,
+        _size("--max-request-memory", "Memory for a worker's running requests.", "1/8 of the limit, up to 1GiB"),
+    ] = None,
+    max_request_work: Annotated[
+        float, _option("--max-request-work", "N", "The most operations in one request.", parser=values.amount)
+    ] = 1e12,
+    max_queue: Annotated[int, _option("--max-queue", "N", "Requests in flight, over all workers.", min=1)] = 1024,
+    max_queue_size: Annotated[
+        int | None,
+        _size("--max-queue-size", "The bytes of their bodies and replies.", "1/8 of the limit, up to 512MiB"),
+    ] = None,
+    stall_timeout: Annotated[float, _time("--stall-timeout", "Drop a client that stops sending or reading.")] = 30,
+    keep_alive: Annotated[float, _time("--keep-alive", "Close a connection that is idle for this long.")] = 120,
+    drain_delay: Annotated[float, _time("--drain-delay", "After SIGTERM, keep taking requests.", zero=True)] = 0,
+    drain_timeout: Annotated[float, _time("--drain-timeout", "Then wait for those in flight.", zero=True)] = 25,
+    admin_token: Annotated[
+        str | None, _option("--admin-token", "TOKEN", "The token for changing models.", parser=values.secret)
+    ] = None,
+    api_key: Annotated[
+        str | None, _option("--api-key", "KEY", "The token for everything else, except health.", parser=values.secret)
+    ] = None,
+    access_log: Annotated[bool, _option("--access-log", None, "Log every request, not only refusals.")] = False,
+    log_format: Annotated[
+        LogFormat | None,
+        _option("--log-format", "text|json", "[default: text on a terminal, else json]", case_sensitive=False),
+    ] = None,
+) -> None:
+    """Serve models over HTTP, by the Open Inference Protocol (KServe v2, as Triton does).
+
+    Every flag is also a variable: BYTEMILL_MEMORY_BUDGET, BYTEMILL_REPOSITORY. "The limit" is the cgroup's memory
+    limit, or else the machine's memory.
+
+    \b
+    Examples:
+      bytemill serve --examples
+      bytemill serve model.onnx
+      bytemill serve models --host 0.0.0.0 --memory-budget 512MiB --admin-token "$TOKEN"
+    """
+    machine.isa()  # a wrong BYTEMILL_ISA is an error now, not at the first request
+    logs.configure(as_json=log_format == LogFormat.JSON if log_format else not sys.stderr.isatty())
+    limit = memory_limit()
+    settings = Settings(
+        repository=_repository(repository),
+        model_name=model_name and check_name(model_name),
+        examples=examples,
+        host=host.strip().strip("[]"),
+        port=port,
+        workers=workers,
+        threads=threads or machine.usable_cpus(),
+        cache_dir=(cache_dir or platformdirs.user_cache_path("bytemill")).expanduser().absolute(),
+        cache_size=cache_size,
+        memory_budget=memory_budget or limit // 2,
+        preload=values.names(preload),
+        pin=values.names(pin),
+        max_request_size=max_request_size,
+        max_model_size=max_model_size,
+        max_request_memory=max_request_memory or min(limit // 8 // workers, GIB),
+        max_request_work=max_request_work,
+        max_queue=max_queue,
+        max_queue_size=max_queue_size or min(limit // 8, 512 * MIB),
+        stall_timeout=stall_timeout,
+        keep_alive=max(1, round(keep_alive)),
+        drain_delay=drain_delay,
+        drain_timeout=drain_timeout,
+        admin_token=admin_token,
+        api_key=api_key,
+        access_log=access_log,
+    )
+    run_server(settings, partial(_announce, settings))
+    logs.flush()
+    os._exit(0)  # without waiting for threads that still compute for abandoned requests
+
+
+def _repository(given: Path | None) -> Path:
+    path = (given or platformdirs.user_data_path("bytemill") / "models").expanduser().absolute()
+    if path.exists():
+        return path
+    if given and (path.suffix == ".onnx" or not path.parent.is_dir()):
+        raise InvalidArgument(f"there is no file or folder {given}; give a folder of models, or an ONNX file")
+    path.mkdir(parents=True, exist_ok=True)
+    logs.warning("the repository did not exist, so it was made empty", path=path)
+    return path
+
+
+def _announce(settings: Settings, port: int) -> None:
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    everywhere = "" if host == settings.host else " and every other address"
+    lines = [
+        f"Bytemill is serving {settings.repository} on {url}{everywhere}",
+        f"  {machine.isa()}, threads: {settings.threads}, workers: {settings.workers}, "
+        f"memory budget: {format_size(settings.memory_budget)}",
+        f"  The API is described at {url}/docs",
+    ]
+    if settings.examples:
+        key = ' -H "Authorization: Bearer $BYTEMILL_API_KEY"' if settings.api_key else ""
+        curl = f"curl{key} {url}/v2/models/edges/infer -d '{json.dumps(EDGES_REQUEST, separators=(',', ':'))}'"
+        lines += ["", "Find the edge in a 3x4 image:", f"  {curl}", ""]
+    typer.echo("\n".join(lines))

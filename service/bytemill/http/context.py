@@ -1,0 +1,46 @@
+"""What FastAPI hands to a route: the worker's parts, the exchange, and the names in the path."""
+
+import reprlib
+from typing import Annotated, TypeVar
+
+from fastapi import Depends, Path, Request
+from pydantic import BaseModel, ValidationError
+
+from bytemill.errors import InvalidArgument
+from bytemill.http.exchange import Exchange
+from bytemill.http.gateway import EXCHANGE
+from bytemill.serving.engine import Engine
+from bytemill.wire.messages import parse_object
+
+Document = TypeVar("Document", bound=BaseModel)
+
+
+# Each is a coroutine, or FastAPI would call it on a thread.
+async def _engine(request: Request) -> Engine:
+    engine: Engine = request.app.state.engine
+    return engine
+
+
+async def _exchange(request: Request) -> Exchange:
+    exchange: Exchange = request.scope[EXCHANGE]
+    return exchange
+
+
+async def _version(request: Request) -> str | None:
+    return request.path_params.get("version")
+
+
+TheEngine = Annotated[Engine, Depends(_engine)]
+TheExchange = Annotated[Exchange, Depends(_exchange)]
+Name = Annotated[str, Path()]
+Asked = Annotated[str | None, Depends(_version)]  # one function serves a route with and without /versions/
+
+
+def parse_document(kind: type[Document], body: bytes) -> Document:
+    """A small JSON body, whatever its Content-Type. An empty one has the defaults."""
+    try:
+        return kind.model_validate(parse_object(body) if body.strip() else {}, strict=True)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(str(part)[:100] for part in first["loc"][:2])
+        raise InvalidArgument(f"{place} is {reprlib.repr(first['input'])}: {first['msg'].lower()}") from None

@@ -1,0 +1,79 @@
+"""Starting a server: its sockets, its scratch folder, and one worker or several."""
+
+import os
+import resource
+import signal
+import socket
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+
+from bytemill.errors import InvalidArgument
+from bytemill.http.supervisor import supervise
+from bytemill.http.worker import STOP_SIGNALS, run_worker
+from bytemill.serving.examples import write_examples
+from bytemill.serving.ledger import Ledger
+from bytemill.serving.repository import Repository
+from bytemill.serving.settings import Settings
+
+_BACKLOG = 2048
+
+
+def run_server(settings: Settings, announce: Callable[[int], None]) -> None:
+    """Serve until stopped. `announce` is given the port, once connections to it will be answered.
+
+    Threads that are still computing for abandoned requests may outlive this call.
+    """
+    _allow_many_connections()
+    listeners = _listen(settings.host, settings.port, settings.workers)
+    # Now, so that the workers share it and no request waits for it.
+    import_module("bytemill.runtime.compiling")
+    with _scratch_folder() as scratch:
+        repository = Repository(settings.repository, settings.model_name, Path(scratch))
+        if settings.examples:
+            write_examples(repository.examples)
+        ledger, supervisor = Ledger(settings.workers), os.getpid() if settings.workers > 1 else None
+
+        def work(index: int) -> None:
+            ledger.open_section(index)
+            run_worker(settings, repository, ledger, listeners[index], supervisor)
+
+        signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # until something is there to handle them
+        announce(listeners[0].getsockname()[1])
+        if supervisor:
+            supervise(listeners, work)
+        else:
+            work(0)
+
+
+def _listen(host: str, port: int, count: int) -> list[socket.socket]:
+    """A socket for each worker, among which the kernel spreads connections. On a shared one, the quickest takes all."""
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        family, *_, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        options = {"family": family, "backlog": _BACKLOG, "dualstack_ipv6": address[0] == "::"}
+        # Without port reuse, so that it fails if another server has the port.
+        alone = socket.create_server(address, **options)  # type: ignore[arg-type]
+        if count == 1:
+            return [alone]
+        with alone:
+            address = alone.getsockname()
+        return [socket.create_server(address, reuse_port=True, **options) for _ in range(count)]  # type: ignore[arg-type]
+    except (OSError, UnicodeError) as error:
+        reason = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        raise InvalidArgument(f"cannot listen on {host} port {port}: {reason}; change --host or --port") from None
+
+
+def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    try:
+        return tempfile.TemporaryDirectory(prefix="bytemill-")
+    except FileNotFoundError:  # a container with a read-only root and no /tmp
+        return tempfile.TemporaryDirectory(prefix="bytemill-", dir="/dev/shm")
+
+
+def _allow_many_connections() -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

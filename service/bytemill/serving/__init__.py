@@ -1,0 +1,1 @@
+"""Models behind a queue: the repository, residency, scheduling and counters. Nothing here knows HTTP."""

@@ -1,0 +1,147 @@
+"""One worker's models: from a name and tensors to outputs."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from bytemill.errors import Error, LimitExceeded
+from bytemill.runtime import Cost, Model, PackedCache
+from bytemill.serving.admission import Admission
+from bytemill.serving.batching import Tensors
+from bytemill.serving.call import Call
+from bytemill.serving.catalog import Catalog, Signature, Version
+from bytemill.serving.errors import NotFound
+from bytemill.serving.ledger import NO_MODEL, Count, Gauge, Key, Ledger
+from bytemill.serving.repository import Repository, read_labels
+from bytemill.serving.residency import Residency, Resident
+from bytemill.serving.scheduler import Scheduler
+from bytemill.serving.settings import ALL_MODELS, Settings, format_size
+
+_REMEMBERED_COSTS = 256
+
+
+class Engine:
+    """Holds the parts of a worker together. `asked`, wherever it appears, is a version as a URL names it, or None."""
+
+    def __init__(self, settings: Settings, repository: Repository, ledger: Ledger) -> None:
+        share = settings.per_worker
+        self.settings = settings
+        self.ledger = ledger
+        self.draining = False
+        self.admission = Admission(share(settings.max_queue), share(settings.max_queue_size), ledger)
+        cache = PackedCache(settings.cache_dir, settings.cache_size)
+        self.residency = Residency(share(settings.memory_budget), cache, ledger)
+        self.catalog = Catalog(repository, self.residency.drop)
+        self._scheduler = Scheduler(share(settings.threads), settings.max_request_memory, self.residency, ledger)
+
+    @property
+    def ready(self) -> bool:
+        """Whether every worker has finished its preloads, and this one is not stopping."""
+        return not self.draining and all(self.ledger.every_worker(Gauge.READY))
+
+    def choose(self, name: str, asked: str | None, *, patient: bool = False) -> Version:
+        """The version that a request gets now. It may yet fail to load.
+
+        A version that was copied into the folder is packed in the background while the one before it serves,
+        unless the caller is `patient`.
+        """
+        entry = self.catalog.entry(name)
+        candidates = entry.candidates(asked)
+        broken = None
+        for version in candidates:
+            superseded = version is not entry.versions[version.number]
+            if version.problem or (superseded and not self.residency.holds(version)):
+                broken = broken or version
+                continue
+            unproven = version.signature is None and not (patient or entry.is_announced(version))
+            if unproven and (serving := next(filter(self.residency.holds, candidates), None)):
+                self.residency.load_in_background(version)
+                return serving
+            if asked is None and self.settings.pin and {name, ALL_MODELS}.intersection(self.settings.pin):
+                self.residency.pinned[name] = version
+            return version
+        raise broken.refusal() if broken else NotFound(f"the version_policy of model {name!r} matches no version")
+
+    def key_for(self, name: str, asked: str | None) -> Key:
+        """Where to count a request that was refused early. Only a name in the repository becomes a label."""
+        try:
+            entry = self.catalog.entry(name)
+        except NotFound:
+            return NO_MODEL
+        with suppress(Error):
+            return next((version.key for version in entry.candidates(asked) if not version.problem), (name, 0))
+        return name, 0
+
+    async def labels(self, version: Version) -> dict[str, list[str]]:
+        """The class names of each output that has a `label_filename`."""
+        with suppress(NotFound):  # deleted while its request ran
+            entry = self.catalog.entry(version.name)
+            if entry.contents.config.label_files:
+                return await asyncio.to_thread(read_labels, entry.location, entry.contents.config)
+        return {}
+
+    async def describe(self, name: str, asked: str | None) -> tuple[Version, Signature]:
+        """The version that serves, and its inputs and outputs. This loads it only if it never has been."""
+        while (version := self.choose(name, asked)).signature is None:
+            await self.check(version)
+        return version, version.signature
+
+    async def load(self, name: str, *, patient: bool = True) -> Version:
+        """Bring a model's default version into memory."""
+        while True:
+            version = self.choose(name, None, patient=patient)
+            await self.check(version)
+            if version.problem is None:
+                return version
+
+    async def check(self, version: Version) -> None:
+        """Load a version, after which it has a signature or a problem."""
+        resident = self.residency.claim(version)
+        try:
+            await asyncio.shield(resident.loading)
+        finally:
+            self.residency.release(resident)
+
+    async def infer(self, version: Version, asked: str | None, feeds: Tensors, call: Call) -> Tensors:
+        """Run a request on the version that `choose` gave, or on the next choice if that one fails to load."""
+        while True:
+            call.version = version
+            resident = self.residency.claim(version)
+            try:
+                row = self.ledger.row(version.key)
+                if resident.model is None:
+                    row[Count.MISSES] += 1
+                    began = time.monotonic_ns()
+                    await call.wait_for(resident.loading)
+                    call.queue_time += time.monotonic_ns() - began
+                else:
+                    row[Count.HITS] += 1
+                if (model := resident.model) is not None:
+                    cost = await self._checked_cost(resident, model, feeds)
+                    return await self._scheduler.run(resident, model, feeds, cost, call)
+            finally:
+                self.residency.release(resident)
+            version = self.choose(version.name, asked)
+
+    async def _checked_cost(self, resident: Resident, model: Model, feeds: Tensors) -> Cost:
+        shapes = tuple([(name, tensor.dtype, tensor.shape) for name, tensor in feeds.items()])
+        if cost := resident.costs.get(shapes):
+            return cost
+        # Planning a whole network for a new shape takes too long for the event loop.
+        cost = await asyncio.to_thread(model.cost, feeds)
+        self.residency.recount(resident)
+        most_memory, most_work = self.settings.max_request_memory, self.settings.max_request_work
+        if cost.memory_bytes > most_memory:
+            raise LimitExceeded(
+                f"the request would need {format_size(cost.memory_bytes)} of memory, but --max-request-memory is "
+                f"{format_size(most_memory)}; send smaller inputs"
+            )
+        if cost.work > most_work:
+            raise LimitExceeded(
+                f"the request would take {cost.work:.3g} operations, but --max-request-work is {most_work:.3g}; "
+                "send smaller inputs"
+            )
+        if len(resident.costs) >= _REMEMBERED_COSTS:
+            resident.costs.clear()
+        resident.costs[shapes] = cost
+        return cost

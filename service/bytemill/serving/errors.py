@@ -1,0 +1,31 @@
+"""Why a valid request may still get no answer."""
+
+from bytemill.errors import Error
+
+
+class NotFound(Error):
+    """There is no such model or version."""
+
+
+class Unavailable(Error):
+    """The model, or the whole server, is not serving now."""
+
+
+class Overloaded(Error):
+    """The server already holds as many requests or bytes as it may."""
+
+
+class DeadlineExceeded(Error):
+    """The request's own timeout passed."""
+
+
+class CallerLeft(Error):
+    """The client stopped waiting."""
+
+
+class ReadOnly(Error):
+    """The repository, or this model in it, cannot be changed."""
+
+
+class DiskFull(Error):
+    """The repository's disk has no room."""

@@ -1,0 +1,42 @@
+"""How much memory the process may use, and giving freed memory back to the system."""
+
+import ctypes
+import os
+import resource
+from contextlib import suppress
+
+from bytemill.layers.machine import cgroup_folders
+from bytemill.serving.settings import MIB
+
+_LIBC = ctypes.CDLL(None)
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+
+
+def memory_limit() -> int:
+    """The smallest of the machine's memory, the cgroup's limit and the process's own."""
+    limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA):
+        if (own := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            limit = min(limit, own)
+    for folder in cgroup_folders("memory"):
+        for name in ("memory.max", "memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):  # no such file, or "max"
+                limit = min(limit, int((folder / name).read_text()))
+    return limit
+
+
+def tune_allocator() -> None:
+    """Make glibc reuse request-sized blocks without page faults, and keep nothing larger.
+
+    By default its thresholds follow the largest block ever freed, and each thread hoards its own heap.
+    """
+    if hasattr(_LIBC, "malloc_trim"):
+        _LIBC.mallopt(_M_ARENA_MAX, 1)
+        _LIBC.mallopt(_M_MMAP_THRESHOLD, 4 * MIB)
+        _LIBC.mallopt(_M_TRIM_THRESHOLD, 32 * MIB)
+
+
+def return_free_memory() -> None:
+    """Hand glibc's free pages back, as after parsing a model."""
+    if hasattr(_LIBC, "malloc_trim"):
+        _LIBC.malloc_trim(0)

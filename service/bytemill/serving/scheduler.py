@@ -1,0 +1,174 @@
+"""Who runs next, with whom, and on how many cores.
+
+Each model in memory has a queue, and the queues take turns. Nothing ever waits for company: a batch
+is whatever had queued up by the time a core came free. The queues belong to the event loop's thread.
+"""
+
+import asyncio
+import math
+import time
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+
+from bytemill.layers.machine import limit_threads
+from bytemill.runtime import Cost, Model
+from bytemill.serving.batching import Rows, Tensors, rows_of, run_batch
+from bytemill.serving.call import Call
+from bytemill.serving.ledger import BATCH_SIZE, Count, Ledger
+from bytemill.serving.residency import Residency, Resident
+from bytemill.serving.settings import MIB
+
+# Below this much work, the trip to a thread and back would take about as long as the run.
+INLINE_WORK = 2**20
+
+# Batches save on weight traffic and calls. Past these sizes they only push activations out of cache and add latency.
+_BATCH_REQUESTS = 64
+_BATCH_WORK = 2**29
+_BATCH_BYTES = 8 * MIB
+
+# With every core taken, a request this many times smaller than each running batch starts anyway, on a spare thread.
+_OVERTAKING_RATIO = 4
+_SPARE_THREADS = 3
+
+
+@dataclass(eq=False, slots=True)
+class _Job:
+    call: Call
+    feeds: Tensors
+    cost: Cost
+    rows: Rows
+    outcome: asyncio.Future[Tensors | Exception]
+    queued_at: int
+
+
+@dataclass(eq=False, slots=True)
+class _Batch:
+    resident: Resident
+    jobs: list[_Job]
+    work: int
+    memory_bytes: int
+    started_at: int = 0
+    run_time: int = 0
+
+
+class Scheduler:
+    """Runs requests on `cores` cores, in at most `max_memory` bytes of tensors at a time."""
+
+    def __init__(self, cores: int, max_memory: int, residency: Residency, ledger: Ledger) -> None:
+        self._cores = cores
+        self._max_memory = max_memory
+        self._residency = residency
+        self._ledger = ledger
+        self._queues: dict[Resident, deque[_Job]] = {}  # in turn order, and none empty
+        self._running: set[_Batch] = set()
+        self._threads = ThreadPoolExecutor(cores + _SPARE_THREADS, "compute")
+
+    async def run(self, resident: Resident, model: Model, feeds: Tensors, cost: Cost, call: Call) -> Tensors:
+        """Run one request. The caller holds a claim on `resident`."""
+        call.check_deadline()
+        rows = rows_of(model, feeds)
+        call.items = rows.items
+        now = time.monotonic_ns()
+        if cost.work < INLINE_WORK and cost.memory_bytes < _BATCH_BYTES:
+            outputs = model.run(feeds)
+            call.compute_time = time.monotonic_ns() - now
+            self._account(resident, 1, call.compute_time)
+            return outputs
+        job = _Job(call, feeds, cost, rows, asyncio.get_running_loop().create_future(), now)
+        self._queues.setdefault(resident, deque()).append(job)
+        try:
+            self._dispatch()
+            await call.wait_for(job.outcome)
+        except BaseException:
+            self._withdraw(resident, job)
+            raise
+        if isinstance(outcome := job.outcome.result(), Exception):
+            raise outcome
+        return outcome
+
+    def _withdraw(self, resident: Resident, job: _Job) -> None:
+        if job in (queue := self._queues.get(resident, deque())):
+            queue.remove(job)
+            if not queue:
+                del self._queues[resident]
+            self._dispatch()
+
+    def _dispatch(self) -> None:
+        while resident := self._next_in_turn():
+            queue = self._queues.pop(resident)
+            batch = self._take_batch(resident, queue)
+            if queue:
+                self._queues[resident] = queue
+            self._start(batch)
+
+    def _next_in_turn(self) -> Resident | None:
+        if len(self._running) >= self._cores + _SPARE_THREADS:
+            return None
+        free_memory = self._max_memory - sum(batch.memory_bytes for batch in self._running)
+        most_work = self._most_work()
+        for resident, queue in self._queues.items():
+            if queue[0].cost.work <= most_work:
+                # Nobody passes a request that waits for memory, or a large one would wait for ever.
+                return resident if queue[0].cost.memory_bytes <= free_memory or not self._running else None
+        return None
+
+    def _most_work(self) -> float:
+        """The largest batch that may start now."""
+        if len(self._running) < self._cores:
+            return math.inf
+        return min(batch.work for batch in self._running) / _OVERTAKING_RATIO
+
+    def _take_batch(self, resident: Resident, queue: deque[_Job]) -> _Batch:
+        """The first in the queue, and those behind it that merge with it, leaving the other cores their share."""
+        most_requests = min(_BATCH_REQUESTS, math.ceil(len(queue) / self._cores))
+        most_work, most_bytes = min(_BATCH_WORK, self._most_work()), min(_BATCH_BYTES, self._max_memory)
+        first = queue.popleft()
+        batch = _Batch(resident, [first], first.cost.work, first.cost.memory_bytes)
+        if first.rows.key is not None:
+            for job in [job for job in queue if job.rows.key == first.rows.key]:
+                work, memory_bytes = batch.work + job.cost.work, batch.memory_bytes + job.cost.memory_bytes
+                if len(batch.jobs) == most_requests or work > most_work or memory_bytes > most_bytes:
+                    break
+                queue.remove(job)
+                batch.jobs.append(job)
+                batch.work, batch.memory_bytes = work, memory_bytes
+        return batch
+
+    def _start(self, batch: _Batch) -> None:
+        others = len(self._running) + sum(map(len, self._queues.values()))
+        self._running.add(batch)
+        self._residency.share(batch.resident)  # its callers may leave while it runs
+        running = asyncio.get_running_loop().run_in_executor(self._threads, _run, batch, max(1, self._cores - others))
+        running.add_done_callback(partial(self._finish, batch))
+
+    def _finish(self, batch: _Batch, running: asyncio.Future[list[Tensors | Exception]]) -> None:
+        self._running.remove(batch)
+        self._dispatch()
+        for job, outcome in zip(batch.jobs, running.result(), strict=True):
+            job.call.queue_time += batch.started_at - job.queued_at
+            job.call.compute_time = batch.run_time
+            job.outcome.set_result(outcome)
+        self._account(batch.resident, len(batch.jobs), batch.run_time)
+        self._residency.release(batch.resident)
+
+    def _account(self, resident: Resident, requests: int, run_time: int) -> None:
+        row = self._ledger.row(resident.version.key)
+        BATCH_SIZE.observe(row, requests)
+        row[Count.RUN_TIME] += run_time
+        self._residency.recount(resident)
+
+
+def _run(batch: _Batch, threads: int) -> list[Tensors | Exception]:
+    """On a compute thread."""
+    model, jobs = batch.resident.model, batch.jobs
+    assert model is not None
+    batch.started_at = time.monotonic_ns()
+    try:
+        with limit_threads(threads):
+            return run_batch(model, [job.feeds for job in jobs], [job.rows.items for job in jobs])
+    except MemoryError as error:  # while merging
+        return [error] * len(jobs)
+    finally:
+        batch.run_time = time.monotonic_ns() - batch.started_at

@@ -1,0 +1,214 @@
+"""Changing the model repository. Each change takes effect by one rename, so a kill leaves it done or not begun.
+
+Every function blocks, and may be called by any number of threads, workers and servers at once.
+"""
+
+import errno
+import os
+import secrets
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from bytemill.errors import InvalidArgument
+from bytemill.serving.errors import DiskFull, NotFound, ReadOnly, Unavailable
+from bytemill.serving.names import check_name, version_number
+from bytemill.serving.repository import MODEL_FILE, STATE_FILE, Contents, ModelState, Repository
+
+_LOCK_FILE = ".bytemill.lock"
+_LOCK_SECONDS = 30
+_UPLOAD, _TRASH = ".bytemill-upload-", ".bytemill-trash-"
+
+
+@contextmanager
+def storage_errors() -> Iterator[None]:
+    """Turn the file system's refusals into ours."""
+    try:
+        yield
+    except Timeout:
+        raise Unavailable("another process has held the repository's lock for too long; try again") from None
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise DiskFull("the repository's disk is full; free some space and try again") from error
+        if error.errno in (errno.EROFS, errno.EACCES, errno.EPERM, errno.ENOTDIR):
+            raise ReadOnly(f"the repository is read-only ({error.strerror}); serve a writable folder") from error
+        raise Unavailable(f"the repository cannot be changed: {error.strerror}") from error
+
+
+class Upload:
+    """A future version's folder, hidden in the repository so that a rename can publish it."""
+
+    def __init__(self, root: Path) -> None:
+        self._home = root / (_UPLOAD + secrets.token_hex(8))
+        self.folder = self._home / "version"
+        self.file = self.folder / MODEL_FILE
+        # The lock tells `sweep` that the upload's process is alive. It is taken before `folder` exists.
+        self._lock = FileLock(self._home / _LOCK_FILE, thread_local=False)
+
+    def open(self) -> None:
+        """Make the folder."""
+        self._home.mkdir(parents=True)
+        self._lock.acquire()
+        self.folder.mkdir()
+
+    def discard(self) -> None:
+        """Remove whatever has not been published."""
+        self._lock.release()
+        _remove(self._home)
+
+
+class Store:
+    """The writing side of a repository."""
+
+    def __init__(self, repository: Repository) -> None:
+        self._repository = repository
+        self._root = repository.root
+
+    def new_upload(self, name: str) -> Upload:
+        """Check that `name` can take a new version, and make a place to write it."""
+        self._writable_contents(check_name(name))
+        self.sweep()
+        upload = Upload(self._root)
+        try:
+            with storage_errors():
+                upload.open()
+        except BaseException:
+            upload.discard()
+            raise
+        return upload
+
+    def publish(self, name: str, upload: Upload, at_least: int = 1) -> int:
+        """Make an upload the model's next version, durably, and return its number."""
+        folder = self._root / name
+        with storage_errors():
+            _sync(upload.file)
+            with _locked(self._root):
+                contents = self._writable_contents(name)
+                number = max(at_least, contents.state.last_version + 1, *(old + 1 for old in contents.files))
+                _check_next_version(name, number, contents)
+                upload.file.rename(upload.folder / (contents.config.model_filename or MODEL_FILE))
+                _sync(upload.folder)
+                # Written first, so that a full disk refuses the whole change.
+                state = upload.folder.with_name(STATE_FILE)
+                identity = contents.state.identity or secrets.token_hex(8)
+                changes = {"identity": identity, "last_version": number, "unloaded": False}
+                _write(state, contents.state.model_copy(update=changes))
+                folder.mkdir(exist_ok=True)
+                upload.folder.rename(folder / str(number))
+                state.replace(folder / STATE_FILE)
+                _announce(folder)
+                _sync(self._root)
+        return number
+
+    def delete(self, name: str, number: int | None) -> None:
+        """Remove one version, or the whole model."""
+        folder, trash = self._root / name, self._root / (_TRASH + secrets.token_hex(8))
+        self._writable_contents(name)
+        with storage_errors(), _locked(self._root):
+            contents = self._writable_contents(name)
+            if not folder.is_dir() or (number is not None and number not in contents.files):
+                raise NotFound(f"model {name!r} or that version of it is already deleted")
+            if number is None:
+                folder.rename(trash)
+                _sync(self._root)
+            else:
+                if number > contents.state.last_version:
+                    _replace_state(folder / STATE_FILE, contents.state.model_copy(update={"last_version": number}))
+                version = folder / str(number)
+                (version if version.exists() else contents.files[number].path).rename(trash)
+                _announce(folder)
+        _remove(trash)
+
+    def update_state(self, name: str, *, durable: bool, **changes: Any) -> None:
+        """Change fields of a model's state. Unless it must be `durable`, this works on a read-only model too."""
+        location = self._repository.locate(name)
+        if location is None:
+            raise NotFound(f"model {name!r} has been deleted")
+        path = self._repository.state_file(name, location)
+        in_repository = path.parent == location
+        if durable and not in_repository:
+            raise ReadOnly(f"model {name!r} is read-only; serve it from a writable repository")
+        with storage_errors():
+            if not in_repository:
+                path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with _locked(self._root if in_repository else path.parent):
+                contents = self._repository.read(name, location)
+                newest = max(contents.state.last_version, 0, *contents.files)
+                state = contents.state.model_copy(update={**changes, "last_version": newest})
+                if state != contents.state:
+                    _replace_state(path, state)
+
+    def sweep(self) -> None:
+        """Remove what killed processes left behind."""
+        with suppress(OSError):
+            for path in self._root.glob(_TRASH + "*"):
+                _remove(path)
+            for path in self._root.glob(_UPLOAD + "*"):
+                if (path / "version").exists() or path.stat().st_mtime < time.time() - 60:
+                    with suppress(OSError), FileLock(path / _LOCK_FILE, blocking=False):
+                        _remove(path)
+
+    def _writable_contents(self, name: str) -> Contents:
+        location = self._repository.locate(name) or self._root / name
+        if location != self._root / name or self._repository.is_one_model():
+            raise ReadOnly(
+                f"model {name!r} is read-only: only models kept as REPOSITORY/<name>/<version>/ can be changed"
+            )
+        return self._repository.read(name, location)
+
+
+def _check_next_version(name: str, number: int, contents: Contents) -> None:
+    if version_number(str(number)) is None:
+        raise InvalidArgument(f"model {name!r} has run out of version numbers; delete it, or use another name")
+    specific = (contents.state.policy or contents.config.policy).specific
+    if specific is not None and number not in specific:
+        raise InvalidArgument(
+            f"the version_policy of model {name!r} lists only {list(specific)}, so version {number} "
+            "would not be served; add it there first"
+        )
+
+
+def _locked(folder: Path) -> FileLock:
+    return FileLock(folder / _LOCK_FILE, timeout=_LOCK_SECONDS)
+
+
+def _write(path: Path, state: ModelState) -> None:
+    path.write_text(state.model_dump_json(exclude_defaults=True))
+    _sync(path)
+
+
+def _replace_state(path: Path, state: ModelState) -> None:
+    draft = path.with_name(f".{path.name}.new")
+    _write(draft, state)
+    draft.replace(path)
+    _announce(path.parent)
+
+
+def _announce(folder: Path) -> None:
+    """Make a change to a folder durable, and plain to every reader.
+
+    Readers compare its modification time, which the kernel would leave alone for two changes within one clock tick.
+    """
+    now = time.time_ns()
+    with suppress(PermissionError):  # another user's folder: readers look again within a second anyway
+        os.utime(folder, ns=(now, now))
+    _sync(folder)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()  # a link, or a bare file
+    shutil.rmtree(path, ignore_errors=True)
