@@ -9,7 +9,23 @@
 // A loop with a constant count, unrolled whole so that arrays indexed by it live in registers.
 #define BM_UNROLLED(index, count) _Pragma("GCC unroll 32") for (int index = 0; index < (count); index++)
 
-// Hides a pointer's value, so that what it points to is loaded again: cheaper than the spill that keeping it would cause.
+// Runs `call(n)` for the n from 1 to `most` (at most 8) that `value` equals. Only a literal n, unlike the index of an
+// unrolled loop, is known early enough for the callee's arrays to live in registers.
+#define BM_WITH_CONSTANT(value, most, call)                                                                            \
+    do {                                                                                                               \
+        switch (value) {                                                                                               \
+            BM_CASE_(1, most, call)                                                                                    \
+            BM_CASE_(2, most, call) BM_CASE_(3, most, call) BM_CASE_(4, most, call) BM_CASE_(5, most, call)            \
+                BM_CASE_(6, most, call) BM_CASE_(7, most, call) BM_CASE_(8, most, call)                                \
+        }                                                                                                              \
+    } while (0)
+#define BM_CASE_(n, most, call)                                                                                        \
+    case n:                                                                                                            \
+        if (n <= (most)) call(n);                                                                                      \
+        break;
+
+// Hides a pointer's value, so that what it points to is loaded again: cheaper than the spill that keeping it would
+// cause.
 #define BM_OPAQUE(pointer) __asm__ volatile("" : "+r"(pointer))
 
 enum { BM_CACHE_LINE = 64 };

@@ -24,7 +24,7 @@ BM_INLINE void depthwise_tile(const bm_conv_job *job, const uint8_t *input, int6
 static void depthwise(const bm_conv_job *job) {
     for (int64_t line = 0; line < job->lines; line++) {
         const uint8_t *input = job->input + job->pixel_offsets[line * job->line_pixels];
-#define TILE(pixel, rows) \
+#define TILE(pixel, rows)                                                                                              \
     depthwise_tile(job, input + pixel * job->pixel_step, line * job->line_pitch + pixel * job->output_pitch, rows)
         FOR_EACH_TILE(job->pixels, FULL_ROWS, TILE);
     }

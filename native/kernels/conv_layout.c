@@ -60,14 +60,17 @@ static double lay_out_grouped(bm_conv_layout *layout) {
 static int choose_fold(int64_t channels, int slots) {
     int best = 1;
     for (int fold = 2; fold <= bm_max(MAX_FOLD, slots / channels); fold++)
-        if (bm_divide_up(fold * channels, slots) * best < 0.93 * bm_divide_up(best * channels, slots) * fold) best = fold;
+        if (bm_divide_up(fold * channels, slots) * best < 0.93 * bm_divide_up(best * channels, slots) * fold)
+            best = fold;
     return best;
 }
 
 bm_sliding_kernel *bm_conv_sliding_kernel(const bm_conv_layout *layout) {
     const bm_window *window = &layout->shape.window;
     const int64_t size = window->kernel[1], stride = window->stride[1];
-    if (layout->spatial_axes != 2 || size != window->kernel[2] || size > 7 || stride > (window->dilation[1] > 1 ? 1 : 2)) return NULL;
+    if (layout->spatial_axes != 2 || size != window->kernel[2] || size > 7 ||
+        stride > (window->dilation[1] > 1 ? 1 : 2))
+        return NULL;
     return BM_PICK_DOT_PRODUCT_KERNELS(bm_sliding, layout->isa)->by_size_and_stride[size][stride];
 }
 

@@ -73,7 +73,8 @@ BM_INLINE void slide(const bm_sliding_job *band, const bm_conv_job *job, int64_t
     at.flip = vi_splat(band->flip_bytes), at.padding = vi_splat(band->padding_bytes);
     BM_UNROLLED (tap, shape.size) {
         const int64_t offset = first + tap * band->tap_step;
-        at.inside[tap] = vmask_of_bytes(bm_clamp(-offset, 0, VECTOR_BYTES), bm_clamp(band->row_bytes - offset, 0, VECTOR_BYTES));
+        at.inside[tap] =
+            vmask_of_bytes(bm_clamp(-offset, 0, VECTOR_BYTES), bm_clamp(band->row_bytes - offset, 0, VECTOR_BYTES));
     }
     at.weights = (const vi *)job->weights;
     vi kept[DOT_DEPTH * TILE_VECTORS]; // a copy, which no store can be thought to change

@@ -89,7 +89,8 @@ BM_INLINE void finish_in_registers(const bm_conv_job *job, vi sums[][TILE_VECTOR
         bytes[row] = reorder_bytes(vi_pack_u8(first, second), order, false);
     }
     if (epilogue->adjusts_bytes) {
-        vi low = vi_splat(epilogue->low_bytes), high = vi_splat(epilogue->high_bytes), flip = vi_splat(epilogue->flip_bytes);
+        vi low = vi_splat(epilogue->low_bytes), high = vi_splat(epilogue->high_bytes),
+           flip = vi_splat(epilogue->flip_bytes);
         BM_UNROLLED (row, rows) bytes[row] = vi_min_u8(vi_max_u8(bytes[row], low), high) ^ flip;
     }
     uint8_t *output = job->output + at;

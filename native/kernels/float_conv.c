@@ -6,12 +6,13 @@ enum {
     PANEL_VECTORS = VECTOR_REGISTERS == 32 ? 4 : 2,
     PANEL_CHANNELS = PANEL_VECTORS * LANES,
     FULL_ROWS = 6,
+    PREFETCH_BYTES = 512,
     BUSY_SUMS = 8, // independent chains that it takes to hide the latency of an FMA
 };
 
-typedef enum { HALF_WEIGHTS, FLOAT_WEIGHTS, DEPTHWISE } tile_kind;
+typedef enum { HALF_WEIGHTS, HALF_WEIGHTS_IN_WIDE_PANELS, FLOAT_WEIGHTS, DEPTHWISE } tile_kind;
 
-BM_INLINE int weight_bytes(tile_kind kind) { return kind == HALF_WEIGHTS ? 2 : 4; }
+BM_INLINE int weight_bytes(tile_kind kind) { return kind < FLOAT_WEIGHTS ? 2 : 4; }
 
 // A tile's last vector may be partial. `channel` counts from the job's first.
 BM_INLINE void finish_sums(const bm_float_job *job, vf sums[][BUSY_SUMS], int64_t pixel, int64_t channel, int rows,
@@ -45,7 +46,8 @@ BM_INLINE void finish_sums(const bm_float_job *job, vf sums[][BUSY_SUMS], int64_
 
 // With more `vectors` than a panel has, the tile walks several whole panels side by side.
 BM_INLINE void tile(const bm_float_job *job, int64_t pixel, int64_t channel, int rows, int vectors, tile_kind kind) {
-    const int vector_bytes = LANES * weight_bytes(kind), step_bytes = bm_min(vectors, PANEL_VECTORS) * vector_bytes;
+    const int across = kind == HALF_WEIGHTS_IN_WIDE_PANELS ? vectors : PANEL_VECTORS; // in a panel
+    const int vector_bytes = LANES * weight_bytes(kind), step_bytes = bm_min(vectors, across) * vector_bytes;
     const int64_t channel_bytes = job->segments * job->segment_length * weight_bytes(kind);
     const uint8_t *weights = job->weights + channel * channel_bytes, *windows[FULL_ROWS];
     vf sums[FULL_ROWS][BUSY_SUMS];
@@ -63,12 +65,15 @@ BM_INLINE void tile(const bm_float_job *job, int64_t pixel, int64_t channel, int
                 const int row = vectors > PANEL_VECTORS ? i % rows : i / vectors,
                           v = vectors > PANEL_VECTORS ? i / rows : i % vectors;
                 const uint8_t *weight =
-                    weights + v / PANEL_VECTORS * PANEL_CHANNELS * channel_bytes + v % PANEL_VECTORS * vector_bytes;
+                    weights + v / across * across * LANES * channel_bytes + v % across * vector_bytes;
                 const uint8_t *input = windows[row] + offset;
                 sums[row][v] =
                     vf_fma(kind == DEPTHWISE ? vf_load(input + v * VECTOR_BYTES) : vf_splat(*(const float *)input),
-                           kind == HALF_WEIGHTS ? vf_load_halves(weight) : vf_load(weight), sums[row][v]);
+                           weight_bytes(kind) == 2 ? vf_load_halves(weight) : vf_load(weight), sums[row][v]);
             }
+            if (kind != DEPTHWISE && vectors <= across)
+                BM_UNROLLED (line, bm_divide_up(step_bytes, BM_CACHE_LINE))
+                    __builtin_prefetch(weights + PREFETCH_BYTES + line * BM_CACHE_LINE);
             weights += step_bytes;
         } while (kind != DEPTHWISE && (offset += 4) < end);
     } while (++segment < last_segment);
@@ -80,28 +85,32 @@ BM_INLINE void panel(const bm_float_job *job, int64_t channel, int vectors, tile
     for (int64_t pixel = 0, rows; pixel < job->pixels; pixel += rows) {
         const int64_t left = job->pixels - pixel;
         rows = left > 3 * FULL_ROWS ? FULL_ROWS : bm_divide_up(left, bm_divide_up(left, FULL_ROWS));
-        BM_UNROLLED (fewer, FULL_ROWS)
-            if (rows == FULL_ROWS - fewer) tile(job, pixel, channel, FULL_ROWS - fewer, vectors, kind);
+#define TILE(n) tile(job, pixel, channel, n, vectors, kind)
+        BM_WITH_CONSTANT(rows, FULL_ROWS, TILE);
     }
+}
+
+// With very few rows, it takes several panels to keep the FMA units busy. Returns the channels done.
+BM_INLINE int64_t wide_tiles(const bm_float_job *job, int rows, tile_kind kind) {
+    const int vectors = bm_round_up(bm_divide_up(BUSY_SUMS, rows), PANEL_VECTORS);
+    int64_t channel = 0;
+    for (; channel + vectors * LANES <= job->channels; channel += vectors * LANES)
+        tile(job, 0, channel, rows, vectors, kind);
+    return channel;
 }
 
 BM_INLINE void all_panels(const bm_float_job *job, tile_kind kind) {
     int64_t channel = 0;
-    BM_UNROLLED (rows, BUSY_SUMS / PANEL_VECTORS) {
-        if (rows == 0 || kind == DEPTHWISE || job->pixels != rows) continue;
-        const int vectors = bm_round_up(bm_divide_up(BUSY_SUMS, rows), PANEL_VECTORS);
-        for (; channel + vectors * LANES <= job->channels; channel += vectors * LANES)
-            tile(job, 0, channel, rows, vectors, kind);
-    }
-    for (; channel < job->channels; channel += PANEL_CHANNELS) {
-        const int vectors = bm_min(bm_divide_up(job->channels - channel, LANES), PANEL_VECTORS);
-        BM_UNROLLED (fewer, PANEL_VECTORS)
-            if (vectors == PANEL_VECTORS - fewer) panel(job, channel, PANEL_VECTORS - fewer, kind);
-    }
+#define WIDE_TILES(n) channel = wide_tiles(job, n, kind)
+    if (kind != DEPTHWISE) BM_WITH_CONSTANT(job->pixels, BUSY_SUMS / PANEL_VECTORS - 1, WIDE_TILES);
+#define PANEL(n) panel(job, channel, n, kind)
+    for (; channel < job->channels; channel += PANEL_CHANNELS)
+        BM_WITH_CONSTANT(bm_min(bm_divide_up(job->channels - channel, LANES), PANEL_VECTORS), PANEL_VECTORS, PANEL);
 }
 
 static void half_weights(const bm_float_job *job) { all_panels(job, HALF_WEIGHTS); }
+static void one_row_of_wide_panels(const bm_float_job *job) { wide_tiles(job, 1, HALF_WEIGHTS_IN_WIDE_PANELS); }
 static void float_weights(const bm_float_job *job) { all_panels(job, FLOAT_WEIGHTS); }
 static void depthwise(const bm_float_job *job) { all_panels(job, DEPTHWISE); }
 
-const bm_float_kernels BM_FOR_THIS_ISA(bm_float) = {half_weights, float_weights, depthwise};
+const bm_float_kernels BM_FOR_THIS_ISA(bm_float) = {half_weights, float_weights, depthwise, one_row_of_wide_panels};

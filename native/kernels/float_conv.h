@@ -36,6 +36,8 @@ typedef void bm_float_kernel(const bm_float_job *job);
 
 typedef struct {
     bm_float_kernel *half_weights, *float_weights, *depthwise;
+    // Whole float16 panels that are 8 vectors wide, as AVX-512's are to AVX2.
+    bm_float_kernel *one_row_of_wide_panels;
 } bm_float_kernels;
 
 BM_DECLARE_KERNELS(bm_float_kernels, bm_float);

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-enum { STRIP_VECTORS = 8 };
+enum { STRIP_VECTORS = 8, BLOCK_BYTES = 16 << 10 };
 
 static bool in_order(const int64_t *offsets, int64_t sequences) {
     typedef int64_t vl __attribute__((vector_size(VECTOR_BYTES)));
@@ -17,57 +17,100 @@ static bool in_order(const int64_t *offsets, int64_t sequences) {
     return !any;
 }
 
-// One strip of columns of each sequence. Its last vector has `last_lanes`.
-BM_INLINE void strips(const bm_sequence_pool_options *options, const float *x, const int64_t *offsets,
-                      int64_t sequences, float *output, int vectors, int last_lanes, bool maximum) {
-    const int64_t width = options->width;
-    const bm_sequence_mode mode = options->mode;
-    for (int64_t sequence = 0; sequence < sequences; sequence++, output += width) {
-        int64_t first = offsets[sequence], end = offsets[sequence + 1];
-        vf totals[STRIP_VECTORS];
-#define LOAD(v) (v < vectors - 1 ? vf_load(row + v * LANES) : vf_load_lanes(row + v * LANES, last_lanes))
-        if (first == end) {
-            BM_UNROLLED (v, vectors) totals[v] = vf_splat(options->pad_value);
-        } else {
-            if (mode >= BM_FIRST) first = mode == BM_FIRST ? first : end - 1, end = first + 1;
-            const float *row = x + first * width, *stop = x + end * width;
-            BM_UNROLLED (v, vectors) totals[v] = LOAD(v);
-            while ((row += width) < stop)
-                BM_UNROLLED (v, vectors) totals[v] = maximum ? vf_maximum(totals[v], LOAD(v)) : totals[v] + LOAD(v);
-            if (maximum) {
-                BM_UNROLLED (v, vectors) totals[v] += 0.0f; // -0 becomes +0
-            } else if (mode == BM_AVERAGE || mode == BM_SQRT) {
-                const float rows = end - first, factor = 1.0f / (mode == BM_SQRT ? sqrtf(rows) : rows);
-                BM_UNROLLED (v, vectors) totals[v] *= factor;
+// Up to STRIP_VECTORS vectors of a row, of which the last may be partial.
+typedef struct {
+    int vectors, last_lanes;
+    bool maximum;
+} strip;
+
+BM_INLINE vf load(const float *row, int v, strip shape) {
+    return v < shape.vectors - 1 ? vf_load(row + v * LANES) : vf_load_lanes(row + v * LANES, shape.last_lanes);
+}
+
+// Reduces `start` and the rows from `row` up to `stop`, and multiplies a sum by `factor`.
+BM_INLINE void reduce_strip(const float *start, const float *row, const float *stop, int64_t width, float factor,
+                            float *output, strip shape) {
+    vf totals[STRIP_VECTORS];
+    BM_UNROLLED (v, shape.vectors) totals[v] = load(start, v, shape);
+#pragma GCC unroll 1
+    for (; row < stop; row += width) {
+        BM_UNROLLED (v, shape.vectors)
+            totals[v] = shape.maximum ? vf_maximum(totals[v], load(row, v, shape)) : totals[v] + load(row, v, shape);
+    }
+    BM_UNROLLED (v, shape.vectors) {
+        const vf result = shape.maximum ? totals[v] + 0.0f : totals[v] * factor; // adding turns -0 into +0
+        if (v < shape.vectors - 1)
+            vf_store(output + v * LANES, result);
+        else
+            vf_store_lanes(output + v * LANES, result, shape.last_lanes);
+    }
+}
+
+BM_INLINE float factor_for(bm_sequence_mode mode, float rows) {
+    return mode == BM_AVERAGE ? 1.0f / rows : mode == BM_SQRT ? 1.0f / sqrtf(rows) : 1.0f;
+}
+
+// The rows that count, from `first` up to the result; none for an empty sequence, which is filled here.
+BM_INLINE int64_t select_rows(const bm_sequence_pool_options *options, const int64_t *offsets, int64_t *first,
+                              float *output) {
+    *first = offsets[0];
+    if (__builtin_expect(offsets[1] == *first, false)) {
+        for (int64_t column = 0; column < options->width; column += LANES)
+            vf_store_lanes(output + column, vf_splat(options->pad_value), bm_min(LANES, options->width - column));
+        return *first;
+    }
+    if (options->mode == BM_LAST) *first = offsets[1] - 1;
+    return options->mode == BM_FIRST ? *first + 1 : offsets[1];
+}
+
+BM_INLINE void reduce_narrow(bm_sequence_pool_options options, const float *x, const int64_t *offsets,
+                             int64_t sequences, float *output, strip shape) {
+    const int64_t width = options.width;
+    for (const int64_t *last = offsets + sequences; offsets < last; offsets++, output += width) {
+        int64_t first, end = select_rows(&options, offsets, &first, output);
+        const float *start = x + first * width;
+        if (first < end)
+            reduce_strip(start, start + width, x + end * width, width, factor_for(options.mode, end - first), output,
+                         shape);
+    }
+}
+
+// Rows of several strips go a few at a time, so that memory is still read nearly in order. The output carries the sums.
+BM_INLINE void reduce_wide(const bm_sequence_pool_options *options, const float *x, const int64_t *offsets,
+                           int64_t sequences, float *output, bool maximum) {
+    const int64_t width = options->width, block_rows = bm_max(BLOCK_BYTES / (4 * width), 4);
+    for (const int64_t *last = offsets + sequences; offsets < last; offsets++, output += width) {
+        int64_t first, end = select_rows(options, offsets, &first, output);
+        for (int64_t row = first; row < end; row += block_rows) {
+            const int64_t stop = bm_min(row + block_rows, end);
+            const float *start = row == first ? x + first * width : output, *rest = x + bm_max(row, first + 1) * width;
+            const float factor = stop == end ? factor_for(options->mode, end - first) : 1.0f;
+            for (int64_t column = 0; column < width; column += STRIP_VECTORS * LANES) {
+                const int lanes = bm_min(width - column, STRIP_VECTORS * LANES);
+#define STRIP(n)                                                                                                       \
+    reduce_strip(start + column, rest + column, x + stop * width, width, factor, output + column,                      \
+                 (strip){n, lanes - (n - 1) * LANES, maximum})
+                BM_WITH_CONSTANT(bm_divide_up(lanes, LANES), STRIP_VECTORS, STRIP);
             }
         }
-        BM_UNROLLED (v, vectors - 1) vf_store(output + v * LANES, totals[v]);
-        vf_store_lanes(output + (vectors - 1) * LANES, totals[vectors - 1], last_lanes);
     }
+}
+
+BM_INLINE void reduce_by(const bm_sequence_pool_options *options, const float *x, const int64_t *offsets,
+                         int64_t sequences, float *output, bool maximum) {
+    const int64_t vectors = bm_divide_up(options->width, LANES);
+    if (vectors > STRIP_VECTORS) reduce_wide(options, x, offsets, sequences, output, maximum);
+#define NARROW(n)                                                                                                      \
+    reduce_narrow(*options, x, offsets, sequences, output, (strip){n, options->width - (n - 1) * LANES, maximum})
+    BM_WITH_CONSTANT(vectors, STRIP_VECTORS, NARROW);
 }
 
 static void reduce(const bm_sequence_pool_options *options, const float *x, const int64_t *offsets, int64_t sequences,
                    float *output) {
-    const int64_t width = options->width, all_vectors = bm_divide_up(width, LANES),
-                  parts = bm_divide_up(all_vectors, STRIP_VECTORS);
-    // Rows of several strips are finished one sequence at a time, while they are in cache.
-    const int64_t together = parts == 1 ? sequences : 1;
-    for (int64_t sequence = 0; sequence < sequences; sequence += together) {
-        for (int64_t column = 0; column < width; column += STRIP_VECTORS * LANES) {
-            const int vectors = bm_min(bm_divide_up(width - column, LANES), STRIP_VECTORS);
-            const int last_lanes = bm_min(width - column - (vectors - 1) * LANES, LANES);
-            float *results = output + sequence * width + column;
-            BM_UNROLLED (fewer, STRIP_VECTORS) {
-                if (vectors != STRIP_VECTORS - fewer) continue;
-                if (options->mode == BM_MAX)
-                    strips(options, x + column, offsets + sequence, together, results, STRIP_VECTORS - fewer,
-                           last_lanes, true);
-                else
-                    strips(options, x + column, offsets + sequence, together, results, STRIP_VECTORS - fewer,
-                           last_lanes, false);
-            }
-        }
-    }
+    if (options->mode == BM_MAX)
+        reduce_by(options, x, offsets, sequences, output, true);
+    else
+        reduce_by(options, x, offsets, sequences, output, false);
 }
 
 const bm_sequence_pool_kernels BM_FOR_THIS_ISA(bm_sequence_pool) = {in_order, reduce};

@@ -172,7 +172,8 @@ static void compute_depthwise(const bm_box_plan *boxes, const bm_box *box, int64
     const conv_plan *plan = (const conv_plan *)boxes;
     const bm_conv_layout *layout = plan->layout;
     bm_conv_kernel *kernel = BM_PICK_DOT_PRODUCT_KERNELS(bm_depthwise, layout->isa)->any_window;
-    const int64_t width = bm_min(boxes->box[3], box->pixels), channels = layout->shape.out_channels, fold = layout->fold;
+    const int64_t width = bm_min(boxes->box[3], box->pixels), channels = layout->shape.out_channels,
+                  fold = layout->fold;
     for (int64_t index = first_block; index < end_block; index++) {
         const bm_block block = bm_conv_block(layout, index);
         bm_conv_job job = job_for(plan, box, index, &block, residual, output);

@@ -28,9 +28,11 @@ static void run_task(const void *context, int64_t task, int worker) {
     const bm_conv_layout *layout = plan->layout;
     const bm_window *window = &layout->shape.window;
     const bm_extents *extents = &plan->extents;
-    const int64_t band = task % plan->bands, phase = task / plan->bands % plan->phases, image = task / plan->bands / plan->phases;
+    const int64_t band = task % plan->bands, phase = task / plan->bands % plan->phases,
+                  image = task / plan->bands / plan->phases;
     const int64_t outputs = bm_divide_up(extents->output[1] - phase, plan->phases);
-    const int64_t first = bm_part_start(outputs, plan->bands, band), end = bm_part_start(outputs, plan->bands, band + 1);
+    const int64_t first = bm_part_start(outputs, plan->bands, band),
+                  end = bm_part_start(outputs, plan->bands, band + 1);
     if (first == end) return;
 
     const int64_t channels = layout->shape.out_channels, dilation = window->dilation[1];
@@ -39,18 +41,19 @@ static void run_task(const void *context, int64_t task, int worker) {
     const int64_t input_phase = (top % dilation + dilation) % dilation;
     const int64_t at = (image * extents->output[1] + output_row) * row_elements;
     bm_conv_sliding_kernel(layout)(&(bm_sliding_job){
-        .job = {
-            .input = run->input + (image * extents->input[1] + input_phase) * row_bytes,
-            .pixels = end - first,
-            .weights = (const uint8_t *)layout + layout->weights_at,
-            .channel_arrays = (const int32_t *)((const uint8_t *)layout + layout->channel_arrays_at),
-            .epilogue = &layout->epilogue,
-            .output = run->output + at * bm_dtype_bytes(layout->epilogue.output_type),
-            .residual = run->residual ? run->residual + at * bm_dtype_bytes(layout->epilogue.residual_type) : NULL,
-            .output_pitch = plan->phases * row_elements,
-            .channels = layout->fold * channels,
-            .pixel_step = layout->fold * channels * window->stride[2],
-        },
+        .job =
+            {
+                .input = run->input + (image * extents->input[1] + input_phase) * row_bytes,
+                .pixels = end - first,
+                .weights = (const uint8_t *)layout + layout->weights_at,
+                .channel_arrays = (const int32_t *)((const uint8_t *)layout + layout->channel_arrays_at),
+                .epilogue = &layout->epilogue,
+                .output = run->output + at * bm_dtype_bytes(layout->epilogue.output_type),
+                .residual = run->residual ? run->residual + at * bm_dtype_bytes(layout->epilogue.residual_type) : NULL,
+                .output_pitch = plan->phases * row_elements,
+                .channels = layout->fold * channels,
+                .pixel_step = layout->fold * channels * window->stride[2],
+            },
         .first_row = (top - input_phase) / dilation,
         .rows = bm_divide_up(extents->input[1] - input_phase, dilation),
         .row_step = dilation * row_bytes,
@@ -77,7 +80,8 @@ bm_status bm_conv_band_plan(const bm_conv_layout *layout, const bm_extents *exte
     const bm_window *window = &layout->shape.window;
     plan->layout = layout;
     plan->extents = *extents;
-    plan->base.cost.work = (double)extents->batch * extents->output[1] * extents->output[2] * layout->shape.out_channels * bm_window_taps(window);
+    plan->base.cost.work = (double)extents->batch * extents->output[1] * extents->output[2] *
+                           layout->shape.out_channels * bm_window_taps(window);
     plan->threads = bm_threads_for(plan->base.cost.work / 24);
     plan->phases = bm_min(window->dilation[1], extents->output[1]);
     // A band's input rows are each a stream for the prefetcher, and must stay in L1 until the window has passed.

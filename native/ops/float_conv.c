@@ -9,7 +9,7 @@
 typedef struct {
     bm_box_plan boxes;
     const bm_float_layout *layout;
-    bm_float_kernel *kernel;
+    bm_float_kernel *kernel, *one_row; // the second, unless NULL, is for a box of one pixel
     int64_t segments;
 } float_conv_plan;
 
@@ -24,7 +24,11 @@ static void compute(const bm_box_plan *boxes, const bm_box *box, int64_t first_b
         const int64_t packed_channel = group * layout->padded_channels + channel;
         const int64_t at = box->first_pixel * shape->out_channels + group * layout->channels + channel;
         panels = bm_min(end_block, (group + 1) * layout->panels) - block;
-        plan->kernel(&(bm_float_job){
+        bm_float_kernel *kernel = plan->kernel;
+        const int64_t whole_panels = (layout->channels - channel) / layout->panel_channels;
+        if (plan->one_row && box->pixels == 1 && whole_panels)
+            kernel = plan->one_row, panels = bm_min(panels, whole_panels);
+        kernel(&(bm_float_job){
             .options = &layout->options,
             .input = box->input + 4 * (layout->depthwise ? channel : group * (shape->in_channels / shape->groups)),
             .pixel_offsets = boxes->pixel_offsets,
@@ -74,6 +78,9 @@ bm_status bm_float_conv_plan(const void *packed, const bm_extents *extents, bm_p
     plan->kernel = layout->depthwise                ? kernels->depthwise
                    : options->weight_type == BM_F16 ? kernels->half_weights
                                                     : kernels->float_weights;
+    // One row does little but convert weights, which Zen 4 does half again as fast in 256-bit vectors.
+    if (isa >= BM_AVX512 && options->weight_type == BM_F16)
+        plan->one_row = BM_PICK_KERNELS(bm_float, BM_AVX2)->one_row_of_wide_panels;
     plan->segments = segments;
     for (int64_t segment = 0; segment < segments; segment++)
         plan->boxes.step_offsets[segment] = bm_tap_offset(&plan->boxes, segment * segment_taps);
