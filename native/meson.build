@@ -13,6 +13,7 @@ plain_sources = files(
   'ops/boxes_run.c',
   'ops/conv.c',
   'ops/conv_bands.c',
+  'ops/conv_patches.c',
   'ops/copy.c',
   'ops/file_map.c',
   'ops/float_conv.c',
@@ -27,6 +28,7 @@ plain_sources = files(
 
 # Built once for each instruction set: see kernels/dispatch.h.
 kernel_sources = files(
+  'kernels/conv_winograd.c',
   'kernels/copy.c',
   'kernels/float_conv.c',
   'kernels/map.c',

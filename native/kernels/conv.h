@@ -10,7 +10,7 @@ typedef struct {
     int32_t output_zero, residual_zero;
     float residual_factor, low_before_sum, high_before_sum, low, high;
     bool has_residual, has_float_bias, round_down, integers_only;
-    bool wide_bias; // the integer bias could overflow the sum, so it is added here, in doubles
+    bool wide_bias; // in some channel, the integer bias or an integer output's zero point could overflow the sum
     // The common case, which the tiles finish in registers: bytes out, nearest rounding, and no value near 2^31.
     // Its per-channel values are in the order of the tile's lanes; otherwise they are in channel order.
     bool in_registers;
@@ -44,6 +44,7 @@ typedef struct {
     const uint8_t *residual;
     int64_t output_pitch; // elements between pixels
     int channels;
+    bool wide_bias; // this block has biases that were too large to start the sums with
 
     // Dense
     const int32_t *window_sums; // for each pixel, if the weights have a zero point; else NULL

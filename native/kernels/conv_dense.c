@@ -15,13 +15,7 @@ BM_INLINE void dense_tile(const bm_conv_job *job, int64_t first, int rows, int v
     BM_UNROLLED (row, rows) windows[row] = job->input + job->pixel_offsets[first + row];
     const int32_t *step = job->step_offsets, *end = step + job->steps;
     do {
-        const int64_t offset = *step;
-        vi weight[TILE_VECTORS];
-        BM_UNROLLED (v, vectors) weight[v] = vi_load(weights + v * VECTOR_BYTES);
-        BM_UNROLLED (row, rows) {
-            vi input = vi_load_splat(windows[row] + offset);
-            BM_UNROLLED (v, vectors) sums[row][v] = vi_dot(sums[row][v], input, weight[v]);
-        }
+        broadcast_step(sums, windows, *step, weights, rows, vectors);
         weights += vectors * VECTOR_BYTES;
     } while (++step < end);
     finish_sums(job, sums, rows, vectors, BM_BY_VECTOR, first * job->output_pitch);

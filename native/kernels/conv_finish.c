@@ -9,11 +9,7 @@ BM_INLINE vf load_residual(const uint8_t *from, bm_dtype type, int lanes) {
 
 BM_INLINE vf scale_and_add(const bm_conv_job *job, const bm_epilogue *epilogue, vi sums, int vector, int lanes,
                            int64_t at) {
-    vf value = vf_from_vi(sums);
-    if (epilogue->wide_bias) {
-        vi bias = channel_values(job, BM_WIDE_BIAS, vector);
-        value = __builtin_convertvector(__builtin_convertvector(sums, vd) + __builtin_convertvector(bias, vd), vf);
-    }
+    vf value = job->wide_bias ? add_wide_bias(job, sums, vector) : vf_from_vi(sums);
     value *= (vf)channel_values(job, BM_MULTIPLIER, vector);
     if (epilogue->has_float_bias) value += (vf)channel_values(job, BM_FLOAT_BIAS, vector);
     if (epilogue->has_residual) {

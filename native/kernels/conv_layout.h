@@ -8,9 +8,10 @@
 //   for each block    weights, as int8 (depth 4) or int16 (depth 2), less their zero point where that fits:
 //                       dense      [segment][step][vector][lane][depth]
 //                       grouped    [round][pass][tap][vector][lane][depth]
-//                       depthwise  [bundle][span][vector][lane][depth]
+//                       depthwise  [bundle][kernel row, for the sliding tile][vector][lane][depth]
 #pragma once
 
+#include "base/dtype.h"
 #include "kernels/blocks.h"
 #include "kernels/conv.h"
 #include "kernels/packed.h"
@@ -22,7 +23,8 @@ typedef struct {
     bm_conv_shape shape;
     int spatial_axes;
     bm_dtype weight_type, input_type;
-    int32_t padding; // the input's zero point, as an unsigned byte
+    int32_t padding;            // the input's zero point, as an unsigned byte
+    int64_t largest_weight_sum; // of sum(|weight - zero point|) over the channels
     bm_epilogue epilogue;
 
     bm_conv_family family;
@@ -72,4 +74,27 @@ BM_INLINE int64_t bm_conv_channel_arrays_at(const bm_conv_layout *layout, int64_
 
 BM_INLINE int64_t bm_conv_weights_at(const bm_conv_layout *layout, const bm_block *block) {
     return layout->weights_at + block->first_vector * layout->vector_bytes;
+}
+
+// The parts of a job that depend on the block and on the first output pixel alone.
+BM_INLINE bm_conv_job bm_conv_block_job(const bm_conv_layout *layout, int64_t index, const bm_block *block,
+                                        int64_t first_pixel, const uint8_t *residual, uint8_t *output) {
+    const int64_t first = first_pixel * layout->shape.out_channels + block->first_output;
+    const int32_t *arrays = (const int32_t *)((const uint8_t *)layout + bm_conv_channel_arrays_at(layout, index));
+    bool wide_bias = false;
+    for (int slot = 0; layout->epilogue.wide_bias && slot < layout->slots; slot++)
+        wide_bias |= arrays[BM_WIDE_BIAS * layout->slots + slot] != 0;
+    return (bm_conv_job){
+        .steps = layout->steps,
+        .weights = (const uint8_t *)layout + bm_conv_weights_at(layout, block),
+        .start = arrays + BM_START * layout->slots,
+        .channel_arrays = arrays,
+        .slots = layout->slots,
+        .epilogue = &layout->epilogue,
+        .output = output + first * bm_dtype_bytes(layout->epilogue.output_type),
+        .residual = residual ? residual + first * bm_dtype_bytes(layout->epilogue.residual_type) : NULL,
+        .output_pitch = layout->shape.out_channels,
+        .channels = block->channels,
+        .wide_bias = wide_bias,
+    };
 }

@@ -17,6 +17,7 @@ typedef struct {
 
 typedef struct {
     bool fits_int8;
+    int64_t largest_weight_sum;
     double largest_sum, largest_value; // bounds on |acc| and on |v| before any post-op
 } weight_survey;
 
@@ -54,6 +55,7 @@ static bm_status survey_weights(const bm_conv_options *options, const bm_conv_te
         const double sum = magnitude * largest_input + (tensors->bias ? fabs((double)tensors->bias[channel]) : 0);
         const double bias = tensors->float_bias ? fmin(fabs(tensors->float_bias[channel]), INFINITY) : 0; // NaN is huge
         survey->fits_int8 &= least - weights.zero >= INT8_MIN && most - weights.zero <= INT8_MAX;
+        survey->largest_weight_sum = bm_max(survey->largest_weight_sum, magnitude);
         survey->largest_sum = fmax(survey->largest_sum, sum);
         survey->largest_value = fmax(survey->largest_value, sum * tensors->multiplier[channel] + bias);
     }
@@ -87,8 +89,7 @@ static void choose_epilogue(bm_epilogue *epilogue, const bm_conv_options *option
     if (options->has_residual)
         largest = fmax(largest, fmax(options->low_before_sum, -options->high_before_sum)) +
                   255 * fabs(options->residual_factor);
-    epilogue->in_registers = bm_dtype_bytes(options->output_type) == 1 && !options->round_down &&
-                             !epilogue->wide_bias && largest < 2e9 &&
+    epilogue->in_registers = bm_dtype_bytes(options->output_type) == 1 && !options->round_down && largest < 2e9 &&
                              (!options->has_residual || bm_dtype_bytes(options->residual_type) == 1);
     const uint32_t shift = bm_unsigned_shift(options->output_type);
     epilogue->zero_words = (options->output_zero + shift) * 0x00010001u;
@@ -168,12 +169,13 @@ static void pack_channel(const channel_place *place, void *context) {
         padding_products += layout->padding * sum_weights(weights, weights.count / parts * part, weights.count / parts);
         if (layout->skip_axis >= 0) arrays[(BM_CHANNEL_ARRAYS + part + 1) * slots + place->slot] = padding_products;
     }
-    const uint32_t bias = job->tensors->bias ? job->tensors->bias[place->channel] : 0;
-    arrays[BM_START * slots + place->slot] = (layout->epilogue.wide_bias ? 0 : bias) - padding_products;
+    const int32_t bias = job->tensors->bias ? job->tensors->bias[place->channel] : 0;
+    const bool is_wide = layout->epilogue.wide_bias && llabs(bias) + UINT8_MAX * layout->largest_weight_sum > INT32_MAX;
+    arrays[BM_START * slots + place->slot] = (is_wide ? 0 : bias) - padding_products;
     arrays[BM_WEIGHT_ZERO * slots + place->slot] = weights.zero - folded_zero(layout, weights.zero);
 
     uint32_t *finishing = arrays + (layout->epilogue.in_registers ? place->slot : place->in_block);
-    finishing[BM_WIDE_BIAS * slots] = bias;
+    finishing[BM_WIDE_BIAS * slots] = is_wide ? bias : 0;
     memcpy(finishing + BM_MULTIPLIER * slots, job->tensors->multiplier + place->channel, 4);
     if (job->tensors->float_bias)
         memcpy(finishing + BM_FLOAT_BIAS * slots, job->tensors->float_bias + place->channel, 4);
@@ -204,6 +206,7 @@ static bm_status pack(const bm_conv_options *options, const bm_conv_tensors *ten
     layout.weight_type = options->weight_type;
     layout.input_type = options->input_type;
     layout.padding = options->input_zero + bm_unsigned_shift(options->input_type);
+    layout.largest_weight_sum = survey.largest_weight_sum;
     choose_epilogue(&layout.epilogue, options, tensors, &survey);
     bm_conv_lay_out(&layout, isa, survey.fits_int8);
     *bytes = layout.bytes;

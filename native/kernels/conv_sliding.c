@@ -97,6 +97,7 @@ BM_INLINE void slide(const bm_sliding_job *band, const bm_conv_job *job, int64_t
 BM_INLINE void all_columns(const bm_sliding_job *band, const bm_epilogue *epilogue, geometry shape, bool plain) {
     bm_conv_job job = band->job;
     job.epilogue = epilogue;
+    job.wide_bias = !plain && epilogue->wide_bias;
     job.slots = TILE_VECTORS * LANES;
     int64_t first = band->first_tap;
     for (int64_t group = 0; group < band->row_elements; group += band->job.channels, first += band->job.pixel_step) {
@@ -116,7 +117,7 @@ BM_INLINE void all_columns(const bm_sliding_job *band, const bm_epilogue *epilog
 // Each output is finished alone, so the commonest epilogue gets a loop of its own, without the tests.
 BM_INLINE void sliding(const bm_sliding_job *band, geometry shape) {
     bm_epilogue epilogue = *band->job.epilogue;
-    if (!epilogue.in_registers || epilogue.has_residual || epilogue.has_float_bias) {
+    if (!epilogue.in_registers || epilogue.has_residual || epilogue.has_float_bias || epilogue.wide_bias) {
         all_columns(band, band->job.epilogue, shape, false);
         return;
     }

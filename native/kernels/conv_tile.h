@@ -31,6 +31,23 @@ BM_INLINE void start_sums(const bm_conv_job *job, vi sums[][TILE_VECTORS], int r
     }
 }
 
+// Broadcasts 4 bytes of each row's window against one row of the block's weights.
+BM_INLINE void broadcast_step(vi sums[][TILE_VECTORS], const uint8_t *const windows[], int64_t offset,
+                              const uint8_t *weights, int rows, int vectors) {
+    vi weight[TILE_VECTORS];
+    BM_UNROLLED (v, vectors) weight[v] = vi_load(weights + v * VECTOR_BYTES);
+    BM_UNROLLED (row, rows) {
+        vi input = vi_load_splat(windows[row] + offset);
+        BM_UNROLLED (v, vectors) sums[row][v] = vi_dot(sums[row][v], input, weight[v]);
+    }
+}
+
+// float(sums + wide bias), past int32. The high parts' sum and the low parts' are each exact, so it is rounded once.
+BM_INLINE vf add_wide_bias(const bm_conv_job *job, vi sums, int vector) {
+    const vi bias = channel_values(job, BM_WIDE_BIAS, vector);
+    return vf_from_vi((sums >> 8) + (bias >> 8)) * 256.0f + vf_from_vi((sums & 255) + (bias & 255));
+}
+
 // Moves bytes from the order that packing four vectors leaves into channel order, or `back`.
 BM_INLINE vi reorder_bytes(vi bytes, bm_lane_order order, bool back) {
     if (order == BM_BY_LANE) return vi_transpose_bytes(bytes);
@@ -67,9 +84,15 @@ BM_INLINE void finish_in_registers(const bm_conv_job *job, vi sums[][TILE_VECTOR
                                    bm_lane_order order, int64_t at) {
     const bm_epilogue *epilogue = job->epilogue;
     vf values[MAX_TILE_ROWS][TILE_VECTORS];
+    if (__builtin_expect(job->wide_bias, false))
+        BM_UNROLLED (v, vectors)
+            BM_UNROLLED (row, rows) values[row][v] = add_wide_bias(job, sums[row][v], v);
+    else
+        BM_UNROLLED (v, vectors)
+            BM_UNROLLED (row, rows) values[row][v] = vf_from_vi(sums[row][v]);
     BM_UNROLLED (v, vectors) {
         vf multiplier = (vf)channel_values(job, BM_MULTIPLIER, v);
-        BM_UNROLLED (row, rows) values[row][v] = vf_from_vi(sums[row][v]) * multiplier;
+        BM_UNROLLED (row, rows) values[row][v] *= multiplier;
     }
     if (epilogue->has_float_bias)
         BM_UNROLLED (v, vectors) {

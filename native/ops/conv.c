@@ -3,8 +3,7 @@
 #include "kernels/conv_layout.h"
 #include "ops/boxes.h"
 #include "ops/conv_bands.h"
-
-#include <stdlib.h>
+#include "ops/conv_patches.h"
 
 enum { MAX_SLOTS = 64 };
 
@@ -28,25 +27,12 @@ static int staged_element_bytes(const bm_conv_layout *layout) {
 
 static bm_conv_job job_for(const conv_plan *plan, const bm_box *box, int64_t index, const bm_block *block,
                            const uint8_t *residual, uint8_t *output) {
-    const bm_conv_layout *layout = plan->layout;
-    const int64_t first = box->first_pixel * layout->shape.out_channels + block->first_output;
-    const int32_t *arrays = packed_at(layout, bm_conv_channel_arrays_at(layout, index));
-    return (bm_conv_job){
-        .input = box->input + block->first_input * staged_element_bytes(layout),
-        .pixel_offsets = plan->boxes.pixel_offsets,
-        .step_offsets = plan->boxes.step_offsets,
-        .pixels = box->pixels,
-        .steps = layout->steps,
-        .weights = packed_at(layout, bm_conv_weights_at(layout, block)),
-        .start = arrays + BM_START * layout->slots,
-        .channel_arrays = arrays,
-        .slots = layout->slots,
-        .epilogue = &layout->epilogue,
-        .output = output + first * bm_dtype_bytes(layout->epilogue.output_type),
-        .residual = residual ? residual + first * bm_dtype_bytes(layout->epilogue.residual_type) : NULL,
-        .output_pitch = layout->shape.out_channels,
-        .channels = block->channels,
-    };
+    bm_conv_job job = bm_conv_block_job(plan->layout, index, block, box->first_pixel, residual, output);
+    job.input = box->input + block->first_input * staged_element_bytes(plan->layout);
+    job.pixel_offsets = plan->boxes.pixel_offsets;
+    job.step_offsets = plan->boxes.step_offsets;
+    job.pixels = box->pixels;
+    return job;
 }
 
 static void advance_output(bm_conv_job *job, int64_t elements) {
@@ -214,11 +200,10 @@ static void fill_step_offsets(const conv_plan *plan) {
     }
 }
 
-static int64_t knob(const char *name, int64_t value) { return getenv(name) ? atol(getenv(name)) : value; }
-
 bm_status bm_conv_plan(const void *packed, const bm_extents *extents, bm_plan **created) {
     const bm_conv_layout *layout = packed;
     if (layout->span > 1) return bm_conv_band_plan(layout, extents, created);
+    if (bm_conv_patches_pay(layout, extents)) return bm_conv_patch_plan(layout, extents, created);
     const bool as_words = staged_element_bytes(layout) == 2, dense = layout->family == BM_DENSE;
     const int64_t weight_bytes = layout->bytes - layout->weights_at, vector_bytes = 4 * layout->lanes;
     const bool skips =
@@ -235,9 +220,9 @@ bm_status bm_conv_plan(const void *packed, const bm_extents *extents, bm_plan **
         .weight_bytes = weight_bytes,
         .pixel_cycles = (weight_bytes / vector_bytes + 12.0 * layout->blocks) / layout->fold,
         .tile_pixels = (dense ? 24 : 6) * layout->fold,
-        .box_bytes = knob("BOX", dense ? 256 << 10 : 128 << 10),
+        .box_bytes = dense ? 384 << 10 : 128 << 10,
         .least_pixels = 48,
-        .most_pixels = knob("PIX", 2048) * layout->fold,
+        .most_pixels = 2048 * layout->fold,
         .pixel_scratch_bytes = layout->window_sums || skips ? sizeof(pixel_run) : 0,
     };
     static bm_box_function *const COMPUTE[] = {compute_dense, compute_grouped, compute_depthwise};

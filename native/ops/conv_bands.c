@@ -3,8 +3,8 @@
 #include "base/dtype.h"
 #include "base/thread_pool.h"
 #include "ops/plan.h"
-#include <stdlib.h>
-static int64_t knob(const char *name, int64_t value) { return getenv(name) ? atol(getenv(name)) : value; }
+
+enum { BAND_ROWS = 28 };
 
 // With dilation, every `phases`-th output row shares input rows, so each such phase is a band of its own.
 typedef struct {
@@ -86,7 +86,7 @@ bm_status bm_conv_band_plan(const bm_conv_layout *layout, const bm_extents *exte
     plan->phases = bm_min(window->dilation[1], extents->output[1]);
     // A band's input rows are each a stream for the prefetcher, and must stay in L1 until the window has passed.
     const int64_t outputs = bm_divide_up(extents->output[1], plan->phases), planes = extents->batch * plan->phases;
-    plan->bands = bm_divide_up(outputs, knob("BAND", 28) / window->stride[1]);
+    plan->bands = bm_divide_up(outputs, BAND_ROWS / window->stride[1]);
     if (planes < bm_tasks_for(plan->threads)) plan->bands = bm_min(outputs, bm_round_up(plan->bands, plan->threads));
     plan->tasks = planes * plan->bands;
     *created = &plan->base;

@@ -4,7 +4,6 @@
 #include "base/dtype.h"
 #include "kernels/blocks.h"
 #include "ops/boxes.h"
-#include <stdlib.h>
 
 typedef struct {
     bm_box_plan boxes;
@@ -46,8 +45,6 @@ static void compute(const bm_box_plan *boxes, const bm_box *box, int64_t first_b
     }
 }
 
-static int64_t knob(const char *name, int64_t value) { return getenv(name) ? atol(getenv(name)) : value; }
-
 bm_status bm_float_conv_plan(const void *packed, const bm_extents *extents, bm_plan **created) {
     const bm_float_layout *layout = packed;
     const bm_float_conv_options *options = &layout->options;
@@ -63,8 +60,8 @@ bm_status bm_float_conv_plan(const void *packed, const bm_extents *extents, bm_p
         .weight_bytes = layout->bytes - layout->weights_at,
         .pixel_cycles = (layout->depth + 4.0) * layout->groups * layout->padded_channels / bm_isa_lanes(isa),
         .tile_pixels = 6,
-        .box_bytes = knob("FBOX", layout->depthwise ? 128 << 10 : 384 << 10),
-        .least_pixels = knob("FLEAST", layout->depthwise ? 12 : 66),
+        .box_bytes = layout->depthwise ? 128 << 10 : 384 << 10,
+        .least_pixels = layout->depthwise ? 12 : 66,
         .most_pixels = 1024,
     };
     const int64_t segment_taps = bm_segment_taps(&options->shape),
