@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from bytemill.layers.checks import MAX_COUNT
+
 from . import trials
 from .reference.windows import slide
 from .values import extremes, pick, seeded, tensor, with_edge_floats, zero_point
@@ -46,6 +48,25 @@ def window(rng, rank):
     return sizes, kernel, {"strides": strides, "pads": pads, "dilations": dilations}
 
 
+def far_window(rng, rank):
+    """Like `window`, with strides, dilations and pads up to the largest allowed, and still some taps on the input."""
+    square = pick(rng, None, 3, 3, 5) if rank < 3 else None
+    axes = [far_axis(rng, square or between(rng, 1, 4)) for _ in range(rank)]
+    sizes, kernel, strides, dilations, before, after = ([axis[i] for axis in axes] for i in range(6))
+    return sizes, kernel, {"strides": strides, "pads": before + after, "dilations": dilations}
+
+
+def far_axis(rng, kernel):
+    while True:
+        far = [2**16, 2**26, 2**29 + 1, 2**30, MAX_COUNT, between(rng, 5, MAX_COUNT // 4)]
+        stride, dilation = (pick(rng, 1, 1, 2, pick(rng, *far), pick(rng, *far)) for _ in range(2))
+        size, outputs = between(rng, 1, 7), between(rng, 1, 7)
+        before = between(rng, 0, kernel - 1) * dilation + between(rng, 0, outputs - 1) * stride
+        after = max(0, (outputs - 1) * stride + (kernel - 1) * dilation + 1 - before - size)
+        if max(before, after) <= MAX_COUNT:
+            return size, kernel, stride, dilation, before, after
+
+
 def grouping(rng):
     """Return the groups, and the input and output channels of each."""
     small = pick(rng, 2, 4, 4, 8, 8, 16, 16, 32)
@@ -60,7 +81,7 @@ def grouping(rng):
     )
 
 
-def convolution_sizes(rng):
+def convolution_sizes(rng, window):
     groups, depth, width = grouping(rng)
     sizes, kernel, arguments = window(rng, pick(rng, 0, 1, 1, 2, 2, 2, 2, 3))
     batch = pick(rng, 1, 1, 2, 3) if sizes else between(rng, 1, 30)
@@ -98,9 +119,9 @@ def epilogue_arguments(rng):
     return arguments
 
 
-def conv(seed):
+def conv(seed, window=window):
     rng = seeded("conv", seed)
-    shape, outputs, kernel, arguments = convolution_sizes(rng)
+    shape, outputs, kernel, arguments = convolution_sizes(rng, window)
     arguments |= weight_arguments(rng, outputs) | epilogue_arguments(rng) | {"input_dtype": pick(rng, *BYTE_TYPES)}
     if coin(rng):
         arguments["input_zero_point"] = zero_point(rng, arguments["input_dtype"])
@@ -112,9 +133,9 @@ def sometimes_with_edge_floats(rng, trial):
     return trial.fed(*(with_edge_floats(rng, x, share) if x.dtype.kind == "f" else x for x in trial.inputs))
 
 
-def float_conv(seed):
+def float_conv(seed, window=window):
     rng = seeded("float_conv", seed)
-    shape, outputs, kernel, arguments = convolution_sizes(rng)
+    shape, outputs, kernel, arguments = convolution_sizes(rng, window)
     arguments |= {"add_residual": coin(rng), "clamp": pick(rng, None, bounds(rng, 30))}
     trial = trials.float_conv(shape, outputs, kernel, **arguments)
     return sometimes_with_edge_floats(rng, trial if coin(rng) else trial.changed(bias=None))
@@ -144,7 +165,7 @@ def sequence_pool(seed):
     return sometimes_with_edge_floats(rng, trial)
 
 
-def pool_window(rng, dilated):
+def pool_window(rng, window, dilated):
     """Like `window`, with `ceil_mode`, whole axes, and an input element in every window."""
     while True:
         rank = between(rng, 1, 3)
@@ -159,16 +180,16 @@ def pool_window(rng, dilated):
             return (between(rng, 1, 3), *sizes, near_a_tile(rng)), kernel, arguments
 
 
-def max_pool(seed):
+def max_pool(seed, window=window):
     rng = seeded("max_pool", seed)
-    shape, kernel, arguments = pool_window(rng, dilated=True)
+    shape, kernel, arguments = pool_window(rng, window, dilated=True)
     trial = trials.window_pool("MaxPool", shape, kernel, input_dtype=pick(rng, "float32", *BYTE_TYPES), **arguments)
     return sometimes_with_edge_floats(rng, trial)
 
 
 def average_pool(seed):
     rng = seeded("average_pool", seed)
-    shape, kernel, arguments = pool_window(rng, dilated=False)
+    shape, kernel, arguments = pool_window(rng, window, dilated=False)
     dtype = pick(rng, "float32", *BYTE_TYPES)
     if dtype != "float32":
         arguments |= {"input_zero_point": zero_point(rng, dtype), "output_zero_point": zero_point(rng, dtype)}

@@ -30,6 +30,14 @@ def test_unpack_gives_the_weights_in_the_layout_given(trial):
         assert_same_bits(layer.unpack(), weight, f"{layer.kernel_name}: {trial}")
 
 
+@each_layer
+def test_a_saved_layer_loads_with_the_same_answer(trial, tmp_path):
+    layer = trial.build()
+    layer.save(tmp_path / "layer.onnx")
+    feeds = {spec.name: x for spec, x in zip(layer.inputs, trial.inputs, strict=True)}
+    assert_same_bits(bytemill.load(tmp_path / "layer.onnx").run(feeds)["y"], trial.expected, trial)
+
+
 @pytest.mark.parametrize("trial", SMALL.values(), ids=SMALL)
 def test_the_file_is_one_valid_node_and_the_same_from_every_instruction_set(trial, tmp_path):
     for isa in bytemill.available_isas():
