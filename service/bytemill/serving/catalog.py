@@ -4,7 +4,9 @@ import os
 import reprlib
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -150,6 +152,7 @@ class Catalog:
         self.repository = repository
         self._retire = retire
         self._readings: dict[str, _Reading] = {}
+        self._arrivals: set[Version] = set()
 
     def entry(self, name: str) -> Entry:
         """The model of this name, as current as the last answer of any management route."""
@@ -160,8 +163,18 @@ class Catalog:
             return entry
         raise NotFound(f"there is no model {name[:200]!r}; POST /v2/repository/index lists the models")
 
-    def read(self, name: str, arrival: Version | None = None) -> Entry | None:
-        """Read a model's folder now. `arrival` is a version that this worker loaded before it published it."""
+    @contextmanager
+    def expecting(self, upload: Version) -> Iterator[None]:
+        """While a loaded upload is published: the first reading to find its file takes it, rather than load it again."""
+        self._arrivals.add(upload)
+        try:
+            yield
+            self.read(upload.name)
+        finally:
+            self._arrivals.remove(upload)
+
+    def read(self, name: str) -> Entry | None:
+        """Read a model's folder now."""
         reading = self._readings.pop(name, None)
         former = reading.entry if reading else None
         entry = None
@@ -170,9 +183,10 @@ class Catalog:
             stamps = list(map(_stamp, watched))  # before the contents, so that no change can fall between the two
             contents = self.repository.read(name, location)
             known = _still_meant(former, contents) if former else {}
-            if arrival and arrival.number in contents.files:
-                arrival.file, arrival.uploaded = contents.files[arrival.number], False
-                known[arrival.number] = arrival
+            for arrival, (number, file) in product(self._arrivals, contents.files.items()):
+                if arrival.uploaded and arrival.name == name and arrival.file.is_moved_to(file):
+                    arrival.number, arrival.file, arrival.uploaded = number, file, False
+                    known[number] = arrival
             if contents.files or contents.problem:
                 entry = Entry(name, location, contents, known)
                 self._readings[name] = _Reading(entry, watched, stamps, time.monotonic() + FRESH_SECONDS)

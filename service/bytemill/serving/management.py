@@ -128,7 +128,7 @@ class Management:
         return version
 
     async def _publish(self, name: str, upload: Upload, version: Version, at_least: int = 1) -> int:
-        version.number = await asyncio.to_thread(self._store.publish, name, upload, at_least)
-        self._catalog.read(name, arrival=version)
-        logs.info("published", model=name, version=version.number)
-        return version.number
+        with self._catalog.expecting(version):
+            number = await asyncio.to_thread(self._store.publish, name, upload, at_least)
+        logs.info("published", model=name, version=number)
+        return number

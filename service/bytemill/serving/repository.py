@@ -36,8 +36,12 @@ class ModelFile(NamedTuple):
 
     path: Path
     size: int  # with its external weight files
-    stamp: tuple[tuple[str, int, int, int], ...]
+    stamp: tuple[tuple[str, int, int, int], ...]  # each file's name, size, inode and time of change
     problem: str | None = None
+
+    def is_moved_to(self, other: "ModelFile") -> bool:
+        """Whether another reading is of these very files, under any names."""
+        return [file[1:3] for file in self.stamp] == [file[1:3] for file in other.stamp]
 
 
 class Contents(NamedTuple):
