@@ -165,7 +165,7 @@ class Catalog:
 
     @contextmanager
     def expecting(self, upload: Version) -> Iterator[None]:
-        """While a loaded upload is published: the first reading to find its file takes it, rather than load it again."""
+        """While a loaded upload is published: the first reading to find its file takes it, with no second load."""
         self._arrivals.add(upload)
         try:
             yield
