@@ -1,0 +1,129 @@
+"""The manifests are valid, agree with each other, and their arguments start a real server."""
+
+import re
+
+import kubernetes_validate
+import numpy as np
+import pytest
+
+import bytemill
+from tests.deploy.manifests import DEPLOY, ROOT, kubernetes, read
+
+KUBERNETES_VERSION = "1.32"
+DEPLOYMENT = kubernetes()["Deployment"]
+POD = DEPLOYMENT["spec"]["template"]
+RUNTIME = read("kserve/serving-runtime.yaml")["spec"]
+SERVICE = read("kserve/inference-service.yaml")
+
+
+@pytest.mark.parametrize("kind", kubernetes())
+def test_kubernetes_resources_are_valid(kind):
+    kubernetes_validate.validate(kubernetes()[kind], KUBERNETES_VERSION, strict=True)
+
+
+def test_kubernetes_resources_refer_to_each_other():
+    resources, labels = kubernetes(), POD["metadata"]["labels"]
+    assert len(resources) == len(list(DEPLOY.glob("kubernetes/*.yaml"))) - 1
+    assert resources["Service"]["spec"]["selector"] == labels
+    assert resources["PodDisruptionBudget"]["spec"]["selector"]["matchLabels"] == labels
+    assert resources["HorizontalPodAutoscaler"]["spec"]["scaleTargetRef"]["name"] == DEPLOYMENT["metadata"]["name"]
+    claim = POD["spec"]["volumes"][0]["persistentVolumeClaim"]
+    assert claim == {"claimName": resources["PersistentVolumeClaim"]["metadata"]["name"], "readOnly": True}
+    assert POD["spec"]["enableServiceLinks"] is False
+
+
+def test_the_kserve_runtime_is_a_valid_pod_and_the_service_selects_it():
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "predictor"}}
+    pod["spec"] = {key: RUNTIME[key] for key in ("containers", "volumes")}
+    kubernetes_validate.validate(pod, KUBERNETES_VERSION, strict=True)
+    model, (offered,) = SERVICE["spec"]["predictor"]["model"], RUNTIME["supportedModelFormats"]
+    assert (model["runtime"], model["modelFormat"]["name"], offered["autoSelect"]) == (
+        "bytemill",
+        offered["name"],
+        False,
+    )
+    assert [model["protocolVersion"]] == RUNTIME["protocolVersions"] == ["v2"]
+    assert (RUNTIME["containers"][0]["name"], RUNTIME["containers"][0]["ports"][0]["containerPort"]) == (
+        "kserve-container",
+        8080,
+    )
+
+
+@pytest.fixture
+def start_container(start_server, tmp_path):
+    """Starts a server as a container would, with its mounts moved under `tmp_path` and a free loopback port."""
+    image = dict(re.findall(r"(BYTEMILL_\w+)=(\S+)", (ROOT / "Dockerfile").read_text()))
+
+    def start(arguments, mounts, model_file, variables=None):
+        def moved(text):
+            return re.sub(r"(^|=)(/.*)", lambda path: f"{path[1]}{tmp_path}{path[2]}", text)
+
+        file = tmp_path / model_file.lstrip("/")
+        file.parent.mkdir(parents=True)
+        bytemill.GemmF16(np.float32([[1], [10]])).save(file)
+        variables = image | (variables or {})
+        repository = variables["BYTEMILL_REPOSITORY"]
+        if not arguments[0].startswith("-"):
+            repository, *arguments = arguments
+        # The root is read-only, so every path that the server is given must be a mount.
+        cache = [word.partition("=")[2] for word in arguments if word.startswith("--cache-dir=")]
+        assert {repository, *(cache or [variables["BYTEMILL_CACHE_DIR"]])} <= set(mounts)
+        variables = {name: moved(value) for name, value in variables.items()}
+        flags = *map(moved, arguments), "--host=127.0.0.1", "--port=0"
+        return start_server(*flags, repository=moved(repository), env=variables)
+
+    return start
+
+
+def assert_answers(server, name):
+    with bytemill.Client(server.url) as client:
+        assert client.infer(name, {"a": np.float32([[2, 4]])})["y"].tolist() == [[42]]
+
+
+def assert_probes_pass(server, container):
+    probes = [value["httpGet"] for key, value in container.items() if key.endswith("Probe")]
+    assert {server.http.get(probe["path"]).status_code for probe in probes} == {200}
+    (port,) = container["ports"]
+    assert {probe["port"] for probe in probes} <= set(port.values())
+    assert f"--port={port['containerPort']}" in container["args"]
+
+
+def mounts_of(container):
+    return [mount["mountPath"] for mount in container["volumeMounts"]]
+
+
+def test_the_deployment_starts_the_server(start_container):
+    (container,) = POD["spec"]["containers"]
+    server = start_container(container["args"], mounts_of(container), "/models/m/1/model.onnx")
+    assert_probes_pass(server, container)
+    assert_answers(server, "m")
+    draining = sum(int(word.split("=")[1]) for word in container["args"] if word.startswith("--drain-"))
+    assert draining < POD["spec"]["terminationGracePeriodSeconds"]
+
+
+@pytest.mark.parametrize("layout", ["exported.onnx", "3/model.onnx", "resnet/3/model.onnx"])
+def test_the_kserve_runtime_starts_the_server(start_container, layout):
+    (container,), name = RUNTIME["containers"], SERVICE["metadata"]["name"]
+    arguments = [word.replace("{{.Name}}", name) for word in container["args"]]
+    arguments += SERVICE["spec"]["predictor"]["model"]["args"]
+    server = start_container(arguments, ["/mnt/models", *mounts_of(container)], f"/mnt/models/{layout}")
+    assert_probes_pass(server, container)
+    assert_answers(server, name)
+
+
+def test_the_compose_replicas_start_the_server(start_container):
+    services = read("compose/compose.yaml")["services"]
+    replica = services["bytemill-a"]
+    assert services["bytemill-b"] == replica
+    mounts = [volume.split(":")[1] for volume in replica["volumes"]]
+    variables = dict.fromkeys(replica["environment"], "secret")
+    server = start_container(replica["command"], mounts, "/models/m/1/model.onnx", variables)
+    assert_answers(server, "m")
+    assert server.http.delete("/v2/repository/models/m").status_code == 401
+
+
+def test_every_file_that_compose_mounts_exists():
+    volumes = [volume for service in read("compose/compose.yaml")["services"].values() for volume in service["volumes"]]
+    mounted = {DEPLOY / "compose" / volume.split(":")[0] for volume in volumes if volume.startswith("./")}
+    shipped = {path for path in (DEPLOY / "compose").rglob("*.*") if path.name != "compose.yaml"}
+    assert mounted == shipped
