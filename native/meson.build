@@ -24,6 +24,7 @@ plain_sources = files(
   'ops/program.c',
   'ops/reductions.c',
   'ops/sequence_pool.c',
+  'ops/wide_arithmetic.c',
 )
 
 # Built once for each instruction set: see kernels/dispatch.h.

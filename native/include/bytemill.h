@@ -225,6 +225,11 @@ typedef struct {
 // The plan points into `map`. Its output may be an input of the same shape and element size.
 bm_status bm_map_plan(bm_isa isa, const bm_map *map, bm_plan **plan);
 
+typedef enum { BM_WIDE_ADD, BM_WIDE_SUB, BM_WIDE_MUL, BM_WIDE_DIV } bm_wide_code;
+
+// On two inputs of `count` elements: BM_I64, BM_U64, BM_U32 or BM_F64. Integers wrap and divide as a map's do.
+bm_status bm_wide_arithmetic_plan(bm_wide_code code, bm_dtype dtype, int64_t count, bm_plan **plan);
+
 // ---- Moving elements
 
 // Copies `unit` bytes for each index into `shape`. Offsets and strides are in bytes.

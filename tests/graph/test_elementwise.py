@@ -149,3 +149,19 @@ def test_pads_wider_than_their_input(mode):
 def test_two_live_matrices_multiply():
     a, b = normal(2, 1, 11, 37), normal(3, 37, 19)
     np.testing.assert_allclose(run("y = MatMul(a, b)", {"a": a, "b": b}), a.astype(float) @ b, atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "int32", "uint32", "int64", "uint64"])
+def test_integers_wrap_and_divide_toward_zero(dtype):
+    limits = np.iinfo(dtype)
+    values = [limits.min, limits.max, 0, 1, 7, limits.max // 3, *([-1, -7] if limits.min else [])]
+    feeds = {"a": np.array(values, dtype)[:, None], "b": np.array(values, dtype)}
+    formulas = {
+        "Add": lambda a, b: a + b,
+        "Sub": lambda a, b: a - b,
+        "Mul": lambda a, b: a * b,
+        "Div": lambda a, b: b and abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1),
+    }
+    for op, formula in formulas.items():
+        expected = [[(formula(a, b) - limits.min) % 2**limits.bits + limits.min for b in values] for a in values]
+        assert_equal(run(f"y = {op}(a, b)", feeds), np.array(expected, dtype))

@@ -1,5 +1,6 @@
 """Elementwise formulas, compiled for the native map: one pass over memory for any chain of operations."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -77,6 +78,12 @@ class Formula:
         native = ffi.new("bm_map *", fields)
         keep = (native, inputs, instructions, constants)
         return Plan(lib.bm_map_plan, machine.native_isa(), native, output_shape=shape, output_dtype=dtype, keep=keep)
+
+
+def plan_wide_arithmetic(name: str, dtype: np.dtype[Any], shape: Shape) -> Plan:
+    """Add, sub, mul or div on two tensors of a type that no map can compute in."""
+    arguments = getattr(lib, f"BM_WIDE_{name.upper()}"), NATIVE_DTYPES[dtype], math.prod(shape)
+    return Plan(lib.bm_wide_arithmetic_plan, *arguments, output_shape=shape, output_dtype=dtype)
 
 
 class _Assembler:

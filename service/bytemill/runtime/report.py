@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from bytemill.graph.dims import show
 from bytemill.graph.nodes import Node
-from bytemill.graph.ops.elementwise import Function, Fused
+from bytemill.graph.ops.elementwise import Function, Fused, WideArithmetic
 from bytemill.graph.ops.movement import Expand, Gather, Reshape, known
 from bytemill.graph.ops.reductions import Extent, MatMul, Softmax
 from bytemill.layers import machine
@@ -61,6 +61,8 @@ def _report(node: Node) -> StepReport:
             )
         case Softmax() | Extent() | MatMul():
             return report._replace(kernel=f"{kind}_{machine.plain_isa()}", in_float=True)
+        case WideArithmetic(name):
+            return report._replace(action=name, kernel="wide_arithmetic")
         case Gather():
             return report._replace(kernel=kind)
         case Expand() if node.inputs[0].shape == node.shape:

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from bytemill.graph.nodes import Node
-from bytemill.graph.ops.elementwise import Fused
+from bytemill.graph.ops.elementwise import Fused, WideArithmetic
 from bytemill.graph.ops.movement import Gather, known
 from bytemill.graph.ops.reductions import Extent, MatMul, Softmax
+from bytemill.layers.elementwise import plan_wide_arithmetic
 from bytemill.layers.movement import plan_copy, plan_gather
 from bytemill.layers.plan import Plan
 from bytemill.layers.reductions import plan_extent, plan_matmul, plan_softmax
@@ -32,6 +33,8 @@ def task_for(node: Node) -> Task:
         case Fused() as op:
             plan, read = plan_fused(op, node)
             return Task(plan, read, _alike(node, read))
+        case WideArithmetic(name):
+            return Task(plan_wide_arithmetic(name, node.dtype, shapes[0]), inputs, inputs)
         case Softmax():
             return Task(plan_softmax(*shapes), inputs)
         case Extent():

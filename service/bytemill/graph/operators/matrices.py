@@ -13,12 +13,16 @@ from bytemill.graph.ops.reductions import MatMul
 from bytemill.graph.ops.windows import Conv
 
 
+def _are_weights(b: Node) -> bool:
+    return b.rank == 2 and is_constant(b) and 0 not in b.shape
+
+
 def _multiply(a: Node, b: Node) -> Node:
     if not a.rank or not b.rank:
         raise InvalidArgument("a scalar is not a matrix")
     if b.rank == 1:
         return build.reshape(_multiply(a, build.reshape(b, (*b.shape, 1))), a.shape[:-1])
-    if b.rank == 2 and is_constant(b):
+    if _are_weights(b):
         return make(Conv(weights_of(build.transpose(b, (1, 0)))), a)
     if a.rank == 1:
         return build.reshape(_multiply(build.with_rank(a, 2), b), b.shape[:-2] + b.shape[-1:])
@@ -35,12 +39,13 @@ def mat_mul(call: Call) -> Node:
 @operator("Gemm")
 def gemm(call: Call) -> Node:
     a, b, c = call.real(0), call.real(1), call.optional(2)
-    if a.rank != 2 or b.rank != 2:
-        raise InvalidArgument(f"A is {show(a.shape)} and B {show(b.shape)}; both must be matrices")
-    a = build.transpose(a, (1, 0)) if call.attribute("transA", 0) else a
+    if not a.rank or b.rank != 2:
+        raise InvalidArgument(f"A is {show(a.shape)} and B {show(b.shape)}; A needs an axis, and B two")
+    if call.attribute("transA", 0) and a.rank > 1:
+        a = build.transpose(a, (*range(a.rank - 2), a.rank - 1, a.rank - 2))
     b = build.transpose(b, (1, 0)) if call.attribute("transB", 0) else b
     alpha, beta = call.attribute("alpha", 1.0), call.attribute("beta", 1.0)
-    if c and c.shape == b.shape[1:] and alpha == beta == 1 and is_constant(b) and is_constant(c):
+    if c and c.shape == b.shape[1:] and alpha == beta == 1 and _are_weights(b) and is_constant(c):
         weights = weights_of(build.transpose(b, (1, 0)))
         return make(Conv(weights, weights_of(call.real(2), "bias")), a)
     y = _multiply(a, b)
@@ -48,6 +53,6 @@ def gemm(call: Call) -> Node:
     if not c or beta == 0:
         return y
     total = build.apply("add", y, c if beta == 1 else build.apply("mul", c, beta))
-    if total.rank != 2 or not all(map(may_equal, total.shape, y.shape)):
+    if total.rank != y.rank or not all(map(may_equal, total.shape, y.shape)):
         raise InvalidArgument(f"C is {show(c.shape)}; it must broadcast to {show(y.shape)}")
     return total

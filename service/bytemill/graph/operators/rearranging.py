@@ -67,15 +67,24 @@ def pad(call: Call) -> Node:
     if len(pads) != 2 * len(axes) or mode not in get_args(PadMode):
         raise InvalidArgument(f"it needs {2 * len(axes)} pads and a mode in {get_args(PadMode)}")
     widths: list[tuple[Size, Size]] = [(0, 0)] * x.rank
+    bounds: list[tuple[Size, Size, int] | None] = [None] * x.rank
     for axis, *pair in zip(axes, pads, pads[len(axes) :], strict=False):
         before, after = (0 if isinstance(width, Dim) else max(-width, 0) for width in pair)
         if before or after:  # a negative pad crops
-            x = build.slice_axis(x, axis, before, -after or build.END)
+            bounds[axis] = (before, -after or build.END, 1)
         widths[axis] = (pair[0] + before, pair[1] + after)
-    if all(pair == (0, 0) for pair in widths):
-        return x
-    value = call.optional(2) or constant(call.attribute("value", 0.0), x.dtype)
-    return make(Pad(tuple(widths), cast(PadMode, mode)), x, build.reshape(value, ()))
+
+    def cropped(x: Node) -> Node:
+        return make(Slice(tuple(bounds)), x) if any(bounds) else x
+
+    def padded(x: Node) -> Node:
+        if all(pair == (0, 0) for pair in widths):
+            return x
+        value = call.optional(2) or constant(call.attribute("value", 0.0), x.dtype)
+        return make(Pad(tuple(widths), cast(PadMode, mode)), x, build.reshape(value, ()))
+
+    # A crop may reach into constant padding; the other modes repeat what the crop leaves.
+    return cropped(padded(x)) if mode == "constant" else padded(cropped(x))
 
 
 @operator("Gather")

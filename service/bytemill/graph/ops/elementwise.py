@@ -46,7 +46,10 @@ EXACT_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "where": np.where,
 }
 _FOR_SHAPES_ONLY = {"floor", "ceil", "mod", "equal", "where"}
-_FOR_INTEGERS_TOO = {"add", "sub", "mul", "div", "at_least", "at_most"}
+_ARITHMETIC = {"add", "sub", "mul", "div"}
+_FOR_INTEGERS_TOO = {*_ARITHMETIC, "at_least", "at_most"}
+
+WIDE_TYPES = tuple(map(np.dtype, ("int64", "uint64", "uint32", "float64")))
 
 
 def fits_int32(dtype: DType) -> bool:
@@ -86,11 +89,23 @@ class Function(Elementwise):
         dtype = inputs[0].dtype
         if self.name in _FOR_SHAPES_ONLY:
             raise UnsupportedModel("it is supported on shapes and constants only")
+        if self.name in _ARITHMETIC and dtype in WIDE_TYPES:
+            return
         if dtype != FLOAT32 and not (self.name in _FOR_INTEGERS_TOO and fits_int32(dtype)):
-            raise UnsupportedModel(f"arithmetic on {dtype} tensors is not supported")
+            raise UnsupportedModel(f"it is not supported on {dtype} tensors")
 
     def evaluate(self, inputs: Sequence[Array]) -> Array:
         return np.asarray(EXACT_FUNCTIONS[self.name](*inputs))
+
+
+@dataclass(frozen=True, eq=False)
+class WideArithmetic(Op):
+    """A `Function` of two tensors of one shape, and of one of the `WIDE_TYPES`."""
+
+    name: str
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        return inputs[0].dtype, inputs[0].shape
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,7 @@ from bytemill.graph.rewrites.integer_moves import cancel_requantize, hoist_quant
 from bytemill.graph.rewrites.no_ops import drop_expand, drop_round_trip, simplify_reshape
 from bytemill.graph.rewrites.padding import fuse_padding, pad_after_transposing
 from bytemill.graph.rewrites.residuals import fuse_residual
+from bytemill.graph.rewrites.wide_arithmetic import separate_wide_arithmetic
 
 
 def optimize(graph: Graph) -> Graph:
@@ -25,5 +26,5 @@ def optimize(graph: Graph) -> Graph:
         graph = rewrite(
             graph, fuse_scale_and_shift, fuse_clamp, fuse_residual, quantize_conv_output, fuse_quantized_clamp
         )
-        graph = rewrite(graph, fold_dequantize)
+        graph = rewrite(graph, fold_dequantize, separate_wide_arithmetic)
         return fuse_elementwise(graph)
