@@ -172,7 +172,6 @@ bm_status bm_sequence_pool_plan(const bm_sequence_pool_options *options, bm_isa 
 enum { BM_MAX_RANK = 8, BM_MAP_MAX_INPUTS = 64 };
 
 // A map is a short program for a machine with one accumulator, run for every element. A value is a float32 or an int32.
-// A load's operand numbers an input; any other operand numbers a slot.
 typedef enum {
     BM_MAP_LOAD_FLOAT,
     BM_MAP_LOAD_INT,
@@ -201,8 +200,12 @@ typedef enum {
     BM_MAP_TRUNCATE,
 } bm_map_code;
 
+// What an operand numbers. Only a load takes an input that is not float32 or int32.
+typedef enum { BM_MAP_SLOT, BM_MAP_CONSTANT, BM_MAP_INPUT } bm_map_source;
+
 typedef struct {
     bm_map_code code;
+    bm_map_source source;
     int32_t operand;
 } bm_map_instruction;
 
@@ -214,11 +217,12 @@ typedef struct {
 typedef struct {
     int rank; // at least 2
     int64_t shape[8];
-    int input_count, instruction_count, constant_count, slot_count;
+    int input_count, instruction_count, slot_count;
     const bm_map_input *inputs;
     const bm_map_instruction *instructions;
-    const int32_t *constants; // the bits that the first slots hold
+    const int32_t *constants; // their bits
     bool result_is_float;
+    bool saturates; // where an int32 result is stored in a byte; otherwise it wraps
     bm_dtype output_dtype;
 } bm_map;
 

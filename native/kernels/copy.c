@@ -48,6 +48,35 @@ BM_INLINE void interleave(int planes, const uint8_t *from, int64_t plane_stride,
     }
 }
 
+// The same for elements of four bytes.
+BM_INLINE void interleave_lanes(int planes, const uint8_t *from, int64_t plane_stride, uint8_t *to, int64_t pixels) {
+    for (int64_t at = 0; at < pixels; at += LANES) {
+        const int count = bm_min(LANES, pixels - at);
+        vi loaded[4];
+        BM_UNROLLED (plane, planes) loaded[plane] = vi_load_bytes(from + plane * plane_stride + 4 * at, 4 * count);
+        BM_UNROLLED (part, planes) {
+            if (part * LANES >= count * planes) break;
+            vi pixel, owner, mixed = {0};
+            BM_UNROLLED (i, LANES) pixel[i] = (part * LANES + i) / planes, owner[i] = (part * LANES + i) % planes;
+            BM_UNROLLED (plane, planes) mixed = vi_select(owner == plane, vi_permute(loaded[plane], pixel), mixed);
+            vi_store_bytes(to + 4 * (at * planes + part * LANES), mixed,
+                           4 * bm_min(LANES, count * planes - part * LANES));
+        }
+    }
+}
+
+static void copy_lanes(grid g, const uint8_t *from, uint8_t *to) {
+    bool makes_pixels = g.from_row == 4 && g.to_column == 4 && g.to_row == 4 * g.columns;
+    if (makes_pixels && g.columns == 2)
+        interleave_lanes(2, from, g.from_column, to, g.rows);
+    else if (makes_pixels && g.columns == 3)
+        interleave_lanes(3, from, g.from_column, to, g.rows);
+    else if (makes_pixels && g.columns == 4)
+        interleave_lanes(4, from, g.from_column, to, g.rows);
+    else
+        copy_units(g, 4, from, to);
+}
+
 static void copy_bytes(grid g, const uint8_t *from, uint8_t *to) {
     bool makes_pixels = g.from_row == 1 && g.to_column == 1 && g.to_row == g.columns;
     if (makes_pixels && g.columns == 2)
@@ -78,7 +107,7 @@ static void copy_rows(const bm_copy_piece *piece, const uint8_t *from, uint8_t *
         copy_units(g, 2, from, to);
         break;
     case 4:
-        copy_units(g, 4, from, to);
+        copy_lanes(g, from, to);
         break;
     case 8:
         copy_units(g, 8, from, to);

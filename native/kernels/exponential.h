@@ -1,25 +1,35 @@
-// exp and the functions made of it. They use only add, multiply and divide, so every CPU gets the same bits.
+// exp and the functions made of it. They use only exactly rounded operations, so every CPU gets the same bits.
 #pragma once
 
 #include "simd/simd.h"
 
 BM_INLINE vf power_of_two(vi exponent) { return (vf)(((vu)exponent + 127) << 23); }
 
-// Within 2 ulp: x = n ln 2 + r, and a Taylor series for exp(r).
-BM_INLINE vf vf_exp(vf x) {
+// Writes x as n ln 2 + r, and gives exp(r) by its Taylor series.
+BM_INLINE vf exp_of_remainder(vf x, vi *n) {
     const vf shift = vf_splat(0x1.8p23f); // adding it leaves a whole number in the low bits
-    x = vf_clamp(x, vf_splat(-104.0f), vf_splat(89.0f));
-    vf shifted = x * 0x1.715476p0f + shift, whole = shifted - shift;
-    vf r = x - whole * 0x1.62e4p-1f - whole * 0x1.7f7d1cp-20f; // ln 2 in two parts; the first product is exact
-    vf series = vf_splat(1.0f / 5040);
-    const float coefficients[] = {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 1.0f / 2, 1.0f, 1.0f};
-    BM_UNROLLED (i, 7) series = series * r + coefficients[i];
-    // Two factors, since 2^n alone may lie outside the normal range.
-    vi n = (vi)((vu)shifted - (vu)shift), half = n >> 1;
-    return series * power_of_two(half) * power_of_two(n - half);
+    vf shifted = vf_fma(x, vf_splat(0x1.715476p0f), shift), whole = shifted - shift;
+    *n = (vi)((vu)shifted - (vu)shift);
+    vf r = vf_fma(whole, vf_splat(-0x1.7f7d1cp-20f), vf_fma(whole, vf_splat(-0x1.62e4p-1f), x)); // ln 2 in two parts
+    vf series = vf_splat(1.0f / 720);
+    const float coefficients[] = {1.0f / 120, 1.0f / 24, 1.0f / 6, 1.0f / 2, 1.0f, 1.0f};
+    BM_UNROLLED (i, 6) series = vf_fma(series, r, vf_splat(coefficients[i]));
+    return series;
 }
 
-BM_INLINE vf vf_sigmoid(vf x) { return 1.0f / (1.0f + vf_exp(-x)); }
+// Within 4 ulp. It takes two factors, since 2^n alone may lie outside the normal range.
+BM_INLINE vf vf_exp(vf x) {
+    vi n;
+    vf series = exp_of_remainder(vf_clamp(x, vf_splat(-104.0f), vf_splat(89.0f)), &n);
+    return series * power_of_two(n >> 1) * power_of_two(n - (n >> 1));
+}
+
+// At the upper limit n is 128, whose power is infinite.
+BM_INLINE vf vf_sigmoid(vf x) {
+    vi n;
+    vf series = exp_of_remainder(vf_clamp(-x, vf_splat(-80.0f), vf_splat(89.0f)), &n);
+    return 1.0f / vf_fma(series, power_of_two(n), vf_splat(1.0f));
+}
 
 BM_INLINE vf vf_tanh(vf x) {
     vf size = (vf)((vi)x & INT32_MAX), square = size * size;

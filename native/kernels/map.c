@@ -9,6 +9,7 @@ enum { VECTORS = 8, BLOCK = VECTORS * LANES };
 
 typedef union {
     vi vectors[VECTORS];
+    vf reals[VECTORS];
     float floats[BLOCK];
     int32_t integers[BLOCK];
 } block;
@@ -32,23 +33,24 @@ BM_NOINLINE void write_rare(bm_dtype dtype, bool is_float, const block *from, vo
 }
 
 // The instructions that have no vector form on every CPU.
-BM_NOINLINE void run_rare(bm_map_code code, block *values, const block *operands) {
-    for (int i = 0; i < BLOCK; i++) {
+BM_NOINLINE void run_rare(bm_map_code code, block *values, const int32_t *operands, int step) {
+    for (int i = 0; i < BLOCK; i++, operands += step) {
         if (code == BM_MAP_SQRT)
             values->floats[i] = sqrtf(values->floats[i]);
         else if (code == BM_MAP_TRUNCATE)
             values->integers[i] = (int32_t)bm_truncate(values->floats[i]);
-        else if (!operands->integers[i])
-            values->integers[i] = 0;
         else
-            values->integers[i] = (int32_t)((int64_t)values->integers[i] / operands->integers[i]);
+            values->integers[i] = *operands ? (int32_t)((int64_t)values->integers[i] / *operands) : 0;
     }
 }
 
 // Out of line, to leave the registers to the accumulator.
 BM_NOINLINE void run_exponential(bm_map_code code, block *values) {
-    for (vi *x = values->vectors; x < values->vectors + VECTORS; x++)
-        *x = (vi)(code == BM_MAP_SIGMOID ? vf_sigmoid((vf)*x) : code == BM_MAP_EXP ? vf_exp((vf)*x) : vf_tanh((vf)*x));
+    vf *x = values->reals;
+    if (code == BM_MAP_SIGMOID)
+        BM_UNROLLED (i, VECTORS) x[i] = vf_sigmoid(x[i]);
+    else
+        for (int i = 0; i < VECTORS; i++) x[i] = code == BM_MAP_EXP ? vf_exp(x[i]) : vf_tanh(x[i]);
 }
 
 BM_INLINE void save(const vi *accumulator, block *to) {
@@ -81,17 +83,33 @@ BM_INLINE void load(vi *accumulator, bm_dtype dtype, bool as_float, const uint8_
     if (as_float) EACH(vf_from_vi(accumulator[i]));
 }
 
-BM_INLINE void store(const vi *accumulator, bm_dtype dtype, bool is_float, uint8_t *to, block *spare) {
-    if (dtype == (is_float ? BM_F32 : BM_I32)) {
+// Packing works within each 16 bytes, and leaves their groups of four to be put in order.
+BM_INLINE void store_saturated(const vi *accumulator, bool is_signed, uint8_t *to) {
+    const vi offset = vi_splat(is_signed ? 0x00800080 : 0), flip = vi_splat_u8(is_signed ? 0x80 : 0);
+    vi order;
+    BM_UNROLLED (i, LANES) order[i] = i % (LANES / 4) * 4 + i / (LANES / 4);
+    BM_UNROLLED (i, VECTORS / 4) {
+        const vi *four = accumulator + 4 * i;
+        vi low = vi_add_saturating_i16(vi_pack_i16(four[0], four[1]), offset);
+        vi high = vi_add_saturating_i16(vi_pack_i16(four[2], four[3]), offset);
+        vi_store(to + VECTOR_BYTES * i, vi_permute(vi_pack_u8(low, high), order) ^ flip);
+    }
+}
+
+BM_INLINE void store(const vi *accumulator, const bm_map *map, uint8_t *to, block *spare) {
+    const bm_dtype dtype = map->output_dtype;
+    if (map->saturates) {
+        store_saturated(accumulator, dtype == BM_I8, to);
+    } else if (dtype == (map->result_is_float ? BM_F32 : BM_I32)) {
         BM_UNROLLED (i, VECTORS) vi_store(to + 4 * LANES * i, accumulator[i]);
-    } else if (!is_float && (dtype == BM_U8 || dtype == BM_I8)) {
+    } else if (!map->result_is_float && (dtype == BM_U8 || dtype == BM_I8)) {
         BM_UNROLLED (i, VECTORS) {
             vi bytes = vi_narrow_to_bytes(accumulator[i]);
             memcpy(to + LANES * i, &bytes, LANES);
         }
     } else {
         save(accumulator, spare);
-        write_rare(dtype, is_float, spare, to);
+        write_rare(dtype, map->result_is_float, spare, to);
     }
 }
 
@@ -99,15 +117,13 @@ BM_INLINE vi round_saturating(vf x) {
     return vi_round(vf_clamp((vf)((vi)x & (x == x)), vf_splat(-0x1p30f), vf_splat(0x1p30f)));
 }
 
-BM_INLINE void compute(vi *accumulator, bm_map_code code, block *slot, block *spare) {
+// `operand` points to a block or, if `is_constant`, to one value.
+BM_INLINE void compute(vi *accumulator, bm_map_code code, const uint8_t *operand, bool is_constant, block *spare) {
 #define A accumulator[i]
-#define B slot->vectors[i]
+#define B (is_constant ? vi_load_splat(operand) : vi_load(operand + VECTOR_BYTES * i))
     switch (code) {
     case BM_MAP_RECALL:
         EACH(B);
-        return;
-    case BM_MAP_SAVE:
-        save(accumulator, slot);
         return;
     case BM_MAP_ADD:
         EACH((vf)A + (vf)B);
@@ -162,14 +178,14 @@ BM_INLINE void compute(vi *accumulator, bm_map_code code, block *slot, block *sp
         break;
     default:
         save(accumulator, spare);
-        run_rare(code, spare, slot);
+        run_rare(code, spare, (const int32_t *)operand, !is_constant);
     }
     EACH(spare->vectors[i]);
 #undef A
 #undef B
 }
 
-// Whole blocks only. With `partial` elements instead, each load goes through a padded copy.
+// Whole blocks only. With `partial` elements instead, each input is read through a padded copy.
 BM_INLINE void run_blocks(const bm_map *map, const void *const *inputs, uint8_t *output, int64_t start, int64_t end,
                           int partial, block *slots) {
     block spare, padded[2];
@@ -177,16 +193,26 @@ BM_INLINE void run_blocks(const bm_map *map, const void *const *inputs, uint8_t 
     for (int64_t at = start; at < end; at += BLOCK, output += BLOCK * bm_dtype_bytes(map->output_dtype)) {
         vi accumulator[VECTORS] = {0};
         for (const bm_map_instruction *next = first; next < last; next++) {
-            if (next->code > BM_MAP_LOAD_INT) {
-                compute(accumulator, next->code, slots + next->operand, &spare);
+            if (next->source == BM_MAP_CONSTANT) {
+                compute(accumulator, next->code, (const uint8_t *)(map->constants + next->operand), true, &spare);
                 continue;
             }
-            bm_dtype dtype = map->inputs[next->operand].dtype;
-            const uint8_t *from = (const uint8_t *)inputs[next->operand] + at * bm_dtype_bytes(dtype);
-            if (partial) from = memcpy(memset(padded, 0, sizeof padded), from, partial * bm_dtype_bytes(dtype));
-            load(accumulator, dtype, next->code == BM_MAP_LOAD_FLOAT, from, &spare);
+            const uint8_t *operand;
+            if (next->source == BM_MAP_SLOT) {
+                operand = (const uint8_t *)(slots + next->operand);
+            } else {
+                const int bytes = bm_dtype_bytes(map->inputs[next->operand].dtype);
+                operand = (const uint8_t *)inputs[next->operand] + at * bytes;
+                if (partial) operand = memcpy(memset(padded, 0, BLOCK * bytes), operand, partial * bytes);
+            }
+            if (next->code <= BM_MAP_LOAD_INT)
+                load(accumulator, map->inputs[next->operand].dtype, next->code == BM_MAP_LOAD_FLOAT, operand, &spare);
+            else if (next->code == BM_MAP_SAVE)
+                save(accumulator, slots + next->operand);
+            else
+                compute(accumulator, next->code, operand, false, &spare);
         }
-        store(accumulator, map->output_dtype, map->result_is_float, output, &spare);
+        store(accumulator, map, output, &spare);
     }
 }
 
@@ -200,11 +226,6 @@ static void run(const bm_map *map, const void *const *inputs, void *output, int6
     memcpy((uint8_t *)output + whole * bytes, padded, partial * bytes);
 }
 
-static void prepare(const bm_map *map, void *slots) {
-    for (int slot = 0; slot < map->constant_count; slot++)
-        BM_UNROLLED (i, VECTORS) ((block *)slots)[slot].vectors[i] = vi_splat(map->constants[slot]);
-}
-
 static void look_up(const uint8_t table[256], const uint8_t *input, uint8_t *output, int64_t count) {
     uint8_t own[256]; // no store can alias it, so it stays in registers
     memcpy(own, table, sizeof own);
@@ -213,4 +234,4 @@ static void look_up(const uint8_t table[256], const uint8_t *input, uint8_t *out
     vi_store_bytes(output, vi_look_up(own, vi_load_bytes(input, count)), count);
 }
 
-const bm_map_kernels BM_FOR_THIS_ISA(bm_map_kernels) = {prepare, run, look_up};
+const bm_map_kernels BM_FOR_THIS_ISA(bm_map_kernels) = {run, look_up};

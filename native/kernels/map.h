@@ -7,8 +7,6 @@
 enum { BM_MAP_SLOT_BYTES = 512 };
 
 typedef struct {
-    // Writes the map's constants to their slots, once before any number of runs.
-    void (*prepare)(const bm_map *map, void *slots);
     void (*run)(const bm_map *map, const void *const *inputs, void *output, int64_t count, void *slots);
     void (*look_up)(const uint8_t table[256], const uint8_t *input, uint8_t *output, int64_t count);
 } bm_map_kernels;

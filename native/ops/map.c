@@ -65,7 +65,6 @@ static void run_chunks(const void *context, int64_t task, int worker) {
     uint8_t *slots = call->scratch + worker * plan->worker_bytes;
     const void *sources[BM_MAP_MAX_INPUTS], *written_from[BM_MAP_MAX_INPUTS] = {0};
     int64_t written[BM_MAP_MAX_INPUTS];
-    plan->kernels->prepare(map, slots);
     int64_t end = bm_part_start(plan->chunks, plan->threads, task + 1);
     for (int64_t chunk = bm_part_start(plan->chunks, plan->threads, task); chunk < end; chunk++) {
         int64_t column = chunk % plan->column_chunks * plan->chunk_width, band = chunk / plan->column_chunks;
@@ -116,7 +115,6 @@ static bool fill_table(map_plan *plan) {
     if (!slots) return false;
     for (int byte = 0; byte < 256; byte++) plan->table[byte] = byte;
     uint64_t former = bm_enter_standard_floats();
-    plan->kernels->prepare(plan->map, slots);
     plan->kernels->run(plan->map, (const void *[]){plan->table}, plan->table, 256, slots);
     bm_leave_standard_floats(former);
     return true;
@@ -143,7 +141,7 @@ bm_status bm_map_plan(bm_isa isa, const bm_map *map, bm_plan **result) {
     plan->kernels = BM_PICK_KERNELS(bm_map_kernels, isa);
     plan->map = map;
     cut_into_chunks(plan);
-    double cycles = (double)plan->elements * (is_table(map) ? 1 : map->instruction_count) / 10;
+    double cycles = (double)plan->elements * (is_table(map) ? 1 : map->instruction_count) / 16;
     plan->threads = bm_clamp(plan->chunks, 1, bm_threads_for(cycles));
     plan->worker_bytes = map->slot_count * BM_MAP_SLOT_BYTES;
     for (int i = 0; i < map->input_count; i++)

@@ -51,15 +51,18 @@ class Formula:
         is_float = not code.startswith("int_") and code not in ("round", "truncate")
         return self._number(Value(code, is_float, operands))
 
-    def plan(self, result: int, dtype: np.dtype[Any], shapes: Sequence[Shape], shape: Shape) -> Plan:
-        """Compute `result` for inputs of these `shapes`, broadcast to `shape`, and store it as `dtype`."""
+    def plan(self, result: int, dtype: np.dtype[Any], shapes: Sequence[Shape], shape: Shape, saturate: bool) -> Plan:
+        """Compute `result` for inputs of these `shapes`, broadcast to `shape`, and store it as `dtype`.
+
+        An int32 that is stored in a byte wraps, unless told to `saturate`.
+        """
         rank = len(shape)
         axes = at_least_two(merged_axes(shape, [broadcast_strides(own, rank) for own in shapes]), len(shapes))
         inputs = ffi.new(
             "bm_map_input[]",
             [(NATIVE_DTYPES[own], [axis.strides[i] for axis in axes]) for i, own in enumerate(self.input_dtypes)],
         )
-        code = _Assembler(self.values, result)
+        code = _Assembler(self, result)
         instructions = ffi.new("bm_map_instruction[]", code.instructions)
         constants = ffi.new("int32_t[]", code.constants)
         fields = {
@@ -70,9 +73,9 @@ class Formula:
             "instructions": instructions,
             "instruction_count": len(instructions),
             "constants": constants,
-            "constant_count": len(constants),
-            "slot_count": len(code.slots) + 1,
+            "slot_count": code.slot_count + 1,
             "result_is_float": self.values[result].is_float,
+            "saturates": saturate,
             "output_dtype": NATIVE_DTYPES[dtype],
         }
         native = ffi.new("bm_map *", fields)
@@ -89,40 +92,51 @@ def plan_wide_arithmetic(name: str, dtype: np.dtype[Any], shape: Shape) -> Plan:
 class _Assembler:
     """Orders a formula for the one accumulator. A value is saved to a slot only if it is needed later."""
 
-    def __init__(self, values: Sequence[Value], result: int) -> None:
-        self.values = values
+    def __init__(self, formula: Formula, result: int) -> None:
+        self.values = values = formula.values
         self.uses = Counter([result])
         for number in range(result, -1, -1):
             self.uses.update(values[number].operands if self.uses[number] else ())
-        literals = [number for number in self.uses if values[number].code == "constant"]
-        self.constants = [values[number].detail for number in literals]
-        self.slots = {number: slot for slot, number in enumerate(literals)}
-        self.instructions: list[tuple[int, int]] = []
+        self.constants: list[int] = []
+        self.slot_count = 0
+        self.at_hand: dict[int, tuple[int, int]] = {}  # the source and operand of each value that needs no computing
+        for number in self.uses:
+            code, is_float, _, detail = values[number]
+            if code == "constant":
+                self.at_hand[number] = lib.BM_MAP_CONSTANT, len(self.constants)
+                self.constants.append(detail)
+            elif code.startswith("load") and formula.input_dtypes[detail] == (np.float32 if is_float else np.int32):
+                self.at_hand[number] = lib.BM_MAP_INPUT, detail
+        self.instructions: list[tuple[int, int, int]] = []
         self._compute(result)
 
-    def _emit(self, code: str, operand: int = 0) -> None:
-        self.instructions.append((getattr(lib, f"BM_MAP_{code.upper()}"), operand))
+    def _emit(self, code: str, source: int = lib.BM_MAP_SLOT, operand: int = 0) -> None:
+        self.instructions.append((getattr(lib, f"BM_MAP_{code.upper()}"), source, operand))
 
     def _save(self, number: int) -> None:
-        if number not in self.slots:
-            self._emit("save", self.slots.setdefault(number, len(self.slots)))
+        if number not in self.at_hand:
+            self.at_hand[number] = lib.BM_MAP_SLOT, self.slot_count
+            self.slot_count += 1
+            self._emit("save", *self.at_hand[number])
 
     def _compute(self, number: int) -> None:
         """Leave a value in the accumulator."""
-        if number in self.slots:
-            self._emit("recall", self.slots[number])
+        if number in self.at_hand:
+            self._emit("recall", *self.at_hand[number])
             return
         code, _, operands, detail = self.values[number]
         if len(operands) == 2:
-            swap = code in _COMMUTATIVE and operands[0] in self.slots
+            swap = code in _COMMUTATIVE and operands[0] in self.at_hand
             first, second = reversed(operands) if swap else operands
-            if second not in self.slots:
+            if second not in self.at_hand:
                 self._compute(second)
                 self._save(second)
             self._compute(first)
-            detail = self.slots[second]
+            self._emit(code, *self.at_hand[second])
         elif operands:
             self._compute(operands[0])
-        self._emit(code, detail)
+            self._emit(code)
+        else:
+            self._emit(code, lib.BM_MAP_INPUT, detail)
         if self.uses[number] > 1:
             self._save(number)

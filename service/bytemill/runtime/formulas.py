@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bytemill.graph.nodes import Constant, DType, Node
+from bytemill.graph.nodes import BYTE_TYPES, Constant, DType, Node
 from bytemill.graph.ops.elementwise import Cast, Dequantize, Function, Fused, Quantize, Stage, fits_int32
 from bytemill.graph.ops.movement import known
 from bytemill.layers.elementwise import Formula
@@ -12,10 +12,12 @@ from bytemill.layers.plan import Plan
 def plan_fused(op: Fused, node: Node) -> tuple[Plan, list[Node]]:
     """The plan, and those of the node's inputs that it reads: the others are numbers within it."""
     writer = _Writer(node.inputs)
+    last = op.stages[-1]
+    saturate = isinstance(last.op, Quantize) and last.dtype in BYTE_TYPES
     for stage in op.stages:
-        writer.add(stage)
+        writer.add(stage, store_saturates=saturate and stage is last)
     shapes = [known(x.shape) for x in writer.read]
-    return writer.formula.plan(writer.results[-1], node.dtype, shapes, known(node.shape)), writer.read
+    return writer.formula.plan(writer.results[-1], node.dtype, shapes, known(node.shape), saturate), writer.read
 
 
 def _literal(node: Node) -> float | None:
@@ -33,7 +35,7 @@ class _Writer:
         self.formula = Formula([x.dtype for x in self.read])
         self.results: list[int] = []
 
-    def add(self, stage: Stage) -> None:
+    def add(self, stage: Stage, store_saturates: bool) -> None:
         match stage.op:
             case Function(name):
                 as_float = stage.dtype.kind == "f"
@@ -42,7 +44,8 @@ class _Writer:
             case Cast(to):
                 result = self.cast(stage.operands[0], to)
             case Quantize():
-                result = self.quantize(stage.dtype, *stage.operands)
+                result = self.quantize(*stage.operands)
+                result = result if store_saturates else self.saturate(result, stage.dtype)
             case Dequantize():
                 result = self.dequantize(*stage.operands)
             case _:
@@ -68,14 +71,17 @@ class _Writer:
             return self.formula.apply("truncate", real) if to == np.int32 else real  # storing does the rest
         return self.value(x, as_float=to.kind == "f" and to.itemsize <= 4)
 
-    def quantize(self, dtype: DType, x: int, scale: int, zero_point: int) -> int:
+    def quantize(self, x: int, scale: int, zero_point: int) -> int:
+        formula = self.formula
+        steps = formula.apply("round", formula.apply("div", self.value(x, True), self.value(scale, True)))
+        return (
+            steps if self.literal(zero_point) == 0 else formula.apply("int_add", steps, self.value(zero_point, False))
+        )
+
+    def saturate(self, value: int, dtype: DType) -> int:
         formula, limits = self.formula, np.iinfo(dtype)
-        steps = formula.apply("div", self.value(x, True), self.value(scale, True))
-        result = formula.apply("round", steps)
-        if self.literal(zero_point) != 0:
-            result = formula.apply("int_add", result, self.value(zero_point, False))
-        result = formula.apply("int_at_least", result, formula.constant(limits.min, False))
-        return formula.apply("int_at_most", result, formula.constant(limits.max, False))
+        value = formula.apply("int_at_least", value, formula.constant(limits.min, False))
+        return formula.apply("int_at_most", value, formula.constant(limits.max, False))
 
     def dequantize(self, x: int, scale: int, zero_point: int) -> int:
         formula = self.formula

@@ -76,7 +76,7 @@ def _group(nodes: list[Node], outputs: set[Node]) -> dict[Node, list[Node]]:
 
 def _pays_to_join(node: Node, root: Node, tabulated: set[Node]) -> bool:
     if node.shape != root.shape:  # it would be computed again for each element that it is broadcast to
-        return _widens(node)
+        return False
     if isinstance(node.op, Quantize):
         return node not in tabulated or (root in tabulated and root.dtype in BYTE_TYPES)
     return node.dtype in (FLOAT32, INT32)  # a narrower type wraps or rounds only when it is stored
