@@ -13,6 +13,7 @@ plain_sources = files(
   'ops/boxes_run.c',
   'ops/conv.c',
   'ops/conv_bands.c',
+  'ops/conv_borders.c',
   'ops/conv_patches.c',
   'ops/copy.c',
   'ops/file_map.c',

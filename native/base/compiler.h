@@ -11,18 +11,16 @@
 
 // Runs `call(n)` for the n from 1 to `most` (at most 8) that `value` equals. Only a literal n, unlike the index of an
 // unrolled loop, is known early enough for the callee's arrays to live in registers.
+// clang-format off
 #define BM_WITH_CONSTANT(value, most, call)                                                                            \
     do {                                                                                                               \
         switch (value) {                                                                                               \
-            BM_CASE_(1, most, call)                                                                                    \
-            BM_CASE_(2, most, call) BM_CASE_(3, most, call) BM_CASE_(4, most, call) BM_CASE_(5, most, call)            \
-                BM_CASE_(6, most, call) BM_CASE_(7, most, call) BM_CASE_(8, most, call)                                \
+            BM_CASE_(1, most, call) BM_CASE_(2, most, call) BM_CASE_(3, most, call) BM_CASE_(4, most, call)            \
+            BM_CASE_(5, most, call) BM_CASE_(6, most, call) BM_CASE_(7, most, call) BM_CASE_(8, most, call)            \
         }                                                                                                              \
     } while (0)
-#define BM_CASE_(n, most, call)                                                                                        \
-    case n:                                                                                                            \
-        if (n <= (most)) call(n);                                                                                      \
-        break;
+#define BM_CASE_(n, most, call) case n: if (n <= (most)) call(n); break;
+// clang-format on
 
 // Hides a pointer's value, so that what it points to is loaded again: cheaper than the spill that keeping it would
 // cause.

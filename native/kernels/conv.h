@@ -29,6 +29,12 @@ typedef enum {
 // A block's values for each channel: these arrays, one after another, each `slots` 32-bit values long.
 enum { BM_START, BM_MULTIPLIER, BM_FLOAT_BIAS, BM_WIDE_BIAS, BM_WEIGHT_ZERO, BM_CHANNEL_ARRAYS };
 
+enum { BM_MOST_TILE_ROWS = 8 };
+
+typedef struct {
+    int64_t first, end;
+} bm_step_span;
+
 typedef struct {
     const uint8_t *input;         // at the block's first input channel; readable a vector past what is used
     const int32_t *pixel_offsets; // bytes from `input` to each pixel's window
@@ -47,7 +53,10 @@ typedef struct {
     bool wide_bias; // this block has biases that were too large to start the sums with
 
     // Dense
-    const int32_t *window_sums; // for each pixel, if the weights have a zero point; else NULL
+    const bm_step_span *spans; // the steps to take, in place of all
+    int64_t span_count;
+    const int64_t *output_offsets; // elements to each row of a tile; or with a pitch of 0, to each pixel of the job
+    const int32_t *window_sums;    // for each pixel, if the weights have a zero point; else NULL
 
     // Grouped
     const int32_t *lane_sources; // [rounds][LANES]: which 4 bytes of the block's input each lane reads
@@ -62,7 +71,6 @@ typedef void bm_conv_kernel(const bm_conv_job *job);
 
 typedef struct {
     bm_conv_kernel *by_vectors[5];
-    int rows[5]; // the pixels in each one's full tile
 } bm_dense_kernels;
 
 typedef struct {

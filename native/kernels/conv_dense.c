@@ -1,6 +1,8 @@
 // Dense tiles: each step broadcasts 4 bytes of each pixel's window against a row of the block's weights.
 #include "kernels/conv_tile.h"
 
+#define FULL_ROWS(vectors) ((vectors) * 8 <= VECTOR_REGISTERS * 3 / 4 ? 8 : 6)
+
 BM_INLINE void dense_tile(const bm_conv_job *job, int64_t first, int rows, int vectors) {
     vi sums[MAX_TILE_ROWS][TILE_VECTORS];
     start_sums(job, sums, rows, vectors);
@@ -11,21 +13,25 @@ BM_INLINE void dense_tile(const bm_conv_job *job, int64_t first, int rows, int v
                 sums[row][v] = (vi)((vu)sums[row][v] - zero * (uint32_t)job->window_sums[first + row]);
         }
 
-    const uint8_t *windows[MAX_TILE_ROWS], *weights = job->weights;
+    const uint8_t *windows[MAX_TILE_ROWS];
     BM_UNROLLED (row, rows) windows[row] = job->input + job->pixel_offsets[first + row];
-    const int32_t *step = job->step_offsets, *end = step + job->steps;
+    const bm_step_span *span = job->spans;
     do {
-        broadcast_step(sums, windows, *step, weights, rows, vectors);
-        weights += vectors * VECTOR_BYTES;
-    } while (++step < end);
-    finish_sums(job, sums, rows, vectors, BM_BY_VECTOR, first * job->output_pitch);
+        const int32_t *step = job->step_offsets + span->first, *end = job->step_offsets + span->end;
+        const uint8_t *weights = job->weights + span->first * vectors * VECTOR_BYTES;
+        do {
+            broadcast_step(sums, windows, *step, weights, rows, vectors);
+            weights += vectors * VECTOR_BYTES;
+        } while (++step < end);
+    } while (++span < job->spans + job->span_count);
+
+    const bm_places at = {first * job->output_pitch, job->output_offsets + (job->output_pitch ? 0 : first)};
+    finish_sums(job, sums, rows, vectors, BM_BY_VECTOR, at, rows == FULL_ROWS(vectors));
 }
 
-#define FULL_ROWS(vectors) ((vectors) * 8 <= VECTOR_REGISTERS * 3 / 4 ? 8 : 6)
-
 BM_INLINE void dense(const bm_conv_job *job, int vectors) {
-#define TILE(pixel, rows) dense_tile(job, pixel, rows, vectors)
-    FOR_EACH_TILE(job->pixels, FULL_ROWS(vectors), TILE);
+#define TILE(rows) dense_tile(job, pixel, rows, vectors)
+    BM_FOR_EACH_TILE(job->pixels, FULL_ROWS(vectors), TILE);
 }
 
 static void dense_1(const bm_conv_job *job) { dense(job, 1); }
@@ -41,5 +47,4 @@ const bm_dense_kernels BM_FOR_THIS_ISA(bm_dense) = {
 #else
     .by_vectors = {NULL, dense_1, dense_2},
 #endif
-    .rows = {0, FULL_ROWS(1), FULL_ROWS(2), FULL_ROWS(3), FULL_ROWS(4)},
 };

@@ -18,15 +18,15 @@ BM_INLINE void depthwise_tile(const bm_conv_job *job, const uint8_t *input, int6
         }
         weights += TILE_VECTORS;
     } while ((step += DOT_DEPTH) < end);
-    finish_sums(job, sums, rows, TILE_VECTORS, BM_BY_BLOCK, at);
+    finish_sums(job, sums, rows, TILE_VECTORS, BM_BY_BLOCK, (bm_places){.first = at}, rows == FULL_ROWS);
 }
 
 static void depthwise(const bm_conv_job *job) {
     for (int64_t line = 0; line < job->lines; line++) {
         const uint8_t *input = job->input + job->pixel_offsets[line * job->line_pixels];
-#define TILE(pixel, rows)                                                                                              \
+#define TILE(rows)                                                                                                     \
     depthwise_tile(job, input + pixel * job->pixel_step, line * job->line_pitch + pixel * job->output_pitch, rows)
-        FOR_EACH_TILE(job->pixels, FULL_ROWS, TILE);
+        BM_FOR_EACH_TILE(job->pixels, FULL_ROWS, TILE);
     }
 }
 

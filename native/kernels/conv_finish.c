@@ -1,4 +1,5 @@
-// The general epilogue: every output and residual type, both roundings, and values of any size.
+// The epilogue out of line: for the tiles at the end of a run, and for every output and residual type, both
+// roundings, and values of any size.
 #include "kernels/conv_tile.h"
 
 BM_INLINE vf load_residual(const uint8_t *from, bm_dtype type, int lanes) {
@@ -48,13 +49,27 @@ BM_INLINE vi to_output_type(const bm_epilogue *epilogue, vf value) {
     return saturate(&exact);
 }
 
-void BM_FOR_THIS_ISA(bm_conv_finish)(const bm_conv_job *job, const vi (*sums)[TILE_VECTORS], int rows, int64_t at) {
+// Undoes the order of a grouped or a depthwise tile's lanes.
+BM_INLINE void put_in_channel_order(vi row[TILE_VECTORS], bm_lane_order order) {
+    vi sums[TILE_VECTORS];
+    BM_UNROLLED (v, TILE_VECTORS) sums[v] = row[v];
+    BM_UNROLLED (v, TILE_VECTORS) {
+        vi lanes = sums[v];
+        if (order == BM_BY_LANE) // transposing each block of the four vectors gives BM_BY_BLOCK
+            lanes = vi_zip_u32(vi_zip_u32(sums[0], sums[2], v / 2), vi_zip_u32(sums[1], sums[3], v / 2), v % 2);
+        BM_UNROLLED (block, VECTOR_BLOCKS)
+            memcpy((uint8_t *)row + 64 * block + 16 * v, (uint8_t *)&lanes + 16 * block, 16);
+    }
+}
+
+static void finish_any_values(const bm_conv_job *job, vi (*sums)[TILE_VECTORS], int rows, bm_lane_order order,
+                              bm_places at) {
     const bm_epilogue epilogue = *job->epilogue; // a copy, which the stores below cannot be thought to change
     const int element_bytes = bm_dtype_bytes(epilogue.output_type);
     for (int vector = 0; vector * LANES < job->channels; vector++) {
         const int lanes = bm_min(LANES, job->channels - vector * LANES);
         for (int row = 0; row < rows; row++) {
-            int64_t element = at + row * job->output_pitch + vector * LANES;
+            int64_t element = place(job, at, row, order) + vector * LANES;
             vi result = epilogue.integers_only
                             ? finish_integers(job, &epilogue, sums[row][vector], vector)
                             : to_output_type(&epilogue,
@@ -62,4 +77,24 @@ void BM_FOR_THIS_ISA(bm_conv_finish)(const bm_conv_job *job, const vi (*sums)[TI
             vi_store_bytes(job->output + element * element_bytes, result, lanes * element_bytes);
         }
     }
+}
+
+void BM_FOR_THIS_ISA(bm_conv_finish)(const bm_conv_job *job, vi (*sums)[TILE_VECTORS], int rows, int vectors,
+                                     bm_lane_order order, bm_places at) {
+    if (!job->epilogue->in_registers) {
+        for (int row = 0; order != BM_BY_VECTOR && row < rows; row++) put_in_channel_order(sums[row], order);
+        finish_any_values(job, sums, rows, order, at);
+        return;
+    }
+#define EACH_ROW(vectors, order)                                                                                       \
+    for (int row = 0; row < rows; row++)                                                                               \
+    finish_in_registers(job, sums + row, 1, vectors, order,                                                            \
+                        (bm_places){place(job, at, row, order), (const int64_t[]){0}})
+#define EACH_DENSE_ROW(vectors) EACH_ROW(vectors, BM_BY_VECTOR)
+    if (order == BM_BY_LANE)
+        EACH_ROW(TILE_VECTORS, BM_BY_LANE);
+    else if (order == BM_BY_BLOCK)
+        EACH_ROW(TILE_VECTORS, BM_BY_BLOCK);
+    else
+        BM_WITH_CONSTANT(vectors, TILE_VECTORS, EACH_DENSE_ROW);
 }

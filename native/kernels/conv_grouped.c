@@ -33,12 +33,13 @@ BM_INLINE void grouped_tile(const bm_conv_job *job, int64_t first, int rows, boo
             } while (++step < end);
         }
     } while (permutes && ++round < job->rounds);
-    finish_sums(job, sums, rows, TILE_VECTORS, BM_BY_LANE, first * job->output_pitch);
+    finish_sums(job, sums, rows, TILE_VECTORS, BM_BY_LANE, (bm_places){.first = first * job->output_pitch},
+                rows == FULL_ROWS);
 }
 
 BM_INLINE void grouped(const bm_conv_job *job, bool permutes) {
-#define TILE(pixel, rows) grouped_tile(job, pixel, rows, permutes)
-    FOR_EACH_TILE(job->pixels, FULL_ROWS, TILE);
+#define TILE(rows) grouped_tile(job, pixel, rows, permutes)
+    BM_FOR_EACH_TILE(job->pixels, FULL_ROWS, TILE);
 }
 
 static void grouped_permuting(const bm_conv_job *job) { grouped(job, true); }

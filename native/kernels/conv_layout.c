@@ -1,6 +1,6 @@
 #include "kernels/conv_layout.h"
 
-enum { MAX_SKIPPED_KERNEL = 16, MAX_FOLD = 8 };
+enum { LEAST_SKIPPED_STEPS = 8, MAX_FOLD = 8 };
 
 static int64_t group_inputs(const bm_conv_layout *layout) { return layout->shape.in_channels / layout->shape.groups; }
 static int64_t group_outputs(const bm_conv_layout *layout) { return layout->shape.out_channels / layout->shape.groups; }
@@ -10,7 +10,6 @@ static void use_isa(bm_conv_layout *layout, bm_isa isa) {
     layout->lanes = bm_isa_lanes(isa);
     layout->depth = isa == BM_AVX512VNNI ? 4 : 2;
     layout->slots = 4 * layout->lanes;
-    layout->skip_axis = -1;
     layout->fold = 1;
 }
 
@@ -27,9 +26,10 @@ static double lay_out_dense(bm_conv_layout *layout, bool fits_int8) {
     layout->vector_bytes = layout->steps * 4 * layout->lanes;
     layout->window_sums = layout->depth == 4 && !fits_int8;
 
-    const int outer = shape->window.kernel[0] > 1 ? 0 : 1;
-    const int64_t kernel = shape->window.kernel[outer];
-    if (!layout->window_sums && kernel > 1 && kernel <= MAX_SKIPPED_KERNEL) layout->skip_axis = outer;
+    const int64_t taps = bm_window_taps(&shape->window);
+    const bool steps_keep_to_taps = segment_taps == 1 || group_inputs(layout) % layout->depth == 0;
+    layout->skips_taps = taps > 1 && taps <= BM_MOST_SKIPPED_TAPS && steps_keep_to_taps && !layout->window_sums &&
+                         layout->steps >= LEAST_SKIPPED_STEPS * taps;
     // One vector alone is bound by its loads.
     return shape->groups *
            (layout->steps * ((vectors == 1 ? 1.2 : vectors) + 1.2 * layout->window_sums) + 4.0 * vectors);
@@ -103,7 +103,7 @@ static void choose_family(bm_conv_layout *layout, bm_isa isa, bool fits_int8) {
 void bm_conv_lay_out(bm_conv_layout *layout, bm_isa isa, bool fits_int8) {
     choose_family(layout, isa, fits_int8);
     layout->channel_array_count = BM_CHANNEL_ARRAYS;
-    if (layout->skip_axis >= 0) layout->channel_array_count += layout->shape.window.kernel[layout->skip_axis] + 1;
+    if (layout->skips_taps) layout->channel_array_count += bm_window_taps(&layout->shape.window);
 
     layout->lane_sources_at = bm_round_up(sizeof *layout, BM_CACHE_LINE);
     layout->ones_at = layout->lane_sources_at + bm_round_up(layout->rounds * layout->lanes * 4, BM_CACHE_LINE);

@@ -3,8 +3,7 @@
 //   bm_conv_layout
 //   lane sources      grouped: [rounds][lanes]
 //   ones              dense with window sums: [steps][lanes][4], 1 where a step reads a real input
-//   for each block    [channel arrays][slots], then for each skippable kernel row and the end, the sums of the
-//                     padding's products with all earlier rows
+//   for each block    [channel arrays][slots], then if taps are skipped, [tap][slots]: the padding's products
 //   for each block    weights, as int8 (depth 4) or int16 (depth 2), less their zero point where that fits:
 //                       dense      [segment][step][vector][lane][depth]
 //                       grouped    [round][pass][tap][vector][lane][depth]
@@ -15,6 +14,8 @@
 #include "kernels/blocks.h"
 #include "kernels/conv.h"
 #include "kernels/packed.h"
+
+enum { BM_MOST_SKIPPED_TAPS = 63 };
 
 typedef enum { BM_DENSE, BM_GROUPED, BM_DEPTHWISE } bm_conv_family;
 
@@ -37,7 +38,7 @@ typedef struct {
     // Dense
     int64_t segment_steps;
     bool window_sums; // the weights' zero point is not folded into them
-    int skip_axis;    // the outer axis whose taps a tile skips when they lie in the padding, or -1
+    bool skips_taps;  // where they lie in the padding
 
     // Grouped
     int64_t block_groups, rounds;

@@ -163,11 +163,13 @@ static void pack_channel(const channel_place *place, void *context) {
 
     uint32_t *arrays = (uint32_t *)((uint8_t *)layout + bm_conv_channel_arrays_at(layout, place->block));
     const int slots = layout->slots;
-    const int64_t parts = layout->skip_axis < 0 ? 1 : layout->shape.window.kernel[layout->skip_axis];
+    const int64_t parts = layout->skips_taps ? bm_window_taps(&layout->shape.window) : 1,
+                  length = weights.count / parts;
     uint32_t padding_products = 0;
     for (int64_t part = 0; part < parts; part++) {
-        padding_products += layout->padding * sum_weights(weights, weights.count / parts * part, weights.count / parts);
-        if (layout->skip_axis >= 0) arrays[(BM_CHANNEL_ARRAYS + part + 1) * slots + place->slot] = padding_products;
+        const uint32_t products = layout->padding * sum_weights(weights, part * length, length);
+        if (layout->skips_taps) arrays[(BM_CHANNEL_ARRAYS + part) * slots + place->slot] = products;
+        padding_products += products;
     }
     const int32_t bias = job->tensors->bias ? job->tensors->bias[place->channel] : 0;
     const bool is_wide = layout->epilogue.wide_bias && llabs(bias) + UINT8_MAX * layout->largest_weight_sum > INT32_MAX;

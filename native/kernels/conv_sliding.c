@@ -87,9 +87,9 @@ BM_INLINE void slide(const bm_sliding_job *band, const bm_conv_job *job, int64_t
     do {
         advance(job, &at, open, shape);
         if (plain)
-            finish_in_registers(job, at.sums + open - 1, 1, TILE_VECTORS, BM_BY_BLOCK, output);
+            finish_in_registers(job, at.sums + open - 1, 1, TILE_VECTORS, BM_BY_BLOCK, (bm_places){.first = output});
         else
-            finish_sums(job, at.sums + open - 1, 1, TILE_VECTORS, BM_BY_BLOCK, output);
+            finish_sums(job, at.sums + open - 1, 1, TILE_VECTORS, BM_BY_BLOCK, (bm_places){.first = output}, true);
     } while ((output += job->output_pitch) < end);
 }
 

@@ -1,24 +1,26 @@
-// What the quantized tiles share: how sums start, how they finish, and how a run of pixels is cut into tiles.
+// What the quantized tiles share: how sums start, and how they finish.
 #pragma once
 
 #include "base/dtype.h"
+#include "kernels/blocks.h"
 #include "kernels/conv.h"
 #include "simd/simd.h"
 
-enum { TILE_VECTORS = 4, MAX_TILE_ROWS = 8, VECTOR_BLOCKS = VECTOR_BYTES / 16 };
+enum { TILE_VECTORS = 4, MAX_TILE_ROWS = BM_MOST_TILE_ROWS, VECTOR_BLOCKS = VECTOR_BYTES / 16 };
 
-// The general epilogue, for `rows` pixels of sums in channel order. `at` counts output elements.
-void BM_FOR_THIS_ISA(bm_conv_finish)(const bm_conv_job *job, const vi (*sums)[TILE_VECTORS], int rows, int64_t at);
+// Where a tile's rows go, in output elements from the job's first.
+typedef struct {
+    int64_t first;
+    const int64_t *offsets; // from `first`, for the dense tiles; the others' rows are the job's pitch apart
+} bm_places;
 
-// Runs `tile(pixel, rows)` over all pixels: full tiles, then at most one each of 4, 2 and 1 rows.
-#define FOR_EACH_TILE(pixels, full_rows, tile)                                                                         \
-    do {                                                                                                               \
-        int64_t pixel = 0;                                                                                             \
-        for (; pixel + (full_rows) <= (pixels); pixel += (full_rows)) tile(pixel, full_rows);                          \
-        if ((full_rows) > 4 && pixel + 4 <= (pixels)) tile(pixel, 4), pixel += 4;                                      \
-        if ((full_rows) > 2 && pixel + 2 <= (pixels)) tile(pixel, 2), pixel += 2;                                      \
-        if (pixel < (pixels)) tile(pixel, 1);                                                                          \
-    } while (0)
+BM_INLINE int64_t place(const bm_conv_job *job, bm_places at, int row, bm_lane_order order) {
+    return at.first + (order == BM_BY_VECTOR ? at.offsets[row] : row * job->output_pitch);
+}
+
+// Any epilogue, for `rows` pixels of sums in memory.
+void BM_FOR_THIS_ISA(bm_conv_finish)(const bm_conv_job *job, vi (*sums)[TILE_VECTORS], int rows, int vectors,
+                                     bm_lane_order order, bm_places at);
 
 BM_INLINE vi channel_values(const bm_conv_job *job, int array, int vector) {
     return vi_load(job->channel_arrays + array * job->slots + vector * LANES);
@@ -35,7 +37,7 @@ BM_INLINE void start_sums(const bm_conv_job *job, vi sums[][TILE_VECTORS], int r
 BM_INLINE void broadcast_step(vi sums[][TILE_VECTORS], const uint8_t *const windows[], int64_t offset,
                               const uint8_t *weights, int rows, int vectors) {
     vi weight[TILE_VECTORS];
-    BM_UNROLLED (v, vectors) weight[v] = vi_load(weights + v * VECTOR_BYTES);
+    BM_UNROLLED (v, vectors) weight[v] = vi_load_once(weights + v * VECTOR_BYTES);
     BM_UNROLLED (row, rows) {
         vi input = vi_load_splat(windows[row] + offset);
         BM_UNROLLED (v, vectors) sums[row][v] = vi_dot(sums[row][v], input, weight[v]);
@@ -59,7 +61,7 @@ BM_INLINE vi reorder_bytes(vi bytes, bm_lane_order order, bool back) {
 }
 
 BM_INLINE void add_residual(const bm_conv_job *job, vf values[][TILE_VECTORS], int rows, int vectors,
-                            bm_lane_order order, int64_t at) {
+                            bm_lane_order order, bm_places at) {
     const bm_epilogue *epilogue = job->epilogue;
     if (epilogue->clamps_before_sum) {
         vf low = vf_splat(epilogue->low_before_sum), high = vf_splat(epilogue->high_before_sum);
@@ -71,7 +73,7 @@ BM_INLINE void add_residual(const bm_conv_job *job, vf values[][TILE_VECTORS], i
     const vf zero = vf_splat(0x1p23f + (epilogue->residual_zero + shift));
     const float factor = epilogue->residual_factor;
     BM_UNROLLED (row, rows) {
-        vi bytes = vi_load_bytes(job->residual + at + row * job->output_pitch, job->channels) ^ vi_splat_u8(shift);
+        vi bytes = vi_load_bytes(job->residual + place(job, at, row, order), job->channels) ^ vi_splat_u8(shift);
         bytes = reorder_bytes(bytes, order, true);
         BM_UNROLLED (v, vectors) {
             vf residual = (vf)vi_zip_u16(vi_zip_u8(bytes, (vi){0}, v / 2), vi_splat(0x4b004b00), v % 2);
@@ -81,7 +83,7 @@ BM_INLINE void add_residual(const bm_conv_job *job, vf values[][TILE_VECTORS], i
 }
 
 BM_INLINE void finish_in_registers(const bm_conv_job *job, vi sums[][TILE_VECTORS], int rows, int vectors,
-                                   bm_lane_order order, int64_t at) {
+                                   bm_lane_order order, bm_places at) {
     const bm_epilogue *epilogue = job->epilogue;
     vf values[MAX_TILE_ROWS][TILE_VECTORS];
     if (__builtin_expect(job->wide_bias, false))
@@ -116,37 +118,23 @@ BM_INLINE void finish_in_registers(const bm_conv_job *job, vi sums[][TILE_VECTOR
            flip = vi_splat(epilogue->flip_bytes);
         BM_UNROLLED (row, rows) bytes[row] = vi_min_u8(vi_max_u8(bytes[row], low), high) ^ flip;
     }
-    uint8_t *output = job->output + at;
-    const int64_t pitch = job->output_pitch;
-    const int channels = job->channels;
+    const bm_conv_job copy = *job; // which the stores below cannot be thought to change
+    const int channels = copy.channels;
     if (vectors != 3 && channels == vectors * LANES)
-        BM_UNROLLED (row, rows) memcpy(output + row * pitch, &bytes[row], vectors * LANES);
+        BM_UNROLLED (row, rows) memcpy(copy.output + place(&copy, at, row, order), &bytes[row], vectors * LANES);
     else
-        BM_UNROLLED (row, rows) vi_store_bytes(output + row * pitch, bytes[row], channels);
+        BM_UNROLLED (row, rows) vi_store_bytes(copy.output + place(&copy, at, row, order), bytes[row], channels);
 }
 
-BM_INLINE void spill_in_channel_order(vi spilled[TILE_VECTORS], const vi sums[TILE_VECTORS], int vectors,
-                                      bm_lane_order order) {
-    BM_UNROLLED (v, vectors) {
-        vi lanes = sums[v];
-        if (order == BM_BY_LANE) // transposing each block of the four vectors gives BM_BY_BLOCK
-            lanes = vi_zip_u32(vi_zip_u32(sums[0], sums[2], v / 2), vi_zip_u32(sums[1], sums[3], v / 2), v % 2);
-        if (order == BM_BY_VECTOR)
-            spilled[v] = lanes;
-        else
-            BM_UNROLLED (block, VECTOR_BLOCKS)
-                memcpy((uint8_t *)spilled + 64 * block + 16 * v, (uint8_t *)&lanes + 16 * block, 16);
-    }
-}
-
-// Turns a tile's sums into output. `at` counts output elements from the job's first.
+// Turns a tile's sums into output. Only a kernel's `usual` tile is worth its own copy of the epilogue.
 BM_INLINE void finish_sums(const bm_conv_job *job, vi sums[][TILE_VECTORS], int rows, int vectors, bm_lane_order order,
-                           int64_t at) {
-    if (__builtin_expect(job->epilogue->in_registers, true)) {
+                           bm_places at, bool usual) {
+    if (usual && __builtin_expect(job->epilogue->in_registers, true)) {
         finish_in_registers(job, sums, rows, vectors, order, at);
         return;
     }
     vi spilled[MAX_TILE_ROWS][TILE_VECTORS];
-    BM_UNROLLED (row, rows) spill_in_channel_order(spilled[row], sums[row], vectors, order);
-    BM_FOR_THIS_ISA(bm_conv_finish)(job, spilled, rows, at);
+    BM_UNROLLED (row, rows)
+        BM_UNROLLED (v, vectors) spilled[row][v] = sums[row][v];
+    BM_FOR_THIS_ISA(bm_conv_finish)(job, spilled, rows, vectors, order, at);
 }

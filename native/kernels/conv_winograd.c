@@ -112,11 +112,11 @@ BM_INLINE void finish_patch(const bm_winograd_planes *planes, const bm_conv_job 
                 sums[column][v] =
                     (vi)((vu)((vi)output_term(columns, column) >> 2) + (vu)vi_load(job->start + v * LANES));
         }
-        const int64_t at = patch.at + line * planes->line_pitch;
+        const bm_places at = {patch.at + line * planes->line_pitch, job->output_offsets};
         if (patch.columns == 2)
-            finish_sums(job, sums, 2, vectors, BM_BY_VECTOR, at);
+            finish_sums(job, sums, 2, vectors, BM_BY_VECTOR, at, true);
         else
-            finish_sums(job, sums, 1, vectors, BM_BY_VECTOR, at);
+            finish_sums(job, sums, 1, vectors, BM_BY_VECTOR, at, false);
     }
 }
 
@@ -125,8 +125,8 @@ BM_INLINE void convolve_block(const bm_winograd_planes *planes, const bm_conv_jo
     for (int64_t first = 0, end; first < planes->patch_bytes / 4; first = end) {
         end = bm_min(first + planes->weight_steps, planes->patch_bytes / 4);
         transform_weights(planes, job->weights, vectors, first, end);
-#define TILE(patch, rows) multiply_tile(planes, plane, first, end, patch, rows, vectors)
-        for (int plane = 0; plane < BM_PLANES; plane++) FOR_EACH_TILE(job->pixels, FULL_ROWS, TILE);
+#define TILE(rows) multiply_tile(planes, plane, first, end, pixel, rows, vectors)
+        for (int plane = 0; plane < BM_PLANES; plane++) BM_FOR_EACH_TILE(job->pixels, FULL_ROWS, TILE);
     }
     for (int64_t patch = 0; patch < job->pixels; patch++) finish_patch(planes, job, patch, patches[patch], vectors);
 }

@@ -27,7 +27,7 @@ typedef struct {
     int64_t slices, channels; // the taps of the outermost axis, and the inputs of a group, an even number
     int64_t patch_bytes;      // in a plane of inputs
     int64_t weight_steps;     // how many pairs of channels the planes of weights hold at a time
-    int64_t line_pitch;       // output elements between a patch's lines; the job's pitch is between its columns
+    int64_t line_pitch;       // output elements between a patch's lines; the job's output offsets are its columns'
 } bm_winograd_planes;
 
 typedef struct {

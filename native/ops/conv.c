@@ -3,6 +3,7 @@
 #include "kernels/conv_layout.h"
 #include "ops/boxes.h"
 #include "ops/conv_bands.h"
+#include "ops/conv_borders.h"
 #include "ops/conv_patches.h"
 
 enum { MAX_SLOTS = 64 };
@@ -10,14 +11,8 @@ enum { MAX_SLOTS = 64 };
 typedef struct {
     bm_box_plan boxes;
     const bm_conv_layout *layout;
-    bool skips; // taps of the layout's skip axis
+    bool in_zones;
 } conv_plan;
-
-// Pixels of a box for which only taps [first_tap, end_tap) of the skipped axis touch the input.
-typedef struct {
-    int32_t first, pixels;
-    int16_t first_tap, end_tap;
-} pixel_run;
 
 static const void *packed_at(const bm_conv_layout *layout, int64_t offset) { return (const uint8_t *)layout + offset; }
 
@@ -42,60 +37,6 @@ static void advance_output(bm_conv_job *job, int64_t elements) {
 
 // ---- Dense
 
-// Widens a run's taps to those that the output at `coordinate` needs, and always to at least one.
-static void include_taps(const conv_plan *plan, int64_t coordinate, pixel_run *run) {
-    const int axis = plan->layout->skip_axis;
-    const bm_window *window = &plan->boxes.window;
-    const int64_t origin = coordinate * window->stride[axis] - plan->boxes.pad[axis], kernel = window->kernel[axis];
-    const int64_t first = bm_clamp(bm_divide_up(-origin, window->dilation[axis]), 0, kernel - 1);
-    const int64_t end =
-        bm_clamp(bm_divide_up(plan->boxes.input[axis + 1] - origin, window->dilation[axis]), first + 1, kernel);
-    run->first_tap = bm_min(run->first_tap, first);
-    run->end_tap = bm_max(run->end_tap, end);
-}
-
-// Cuts a box into runs of whole tiles that skip the same taps. Returns how many.
-static int64_t find_runs(const conv_plan *plan, const bm_box *box, int tile_rows, pixel_run *runs) {
-    const int axis = plan->layout->skip_axis + 1;
-    const int64_t *output = plan->boxes.output, inner = axis == 1 ? output[2] * output[3] : output[3];
-    int64_t count = 0;
-    for (int64_t done = 0; done < box->pixels;) {
-        const int64_t pixel = box->first_pixel + done, left = box->pixels - done;
-        const int64_t pixels = bm_min(left, bm_max((inner - pixel % inner) / tile_rows, 1) * tile_rows);
-        pixel_run run = {done, pixels, INT16_MAX, 0};
-        for (int64_t slice = pixel / inner; slice * inner < pixel + pixels; slice++)
-            include_taps(plan, slice % output[axis], &run);
-        if (count && runs[count - 1].first_tap == run.first_tap && runs[count - 1].end_tap == run.end_tap)
-            runs[count - 1].pixels += pixels;
-        else
-            runs[count++] = run;
-        done += pixels;
-    }
-    return count;
-}
-
-// The sums start with what the skipped taps would have added: the padding times their weights.
-static void run_skipping(const bm_conv_layout *layout, bm_conv_kernel *kernel, bm_conv_job job, int vectors,
-                         pixel_run run) {
-    const int64_t taps = layout->shape.window.kernel[layout->skip_axis], tap_steps = layout->steps / taps;
-    const int slots = layout->slots;
-    const uint32_t *products = (const uint32_t *)job.channel_arrays + BM_CHANNEL_ARRAYS * slots;
-    int32_t start[MAX_SLOTS];
-    if (run.end_tap - run.first_tap < taps) {
-        for (int slot = 0; slot < slots; slot++)
-            start[slot] = job.start[slot] + products[taps * slots + slot] - products[run.end_tap * slots + slot] +
-                          products[run.first_tap * slots + slot];
-        job.start = start;
-    }
-    job.step_offsets += run.first_tap * tap_steps;
-    job.weights += run.first_tap * tap_steps * vectors * layout->lanes * 4;
-    job.steps = (run.end_tap - run.first_tap) * tap_steps;
-    job.pixel_offsets += run.first;
-    job.pixels = run.pixels;
-    advance_output(&job, run.first * job.output_pitch);
-    kernel(&job);
-}
-
 // A window's sum is its convolution with ones.
 static void sum_windows(const bm_conv_layout *layout, const bm_dense_kernels *kernels, bm_conv_job job, int32_t *sums) {
     static const bm_epilogue AS_THEY_ARE = {.output_type = BM_I32, .integers_only = true};
@@ -105,6 +46,7 @@ static void sum_windows(const bm_conv_layout *layout, const bm_dense_kernels *ke
     job.epilogue = &AS_THEY_ARE;
     job.output = (uint8_t *)sums;
     job.output_pitch = job.channels = 1;
+    job.output_offsets = (const int64_t[BM_MOST_TILE_ROWS]){0, 1, 2, 3, 4, 5, 6, 7};
     kernels->by_vectors[1](&job);
 }
 
@@ -113,25 +55,25 @@ static void compute_dense(const bm_box_plan *boxes, const bm_box *box, int64_t f
     const conv_plan *plan = (const conv_plan *)boxes;
     const bm_conv_layout *layout = plan->layout;
     const bm_dense_kernels *kernels = BM_PICK_DOT_PRODUCT_KERNELS(bm_dense, layout->isa);
-    int64_t summed_input = -1, runs = 0;
-    int run_rows = 0;
+    const bm_zones zones = plan->in_zones ? bm_find_zones(boxes, box, layout->shape.out_channels) : (bm_zones){0};
+    const bm_step_span all_steps = {0, layout->steps};
+    int64_t summed_input = -1, row_offsets[BM_MOST_TILE_ROWS];
+    for (int row = 0; row < BM_MOST_TILE_ROWS; row++) row_offsets[row] = row * layout->shape.out_channels;
     for (int64_t index = first_block; index < end_block; index++) {
         const bm_block block = bm_conv_block(layout, index);
         bm_conv_job job = job_for(plan, box, index, &block, residual, output);
+        job.spans = &all_steps;
+        job.span_count = 1;
+        job.output_offsets = row_offsets;
         if (layout->window_sums) {
             if (summed_input != block.first_input) sum_windows(layout, kernels, job, box->scratch);
             summed_input = block.first_input;
             job.window_sums = box->scratch;
         }
-        if (!plan->skips) {
+        if (plan->in_zones)
+            bm_run_zones(layout, &zones, kernels->by_vectors[block.vectors], job);
+        else
             kernels->by_vectors[block.vectors](&job);
-            continue;
-        }
-        if (run_rows != kernels->rows[block.vectors])
-            runs = find_runs(plan, box, run_rows = kernels->rows[block.vectors], box->scratch);
-        for (int64_t run = 0; run < runs; run++)
-            run_skipping(layout, kernels->by_vectors[block.vectors], job, block.vectors,
-                         ((pixel_run *)box->scratch)[run]);
     }
 }
 
@@ -206,8 +148,7 @@ bm_status bm_conv_plan(const void *packed, const bm_extents *extents, bm_plan **
     if (bm_conv_patches_pay(layout, extents)) return bm_conv_patch_plan(layout, extents, created);
     const bool as_words = staged_element_bytes(layout) == 2, dense = layout->family == BM_DENSE;
     const int64_t weight_bytes = layout->bytes - layout->weights_at, vector_bytes = 4 * layout->lanes;
-    const bool skips =
-        layout->skip_axis >= 0 && extents->pad[layout->skip_axis] + extents->pad_end[layout->skip_axis] > 0;
+    const bool in_zones = bm_zones_pay(layout, extents);
     const bm_box_request request = {
         .shape = layout->shape,
         .isa = layout->isa,
@@ -223,7 +164,7 @@ bm_status bm_conv_plan(const void *packed, const bm_extents *extents, bm_plan **
         .box_bytes = dense ? 384 << 10 : 128 << 10,
         .least_pixels = 48,
         .most_pixels = 2048 * layout->fold,
-        .pixel_scratch_bytes = layout->window_sums || skips ? sizeof(pixel_run) : 0,
+        .pixel_scratch_bytes = in_zones ? BM_ZONE_BYTES_PER_PIXEL : layout->window_sums * sizeof(int32_t),
     };
     static bm_box_function *const COMPUTE[] = {compute_dense, compute_grouped, compute_depthwise};
     const int64_t steps = layout->steps * (layout->family == BM_DEPTHWISE ? layout->depth : 1);
@@ -232,7 +173,7 @@ bm_status bm_conv_plan(const void *packed, const bm_extents *extents, bm_plan **
     if (status) return status;
     conv_plan *plan = (conv_plan *)*created;
     plan->layout = layout;
-    plan->skips = skips;
+    plan->in_zones = in_zones;
     fill_step_offsets(plan);
     return BM_OK;
 }

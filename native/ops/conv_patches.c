@@ -82,7 +82,7 @@ static void run_task(const void *context, int64_t task, int worker) {
         taken_input = block.first_input;
         bm_conv_job job = bm_conv_block_job(layout, index, &block, 0, run->residual, run->output);
         job.pixels = count;
-        job.output_pitch *= layout->shape.window.dilation[2];
+        job.output_offsets = (const int64_t[]){0, layout->shape.window.dilation[2] * job.output_pitch};
         BM_PICK_KERNELS(bm_winograd, layout->isa)->convolve(&planes, &job, block.vectors, patches);
     }
 }
