@@ -15,12 +15,16 @@ BM_INLINE void dense_tile(const bm_conv_job *job, int64_t first, int rows, int v
 
     const uint8_t *windows[MAX_TILE_ROWS];
     BM_UNROLLED (row, rows) windows[row] = job->input + job->pixel_offsets[first + row];
+    // Weights often come from far away. The first tiles each fetch one vector in every row of the next block's.
+    const int64_t tile = first / FULL_ROWS(vectors),
+                  ahead = tile < vectors ? (job->steps * vectors + tile) * VECTOR_BYTES : 0;
     const bm_step_span *span = job->spans;
     do {
         const int32_t *step = job->step_offsets + span->first, *end = job->step_offsets + span->end;
         const uint8_t *weights = job->weights + span->first * vectors * VECTOR_BYTES;
         do {
             broadcast_step(sums, windows, *step, weights, rows, vectors);
+            if (rows == FULL_ROWS(vectors)) __builtin_prefetch(weights + ahead, 0, 2);
             weights += vectors * VECTOR_BYTES;
         } while (++step < end);
     } while (++span < job->spans + job->span_count);
