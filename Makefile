@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 BUILD := $(CURDIR)/build/editable
 INSTALL = $(BIN)/pip install --quiet --no-build-isolation --config-settings=build-dir=$(BUILD) \
-  --config-settings=setup-args=-Dwerror=true --editable
+  --config-settings=setup-args=-Dwerror=$(WERROR) --editable
 C_FILES = $(shell find native tests benchmarks -name '*.[ch]' 2>/dev/null)
 
 # The editable install rebuilds the C code on import, with the ninja in this folder.
@@ -13,13 +13,16 @@ export PATH := $(BIN):$(PATH)
 
 setup: $(VENV)/installed
 
-# `make run` does not wait for the test tools to install.
+# `make run` does not wait for the test tools to install, nor stop at a newer compiler's warning.
+WERROR = true
+$(VENV)/runnable: WERROR = false
 $(VENV)/installed: EXTRAS = [dev]
 $(VENV)/installed $(VENV)/runnable: pyproject.toml
 	@command -v $(firstword $(CC)) >/dev/null || { \
 	  echo "Bytemill needs a C compiler, and '$(CC)' was not found. On Debian or Ubuntu: apt-get install build-essential" >&2; exit 1; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet meson-python ninja 'cffi>=2.1'
+	@echo "Compiling the kernels and installing the dependencies. The first time, this takes a minute or two."
 	$(INSTALL) '.$(EXTRAS)'
 	touch $@ $(VENV)/runnable
 
