@@ -68,7 +68,9 @@ def test_infer_with_several_inputs_and_top():
     ("arguments", "cause"),
     [
         ("push absent.onnx", "absent.onnx: No such file"),
-        ("push .", "plain name"),
+        ("push .", "choose one, as in --name"),
+        ("push net(1).onnx", "--name net-1"),
+        ("push m.onnx --name ..", "plain name"),
         ("push a.npy", "not an ONNX model"),
         ("push empty.onnx", "holds no graph"),
         ("push m.onnx --name stats", "'stats'"),
@@ -80,6 +82,8 @@ def test_infer_with_several_inputs_and_top():
         ("infer luma m.onnx", "not a whole .npy"),
         ("infer luma a.npy -o y.txt", "must end in .npy or .npz"),
         ("load absent", "absent"),
+        ("load luma --batch 4 --shape a=2,3", "--batch 4 would change nothing"),
+        ("load sentence_mean --batch 4 --shape offsets=4", "--batch 4 would change nothing"),
         ("load luma --html absent/report.html", "cannot write"),
     ],
 )

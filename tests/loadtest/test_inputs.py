@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from bytemill import InvalidArgument
-from bytemill.loadtest.inputs import complete_inputs
+from bytemill.loadtest.inputs import check_batch, complete_inputs
 from bytemill.tensors import TensorSpec
 from bytemill.wire import DTYPES
 
@@ -40,3 +40,10 @@ def test_a_given_input_sets_the_batch_of_the_others():
 def test_bad_shapes_are_refused(shapes, cause):
     with pytest.raises(InvalidArgument, match=cause):
         complete_inputs(SEQUENCES, {}, shapes, batch=1)
+
+
+def test_a_batch_that_the_model_cannot_take_is_refused():
+    check_batch(SEQUENCES, complete_inputs(SEQUENCES, {}, {}, batch=4), 4)
+    frozen = [TensorSpec("x", np.dtype("float32"), (1, 5))]
+    with pytest.raises(InvalidArgument, match=r"fixes the inputs as x \[1, 5\]"):
+        check_batch(frozen, complete_inputs(frozen, {}, {}, batch=4), 4)

@@ -18,7 +18,7 @@ def infer(
     files: Annotated[
         list[str],
         typer.Argument(
-            metavar="INPUT...",
+            metavar="INPUT",
             help="FILE.npy for a model with one input; otherwise NAME=FILE.npy for each, or one FILE.npz of them all.",
         ),
     ],

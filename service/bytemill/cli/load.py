@@ -17,7 +17,7 @@ from bytemill.client.clients import DEFAULT_URL, Client
 from bytemill.client.messages import tensor_specs
 from bytemill.errors import InvalidArgument
 from bytemill.layers.machine import usable_cpus
-from bytemill.loadtest.inputs import FREE_AXIS, complete_inputs
+from bytemill.loadtest.inputs import FREE_AXIS, check_batch, complete_inputs
 from bytemill.loadtest.page import render_page
 from bytemill.loadtest.plan import Level, Target, Window
 from bytemill.loadtest.prepare import prepare_target
@@ -112,6 +112,7 @@ def load(
         server = client.server_metadata()
         specs = tensor_specs(client.metadata(model, version=version).get("inputs", []))
         inputs = complete_inputs(specs, read_inputs(files or [], specs), shapes, batch)
+        check_batch(specs, inputs, batch)
         binary = encoding == "binary" if encoding else "binary_tensor_data" in server.get("extensions", [])
         target = prepare_target(client, model, version, inputs, binary=binary, timeout=timeout)
     report = Report(

@@ -13,7 +13,7 @@ from bytemill.client.clients import DEFAULT_URL, Client
 
 def ls(
     model: Annotated[
-        str | None, typer.Argument(metavar="[MODEL]", help="Show this model's inputs and outputs instead.")
+        str | None, typer.Argument(metavar="MODEL", help="Show this model's inputs and outputs instead.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the server's JSON.")] = False,
     url: Url = DEFAULT_URL,

@@ -9,6 +9,8 @@ from rich.progress import BarColumn, DownloadColumn, Progress, SpinnerColumn, Te
 
 from bytemill.cli.remote import Token, Url
 from bytemill.client.clients import DEFAULT_URL, Client
+from bytemill.errors import InvalidArgument
+from bytemill.serving.names import is_name, name_like
 
 
 def push(
@@ -29,7 +31,8 @@ def push(
     Example:
       bytemill push resnet50.int8.onnx --name resnet
     """
-    name = file.stem if name is None else name
+    if name is None and not is_name(name := file.stem):
+        raise InvalidArgument(f"{name!r} cannot be a model's name: choose one, as in --name {name_like(name)}")
     console = Console(stderr=True)
     columns = SpinnerColumn(), TextColumn("{task.description}"), BarColumn(), DownloadColumn(), TransferSpeedColumn()
     bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)

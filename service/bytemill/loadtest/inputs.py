@@ -19,7 +19,7 @@ def complete_inputs(
     names = [spec.name for spec in specs]
     for name in shapes.keys() - set(names):
         raise InvalidArgument(f"a shape is given for {name!r}, but the model's inputs are {', '.join(names)}")
-    offsets = next((spec for spec in specs if _holds_offsets(spec)), None) if len(specs) > 1 else None
+    offsets = _offsets_among(specs)
     rows = batch
     if offsets:
         batch = max(1, shapes[offsets.name][0] - 1) if shapes.get(offsets.name) else batch
@@ -40,6 +40,21 @@ def complete_inputs(
         rows = len(inputs[tensors[0].name])
         inputs[offsets.name] = np.linspace(0, rows, sequences + 1).astype(offsets.dtype)
     return {name: inputs[name] for name in names}
+
+
+def check_batch(specs: Sequence[TensorSpec], inputs: Mapping[str, Array], batch: int) -> None:
+    """Refuse a batch size that the inputs do not have, since the figures would be taken for that batch's."""
+    offsets = _offsets_among(specs)
+    sizes = [inputs[offsets.name].size - 1] if offsets else [len(array) for array in inputs.values() if array.ndim]
+    if batch != 1 and batch not in sizes:
+        shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in inputs.items())
+        raise InvalidArgument(
+            f"--batch {batch} would change nothing: the model, --shape or --input fixes the inputs as {shapes}"
+        )
+
+
+def _offsets_among(specs: Sequence[TensorSpec]) -> TensorSpec | None:
+    return next((spec for spec in specs if _holds_offsets(spec)), None) if len(specs) > 1 else None
 
 
 def _holds_offsets(spec: TensorSpec) -> bool:
