@@ -45,7 +45,8 @@ BM_INLINE void add_row(column *at, int first_row, int open, geometry shape) {
             BM_UNROLLED (v, TILE_VECTORS) at->sums[age][v] = vi_dot(at->sums[age][v], operands[v], weights[v]);
         }
     }
-    __builtin_prefetch(at->input + (shape.size - 1) * at->tap_step + 2 * BM_CACHE_LINE);
+    BM_UNROLLED (i, shape.stride) // the taps that no earlier window has read
+        __builtin_prefetch(at->input + (shape.size - 1 - i) * at->tap_step + 2 * BM_CACHE_LINE);
     at->input += at->row_step;
     at->row++;
 }
