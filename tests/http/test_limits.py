@@ -1,16 +1,20 @@
 """Requests that are too large, too slow or not HTTP, against a server with small limits and a cap on its memory."""
 
 import http.client
+import inspect
 import json
+import re
 import resource
 import socket
 import time
 import zlib
 
+import httpx
 import numpy as np
 import pytest
 
 import bytemill
+from bytemill.cli.serve import serve
 from bytemill.serving.examples import EDGES_REQUEST
 from bytemill.wire import HEADER_LENGTH, encode_message
 from tests.http.calls import Pending, in_flight, metric, place, refused, slow_layer, times
@@ -174,3 +178,19 @@ def test_an_offer_of_http2_is_declined_and_the_body_kept(small):
         for _ in range(2):
             connection.sendall(offer + body)
             assert reply_on(connection)[1]["outputs"][0]["data"] == [40, 0, 40, 0]
+
+
+def test_pipelined_requests_are_answered_in_order_and_an_idle_connection_closes(small):
+    bodies = [json.dumps(EDGES_REQUEST | {"id": str(number)}).encode() for number in range(5)]
+    text = b"".join(head(len(body)) + body for body in bodies) + head(0, method="HEAD") + head(1) + b"{"
+    with connect(small, text) as connection:
+        replies = connection.makefile("rb").read()
+    assert re.findall(rb'"id":"(\d)"', replies) == [b"0", b"1", b"2", b"3", b"4"]
+    assert re.findall(rb"HTTP/1.1 (\d+)", replies) == [b"200"] * 5 + [b"405", b"400"]
+    assert replies.count(b'{"error"') == 1  # a reply to HEAD has no body
+
+
+def test_by_default_an_idle_connection_outlasts_the_clients_pools():
+    nginx_upstream_seconds = 60
+    default = inspect.signature(serve).parameters["keep_alive"].default
+    assert default > max(httpx.Limits().keepalive_expiry, nginx_upstream_seconds)

@@ -1,8 +1,12 @@
 """One compute thread is kept busy, so that what arrives meanwhile is known to wait."""
 
+import http.client
+import json
 import select
 import signal
 import socket
+from contextlib import closing
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -93,6 +97,34 @@ def test_a_slow_model_holds_up_neither_a_fast_one_nor_health(one_core):
         assert one_core.http.get("/v2/health/ready").is_success
     assert not answered(slow[1])
     assert [one.result()[0] for one in slow] == [200, 200]
+
+
+def health_checks_during(server, method, path, body):
+    """How many are answered between a request's last byte and its reply."""
+    with closing(http.client.HTTPConnection("127.0.0.1", server.port, timeout=60)) as connection:
+        connection.request(method, path, body)
+        count = 0
+        while not select.select([connection.sock], [], [], 0)[0]:
+            count += server.http.get("/v2/health/live").is_success
+        assert connection.getresponse().status == 200
+    return count
+
+
+def test_health_answers_while_a_large_body_is_parsed(one_core):
+    place(one_core.repository / "largest/1", bytemill.MaxPool([-1], input_dtype="uint8"))
+    assert one_core.http.get("/v2/models/largest/ready").is_success
+    # Integers written as floats take the parser's slowest path.
+    tensor = {"name": "x", "datatype": "UINT8", "shape": [1, 2**19, 1], "data": [1.0] * 2**19}
+    assert health_checks_during(one_core, "POST", "/v2/models/largest/infer", json.dumps({"inputs": [tensor]})) > 10
+
+
+def test_health_answers_while_a_model_packs(one_core):
+    names = ["a", *map(str, range(1000)), "y"]
+    nodes = [helper.make_node("MatMul", [a, "w"], [y]) for a, y in pairwise(names)]
+    deep = onnx_file(nodes, {"a": [1, 64]}, {"y": [1, 64]}, w=np.eye(64, dtype=np.float32))
+    (one_core.repository / "deep/1").mkdir(parents=True)
+    (one_core.repository / "deep/1/model.onnx").write_bytes(deep)
+    assert health_checks_during(one_core, "GET", "/v2/models/deep/ready", None) > 5
 
 
 def test_work_is_dropped_when_its_deadline_passes_or_its_client_leaves(one_core):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import bytemill
-from bytemill.serving.batching import rows_of, run_batch
+from bytemill.serving.batching import items_of, merge_key, run_batch
 
 MODES = ["sum", "average", "sqrt", "max", "first", "last"]
 
@@ -26,9 +26,9 @@ def sequences(*offsets, dtype=np.int64):
 
 
 def merged(model, requests):
-    rows = [rows_of(model, feeds) for feeds in requests]
-    assert len({one.key for one in rows}) == 1 and rows[0].key is not None
-    return run_batch(model, requests, [one.items for one in rows])
+    (key,) = {merge_key(model, feeds) for feeds in requests}
+    assert key is not None
+    return run_batch(model, requests, [items_of(model, feeds) for feeds in requests])
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -48,4 +48,4 @@ def test_one_bad_request_fails_alone(tmp_path):
     assert isinstance(bad, bytemill.InvalidArgument)
     assert first["y"].tobytes() == last["y"].tobytes() == layer(**good).tobytes()
     for offsets in ([1, 3], [0, 2], [0, 4]):  # wrong ends, which a shift would hide
-        assert rows_of(model, good | {"offsets": np.array(offsets)}).key is None
+        assert merge_key(model, good | {"offsets": np.array(offsets)}) is None

@@ -5,7 +5,9 @@ from functools import cache, partial
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import RedirectResponse
 from starlette.exceptions import HTTPException
+from starlette.middleware.errors import ServerErrorMiddleware
 from starlette.routing import compile_path
+from starlette.types import ASGIApp
 
 from bytemill.http import model_routes, openapi, repository_routes, server_routes
 from bytemill.http.access import Access
@@ -16,17 +18,24 @@ from bytemill.serving.errors import NotFound
 from bytemill.serving.management import Management
 
 
-def create_app(engine: Engine, access: Access) -> FastAPI:
-    """Routes raise the package's errors, and the gateway answers them."""
-    app = FastAPI(title="Bytemill", version=server_routes.VERSION, redoc_url=None, redirect_slashes=False)
+class _Routes(FastAPI):
+    def build_middleware_stack(self) -> ASGIApp:
+        """Without the outermost layer, which would answer every error with 500 before the gateway saw it."""
+        stack = super().build_middleware_stack()
+        assert isinstance(stack, ServerErrorMiddleware)
+        return stack.app
+
+
+def create_app(engine: Engine, access: Access) -> Gateway:
+    """Routes raise the package's errors, and the gateway in front of them answers those."""
+    app = _Routes(title="Bytemill", version=server_routes.VERSION, redoc_url=None, redirect_slashes=False)
     app.state.engine, app.state.access, app.state.management = engine, access, Management(engine)
     for routes in (server_routes, model_routes, repository_routes):
         app.include_router(routes.router)
     app.add_api_route("/", _front_page, include_in_schema=False)
     app.add_exception_handler(HTTPException, _no_route)
-    app.add_middleware(Gateway, engine=engine, access=access)
     app.openapi = cache(partial(openapi.describe, app))  # type: ignore[method-assign]
-    return app
+    return Gateway(app, engine, access)
 
 
 async def _front_page() -> Response:

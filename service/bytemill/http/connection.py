@@ -1,12 +1,13 @@
-"""uvicorn's HTTP connection, made to give up on clients that stall and to refuse in JSON."""
+"""uvicorn's HTTP connection, made to reply in one write, to give up on clients that stall, and to refuse in JSON."""
 
 import time
+from functools import partial
 from typing import Any
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
-from bytemill.http.exchange import STALLED, error_body
+from bytemill.http.exchange import STALLED, Headers, error_body
 
 _MAX_HEAD_BYTES = 64 * 1024
 _PROGRESS_BYTES = 1024  # less than this in a whole stall timeout is a stall too
@@ -23,7 +24,6 @@ class Connection(HttpToolsProtocol):
         self._progress_at = time.monotonic()
 
     def data_received(self, data: bytes) -> None:
-        self._unset_keepalive_if_required()
         self._received += len(data)
         request = self.scope
         while data:
@@ -60,8 +60,18 @@ class Connection(HttpToolsProtocol):
                 reason = f"the request stalled for {stall_timeout:g} seconds; send all of it"
                 self.scope[STALLED] = reason  # type: ignore[literal-required]
                 self._refuse(408, reason)
-        elif waited > self.timeout_keep_alive + 1:  # uvicorn's own timer covers only the time after a reply
+        elif waited > self.timeout_keep_alive + 1:  # the last reply may be newer than the last look
             self.transport.close()
+
+    def on_response_complete(self) -> None:
+        """As uvicorn's, without its keep-alive timer."""
+        if not self.transport.is_closing():
+            self.flow.resume_reading()
+            if self.pipeline:
+                self._start_asgi_task(*self.pipeline.pop())
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        super()._start_asgi_task(cycle, partial(app, write_whole=partial(_write_whole, cycle)))
 
     def _in_head(self) -> bool:
         return self.scope is not None and (self.cycle is None or self.cycle.scope is not self.scope)
@@ -89,3 +99,15 @@ class Connection(HttpToolsProtocol):
         if self.cycle is not None:
             self.cycle.disconnected = True
         self.transport.close()
+
+
+def _write_whole(cycle: RequestResponseCycle, status: int, headers: Headers, body: bytes) -> bool:
+    """Send a reply in one packet, where ASGI takes two. False for any case that needs uvicorn's care."""
+    if cycle.disconnected or cycle.flow.write_paused or not cycle.keep_alive or cycle.scope["method"] == "HEAD":
+        return False
+    lines = [b"%b: %b\r\n" % header for header in headers]
+    cycle.transport.write(b"".join((STATUS_LINE[status], *lines, b"\r\n", body)))
+    cycle.response_started = cycle.response_complete = True
+    cycle.message_event.set()
+    cycle.on_response()
+    return True

@@ -6,7 +6,7 @@ import json
 import os
 import re
 import secrets
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import NamedTuple
 
 from starlette.types import Message, Receive, Scope, Send
@@ -18,7 +18,8 @@ from bytemill.serving.admission import Ticket
 from bytemill.serving.errors import CallerLeft
 from bytemill.serving.settings import format_size
 
-Headers = Iterable[tuple[bytes, bytes]]
+Headers = Sequence[tuple[bytes, bytes]]
+WriteWhole = Callable[[int, Headers, bytes], bool]  # sends a status, headers and body at once, if it can
 JSON = (b"content-type", b"application/json")
 STALLED = "bytemill.stalled"  # the scope's key for why the connection gave up on the body
 
@@ -52,14 +53,15 @@ class Limit(NamedTuple):
 class Exchange:
     """`headers` has lower-case names, and the last value of a repeated one."""
 
-    __slots__ = ("_body_asked", "_receive", "_send", "headers", "id", "scope", "status")
+    __slots__ = ("_body_asked", "_receive", "_send", "_write_whole", "headers", "id", "scope", "status")
 
-    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def __init__(self, scope: Scope, receive: Receive, send: Send, write_whole: WriteWhole) -> None:
         self.scope = scope
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.status = 0  # until the reply begins
         self._receive = receive
         self._send = send
+        self._write_whole = write_whole
         self._body_asked = False
         given = self.headers.get(b"x-request-id")
         self.id = given if given and _CLIENT_ID.fullmatch(given) else b"%b-%d" % (_id_prefix, next(_id_numbers))
@@ -128,6 +130,10 @@ class Exchange:
     async def reply(self, status: int, body: bytes, headers: Headers) -> None:
         """Send a whole reply. This returns only when the client has taken nearly all of it."""
         length = (b"content-length", b"%d" % len(body))
+        plain = len(body) <= _SOCKET_TAKES and b"expect" not in self.headers
+        if plain and self._write_whole(status, (length, *headers, (b"x-request-id", self.id)), body):
+            self.status = status
+            return
         await self.send({"type": "http.response.start", "status": status, "headers": (length, *headers)})
         if len(body) > _SOCKET_TAKES:
             await self._send({"type": "http.response.body", "body": body, "more_body": True})

@@ -7,7 +7,7 @@ import time
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from bytemill.http.access import Access
-from bytemill.http.exchange import Exchange
+from bytemill.http.exchange import Exchange, WriteWhole
 from bytemill.http.inference import Inference
 from bytemill.http.statuses import Refusal, WrongMethod, refusal_for
 from bytemill.serving import logs
@@ -23,7 +23,7 @@ _REFUSALS_LOGGED_A_SECOND = 20
 
 
 class Gateway:
-    """ASGI middleware. It answers inference itself, and hands the other routes to `app`."""
+    """What the connection calls. It answers inference itself, and hands the other routes to `app`."""
 
     def __init__(self, app: ASGIApp, engine: Engine, access: Access) -> None:
         self._app = app
@@ -33,8 +33,8 @@ class Gateway:
         self._log_all = engine.settings.access_log
         self._second = self._logged = 0
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        exchange = Exchange(scope, receive, send)
+    async def __call__(self, scope: Scope, receive: Receive, send: Send, write_whole: WriteWhole) -> None:
+        exchange = Exchange(scope, receive, send, write_whole)
         call = Call(exchange.departure)
         logs.request_id.set(exchange.id.decode())
         infer = _INFER.fullmatch(scope["path"])

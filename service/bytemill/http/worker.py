@@ -38,6 +38,7 @@ def run_worker(
     engine = Engine(settings, repository, ledger)
     config = uvicorn.Config(
         create_app(engine, Access(settings, local=is_loopback(listener.getsockname()[0]))),
+        interface="asgi3",
         loop="uvloop",
         http=Connection,
         ws="none",

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Sequence
 from itertools import accumulate
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,26 +11,26 @@ from bytemill.tensors import Array
 Tensors = dict[str, Array]
 
 
-class Rows(NamedTuple):
-    """A request's place in a batch. Requests merge if their keys are equal and not None."""
+def items_of(model: Model, feeds: Tensors) -> int:
+    """A request's length along the outputs' first axis. The model has accepted its shapes."""
+    if model.batching == "rows":
+        return max(map(len, feeds.values()))
+    return max(len(feeds[model.inputs[1].name]) - 1, 0) if model.batching == "sequences" else 1
 
-    items: int  # along the outputs' first axis
-    key: Hashable | None
 
-
-def rows_of(model: Model, feeds: Tensors) -> Rows:
-    """How a request, whose shapes the model accepts, may be merged."""
+def merge_key(model: Model, feeds: Tensors) -> Hashable | None:
+    """Requests merge if their keys are equal and not None."""
     if model.batching == "rows":
         counts = {len(tensor) for tensor in feeds.values()}
-        key = frozenset((name, tensor.dtype, tensor.shape[1:]) for name, tensor in feeds.items())
         # Unequal counts are a broadcast, which a merge would change.
-        return Rows(max(counts), key if len(counts) == 1 and 0 not in counts else None)
-    if model.batching == "sequences":
+        if len(counts) == 1 and 0 not in counts:
+            return frozenset((name, tensor.dtype, tensor.shape[1:]) for name, tensor in feeds.items())
+    elif model.batching == "sequences":
         x, offsets = (feeds[spec.name] for spec in model.inputs)
         # Shifting would hide wrong ends. Offsets that go backwards fail the batch, which is then run one by one.
-        whole = len(offsets) > 1 and offsets[0] == 0 and offsets[-1] == len(x)
-        return Rows(max(len(offsets) - 1, 0), (x.dtype, x.shape[1:]) if whole else None)
-    return Rows(1, None)
+        if len(offsets) > 1 and offsets[0] == 0 and offsets[-1] == len(x):
+            return x.dtype, x.shape[1:]
+    return None
 
 
 def run_batch(model: Model, requests: Sequence[Tensors], counts: Sequence[int]) -> list[Tensors | Exception]:

@@ -8,13 +8,14 @@ import asyncio
 import math
 import time
 from collections import deque
+from collections.abc import Hashable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
 from bytemill.layers.machine import limit_threads
 from bytemill.runtime import Cost, Model
-from bytemill.serving.batching import Rows, Tensors, rows_of, run_batch
+from bytemill.serving.batching import Tensors, items_of, merge_key, run_batch
 from bytemill.serving.call import Call
 from bytemill.serving.ledger import BATCH_SIZE, Count, Ledger
 from bytemill.serving.residency import Residency, Resident
@@ -38,7 +39,7 @@ class _Job:
     call: Call
     feeds: Tensors
     cost: Cost
-    rows: Rows
+    key: Hashable | None
     outcome: asyncio.Future[Tensors | Exception]
     queued_at: int
 
@@ -68,15 +69,14 @@ class Scheduler:
     async def run(self, resident: Resident, model: Model, feeds: Tensors, cost: Cost, call: Call) -> Tensors:
         """Run one request. The caller holds a claim on `resident`."""
         call.check_deadline()
-        rows = rows_of(model, feeds)
-        call.items = rows.items
+        call.items = items_of(model, feeds)
         now = time.monotonic_ns()
         if cost.work < INLINE_WORK and cost.memory_bytes < _BATCH_BYTES:
             outputs = model.run(feeds)
             call.compute_time = time.monotonic_ns() - now
             self._account(resident, 1, call.compute_time)
             return outputs
-        job = _Job(call, feeds, cost, rows, asyncio.get_running_loop().create_future(), now)
+        job = _Job(call, feeds, cost, merge_key(model, feeds), asyncio.get_running_loop().create_future(), now)
         self._queues.setdefault(resident, deque()).append(job)
         try:
             self._dispatch()
@@ -126,8 +126,8 @@ class Scheduler:
         most_work, most_bytes = min(_BATCH_WORK, self._most_work()), min(_BATCH_BYTES, self._max_memory)
         first = queue.popleft()
         batch = _Batch(resident, [first], first.cost.work, first.cost.memory_bytes)
-        if first.rows.key is not None:
-            for job in [job for job in queue if job.rows.key == first.rows.key]:
+        if first.key is not None:
+            for job in [job for job in queue if job.key == first.key]:
                 work, memory_bytes = batch.work + job.cost.work, batch.memory_bytes + job.cost.memory_bytes
                 if len(batch.jobs) == most_requests or work > most_work or memory_bytes > most_bytes:
                     break
@@ -167,7 +167,7 @@ def _run(batch: _Batch, threads: int) -> list[Tensors | Exception]:
     batch.started_at = time.monotonic_ns()
     try:
         with limit_threads(threads):
-            return run_batch(model, [job.feeds for job in jobs], [job.rows.items for job in jobs])
+            return run_batch(model, [job.feeds for job in jobs], [job.call.items for job in jobs])
     except MemoryError as error:  # while merging
         return [error] * len(jobs)
     finally:
