@@ -11,6 +11,8 @@ from pathlib import Path
 
 import httpx
 
+from tests.children import children
+
 
 def eventually(condition, seconds=30):
     """Wait until `condition()` is true, and return its value."""
@@ -65,11 +67,7 @@ class Server:
 
     def workers(self):
         """The ids of its worker processes, if it has several."""
-        parents = {}
-        for path in Path("/proc").glob("[0-9]*/stat"):
-            with suppress(OSError):
-                parents[int(path.parent.name)] = int(path.read_text().rpartition(")")[2].split()[1])
-        return [pid for pid, parent in parents.items() if parent == self.process.pid]
+        return children(self.process.pid)
 
     def stop(self):
         """Send SIGTERM, and return the exit status."""

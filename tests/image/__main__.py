@@ -63,7 +63,7 @@ def serving(
             check(subprocess.run([*beside, *health_check]).returncode == 0, "its health check passes")
             yield url
         finally:
-            server.terminate()
+            engine.terminate(server)
             status = server.wait(40)
         check(status == 0, f"SIGTERM ends it with status {status}")
 

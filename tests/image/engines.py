@@ -1,12 +1,16 @@
 """Docker and buildah behind one interface: build an image, and make the command line that runs it."""
 
 import json
+import os
+import signal
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+
+from tests.children import children
 
 
 def output(*command: str) -> str:
@@ -23,6 +27,10 @@ class Docker:
     """Runs containers as users do."""
 
     build = ("docker", "build")
+
+    def terminate(self, run: subprocess.Popen[bytes]) -> None:
+        """Send SIGTERM to the server that `run` started."""
+        run.terminate()
 
     def config(self, image: str) -> dict[str, Any]:
         return dict(json.loads(output("docker", "image", "inspect", image))[0]["Config"])
@@ -50,6 +58,14 @@ class Buildah:
     """For machines without a container engine. The server shares the host's network, so it binds loopback."""
 
     build = ("buildah", "build", "--format=docker")  # the OCI format has no HEALTHCHECK
+
+    def terminate(self, run: subprocess.Popen[bytes]) -> None:
+        """Send SIGTERM to the server that `run` started. buildah would pass it on as SIGKILL."""
+        pid = run.pid
+        while below := children(pid):
+            pid = below[0]
+        if run.poll() is None:
+            os.kill(pid, signal.SIGTERM)
 
     def config(self, image: str) -> dict[str, Any]:
         return dict(json.loads(output("buildah", "inspect", "--type=image", image))["Docker"]["config"])
