@@ -17,14 +17,18 @@ static bool in_order(const int64_t *offsets, int64_t sequences) {
     return !any;
 }
 
-// Up to STRIP_VECTORS vectors of a row, of which the last may be partial.
+// Up to STRIP_VECTORS vectors of a row, of which the last may be partial. It then overlaps the one before, if any.
 typedef struct {
     int vectors, last_lanes;
     bool maximum;
 } strip;
 
+BM_INLINE int first_lane(int v, strip shape) {
+    return v < shape.vectors - 1 ? v * LANES : (v - 1) * LANES + shape.last_lanes;
+}
+
 BM_INLINE vf load(const float *row, int v, strip shape) {
-    return v < shape.vectors - 1 ? vf_load(row + v * LANES) : vf_load_lanes(row + v * LANES, shape.last_lanes);
+    return shape.vectors > 1 ? vf_load(row + first_lane(v, shape)) : vf_load_lanes(row, shape.last_lanes);
 }
 
 // Reduces `start` and the rows from `row` up to `stop`, and multiplies a sum by `factor`.
@@ -39,10 +43,10 @@ BM_INLINE void reduce_strip(const float *start, const float *row, const float *s
     }
     BM_UNROLLED (v, shape.vectors) {
         const vf result = shape.maximum ? totals[v] + 0.0f : totals[v] * factor; // adding turns -0 into +0
-        if (v < shape.vectors - 1)
-            vf_store(output + v * LANES, result);
+        if (shape.vectors > 1)
+            vf_store(output + first_lane(v, shape), result);
         else
-            vf_store_lanes(output + v * LANES, result, shape.last_lanes);
+            vf_store_lanes(output, result, shape.last_lanes);
     }
 }
 
