@@ -6,7 +6,7 @@
 
 static bool has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
 
-bm_isa bm_best_isa(void) {
+static bm_isa detect(void) {
     enum { YMM_STATE = 0x06, ZMM_STATE = 0xe6 };
     unsigned eax, ebx, ecx, edx, saved_state;
     if (!__get_cpuid(1, &eax, &ebx, &ecx, &edx) || !has_all(ecx, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C))
@@ -18,6 +18,13 @@ bm_isa bm_best_isa(void) {
     if (!has_all(saved_state, ZMM_STATE) || !has_all(ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL))
         return BM_AVX2;
     return has_all(ecx, bit_AVX512VNNI) ? BM_AVX512VNNI : BM_AVX512;
+}
+
+// A virtual machine takes tens of microseconds to answer cpuid.
+bm_isa bm_best_isa(void) {
+    static _Atomic int known = -1;
+    if (known < 0) known = detect();
+    return known;
 }
 #else
 bm_isa bm_best_isa(void) { return BM_PORTABLE; }

@@ -137,15 +137,27 @@ typedef struct {
 // The zero point that packing subtracts from a channel's unsigned weights.
 static int folded_zero(const bm_conv_layout *layout, int zero) { return layout->window_sums ? 128 : zero; }
 
+// `run` weights at a time, which must be neighbours in the packed form too.
+BM_INLINE void pack_runs(channel_weights weights, int zero, const int64_t *positions, uint8_t *packed, int depth,
+                         int run) {
+    for (int64_t first = 0; first < weights.count; first += run) {
+        int8_t bytes[4];
+        int16_t words[4];
+        BM_UNROLLED (i, run) bytes[i] = words[i] = (weights.bytes[first + i] ^ weights.flip) - zero;
+        memcpy(packed + positions[first] * (4 / depth), depth == 4 ? (void *)bytes : words, run * (4 / depth));
+    }
+}
+
 static void pack_weights(const bm_conv_layout *layout, channel_weights weights, const int64_t *positions,
-                         void *packed) {
+                         uint8_t *packed) {
     const int zero = folded_zero(layout, weights.zero);
+    const bool whole_steps = layout->family == BM_DENSE && weights.count == layout->steps * layout->depth;
     if (layout->depth == 4)
-        for (int64_t i = 0; i < weights.count; i++)
-            ((int8_t *)packed)[positions[i]] = (weights.bytes[i] ^ weights.flip) - zero;
+        whole_steps ? pack_runs(weights, zero, positions, packed, 4, 4)
+                    : pack_runs(weights, zero, positions, packed, 4, 1);
     else
-        for (int64_t i = 0; i < weights.count; i++)
-            ((int16_t *)packed)[positions[i]] = (weights.bytes[i] ^ weights.flip) - zero;
+        whole_steps ? pack_runs(weights, zero, positions, packed, 2, 2)
+                    : pack_runs(weights, zero, positions, packed, 2, 1);
 }
 
 // Wraps, like the sums that it corrects.

@@ -83,6 +83,9 @@ def _require(name: str, given: Array, good: Array, wanted: str) -> None:
 
 def integers(name: str, value: object, counts: Collection[int], low: int, high: int = MAX_COUNT) -> Array:
     """As many int64 values as one of `counts` says."""
+    plain = value if type(value) is list else [value]
+    if len(plain) in counts and all(type(item) is int and low <= item <= high for item in plain):
+        return np.array(plain, np.int64)  # NumPy's checks would take longer than packing a small layer
     given = _numbers(name, value, counts)
     wide = given.astype(np.float64)
     _require(name, given, (wide >= low) & (wide <= high) & (wide == np.floor(wide)), f"an integer from {low} to {high}")
@@ -94,7 +97,8 @@ def zero_points(name: str, value: object, dtype: str, channels: int = 1) -> Arra
         given = _numbers(name, value, [1])
         _require(name, given, given == 0, "0 for a float32 tensor")
         return given.astype(np.int64)
-    return integers(name, value, [1, channels], np.iinfo(dtype).min, np.iinfo(dtype).max)
+    limits = np.iinfo(dtype)
+    return integers(name, value, [1, channels], limits.min, limits.max)
 
 
 def zero_point(name: str, value: object, dtype: str) -> int:
