@@ -62,7 +62,8 @@ def test_errors_are_counted_by_cause_and_set_the_exit_code(tmp_path):
     assert (outcome.code, step["error_rate"], step["error_messages"]["HTTP 502"]) == (3, 0.75, "Bad Gateway")
     page = (tmp_path / "report.html").read_text()
     assert "&lt;script&gt;full" in page
-    assert "75% of requests failed" in page
+    assert page.index("There, 75% of requests failed") < page.index("1 of 1 levels") < page.index("<svg")
+    assert page.index("<svg") < page.index("75% of requests failed, over the limit of 50%")
     for outside in ("<script", "src=", "href=", "url("):
         assert outside not in page
 

@@ -9,7 +9,7 @@ from bytemill.loadtest.tables import figure
 
 SERIES = "p50", "p95", "p99"
 WIDTH, HEIGHT = 860, 420
-LEFT, RIGHT, TOP, BOTTOM = 70, 830, 40, 365  # the plot's edges
+LEFT, RIGHT, TOP, BOTTOM = 90, 830, 40, 365  # the plot's edges
 LOGARITHMIC_SPAN = 30  # overload multiplies latency, which would flatten the rest of a linear chart
 
 
@@ -73,7 +73,7 @@ def _grid(across: Axis, up: Axis) -> Iterator[str]:
 
 def _legend(kind: str) -> Iterator[str]:
     for index, name in enumerate(SERIES):
-        x = LEFT + 80 * index
+        x = LEFT + 90 * index
         yield f'<g class="{name}"><polyline points="{x},12 {x + 30},12"/></g>'
         yield _text(x + 36, 16, "start", name)
     yield _text(RIGHT, 16, "end", f"points are labelled with their {kind}")

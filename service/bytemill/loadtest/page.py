@@ -9,6 +9,9 @@ from bytemill.loadtest import tables
 from bytemill.loadtest.chart import latency_chart
 from bytemill.loadtest.results import Report
 
+Notices = list[tuple[str, str]]
+"""Each one's class in the style sheet, and its text."""
+
 
 def render_page(report: Report) -> str:
     """The page. Whatever came from the user or the server is escaped."""
@@ -16,7 +19,8 @@ def render_page(report: Report) -> str:
     return Template(files("bytemill.loadtest").joinpath("page.html").read_text(encoding="utf-8")).substitute(
         model=escape(report.model),
         summary=escape(_summary(report)),
-        notices=_notices(report),
+        verdict=_notices(_verdict(report)),
+        details=_notices(_details(report)),
         chart=latency_chart(report.steps),
         steps=_table(tables.step_rows(report)),
         errors=_table(errors) if errors else "<tr><td>No request failed.</td></tr>",
@@ -29,17 +33,30 @@ def _summary(report: Report) -> str:
     if not best.latency_ms:
         return "No request succeeded."
     p50, p99 = (tables.figure(best.latency_ms[name]) for name in ("p50", "p99"))
+    failing = f" There, {100 * best.error_rate:.3g}% of requests failed." if best.error_rate else ""
     return (
         f"At most {tables.figure(best.throughput)} replies a second, at {best.kind} {best.label}, "
-        f"with a p50 of {p50} ms and a p99 of {p99} ms."
+        f"with a p50 of {p50} ms and a p99 of {p99} ms.{failing}"
     )
 
 
-def _notices(report: Report) -> str:
-    notices = [("failed", failure) for failure in report.failures()]
-    if not notices and (report.thresholds.latency_ms or report.thresholds.error_rate is not None):
+def _verdict(report: Report) -> Notices:
+    """Only counts, so that a sweep into overload does not push the chart off the screen."""
+    notices = []
+    if failed := sum(bool(report.thresholds.missed(step)) for step in report.steps):
+        notices.append(("failed", f"{failed} of {len(report.steps)} levels. The reasons are below the table"))
+    elif report.thresholds.latency_ms or report.thresholds.error_rate is not None:
         notices.append(("passed", "every level met the thresholds"))
-    notices += [("warning", warning) for warning in report.warnings()]
+    if doubted := sum(bool(step.warnings) for step in report.steps):
+        notices.append(("warning", f"the client may have skewed {doubted} of {len(report.steps)} levels. See below"))
+    return notices
+
+
+def _details(report: Report) -> Notices:
+    return [("failed", text) for text in report.failures()] + [("warning", text) for text in report.warnings()]
+
+
+def _notices(notices: Notices) -> str:
     return "\n".join(f'<p class="notice {kind}"><b>{kind.title()}:</b> {escape(text)}.</p>' for kind, text in notices)
 
 
