@@ -31,8 +31,10 @@ def push(
     Example:
       bytemill push resnet50.int8.onnx --name resnet
     """
-    if name is None and not is_name(name := file.stem):
-        raise InvalidArgument(f"{name!r} cannot be a model's name: choose one, as in --name {name_like(name)}")
+    if name is None:
+        name = file.stem
+        if not is_name(name):
+            raise InvalidArgument(f"{name!r} cannot be a model's name: choose one, as in --name {name_like(name)}")
     console = Console(stderr=True)
     columns = SpinnerColumn(), TextColumn("{task.description}"), BarColumn(), DownloadColumn(), TransferSpeedColumn()
     bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
