@@ -1,6 +1,8 @@
 """`bytemill load` against a server whose delays and faults are known. Only lower bounds on time are asserted."""
 
 import json
+import subprocess
+import sys
 import time
 
 import pytest
@@ -94,3 +96,15 @@ def test_a_saturated_client_adds_processes_and_then_warns(monkeypatch, most, tri
     steps = list(runner.sweep(None, [Level(16), Level(32)], Window(0, 1), range(1, most + 1), None))
     assert counts == tried
     assert ["the client is the bottleneck" in "".join(step.warnings) for step in steps] == [warned, warned]
+
+
+def test_the_first_request_imports_no_library_on_the_clock():
+    program = """
+import sys
+from bytemill.loadtest.sender import Connections, Target
+connections, before = Connections(Target(sys.argv[1], {}, b"{}", 30)), set(sys.modules)
+print(connections.send(), [name for name in sys.modules.keys() - before if name.split(".")[0] not in sys.stdlib_module_names])
+"""
+    with foreign_server() as server:
+        printed = subprocess.check_output([sys.executable, "-c", program, server.url], text=True)
+    assert printed == "None []\n"

@@ -48,7 +48,8 @@ class Connections:
             "POST", target.url, headers=target.headers, content=target.body, extensions=timeouts
         )
         self._tls = httpx.create_ssl_context()
-        self._idle: deque[httpx.HTTPTransport] = deque()
+        # The first transport imports httpcore, which must not count as a request's latency.
+        self._idle = deque([httpx.HTTPTransport(verify=self._tls)])
 
     def send(self) -> Failure | None:
         """Send one request and read the whole reply."""
