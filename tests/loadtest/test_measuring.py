@@ -103,7 +103,7 @@ def test_the_first_request_imports_no_library_on_the_clock():
 import sys
 from bytemill.loadtest.sender import Connections, Target
 connections, before = Connections(Target(sys.argv[1], {}, b"{}", 30)), set(sys.modules)
-print(connections.send(), [name for name in sys.modules.keys() - before if name.split(".")[0] not in sys.stdlib_module_names])
+print(connections.send(), list({name.split(".")[0] for name in sys.modules.keys() - before} - sys.stdlib_module_names))
 """
     with foreign_server() as server:
         printed = subprocess.check_output([sys.executable, "-c", program, server.url], text=True)
