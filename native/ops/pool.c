@@ -5,6 +5,8 @@
 #include "base/thread_pool.h"
 #include "ops/plan.h"
 
+enum { WIDEST_VECTOR = 64 }; // in channels: fewer take as long
+
 typedef struct {
     bm_plan base;
     bm_pool_shape shape;
@@ -54,7 +56,7 @@ bm_status bm_pool_plan(const bm_pool_options *options, const bm_extents *extents
     else
         plan->kernel = kernels->max_bytes;
 
-    plan->base.cost.work = taps * plan->pixels * channels;
+    plan->base.cost.work = taps * plan->pixels * bm_round_up(channels, WIDEST_VECTOR);
     const int64_t vectors = bm_divide_up(channels * (options->average ? 4 : bm_dtype_bytes(options->type)), 32);
     plan->threads = bm_threads_for(taps * plan->pixels * vectors);
     plan->tasks = bm_min(plan->pixels, bm_tasks_for(plan->threads));

@@ -14,7 +14,7 @@ NOT_COUNTS = [0, -1, 1.5, "2", None, [1], [1, 1, 1], [1, 0], [[1, 1]], [1, [1]],
 NOT_PADS = [-1, 0.5, "same", None, [1, 1], [1, 1, 1, -1], [1] * 5, 2**63]
 NOT_FLAGS = ["no", None, [True, False], 2]
 NOT_BOUNDS = [(1, 0), (0,), (0, 1, 2), (NAN, 1), 6, "ab"]
-NOT_TYPES = ["float64", "int16", "bytes", "", 8, ["uint8"]]
+NOT_TYPES = ["float64", "int16", "bytes", "", 8, ["uint8"], np.floating, dict]
 
 
 def zeros(shape, dtype):

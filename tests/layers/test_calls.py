@@ -163,3 +163,11 @@ def test_out_may_not_be_the_main_input():
     x = trial.inputs[0].copy()
     with refused("out", "overlap"):
         trial.build()(x, x, out=x)
+
+
+@pytest.mark.parametrize("name", ["stem", "byte_max_pool"])
+def test_changing_the_arguments_that_a_layer_shows_changes_nothing(name):
+    trial = SMALL[name]
+    layer = trial.build()
+    layer.arguments["strides"][:] = layer.arguments["dilations"][:] = 1, 3
+    assert_same_bits(layer(*trial.inputs), trial.expected)

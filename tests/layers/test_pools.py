@@ -1,11 +1,16 @@
 """MaxPool and AveragePool."""
 
 import itertools
+import tracemalloc
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 
-from .harness import Trial, check
+import bytemill
+
+from .harness import Trial, assert_same_bits, check, refused
+from .reference.windows import slide
 from .trials import window_pool
 from .values import seeded, signed_zeros, with_edge_floats
 
@@ -101,3 +106,33 @@ def test_integer_averages_divide_then_round_to_even_and_saturate(input_dtype, in
     scales = {"input_scale": input_scale, "input_zero_point": 100, "output_zero_point": 77}
     for kernel in ([1, 2], [2, 3], [2, 7]):
         check(window_pool("AveragePool", (1, 12, 12, 70), kernel, input_dtype=input_dtype, **scales))
+
+
+def test_exactly_the_windows_that_straddle_the_input_are_refused():
+    verdicts = []
+    for size, stride, dilation, before, after in itertools.product((1, 3), (1, 2, 5), (2, 4, 5), range(9), (0, 4, 7)):
+        trial = window_pool("MaxPool", (1, size, 1), [3], strides=stride, dilations=dilation, pads=[before, after])
+        (axis,) = slide([size], [3], stride, [before, after], dilation)
+        verdicts.append(axis.slack >= 0 and axis.in_input.any(axis=0).all())
+        with nullcontext() if verdicts[-1] else refused("kernel"):
+            assert_same_bits(trial.build()(*trial.inputs), trial.expected, trial)
+    assert 50 < sum(verdicts) < len(verdicts) - 50
+
+
+def test_planning_takes_no_memory_for_each_window():
+    """A server plans a request before it knows whether to refuse it."""
+    size = 10**7
+    layer = bytemill.MaxPool([2], dilations=size + 1, pads=[size + 1, 0])
+    tracemalloc.start()
+    try:
+        assert layer.plan((1, size, 1)).output_shape == (1, size, 1)
+        assert tracemalloc.get_traced_memory()[1] < 2**20
+    finally:
+        tracemalloc.stop()
+
+
+@each_kind
+def test_a_few_channels_count_as_the_work_of_a_whole_vector(kind):
+    """They take as long, and a server bounds a request's time by its work."""
+    layer = getattr(bytemill, kind)([30, 30], input_dtype="uint8")
+    assert layer.plan((1, 99, 99, 1)).work == layer.plan((1, 99, 99, 16)).work

@@ -41,7 +41,10 @@ def choice(name: str, value: object, options: Collection[str]) -> str:
 
 def dtype_name(name: str, value: object, options: Collection[str]) -> str:
     """One of `options`, given by name or as a NumPy type."""
-    return choice(name, np.dtype(value).name if isinstance(value, type | np.dtype) else value, options)
+    if isinstance(value, type | np.dtype):
+        with suppress(TypeError):  # an abstract type, such as np.floating
+            value = np.dtype(value).name
+    return choice(name, value, options)
 
 
 def flag(name: str, value: object) -> bool:

@@ -1,6 +1,5 @@
 """Max and average pooling."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -37,7 +36,7 @@ class _Pool(Layer):
         window = _fitted(self._window, shape[1:-1])
         extents, output_shape = window.slide(shape, shape[-1])
         for axis, (size, outputs) in enumerate(zip(shape[1:-1], output_shape[1:-1], strict=True)):
-            if _misses_input(window, axis, size, outputs, is_empty=not math.prod(shape)):
+            if _misses_input(window, axis, size, outputs):
                 raise InvalidArgument(
                     f"a window holds no element of x on spatial axis {axis}, where x has {size}; "
                     "the kernel, pads and dilations must put one in every window"
@@ -139,12 +138,22 @@ def _fitted(window: Window, sizes: Sequence[int]) -> Window:
     )
 
 
-def _misses_input(window: Window, axis: int, size: int, outputs: int, is_empty: bool) -> bool:
+def _misses_input(window: Window, axis: int, size: int, outputs: int) -> bool:
     pad, stride, dilation = window.pads[axis], window.strides[axis], window.dilations[axis]
     if not size or window.span(axis) <= pad or (outputs - 1) * stride - pad >= size:
         return True
-    if dilation <= size or is_empty:
-        return False
-    # Taps may straddle the input. Only `size` phases hit it, so later windows repeat one of these.
-    starts = np.arange(min(outputs, size + 1)) * stride - pad
-    return bool((starts % dilation >= size).any())
+    # A window's taps straddle the input if `start % dilation >= size`, so that adding `gap` raises the quotient.
+    gap = dilation - size
+    return gap > 0 and _quotient_sum(outputs, stride, gap - pad, dilation) > _quotient_sum(
+        outputs, stride, -pad, dilation
+    )
+
+
+def _quotient_sum(count: int, step: int, first: int, divisor: int) -> int:
+    """`sum((first + i * step) // divisor for i in range(count))`, in as many steps as Euclid's algorithm."""
+    if not count:
+        return 0
+    whole = count * (count - 1) // 2 * (step // divisor) + count * (first // divisor)
+    # What remains counts the lattice points under a line, which is the same with the axes swapped.
+    height, rest = divmod(count * (step % divisor) + first % divisor, divisor)
+    return whole + _quotient_sum(height, divisor, rest, step % divisor)

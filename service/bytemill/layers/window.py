@@ -45,9 +45,9 @@ class Window:
 
     @classmethod
     def of(cls, kernel: Sequence[int], arguments: Arguments) -> Self:
-        rank, pads = len(kernel), arguments["pads"]
-        ceil_mode = arguments.get("ceil_mode", False)
-        return cls(kernel, arguments["strides"], arguments["dilations"], pads[:rank], pads[rank:], ceil_mode)
+        strides, dilations, pads = (tuple(arguments[name]) for name in ("strides", "dilations", "pads"))
+        rank, ceil_mode = len(kernel), arguments.get("ceil_mode", False)
+        return cls(tuple(kernel), strides, dilations, pads[:rank], pads[rank:], ceil_mode)
 
     def native(self) -> dict[str, list[int]]:
         """The fields of a `bm_window`."""
