@@ -3,7 +3,11 @@
 
 #include <stdint.h>
 
+#ifdef __SANITIZE_ADDRESS__ // instrumenting each copy of a tile would take minutes, and check the same accesses
+#define BM_INLINE static inline
+#else
 #define BM_INLINE static inline __attribute__((always_inline))
+#endif
 #define BM_NOINLINE static __attribute__((noinline))
 
 // A loop with a constant count, unrolled whole so that arrays indexed by it live in registers.

@@ -1,0 +1,80 @@
+"""The C code under AddressSanitizer, UndefinedBehaviorSanitizer and ThreadSanitizer."""
+
+import os
+import platform
+import sys
+from pathlib import Path
+
+import pytest
+
+from bytemill import _native
+from tests.programs import find_program
+
+from .builds import build, compile_stress_test, run
+
+pytestmark = [pytest.mark.timeout(900), pytest.mark.skipif(sys.platform != "linux", reason="preloads GCC's runtime")]
+
+CHECKS = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
+# Unrolled tiles take long to instrument, and make the same accesses.
+QUICKLY = "-O1 -g1 -fdisable-tree-cunroll -fdisable-tree-cunrolli -fno-sanitize-address-use-after-scope"
+# These reach every kernel. BYTEMILL_TEST_SANITIZED=tests/layers runs all of the layers' tests, in several minutes.
+TESTS = os.environ.get("BYTEMILL_TEST_SANITIZED", "").split() or [
+    "tests/layers/test_random.py",
+    "tests/layers/test_cases.py",
+    "tests/layers/test_conv_patches.py::test_channel_counts",
+    "tests/layers/test_refused_inputs.py",
+    "tests/layers/test_stored.py::test_unpack_gives_the_weights_in_the_layout_given",
+    "tests/layers/test_threads.py::test_any_number_of_threads_gives_the_same_bits",
+    "tests/graph/test_elementwise.py",
+    "tests/graph/test_onnx_node_tests.py",
+]
+
+
+@pytest.fixture(scope="module")
+def sanitized():
+    """The variables under which Python imports a sanitized Bytemill."""
+    gcc = find_program("gcc")
+    folder = build(
+        "sanitized",
+        f"-Dc_args={CHECKS} {QUICKLY}",
+        f"-Dc_link_args={CHECKS}",
+        "-Dpython.platlibdir=/site",
+        "-Dpython.purelibdir=/site",
+        "-Dpython.bytecompile=-1",
+        CC=gcc,
+    )
+    run("meson", "install", "-C", folder, "--destdir", folder)
+    # C++ libraries in the same process need their runtime loaded before the sanitizer looks for it.
+    runtimes = [run(gcc, f"-print-file-name={name}").strip() for name in ("libasan.so", "libstdc++.so.6")]
+    return {
+        "PYTHONPATH": folder / "site",
+        "MESONPY_EDITABLE_SKIP": Path(_native.__file__).parent,
+        "LD_PRELOAD": " ".join(runtimes),
+        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1:malloc_context_size=2",
+        "UBSAN_OPTIONS": "print_stacktrace=1",
+    }
+
+
+def test_a_stray_write_is_caught(sanitized):
+    """Proves that the sanitized build is the one imported."""
+    program = """
+import bytemill, numpy as np
+from bytemill._native import ffi, lib
+layer, x = bytemill.MaxPool([1]), np.zeros((1, 9, 64), np.float32)
+plan, short = layer.plan(x.shape), np.empty(x.nbytes - 64, np.uint8)
+lib.bm_plan_call(plan.handle, ffi.from_buffer(x), ffi.NULL, ffi.from_buffer(short))
+"""
+    with pytest.raises(AssertionError, match="AddressSanitizer: heap-buffer-overflow"):
+        run(sys.executable, "-c", program, BYTEMILL_ISA="portable", **sanitized)
+
+
+def test_no_memory_fault_or_undefined_behaviour(sanitized):
+    # A sanitizer writes its report straight to the file descriptor, which pytest must leave alone.
+    run(sys.executable, "-m", "pytest", "-q", "-x", "--capture=sys", *TESTS, BYTEMILL_TEST_SWEEPS=0.2, **sanitized)
+
+
+def test_no_data_race_in_the_thread_pool(tmp_path):
+    program = compile_stress_test(find_program("gcc"), tmp_path / "stress", "-fsanitize=thread")
+    # ThreadSanitizer cannot start under the address randomization of newer kernels.
+    printed = run(find_program("setarch"), platform.machine(), "--addr-no-randomize", program)
+    assert "ThreadSanitizer" not in printed and "The thread pool ran" in printed

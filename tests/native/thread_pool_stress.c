@@ -1,0 +1,67 @@
+// The thread pool under ThreadSanitizer: several callers race for it while loop sizes and thread counts change and the
+// workers fall asleep and wake. Tasks use plain memory, so any missing ordering in the pool shows as a data race.
+#include "base/thread_pool.h"
+#include "bytemill.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum { CALLERS = 3, LOOPS = 1000, MOST_TASKS = 50, MOST_THREADS = 6, NAP_MICROSECONDS = 1000 };
+
+typedef struct {
+    pthread_t caller;
+    int threads;
+    int runs[MOST_TASKS];
+    int by_worker[MOST_THREADS]; // stands for per-worker scratch, which two threads must never share
+    int by_other_threads[MOST_THREADS];
+} tally;
+
+static void require(bool condition, const char *promise) {
+    if (condition) return;
+    fprintf(stderr, "The thread pool broke its promise that %s\n", promise);
+    exit(EXIT_FAILURE);
+}
+
+static void count_task(const void *context, int64_t task, int worker) {
+    tally *counts = *(tally *const *)context;
+    require(worker >= 0 && worker < counts->threads, "a worker's number is below the loop's thread count");
+    counts->runs[task]++;
+    counts->by_worker[worker]++;
+    counts->by_other_threads[worker] += !pthread_equal(pthread_self(), counts->caller);
+    if (task % 16 == 3) sched_yield(); // lets workers join even on a single CPU
+}
+
+// Returns how many tasks the pool's own threads ran.
+static int run_one_loop(unsigned *seed) {
+    int tasks = rand_r(seed) % (MOST_TASKS + 1), threads = 1 + rand_r(seed) % MOST_THREADS, limit = rand_r(seed) % 8;
+    tally counts = {.caller = pthread_self(), .threads = limit && limit < threads ? limit : threads}, *shared = &counts;
+    bm_limit_threads(limit);
+    bm_parallel_for(tasks, threads, count_task, &shared);
+
+    for (int task = 0; task < MOST_TASKS; task++) require(counts.runs[task] == (task < tasks), "each task runs once");
+    int helped = 0;
+    for (int worker = 0; worker < MOST_THREADS; worker++) helped += counts.by_other_threads[worker];
+    return helped;
+}
+
+static void *run_loops(void *first_seed) {
+    unsigned seed = (uintptr_t)first_seed;
+    uintptr_t helped = 0;
+    for (int loop = 0; loop < LOOPS; loop++) {
+        helped += run_one_loop(&seed);
+        if (loop % 100 == 0) usleep(NAP_MICROSECONDS);
+    }
+    return (void *)helped;
+}
+
+int main(void) {
+    bm_set_threads(MOST_THREADS);
+    require(run_loops(NULL), "its workers take tasks");
+
+    pthread_t callers[CALLERS];
+    for (uintptr_t i = 0; i < CALLERS; i++) pthread_create(&callers[i], NULL, run_loops, (void *)(i + 1));
+    for (int i = 0; i < CALLERS; i++) pthread_join(callers[i], NULL);
+    printf("The thread pool ran %d loops\n", (CALLERS + 1) * LOOPS);
+}
