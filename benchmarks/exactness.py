@@ -23,15 +23,16 @@ def comparison(y: Array, exact: Array) -> dict[str, str]:
     error = np.abs(y.astype(np.int16) - exact)
     return {
         "SHA-256": hashlib.sha256(y.tobytes()).hexdigest()[:12],
-        "Differ": f"{np.mean(error > 0):.1%}",
-        "By more than 1": f"{np.mean(error > 1):.1%}",
+        "Outputs that differ": str(np.count_nonzero(error)),
+        "By more than 1": str(np.count_nonzero(error > 1)),
         "Largest error": str(error.max()),
     }
 
 
 def run(settings: Settings) -> Iterator[Table]:
     case, isas = conv("", 28, 128, 128, 3), tuple(bytemill.available_isas())
-    table = Table("exactness", f"The uint8 outputs of one convolution, {case.name}, on full-range values.")
+    note = f"The {case.expected.size} uint8 outputs of one convolution, {case.name}, on full-range values."
+    table = Table("exactness", note)
     table.add({"Computed by": "exact arithmetic", **comparison(case.expected, case.expected)})
     for name, contender in contenders_for(case, replace(settings, peers=(*isas, *settings.peers))).items():
         y = contender.result()

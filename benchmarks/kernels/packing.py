@@ -12,18 +12,18 @@ from .race import OURS, speed_ratio
 from .suites import conv, depthwise, gemm, grouped
 from .sweep import linear
 
-CASES = [
-    conv("stem", 8, 3, 64, 7),
-    conv("dense", 8, 64, 64, 3),
-    conv("dense", 8, 512, 512, 3),
-    conv("dense", 8, 2048, 512, 1),
-    grouped("grouped", 8, 32, 4),
-    grouped("grouped", 8, 32, 32),
-    depthwise("depthwise", 8, 576, 3),
-    replace(linear(1, 2048, 1000), name="int8 2048x1000"),
-    replace(gemm(1, 512, 512), name="float16 512x512"),
-    replace(gemm(1, 2048, 1000), name="float16 2048x1000"),
-]
+CASES = {
+    "stem 3>64 k7": conv("", 8, 3, 64, 7),
+    "dense 64>64 k3": conv("", 8, 64, 64, 3),
+    "dense 512>512 k3": conv("", 8, 512, 512, 3),
+    "dense 2048>512 k1": conv("", 8, 2048, 512, 1),
+    "32 groups of 4, k3": grouped("", 8, 32, 4),
+    "32 groups of 32, k3": grouped("", 8, 32, 32),
+    "depthwise 576 k3": depthwise("", 8, 576, 3),
+    "int8 2048x1000": linear(1, 2048, 1000),
+    "float16 512x512": gemm(1, 512, 512),
+    "float16 2048x1000": gemm(1, 2048, 1000),
+}
 
 
 def packers(case: Case, settings: Settings) -> dict[str, Contender]:
@@ -37,7 +37,8 @@ def packers(case: Case, settings: Settings) -> dict[str, Contender]:
 
 def run(settings: Settings) -> list[Table]:
     table = Table("packing", "Microseconds to validate and pack a layer's weights.")
-    for case in with_progress([case for case in CASES if settings.wants(case.name)], table.title):
+    wanted = [replace(case, name=name) for name, case in CASES.items() if settings.wants(name)]
+    for case in with_progress(wanted, table.title):
         contenders = packers(case, settings)
         for name, contender in contenders.items():
             if not np.array_equal(contender.result(), case.arguments["weight"]):
