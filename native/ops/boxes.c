@@ -6,7 +6,7 @@
 #include "kernels/blocks.h"
 #include "ops/boxes_run.h"
 
-enum { LARGE_BOX_BYTES = 16 << 20, STAGING_SLACK = 2 * BM_CACHE_LINE };
+enum { LARGE_BOX_BYTES = 16 << 20, STAGING_SLACK = 2 * BM_CACHE_LINE, LEAST_WORK_PER_CYCLE = 4 };
 
 static bm_staged_axis lay_out_axis(int64_t outputs, int64_t kernel, int64_t stride, int64_t dilation) {
     const int64_t spanned = (outputs - 1) * stride + (kernel - 1) * dilation + 1;
@@ -137,8 +137,11 @@ bm_status bm_box_plan_create(const bm_box_request *request, const bm_extents *ex
     if (!plan) return BM_NO_MEMORY;
     draft.base = plan->base;
     draft.base.cost.scratch_bytes = draft.threads * draft.worker_bytes;
-    draft.base.cost.work =
-        (double)pixels * shape->out_channels * bm_window_taps(&shape->window) * (shape->in_channels / shape->groups);
+    const double products =
+        (double)shape->out_channels * bm_window_taps(&shape->window) * (shape->in_channels / shape->groups);
+    // Too few channels to fill a vector take as long as more would, and a server bounds time by work.
+    const double least = LEAST_WORK_PER_CYCLE * request->pixel_cycles;
+    draft.base.cost.work = pixels * (products > least ? products : least);
     *plan = draft;
     plan->step_offsets = (int32_t *)((uint8_t *)plan + plan_bytes);
     plan->pixel_offsets = plan->step_offsets + steps;

@@ -159,7 +159,8 @@ bm_status bm_conv_plan(const void *packed, const bm_extents *extents, bm_plan **
         .has_addend = layout->epilogue.has_residual,
         .blocks = layout->blocks,
         .weight_bytes = weight_bytes,
-        .pixel_cycles = (weight_bytes / vector_bytes + 12.0 * layout->blocks) / layout->fold,
+        .pixel_cycles =
+            (weight_bytes / vector_bytes + 12.0 * layout->blocks) / bm_clamp(extents->output[2], 1, layout->fold),
         .tile_pixels = (dense ? 24 : 6) * layout->fold,
         .box_bytes = dense ? 384 << 10 : 128 << 10,
         .least_pixels = 48,

@@ -80,8 +80,8 @@ bm_status bm_conv_band_plan(const bm_conv_layout *layout, const bm_extents *exte
     const bm_window *window = &layout->shape.window;
     plan->layout = layout;
     plan->extents = *extents;
-    plan->base.cost.work = (double)extents->batch * extents->output[1] * extents->output[2] *
-                           layout->shape.out_channels * bm_window_taps(window);
+    plan->base.cost.work = (double)extents->batch * extents->output[1] * bm_window_taps(window) *
+                           bm_max(extents->output[2] * layout->shape.out_channels, layout->slots);
     plan->threads = bm_threads_for(plan->base.cost.work / 24);
     plan->phases = bm_min(window->dilation[1], extents->output[1]);
     // A band's input rows are each a stream for the prefetcher, and must stay in L1 until the window has passed.

@@ -1,6 +1,7 @@
 """Conv at sizes below, at and above every tile, and at the far ends of its geometry."""
 
 import itertools
+import math
 
 import pytest
 
@@ -113,3 +114,10 @@ def test_every_mix_of_padded_sides(family):
     for pads in itertools.product((0, 2), repeat=4):
         channels, outputs, groups = FAMILIES[family]
         check(conv((2, 4, 7, channels), outputs, (3, 3), groups=groups, pads=pads, input_dtype="int8"))
+
+
+@pytest.mark.parametrize(("width", "arguments"), [(99, {"strides": 2}), (1, {"pads": 1})], ids=str)
+def test_a_narrow_layer_counts_more_work_than_its_products(isa, width, arguments):
+    """Its vectors are mostly idle, and a server bounds a request's time by its work."""
+    plan = conv((1, 99, width, 1), 1, (3, 3), **arguments).build().plan((1, 99, width, 1))
+    assert plan.work > 9 * math.prod(plan.output_shape)
