@@ -29,6 +29,10 @@ DYNAMIC_FORMS = {
 FORMS = [*STATIC_FORMS, *DYNAMIC_FORMS]
 
 
+def distance(a, b):
+    return np.linalg.norm(a - b) / np.linalg.norm(b)
+
+
 def layers(**shapes):
     """For each name, weights `w<name>` that keep the signal's size, and a bias `b<name>`."""
     weights = {}

@@ -5,12 +5,8 @@ import onnx
 import pytest
 
 from bytemill.runtime.report import report_steps
-from tests.graph.networks import FORMS, NETWORKS, quantized
+from tests.graph.networks import FORMS, NETWORKS, distance, quantized
 from tests.graph.onnx_files import actions, assert_agrees, load, normal, run_everywhere, run_onnxruntime
-
-
-def distance(a, b):
-    return np.linalg.norm(a - b) / np.linalg.norm(b)
 
 
 @pytest.mark.parametrize("name", NETWORKS)
