@@ -69,6 +69,20 @@ def test_the_least_recently_used_model_leaves(start_server, repository):
     refused(server.http.put("/v2/repository/models/new", content=(repository / "giant/1/model.onnx").read_bytes()), 413)
 
 
+def test_weights_that_would_pack_past_the_budget_are_never_packed(start_server):
+    server, weight = start_server("--memory-budget", "7MiB"), np.zeros((1, 1, 1500, 1500), np.int8)
+    narrow = bytemill.Conv(weight)
+    place(server.repository / "narrow/1", narrow)
+    with client(server) as admin:
+        admin.put_layer("small", "conv", {}, {"weight": weight[:, :, :3, :3]})
+        peak = server.memory("VmHWM")
+        with pytest.raises(bytemill.Error, match="--memory-budget"):
+            admin.put_layer("new", "conv", {}, {"weight": weight})
+    file = (server.repository / "narrow/1/model.onnx").read_bytes()
+    refused(server.http.put("/v2/repository/models/new", content=file), 413, "--memory-budget")
+    assert server.memory("VmHWM") - peak < 32 * MIB < narrow.packed_bytes
+
+
 def test_pinned_models_stay_and_a_damaged_cache_is_rebuilt(start_server, repository):
     server = start_server("--memory-budget", "7MiB", "--pin", "m0", "--preload", "m1,m2", repository=repository)
     assert (metric(server, "resident_models"), metric(server, "loads_total")) == (3, 3)

@@ -9,9 +9,10 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from bytemill._native import ffi, lib
 from bytemill.layers import checks, machine
+from bytemill.layers.allowance import new_packed
 from bytemill.layers.conv_shape import LAYOUTS, ConvShape, conv_arguments
 from bytemill.layers.layer import PackedLayer
-from bytemill.layers.plan import NATIVE_DTYPES, Plan, aligned_bytes, check
+from bytemill.layers.plan import NATIVE_DTYPES, Plan, check
 from bytemill.layers.window import PerAxis
 from bytemill.tensors import Array, Shape, TensorSpec
 
@@ -121,7 +122,7 @@ class Conv(PackedLayer):
         options = self._native_options(unscaled=float_bias is None and bool((multiplier == 1).all()))
         tensors, size, isa = ffi.new("bm_conv_tensors *", fields), ffi.new("size_t *"), machine.native_isa()
         check(lib.bm_conv_pack(options, tensors, isa, ffi.NULL, size))
-        packed = aligned_bytes(size[0])
+        packed = new_packed(size[0])
         check(lib.bm_conv_pack(options, tensors, isa, ffi.from_buffer(packed), size))
         return packed
 

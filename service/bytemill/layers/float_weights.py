@@ -6,8 +6,9 @@ import numpy as np
 
 from bytemill._native import ffi, lib
 from bytemill.layers import machine
+from bytemill.layers.allowance import new_packed
 from bytemill.layers.layer import PackedLayer
-from bytemill.layers.plan import NATIVE_DTYPES, Plan, aligned_bytes
+from bytemill.layers.plan import NATIVE_DTYPES, Plan
 from bytemill.tensors import Array, Shape
 
 
@@ -23,7 +24,7 @@ class FloatWeights(PackedLayer):
         options = ffi.new("bm_float_conv_options *", {"shape": self._shape.native(), **fields})
         options.weight_type, options.input_type = NATIVE_DTYPES[matrix.dtype], NATIVE_DTYPES[self.inputs[0].dtype]
         options.has_bias = bias is not None
-        packed = aligned_bytes(lib.bm_float_conv_packed_bytes(options, isa))
+        packed = new_packed(lib.bm_float_conv_packed_bytes(options, isa))
         biases = ffi.NULL if bias is None else ffi.from_buffer("float[]", bias)
         matrix = np.require(matrix, requirements="A")
         lib.bm_float_conv_pack(options, _native(matrix), biases, isa, ffi.from_buffer(packed))

@@ -29,7 +29,7 @@ class Management:
     async def put_layer(self, name: str, op: str, attributes: Mapping[str, Any], tensors: Mapping[str, Array]) -> int:
         """Publish a one-layer model, and return its version."""
         async with self._upload(name) as upload:
-            with storage_errors():
+            with storage_errors(), self._engine.residency.packing_for(name):
                 await asyncio.to_thread(lambda: build_layer(op, attributes, tensors).save(upload.file))
             return await self._publish(name, upload, await self._check(name, upload))
 

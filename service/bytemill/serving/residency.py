@@ -7,11 +7,14 @@ import asyncio
 import time
 from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from bytemill import runtime
 from bytemill.errors import Error, LimitExceeded, UnsupportedModel
+from bytemill.layers.allowance import packing_allowance
 from bytemill.serving import logs
 from bytemill.serving.catalog import Signature, Version
 from bytemill.serving.ledger import Count, Gauge, Ledger
@@ -110,6 +113,10 @@ class Residency:
             model.trim()
             self._count(resident, model.resident_bytes)
 
+    def packing_for(self, name: str) -> AbstractContextManager[None]:
+        """Refuse a model before it packs to more than the whole budget. Any thread may use this."""
+        return packing_allowance(self._budget, partial(self._too_large, name))
+
     async def _load_in_turn(self, resident: Resident) -> None:
         version = resident.version
         async with self._turn:
@@ -132,13 +139,13 @@ class Residency:
     async def _load(self, resident: Resident, row: memoryview) -> None:
         version = resident.version
         if version.file.size > self._budget:
-            raise self._too_large(version, version.file.size)
+            raise self._too_large(version.name, version.file.size)
         await self._make_room(version.file.size, resident)
         began = time.monotonic_ns()
         model = await asyncio.get_running_loop().run_in_executor(self._loader, self._read, version)
         elapsed, size = time.monotonic_ns() - began, model.resident_bytes
         if size > self._budget or not await self._make_room(size, resident):
-            raise self._too_large(version, size)
+            raise self._too_large(version.name, size)
         resident.model, resident.loaded_bytes = model, size
         self._counted.add(resident)
         self._count(resident, size)
@@ -151,7 +158,8 @@ class Residency:
         row[Count.LOAD_TIME] += elapsed
 
     def _read(self, version: Version) -> runtime.Model:
-        return runtime.load(version.file.path, cache=self._cache, external_data=not version.uploaded)
+        with self.packing_for(version.name):
+            return runtime.load(version.file.path, cache=self._cache, external_data=not version.uploaded)
 
     async def _make_room(self, size: int, newcomer: Resident) -> bool:
         """Evict until `size` more bytes fit. False if pinned models leave too little."""
@@ -205,10 +213,10 @@ class Residency:
     def _is_pinned(self, resident: Resident) -> bool:
         return self.pinned.get(resident.version.name) is resident.version
 
-    def _too_large(self, version: Version, size: int) -> LimitExceeded:
+    def _too_large(self, name: str, size: int) -> LimitExceeded:
         room = "is" if size > self._budget else "has too little left beside the pinned models, out of"
         return LimitExceeded(
-            f"model {version.name!r} needs {format_size(size)}, but a worker's memory budget "
+            f"model {name!r} needs at least {format_size(size)}, but a worker's memory budget "
             f"{room} {format_size(self._budget)}; raise --memory-budget"
         )
 
