@@ -49,33 +49,62 @@ BM_INLINE vi to_output_type(const bm_epilogue *epilogue, vf value) {
     return saturate(&exact);
 }
 
-// Undoes the order of a grouped or a depthwise tile's lanes.
+// One half of the 16-byte blocks of `a` and `b` taken in turn.
+BM_INLINE vi zip_blocks(vi a, vi b, int half) {
+    vi sources = {0}, from_b = {0};
+    BM_UNROLLED (lane, LANES) {
+        const int block = half * VECTOR_BLOCKS + lane / 4;
+        sources[lane] = block / 2 * 4 + lane % 4;
+        from_b[lane] = -(block % 2);
+    }
+    return vi_select(from_b, vi_permute(b, sources), vi_permute(a, sources));
+}
+
+// Undoes the order of a grouped or a depthwise tile's lanes. Zipping twice transposes four vectors.
 BM_INLINE void put_in_channel_order(vi row[TILE_VECTORS], bm_lane_order order) {
     vi sums[TILE_VECTORS];
-    BM_UNROLLED (v, TILE_VECTORS) sums[v] = row[v];
     BM_UNROLLED (v, TILE_VECTORS) {
-        vi lanes = sums[v];
-        if (order == BM_BY_LANE) // transposing each block of the four vectors gives BM_BY_BLOCK
-            lanes = vi_zip_u32(vi_zip_u32(sums[0], sums[2], v / 2), vi_zip_u32(sums[1], sums[3], v / 2), v % 2);
-        BM_UNROLLED (block, VECTOR_BLOCKS)
-            memcpy((uint8_t *)row + 64 * block + 16 * v, (uint8_t *)&lanes + 16 * block, 16);
+        sums[v] = row[v];
+        if (order == BM_BY_LANE) // which this makes BM_BY_BLOCK
+            sums[v] = vi_zip_u32(vi_zip_u32(row[0], row[2], v / 2), vi_zip_u32(row[1], row[3], v / 2), v % 2);
+    }
+    BM_UNROLLED (v, TILE_VECTORS)
+        row[v] = zip_blocks(zip_blocks(sums[0], sums[2], v / 2), zip_blocks(sums[1], sums[3], v / 2), v % 2);
+}
+
+// The job and the epilogue are copies, which the stores cannot be thought to change.
+BM_INLINE void finish_values(bm_conv_job job, bm_epilogue epilogue, vi (*sums)[TILE_VECTORS], int rows,
+                             bm_lane_order order, bm_places at) {
+    const int element_bytes = bm_dtype_bytes(epilogue.output_type);
+    for (int row = 0; row < rows; row++) {
+        const int64_t first = place(&job, at, row, order);
+        for (int vector = 0; vector * LANES < job.channels; vector++) {
+            const int lanes = bm_min(LANES, job.channels - vector * LANES);
+            const int64_t element = first + vector * LANES;
+            const vi next = sums[row][vector];
+            vi result = epilogue.integers_only
+                            ? finish_integers(&job, &epilogue, next, vector)
+                            : to_output_type(&epilogue, scale_and_add(&job, &epilogue, next, vector, lanes, element));
+            if (lanes * element_bytes == VECTOR_BYTES)
+                vi_store(job.output + element * element_bytes, result);
+            else
+                vi_store_bytes(job.output + element * element_bytes, result, lanes * element_bytes);
+        }
     }
 }
 
+// Dynamically and partly quantized networks end every layer in int32 or float32, so those get loops without the tests.
 static void finish_any_values(const bm_conv_job *job, vi (*sums)[TILE_VECTORS], int rows, bm_lane_order order,
                               bm_places at) {
-    const bm_epilogue epilogue = *job->epilogue; // a copy, which the stores below cannot be thought to change
-    const int element_bytes = bm_dtype_bytes(epilogue.output_type);
-    for (int vector = 0; vector * LANES < job->channels; vector++) {
-        const int lanes = bm_min(LANES, job->channels - vector * LANES);
-        for (int row = 0; row < rows; row++) {
-            int64_t element = place(job, at, row, order) + vector * LANES;
-            vi result = epilogue.integers_only
-                            ? finish_integers(job, &epilogue, sums[row][vector], vector)
-                            : to_output_type(&epilogue,
-                                             scale_and_add(job, &epilogue, sums[row][vector], vector, lanes, element));
-            vi_store_bytes(job->output + element * element_bytes, result, lanes * element_bytes);
-        }
+    bm_epilogue known = *job->epilogue;
+    if (known.integers_only && !known.wide_bias) {
+        known.output_type = BM_I32, known.integers_only = true, known.wide_bias = false; // now as constants
+        finish_values(*job, known, sums, rows, order, at);
+    } else if (!known.integers_only && known.output_type == BM_F32 && !known.has_residual) {
+        known.output_type = BM_F32, known.integers_only = known.has_residual = false;
+        finish_values(*job, known, sums, rows, order, at);
+    } else {
+        finish_values(*job, known, sums, rows, order, at);
     }
 }
 
