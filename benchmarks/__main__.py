@@ -10,6 +10,7 @@ import argparse
 import importlib.util
 import os
 import re
+import sys
 import warnings
 from pathlib import Path
 
@@ -40,7 +41,9 @@ def make_parser() -> argparse.ArgumentParser:
 def installed_peers(isa: str | None) -> list[str]:
     # Neither of these two can be held to an instruction set.
     unfair = ("onnxruntime", "numpy") if isa in ("portable", "avx2", "avx512") else ()
-    found = (name for name, peer in LIBRARIES.items() if importlib.util.find_spec(peer.package))
+    found = [name for name, peer in LIBRARIES.items() if importlib.util.find_spec(peer.package)]
+    if missing := [name for name in LIBRARIES if name not in found]:
+        print(f"Not raced: {', '.join(missing)}. `make peers` installs them.", file=sys.stderr)
     return [name for name in found if name not in unfair]
 
 
