@@ -25,8 +25,13 @@ STATIC_FORMS = {
 DYNAMIC_FORMS = {
     "dynamic-unsigned": {"weight_type": UNSIGNED},
     "dynamic-signed": {},
+    "dynamic-per-channel": {"per_channel": True},
 }
 FORMS = [*STATIC_FORMS, *DYNAMIC_FORMS]
+OTHER_WIDTHS = {
+    "16-bit": {"activation_type": quantization.QuantType.QUInt16, "weight_type": quantization.QuantType.QInt16},
+    "4-bit-weights": {"weight_type": quantization.QuantType.QInt4, "per_channel": True},
+}
 
 
 def distance(a, b):
@@ -121,7 +126,7 @@ def quantized(model, form, samples, folder):
         if form in DYNAMIC_FORMS:
             quantization.quantize_dynamic(source, target, **DYNAMIC_FORMS[form])
         else:
-            quantization.quantize_static(source, target, _Samples(samples), **STATIC_FORMS[form])
+            quantization.quantize_static(source, target, _Samples(samples), **(STATIC_FORMS | OTHER_WIDTHS)[form])
     finally:
         logging.disable(logging.NOTSET)
     return onnx.load(target)

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from bytemill.runtime.report import report_steps
-from tests.graph.networks import FORMS, NETWORKS, distance, quantized
+from tests.graph.networks import FORMS, NETWORKS, OTHER_WIDTHS, distance, quantized
 from tests.graph.onnx_files import actions, assert_agrees, load, normal, run_everywhere, run_onnxruntime
 
 
@@ -31,7 +31,7 @@ def test_quantized_networks_agree_with_onnxruntime(name, form, tmp_path):
     assert distance(y, exact) < min(1.3 * their_error, 0.1)
 
     loaded = load(model)
-    if form not in ("qdq-partly", "dynamic-unsigned", "dynamic-signed"):
+    if not form.startswith(("qdq-partly", "dynamic")):
         assert not [step for step in report_steps(loaded) if step.packed_bytes and step.in_float]
     if form.startswith("dynamic"):
         assert loaded.batching is None
@@ -76,3 +76,17 @@ def test_half_exports_keep_float16_and_compute_in_float32(name):
     np.testing.assert_allclose(y, run_onnxruntime(rounded, {"x": x.astype(np.float32)})["y"], rtol=1e-3, atol=1e-5)
     matrices = [step for step in report_steps(load(half)) if step.action.startswith("matmul")]
     assert matrices and all("f16" in step.kernel for step in matrices)
+
+
+@pytest.mark.parametrize("form", OTHER_WIDTHS)
+def test_other_integer_widths_agree_with_onnxruntime(form, tmp_path):
+    make, shape = NETWORKS["residual"]
+    model = quantized(make(), form, x := normal(4, *shape), tmp_path)
+    assert distance(load(model).run({"x": x})["y"], run_onnxruntime(model, {"x": x})["y"]) < 0.01
+
+
+def test_a_partly_quantized_network_keeps_its_relus_and_max_pool_in_bytes(tmp_path):
+    make, shape = NETWORKS["residual"]
+    steps = report_steps(load(quantized(make(), "qdq-partly", normal(4, *shape), tmp_path)))
+    assert [step.result.split()[0] for step in steps if step.action.startswith("max_pool")] == ["int8"]
+    assert not [step for step in steps if "at_least" in step.action]

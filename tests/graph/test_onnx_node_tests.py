@@ -29,6 +29,7 @@ REFUSED = {
     r"(?i)bfloat16|float[468]e|e[45]m[23]|int[24]|string": "not supported",
     r"float64_int..|flexattention_double": "float64",
     r"training_mode|training_dropout(_default)?(_mask)?$": "training mode",
+    r"test_(max|min)_(float64|u?int64|uint32)": "not supported on",
     r"with_argmax": "Indices output",
     r"identity_(sequence|opt)": "must be a tensor",
     r"mod_.*(float|fmod)": "fmod",
@@ -69,7 +70,18 @@ def test_node(case):
             excuses.append("shapes and constants only")
         assert any(words in str(error) for words in excuses), error
         return
-    if case.model.graph.node[0].op_type in ("Add", "Sub", "Mul", "Div", "Concat", "Gather", "Gemm", "MatMul"):
+    if case.model.graph.node[0].op_type in (
+        "Add",
+        "Sub",
+        "Mul",
+        "Div",
+        "Max",
+        "Min",
+        "Concat",
+        "Gather",
+        "Gemm",
+        "MatMul",
+    ):
         check(case, live=2 if "expanded" not in case.name else 1)
 
 

@@ -120,3 +120,9 @@ def test_auto_pad_with_an_even_dilated_kernel_and_free_sizes(auto_pad, stride, d
 def test_rows_merge_only_where_they_are_independent(body, batching):
     model = model_of(f"(float[N,4] x) => (float[] y) {{ {body} }}", first=ints(0), last=ints(-1), far=ints(-(2**40)))
     assert assert_agrees(model, {"x": normal(4, 4)}).batching == batching
+
+
+def test_max_and_min_with_constants_are_a_clamp():
+    text = "(float[1,4,5,5] x) => (float[] y) { c = Conv(x, w)  a = Max(low, c)  y = Min(a, high) }"
+    model = model_of(text, w=normal(6, 4, 3, 3), low=np.float32(-1), high=np.float32(2))
+    assert "float_conv 3x3 from 4 + clamp" in actions(assert_agrees(model, {"x": normal(1, 4, 5, 5)}))

@@ -14,6 +14,7 @@ from bytemill.cli.columns import format_columns
 from bytemill.errors import InvalidArgument
 from bytemill.graph.dims import show
 from bytemill.layers import machine
+from bytemill.layers.plan import aligned_array, check_size
 from bytemill.runtime import Model, load
 from bytemill.runtime.report import StepReport, report_steps
 from bytemill.tensors import Array, Shape, TensorSpec
@@ -64,10 +65,10 @@ def _sample_feeds(model: Model, shapes: dict[str, Shape]) -> dict[str, Array]:
         shapes[model.inputs[0].name] = shapes.pop("")
     if unknown := [name for name in shapes if name not in specs]:
         raise InvalidArgument(f"--shape names {unknown[0]!r}; the inputs are {list(specs)}")
-    return {
-        name: np.broadcast_to(np.zeros((), spec.dtype), shapes.get(name, _default_shape(spec)))
-        for name, spec in specs.items()
-    }
+    shapes = {name: shapes.get(name, _default_shape(spec)) for name, spec in specs.items()}
+    for name, shape in shapes.items():
+        check_size(name, shape)
+    return {name: np.broadcast_to(np.zeros((), specs[name].dtype), shape) for name, shape in shapes.items()}
 
 
 def _default_shape(spec: TensorSpec) -> Shape:
@@ -85,9 +86,10 @@ def _median_seconds(model: Model, feeds: dict[str, Array]) -> list[float]:
 
 
 def _filled(like: Array) -> Array:
-    if like.dtype.kind == "f":
-        return np.random.default_rng(0).standard_normal(like.shape, np.float32).astype(like.dtype)
-    return like.copy()  # zero is a valid index
+    """Integers are zero, which is a valid index."""
+    tensor = aligned_array(like.shape, like.dtype, like.nbytes)
+    tensor[...] = np.random.default_rng(0).standard_normal(like.shape[-1:]) if like.dtype.kind == "f" else 0
+    return tensor
 
 
 def _step_table(steps: Sequence[StepReport], seconds: Sequence[float] | None) -> str:

@@ -4,6 +4,7 @@ from functools import reduce
 
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph import build
+from bytemill.graph.folding import is_constant
 from bytemill.graph.nodes import Node
 from bytemill.graph.operators.call import Call, dtype_of, operator
 from bytemill.graph.ops.elementwise import Function
@@ -19,10 +20,13 @@ def unary(call: Call) -> Node:
     return build.apply(call.op_type.lower(), call.input())
 
 
-@operator("Sum")
-def total(call: Call) -> Node:
-    others = map(call.input, range(1, len(call.inputs)))
-    return reduce(lambda a, b: build.apply("add", a, b), others, call.input())
+@operator("Sum", "Max", "Min")
+def variadic(call: Call) -> Node:
+    function = {"Sum": "add", "Max": "at_least", "Min": "at_most"}[call.op_type]
+    operands = [call.input(), *map(call.input, range(1, len(call.inputs)))]
+    if function != "add":  # a clamp passes on the NaNs of its first operand, and fuses with the layer that made it
+        operands.sort(key=is_constant)
+    return reduce(lambda a, b: build.apply(function, a, b), operands)
 
 
 @operator("Neg")

@@ -5,7 +5,7 @@ import numpy as np
 from bytemill.graph.nodes import Graph
 from bytemill.graph.rewrites.affine import fuse_scale_and_shift
 from bytemill.graph.rewrites.channels_last import sink_transposes
-from bytemill.graph.rewrites.clamps import fuse_clamp, fuse_quantized_clamp
+from bytemill.graph.rewrites.clamps import fuse_clamp, fuse_dequantized_relu, fuse_quantized_clamp
 from bytemill.graph.rewrites.constants import fold_dequantize
 from bytemill.graph.rewrites.driver import rewrite
 from bytemill.graph.rewrites.elementwise import fuse_elementwise
@@ -26,5 +26,6 @@ def optimize(graph: Graph) -> Graph:
         graph = rewrite(
             graph, fuse_scale_and_shift, fuse_clamp, fuse_residual, quantize_conv_output, fuse_quantized_clamp
         )
+        graph = rewrite(graph, fuse_dequantized_relu, sink_dequantize, cancel_requantize)
         graph = rewrite(graph, fold_dequantize, separate_wide_arithmetic)
         return fuse_elementwise(graph)

@@ -42,6 +42,17 @@ def fuse_clamp(node: Node) -> Node | None:
     return None
 
 
+def fuse_dequantized_relu(node: Node) -> Node | None:
+    """A Relu that a partly quantized model left in float. Zero is a whole step, so it may come before the rounding."""
+    match node.inputs:
+        case (Node(Dequantize(), (Node(Conv() as conv) as y, *_)) as real, _) if _clamp_of(node) == RELU:
+            if real.users == y.users == 1 and conv.output and conv.output == build.quantization_of(real):
+                return build.dequantize(
+                    Node(replace(conv, clamp=chained(conv.clamp, RELU)), y.inputs, y.name), conv.output
+                )
+    return None
+
+
 def fuse_quantized_clamp(node: Node) -> Node | None:
     """A clamp between a Dequantize and a Quantize of one scale, as signed QDQ models keep their Relus."""
     quantization = build.quantization_of(node) if isinstance(node.op, Quantize) else None
