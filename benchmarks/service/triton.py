@@ -52,4 +52,4 @@ def triton_server(site: Path, folder: Path, threads: int) -> AbstractContextMana
     flags = [f"--model-repository={repository}", f"--backend-directory={backends}", "--http-address=127.0.0.1"]
     libraries = f"{site / 'nvidia_pytriton.libs'}:{sysconfig.get_config_var('LIBDIR')}"
     command = [program, *flags, "--allow-grpc=false", "--allow-metrics=false"]
-    return running(command, "--http-port", {"LD_LIBRARY_PATH": libraries, "PYTHONPATH": str(site)})
+    return running(command, "--http-port", {"LD_LIBRARY_PATH": libraries, "TRITON_SITE": str(site)})

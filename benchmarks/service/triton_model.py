@@ -1,7 +1,12 @@
 """Runs inside Triton's Python backend: hands each request to ONNX Runtime."""
 
 import json
+import os
+import sys
 from typing import Any
+
+# The backend ignores PYTHONPATH, and with any NumPy but this folder's version 1 it returns empty tensors.
+sys.path.insert(0, os.environ["TRITON_SITE"])
 
 import onnxruntime
 import triton_python_backend_utils as backend
