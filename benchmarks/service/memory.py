@@ -55,10 +55,10 @@ def place_dense_model(folder: Path, number: int, mib: int = MODEL_MIB) -> Questi
     return Question(infer_request(name, {"x": x}), layer(x))
 
 
-def place_resnet(folder: Path, settings: Settings) -> Question:
-    path = Path(shutil.copy(network_file("resnet50", "int8", settings.output), model_path(folder, "resnet50")))
+def place_network(folder: Path, name: str, settings: Settings) -> Question:
+    path = Path(shutil.copy(network_file(name, "int8", settings.output), model_path(folder, name)))
     feeds = {"image": images(1)}
-    return Question(infer_request("resnet50", feeds), bytemill.load(path).run(feeds)["logits"])
+    return Question(infer_request(name, feeds), bytemill.load(path).run(feeds)["logits"])
 
 
 def peak_over_budget(folder: Path, settings: Settings) -> Outcome:
@@ -73,12 +73,12 @@ def peak_over_budget(folder: Path, settings: Settings) -> Outcome:
 
 
 def growth_over_cycles(folder: Path, settings: Settings) -> Outcome:
-    question, resident = place_resnet(folder, settings), []
+    question, resident = place_network(folder, "mobilenetv2", settings), []
     with bytemill_server(folder, *BUDGET) as server:
         for _ in range(WARM_CYCLES + CYCLES):
-            server.http.post("/v2/repository/models/resnet50/load").raise_for_status()
+            server.http.post("/v2/repository/models/mobilenetv2/load").raise_for_status()
             question.ask(server)
-            server.http.post("/v2/repository/models/resnet50/unload").raise_for_status()
+            server.http.post("/v2/repository/models/mobilenetv2/unload").raise_for_status()
             resident.append(server.memory_mib("VmRSS"))
     return Outcome(resident[-1] - resident[WARM_CYCLES - 1], ALLOCATOR_NOISE_MIB, "MiB", "the allocator's noise")
 
@@ -91,7 +91,8 @@ def misses(server: Server, model: str) -> float:
 
 
 def first_answer_after_eviction(folder: Path, settings: Settings) -> Outcome:
-    resnet, evictor = place_resnet(folder, settings), place_dense_model(folder, 0, mib=BUDGET_MIB * 3 // 4)
+    resnet = place_network(folder, "resnet50", settings)
+    evictor = place_dense_model(folder, 0, mib=BUDGET_MIB * 3 // 4)
     path, feeds = model_path(folder, "resnet50"), {"image": images(1)}
     ours, theirs = [], []
     with bytemill_server(folder, *BUDGET) as server:
@@ -109,7 +110,7 @@ def first_answer_after_eviction(folder: Path, settings: Settings) -> Outcome:
 
 MEASURES: dict[str, Callable[[Path, Settings], Outcome]] = {
     "Peak resident memory with ten times more weights than budget": peak_over_budget,
-    f"Growth over {CYCLES} cycles of load, infer and unload": growth_over_cycles,
+    f"Growth over {CYCLES} cycles of loading, running and unloading MobileNetV2": growth_over_cycles,
     "First answer over HTTP from an evicted int8 ResNet-50": first_answer_after_eviction,
 }
 
