@@ -85,13 +85,17 @@ def client(server):
     return bytemill.Client(server.url)
 
 
+def connection_to(server):
+    return http.client.HTTPConnection("127.0.0.1", server.port, timeout=60)
+
+
 class Pending:
     """An inference request that has been sent, on a connection of its own, and whose reply can be read later."""
 
-    def __init__(self, server, model, feeds, **parameters):
+    def __init__(self, server, model, feeds, connection=None, **parameters):
         fields = {"parameters": {"binary_data_output": True, **parameters}}
         body, length = encode_message(fields, "inputs", feeds, feeds)
-        self.connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=60)
+        self.connection = connection or connection_to(server)
         self.connection.request("POST", f"/v2/models/{model}/infer", body, {HEADER_LENGTH: str(length)})
 
     def result(self):

@@ -1,6 +1,5 @@
 """One compute thread is kept busy, so that what arrives meanwhile is known to wait."""
 
-import http.client
 import json
 import select
 import signal
@@ -15,6 +14,7 @@ from onnx import TensorProto, helper
 import bytemill
 from tests.http.calls import (
     Pending,
+    connection_to,
     in_flight,
     metric,
     occupy,
@@ -64,9 +64,13 @@ def all_at_once(server, model, requests):
     for feeds in requests:  # planning a new shape would let some start before the others
         Pending(server, model, feeds).result()
     before = metric(server, "batch_size_count", model=model)
+    connections = [connection_to(server) for _ in requests]
+    for connection in connections:  # new ones are accepted one to a turn of the event loop
+        connection.request("GET", "/v2/health/live")
+        connection.getresponse().read()
     server.process.send_signal(signal.SIGSTOP)
     try:
-        pending = [Pending(server, model, feeds) for feeds in requests]
+        pending = [Pending(server, model, *pair) for pair in zip(requests, connections, strict=True)]
     finally:
         server.process.send_signal(signal.SIGCONT)
     return [one.result() for one in pending], metric(server, "batch_size_count", model=model) - before
@@ -79,6 +83,18 @@ def test_waiting_requests_merge_and_keep_their_bits(one_core):
     for feeds, (_, y) in zip(requests, results, strict=True):
         assert y.tobytes() == DENSE(feeds["a"]).tobytes()
     assert runs < len(requests)
+
+
+def test_tiny_requests_merge_too_and_a_bad_one_fails_alone(one_core):
+    pool = bytemill.SequencePool("sum")
+    place(one_core.repository / "tiny/1", pool)
+    requests = [{"x": RNG.standard_normal((n, 3), np.float32), "offsets": np.int64([0, 1, n])} for n in range(1, 9)]
+    results, runs = all_at_once(one_core, "tiny", requests)
+    assert [y.tobytes() for _, y in results] == [pool(**feeds).tobytes() for feeds in requests]
+    assert runs < len(requests)
+    requests[3]["offsets"][1] = 99
+    results, _ = all_at_once(one_core, "tiny", requests)
+    assert [status for status, _ in results] == [200] * 3 + [400] + [200] * 4
 
 
 def test_dynamic_quantization_never_merges(one_core, repository):
@@ -101,7 +117,7 @@ def test_a_slow_model_holds_up_neither_a_fast_one_nor_health(one_core):
 
 def health_checks_during(server, method, path, body):
     """How many are answered between a request's last byte and its reply."""
-    with closing(http.client.HTTPConnection("127.0.0.1", server.port, timeout=60)) as connection:
+    with closing(connection_to(server)) as connection:
         connection.request(method, path, body)
         count = 0
         while not select.select([connection.sock], [], [], 0)[0]:

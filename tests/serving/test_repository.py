@@ -59,3 +59,8 @@ def test_config_files_as_people_write_them(text, policy):
 def test_bad_config_files_are_refused(text):
     with pytest.raises(InvalidArgument):
         parse_config_text(text)
+
+
+def test_a_key_that_has_an_effect_is_not_reported_as_ignored():
+    assert parse_config_text('output { name: "y" label_filename: "labels.txt" }').ignored_keys == ()
+    assert parse_config_text('output { name: "y" dims: [3] }').ignored_keys == ("output",)

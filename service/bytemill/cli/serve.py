@@ -48,7 +48,7 @@ def serve(
     repository: Annotated[
         Path | None,
         typer.Argument(
-            metavar="[REPOSITORY]",
+            metavar="REPOSITORY",
             envvar="BYTEMILL_REPOSITORY",
             show_envvar=False,
             help="A folder of <name>/<version>/model.onnx, or one ONNX file.  [default: in your data folder]",

@@ -10,7 +10,7 @@ import time
 from collections import deque
 from collections.abc import Hashable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from bytemill.layers.machine import limit_threads
@@ -23,6 +23,8 @@ from bytemill.serving.settings import MIB
 
 # Below this much work, the trip to a thread and back would take about as long as the run.
 INLINE_WORK = 2**20
+# Tiny requests that one turn of the event loop has read run together, up to this many. Any more run alone, at once.
+_INLINE_REQUESTS = 32
 
 # Batches save on weight traffic and calls. Past these sizes they only push activations out of cache and add latency.
 _BATCH_REQUESTS = 64
@@ -54,6 +56,15 @@ class _Batch:
     run_time: int = 0
 
 
+@dataclass(slots=True)
+class _InlineBatch:
+    requests: list[Tensors] = field(default_factory=list)
+    counts: list[int] = field(default_factory=list)
+    outcomes: list[Tensors | Exception] | None = None
+    started_at: int = 0
+    run_time: int = 0
+
+
 class Scheduler:
     """Runs requests on `cores` cores, in at most `max_memory` bytes of tensors at a time."""
 
@@ -64,29 +75,62 @@ class Scheduler:
         self._ledger = ledger
         self._queues: dict[Resident, deque[_Job]] = {}  # in turn order, and none empty
         self._running: set[_Batch] = set()
+        self._gathering: dict[tuple[Resident, Hashable], _InlineBatch] = {}
+        self._gathered = 0
         self._threads = ThreadPoolExecutor(cores + _SPARE_THREADS, "compute")
 
     async def run(self, resident: Resident, model: Model, feeds: Tensors, cost: Cost, call: Call) -> Tensors:
         """Run one request. The caller holds a claim on `resident`."""
         call.check_deadline()
         call.items = items_of(model, feeds)
-        now = time.monotonic_ns()
+        now, key = time.monotonic_ns(), merge_key(model, feeds)
         if cost.work < INLINE_WORK and cost.memory_bytes < _BATCH_BYTES:
-            outputs = model.run(feeds)
-            call.compute_time = time.monotonic_ns() - now
-            self._account(resident, 1, call.compute_time)
-            return outputs
-        job = _Job(call, feeds, cost, merge_key(model, feeds), asyncio.get_running_loop().create_future(), now)
+            small = cost.memory_bytes * _INLINE_REQUESTS <= min(_BATCH_BYTES, self._max_memory)
+            outcome = await self._run_inline(resident, model, feeds, key if small else None, call, now)
+        else:
+            job = _Job(call, feeds, cost, key, asyncio.get_running_loop().create_future(), now)
+            outcome = await self._run_in_turn(resident, job)
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    async def _run_inline(
+        self, resident: Resident, model: Model, feeds: Tensors, key: Hashable | None, call: Call, queued_at: int
+    ) -> Tensors | Exception:
+        """Let the requests that have already been read get this far too. The first to resume runs them all."""
+        gathers = key is not None and self._gathered < _INLINE_REQUESTS
+        batch = (self._gathering.get((resident, key)) if gathers else None) or _InlineBatch()
+        place = len(batch.requests)
+        batch.requests.append(feeds)
+        batch.counts.append(call.items)
+        if gathers:
+            self._gathering[resident, key] = batch
+            self._gathered += 1
+            try:
+                await asyncio.sleep(0)
+            finally:
+                self._gathered -= 1
+                if not place:
+                    del self._gathering[resident, key]
+        if batch.outcomes is None:
+            batch.started_at = time.monotonic_ns()
+            with limit_threads(1):
+                batch.outcomes = run_batch(model, batch.requests, batch.counts)
+            batch.run_time = time.monotonic_ns() - batch.started_at
+            self._account(resident, len(batch.requests), batch.run_time)
+        call.queue_time += batch.started_at - queued_at
+        call.compute_time = batch.run_time
+        return batch.outcomes[place]
+
+    async def _run_in_turn(self, resident: Resident, job: _Job) -> Tensors | Exception:
         self._queues.setdefault(resident, deque()).append(job)
         try:
             self._dispatch()
-            await call.wait_for(job.outcome)
+            await job.call.wait_for(job.outcome)
         except BaseException:
             self._withdraw(resident, job)
             raise
-        if isinstance(outcome := job.outcome.result(), Exception):
-            raise outcome
-        return outcome
+        return job.outcome.result()
 
     def _withdraw(self, resident: Resident, job: _Job) -> None:
         if job in (queue := self._queues.get(resident, deque())):

@@ -155,6 +155,8 @@ class Store:
 
     def _writable_contents(self, name: str) -> Contents:
         location = self._repository.locate(name) or self._root / name
+        if location.parent == self._repository.examples:
+            raise ReadOnly(f"model {name!r} is a built-in example, and so read-only; use another name")
         if location != self._root / name or self._repository.is_one_model():
             raise ReadOnly(
                 f"model {name!r} is read-only: only models kept as REPOSITORY/<name>/<version>/ can be changed"

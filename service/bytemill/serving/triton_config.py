@@ -49,11 +49,12 @@ def parse_config(fields: Mapping[str, Any]) -> TritonConfig:
     """Read a configuration from its JSON form. Any value may also be wrapped in a list."""
     outputs = [output for output in _all(fields, "output") if isinstance(output, dict)]
     labels = ((str(_one(output, "name")), _file_name(output, "label_filename")) for output in outputs)
+    label_files = tuple((output, file) for output, file in labels if file)
     return TritonConfig(
         _policy(_one(fields, "version_policy")),
         _file_name(fields, "default_model_filename"),
-        tuple((output, file) for output, file in labels if file),
-        tuple(sorted(set(fields) - _UNDERSTOOD)),
+        label_files,
+        tuple(sorted(set(fields) - _UNDERSTOOD - ({"output"} if label_files else set()))),
     )
 
 
