@@ -5,11 +5,15 @@ import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from bytemill.errors import InvalidArgument
-from bytemill.tensors import Array, TensorSpec
+from bytemill.tensors import Array, Shape, TensorSpec
 from bytemill.wire import HEADER_LENGTH, decode_message
 from bytemill.wire.binary_data import read_binary
 from bytemill.wire.messages import parameters_of
+
+_REMEMBERED_HEADERS, _REMEMBERED_HEADER_BYTES = 256, 2048
 
 
 class Wanted(NamedTuple):
@@ -27,6 +31,34 @@ class InferRequest(NamedTuple):
     binary: bool
     id: str | None = None
     timeout: int = 0  # microseconds; 0 for none
+
+
+class RequestParser:
+    """`parse_request`, with a memory: a client that sends binary tensors mostly repeats its JSON header."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[bytes, int], tuple[InferRequest, list[tuple[str, Shape, np.dtype[Any], int]]]] = {}
+
+    def parse(self, body: bytes, header_length: int | None) -> InferRequest:
+        """Read a body in JSON, binary or both."""
+        if header_length is None or header_length >= min(len(body), _REMEMBERED_HEADER_BYTES):
+            return parse_request(body, header_length)
+        key = body[:header_length], len(body)
+        if known := self._known.get(key):
+            request, places = known
+            feeds = {name: np.ndarray(shape, dtype, body, start) for name, shape, dtype, start in places}
+            return InferRequest(feeds, *request[1:])
+        request = parse_request(body, header_length)
+        places, start = [], header_length
+        for name, tensor in request.feeds.items():
+            places.append((name, tensor.shape, tensor.dtype, start))
+            start += tensor.nbytes
+        # Only binary numbers are plain views of the body. A header with an id will not come again.
+        if request.id is None and start == len(body) and all(dtype.kind in "iuf" for _, _, dtype, _ in places):
+            if len(self._known) >= _REMEMBERED_HEADERS:
+                self._known.clear()
+            self._known[key] = request._replace(feeds={}), places
+        return request
 
 
 def parse_request(body: bytes, header_length: int | None) -> InferRequest:

@@ -10,7 +10,14 @@ from bytemill.errors import LimitExceeded
 from bytemill.http.classification import top_classes
 from bytemill.http.compression import compress, reply_coding
 from bytemill.http.exchange import JSON, Exchange, Limit
-from bytemill.http.infer_request import InferRequest, Wanted, check_outputs, parse_raw_request, parse_request
+from bytemill.http.infer_request import (
+    InferRequest,
+    RequestParser,
+    Wanted,
+    check_outputs,
+    parse_raw_request,
+    parse_request,
+)
 from bytemill.serving.admission import Ticket
 from bytemill.serving.batching import Tensors
 from bytemill.serving.call import Call
@@ -36,6 +43,7 @@ class Inference:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._limit = Limit(engine.settings.max_request_size, "--max-request-size")
+        self._parser = RequestParser()
         # The codec holds the interpreter, so more threads would only slow the event loop. The second
         # keeps one huge body from holding up all the others.
         self._codec = ThreadPoolExecutor(2, "codec")
@@ -70,7 +78,7 @@ class Inference:
             return parse_raw_request(body, signature.inputs)
         began = time.monotonic_ns()
         if (header_length or len(body)) <= _INLINE_TEXT:
-            request = parse_request(body, header_length)
+            request = self._parser.parse(body, header_length)
         else:
             request = await call.run_in(self._codec, parse_request, body, header_length)
             ticket.grow(sum(tensor.nbytes for tensor in request.feeds.values()))
