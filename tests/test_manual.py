@@ -57,7 +57,7 @@ class Reader:
         """What a block prints."""
         code = re.sub(r"\b8000\b", str(self.port), code)
         if language == "python":
-            assert "Client()" not in code, "name the URL, so that the port can be replaced"
+            assert not re.search(r'Client\((?!")', code), "name the URL, so that the port can be replaced"
             return self.run(sys.executable, "-c", code)
         printed = ""
         for command in commands_in(code):
