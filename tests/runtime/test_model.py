@@ -111,3 +111,20 @@ def test_threads_share_a_model():
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(400)))
+
+
+@pytest.mark.parametrize("other_rows", [1, 7001])
+def test_a_large_batch_runs_in_pieces_unless_an_input_is_broadcast(other_rows):
+    text = """(float[N,4] a, float[M,1] b) => (float[] y, float[] z) {
+        wide = MatMul(a, w)
+        shifted = Add(wide, b)
+        y = Softmax(a)
+        z = MatMul(shifted, v)
+    }"""
+    model = load(model_of(text, w=normal(4, 1000), v=normal(1000, 2)))
+    a, b = normal(7001, 4), normal(other_rows, 1)
+    together = model.run({"a": a, "b": b})
+    assert (model.resident_bytes < 2**23) == (other_rows > 1)
+    for row in (0, 3500, 7000):
+        alone = model.run({"a": a[[row]], "b": b[[row % other_rows]]})
+        assert_same_bits({name: y[[row]] for name, y in together.items()}, alone)

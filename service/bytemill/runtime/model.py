@@ -22,6 +22,7 @@ Batching = Literal["rows", "sequences"] | None
 MAX_SCHEDULES, MAX_SCHEDULE_BYTES = 64, 8 * 2**20
 
 _PYTHON_BYTES_PER_NODE = 2048
+_CACHE_BYTES = 2 * 2**20
 _CONTIGUOUS_AND_ALIGNED = 0x101  # of NumPy's flags
 
 
@@ -48,6 +49,8 @@ class Model:
         nodes = self.graph.nodes()
         self.packed_bytes = sum(map(_weight_bytes, nodes))
         self._fixed_bytes = self.packed_bytes + _PYTHON_BYTES_PER_NODE * len(nodes)
+        # A batch reads the weights once for all its rows, which pays only until its activations outweigh them.
+        self._most_arena_bytes = max(self.packed_bytes // 2, _CACHE_BYTES)
         pools = (node for node in nodes if isinstance(node.op, LayerOp) and node.op.window is None)
         self._offsets = [
             x.name for x in {node.inputs[1] for node in pools} if x in self.graph.inputs and x.dtype == INT64
@@ -63,7 +66,10 @@ class Model:
 
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         """Every output by name, as new arrays, for every input by name."""
-        return self._run(feeds, None)
+        schedule = self._schedule(feeds)
+        if schedule.arena_bytes <= self._most_arena_bytes or self.batching != "rows":
+            return self._run(schedule, feeds, None)
+        return self._run_in_pieces(schedule, feeds)
 
     def steps(self, feeds: Mapping[str, Array]) -> list[Node]:
         """The node that each step of a run on `feeds` computes."""
@@ -72,7 +78,7 @@ class Model:
     def profile(self, feeds: Mapping[str, Array]) -> list[float]:
         """Run once, and give the seconds that each of `steps` took."""
         seconds: list[float] = []
-        self._run(feeds, seconds)
+        self._run(self._schedule(feeds), feeds, seconds)
         return seconds
 
     def cost(self, feeds: Mapping[str, Array]) -> Cost:
@@ -89,8 +95,18 @@ class Model:
         self._schedules, self._schedule_bytes = {}, 0
         self._idle_arenas.clear()
 
-    def _run(self, feeds: Mapping[str, Array], seconds: list[float] | None) -> dict[str, Array]:
-        schedule = self._schedule(feeds)
+    def _run_in_pieces(self, whole: Schedule, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        """A few rows at a time, so that one layer's results are still in cache for the next."""
+        rows, *other_counts = {len(x) for x in feeds.values()}
+        step = max(1, rows * self._most_arena_bytes // whole.arena_bytes)
+        costly_to_join = whole.cost.memory_bytes > 1.25 * whole.arena_bytes
+        if step >= rows or other_counts or costly_to_join:
+            return self._run(whole, feeds, None)
+        pieces = ({name: x[first : first + step] for name, x in feeds.items()} for first in range(0, rows, step))
+        results = [self._run(self._schedule(piece), piece, None) for piece in pieces]
+        return {name: np.concatenate([result[name] for result in results]) for name in results[0]}
+
+    def _run(self, schedule: Schedule, feeds: Mapping[str, Array], seconds: list[float] | None) -> dict[str, Array]:
         try:
             arena = self._idle_arenas.pop()
         except IndexError:
