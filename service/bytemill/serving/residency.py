@@ -125,8 +125,9 @@ class Residency:
                 return
             row = self._ledger.row(version.key)
             self.share(resident)
+            parsed = True
             try:
-                await self._load(resident, row)
+                parsed = not (await self._load(resident, row)).from_cache
             except Exception as error:
                 self._forget(resident)
                 version.fail(_as_problem(error))
@@ -134,9 +135,10 @@ class Residency:
                 logs.warning("load failed", model=version.name, version=version.number or None, reason=version.problem)
             finally:
                 self.release(resident)
-            self._loader.submit(return_free_memory)
+            if parsed:  # a mapped model leaves little behind, and its first run would fault those pages in again
+                self._loader.submit(return_free_memory)
 
-    async def _load(self, resident: Resident, row: memoryview) -> None:
+    async def _load(self, resident: Resident, row: memoryview) -> runtime.Model:
         version = resident.version
         if version.file.size > self._budget:
             raise self._too_large(version.name, version.file.size)
@@ -156,6 +158,7 @@ class Residency:
         row[Count.LOADS] += 1
         row[Count.LOADS_FROM_CACHE] += model.from_cache
         row[Count.LOAD_TIME] += elapsed
+        return model
 
     def _read(self, version: Version) -> runtime.Model:
         with self.packing_for(version.name):
