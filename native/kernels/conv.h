@@ -2,6 +2,7 @@
 // run of pixels whose input is staged as unsigned values. conv_layout.h says how the weights are packed for them.
 #pragma once
 
+#include "base/compiler.h"
 #include "kernels/dispatch.h"
 
 // What happens to a sum on its way to the output.
@@ -89,8 +90,12 @@ typedef struct {
     int64_t row_step, row_bytes; // of the input
     int64_t row_elements;        // of the output
     int64_t first_tap, tap_step; // input bytes from a row's start to its first window, and between taps
+    int64_t pixel_bytes, gap;    // of the input; a stride leaves the gap between folded pixels
     uint32_t flip_bytes, padding_bytes;
 } bm_sliding_job;
+
+// Whether the tile of this size and vertical stride has the registers to fold pixels that are not neighbours.
+BM_INLINE bool bm_slides_over_gaps(int64_t size, int64_t stride) { return size == 3 && stride == 2; }
 
 typedef void bm_sliding_kernel(const bm_sliding_job *band);
 

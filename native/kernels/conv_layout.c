@@ -77,7 +77,12 @@ bm_sliding_kernel *bm_conv_sliding_kernel(const bm_conv_layout *layout) {
 static void lay_out_depthwise(bm_conv_layout *layout) {
     const bm_window *window = &layout->shape.window;
     layout->family = BM_DEPTHWISE;
-    if (window->stride[2] == 1) layout->fold = choose_fold(layout->shape.groups, layout->slots);
+    const int64_t channels = layout->shape.groups;
+    // The sliding tile can load a vector from two places, but not from three.
+    const bool over_gaps = bm_conv_sliding_kernel(layout) &&
+                           bm_slides_over_gaps(window->kernel[1], window->stride[1]) &&
+                           (channels >= layout->slots || (channels >= 32 && channels % 16 == 0));
+    if (window->stride[2] == 1 || over_gaps) layout->fold = choose_fold(channels, layout->slots);
     layout->blocks = bm_divide_up(layout->fold * layout->shape.groups, layout->slots);
 
     layout->span = bm_conv_sliding_kernel(layout) ? window->kernel[1] : 1;

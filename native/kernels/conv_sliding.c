@@ -8,14 +8,15 @@ enum { MAX_SIZE = 7 };
 
 typedef struct {
     int size, stride;
+    bool straddles; // this vector holds the end of one pixel and the start of another, which lies further on
 } geometry;
 
 // A column of vectors on its way down.
 typedef struct {
     const uint8_t *input; // at the first tap of row `row`, which may lie outside the image
-    int64_t row, row_step, tap_step;
+    int64_t row, row_step, tap_step, gap;
     uint64_t rows;
-    vmask inside[MAX_SIZE];
+    vmask inside[MAX_SIZE], past_gap[MAX_SIZE];
     vi flip, padding;
     const vi *weights;
     vi sums[MAX_SIZE][TILE_VECTORS]; // of the outputs that are under way, the newest first
@@ -34,7 +35,9 @@ BM_INLINE void add_row(column *at, int first_row, int open, geometry shape) {
         if (__builtin_expect((uint64_t)at->row < at->rows, true))
             BM_UNROLLED (i, bm_min(DOT_DEPTH, shape.size - bundle * DOT_DEPTH)) {
                 const int tap = bundle * DOT_DEPTH + i;
-                taps[i] = vi_load_adding_u8(at->input + tap * at->tap_step, at->inside[tap], at->flip, at->padding);
+                const uint8_t *input = at->input + tap * at->tap_step;
+                taps[i] = vi_load_adding_u8(input, at->inside[tap], at->flip, at->padding);
+                if (shape.straddles) taps[i] = vi_load_adding_u8(input + at->gap, at->past_gap[tap], at->flip, taps[i]);
             }
         interleave(operands, taps);
         if (!keeps_weights(shape)) BM_OPAQUE(at->weights);
@@ -64,18 +67,25 @@ BM_INLINE void advance(const bm_conv_job *job, column *at, int open, geometry sh
     }
 }
 
+// Those of bytes [low, high) of a vector that lie in the row, where it starts `offset` bytes into it.
+BM_INLINE vmask in_row(const bm_sliding_job *band, int64_t offset, int low, int high) {
+    return vmask_of_bytes(bm_clamp(-offset, low, high), bm_clamp(band->row_bytes - offset, low, high));
+}
+
 // `first` counts bytes from the start of an input row to the first tap; `output` elements to the first result.
-BM_INLINE void slide(const bm_sliding_job *band, const bm_conv_job *job, int64_t first, int64_t output, geometry shape,
-                     bool plain) {
+// The vector's first `split` bytes are of one pixel.
+BM_INLINE void slide(const bm_sliding_job *band, const bm_conv_job *job, int64_t first, int split, int64_t output,
+                     geometry shape, bool plain) {
     const int open = open_outputs(shape);
     column at;
     at.input = job->input + band->first_row * band->row_step + first;
     at.row = band->first_row, at.rows = band->rows, at.row_step = band->row_step, at.tap_step = band->tap_step;
+    at.gap = band->gap;
     at.flip = vi_splat(band->flip_bytes), at.padding = vi_splat(band->padding_bytes);
     BM_UNROLLED (tap, shape.size) {
         const int64_t offset = first + tap * band->tap_step;
-        at.inside[tap] =
-            vmask_of_bytes(bm_clamp(-offset, 0, VECTOR_BYTES), bm_clamp(band->row_bytes - offset, 0, VECTOR_BYTES));
+        at.inside[tap] = in_row(band, offset, 0, split);
+        if (shape.straddles) at.past_gap[tap] = in_row(band, offset + band->gap, split, VECTOR_BYTES);
     }
     at.weights = (const vi *)job->weights;
     vi kept[DOT_DEPTH * TILE_VECTORS]; // a copy, which no store can be thought to change
@@ -87,6 +97,10 @@ BM_INLINE void slide(const bm_sliding_job *band, const bm_conv_job *job, int64_t
     const int64_t end = output + job->pixels * job->output_pitch;
     do {
         advance(job, &at, open, shape);
+        // GCC would put these dot products off until the epilogue, and spill to keep their operands.
+        if (!keeps_weights(shape))
+            BM_UNROLLED (age, open)
+                BM_UNROLLED (v, TILE_VECTORS) __asm__ volatile("" : "+v"(at.sums[age][v]));
         if (plain)
             finish_in_registers(job, at.sums + open - 1, 1, TILE_VECTORS, BM_BY_BLOCK, (bm_places){.first = output});
         else
@@ -105,10 +119,17 @@ BM_INLINE void all_columns(const bm_sliding_job *band, const bm_epilogue *epilog
         const int64_t channels = bm_min(band->job.channels, band->row_elements - group);
         job.weights = band->job.weights;
         job.channel_arrays = band->job.channel_arrays;
+        int64_t start = first, pixel_end = band->pixel_bytes;
         for (int64_t channel = 0; channel < channels; channel += VECTOR_BYTES) {
             job.channels = bm_min(VECTOR_BYTES, channels - channel);
             job.start = job.channel_arrays + BM_START * job.slots;
-            slide(band, &job, first + channel, group + channel, shape, plain);
+            const bool gaps = bm_slides_over_gaps(shape.size, shape.stride) && band->gap;
+            for (; gaps && pixel_end <= channel; pixel_end += band->pixel_bytes) start += band->gap;
+            if (gaps && pixel_end < channel + job.channels)
+                slide(band, &job, start + channel, pixel_end - channel, group + channel,
+                      (geometry){shape.size, shape.stride, true}, plain);
+            else
+                slide(band, &job, start + channel, VECTOR_BYTES, group + channel, shape, plain);
             job.weights += bm_divide_up(shape.size, DOT_DEPTH) * shape.size * TILE_VECTORS * VECTOR_BYTES;
             job.channel_arrays += BM_CHANNEL_ARRAYS * job.slots;
         }
@@ -126,12 +147,12 @@ BM_INLINE void sliding(const bm_sliding_job *band, geometry shape) {
     all_columns(band, &epilogue, shape, true);
 }
 
-static void sliding_3_by_1(const bm_sliding_job *band) { sliding(band, (geometry){3, 1}); }
-static void sliding_3_by_2(const bm_sliding_job *band) { sliding(band, (geometry){3, 2}); }
-static void sliding_5_by_1(const bm_sliding_job *band) { sliding(band, (geometry){5, 1}); }
-static void sliding_5_by_2(const bm_sliding_job *band) { sliding(band, (geometry){5, 2}); }
-static void sliding_7_by_1(const bm_sliding_job *band) { sliding(band, (geometry){7, 1}); }
-static void sliding_7_by_2(const bm_sliding_job *band) { sliding(band, (geometry){7, 2}); }
+static void sliding_3_by_1(const bm_sliding_job *band) { sliding(band, (geometry){3, 1, false}); }
+static void sliding_3_by_2(const bm_sliding_job *band) { sliding(band, (geometry){3, 2, false}); }
+static void sliding_5_by_1(const bm_sliding_job *band) { sliding(band, (geometry){5, 1, false}); }
+static void sliding_5_by_2(const bm_sliding_job *band) { sliding(band, (geometry){5, 2, false}); }
+static void sliding_7_by_1(const bm_sliding_job *band) { sliding(band, (geometry){7, 1, false}); }
+static void sliding_7_by_2(const bm_sliding_job *band) { sliding(band, (geometry){7, 2, false}); }
 
 const bm_sliding_kernels BM_FOR_THIS_ISA(bm_sliding) = {{
     [3] = {NULL, sliding_3_by_1, sliding_3_by_2},

@@ -61,6 +61,8 @@ static void run_task(const void *context, int64_t task, int worker) {
         .row_elements = row_elements,
         .first_tap = -extents->pad[2] * channels,
         .tap_step = window->dilation[2] * channels,
+        .pixel_bytes = channels,
+        .gap = (window->stride[2] - 1) * channels,
         .flip_bytes = bm_unsigned_shift(layout->input_type) * 0x01010101u,
         .padding_bytes = layout->padding * 0x01010101u,
     });

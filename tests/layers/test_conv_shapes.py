@@ -121,3 +121,11 @@ def test_a_narrow_layer_counts_more_work_than_its_products(isa, width, arguments
     """Its vectors are mostly idle, and a server bounds a request's time by its work."""
     plan = conv((1, 99, width, 1), 1, (3, 3), **arguments).build().plan((1, 99, width, 1))
     assert plan.work > 9 * math.prod(plan.output_shape)
+
+
+@pytest.mark.parametrize("channels", [32, 48, 65, 72, 96, 116, 144, 160])
+@pytest.mark.parametrize("stride", [2, 3])
+def test_strided_depthwise_pixels_that_share_a_vector(channels, stride):
+    for width, dilation in itertools.product((1, 2, 5, 8, 19, 26), (1, 2)):
+        window = {"pads": [1, 3, 1, 2], "strides": [2, stride], "dilations": [1, dilation]}
+        check_both_epilogues((2, 5, width, channels), channels, (3, 3), groups=channels, input_dtype="int8", **window)
