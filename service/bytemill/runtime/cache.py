@@ -10,13 +10,14 @@ import os
 import struct
 import tempfile
 import time
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple, TypeVar
+
+from xxhash import xxh3_64
 
 from bytemill.errors import Error
 from bytemill.layers import machine
@@ -27,7 +28,7 @@ from bytemill.tensors import Array
 DEFAULT_MAX_BYTES = 4 * 2**30
 
 _MAGIC = b"bytemill"
-_HEADER = struct.Struct("<8s32sQQI4x")  # magic, key, bytes in all, bytes of the document, CRC-32 of all that follows
+_HEADER = struct.Struct("<8s32sQQQ")  # magic, key, bytes in all, bytes of the document, XXH3 of all that follows
 _ENTRY, _UNFINISHED = ".packed", ".packing"
 _ABANDONED_SECONDS = 3600
 _DAMAGE = (Error, ArithmeticError, AttributeError, LookupError, TypeError, ValueError, struct.error)
@@ -80,10 +81,10 @@ class PackedCache:
         if size > self.max_bytes:
             _log.warning("packing in memory: %d bytes are more than the cache's limit of %d", size, self.max_bytes)
             return None
-        checksum = 0
+        checksum = xxh3_64()
         for part in parts:
-            checksum = zlib.crc32(part, checksum)
-        header = _HEADER.pack(_MAGIC, key, size, len(contents.document), checksum)
+            checksum.update(part)
+        header = _HEADER.pack(_MAGIC, key, size, len(contents.document), checksum.intdigest())
         try:
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
             self._shrink_to(self.max_bytes - size)
@@ -144,6 +145,6 @@ def _verified(entry: Array, key: bytes) -> tuple[bytes, Array]:
     if (magic, own_key) != (_MAGIC, key):
         raise ValueError("its header is not this model's")
     body = entry[_HEADER.size :]
-    if size != len(entry) or zlib.crc32(body.data) != checksum:
+    if size != len(entry) or xxh3_64(body.data).intdigest() != checksum:
         raise ValueError("its size or checksum is wrong")
     return body[:document_bytes].tobytes(), body[aligned(document_bytes) :]

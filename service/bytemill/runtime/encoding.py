@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ def encode(value: object) -> Contents:
 
 
 class _Encoder:
-    """Anything but a number, a string or None becomes a list that starts with its kind."""
+    """Anything but a number, a string, None or a list becomes an object of one entry: its kind, and its parts."""
 
     def __init__(self) -> None:
         self.arrays: list[Array] = []
@@ -41,45 +42,43 @@ class _Encoder:
             return value.item()
         if value is None or isinstance(value, int | float | str):
             return value
+        if isinstance(value, list):
+            return list(map(self.encode, value))
         if isinstance(value, Compiled):
-            return ["compiled", *self.graph(value.graph), value.batching]
-        if isinstance(value, tuple | list):
-            return ["list" if isinstance(value, list) else "tuple", *map(self.encode, value)]
+            return {"compiled": [*self.graph(value.graph), value.batching]}
+        if isinstance(value, tuple):
+            return {"tuple": self.encode(list(value))}
         if isinstance(value, dict):
-            return ["dict", *map(self.encode, value.items())]
+            return {"dict": self.encode([list(value), list(value.values())])}
         if isinstance(value, np.dtype):
-            return ["dtype", value.str]
+            return {"dtype": [value.str]}
         if isinstance(value, np.ndarray):
             offset, self.offset = self.offset, self.offset + aligned(value.nbytes)
             self.arrays.append(np.ascontiguousarray(value))
-            return ["array", *map(self.encode, (offset, value.dtype, value.shape))]
+            return {"array": self.encode([offset, value.dtype, list(value.shape)])}
         if type(value) in OPERATORS.values():
-            return ["layer", *map(self.encode, (value.op, dict(value.arguments), value.packed))]
-        return [type(value).__name__, *(self.encode(getattr(value, field.name)) for field in dataclasses.fields(value))]
+            return {"layer": self.encode([value.op, dict(value.arguments), value.packed])}
+        return {type(value).__name__: self.encode([getattr(value, field.name) for field in dataclasses.fields(value)])}
 
     def graph(self, graph: Graph) -> list[Any]:
         numbers = {node: number for number, node in enumerate(graph.nodes())}
-        nodes = [(node.op, [numbers[x] for x in node.inputs], node.name) for node in numbers]
+        nodes = [[node.op, [numbers[x] for x in node.inputs], node.name] for node in numbers]
         outputs = {name: numbers[node] for name, node in graph.outputs.items()}
         return [self.encode(nodes), len(graph.inputs), self.encode(outputs)]
 
 
 def decode(document: bytes, arrays: Array) -> Any:
     """The arrays of the result are views of `arrays`."""
-    return _decoded(json.loads(document), arrays)
+    return json.loads(document, object_hook=partial(_decoded, arrays))
 
 
-def _decoded(item: Any, arrays: Array) -> Any:
-    if type(item) is not list:
-        return item
-    kind, parts = item[0], [_decoded(part, arrays) if type(part) is list else part for part in item[1:]]
+def _decoded(arrays: Array, entry: dict[str, list[Any]]) -> Any:
+    kind, parts = entry.popitem()
     match kind:
-        case "list":
-            return parts
         case "tuple":
             return tuple(parts)
         case "dict":
-            return dict(parts)
+            return dict(zip(*parts, strict=True))
         case "dtype":
             check_dtype(dtype := np.dtype(*parts))
             return dtype
@@ -93,7 +92,7 @@ def _decoded(item: Any, arrays: Array) -> Any:
     return _RECORDS[kind](*parts)
 
 
-def _graph(listed: list[tuple[Op, list[int], str]], input_count: int, outputs: dict[str, int]) -> Graph:
+def _graph(listed: list[list[Any]], input_count: int, outputs: dict[str, int]) -> Graph:
     nodes: list[Node] = []
     for op, inputs, name in listed:
         nodes.append(Node(op, [nodes[number] for number in inputs], name))
