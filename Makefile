@@ -60,7 +60,7 @@ exactness: setup
 # Several gigabytes. Triton gets a folder of its own, because its Python backend needs NumPy 1.
 peers: $(VENV)/extra-peers
 	$(BIN)/pip uninstall --quiet --yes openvino-telemetry
-	$(BIN)/pip install --quiet --upgrade --target build/triton nvidia-pytriton onnxruntime 'numpy<2'
+	$(BIN)/pip install --quiet --no-warn-conflicts --upgrade --target build/triton nvidia-pytriton onnxruntime 'numpy<2'
 
 .PHONY: image package check-package
 
