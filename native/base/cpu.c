@@ -26,6 +26,21 @@ bm_isa bm_best_isa(void) {
     if (known < 0) known = detect();
     return known;
 }
+
+static bool is_zen_3_or_4(void) {
+    unsigned eax, ebx, ecx, edx;
+    return __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (eax >> 8 & 0xf) + (eax >> 20 & 0xff) == 0x19; // the family
+}
 #else
 bm_isa bm_best_isa(void) { return BM_PORTABLE; }
+static bool is_zen_3_or_4(void) { return false; }
 #endif
+
+static _Atomic int splits_vectors = -1;
+
+bool bm_splits_vectors(void) {
+    if (splits_vectors < 0) splits_vectors = is_zen_3_or_4();
+    return splits_vectors;
+}
+
+void bm_assume_split_vectors(bool splits) { splits_vectors = splits; }

@@ -26,6 +26,11 @@ typedef enum { BM_PORTABLE, BM_AVX2, BM_AVX512, BM_AVX512VNNI } bm_isa;
 // The fastest that this CPU runs. It runs all earlier ones too.
 bm_isa bm_best_isa(void);
 
+// Whether the CPU runs a 512-bit operation in two halves, as Zen 4 does. That changes the best tile, never a result.
+// Assuming otherwise, for plans made from now on, lets one CPU test both.
+bool bm_splits_vectors(void);
+void bm_assume_split_vectors(bool splits);
+
 // The threads, the caller's included, that plans made from now on may use.
 void bm_set_threads(int count);
 

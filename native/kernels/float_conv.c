@@ -6,8 +6,8 @@ enum {
     PANEL_VECTORS = VECTOR_REGISTERS == 32 ? 4 : 2,
     PANEL_CHANNELS = PANEL_VECTORS * LANES,
     FULL_ROWS = 6,
-    PREFETCH_BYTES = 512,
-    BUSY_SUMS = 8, // independent chains that it takes to hide the latency of an FMA
+    PREFETCH_BYTES = 8192, // in flight, to cover the latency of main memory
+    BUSY_SUMS = 8,         // independent chains that it takes to hide the latency of an FMA
 };
 
 typedef enum { HALF_WEIGHTS, HALF_WEIGHTS_IN_WIDE_PANELS, FLOAT_WEIGHTS, DEPTHWISE } tile_kind;
@@ -49,6 +49,7 @@ BM_INLINE void tile(const bm_float_job *job, int64_t pixel, int64_t channel, int
     const int across = kind == HALF_WEIGHTS_IN_WIDE_PANELS ? vectors : PANEL_VECTORS; // in a panel
     const int vector_bytes = LANES * weight_bytes(kind), step_bytes = bm_min(vectors, across) * vector_bytes;
     const int64_t channel_bytes = job->segments * job->segment_length * weight_bytes(kind);
+    const int64_t panels = bm_divide_up(vectors, across), panel_bytes = across * LANES * channel_bytes;
     const uint8_t *weights = job->weights + channel * channel_bytes, *windows[FULL_ROWS];
     vf sums[FULL_ROWS][BUSY_SUMS];
     BM_UNROLLED (row, rows) {
@@ -64,16 +65,16 @@ BM_INLINE void tile(const bm_float_job *job, int64_t pixel, int64_t channel, int
             BM_UNROLLED (i, rows * vectors) {
                 const int row = vectors > PANEL_VECTORS ? i % rows : i / vectors,
                           v = vectors > PANEL_VECTORS ? i / rows : i % vectors;
-                const uint8_t *weight =
-                    weights + v / across * across * LANES * channel_bytes + v % across * vector_bytes;
+                const uint8_t *weight = weights + v / across * panel_bytes + v % across * vector_bytes;
                 const uint8_t *input = windows[row] + offset;
                 sums[row][v] =
                     vf_fma(kind == DEPTHWISE ? vf_load(input + v * VECTOR_BYTES) : vf_splat(*(const float *)input),
                            weight_bytes(kind) == 2 ? vf_load_halves(weight) : vf_load(weight), sums[row][v]);
             }
-            if (kind != DEPTHWISE && vectors <= across)
-                BM_UNROLLED (line, bm_divide_up(step_bytes, BM_CACHE_LINE))
-                    __builtin_prefetch(weights + PREFETCH_BYTES + line * BM_CACHE_LINE);
+            if (kind != DEPTHWISE && panels <= 2) // with more, the prefetches would crowd out the loads
+                BM_UNROLLED (i, panels)
+                    BM_UNROLLED (line, bm_divide_up(step_bytes, BM_CACHE_LINE))
+                        __builtin_prefetch(weights + i * panel_bytes + PREFETCH_BYTES / panels + line * BM_CACHE_LINE);
             weights += step_bytes;
         } while (kind != DEPTHWISE && (offset += 4) < end);
     } while (++segment < last_segment);

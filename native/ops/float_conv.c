@@ -76,7 +76,7 @@ bm_status bm_float_conv_plan(const void *packed, const bm_extents *extents, bm_p
                    : options->weight_type == BM_F16 ? kernels->half_weights
                                                     : kernels->float_weights;
     // One row does little but convert weights, which Zen 4 does half again as fast in 256-bit vectors.
-    if (isa >= BM_AVX512 && options->weight_type == BM_F16)
+    if (isa >= BM_AVX512 && bm_splits_vectors() && options->weight_type == BM_F16)
         plan->one_row = BM_PICK_KERNELS(bm_float, BM_AVX2)->one_row_of_wide_panels;
     plan->segments = segments;
     for (int64_t segment = 0; segment < segments; segment++)

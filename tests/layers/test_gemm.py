@@ -1,7 +1,11 @@
 """GemmF16: one chain of fused multiply-adds for each result, whatever the tile."""
 
+from functools import partial
+
 import numpy as np
 import pytest
+
+from bytemill._native import lib
 
 from .harness import Trial, check
 from .trials import gemm
@@ -20,6 +24,14 @@ def test_every_row_count(rows):
 def test_every_column_count(rows):
     for columns in (1, 2, *(tile + step for tile in (8, 16, 32, 48, 64, 128, 192, 256) for step in (-1, 0, 1))):
         check(gemm(rows, 9, columns, beta=1.0))
+
+
+@pytest.mark.parametrize("splits", [False, True])
+def test_one_row_on_cpus_that_split_wide_vectors_and_on_the_others(splits, request):
+    request.addfinalizer(partial(lib.bm_assume_split_vectors, lib.bm_splits_vectors()))
+    lib.bm_assume_split_vectors(splits)
+    for columns in (63, 64, 65, 127, 128, 129, 1000):
+        check(gemm(1, 300, columns, beta=0.5, relu=True))
 
 
 @pytest.mark.parametrize("rows", [1, 5, 40])
