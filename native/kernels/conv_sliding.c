@@ -39,6 +39,8 @@ BM_INLINE void add_row(column *at, int first_row, int open, geometry shape) {
                 taps[i] = vi_load_adding_u8(input, at->inside[tap], at->flip, at->padding);
                 if (shape.straddles) taps[i] = vi_load_adding_u8(input + at->gap, at->past_gap[tap], at->flip, taps[i]);
             }
+        BM_UNROLLED (i, DOT_DEPTH) // the taps past the window have no weight, and so need no register of their own
+            if (bundle * DOT_DEPTH + i >= shape.size) taps[i] = taps[i - 1];
         interleave(operands, taps);
         if (!keeps_weights(shape)) BM_OPAQUE(at->weights);
         BM_UNROLLED (newer, open) {
@@ -49,9 +51,10 @@ BM_INLINE void add_row(column *at, int first_row, int open, geometry shape) {
         }
     }
     BM_UNROLLED (i, shape.stride) // the taps that no earlier window has read
-        __builtin_prefetch(at->input + (shape.size - 1 - i) * at->tap_step + 2 * BM_CACHE_LINE);
+        __builtin_prefetch(at->input + (shape.size - 1 - i) * at->tap_step + 2 * shape.stride * BM_CACHE_LINE);
     at->input += at->row_step;
     at->row++;
+    BM_OPAQUE(at->input); // or GCC keeps a pointer for each tap, and runs out of registers
 }
 
 // Opens an output, and takes in `stride` rows. If that makes all outputs open, the oldest is then complete.
@@ -65,6 +68,23 @@ BM_INLINE void advance(const bm_conv_job *job, column *at, int open, geometry sh
         const int row = i + shape.size - open_outputs(shape) * shape.stride;
         if (row >= 0 || open > 1) add_row(at, row, open, shape);
     }
+}
+
+// Computes the vector at `*output`, and returns the place of the next.
+BM_INLINE int64_t next_output(const bm_conv_job *job, column *at, int64_t *output, geometry shape, bool plain) {
+    const int open = open_outputs(shape);
+    advance(job, at, open, shape);
+    // GCC would put these dot products off until the epilogue, and spill to keep their operands.
+    if (!keeps_weights(shape))
+        BM_UNROLLED (age, open)
+            BM_UNROLLED (v, TILE_VECTORS) __asm__ volatile("" : "+v"(at->sums[age][v]));
+    if (plain)
+        finish_in_registers(job, at->sums + open - 1, 1, TILE_VECTORS, BM_BY_BLOCK, (bm_places){.first = *output});
+    else
+        finish_sums(job, at->sums + open - 1, 1, TILE_VECTORS, BM_BY_BLOCK, (bm_places){.first = *output}, true);
+    *output += job->output_pitch;
+    BM_OPAQUE(*output);
+    return *output;
 }
 
 // Those of bytes [low, high) of a vector that lie in the row, where it starts `offset` bytes into it.
@@ -95,17 +115,14 @@ BM_INLINE void slide(const bm_sliding_job *band, const bm_conv_job *job, int64_t
     }
     BM_UNROLLED (earlier, open - 1) advance(job, &at, earlier + 1, shape);
     const int64_t end = output + job->pixels * job->output_pitch;
-    do {
-        advance(job, &at, open, shape);
-        // GCC would put these dot products off until the epilogue, and spill to keep their operands.
-        if (!keeps_weights(shape))
-            BM_UNROLLED (age, open)
-                BM_UNROLLED (v, TILE_VECTORS) __asm__ volatile("" : "+v"(at.sums[age][v]));
-        if (plain)
-            finish_in_registers(job, at.sums + open - 1, 1, TILE_VECTORS, BM_BY_BLOCK, (bm_places){.first = output});
-        else
-            finish_sums(job, at.sums + open - 1, 1, TILE_VECTORS, BM_BY_BLOCK, (bm_places){.first = output}, true);
-    } while ((output += job->output_pitch) < end);
+#define NEXT_OUTPUT next_output(job, &at, &output, shape, plain) < end
+    // After a turn for each open output the sums are back in their first registers, with no moves.
+    if (plain && open == 3 && keeps_weights(shape))
+        while (NEXT_OUTPUT && NEXT_OUTPUT && NEXT_OUTPUT) {
+        }
+    else
+        while (NEXT_OUTPUT) {
+        }
 }
 
 // Columns go from left to right, so that each row is read and written in order.

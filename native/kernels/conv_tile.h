@@ -113,14 +113,15 @@ BM_INLINE void finish_in_registers(const bm_conv_job *job, vi sums[][TILE_VECTOR
         vi second = vectors > 2 ? vi_add_saturating_i16(vi_pack_i16(whole[2], whole[3]), zero) : first;
         bytes[row] = reorder_bytes(vi_pack_u8(first, second), order, false);
     }
-    if (epilogue->adjusts_bytes) {
+    if (__builtin_expect(epilogue->adjusts_bytes, false)) {
         vi low = vi_splat(epilogue->low_bytes), high = vi_splat(epilogue->high_bytes),
            flip = vi_splat(epilogue->flip_bytes);
         BM_UNROLLED (row, rows) bytes[row] = vi_min_u8(vi_max_u8(bytes[row], low), high) ^ flip;
     }
     const bm_conv_job copy = *job; // which the stores below cannot be thought to change
     const int channels = copy.channels;
-    if (vectors != 3 && channels == vectors * LANES)
+    const bool masks_always = rows == 1 && VECTOR_BYTES == 64; // one masked store costs less than the test
+    if (!masks_always && vectors != 3 && channels == vectors * LANES)
         BM_UNROLLED (row, rows) memcpy(copy.output + place(&copy, at, row, order), &bytes[row], vectors * LANES);
     else
         BM_UNROLLED (row, rows) vi_store_bytes(copy.output + place(&copy, at, row, order), bytes[row], channels);
