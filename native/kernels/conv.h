@@ -97,6 +97,14 @@ typedef struct {
 // Whether the tile of this size and vertical stride has the registers to fold pixels that are not neighbours.
 BM_INLINE bool bm_slides_over_gaps(int64_t size, int64_t stride) { return size == 3 && stride == 2; }
 
+// A dot product covers four taps of a kernel row. A fifth would have one to itself, so it shares with the taps above.
+BM_INLINE bool bm_stacks_last_column(int64_t size) { return size == 5; }
+
+// The dot products for one sum.
+BM_INLINE int64_t bm_sliding_steps(int64_t size) {
+    return bm_stacks_last_column(size) ? size + bm_divide_up(size, 4) : size * bm_divide_up(size, 4);
+}
+
 typedef void bm_sliding_kernel(const bm_sliding_job *band);
 
 typedef struct {

@@ -86,8 +86,9 @@ static void lay_out_depthwise(bm_conv_layout *layout) {
     layout->blocks = bm_divide_up(layout->fold * layout->shape.groups, layout->slots);
 
     layout->span = bm_conv_sliding_kernel(layout) ? window->kernel[1] : 1;
-    layout->steps = bm_divide_up(bm_window_taps(window) / layout->span, layout->depth);
-    layout->vector_bytes = layout->steps * layout->span * 4 * layout->lanes;
+    layout->steps =
+        layout->span > 1 ? bm_sliding_steps(layout->span) : bm_divide_up(bm_window_taps(window), layout->depth);
+    layout->vector_bytes = layout->steps * 4 * layout->lanes;
 }
 
 static void choose_family(bm_conv_layout *layout, bm_isa isa, bool fits_int8) {
@@ -157,7 +158,12 @@ void bm_conv_weight_positions(const bm_conv_layout *layout, const bm_block *bloc
         }
     } else {
         const int64_t members = taps / layout->span;
-        for (int64_t tap = 0; tap < taps; tap++)
-            *positions++ = (tap % members / depth * layout->span + tap / members) * row + tap % members % depth;
+        for (int64_t tap = 0; tap < taps; tap++) {
+            const int64_t kernel_row = tap / members, member = tap % members;
+            const int64_t step = bm_divide_up(kernel_row, depth); // of a stack, which starts with its lowest row
+            *positions++ = member == depth && bm_stacks_last_column(layout->span)
+                               ? (layout->span + step) * row + step * depth - kernel_row
+                               : (member / depth * layout->span + kernel_row) * row + member % depth;
+        }
     }
 }

@@ -8,6 +8,7 @@
 //                       dense      [segment][step][vector][lane][depth]
 //                       grouped    [round][pass][tap][vector][lane][depth]
 //                       depthwise  [bundle][kernel row, for the sliding tile][vector][lane][depth]
+//                                  A stacked last column has two steps: rows {0, -, -, -} and {4, 3, 2, 1}.
 #pragma once
 
 #include "base/dtype.h"
@@ -32,7 +33,7 @@ typedef struct {
     bm_isa isa;
     int lanes, depth, slots;
     int64_t blocks;
-    int64_t steps;        // entries of a job's step table; bundles for depthwise
+    int64_t steps;        // entries of a job's step table; dot products of a depthwise sum
     int64_t vector_bytes; // of the weights of one vector of a block
 
     // Dense

@@ -18,6 +18,7 @@ typedef struct {
     uint64_t rows;
     vmask inside[MAX_SIZE], past_gap[MAX_SIZE];
     vi flip, padding;
+    vi above[DOT_DEPTH - 1]; // the last tap of the rows before, the nearest first
     const vi *weights;
     vi sums[MAX_SIZE][TILE_VECTORS]; // of the outputs that are under way, the newest first
 } column;
@@ -27,26 +28,31 @@ BM_INLINE int open_outputs(geometry shape) { return bm_divide_up(shape.size, sha
 // Few enough weights stay in registers.
 BM_INLINE bool keeps_weights(geometry shape) { return shape.size <= DOT_DEPTH; }
 
+BM_INLINE vi load_tap(const column *at, int tap, geometry shape) {
+    const uint8_t *input = at->input + tap * at->tap_step;
+    const vi bytes = vi_load_adding_u8(input, at->inside[tap], at->flip, at->padding);
+    return shape.straddles ? vi_load_adding_u8(input + at->gap, at->past_gap[tap], at->flip, bytes) : bytes;
+}
+
 // Adds the next input row to the `open` newest outputs. For the newest, it is kernel row `first_row`.
 BM_INLINE void add_row(column *at, int first_row, int open, geometry shape) {
     BM_UNROLLED (bundle, bm_divide_up(shape.size, DOT_DEPTH)) {
+        const int count = bm_min(DOT_DEPTH, shape.size - bundle * DOT_DEPTH);
+        const bool stacked = bundle && bm_stacks_last_column(shape.size);
         vi taps[DOT_DEPTH], operands[TILE_VECTORS];
-        BM_UNROLLED (i, DOT_DEPTH) taps[i] = at->padding;
+        BM_UNROLLED (i, count) taps[i] = at->padding;
         if (__builtin_expect((uint64_t)at->row < at->rows, true))
-            BM_UNROLLED (i, bm_min(DOT_DEPTH, shape.size - bundle * DOT_DEPTH)) {
-                const int tap = bundle * DOT_DEPTH + i;
-                const uint8_t *input = at->input + tap * at->tap_step;
-                taps[i] = vi_load_adding_u8(input, at->inside[tap], at->flip, at->padding);
-                if (shape.straddles) taps[i] = vi_load_adding_u8(input + at->gap, at->past_gap[tap], at->flip, taps[i]);
-            }
-        BM_UNROLLED (i, DOT_DEPTH) // the taps past the window have no weight, and so need no register of their own
-            if (bundle * DOT_DEPTH + i >= shape.size) taps[i] = taps[i - 1];
+            BM_UNROLLED (i, count) taps[i] = load_tap(at, bundle * DOT_DEPTH + i, shape);
+        // The places left over take the taps above, or else have no weight and need no register of their own.
+        BM_UNROLLED (i, DOT_DEPTH - count) taps[count + i] = stacked ? at->above[i] : taps[count - 1];
+        if (stacked)
+            BM_UNROLLED (i, DOT_DEPTH - 1) at->above[i] = taps[i];
         interleave(operands, taps);
         if (!keeps_weights(shape)) BM_OPAQUE(at->weights);
         BM_UNROLLED (newer, open) {
             const int age = open - 1 - newer, row = first_row + age * shape.stride;
-            if (row < 0) continue;
-            const vi *weights = at->weights + (bundle * shape.size + row) * TILE_VECTORS;
+            if (row < 0 || (stacked && row % DOT_DEPTH)) continue;
+            const vi *weights = at->weights + (bundle * shape.size + (stacked ? row / DOT_DEPTH : row)) * TILE_VECTORS;
             BM_UNROLLED (v, TILE_VECTORS) at->sums[age][v] = vi_dot(at->sums[age][v], operands[v], weights[v]);
         }
     }
@@ -107,6 +113,7 @@ BM_INLINE void slide(const bm_sliding_job *band, const bm_conv_job *job, int64_t
         at.inside[tap] = in_row(band, offset, 0, split);
         if (shape.straddles) at.past_gap[tap] = in_row(band, offset + band->gap, split, VECTOR_BYTES);
     }
+    BM_UNROLLED (i, DOT_DEPTH - 1) at.above[i] = at.padding;
     at.weights = (const vi *)job->weights;
     vi kept[DOT_DEPTH * TILE_VECTORS]; // a copy, which no store can be thought to change
     if (keeps_weights(shape)) {
@@ -118,11 +125,9 @@ BM_INLINE void slide(const bm_sliding_job *band, const bm_conv_job *job, int64_t
 #define NEXT_OUTPUT next_output(job, &at, &output, shape, plain) < end
     // After a turn for each open output the sums are back in their first registers, with no moves.
     if (plain && open == 3 && keeps_weights(shape))
-        while (NEXT_OUTPUT && NEXT_OUTPUT && NEXT_OUTPUT) {
-        }
+        while (NEXT_OUTPUT && NEXT_OUTPUT && NEXT_OUTPUT) continue;
     else
-        while (NEXT_OUTPUT) {
-        }
+        while (NEXT_OUTPUT) continue;
 }
 
 // Columns go from left to right, so that each row is read and written in order.
@@ -147,7 +152,7 @@ BM_INLINE void all_columns(const bm_sliding_job *band, const bm_epilogue *epilog
                       (geometry){shape.size, shape.stride, true}, plain);
             else
                 slide(band, &job, start + channel, VECTOR_BYTES, group + channel, shape, plain);
-            job.weights += bm_divide_up(shape.size, DOT_DEPTH) * shape.size * TILE_VECTORS * VECTOR_BYTES;
+            job.weights += bm_sliding_steps(shape.size) * TILE_VECTORS * VECTOR_BYTES;
             job.channel_arrays += BM_CHANNEL_ARRAYS * job.slots;
         }
     }
