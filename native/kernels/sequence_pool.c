@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-enum { STRIP_VECTORS = 8, BLOCK_BYTES = 16 << 10 };
+enum { STRIP_VECTORS = 8, BLOCK_BYTES = 16 << 10, PREFETCH_ROWS = 4, PREFETCH_BYTES = 4096 };
 
 static bool in_order(const int64_t *offsets, int64_t sequences) {
     typedef int64_t vl __attribute__((vector_size(VECTOR_BYTES)));
@@ -36,8 +36,12 @@ BM_INLINE void reduce_strip(const float *start, const float *row, const float *s
                             float *output, strip shape) {
     vf totals[STRIP_VECTORS];
     BM_UNROLLED (v, shape.vectors) totals[v] = load(start, v, shape);
+    // The CPU's own prefetcher falls behind at the end of each sequence.
+    const int64_t ahead = bm_max(PREFETCH_ROWS * width, PREFETCH_BYTES / 4);
 #pragma GCC unroll 1
     for (; row < stop; row += width) {
+        BM_UNROLLED (line, bm_divide_up(shape.vectors * VECTOR_BYTES, BM_CACHE_LINE))
+            __builtin_prefetch((const uint8_t *)(row + ahead) + line * BM_CACHE_LINE);
         BM_UNROLLED (v, shape.vectors)
             totals[v] = shape.maximum ? vf_maximum(totals[v], load(row, v, shape)) : totals[v] + load(row, v, shape);
     }
