@@ -32,7 +32,7 @@ static double lay_out_dense(bm_conv_layout *layout, bool fits_int8) {
                          layout->steps >= LEAST_SKIPPED_STEPS * taps;
     // One vector alone is bound by its loads.
     return shape->groups *
-           (layout->steps * ((vectors == 1 ? 1.2 : vectors) + 1.2 * layout->window_sums) + 4.0 * vectors);
+           (layout->steps * ((vectors == 1 ? 1.4 : vectors) + 1.2 * layout->window_sums) + 4.0 * vectors);
 }
 
 int bm_conv_first_word(const bm_conv_layout *layout, int lane) {
