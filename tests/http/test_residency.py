@@ -9,19 +9,19 @@ from tests.http.calls import Pending, client, index_of, metric, place, refused
 from tests.servers import eventually
 
 MIB = 2**20
-X = {"x": np.random.default_rng(0).integers(0, 256, (1, 1024), np.uint8)}
+X = {"a": np.random.default_rng(0).standard_normal((1, 1024), np.float32)}
 
 
 @cache
 def dense(seed, mib=2):
-    weight = np.random.default_rng(seed).integers(-128, 128, (mib * 1024, 1024), np.int8)
-    return bytemill.Conv(weight, output_dtype="int32")
+    """Float16 weights, because they pack to the same size on every CPU."""
+    return bytemill.GemmF16(np.random.default_rng(seed).standard_normal((1024, mib * 512), np.float32))
 
 
 def ask(server, name, seed):
     status, y = Pending(server, name, X).result()
     assert status == 200, y
-    assert np.array_equal(y, dense(seed)(X["x"]))
+    assert np.array_equal(y, dense(seed)(X["a"]))
 
 
 def resident(server):
