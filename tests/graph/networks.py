@@ -9,7 +9,7 @@ from tests.graph.onnx_files import ints, model_of, normal
 
 from onnxruntime import quantization  # isort: skip (after the telemetry setting)
 
-UNSIGNED, SIGNED = quantization.QuantType.QUInt8, quantization.QuantType.QInt8
+UNSIGNED = quantization.QuantType.QUInt8
 QOPERATOR = {"quant_format": quantization.QuantFormat.QOperator}
 STATIC_FORMS = {
     "qdq-signed": {},

@@ -158,7 +158,8 @@ def _repository(given: Path | None) -> Path:
     if given and (path.suffix == ".onnx" or not path.parent.is_dir()):
         raise InvalidArgument(f"there is no file or folder {given}; give a folder of models, or an ONNX file")
     path.mkdir(parents=True, exist_ok=True)
-    logs.warning("the repository did not exist, so it was made empty", path=path)
+    if given:  # it may be a typing error
+        logs.warning("the repository did not exist, so it was made empty", path=path)
     return path
 
 
