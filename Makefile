@@ -22,7 +22,7 @@ $(VENV)/installed $(VENV)/runnable: pyproject.toml
 	  echo "Bytemill needs a C compiler, and '$(CC)' was not found. On Debian or Ubuntu: apt-get install build-essential" >&2; exit 1; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet meson-python ninja 'cffi>=2.1'
-	@echo "Compiling the kernels and installing the dependencies. The first time, this takes a minute or two."
+	@echo "Compiling the kernels and installing the dependencies. The first time, this takes a few minutes."
 	$(INSTALL) '.$(EXTRAS)'
 	touch $@ $(VENV)/runnable
 
@@ -34,7 +34,7 @@ run: $(VENV)/runnable
 	@exec $(BIN)/bytemill serve --examples $(ARGS)
 
 test: setup
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 lint: setup
 	$(BIN)/ruff check .
@@ -69,9 +69,11 @@ image:
 	$(PYTHON) -m tests.image $(IMAGE_FLAGS)
 
 # The sdist holds what is committed, and the wheel is built from the sdist.
-package: setup
+package:
 	rm -rf dist
-	$(BIN)/python -m build
+	$(PYTHON) -m venv build/packager
+	build/packager/bin/pip install --quiet build
+	build/packager/bin/pyproject-build
 
 check-package: package
 	.ci/check-install dist/*-abi3-*.whl

@@ -6,6 +6,11 @@ from tests.ports import reserved_port
 from tests.servers import Server
 
 
+def pytest_collection_modifyitems(items):
+    """The tests that compile take minutes. Started first, they end while other workers run the rest."""
+    items.sort(key=lambda item: item.path.parent.name != "native")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def away_from_the_developers_server():
     """A command that is given no address finds a closed port of ours, and none of the developer's secrets."""
