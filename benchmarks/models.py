@@ -56,7 +56,9 @@ def run(settings: Settings) -> Iterator[Table]:
     if settings.networks:
         yield race_networks("models", [path for path in settings.networks if settings.wants(path.stem)], settings)
         return
-    for precision, names in (("int8", list(ARCHITECTURES)), ("fp32", ["resnet50", "mobilenetv2"])):
+    # Weights of 7 bits are what the peers need to be exact without VNNI.
+    lineup = {"int8": list(ARCHITECTURES), "int7": list(ARCHITECTURES), "fp32": ["resnet50", "mobilenetv2"]}
+    for precision, names in lineup.items():
         wanted = [name for name in names if settings.wants(f"{name}.{precision}")]
         paths = [network_file(name, precision, settings.output) for name in with_progress(wanted, "networks")]
         yield race_networks(f"models_{precision}", paths, settings)

@@ -111,7 +111,7 @@ class Calibration:
 
 
 def network_file(name: str, precision: str, folder: Path) -> Path:
-    """The "fp32" or "int8" file of an architecture, made at first use and kept in the folder."""
+    """The "fp32", "int8" or "int7" file of an architecture, made at first use and kept in the folder."""
     path = folder / "networks" / f"{name}.{precision}.onnx"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -119,13 +119,15 @@ def network_file(name: str, precision: str, folder: Path) -> Path:
         if precision == "fp32":
             onnx.save(ARCHITECTURES[name](), draft)
         else:
-            quantize(network_file(name, "fp32", folder), draft)
+            quantize(network_file(name, "fp32", folder), draft, reduce_range=precision == "int7")
         draft.rename(path)
     return path
 
 
-def quantize(source: Path, target: Path) -> None:
+def quantize(source: Path, target: Path, reduce_range: bool) -> None:
     from onnxruntime.quantization import QuantType, quantize_static
 
     logging.getLogger().setLevel(logging.ERROR)  # its advice to fold batch norms, of which there are none
-    quantize_static(source, target, Calibration(), per_channel=True, activation_type=QuantType.QUInt8)
+    quantize_static(
+        source, target, Calibration(), per_channel=True, reduce_range=reduce_range, activation_type=QuantType.QUInt8
+    )

@@ -7,6 +7,7 @@ plain_sources = files(
   'base/thread_pool.c',
   'kernels/conv_layout.c',
   'kernels/conv_pack.c',
+  'kernels/conv_pairs.c',
   'kernels/float_conv_pack.c',
   'kernels/packed.c',
   'ops/boxes.c',

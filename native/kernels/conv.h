@@ -33,7 +33,8 @@ enum { BM_START, BM_MULTIPLIER, BM_FLOAT_BIAS, BM_WIDE_BIAS, BM_WEIGHT_ZERO, BM_
 enum { BM_MOST_TILE_ROWS = 8 };
 
 typedef struct {
-    int64_t first, end;
+    int64_t first, count;   // rows of the block's weights
+    const int32_t *offsets; // what each of them reads, as in `step_offsets`
 } bm_step_span;
 
 typedef struct {
@@ -56,6 +57,7 @@ typedef struct {
     // Dense
     const bm_step_span *spans; // the steps to take, in place of all
     int64_t span_count;
+    bool in_pairs;
     const int64_t *output_offsets; // elements to each row of a tile; or with a pitch of 0, to each pixel of the job
     const int32_t *window_sums;    // for each pixel, if the weights have a zero point; else NULL
 

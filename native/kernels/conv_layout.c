@@ -1,5 +1,7 @@
 #include "kernels/conv_layout.h"
 
+#include "kernels/conv_winograd.h"
+
 enum { LEAST_SKIPPED_STEPS = 8, MAX_FOLD = 8 };
 
 static int64_t group_inputs(const bm_conv_layout *layout) { return layout->shape.in_channels / layout->shape.groups; }
@@ -23,16 +25,38 @@ static double lay_out_dense(bm_conv_layout *layout, bool fits_int8) {
     layout->blocks = shape->groups * bm_divide_up(vectors, bm_isa_tile_vectors(layout->isa));
     layout->segment_steps = bm_divide_up(segment_taps * group_inputs(layout), layout->depth);
     layout->steps = bm_window_taps(&shape->window) / segment_taps * layout->segment_steps;
-    layout->vector_bytes = layout->steps * 4 * layout->lanes;
+    layout->vector_bytes = (layout->steps + layout->repeats) * 4 * layout->lanes;
     layout->window_sums = layout->depth == 4 && !fits_int8;
 
     const int64_t taps = bm_window_taps(&shape->window);
     const bool steps_keep_to_taps = segment_taps == 1 || group_inputs(layout) % layout->depth == 0;
     layout->skips_taps = taps > 1 && taps <= BM_MOST_SKIPPED_TAPS && steps_keep_to_taps && !layout->window_sums &&
                          layout->steps >= LEAST_SKIPPED_STEPS * taps;
-    // One vector alone is bound by its loads.
-    return shape->groups *
-           (layout->steps * ((vectors == 1 ? 1.4 : vectors) + 1.2 * layout->window_sums) + 4.0 * vectors);
+    // Pairs take three instructions where words take two. Otherwise, one vector alone is bound by its loads.
+    const double step_cycles = layout->in_pairs ? 1.5 * vectors : vectors == 1 ? 1.4 : vectors;
+    return shape->groups * (layout->steps * (step_cycles + 1.2 * layout->window_sums) + 4.0 * vectors);
+}
+
+bool bm_conv_suits_patches(const bm_conv_layout *layout) {
+    const bm_window *window = &layout->shape.window;
+    for (int axis = 1; axis < 3; axis++)
+        if (window->kernel[axis] != 3 || window->stride[axis] != 1) return false;
+    return layout->family == BM_DENSE && layout->depth == 2 && group_inputs(layout) % 2 == 0 &&
+           window->kernel[0] * group_inputs(layout) <= BM_WINOGRAD_MOST_DEPTH &&
+           layout->largest_weight_sum * UINT8_MAX <= BM_WINOGRAD_LARGEST_SUM;
+}
+
+// Changes a dense layout of words to pairs if those are faster. Patches are faster still, given a vector of words.
+static double try_pairs(bm_conv_layout *layout, double cycles, int64_t repeats) {
+    if (bm_conv_suits_patches(layout) && group_inputs(layout) >= 2 * layout->lanes) return cycles;
+    bm_conv_layout paired = *layout;
+    paired.in_pairs = true;
+    paired.depth = 4;
+    paired.repeats = repeats;
+    const double paired_cycles = lay_out_dense(&paired, true);
+    if (paired_cycles >= cycles) return cycles;
+    *layout = paired;
+    return paired_cycles;
 }
 
 int bm_conv_first_word(const bm_conv_layout *layout, int lane) {
@@ -91,12 +115,14 @@ static void lay_out_depthwise(bm_conv_layout *layout) {
     layout->vector_bytes = layout->steps * 4 * layout->lanes;
 }
 
-static void choose_family(bm_conv_layout *layout, bm_isa isa, bool fits_int8) {
+static void choose_family(bm_conv_layout *layout, bm_isa isa, bool fits_int8, int64_t repeats) {
     // Only the dense tiles take window sums; the others take such weights as int16.
     bm_conv_layout other = *layout;
     use_isa(&other, isa == BM_AVX512VNNI && !fits_int8 ? BM_AVX512 : isa);
     use_isa(layout, isa);
-    const double dense_cycles = lay_out_dense(layout, fits_int8);
+    double dense_cycles = lay_out_dense(layout, fits_int8);
+    if ((isa == BM_AVX2 || isa == BM_AVX512) && fits_int8 && repeats != BM_NO_PAIRS)
+        dense_cycles = try_pairs(layout, dense_cycles, repeats);
     const int64_t widest = bm_max(group_inputs(layout), group_outputs(layout));
     if (widest == 1) {
         lay_out_depthwise(&other);
@@ -106,14 +132,17 @@ static void choose_family(bm_conv_layout *layout, bm_isa isa, bool fits_int8) {
     }
 }
 
-void bm_conv_lay_out(bm_conv_layout *layout, bm_isa isa, bool fits_int8) {
-    choose_family(layout, isa, fits_int8);
+void bm_conv_lay_out(bm_conv_layout *layout, bm_isa isa, bool fits_int8, int64_t repeats) {
+    choose_family(layout, isa, fits_int8, repeats);
     layout->channel_array_count = BM_CHANNEL_ARRAYS;
     if (layout->skips_taps) layout->channel_array_count += bm_window_taps(&layout->shape.window);
 
     layout->lane_sources_at = bm_round_up(sizeof *layout, BM_CACHE_LINE);
     layout->ones_at = layout->lane_sources_at + bm_round_up(layout->rounds * layout->lanes * 4, BM_CACHE_LINE);
-    layout->channel_arrays_at = layout->ones_at + (layout->window_sums ? layout->vector_bytes : 0);
+    layout->repeats_at = layout->ones_at + (layout->window_sums ? layout->vector_bytes : 0);
+    layout->channel_arrays_at =
+        layout->repeats_at +
+        bm_round_up(layout->repeats ? layout->blocks * (1 + layout->repeats) * 4 : 0, BM_CACHE_LINE);
     layout->weights_at = bm_round_up(bm_conv_channel_arrays_at(layout, layout->blocks), BM_CACHE_LINE);
     const bm_block last = bm_conv_block(layout, layout->blocks - 1);
     layout->bytes = bm_conv_weights_at(layout, &last) + last.vectors * layout->vector_bytes;

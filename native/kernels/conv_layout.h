@@ -3,9 +3,10 @@
 //   bm_conv_layout
 //   lane sources      grouped: [rounds][lanes]
 //   ones              dense with window sums: [steps][lanes][4], 1 where a step reads a real input
+//   for each block    dense in pairs: bm_repeats
 //   for each block    [channel arrays][slots], then if taps are skipped, [tap][slots]: the padding's products
 //   for each block    weights, as int8 (depth 4) or int16 (depth 2), less their zero point where that fits:
-//                       dense      [segment][step][vector][lane][depth]
+//                       dense      [segment][step][vector][lane][depth], then in pairs [repeat][vector][lane][4]
 //                       grouped    [round][pass][tap][vector][lane][depth]
 //                       depthwise  [bundle][kernel row, for the sliding tile][vector][lane][depth]
 //                                  A stacked last column has two steps: rows {0, -, -, -} and {4, 3, 2, 1}.
@@ -16,9 +17,13 @@
 #include "kernels/conv.h"
 #include "kernels/packed.h"
 
-enum { BM_MOST_SKIPPED_TAPS = 63 };
+enum { BM_MOST_SKIPPED_TAPS = 63, BM_NO_PAIRS = -1 };
 
 typedef enum { BM_DENSE, BM_GROUPED, BM_DEPTHWISE } bm_conv_family;
+
+typedef struct {
+    int32_t count, steps[];
+} bm_repeats;
 
 typedef struct {
     bm_packed_header header;
@@ -40,6 +45,8 @@ typedef struct {
     int64_t segment_steps;
     bool window_sums; // the weights' zero point is not folded into them
     bool skips_taps;  // where they lie in the padding
+    bool in_pairs;    // bytes without VNNI: see conv_pairs.h
+    int64_t repeats;  // the steps that each block has room to repeat
 
     // Grouped
     int64_t block_groups, rounds;
@@ -49,12 +56,15 @@ typedef struct {
     int span; // the kernel rows that share a bundle's place: all for the sliding tile, else 1
     int fold; // the blocks cover the channels of this many neighbouring pixels
 
-    int64_t lane_sources_at, ones_at, channel_arrays_at, channel_array_count, weights_at, bytes;
+    int64_t lane_sources_at, ones_at, repeats_at, channel_arrays_at, channel_array_count, weights_at, bytes;
 } bm_conv_layout;
 
 // Chooses the kernel family and fills in the fields from `family` on. `shape` must be set.
-// `fits_int8` says whether every weight, less its zero point, does.
-void bm_conv_lay_out(bm_conv_layout *layout, bm_isa isa, bool fits_int8);
+// `fits_int8` says whether every weight, less its zero point, does. `repeats` is what pairs would need, or BM_NO_PAIRS.
+void bm_conv_lay_out(bm_conv_layout *layout, bm_isa isa, bool fits_int8, int64_t repeats);
+
+// Whether a dense layer's 16-bit weights can run as Winograd patches.
+bool bm_conv_suits_patches(const bm_conv_layout *layout);
 
 bm_block bm_conv_block(const bm_conv_layout *layout, int64_t index);
 
@@ -69,6 +79,10 @@ bm_sliding_kernel *bm_conv_sliding_kernel(const bm_conv_layout *layout);
 
 // For each of a channel's weights, [tap][input channel], how many elements it lies after the first of its slot.
 void bm_conv_weight_positions(const bm_conv_layout *layout, const bm_block *block, int channel, int64_t *positions);
+
+BM_INLINE const bm_repeats *bm_conv_repeats(const bm_conv_layout *layout, int64_t block) {
+    return (const bm_repeats *)((const uint8_t *)layout + layout->repeats_at + block * (1 + layout->repeats) * 4);
+}
 
 BM_INLINE int64_t bm_conv_channel_arrays_at(const bm_conv_layout *layout, int64_t block) {
     return layout->channel_arrays_at + block * layout->channel_array_count * layout->slots * 4;

@@ -2,6 +2,7 @@
 #include "base/dtype.h"
 #include "base/status.h"
 #include "kernels/conv_layout.h"
+#include "kernels/conv_pairs.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -207,6 +208,13 @@ static void pack_tables(bm_conv_layout *layout) {
                bm_min(4, length - step % layout->segment_steps * 4));
 }
 
+// Repeats are counted by block, so pairs are first laid out as if they had none.
+static void choose_layout(bm_conv_layout *layout, const bm_conv_tensors *tensors, bm_isa isa, bool fits_int8) {
+    bm_conv_layout draft = *layout;
+    bm_conv_lay_out(&draft, isa, fits_int8, 0);
+    bm_conv_lay_out(layout, isa, fits_int8, draft.in_pairs ? bm_count_repeats(&draft, tensors) : BM_NO_PAIRS);
+}
+
 static bm_status pack(const bm_conv_options *options, const bm_conv_tensors *tensors, bm_isa isa, void *packed,
                       size_t *bytes) {
     weight_survey survey;
@@ -222,17 +230,19 @@ static bm_status pack(const bm_conv_options *options, const bm_conv_tensors *ten
     layout.padding = options->input_zero + bm_unsigned_shift(options->input_type);
     layout.largest_weight_sum = survey.largest_weight_sum;
     choose_epilogue(&layout.epilogue, options, tensors, &survey);
-    bm_conv_lay_out(&layout, isa, survey.fits_int8);
+    choose_layout(&layout, tensors, isa, survey.fits_int8);
     *bytes = layout.bytes;
     if (!packed) return BM_OK;
 
     static const char *const FAMILY_NAMES[] = {"dense", "grouped", "depthwise"};
-    bm_write_packed_header(&layout.header, BM_PACKED_CONV, layout.isa, layout.bytes, FAMILY_NAMES[layout.family],
-                           &layout.shape);
+    bm_write_packed_header(&layout.header, BM_PACKED_CONV, layout.isa, layout.bytes,
+                           layout.in_pairs ? "dense_pairs" : FAMILY_NAMES[layout.family], &layout.shape);
     memset(packed, 0, layout.bytes);
     memcpy(packed, &layout, sizeof layout);
     pack_tables(packed);
-    return visit_channels(packed, pack_channel, &(packing){options, tensors, packed});
+    status = visit_channels(packed, pack_channel, &(packing){options, tensors, packed});
+    if (layout.repeats) bm_split_pairs(packed);
+    return status;
 }
 
 bm_status bm_conv_pack(const bm_conv_options *options, const bm_conv_tensors *tensors, bm_isa isa, void *packed,
@@ -264,5 +274,14 @@ static void unpack_channel(const channel_place *place, void *context) {
 }
 
 bm_status bm_conv_unpack(const void *packed, const int32_t *weight_zero, void *weight) {
-    return visit_channels(packed, unpack_channel, &(unpacking){packed, weight_zero, weight});
+    const bm_conv_layout *layout = packed;
+    bm_conv_layout *joined = NULL;
+    if (layout->repeats) {
+        if (!(joined = malloc(layout->bytes))) return bm_fail(BM_NO_MEMORY, "no memory to unpack the weights");
+        layout = memcpy(joined, layout, layout->bytes);
+        bm_join_pairs(joined);
+    }
+    bm_status status = visit_channels(layout, unpack_channel, &(unpacking){layout, weight_zero, weight});
+    free(joined);
+    return status;
 }

@@ -35,12 +35,14 @@ BM_INLINE void start_sums(const bm_conv_job *job, vi sums[][TILE_VECTORS], int r
 
 // Broadcasts 4 bytes of each row's window against one row of the block's weights.
 BM_INLINE void broadcast_step(vi sums[][TILE_VECTORS], const uint8_t *const windows[], int64_t offset,
-                              const uint8_t *weights, int rows, int vectors) {
+                              const uint8_t *weights, int rows, int vectors, bool in_pairs) {
     vi weight[TILE_VECTORS];
     BM_UNROLLED (v, vectors) weight[v] = vi_load_once(weights + v * VECTOR_BYTES);
     BM_UNROLLED (row, rows) {
         vi input = vi_load_splat(windows[row] + offset);
-        BM_UNROLLED (v, vectors) sums[row][v] = vi_dot(sums[row][v], input, weight[v]);
+        BM_UNROLLED (v, vectors)
+            sums[row][v] =
+                in_pairs ? vi_dot_pairs(sums[row][v], input, weight[v]) : vi_dot(sums[row][v], input, weight[v]);
     }
 }
 

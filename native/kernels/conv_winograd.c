@@ -87,7 +87,7 @@ BM_INLINE void multiply_tile(const bm_winograd_planes *planes, int plane, int64_
             BM_UNROLLED (v, vectors) sums[row][v] = products[row * vectors + v];
     int64_t offset = 4 * first_step;
     do {
-        broadcast_step(sums, windows, offset, weights, rows, vectors);
+        broadcast_step(sums, windows, offset, weights, rows, vectors, false);
         weights += vectors * VECTOR_BYTES;
     } while ((offset += 4) < 4 * end_step);
     BM_UNROLLED (row, rows)

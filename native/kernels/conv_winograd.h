@@ -8,7 +8,7 @@
 
 #include "kernels/conv.h"
 
-enum { BM_PATCH_SIDE = 4, BM_PLANES = BM_PATCH_SIDE * BM_PATCH_SIDE };
+enum { BM_PATCH_SIDE = 4, BM_PLANES = BM_PATCH_SIDE * BM_PATCH_SIDE, BM_WINOGRAD_MOST_DEPTH = 4096 };
 
 // Four times any sum of products must fit in an int32.
 #define BM_WINOGRAD_LARGEST_SUM (INT32_MAX / 4)

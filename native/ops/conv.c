@@ -56,14 +56,18 @@ static void compute_dense(const bm_box_plan *boxes, const bm_box *box, int64_t f
     const bm_conv_layout *layout = plan->layout;
     const bm_dense_kernels *kernels = BM_PICK_DOT_PRODUCT_KERNELS(bm_dense, layout->isa);
     const bm_zones zones = plan->in_zones ? bm_find_zones(boxes, box, layout->shape.out_channels) : (bm_zones){0};
-    const bm_step_span all_steps = {0, layout->steps};
+    bm_step_span spans[] = {{0, layout->steps, boxes->step_offsets}, {.first = layout->steps}};
     int64_t summed_input = -1, row_offsets[BM_MOST_TILE_ROWS];
     for (int row = 0; row < BM_MOST_TILE_ROWS; row++) row_offsets[row] = row * layout->shape.out_channels;
     for (int64_t index = first_block; index < end_block; index++) {
         const bm_block block = bm_conv_block(layout, index);
         bm_conv_job job = job_for(plan, box, index, &block, residual, output);
-        job.spans = &all_steps;
-        job.span_count = 1;
+        spans[1].count = layout->repeats ? bm_conv_repeats(layout, index)->count : 0;
+        spans[1].offsets = boxes->step_offsets + layout->steps + index * layout->repeats;
+        job.spans = spans;
+        job.span_count = spans[1].count ? 2 : 1;
+        job.steps += layout->repeats;
+        job.in_pairs = layout->in_pairs;
         job.output_offsets = row_offsets;
         if (layout->window_sums) {
             if (summed_input != block.first_input) sum_windows(layout, kernels, job, box->scratch);
@@ -134,6 +138,10 @@ static void fill_step_offsets(const conv_plan *plan) {
             const int32_t first = bm_tap_offset(&plan->boxes, tap);
             for (int64_t step = 0; step < layout->segment_steps; step++) *offsets++ = first + 4 * step;
         }
+        for (int64_t block = 0; layout->repeats && block < layout->blocks; block++, offsets += layout->repeats) {
+            const bm_repeats *repeats = bm_conv_repeats(layout, block);
+            for (int64_t i = 0; i < repeats->count; i++) offsets[i] = plan->boxes.step_offsets[repeats->steps[i]];
+        }
     } else if (layout->family == BM_GROUPED) {
         for (int64_t tap = 0; tap < taps; tap++) offsets[tap] = bm_tap_offset(&plan->boxes, tap);
     } else { // the last bundle is filled up with its last tap, whose weights there are zero
@@ -168,7 +176,8 @@ bm_status bm_conv_plan(const void *packed, const bm_extents *extents, bm_plan **
         .pixel_scratch_bytes = in_zones ? BM_ZONE_BYTES_PER_PIXEL : layout->window_sums * sizeof(int32_t),
     };
     static bm_box_function *const COMPUTE[] = {compute_dense, compute_grouped, compute_depthwise};
-    const int64_t steps = layout->steps * (layout->family == BM_DEPTHWISE ? layout->depth : 1);
+    const int64_t steps =
+        layout->steps * (layout->family == BM_DEPTHWISE ? layout->depth : 1) + layout->blocks * layout->repeats;
     bm_status status =
         bm_box_plan_create(&request, extents, COMPUTE[layout->family], sizeof(conv_plan), steps, created);
     if (status) return status;

@@ -107,7 +107,8 @@ void bm_run_zones(const bm_conv_layout *layout, const bm_zones *zones, bm_conv_k
     const int64_t taps = bm_window_taps(&layout->shape.window), tap_steps = layout->steps / taps, slots = layout->slots;
     const uint32_t *arrays = (const uint32_t *)job.channel_arrays;
     uint32_t start[MAX_SLOTS];
-    bm_step_span spans[BM_MOST_SKIPPED_TAPS];
+    bm_step_span spans[BM_MOST_SKIPPED_TAPS + 1];
+    const bm_step_span *repeats = job.span_count > 1 ? job.spans + 1 : NULL;
     job.start = (const int32_t *)start;
     job.spans = spans;
     job.output_pitch = 0;
@@ -118,11 +119,13 @@ void bm_run_zones(const bm_conv_layout *layout, const bm_zones *zones, bm_conv_k
             if (!(zone->taps >> tap & 1)) // the sums start with what this tap would have added
                 for (int64_t slot = 0; slot < slots; slot++)
                     start[slot] += arrays[(BM_CHANNEL_ARRAYS + tap) * slots + slot];
-            else if (job.span_count && spans[job.span_count - 1].end == tap * tap_steps)
-                spans[job.span_count - 1].end += tap_steps;
+            else if (tap && zone->taps >> (tap - 1) & 1)
+                spans[job.span_count - 1].count += tap_steps;
             else
-                spans[job.span_count++] = (bm_step_span){tap * tap_steps, (tap + 1) * tap_steps};
+                spans[job.span_count++] =
+                    (bm_step_span){tap * tap_steps, tap_steps, job.step_offsets + tap * tap_steps};
         }
+        if (repeats) spans[job.span_count++] = *repeats;
         job.pixels = zone->pixels;
         job.pixel_offsets = zones->pixel_offsets + zone->first;
         job.output_offsets = zones->output_offsets + zone->first;

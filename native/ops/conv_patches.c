@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-enum { MOST_DEPTH = 4096, TILE_PATCHES = 6, LEAST_PATCHES = 18, MOST_PATCHES = 96 };
+enum { TILE_PATCHES = 6, LEAST_PATCHES = 18, MOST_PATCHES = 96 };
 enum { INPUT_PLANES_BYTES = 512 << 10, WEIGHT_PLANE_BYTES = 16 << 10 };
 
 // A task is some blocks of output channels for one run of patches. With dilation, a patch's outputs lie that far apart.
@@ -123,12 +123,7 @@ static double patches_cost(const bm_conv_layout *layout, const bm_extents *exten
 }
 
 bool bm_conv_patches_pay(const bm_conv_layout *layout, const bm_extents *extents) {
-    const bm_window *window = &layout->shape.window;
-    for (int axis = 1; axis < 3; axis++)
-        if (window->kernel[axis] != 3 || window->stride[axis] != 1) return false;
-    if (layout->family != BM_DENSE || layout->depth != 2 || group_inputs(layout) % 2 ||
-        plane_depth(layout) > MOST_DEPTH || layout->largest_weight_sum * UINT8_MAX > BM_WINOGRAD_LARGEST_SUM)
-        return false;
+    if (!bm_conv_suits_patches(layout)) return false;
     const double pixels = (double)extents->batch * extents->output[0] * extents->output[1] * extents->output[2];
     return patches_cost(layout, extents) < 0.9 * pixels * (layout->bytes - layout->weights_at) / (4 * layout->lanes);
 }

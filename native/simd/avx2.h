@@ -95,6 +95,10 @@ BM_INLINE vi vi_dot(vi sum, vi inputs, vi weights) {
     return sum;
 }
 
+BM_INLINE vi vi_dot_pairs(vi sum, vi inputs, vi weights) {
+    return vi_dot(sum, (vi)_mm256_maddubs_epi16((__m256i)inputs, (__m256i)weights), (vi)_mm256_set1_epi16(1));
+}
+
 BM_INLINE vi vi_add_saturating_i16(vi a, vi b) { return (vi)_mm256_adds_epi16((__m256i)a, (__m256i)b); }
 BM_INLINE vi vi_max_u8(vi a, vi b) { return (vi)_mm256_max_epu8((__m256i)a, (__m256i)b); }
 BM_INLINE vi vi_min_u8(vi a, vi b) { return (vi)_mm256_min_epu8((__m256i)a, (__m256i)b); }

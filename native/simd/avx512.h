@@ -69,6 +69,10 @@ BM_INLINE vi vi_dot(vi sum, vi inputs, vi weights) {
     __asm__("" : "+v"(sum));
     return sum;
 }
+
+BM_INLINE vi vi_dot_pairs(vi sum, vi inputs, vi weights) {
+    return vi_dot(sum, (vi)_mm512_maddubs_epi16((__m512i)inputs, (__m512i)weights), (vi)_mm512_set1_epi16(1));
+}
 #endif
 
 BM_INLINE vi vi_add_saturating_i16(vi a, vi b) { return (vi)_mm512_adds_epi16((__m512i)a, (__m512i)b); }

@@ -119,6 +119,16 @@ BM_INLINE vi vi_dot(vi sum, vi inputs, vi weights) {
     return (vi)((vu)sum + (vu)low + (vu)((inputs >> 16) * (weights >> 16)));
 }
 
+// A dot product of depth 4 in which the products of each two bytes are first added, saturating, in an int16.
+BM_INLINE vi vi_dot_pairs(vi sum, vi inputs, vi weights) {
+    vi16 pairs = {0};
+    BM_UNROLLED (i, 2 * LANES)
+        pairs[i] = bm_clamp(((vu8)inputs)[2 * i] * (int8_t)((vu8)weights)[2 * i] +
+                                ((vu8)inputs)[2 * i + 1] * (int8_t)((vu8)weights)[2 * i + 1],
+                            INT16_MIN, INT16_MAX);
+    return vi_dot(sum, (vi)pairs, (vi)((vi16){0} + 1));
+}
+
 BM_INLINE vi vi_add_saturating_i16(vi a, vi b) {
     vi16 result = {0};
     BM_UNROLLED (i, 2 * LANES) result[i] = bm_clamp(((vi16)a)[i] + ((vi16)b)[i], INT16_MIN, INT16_MAX);

@@ -128,6 +128,13 @@ def conv(seed, window=window):
     return trials.conv(shape, outputs, kernel, fill=pick(rng, tensor, tensor, tensor, extremes), **arguments)
 
 
+def conv_of_small_weights(seed, window=window):
+    rng = seeded("small", seed)
+    trial = trials.with_small_weights(conv(seed, window), pick(rng, 0, 0.0005, 0.001))
+    middle = 0 if trial.arguments["weight"].dtype == np.int8 else 128
+    return trial.changed(weight_zero_point=middle + pick(rng, 0, 0, 0, -1, 2))
+
+
 def sometimes_with_edge_floats(rng, trial):
     share = pick(rng, 0, 0, 0.002, 0.1)
     return trial.fed(*(with_edge_floats(rng, x, share) if x.dtype.kind == "f" else x for x in trial.inputs))

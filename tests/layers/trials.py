@@ -7,7 +7,7 @@ import numpy as np
 from .harness import Trial
 from .reference.convolution import from_oihw
 from .reference.windows import slide
-from .values import seeded, tensor
+from .values import extremes, seeded, tensor
 
 
 def convolved_shape(shape, outputs, kernel, arguments):
@@ -38,6 +38,15 @@ def conv(shape, outputs, kernel, *, weight_dtype="int8", bias_dtype="int32", fil
         residual_dtype = arguments.get("residual_dtype", output_dtype)
         inputs.append(conv_residual(rng, residual_dtype, convolved_shape(shape, outputs, kernel, arguments)))
     return Trial("Conv", chosen | arguments, tuple(inputs))
+
+
+def with_small_weights(trial, large_share=0.0005):
+    """Halve the weights' range, as `reduce_range` does, but for a few, as one scale for a whole tensor leaves them."""
+    weight = trial.arguments["weight"]
+    rng, middle = seeded(weight.shape), 0 if weight.dtype == np.int8 else 128
+    small = ((weight.astype(int) - middle) // 2 + middle).astype(weight.dtype)
+    large = extremes(rng, weight.dtype, weight.shape)
+    return trial.changed(weight=np.where(rng.random(weight.shape) < large_share, large, small))
 
 
 def conv_bias(rng, dtype, outputs):
@@ -88,6 +97,7 @@ def one_of_each(batch):
     return {
         "dense": conv((*image, 21), 70, (3, 3), **fused),
         "pointwise": conv((*image, 64), 80, (1, 1), input_dtype="int8", bias_dtype="float32", output_dtype="float32"),
+        "small_weights": with_small_weights(conv((*image, 44), 70, (3, 2), **fused)),
         "stem": conv((batch, 21, 20, 3), 32, (7, 7), strides=2, pads=3, rounding="down"),
         "linear": conv((batch * 5, 300), 100, (), weight_dtype="uint8", weight_zero_point=119, output_dtype="int32"),
         "small_groups": conv((*image, 72), 72, (3, 3), groups=9, output_dtype="int8", **fused),
