@@ -40,11 +40,15 @@ def make_parser() -> argparse.ArgumentParser:
 
 def installed_peers(isa: str | None) -> list[str]:
     # Neither of these two can be held to an instruction set.
-    unfair = ("onnxruntime", "numpy") if isa in ("portable", "avx2", "avx512") else ()
+    left_out = ["onnxruntime", "numpy"] if isa in ("portable", "avx2", "avx512") else []
+    cpu = Path("/proc/cpuinfo").read_text()
+    if isa == "avx2" and "avx512bw" in cpu and "avx512_vnni" not in cpu:
+        print("Not raced: fbgemm, whose convolutions corrupt the heap on this CPU when held to AVX2", file=sys.stderr)
+        left_out.append("fbgemm")
     found = [name for name, peer in LIBRARIES.items() if importlib.util.find_spec(peer.package)]
     if missing := [name for name in LIBRARIES if name not in found]:
         print(f"Not raced: {', '.join(missing)}. `make peers` installs them.", file=sys.stderr)
-    return [name for name in found if name not in unfair]
+    return [name for name in found if name not in left_out]
 
 
 def main() -> None:
