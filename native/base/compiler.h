@@ -30,7 +30,10 @@
 // cause.
 #define BM_OPAQUE(pointer) __asm__ volatile("" : "+r"(pointer))
 
-enum { BM_CACHE_LINE = 64 };
+enum {
+    BM_CACHE_LINE = 64,
+    BM_PREFETCH_BYTES = 8192, // of a stream of weights, in flight to cover the latency of main memory
+};
 
 BM_INLINE int64_t bm_min(int64_t a, int64_t b) { return a < b ? a : b; }
 BM_INLINE int64_t bm_max(int64_t a, int64_t b) { return a > b ? a : b; }

@@ -19,6 +19,9 @@ BM_INLINE void take_steps(const bm_conv_job *job, vi sums[][TILE_VECTORS], int64
         do {
             broadcast_step(sums, windows, *step, weights, rows, vectors, in_pairs);
             if (rows == FULL_ROWS(vectors)) __builtin_prefetch(weights + ahead, 0, 2);
+            if (rows <= 2) // so few pixels wait for their own weights
+                BM_UNROLLED (line, bm_divide_up(vectors * VECTOR_BYTES, BM_CACHE_LINE))
+                    __builtin_prefetch(weights + BM_PREFETCH_BYTES + line * BM_CACHE_LINE);
             weights += vectors * VECTOR_BYTES;
         } while (++step < end);
     } while (++span < job->spans + job->span_count);

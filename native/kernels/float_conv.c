@@ -6,8 +6,7 @@ enum {
     PANEL_VECTORS = VECTOR_REGISTERS == 32 ? 4 : 2,
     PANEL_CHANNELS = PANEL_VECTORS * LANES,
     FULL_ROWS = 6,
-    PREFETCH_BYTES = 8192, // in flight, to cover the latency of main memory
-    BUSY_SUMS = 8,         // independent chains that it takes to hide the latency of an FMA
+    BUSY_SUMS = 8, // independent chains that it takes to hide the latency of an FMA
 };
 
 typedef enum { HALF_WEIGHTS, HALF_WEIGHTS_IN_WIDE_PANELS, FLOAT_WEIGHTS, DEPTHWISE } tile_kind;
@@ -74,7 +73,8 @@ BM_INLINE void tile(const bm_float_job *job, int64_t pixel, int64_t channel, int
             if (kind != DEPTHWISE && panels <= 2) // with more, the prefetches would crowd out the loads
                 BM_UNROLLED (i, panels)
                     BM_UNROLLED (line, bm_divide_up(step_bytes, BM_CACHE_LINE))
-                        __builtin_prefetch(weights + i * panel_bytes + PREFETCH_BYTES / panels + line * BM_CACHE_LINE);
+                        __builtin_prefetch(weights + i * panel_bytes + BM_PREFETCH_BYTES / panels +
+                                           line * BM_CACHE_LINE);
             weights += step_bytes;
         } while (kind != DEPTHWISE && (offset += 4) < end);
     } while (++segment < last_segment);
