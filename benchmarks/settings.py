@@ -45,6 +45,8 @@ def environment_for(threads: int, isa: str | None) -> dict[str, str]:
     """The variables that give every library the same threads and, if asked, instruction set."""
     counts = ("BYTEMILL_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
     variables = dict.fromkeys(counts, str(threads)) | {"ORT_DISABLE_TELEMETRY": "1"}
+    # Log2 of the cycles that idle threads spin. OpenBLAS's default would take a CPU from the next contender.
+    variables["OPENBLAS_THREAD_TIMEOUT"] = "24"
     if isa:
         variables["BYTEMILL_ISA"] = isa
     if isa in PEER_LIMITS:

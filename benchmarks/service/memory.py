@@ -22,6 +22,7 @@ from ..timing import seconds_of
 from .servers import Request, Server, bytemill_server, infer_request, model_path
 
 BUDGET_MIB, MODEL_MIB, CLIENTS = 48, 4, 4
+RESNET_BUDGET_MIB = 64  # without VNNI, it packs to 49
 BUDGET = ("--memory-budget", f"{BUDGET_MIB}MiB")
 CYCLES, WARM_CYCLES = 200, 20
 ALLOCATOR_NOISE_MIB = 2
@@ -47,12 +48,12 @@ class Question(NamedTuple):
 
 
 def place_dense_model(folder: Path, number: int, mib: int = MODEL_MIB) -> Question:
-    """Each has weights of its own, since identical ones would share memory."""
+    """Each has weights of its own, since identical ones would share memory. Float16 packs alike on every CPU."""
     rng, name = np.random.default_rng(number), f"dense-{number}"
-    weight = rng.integers(-128, 128, (mib * 2**20 // DEPTH, DEPTH), np.int8)
-    layer, x = bytemill.Conv(weight, output_dtype="int32"), rng.integers(0, 256, (1, DEPTH), np.uint8)
+    layer = bytemill.GemmF16(rng.standard_normal((DEPTH, mib * 2**20 // (2 * DEPTH)), np.float32))
+    a = rng.standard_normal((1, DEPTH), np.float32)
     layer.save(model_path(folder, name))
-    return Question(infer_request(name, {"x": x}), layer(x))
+    return Question(infer_request(name, {"a": a}), layer(a))
 
 
 def place_network(folder: Path, name: str, settings: Settings) -> Question:
@@ -92,10 +93,10 @@ def misses(server: Server, model: str) -> float:
 
 def first_answer_after_eviction(folder: Path, settings: Settings) -> Outcome:
     resnet = place_network(folder, "resnet50", settings)
-    evictor = place_dense_model(folder, 0, mib=BUDGET_MIB * 3 // 4)
+    evictor = place_dense_model(folder, 0, mib=RESNET_BUDGET_MIB * 3 // 4)
     path, feeds = model_path(folder, "resnet50"), {"image": images(1)}
     ours, theirs = [], []
-    with bytemill_server(folder, *BUDGET) as server:
+    with bytemill_server(folder, "--memory-budget", f"{RESNET_BUDGET_MIB}MiB") as server:
         resnet.ask(server)
         earlier_misses = misses(server, "resnet50")
         for _ in range(settings.rounds):
