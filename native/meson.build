@@ -31,6 +31,7 @@ plain_sources = files(
 
 # Built once for each instruction set: see kernels/dispatch.h.
 kernel_sources = files(
+  'kernels/conv_sift.c',
   'kernels/conv_winograd.c',
   'kernels/copy.c',
   'kernels/float_conv.c',

@@ -85,7 +85,7 @@ typedef struct {
 
 // ---- Packed weights: position-independent bytes, 64-byte aligned, that must outlive their plans
 
-enum { BM_LAYOUT_VERSION = 6 };
+enum { BM_LAYOUT_VERSION = 7 };
 
 typedef enum { BM_PACKED_CONV, BM_PACKED_FLOAT_CONV } bm_packed_kind;
 

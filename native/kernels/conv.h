@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/compiler.h"
+#include "kernels/conv_sift.h"
 #include "kernels/dispatch.h"
 
 // What happens to a sum on its way to the output.
@@ -57,7 +58,7 @@ typedef struct {
     // Dense
     const bm_step_span *spans; // the steps to take, in place of all
     int64_t span_count;
-    bool in_pairs;
+    const bm_sifted *sifted;       // NULL unless the layer sifts its input
     const int64_t *output_offsets; // elements to each row of a tile; or with a pitch of 0, to each pixel of the job
     const int32_t *window_sums;    // for each pixel, if the weights have a zero point; else NULL
 
@@ -73,7 +74,7 @@ typedef struct {
 typedef void bm_conv_kernel(const bm_conv_job *job);
 
 typedef struct {
-    bm_conv_kernel *by_vectors[5];
+    bm_conv_kernel *by_vectors[5], *in_pairs_by_vectors[5]; // the second for byte weights without VNNI
 } bm_dense_kernels;
 
 typedef struct {

@@ -2,7 +2,7 @@
 
 #include "kernels/conv_winograd.h"
 
-enum { LEAST_SKIPPED_STEPS = 8, MAX_FOLD = 8 };
+enum { LEAST_SKIPPED_STEPS = 8, LEAST_SIFTED_INPUTS = 32, MAX_FOLD = 8 };
 
 static int64_t group_inputs(const bm_conv_layout *layout) { return layout->shape.in_channels / layout->shape.groups; }
 static int64_t group_outputs(const bm_conv_layout *layout) { return layout->shape.out_channels / layout->shape.groups; }
@@ -41,18 +41,27 @@ bool bm_conv_suits_patches(const bm_conv_layout *layout) {
     const bm_window *window = &layout->shape.window;
     for (int axis = 1; axis < 3; axis++)
         if (window->kernel[axis] != 3 || window->stride[axis] != 1) return false;
-    return layout->family == BM_DENSE && layout->depth == 2 && group_inputs(layout) % 2 == 0 &&
+    return layout->family == BM_DENSE && (layout->depth == 2 || layout->sifts) && group_inputs(layout) % 2 == 0 &&
            window->kernel[0] * group_inputs(layout) <= BM_WINOGRAD_MOST_DEPTH &&
            layout->largest_weight_sum * UINT8_MAX <= BM_WINOGRAD_LARGEST_SUM;
 }
 
-// Changes a dense layout of words to pairs if those are faster. Patches are faster still, given a vector of words.
+// An input with no room for negative values most likely comes from a ReLU. A narrow layer does not repay the sifting.
+static bool suits_sifting(const bm_conv_layout *layout) {
+    return layout->padding == 0 && group_inputs(layout) % 4 == 0 && group_inputs(layout) >= LEAST_SIFTED_INPUTS &&
+           group_outputs(layout) > layout->lanes;
+}
+
+// Changes a dense layout of words to pairs if those are faster.
 static double try_pairs(bm_conv_layout *layout, double cycles, int64_t repeats) {
-    if (bm_conv_suits_patches(layout) && group_inputs(layout) >= 2 * layout->lanes) return cycles;
     bm_conv_layout paired = *layout;
     paired.in_pairs = true;
     paired.depth = 4;
-    paired.repeats = repeats;
+    paired.sifts = suits_sifting(layout);
+    // Patches cannot read repeats, and are faster than pairs, given a vector of words.
+    const bool in_patches = bm_conv_suits_patches(layout) && group_inputs(layout) >= 2 * layout->lanes;
+    if (!paired.sifts && (repeats == BM_NO_PAIRS || in_patches)) return cycles;
+    paired.repeats = paired.sifts ? 0 : repeats;
     const double paired_cycles = lay_out_dense(&paired, true);
     if (paired_cycles >= cycles) return cycles;
     *layout = paired;
@@ -121,8 +130,7 @@ static void choose_family(bm_conv_layout *layout, bm_isa isa, bool fits_int8, in
     use_isa(&other, isa == BM_AVX512VNNI && !fits_int8 ? BM_AVX512 : isa);
     use_isa(layout, isa);
     double dense_cycles = lay_out_dense(layout, fits_int8);
-    if ((isa == BM_AVX2 || isa == BM_AVX512) && fits_int8 && repeats != BM_NO_PAIRS)
-        dense_cycles = try_pairs(layout, dense_cycles, repeats);
+    if ((isa == BM_AVX2 || isa == BM_AVX512) && fits_int8) dense_cycles = try_pairs(layout, dense_cycles, repeats);
     const int64_t widest = bm_max(group_inputs(layout), group_outputs(layout));
     if (widest == 1) {
         lay_out_depthwise(&other);

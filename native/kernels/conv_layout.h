@@ -32,6 +32,7 @@ typedef struct {
     bm_dtype weight_type, input_type;
     int32_t padding;            // the input's zero point, as an unsigned byte
     int64_t largest_weight_sum; // of sum(|weight - zero point|) over the channels
+    int32_t largest_weight;     // of |weight - zero point|
     bm_epilogue epilogue;
 
     bm_conv_family family;
@@ -46,6 +47,7 @@ typedef struct {
     bool window_sums; // the weights' zero point is not folded into them
     bool skips_taps;  // where they lie in the padding
     bool in_pairs;    // bytes without VNNI: see conv_pairs.h
+    bool sifts;       // the pairs are kept exact by their inputs instead: see conv_sift.h
     int64_t repeats;  // the steps that each block has room to repeat
 
     // Grouped
@@ -63,7 +65,7 @@ typedef struct {
 // `fits_int8` says whether every weight, less its zero point, does. `repeats` is what pairs would need, or BM_NO_PAIRS.
 void bm_conv_lay_out(bm_conv_layout *layout, bm_isa isa, bool fits_int8, int64_t repeats);
 
-// Whether a dense layer's 16-bit weights can run as Winograd patches.
+// Whether a dense layer's weights can run as Winograd patches.
 bool bm_conv_suits_patches(const bm_conv_layout *layout);
 
 bm_block bm_conv_block(const bm_conv_layout *layout, int64_t index);

@@ -18,7 +18,7 @@ typedef struct {
 
 typedef struct {
     bool fits_int8;
-    int64_t largest_weight_sum;
+    int64_t largest_weight, largest_weight_sum;
     double largest_sum, largest_value; // bounds on |acc| and on |v| before any post-op
 } weight_survey;
 
@@ -56,6 +56,7 @@ static bm_status survey_weights(const bm_conv_options *options, const bm_conv_te
         const double sum = magnitude * largest_input + (tensors->bias ? fabs((double)tensors->bias[channel]) : 0);
         const double bias = tensors->float_bias ? fmin(fabs(tensors->float_bias[channel]), INFINITY) : 0; // NaN is huge
         survey->fits_int8 &= least - weights.zero >= INT8_MIN && most - weights.zero <= INT8_MAX;
+        survey->largest_weight = bm_max(survey->largest_weight, bm_max(weights.zero - least, most - weights.zero));
         survey->largest_weight_sum = bm_max(survey->largest_weight_sum, magnitude);
         survey->largest_sum = fmax(survey->largest_sum, sum);
         survey->largest_value = fmax(survey->largest_value, sum * tensors->multiplier[channel] + bias);
@@ -212,7 +213,8 @@ static void pack_tables(bm_conv_layout *layout) {
 static void choose_layout(bm_conv_layout *layout, const bm_conv_tensors *tensors, bm_isa isa, bool fits_int8) {
     bm_conv_layout draft = *layout;
     bm_conv_lay_out(&draft, isa, fits_int8, 0);
-    bm_conv_lay_out(layout, isa, fits_int8, draft.in_pairs ? bm_count_repeats(&draft, tensors) : BM_NO_PAIRS);
+    bm_conv_lay_out(layout, isa, fits_int8,
+                    draft.in_pairs && !draft.sifts ? bm_count_repeats(&draft, tensors) : BM_NO_PAIRS);
 }
 
 static bm_status pack(const bm_conv_options *options, const bm_conv_tensors *tensors, bm_isa isa, void *packed,
@@ -228,6 +230,7 @@ static bm_status pack(const bm_conv_options *options, const bm_conv_tensors *ten
     layout.weight_type = options->weight_type;
     layout.input_type = options->input_type;
     layout.padding = options->input_zero + bm_unsigned_shift(options->input_type);
+    layout.largest_weight = survey.largest_weight;
     layout.largest_weight_sum = survey.largest_weight_sum;
     choose_epilogue(&layout.epilogue, options, tensors, &survey);
     choose_layout(&layout, tensors, isa, survey.fits_int8);
@@ -236,7 +239,10 @@ static bm_status pack(const bm_conv_options *options, const bm_conv_tensors *ten
 
     static const char *const FAMILY_NAMES[] = {"dense", "grouped", "depthwise"};
     bm_write_packed_header(&layout.header, BM_PACKED_CONV, layout.isa, layout.bytes,
-                           layout.in_pairs ? "dense_pairs" : FAMILY_NAMES[layout.family], &layout.shape);
+                           layout.sifts      ? "dense_sifted"
+                           : layout.in_pairs ? "dense_pairs"
+                                             : FAMILY_NAMES[layout.family],
+                           &layout.shape);
     memset(packed, 0, layout.bytes);
     memcpy(packed, &layout, sizeof layout);
     pack_tables(packed);

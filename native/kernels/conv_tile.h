@@ -33,16 +33,40 @@ BM_INLINE void start_sums(const bm_conv_job *job, vi sums[][TILE_VECTORS], int r
     }
 }
 
+// How a step multiplies. All but the first are for byte weights without VNNI.
+typedef enum {
+    DOT,
+    PAIRS,
+    NEW_RUN,    // starts 16-bit sums,
+    IN_RUN,     // and adds to them
+    EVEN_BYTES, // each widens half of the weights, for inputs that are words
+    ODD_BYTES,
+} product_kind;
+
+BM_INLINE vi word_ones(void) { return vi_splat(0x00010001); }
+
+BM_INLINE vi load_weights(const uint8_t *weights, product_kind kind) {
+    if (kind < EVEN_BYTES) return vi_load_once(weights);
+    const vu16 bytes = (vu16)vi_load(weights);
+    if (kind == EVEN_BYTES && VECTOR_REGISTERS == 32) return vi_pairs(word_ones(), (vi)bytes);
+    return (vi)((vi16)(kind == EVEN_BYTES ? bytes << 8 : bytes) >> 8);
+}
+
+BM_INLINE vi add_products(vi sums, vi inputs, vi weights, product_kind kind) {
+    if (kind == PAIRS) return vi_dot(sums, vi_pairs(inputs, weights), word_ones());
+    if (kind == NEW_RUN) return vi_pairs(inputs, weights);
+    if (kind == IN_RUN) return vi_add_i16(sums, vi_pairs(inputs, weights));
+    return vi_dot(sums, inputs, weights);
+}
+
 // Broadcasts 4 bytes of each row's window against one row of the block's weights.
 BM_INLINE void broadcast_step(vi sums[][TILE_VECTORS], const uint8_t *const windows[], int64_t offset,
-                              const uint8_t *weights, int rows, int vectors, bool in_pairs) {
+                              const uint8_t *weights, int rows, int vectors, product_kind kind) {
     vi weight[TILE_VECTORS];
-    BM_UNROLLED (v, vectors) weight[v] = vi_load_once(weights + v * VECTOR_BYTES);
+    BM_UNROLLED (v, vectors) weight[v] = load_weights(weights + v * VECTOR_BYTES, kind);
     BM_UNROLLED (row, rows) {
         vi input = vi_load_splat(windows[row] + offset);
-        BM_UNROLLED (v, vectors)
-            sums[row][v] =
-                in_pairs ? vi_dot_pairs(sums[row][v], input, weight[v]) : vi_dot(sums[row][v], input, weight[v]);
+        BM_UNROLLED (v, vectors) sums[row][v] = add_products(sums[row][v], input, weight[v], kind);
     }
 }
 

@@ -21,12 +21,14 @@ BM_INLINE vu output_term(const vu terms[BM_PATCH_SIDE], int output) {
 }
 
 BM_INLINE void transform_channels(uint8_t *to, int64_t plane_bytes, const uint8_t *const pixels[BM_PLANES],
-                                  int64_t first, int count, vi flip) {
+                                  int64_t first, int count, vi flip, bool byte_weights) {
     vi16 lines[BM_PATCH_SIDE][BM_PATCH_SIDE];
     BM_UNROLLED (line, BM_PATCH_SIDE) {
         vi16 x[BM_PATCH_SIDE];
-        BM_UNROLLED (i, BM_PATCH_SIDE)
-            x[i] = (vi16)vi_widen_u8_to_u16(vi_load_bytes(pixels[line * BM_PATCH_SIDE + i] + first, count) ^ flip);
+        BM_UNROLLED (i, BM_PATCH_SIDE) {
+            const vi bytes = vi_load_bytes(pixels[line * BM_PATCH_SIDE + i] + first, count) ^ flip;
+            x[i] = (vi16)(byte_weights ? vi_widen_even_first(bytes) : vi_widen_u8_to_u16(bytes));
+        }
         BM_UNROLLED (i, BM_PATCH_SIDE) lines[line][i] = input_term(x[0], x[1], x[2], x[3], i);
     }
     BM_UNROLLED (plane, BM_PLANES) {
@@ -40,34 +42,47 @@ static void transform_inputs(const bm_winograd_planes *planes, int64_t patch, in
                              const uint8_t *const pixels[BM_PLANES], uint8_t flip) {
     const int64_t channels = planes->channels, plane_bytes = planes->input_plane;
     uint8_t *to = planes->inputs + patch * planes->patch_bytes + 2 * slice * channels;
+    const bool byte_weights = planes->byte_weights;
     if (channels < WORDS) {
-        transform_channels(to, plane_bytes, pixels, 0, channels, vi_splat_u8(flip));
+        transform_channels(to, plane_bytes, pixels, 0, channels, vi_splat_u8(flip), byte_weights);
         return;
     }
     for (int64_t first = 0; first < channels; first += WORDS) // the last vector overlaps the one before
-        transform_channels(to, plane_bytes, pixels, bm_min(first, channels - WORDS), WORDS, vi_splat_u8(flip));
+        transform_channels(to, plane_bytes, pixels, bm_min(first, channels - WORDS), WORDS, vi_splat_u8(flip),
+                           byte_weights);
 }
 
-// Steps [first, end), each a pair of channels in one slice.
+BM_INLINE void transform_vector(uint8_t *to, int64_t plane_bytes, const uint8_t *from, int64_t tap_bytes,
+                                product_kind kind) {
+    vi16 w[9];
+    BM_UNROLLED (tap, 9) w[tap] = (vi16)load_weights(from + tap * tap_bytes, kind);
+    BM_UNROLLED (line, BM_PATCH_SIDE) {
+        vi16 terms[3];
+        BM_UNROLLED (i, 3) terms[i] = weight_term(w[i], w[3 + i], w[6 + i], line);
+        BM_UNROLLED (i, BM_PATCH_SIDE)
+            vi_store(to + (line * BM_PATCH_SIDE + i) * plane_bytes, (vi)weight_term(terms[0], terms[1], terms[2], i));
+    }
+}
+
+// Steps [first, end), each a pair of channels in one slice. A row of byte weights makes two.
 static void transform_weights(const bm_winograd_planes *planes, const uint8_t *packed, int vectors, int64_t first,
                               int64_t end) {
-    const int64_t pairs = planes->channels / 2, step_bytes = vectors * VECTOR_BYTES, tap_bytes = pairs * step_bytes,
+    const int64_t row_steps = planes->byte_weights ? 2 : 1, pairs = planes->channels / 2,
+                  step_bytes = vectors * VECTOR_BYTES, tap_bytes = pairs / row_steps * step_bytes,
                   plane_bytes = planes->weight_plane;
     uint8_t *to = planes->weights;
     for (int64_t count; first < end; first += count) {
         count = bm_min(end - first, pairs - first % pairs);
-        const uint8_t *from = packed + first / pairs * 9 * tap_bytes + first % pairs * step_bytes;
-        for (const uint8_t *last = from + count * step_bytes; from < last; from += VECTOR_BYTES, to += VECTOR_BYTES) {
-            vi16 w[9];
-            BM_UNROLLED (tap, 9) w[tap] = (vi16)vi_load_once(from + tap * tap_bytes);
-            BM_UNROLLED (line, BM_PATCH_SIDE) {
-                vi16 terms[3];
-                BM_UNROLLED (i, 3) terms[i] = weight_term(w[i], w[3 + i], w[6 + i], line);
-                BM_UNROLLED (i, BM_PATCH_SIDE)
-                    vi_store(to + (line * BM_PATCH_SIDE + i) * plane_bytes,
-                             (vi)weight_term(terms[0], terms[1], terms[2], i));
+        const uint8_t *from = packed + first / pairs * 9 * tap_bytes + first % pairs / row_steps * step_bytes;
+        for (int64_t step = 0; step < count; step += row_steps, to += (row_steps - 1) * step_bytes)
+            for (int v = 0; v < vectors; v++, from += VECTOR_BYTES, to += VECTOR_BYTES) {
+                if (row_steps == 1) {
+                    transform_vector(to, plane_bytes, from, tap_bytes, DOT);
+                } else {
+                    transform_vector(to, plane_bytes, from, tap_bytes, EVEN_BYTES);
+                    transform_vector(to + step_bytes, plane_bytes, from, tap_bytes, ODD_BYTES);
+                }
             }
-        }
     }
 }
 
@@ -87,7 +102,7 @@ BM_INLINE void multiply_tile(const bm_winograd_planes *planes, int plane, int64_
             BM_UNROLLED (v, vectors) sums[row][v] = products[row * vectors + v];
     int64_t offset = 4 * first_step;
     do {
-        broadcast_step(sums, windows, offset, weights, rows, vectors, false);
+        broadcast_step(sums, windows, offset, weights, rows, vectors, DOT);
         weights += vectors * VECTOR_BYTES;
     } while ((offset += 4) < 4 * end_step);
     BM_UNROLLED (row, rows)

@@ -28,6 +28,7 @@ typedef struct {
     int64_t patch_bytes;      // in a plane of inputs
     int64_t weight_steps;     // how many pairs of channels the planes of weights hold at a time
     int64_t line_pitch;       // output elements between a patch's lines; the job's output offsets are its columns'
+    bool byte_weights;        // then, of each four channels, the even two make one step and the odd two the next
 } bm_winograd_planes;
 
 typedef struct {

@@ -129,14 +129,14 @@ bm_status bm_box_plan_create(const bm_box_request *request, const bm_extents *ex
         staged->tap_step *= pitch;
         pitch *= staged->runs * staged->length;
     }
+    draft.input_bytes = pitch;
     if (draft.stage_line) draft.staged_bytes = bm_round_up(pitch, BM_CACHE_LINE) + STAGING_SLACK;
-    draft.worker_bytes = BM_CACHE_LINE + draft.staged_bytes +
-                         bm_round_up(draft.box_pixels * request->pixel_scratch_bytes, BM_CACHE_LINE);
+    draft.worker_bytes = BM_CACHE_LINE + draft.staged_bytes;
 
     bm_box_plan *plan = bm_plan_create(plan_bytes + (draft.box_pixels + steps) * sizeof(int32_t), bm_run_boxes);
     if (!plan) return BM_NO_MEMORY;
     draft.base = plan->base;
-    draft.base.cost.scratch_bytes = draft.threads * draft.worker_bytes;
+    bm_add_box_scratch(&draft, draft.box_pixels * request->pixel_scratch_bytes);
     const double products =
         (double)shape->out_channels * bm_window_taps(&shape->window) * (shape->in_channels / shape->groups);
     // Too few channels to fill a vector take as long as more would, and a server bounds time by work.
@@ -148,6 +148,13 @@ bm_status bm_box_plan_create(const bm_box_request *request, const bm_extents *ex
     fill_pixel_offsets(plan, plan->step_offsets + steps);
     *created = &plan->base;
     return BM_OK;
+}
+
+int64_t bm_add_box_scratch(bm_box_plan *plan, int64_t bytes) {
+    const int64_t start = plan->worker_bytes - BM_CACHE_LINE - plan->staged_bytes;
+    plan->worker_bytes += bm_round_up(bytes, BM_CACHE_LINE);
+    plan->base.cost.scratch_bytes = plan->threads * plan->worker_bytes;
+    return start;
 }
 
 int32_t bm_tap_offset(const bm_box_plan *plan, int64_t tap) {

@@ -33,7 +33,9 @@ typedef struct {
     int64_t index;
     int64_t first_pixel, pixels; // of the whole output
     const uint8_t *input;
+    int64_t input_bytes;
     void *scratch;
+    bool is_new; // otherwise, the scratch is as an earlier task of this box left it
 } bm_box;
 
 typedef struct bm_box_plan bm_box_plan;
@@ -54,7 +56,7 @@ struct bm_box_plan {
     bool has_addend; // a second input, shaped like the output
     int cut_axis, threads;
     int64_t boxes, box_pixels, blocks, block_parts;
-    int64_t pixel_bytes, staged_bytes, worker_bytes;
+    int64_t pixel_bytes, input_bytes, staged_bytes, worker_bytes; // the second, of a whole box
     const int32_t *pixel_offsets;
     int32_t *step_offsets; // for the operator to fill
 };
@@ -62,6 +64,9 @@ struct bm_box_plan {
 // Makes a plan of `plan_bytes` that starts with a bm_box_plan, with room for `steps` step offsets.
 bm_status bm_box_plan_create(const bm_box_request *request, const bm_extents *extents, bm_box_function *compute,
                              size_t plan_bytes, int64_t steps, bm_plan **plan);
+
+// Gives each worker more scratch, and returns where that starts in a box's.
+int64_t bm_add_box_scratch(bm_box_plan *plan, int64_t bytes);
 
 // Staged bytes from a window's start to a tap, counted in row-major order.
 int32_t bm_tap_offset(const bm_box_plan *plan, int64_t tap);

@@ -56,13 +56,15 @@ static void run_task(const void *context, int64_t task, int worker) {
     int64_t *staged_box = (int64_t *)scratch;
     box.scratch = staged + plan->staged_bytes;
     box.input = plan->stage_line ? staged : run->input + box.first_pixel * plan->pixel_bytes;
-    if (plan->stage_line && *staged_box != box.index) {
+    box.input_bytes = plan->stage_line ? plan->input_bytes : box.pixels * plan->pixel_bytes;
+    box.is_new = *staged_box != box.index;
+    *staged_box = box.index;
+    if (plan->stage_line && box.is_new) {
         int64_t origin[4], rest = box.first_pixel;
         for (int axis = 3; axis > 0; rest /= plan->output[axis--])
             origin[axis] = rest % plan->output[axis] * plan->window.stride[axis - 1] - plan->pad[axis - 1];
         origin[0] = rest;
         stage_axis(plan, 0, origin, staged, run->input);
-        *staged_box = box.index;
     }
     const int64_t part = task % plan->block_parts;
     plan->compute(plan, &box, bm_part_start(plan->blocks, plan->block_parts, part),

@@ -12,6 +12,8 @@ typedef struct {
     bm_box_plan boxes;
     const bm_conv_layout *layout;
     bool in_zones;
+    bm_sieve sieve;
+    int64_t sifted_at; // in a box's scratch
 } conv_plan;
 
 static const void *packed_at(const bm_conv_layout *layout, int64_t offset) { return (const uint8_t *)layout + offset; }
@@ -50,12 +52,20 @@ static void sum_windows(const bm_conv_layout *layout, const bm_dense_kernels *ke
     kernels->by_vectors[1](&job);
 }
 
+static const bm_sifted *sift(const conv_plan *plan, const bm_box *box) {
+    bm_sifted *sifted = (bm_sifted *)((uint8_t *)box->scratch + plan->sifted_at);
+    if (box->is_new)
+        BM_PICK_KERNELS(bm_sift, plan->layout->isa)->sift(&plan->sieve, box->input, box->input_bytes, sifted);
+    return sifted;
+}
+
 static void compute_dense(const bm_box_plan *boxes, const bm_box *box, int64_t first_block, int64_t end_block,
                           const void *residual, void *output) {
     const conv_plan *plan = (const conv_plan *)boxes;
     const bm_conv_layout *layout = plan->layout;
     const bm_dense_kernels *kernels = BM_PICK_DOT_PRODUCT_KERNELS(bm_dense, layout->isa);
     const bm_zones zones = plan->in_zones ? bm_find_zones(boxes, box, layout->shape.out_channels) : (bm_zones){0};
+    const bm_sifted *sifted = layout->sifts ? sift(plan, box) : NULL;
     bm_step_span spans[] = {{0, layout->steps, boxes->step_offsets}, {.first = layout->steps}};
     int64_t summed_input = -1, row_offsets[BM_MOST_TILE_ROWS];
     for (int row = 0; row < BM_MOST_TILE_ROWS; row++) row_offsets[row] = row * layout->shape.out_channels;
@@ -67,17 +77,19 @@ static void compute_dense(const bm_box_plan *boxes, const bm_box *box, int64_t f
         job.spans = spans;
         job.span_count = spans[1].count ? 2 : 1;
         job.steps += layout->repeats;
-        job.in_pairs = layout->in_pairs;
+        job.sifted = sifted;
+        if (sifted) job.input = sifted->input + block.first_input * (sifted->run ? 1 : 2);
         job.output_offsets = row_offsets;
         if (layout->window_sums) {
             if (summed_input != block.first_input) sum_windows(layout, kernels, job, box->scratch);
             summed_input = block.first_input;
             job.window_sums = box->scratch;
         }
+        bm_conv_kernel *kernel = (layout->in_pairs ? kernels->in_pairs_by_vectors : kernels->by_vectors)[block.vectors];
         if (plan->in_zones)
-            bm_run_zones(layout, &zones, kernels->by_vectors[block.vectors], job);
+            bm_run_zones(layout, &zones, kernel, job);
         else
-            kernels->by_vectors[block.vectors](&job);
+            kernel(&job);
     }
 }
 
@@ -150,6 +162,23 @@ static void fill_step_offsets(const conv_plan *plan) {
     }
 }
 
+static void plan_sifting(conv_plan *plan) {
+    const bm_conv_layout *layout = plan->layout;
+    const bm_conv_shape *shape = &layout->shape;
+    const int64_t unit_bytes = shape->in_channels / shape->groups, taps = bm_window_taps(&shape->window);
+    const float vectors = layout->slots / layout->lanes, uses = vectors * taps * layout->blocks / shape->groups;
+    plan->sieve = (bm_sieve){
+        .unit_steps = unit_bytes / 4,
+        .unit_reciprocal = bm_divide_up(INT64_C(1) << 32, unit_bytes),
+        .limit = INT16_MAX / bm_max(layout->largest_weight, 1),
+        .flip = bm_unsigned_shift(layout->input_type),
+        .outlier_cost = 4 + 32 / vectors + 150 / uses, // the last for setting it aside
+        .run_cost = 12.0f / layout->steps + 0.5f / uses + (vectors < bm_isa_tile_vectors(layout->isa) ? 0.25f : 0),
+        .search_cost = taps > 1 || shape->groups > 1 ? 64 / (vectors * unit_bytes) : 0,
+    };
+    plan->sifted_at = bm_add_box_scratch(&plan->boxes, bm_sifted_bytes(&plan->sieve, plan->boxes.input_bytes));
+}
+
 bm_status bm_conv_plan(const void *packed, const bm_extents *extents, bm_plan **created) {
     const bm_conv_layout *layout = packed;
     if (layout->span > 1) return bm_conv_band_plan(layout, extents, created);
@@ -157,11 +186,13 @@ bm_status bm_conv_plan(const void *packed, const bm_extents *extents, bm_plan **
     const bool as_words = staged_element_bytes(layout) == 2, dense = layout->family == BM_DENSE;
     const int64_t weight_bytes = layout->bytes - layout->weights_at, vector_bytes = 4 * layout->lanes;
     const bool in_zones = bm_zones_pay(layout, extents);
+    // Sifting flips the bytes as it copies them, the padding too.
+    const int shift = bm_unsigned_shift(layout->input_type), flip = layout->sifts ? 0 : shift;
     const bm_box_request request = {
         .shape = layout->shape,
         .isa = layout->isa,
-        .format = {as_words ? BM_STAGE_BYTES_AS_WORDS : BM_STAGE_BYTES, bm_unsigned_shift(layout->input_type),
-                   layout->padding * (as_words ? 0x00010001u : 0x01010101u)},
+        .format = {as_words ? BM_STAGE_BYTES_AS_WORDS : BM_STAGE_BYTES, flip,
+                   (layout->padding ^ shift ^ flip) * (as_words ? 0x00010001u : 0x01010101u)},
         .element_bytes = 1,
         .reads_exactly = dense && layout->shape.in_channels / layout->shape.groups % 4 == 0,
         .has_addend = layout->epilogue.has_residual,
@@ -170,8 +201,10 @@ bm_status bm_conv_plan(const void *packed, const bm_extents *extents, bm_plan **
         .pixel_cycles =
             (weight_bytes / vector_bytes + 12.0 * layout->blocks) / bm_clamp(extents->output[2], 1, layout->fold),
         .tile_pixels = (dense ? 24 : 6) * layout->fold,
-        .box_bytes = dense ? 384 << 10 : 128 << 10,
-        .least_pixels = 48,
+        .box_bytes = layout->sifts ? 192 << 10
+                     : dense       ? 384 << 10
+                                   : 128 << 10,
+        .least_pixels = layout->sifts ? 72 : 48,
         .most_pixels = 2048 * layout->fold,
         .pixel_scratch_bytes = in_zones ? BM_ZONE_BYTES_PER_PIXEL : layout->window_sums * sizeof(int32_t),
     };
@@ -185,5 +218,6 @@ bm_status bm_conv_plan(const void *packed, const bm_extents *extents, bm_plan **
     plan->layout = layout;
     plan->in_zones = in_zones;
     fill_step_offsets(plan);
+    if (layout->sifts) plan_sifting(plan);
     return BM_OK;
 }

@@ -125,7 +125,9 @@ static double patches_cost(const bm_conv_layout *layout, const bm_extents *exten
 bool bm_conv_patches_pay(const bm_conv_layout *layout, const bm_extents *extents) {
     if (!bm_conv_suits_patches(layout)) return false;
     const double pixels = (double)extents->batch * extents->output[0] * extents->output[1] * extents->output[2];
-    return patches_cost(layout, extents) < 0.9 * pixels * (layout->bytes - layout->weights_at) / (4 * layout->lanes);
+    const double step_cost = layout->sifts ? 1.3 : 1; // a typical sifted step, in dot products of words
+    return patches_cost(layout, extents) <
+           0.9 * step_cost * pixels * (layout->bytes - layout->weights_at) / (4 * layout->lanes);
 }
 
 // An odd number of cache lines apart, the planes do not all compete for the same few sets of the cache.
@@ -151,7 +153,8 @@ bm_status bm_conv_patch_plan(const bm_conv_layout *layout, const bm_extents *ext
     plan->runs = bm_divide_up(plan->patches, plan->run_patches);
     plan->block_parts = bm_min(layout->blocks, bm_divide_up(plan->threads, plan->runs));
 
-    const int64_t weight_steps = bm_divide_up(depth / 2, bm_divide_up(2 * depth * layout->slots, WEIGHT_PLANE_BYTES));
+    const int64_t parts = bm_divide_up(2 * depth * layout->slots, WEIGHT_PLANE_BYTES),
+                  weight_steps = bm_round_up(bm_divide_up(depth / 2, parts), 2);
     plan->planes = (bm_winograd_planes){
         .input_plane = plane_bytes(2 * plan->run_patches * depth),
         .weight_plane = plane_bytes(4 * weight_steps * layout->slots),
@@ -160,6 +163,7 @@ bm_status bm_conv_patch_plan(const bm_conv_layout *layout, const bm_extents *ext
         .channels = channels,
         .patch_bytes = 2 * depth,
         .weight_steps = weight_steps,
+        .byte_weights = layout->sifts,
         .line_pitch = shape->window.dilation[1] * extents->output[2] * shape->out_channels,
     };
     plan->worker_bytes =

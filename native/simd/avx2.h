@@ -88,16 +88,15 @@ BM_INLINE vi vi_permute(vi value, vi sources) {
 }
 BM_INLINE vi vi_narrow_to_bytes(vi value) { return vi_permute(vi_transpose_bytes(value), (vi){0, 4}); }
 
-// The empty asm keeps GCC from regrouping the additions, which would need more registers than there are.
+// The asm keeps GCC from regrouping the additions, or moving sums between registers, of which it has too few.
 BM_INLINE vi vi_dot(vi sum, vi inputs, vi weights) {
-    sum = (vi)((vu)sum + (vu)_mm256_madd_epi16((__m256i)inputs, (__m256i)weights));
-    __asm__("" : "+x"(sum));
+    __asm__("vpaddd %1, %0, %0" : "+x"(sum) : "x"((vi)_mm256_madd_epi16((__m256i)inputs, (__m256i)weights)));
     return sum;
 }
 
-BM_INLINE vi vi_dot_pairs(vi sum, vi inputs, vi weights) {
-    return vi_dot(sum, (vi)_mm256_maddubs_epi16((__m256i)inputs, (__m256i)weights), (vi)_mm256_set1_epi16(1));
-}
+BM_INLINE vi vi_dot_words(vi a, vi b) { return (vi)_mm256_madd_epi16((__m256i)a, (__m256i)b); }
+BM_INLINE vi vi_pairs(vi inputs, vi weights) { return (vi)_mm256_maddubs_epi16((__m256i)inputs, (__m256i)weights); }
+BM_INLINE uint32_t vi_test(vi a, vi b) { return _mm256_movemask_ps((__m256)((a & b) == 0)) ^ 255; }
 
 BM_INLINE vi vi_add_saturating_i16(vi a, vi b) { return (vi)_mm256_adds_epi16((__m256i)a, (__m256i)b); }
 BM_INLINE vi vi_max_u8(vi a, vi b) { return (vi)_mm256_max_epu8((__m256i)a, (__m256i)b); }

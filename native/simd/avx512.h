@@ -63,17 +63,16 @@ BM_INLINE vi vi_permute(vi value, vi sources) { return (vi)_mm512_permutexvar_ep
 
 #ifndef DOT_DEPTH
 #define DOT_DEPTH 2
-// The empty asm keeps GCC from regrouping the additions, which would need more registers than there are.
+// The asm keeps GCC from regrouping the additions, or moving sums between registers, of which it has too few.
 BM_INLINE vi vi_dot(vi sum, vi inputs, vi weights) {
-    sum = (vi)((vu)sum + (vu)_mm512_madd_epi16((__m512i)inputs, (__m512i)weights));
-    __asm__("" : "+v"(sum));
+    __asm__("vpaddd %1, %0, %0" : "+v"(sum) : "v"((vi)_mm512_madd_epi16((__m512i)inputs, (__m512i)weights)));
     return sum;
 }
-
-BM_INLINE vi vi_dot_pairs(vi sum, vi inputs, vi weights) {
-    return vi_dot(sum, (vi)_mm512_maddubs_epi16((__m512i)inputs, (__m512i)weights), (vi)_mm512_set1_epi16(1));
-}
 #endif
+
+BM_INLINE vi vi_dot_words(vi a, vi b) { return (vi)_mm512_madd_epi16((__m512i)a, (__m512i)b); }
+BM_INLINE vi vi_pairs(vi inputs, vi weights) { return (vi)_mm512_maddubs_epi16((__m512i)inputs, (__m512i)weights); }
+BM_INLINE uint32_t vi_test(vi a, vi b) { return _mm512_test_epi32_mask((__m512i)a, (__m512i)b); }
 
 BM_INLINE vi vi_add_saturating_i16(vi a, vi b) { return (vi)_mm512_adds_epi16((__m512i)a, (__m512i)b); }
 BM_INLINE vi vi_max_u8(vi a, vi b) { return (vi)_mm512_max_epu8((__m512i)a, (__m512i)b); }

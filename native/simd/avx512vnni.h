@@ -8,8 +8,6 @@ BM_INLINE vi vi_dot(vi sum, vi inputs, vi weights) {
     return (vi)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)inputs, (__m512i)weights);
 }
 
-BM_INLINE vi vi_dot_pairs(vi sum, vi inputs, vi weights) { return vi_dot(sum, inputs, weights); }
-
 // An instruction set whose DOT_DEPTH is 4 also has these, for the sliding depthwise tile.
 typedef __mmask64 vmask;
 

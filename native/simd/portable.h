@@ -119,14 +119,24 @@ BM_INLINE vi vi_dot(vi sum, vi inputs, vi weights) {
     return (vi)((vu)sum + (vu)low + (vu)((inputs >> 16) * (weights >> 16)));
 }
 
-// A dot product of depth 4 in which the products of each two bytes are first added, saturating, in an int16.
-BM_INLINE vi vi_dot_pairs(vi sum, vi inputs, vi weights) {
+// A dot product of depth 2, whatever DOT_DEPTH is, with no sum to add to.
+BM_INLINE vi vi_dot_words(vi a, vi b) { return vi_dot((vi){0}, a, b); }
+
+// The products of unsigned inputs and signed weights, each two neighbours added, saturating, in an int16.
+BM_INLINE vi vi_pairs(vi inputs, vi weights) {
     vi16 pairs = {0};
     BM_UNROLLED (i, 2 * LANES)
         pairs[i] = bm_clamp(((vu8)inputs)[2 * i] * (int8_t)((vu8)weights)[2 * i] +
                                 ((vu8)inputs)[2 * i + 1] * (int8_t)((vu8)weights)[2 * i + 1],
                             INT16_MIN, INT16_MAX);
-    return vi_dot(sum, (vi)pairs, (vi)((vi16){0} + 1));
+    return (vi)pairs;
+}
+
+// Bit i is set if lane i of a and of b have a bit in common.
+BM_INLINE uint32_t vi_test(vi a, vi b) {
+    uint32_t bits = 0;
+    BM_UNROLLED (i, LANES) bits |= ((a[i] & b[i]) != 0) << i;
+    return bits;
 }
 
 BM_INLINE vi vi_add_saturating_i16(vi a, vi b) {

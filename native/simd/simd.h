@@ -32,6 +32,16 @@ BM_INLINE vi vi_load_once(const void *from) {
     return value;
 }
 
+// Wraps. Written with casts, it would cost a loop one register move for each sum.
+BM_INLINE vi vi_add_i16(vi sums, vi addend) {
+#if VECTOR_BYTES > 16
+    __asm__("vpaddw %1, %0, %0" : "+v"(sums) : "v"(addend));
+    return sums;
+#else
+    return (vi)((vu16)sums + (vu16)addend);
+#endif
+}
+
 // Four bytes at any address, in every lane.
 BM_INLINE vi vi_load_splat(const void *from) {
     int32_t value;
@@ -44,6 +54,13 @@ BM_INLINE vf vf_load(const void *from) { return (vf)vi_load(from); }
 BM_INLINE void vf_store(void *to, vf value) { vi_store(to, (vi)value); }
 BM_INLINE vf vf_load_lanes(const void *from, int lanes) { return (vf)vi_load_bytes(from, 4 * lanes); }
 BM_INLINE void vf_store_lanes(void *to, vf value, int lanes) { vi_store_bytes(to, (vi)value, 4 * lanes); }
+
+// The first half of the bytes as words, each four in the order 0, 2, 1, 3.
+BM_INLINE vi vi_widen_even_first(vi bytes) {
+    vi sources = {0};
+    BM_UNROLLED (lane, LANES) sources[lane] = 0x03010200 + 0x04040404 * (lane % 4);
+    return vi_widen_u8_to_u16(vi_shuffle_bytes(bytes, sources));
+}
 
 BM_INLINE vf vf_from_vi(vi value) { return __builtin_convertvector(value, vf); }
 BM_INLINE vi vi_select(vi mask, vi yes, vi no) { return (mask & yes) | (~mask & no); }

@@ -135,6 +135,19 @@ def conv_of_small_weights(seed, window=window):
     return trial.changed(weight_zero_point=middle + pick(rng, 0, 0, 0, -1, 2))
 
 
+def conv_of_small_inputs(seed, window=window):
+    rng = seeded("small inputs", seed)
+    (*sizes, _), _, kernel, arguments = convolution_sizes(rng, window)
+    groups = pick(rng, 1, 1, 1, 2, 3)
+    channels = groups * pick(rng, 4 * between(rng, 8, 30), 32, 64, 96)
+    arguments |= epilogue_arguments(rng) | {"groups": groups, "input_dtype": pick(rng, *BYTE_TYPES)}
+    trial = trials.conv(
+        (*sizes, channels), groups * between(rng, 17, 90), kernel, fill=pick(rng, tensor, extremes), **arguments
+    )
+    trial = trials.with_small_weights(trial, 0) if rng.random() < 0.2 else trial
+    return trials.after_a_relu(trial, pick(rng, 4, 15, 30, 60, 300), pick(rng, 0, 0.002, 0.02))
+
+
 def sometimes_with_edge_floats(rng, trial):
     share = pick(rng, 0, 0, 0.002, 0.1)
     return trial.fed(*(with_edge_floats(rng, x, share) if x.dtype.kind == "f" else x for x in trial.inputs))

@@ -13,12 +13,12 @@ from .trials import conv, with_small_weights
 WITH_PAIRS = [isa for isa in bytemill.available_isas() if isa in ("avx2", "avx512")]
 
 
-def check_in_pairs(trial):
+def check_in_pairs(trial, kind="pairs"):
     check(trial)
     for isa in WITH_PAIRS:
         with using(isa):
             layer = trial.build()
-        assert "pairs" in layer.kernel_name
+        assert kind in layer.kernel_name
         assert_same_bits(layer.unpack(), trial.arguments["weight"])
 
 
@@ -28,7 +28,7 @@ def test_every_two_weights_on_the_largest_inputs(place):
     weight, x = np.zeros((256 * 256, 36), np.int8), np.zeros((4, 36), np.uint8)
     weight[:, place : place + 2] = list(itertools.product(range(-128, 128), repeat=2))
     x[:, place : place + 2] = [[255, 255], [255, 0], [0, 255], [254, 255]]
-    check_in_pairs(Trial("Conv", {"weight": weight, "output_dtype": "int32"}, (x,)))
+    check_in_pairs(Trial("Conv", {"weight": weight, "input_zero_point": 1, "output_dtype": "int32"}, (x,)))
 
 
 @pytest.mark.parametrize("large_share", [0, 0.0005])

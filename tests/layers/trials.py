@@ -49,6 +49,15 @@ def with_small_weights(trial, large_share=0.0005):
     return trial.changed(weight=np.where(rng.random(weight.shape) < large_share, large, small))
 
 
+def after_a_relu(trial, deviation, large_share=0.002):
+    """Put the input's zero point at the bottom of its range, and most of its values just above, but for a few."""
+    x, *rest = trial.inputs
+    rng, low = seeded(x.shape, deviation), int(np.iinfo(x.dtype).min)
+    small = (rng.normal(0, deviation, x.shape).clip(0, 255) + low).astype(x.dtype)
+    large = (rng.integers(200, 256, x.shape) + low).astype(x.dtype)
+    return trial.changed(input_zero_point=low).fed(np.where(rng.random(x.shape) < large_share, large, small), *rest)
+
+
 def conv_bias(rng, dtype, outputs):
     if dtype == "int32":
         return rng.integers(-9000, 9000, outputs, np.int32)
@@ -98,6 +107,7 @@ def one_of_each(batch):
         "dense": conv((*image, 21), 70, (3, 3), **fused),
         "pointwise": conv((*image, 64), 80, (1, 1), input_dtype="int8", bias_dtype="float32", output_dtype="float32"),
         "small_weights": with_small_weights(conv((*image, 44), 70, (3, 2), **fused)),
+        "small_inputs": after_a_relu(conv((*image, 48), 70, (3, 2), **fused), 25),
         "stem": conv((batch, 21, 20, 3), 32, (7, 7), strides=2, pads=3, rounding="down"),
         "linear": conv((batch * 5, 300), 100, (), weight_dtype="uint8", weight_zero_point=119, output_dtype="int32"),
         "small_groups": conv((*image, 72), 72, (3, 3), groups=9, output_dtype="int8", **fused),
