@@ -1,4 +1,7 @@
-"""Turns constructor arguments into plain values, or refuses them by name."""
+"""Turns constructor arguments into plain values, or refuses them by name.
+
+Python's own numbers are checked without NumPy, which would take longer than packing a small layer.
+"""
 
 import math
 import reprlib
@@ -8,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from bytemill._native import ffi
 from bytemill.errors import InvalidArgument
 from bytemill.tensors import Array
 
@@ -15,6 +19,8 @@ Arguments = Mapping[str, Any]
 
 MAX_COUNT = 2**31 - 1  # of a kernel, stride, pad or dilation: products of two fit native arithmetic
 BYTE_TYPES = ("uint8", "int8")
+_SCALE = "positive and finite in float32"
+_RANGES = {"uint8": (0, 255), "int8": (-128, 127), "int32": (-(2**31), 2**31 - 1), "float32": (0, 0)}
 
 
 def describe(value: object) -> str:
@@ -54,7 +60,7 @@ def flag(name: str, value: object) -> bool:
 
 
 def tensor(name: str, value: object, dtypes: Collection[str]) -> Array:
-    if not isinstance(value, np.ndarray) or not any(value.dtype == dtype for dtype in dtypes):
+    if not isinstance(value, np.ndarray) or value.dtype not in map(np.dtype, dtypes):
         raise refusal(name, value, f"an array of {either(dtypes)}")
     return np.asarray(value)
 
@@ -71,11 +77,12 @@ def bias(value: object, dtypes: Collection[str], channels: int) -> Array | None:
 
 def _numbers(name: str, value: object, counts: Collection[int]) -> Array:
     with suppress(ValueError):  # a ragged list
-        array = np.atleast_1d(np.asarray(value))
+        array = np.array(value, copy=None, ndmin=1)
         if array.dtype.kind in "iuf" and array.ndim == 1 and array.size in counts:
             return array
     counts = sorted(set(counts))
-    raise refusal(name, value, "a number" if counts == [1] else f"{either(counts)} numbers")
+    wanted = "a number" if counts == [1] else f"{either(counts)} numbers"
+    raise refusal(name, value, f"{wanted} of at most 64 bits" if type(value) is int else wanted)
 
 
 def _require(name: str, given: Array, good: Array, wanted: str) -> None:
@@ -84,28 +91,26 @@ def _require(name: str, given: Array, good: Array, wanted: str) -> None:
         raise refusal(name if given.size == 1 else f"{name}[{index}]", given[index], wanted)
 
 
-def integers(name: str, value: object, counts: Collection[int], low: int, high: int = MAX_COUNT) -> Array:
-    """As many int64 values as one of `counts` says."""
-    plain = value if type(value) is list else [value]
+def integers(name: str, value: object, counts: Collection[int], low: int, high: int = MAX_COUNT) -> list[int]:
+    """As many as one of `counts` says."""
+    plain: list[Any] = value if type(value) is list else [value]
     if len(plain) in counts and all(type(item) is int and low <= item <= high for item in plain):
-        return np.array(plain, np.int64)  # NumPy's checks would take longer than packing a small layer
+        return list(plain)
     given = _numbers(name, value, counts)
     wide = given.astype(np.float64)
     _require(name, given, (wide >= low) & (wide <= high) & (wide == np.floor(wide)), f"an integer from {low} to {high}")
-    return given.astype(np.int64)
+    return list(map(int, given.tolist()))
 
 
-def zero_points(name: str, value: object, dtype: str, channels: int = 1) -> Array:
+def zero_points(name: str, value: object, dtype: str, channels: int = 1) -> list[int]:
     if dtype == "float32":
         given = _numbers(name, value, [1])
         _require(name, given, given == 0, "0 for a float32 tensor")
-        return given.astype(np.int64)
-    limits = np.iinfo(dtype)
-    return integers(name, value, [1, channels], limits.min, limits.max)
+    return integers(name, value, [1, channels], *_RANGES[dtype])
 
 
 def zero_point(name: str, value: object, dtype: str) -> int:
-    return int(zero_points(name, value, dtype)[0])
+    return zero_points(name, value, dtype)[0]
 
 
 @np.errstate(all="ignore")
@@ -114,21 +119,27 @@ def floats(name: str, value: object, counts: Collection[int] = (1,)) -> Array:
     return _numbers(name, value, counts).astype(np.float32)
 
 
+def _rounded(name: str, value: object) -> float:
+    return float(ffi.cast("float", value) if type(value) is float else floats(name, value)[0])
+
+
 def finite(name: str, value: object) -> float:
-    rounded = float(floats(name, value)[0])
-    if not math.isfinite(rounded):
+    if not math.isfinite(rounded := _rounded(name, value)):
         raise refusal(name, value, "finite in float32")
     return rounded
 
 
-def scales(name: str, value: object, channels: int = 1) -> Array:
+def scales(name: str, value: object, channels: int) -> Array:
     rounded = floats(name, value, [1, channels])
-    _require(name, np.ravel(np.asarray(value)), np.isfinite(rounded) & (rounded > 0), "positive and finite in float32")
+    if not 0 < rounded.min() <= rounded.max() < math.inf:
+        _require(name, np.ravel(np.asarray(value)), np.isfinite(rounded) & (rounded > 0), _SCALE)
     return rounded
 
 
 def scale(name: str, value: object) -> float:
-    return float(scales(name, value)[0])
+    if not 0 < (rounded := _rounded(name, value)) < math.inf:
+        raise refusal(name, np.ravel(np.asarray(value))[0], _SCALE)
+    return rounded
 
 
 def quantization(role: str, dtype: object, real_scale: object, zero: object, dtypes: Collection[str]) -> dict[str, Any]:
@@ -141,10 +152,15 @@ def quantization(role: str, dtype: object, real_scale: object, zero: object, dty
     }
 
 
-@np.errstate(all="ignore")
-def ratio(name: str, numerator: Array | float, output_scale: float) -> Array:
-    """`numerator / output_scale` in float32, which must be finite. `name` spells the numerator."""
-    result: Array = np.asarray(numerator, np.float32).reshape(-1) / np.float32(output_scale)
+def ratio(name: str, numerator: float, output_scale: float) -> float:
+    """The quotient of two float32 values, which must be finite. Rounding it twice is the same as rounding it once."""
+    name = f"({name} / output_scale)"
+    return finite(name, _rounded(name, numerator / output_scale))
+
+
+def ratios(name: str, numerators: Array, output_scale: float) -> Array:
+    """`ratio` for a float32 array. The caller silences NumPy's warnings."""
+    result = numerators / np.float32(output_scale)
     _require(f"({name} / output_scale)", result, np.isfinite(result), "finite in float32")
     return result
 

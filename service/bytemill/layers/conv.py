@@ -58,13 +58,12 @@ class Conv(PackedLayer):
         weight = checks.tensor("weight", weight, checks.BYTE_TYPES)
         layout = checks.choice("weight_layout", weight_layout, LAYOUTS)
         arguments = {"weight_layout": layout} | conv_arguments(weight, layout, groups, strides, pads, dilations)
-        outputs = ConvShape.of(arguments).outputs
+        outputs = len(weight) * (weight.shape[-1] if layout == "ghwio" else 1)
+        zero_points = checks.zero_points("weight_zero_point", weight_zero_point, arguments["weight_dtype"], outputs)
         arguments |= {
             "bias": checks.bias(bias, RESULT_TYPES, outputs),
             "weight_scale": checks.scales("weight_scale", weight_scale, outputs),
-            "weight_zero_point": checks.zero_points(
-                "weight_zero_point", weight_zero_point, weight.dtype.name, outputs
-            ).astype(weight.dtype),
+            "weight_zero_point": np.array(zero_points, weight.dtype),
             **checks.quantization("input", input_dtype, input_scale, input_zero_point, checks.BYTE_TYPES),
             **checks.quantization("output", output_dtype, output_scale, output_zero_point, RESULT_TYPES),
             "post_ops": _checked_post_ops(post_ops),
@@ -99,8 +98,9 @@ class Conv(PackedLayer):
     def _per_channel(self, values: Array | None, c_type: str) -> Any:
         if values is None:
             return ffi.NULL
-        dtype = np.float32 if c_type == "float" else np.int32
-        return ffi.from_buffer(f"{c_type}[]", np.full(self._shape.outputs, values, dtype))
+        spread = np.empty(self._shape.outputs, np.float32 if c_type == "float" else np.int32)
+        spread[:] = values
+        return ffi.from_buffer(f"{c_type}[]", spread)
 
     @np.errstate(all="ignore")
     def _pack(self, weight: Array) -> Array:
@@ -108,7 +108,7 @@ class Conv(PackedLayer):
         output_scale, bias = arguments["output_scale"], arguments["bias"]
         float_bias = None
         product = np.float32(arguments["input_scale"]) * arguments["weight_scale"]
-        multiplier = checks.ratio("input_scale * weight_scale", product, output_scale)
+        multiplier = checks.ratios("input_scale * weight_scale", product, output_scale)
         if bias is not None and bias.dtype == np.float32:
             float_bias = bias / np.float32(output_scale)
             bias = None
@@ -119,7 +119,8 @@ class Conv(PackedLayer):
             self._per_channel(multiplier, "float"),
             self._per_channel(float_bias, "float"),
         ]
-        options = self._native_options(unscaled=float_bias is None and bool((multiplier == 1).all()))
+        unscaled = self.output.dtype == np.int32 and float_bias is None and bool((multiplier == 1).all())
+        options = self._native_options(unscaled)
         tensors, size, isa = ffi.new("bm_conv_tensors *", fields), ffi.new("size_t *"), machine.native_isa()
         check(lib.bm_conv_pack(options, tensors, isa, ffi.NULL, size))
         packed = new_packed(size[0])
@@ -136,9 +137,8 @@ class Conv(PackedLayer):
         options.spatial_axes = len(self._shape.window.kernel)
         options.has_residual = "sum" in post_ops
         options.round_down = arguments["rounding"] == "down"
-        options.integers_only = unscaled and self.output.dtype == np.int32 and not (post_ops or arguments["clamp"])
-        factor = checks.ratio("residual_scale", arguments["residual_scale"], arguments["output_scale"])
-        options.residual_factor = factor[0]
+        options.integers_only = unscaled and not (post_ops or arguments["clamp"])
+        options.residual_factor = checks.ratio("residual_scale", arguments["residual_scale"], arguments["output_scale"])
         options.low, options.high = _limits(arguments["clamp"], post_ops[-1:] == ["relu"])
         before_sum = _limits(arguments["clamp_before_sum"], post_ops[:2] == ["relu", "sum"])
         options.low_before_sum, options.high_before_sum = before_sum

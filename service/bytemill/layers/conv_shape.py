@@ -20,7 +20,7 @@ def conv_arguments(
     rank = weight.ndim - (3 if layout == "ghwio" else 2)
     if not 0 <= rank <= AXES or not weight.size:
         raise checks.refusal("weight", weight, f"{LAYOUTS[layout]} with 0 to {AXES} kernel axes, none of them empty")
-    count = int(checks.integers("groups", groups, [1], 1)[0])
+    count = checks.integers("groups", groups, [1], 1)[0]
     if layout == "ghwio" and count != len(weight):
         raise checks.refusal("groups", count, f"{len(weight)}, the first axis of the ghwio weight")
     if len(weight) % count:
@@ -64,7 +64,9 @@ class ConvShape:
 
     def to_ohwi(self, weight: Array) -> Array:
         if self.layout != "ohwi":
-            weight = np.moveaxis(weight, 1, -1) if self.layout == "oihw" else np.moveaxis(weight, -1, 1)
+            last = weight.ndim - 1
+            order = (*range(2, last + 1), 1) if self.layout == "oihw" else (last, *range(1, last))
+            weight = weight.transpose(0, *order)
         return np.require(weight, requirements=("C", "A")).reshape(self.ohwi)
 
     def from_ohwi(self, weight: Array) -> Array:

@@ -104,7 +104,7 @@ class AveragePool(_Pool):
             "count_padding": arguments["count_include_pad"],
             "input_zero": arguments["input_zero_point"],
             "output_zero": arguments["output_zero_point"],
-            "factor": float(checks.ratio("input_scale", arguments["input_scale"], arguments["output_scale"])[0]),
+            "factor": checks.ratio("input_scale", arguments["input_scale"], arguments["output_scale"]),
         }
 
     @machine.standard_floats()  # the factor may be denormal
@@ -115,7 +115,7 @@ class AveragePool(_Pool):
 def _pool_arguments(
     kernel: object, strides: object, pads: object, dilations: object, ceil_mode: object
 ) -> dict[str, Any]:
-    sizes = checks.integers("kernel", kernel, range(1, AXES + 1), WHOLE_AXIS).tolist()
+    sizes = checks.integers("kernel", kernel, range(1, AXES + 1), WHOLE_AXIS)
     if 0 in sizes:
         raise checks.refusal("kernel", sizes, "positive sizes, or -1 for a whole axis")
     window = window_arguments(len(sizes), strides, pads, dilations)

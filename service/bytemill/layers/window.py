@@ -26,7 +26,7 @@ def window_arguments(rank: int, strides: object, pads: object, dilations: object
 def _spread(name: str, value: object, count: int, low: int) -> list[int]:
     # A list of one is a mistake where there are several axes; a bare number is not.
     counts = [count] if isinstance(value, Sequence) or getattr(value, "ndim", 0) > 0 else [1, count]
-    given: list[int] = checks.integers(name, value, counts, low).tolist()
+    given = checks.integers(name, value, counts, low)
     return given if len(given) == count else given * count
 
 
