@@ -10,7 +10,7 @@ from .kernels.race import race_suite
 from .kernels.suites import SUITES
 from .kernels.sweep import SWEEPS
 from .report import Table
-from .service import memory, throughput
+from .service import health, memory, throughput
 from .settings import Settings
 
 Part = Callable[[Settings], Iterable[Table]]
@@ -32,6 +32,7 @@ PARTS: dict[str, Part] = {
     "exactness": exactness.run,
     "models": models.run,
     "serving": throughput.run,
+    "health": health.run,
     "memory": memory.run,
 }
 GROUPS = {"all": list(PARTS), "kernels": list(SUITES), "sweep": list(SWEEPS)}

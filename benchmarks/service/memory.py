@@ -22,7 +22,7 @@ from ..timing import seconds_of
 from .servers import Request, Server, bytemill_server, infer_request, model_path
 
 BUDGET_MIB, MODEL_MIB, CLIENTS = 48, 4, 4
-RESNET_BUDGET_MIB = 64  # without VNNI, it packs to 49
+RESNET_BUDGET_MIB = 64
 BUDGET = ("--memory-budget", f"{BUDGET_MIB}MiB")
 CYCLES, WARM_CYCLES = 200, 20
 ALLOCATOR_NOISE_MIB = 2

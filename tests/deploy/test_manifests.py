@@ -32,6 +32,32 @@ def test_kubernetes_resources_refer_to_each_other():
     assert POD["spec"]["enableServiceLinks"] is False
 
 
+def assert_fits(value, type_name):
+    """Against a type of KServe's API models. Kubernetes' own types are checked as a Pod."""
+    from kserve import models  # slow to import
+
+    if model := getattr(models, type_name, None):
+        types = {key: model.openapi_types[name] for name, key in model.attribute_map.items()}
+        assert value.keys() <= types.keys(), type_name
+        for key in value:
+            assert_fits(value[key], types[key])
+    elif type_name.startswith("list["):
+        assert isinstance(value, list)
+        for item in value:
+            assert_fits(item, type_name[5:-1])
+    else:
+        assert type(value).__name__ == ("dict" if type_name.startswith(("V1", "dict")) else type_name)
+
+
+@pytest.mark.parametrize("file", ["serving-runtime.yaml", "inference-service.yaml"])
+def test_kserve_knows_every_field(file):
+    resource = read(f"kserve/{file}")
+    type_name = resource["apiVersion"].removeprefix("serving.kserve.io/").capitalize() + resource["kind"]
+    assert_fits(resource, type_name)
+    with pytest.raises(AssertionError, match="Spec"):
+        assert_fits(resource | {"spec": {"unknown": 1}}, type_name)
+
+
 def test_the_kserve_runtime_is_a_valid_pod_and_the_service_selects_it():
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "predictor"}}
     pod["spec"] = {key: RUNTIME[key] for key in ("containers", "volumes")}
