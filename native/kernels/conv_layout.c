@@ -46,9 +46,11 @@ bool bm_conv_suits_patches(const bm_conv_layout *layout) {
            layout->largest_weight_sum * UINT8_MAX <= BM_WINOGRAD_LARGEST_SUM;
 }
 
-// An input with no room for negative values most likely comes from a ReLU. A narrow layer does not repay the sifting.
-static bool suits_sifting(const bm_conv_layout *layout) {
-    return layout->padding == 0 && group_inputs(layout) % 4 == 0 && group_inputs(layout) >= LEAST_SIFTED_INPUTS &&
+// An input with no room for negative values most likely comes from a ReLU. A fully connected layer most likely has few
+// rows, and so waits for its weights, which sifting keeps as bytes for any input. A narrow layer does not repay it.
+static bool suits_sifting(const bm_conv_layout *layout, int64_t repeats) {
+    return (layout->padding == 0 || (!layout->spatial_axes && repeats == BM_NO_PAIRS)) &&
+           group_inputs(layout) % 4 == 0 && group_inputs(layout) >= LEAST_SIFTED_INPUTS &&
            group_outputs(layout) > layout->lanes;
 }
 
@@ -57,7 +59,7 @@ static double try_pairs(bm_conv_layout *layout, double cycles, int64_t repeats) 
     bm_conv_layout paired = *layout;
     paired.in_pairs = true;
     paired.depth = 4;
-    paired.sifts = suits_sifting(layout);
+    paired.sifts = suits_sifting(layout, repeats);
     // Patches cannot read repeats, and are faster than pairs, given a vector of words.
     const bool in_patches = bm_conv_suits_patches(layout) && group_inputs(layout) >= 2 * layout->lanes;
     if (!paired.sifts && (repeats == BM_NO_PAIRS || in_patches)) return cycles;

@@ -54,6 +54,6 @@ def test_with_and_without_repeats(shape, outputs, kernel, arguments, output_dtyp
 
 @pytest.mark.parametrize("isa", WITH_PAIRS)
 def test_small_weights_pack_into_half_the_bytes(isa):
-    trial = conv((1, 1024), 256, ())
+    trial = conv((1, 1, 1024), 256, (1,))
     with using(isa):
         assert with_small_weights(trial, 0).build().packed_bytes < 0.52 * trial.build().packed_bytes

@@ -64,6 +64,14 @@ def test_windows_and_sizes_of_input(shape, outputs, kernel, arguments, deviation
     check_sifted(after_a_relu(conv(shape, outputs, kernel, **arguments), deviation))
 
 
+@pytest.mark.parametrize("input_dtype", ["uint8", "int8"])
+@pytest.mark.parametrize("rows", [1, 2, 5, 9, 70])
+def test_a_fully_connected_layer_with_any_zero_point(rows, input_dtype):
+    trial = conv((rows, 260), 70, (), input_dtype=input_dtype, output_dtype="int32")
+    check_sifted(trial)
+    check_sifted(trial.fed(*after_a_relu(trial, 20).inputs))
+
+
 @pytest.mark.parametrize("isa", WITH_PAIRS)
 @pytest.mark.parametrize("kernel", [(1, 1), (3, 3)])
 def test_full_range_weights_pack_into_half_the_bytes(isa, kernel):
