@@ -175,12 +175,14 @@ class _TensorReader:
 def _checked_shape(shape: object) -> Shape:
     if isinstance(shape, list) and len(shape) <= MAX_AXES:
         elements = 1
-        for size in shape:
+        for axis, size in enumerate(shape):
+            if type(size) is float and size.is_integer():  # as languages without an integer type write it
+                shape[axis] = size = int(size)
             if type(size) is not int or size < 0:
                 break
             elements *= size or 1
         else:
             if elements > _MAX_ELEMENTS:
-                raise InvalidArgument(f"shape {shape} is too large for any tensor")
+                raise InvalidArgument(f"shape {reprlib.repr(shape)} is too large for any tensor")
             return tuple(shape)
     raise InvalidArgument(f"shape is {reprlib.repr(shape)}, but must be up to {MAX_AXES} integers, none negative")
