@@ -5,6 +5,7 @@ plain_sources = files(
   'base/memory.c',
   'base/status.c',
   'base/thread_pool.c',
+  'kernels/conv_balance.c',
   'kernels/conv_layout.c',
   'kernels/conv_pack.c',
   'kernels/conv_pairs.c',

@@ -12,7 +12,7 @@ BM_INLINE void depthwise_tile(const bm_conv_job *job, const uint8_t *input, int6
         BM_UNROLLED (row, rows) {
             vi taps[DOT_DEPTH], operands[TILE_VECTORS];
             BM_UNROLLED (i, DOT_DEPTH) taps[i] = vi_load_once(input + row * job->pixel_step + step[i]);
-            interleave(operands, taps);
+            interleave(operands, taps, DOT_DEPTH);
             if (VECTOR_REGISTERS < 32) BM_OPAQUE(weights);
             BM_UNROLLED (v, TILE_VECTORS) sums[row][v] = vi_dot(sums[row][v], operands[v], weights[v]);
         }

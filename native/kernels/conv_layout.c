@@ -106,6 +106,7 @@ bm_sliding_kernel *bm_conv_sliding_kernel(const bm_conv_layout *layout) {
     if (layout->spatial_axes != 2 || size != window->kernel[2] || size > 7 ||
         stride > (window->dilation[1] > 1 ? 1 : 2))
         return NULL;
+    if (layout->depth != 4) return NULL;
     return BM_PICK_DOT_PRODUCT_KERNELS(bm_sliding, layout->isa)->by_size_and_stride[size][stride];
 }
 
@@ -126,6 +127,13 @@ static void lay_out_depthwise(bm_conv_layout *layout) {
     layout->vector_bytes = layout->steps * 4 * layout->lanes;
 }
 
+static void try_balancing(bm_conv_layout *layout) {
+    bm_conv_layout balanced = *layout;
+    balanced.in_pairs = true;
+    balanced.depth = 4;
+    if (bm_conv_sliding_kernel(&balanced)) *layout = balanced;
+}
+
 static void choose_family(bm_conv_layout *layout, bm_isa isa, bool fits_int8, int64_t repeats) {
     // Only the dense tiles take window sums; the others take such weights as int16.
     bm_conv_layout other = *layout;
@@ -135,6 +143,7 @@ static void choose_family(bm_conv_layout *layout, bm_isa isa, bool fits_int8, in
     if ((isa == BM_AVX2 || isa == BM_AVX512) && fits_int8) dense_cycles = try_pairs(layout, dense_cycles, repeats);
     const int64_t widest = bm_max(group_inputs(layout), group_outputs(layout));
     if (widest == 1) {
+        if (isa == BM_AVX512 && fits_int8 && repeats != BM_NO_PAIRS) try_balancing(&other);
         lay_out_depthwise(&other);
         *layout = other;
     } else if (layout->shape.groups > 1 && widest <= other.slots && lay_out_grouped(&other) < dense_cycles) {
@@ -145,6 +154,7 @@ static void choose_family(bm_conv_layout *layout, bm_isa isa, bool fits_int8, in
 void bm_conv_lay_out(bm_conv_layout *layout, bm_isa isa, bool fits_int8, int64_t repeats) {
     choose_family(layout, isa, fits_int8, repeats);
     layout->channel_array_count = BM_CHANNEL_ARRAYS;
+    if (layout->family == BM_DEPTHWISE) layout->channel_array_count += layout->in_pairs;
     if (layout->skips_taps) layout->channel_array_count += bm_window_taps(&layout->shape.window);
 
     layout->lane_sources_at = bm_round_up(sizeof *layout, BM_CACHE_LINE);

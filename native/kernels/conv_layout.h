@@ -4,7 +4,8 @@
 //   lane sources      grouped: [rounds][lanes]
 //   ones              dense with window sums: [steps][lanes][4], 1 where a step reads a real input
 //   for each block    dense in pairs: bm_repeats
-//   for each block    [channel arrays][slots], then if taps are skipped, [tap][slots]: the padding's products
+//   for each block    [channel arrays][slots], then if taps are skipped, [tap][slots]: the padding's products;
+//                     or if depthwise in pairs, one more array: [column][slots] bytes, 255 where it is mirrored
 //   for each block    weights, as int8 (depth 4) or int16 (depth 2), less their zero point where that fits:
 //                       dense      [segment][step][vector][lane][depth], then in pairs [repeat][vector][lane][4]
 //                       grouped    [round][pass][tap][vector][lane][depth]
@@ -38,6 +39,7 @@ typedef struct {
     bm_conv_family family;
     bm_isa isa;
     int lanes, depth, slots;
+    bool in_pairs; // bytes without VNNI: see conv_pairs.h, or if depthwise, conv_balance.h
     int64_t blocks;
     int64_t steps;        // entries of a job's step table; dot products of a depthwise sum
     int64_t vector_bytes; // of the weights of one vector of a block
@@ -46,7 +48,6 @@ typedef struct {
     int64_t segment_steps;
     bool window_sums; // the weights' zero point is not folded into them
     bool skips_taps;  // where they lie in the padding
-    bool in_pairs;    // bytes without VNNI: see conv_pairs.h
     bool sifts;       // the pairs are kept exact by their inputs instead: see conv_sift.h
     int64_t repeats;  // the steps that each block has room to repeat
 

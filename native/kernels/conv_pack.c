@@ -1,6 +1,7 @@
 // Checks a quantized convolution's weights, chooses its epilogue and writes the packed form; and reads it back.
 #include "base/dtype.h"
 #include "base/status.h"
+#include "kernels/conv_balance.h"
 #include "kernels/conv_layout.h"
 #include "kernels/conv_pairs.h"
 
@@ -209,12 +210,22 @@ static void pack_tables(bm_conv_layout *layout) {
                bm_min(4, length - step % layout->segment_steps * 4));
 }
 
+static bool is_balanced(const bm_conv_layout *layout) { return layout->family == BM_DEPTHWISE && layout->in_pairs; }
+
 // Repeats are counted by block, so pairs are first laid out as if they had none.
 static void choose_layout(bm_conv_layout *layout, const bm_conv_tensors *tensors, bm_isa isa, bool fits_int8) {
     bm_conv_layout draft = *layout;
     bm_conv_lay_out(&draft, isa, fits_int8, 0);
-    bm_conv_lay_out(layout, isa, fits_int8,
-                    draft.in_pairs && !draft.sifts ? bm_count_repeats(&draft, tensors) : BM_NO_PAIRS);
+    int64_t repeats = BM_NO_PAIRS;
+    if (draft.in_pairs && draft.family == BM_DENSE && !draft.sifts) repeats = bm_count_repeats(&draft, tensors);
+    if (is_balanced(&draft) && bm_can_balance(&draft, tensors)) repeats = 0;
+    bm_conv_lay_out(layout, isa, fits_int8, repeats);
+}
+
+static const char *family_name(const bm_conv_layout *layout) {
+    if (layout->family != BM_DENSE)
+        return layout->family == BM_GROUPED ? "grouped" : layout->in_pairs ? "depthwise_pairs" : "depthwise";
+    return layout->sifts ? "dense_sifted" : layout->in_pairs ? "dense_pairs" : "dense";
 }
 
 static bm_status pack(const bm_conv_options *options, const bm_conv_tensors *tensors, bm_isa isa, void *packed,
@@ -237,17 +248,14 @@ static bm_status pack(const bm_conv_options *options, const bm_conv_tensors *ten
     *bytes = layout.bytes;
     if (!packed) return BM_OK;
 
-    static const char *const FAMILY_NAMES[] = {"dense", "grouped", "depthwise"};
-    bm_write_packed_header(&layout.header, BM_PACKED_CONV, layout.isa, layout.bytes,
-                           layout.sifts      ? "dense_sifted"
-                           : layout.in_pairs ? "dense_pairs"
-                                             : FAMILY_NAMES[layout.family],
+    bm_write_packed_header(&layout.header, BM_PACKED_CONV, layout.isa, layout.bytes, family_name(&layout),
                            &layout.shape);
     memset(packed, 0, layout.bytes);
     memcpy(packed, &layout, sizeof layout);
     pack_tables(packed);
     status = visit_channels(packed, pack_channel, &(packing){options, tensors, packed});
     if (layout.repeats) bm_split_pairs(packed);
+    if (is_balanced(&layout)) bm_balance(packed);
     return status;
 }
 
@@ -282,10 +290,10 @@ static void unpack_channel(const channel_place *place, void *context) {
 bm_status bm_conv_unpack(const void *packed, const int32_t *weight_zero, void *weight) {
     const bm_conv_layout *layout = packed;
     bm_conv_layout *joined = NULL;
-    if (layout->repeats) {
+    if (layout->repeats || is_balanced(layout)) {
         if (!(joined = malloc(layout->bytes))) return bm_fail(BM_NO_MEMORY, "no memory to unpack the weights");
         layout = memcpy(joined, layout, layout->bytes);
-        bm_join_pairs(joined);
+        (layout->repeats ? bm_join_pairs : bm_unbalance)(joined);
     }
     bm_status status = visit_channels(layout, unpack_channel, &(unpacking){layout, weight_zero, weight});
     free(joined);

@@ -2,9 +2,10 @@
 // interleaved once and serves every window that holds it. Masked loads supply the padding: nothing is staged.
 #include "kernels/conv_interleave.h"
 
-#if DOT_DEPTH == 4 // interleaving two taps is too cheap to be worth sharing
+#ifdef HAS_BYTE_MASKS
 
-enum { MAX_SIZE = 7 };
+// Without VNNI there is only a 3x3 window, whose weights are balanced: see conv_balance.h.
+enum { MAX_SIZE = 7, DEPTH = 4, BALANCED = DOT_DEPTH == 2 };
 
 typedef struct {
     int size, stride;
@@ -18,15 +19,15 @@ typedef struct {
     uint64_t rows;
     vmask inside[MAX_SIZE], past_gap[MAX_SIZE];
     vi flip, padding;
-    vi above[DOT_DEPTH - 1]; // the last tap of the rows before, the nearest first
-    const vi *weights;
+    vi above[DEPTH - 1]; // the last tap of the rows before, the nearest first
+    const vi *weights, *mirrors;
     vi sums[MAX_SIZE][TILE_VECTORS]; // of the outputs that are under way, the newest first
 } column;
 
 BM_INLINE int open_outputs(geometry shape) { return bm_divide_up(shape.size, shape.stride); }
 
 // Few enough weights stay in registers.
-BM_INLINE bool keeps_weights(geometry shape) { return shape.size <= DOT_DEPTH; }
+BM_INLINE bool keeps_weights(geometry shape) { return shape.size <= DEPTH && !BALANCED; }
 
 BM_INLINE vi load_tap(const column *at, int tap, geometry shape) {
     const uint8_t *input = at->input + tap * at->tap_step;
@@ -36,24 +37,27 @@ BM_INLINE vi load_tap(const column *at, int tap, geometry shape) {
 
 // Adds the next input row to the `open` newest outputs. For the newest, it is kernel row `first_row`.
 BM_INLINE void add_row(column *at, int first_row, int open, geometry shape) {
-    BM_UNROLLED (bundle, bm_divide_up(shape.size, DOT_DEPTH)) {
-        const int count = bm_min(DOT_DEPTH, shape.size - bundle * DOT_DEPTH);
+    BM_UNROLLED (bundle, bm_divide_up(shape.size, DEPTH)) {
+        const int count = bm_min(DEPTH, shape.size - bundle * DEPTH);
         const bool stacked = bundle && bm_stacks_last_column(shape.size);
-        vi taps[DOT_DEPTH], operands[TILE_VECTORS];
+        vi taps[DEPTH], operands[TILE_VECTORS];
         BM_UNROLLED (i, count) taps[i] = at->padding;
         if (__builtin_expect((uint64_t)at->row < at->rows, true))
-            BM_UNROLLED (i, count) taps[i] = load_tap(at, bundle * DOT_DEPTH + i, shape);
-        // The places left over take the taps above, or else have no weight and need no register of their own.
-        BM_UNROLLED (i, DOT_DEPTH - count) taps[count + i] = stacked ? at->above[i] : taps[count - 1];
+            BM_UNROLLED (i, count) taps[i] = load_tap(at, bundle * DEPTH + i, shape);
+        if (BALANCED)
+            BM_UNROLLED (i, count) taps[i] ^= at->mirrors[i];
+        // The places left over take the taps above, or the middle one, or else have no weight.
+        BM_UNROLLED (i, DEPTH - count) taps[count + i] = stacked ? at->above[i] : taps[count - 1 - BALANCED];
         if (stacked)
-            BM_UNROLLED (i, DOT_DEPTH - 1) at->above[i] = taps[i];
-        interleave(operands, taps);
+            BM_UNROLLED (i, DEPTH - 1) at->above[i] = taps[i];
+        interleave(operands, taps, DEPTH);
         if (!keeps_weights(shape)) BM_OPAQUE(at->weights);
         BM_UNROLLED (newer, open) {
             const int age = open - 1 - newer, row = first_row + age * shape.stride;
-            if (row < 0 || (stacked && row % DOT_DEPTH)) continue;
-            const vi *weights = at->weights + (bundle * shape.size + (stacked ? row / DOT_DEPTH : row)) * TILE_VECTORS;
-            BM_UNROLLED (v, TILE_VECTORS) at->sums[age][v] = vi_dot(at->sums[age][v], operands[v], weights[v]);
+            if (row < 0 || (stacked && row % DEPTH)) continue;
+            const vi *weights = at->weights + (bundle * shape.size + (stacked ? row / DEPTH : row)) * TILE_VECTORS;
+            BM_UNROLLED (v, TILE_VECTORS)
+                at->sums[age][v] = add_products(at->sums[age][v], operands[v], weights[v], BALANCED ? PAIRS : DOT);
         }
     }
     BM_UNROLLED (i, shape.stride) // the taps that no earlier window has read
@@ -113,9 +117,10 @@ BM_INLINE void slide(const bm_sliding_job *band, const bm_conv_job *job, int64_t
         at.inside[tap] = in_row(band, offset, 0, split);
         if (shape.straddles) at.past_gap[tap] = in_row(band, offset + band->gap, split, VECTOR_BYTES);
     }
-    BM_UNROLLED (i, DOT_DEPTH - 1) at.above[i] = at.padding;
+    BM_UNROLLED (i, DEPTH - 1) at.above[i] = at.padding;
     at.weights = (const vi *)job->weights;
-    vi kept[DOT_DEPTH * TILE_VECTORS]; // a copy, which no store can be thought to change
+    at.mirrors = (const vi *)(job->channel_arrays + BM_CHANNEL_ARRAYS * job->slots);
+    vi kept[DEPTH * TILE_VECTORS]; // a copy, which no store can be thought to change
     if (keeps_weights(shape)) {
         BM_UNROLLED (i, shape.size * TILE_VECTORS) kept[i] = at.weights[i];
         at.weights = kept;
@@ -124,7 +129,7 @@ BM_INLINE void slide(const bm_sliding_job *band, const bm_conv_job *job, int64_t
     const int64_t end = output + job->pixels * job->output_pitch;
 #define NEXT_OUTPUT next_output(job, &at, &output, shape, plain) < end
     // After a turn for each open output the sums are back in their first registers, with no moves.
-    if (plain && open == 3 && keeps_weights(shape))
+    if (plain && open == 3 && shape.size == 3)
         while (NEXT_OUTPUT && NEXT_OUTPUT && NEXT_OUTPUT) continue;
     else
         while (NEXT_OUTPUT) continue;
@@ -153,7 +158,7 @@ BM_INLINE void all_columns(const bm_sliding_job *band, const bm_epilogue *epilog
             else
                 slide(band, &job, start + channel, VECTOR_BYTES, group + channel, shape, plain);
             job.weights += bm_sliding_steps(shape.size) * TILE_VECTORS * VECTOR_BYTES;
-            job.channel_arrays += BM_CHANNEL_ARRAYS * job.slots;
+            job.channel_arrays += (BM_CHANNEL_ARRAYS + BALANCED) * job.slots;
         }
     }
 }
@@ -171,15 +176,19 @@ BM_INLINE void sliding(const bm_sliding_job *band, geometry shape) {
 
 static void sliding_3_by_1(const bm_sliding_job *band) { sliding(band, (geometry){3, 1, false}); }
 static void sliding_3_by_2(const bm_sliding_job *band) { sliding(band, (geometry){3, 2, false}); }
+#if DOT_DEPTH == 4
 static void sliding_5_by_1(const bm_sliding_job *band) { sliding(band, (geometry){5, 1, false}); }
 static void sliding_5_by_2(const bm_sliding_job *band) { sliding(band, (geometry){5, 2, false}); }
 static void sliding_7_by_1(const bm_sliding_job *band) { sliding(band, (geometry){7, 1, false}); }
 static void sliding_7_by_2(const bm_sliding_job *band) { sliding(band, (geometry){7, 2, false}); }
+#endif
 
 const bm_sliding_kernels BM_FOR_THIS_ISA(bm_sliding) = {{
     [3] = {NULL, sliding_3_by_1, sliding_3_by_2},
+#if DOT_DEPTH == 4
     [5] = {NULL, sliding_5_by_1, sliding_5_by_2},
     [7] = {NULL, sliding_7_by_1, sliding_7_by_2},
+#endif
 }};
 
 #else
