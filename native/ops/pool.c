@@ -48,6 +48,9 @@ bm_status bm_pool_plan(const bm_pool_options *options, const bm_extents *extents
         taps *= bm_min(options->window.kernel[axis], extents->input[axis]);
     }
 
+    // On Skylake, a pixel that a few narrower vectors cover is up to a third faster in those.
+    const int64_t pixel_bytes = plan->shape.channels * bm_dtype_bytes(options->type);
+    if (isa == BM_AVX512 && (pixel_bytes < 32 || (pixel_bytes <= 96 && pixel_bytes % 32 == 0))) isa = BM_AVX2;
     const bm_pool_kernels *kernels = BM_PICK_KERNELS(bm_pool, isa);
     if (options->type == BM_F32)
         plan->kernel = options->average ? kernels->average_floats : kernels->max_floats;
