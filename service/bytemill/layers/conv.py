@@ -58,7 +58,7 @@ class Conv(PackedLayer):
         weight = checks.tensor("weight", weight, checks.BYTE_TYPES)
         layout = checks.choice("weight_layout", weight_layout, LAYOUTS)
         arguments = {"weight_layout": layout} | conv_arguments(weight, layout, groups, strides, pads, dilations)
-        outputs = len(weight) * (weight.shape[-1] if layout == "ghwio" else 1)
+        outputs = ConvShape.of(arguments).outputs
         zero_points = checks.zero_points("weight_zero_point", weight_zero_point, arguments["weight_dtype"], outputs)
         arguments |= {
             "bias": checks.bias(bias, RESULT_TYPES, outputs),
