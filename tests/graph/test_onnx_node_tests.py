@@ -11,7 +11,7 @@ import pytest
 from onnx.backend.test.loader import load_model_tests
 
 import bytemill
-from bytemill.graph.operators import OPERATORS
+from bytemill.graph.onnx_ops import OPERATORS
 from tests.graph.onnx_files import assert_agrees, load, model_of, normal, run_onnxruntime
 
 with warnings.catch_warnings():

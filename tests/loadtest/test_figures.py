@@ -4,14 +4,14 @@ from xml.etree import ElementTree
 import pytest
 
 from bytemill.loadtest.chart import BOTTOM, LEFT, RIGHT, TOP, latency_chart
-from bytemill.loadtest.plan import Level, Window
+from bytemill.loadtest.plan import Level, Period
 from bytemill.loadtest.results import Thresholds, summarize
 from bytemill.loadtest.tally import Tally
 
 
 def step_of(milliseconds, **counts):
     tally = Tally(array("d", [value / 1000 for value in milliseconds]), completed=len(milliseconds), **counts)
-    return summarize(Level(4, rate=50), Window(1, 2), tally, [0.1])
+    return summarize(Level(4, rate=50), Period(1, 2), tally, [0.1])
 
 
 def test_percentiles_are_by_nearest_rank():

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from bytemill.loadtest import runner
-from bytemill.loadtest.plan import Level, Window
+from bytemill.loadtest.plan import Level, Period
 from bytemill.loadtest.results import summarize
 from bytemill.loadtest.tally import Tally
 from tests.command_line import one_line_error, run_command
@@ -93,7 +93,7 @@ def test_a_saturated_client_adds_processes_and_then_warns(monkeypatch, most, tri
         return summarize(level, window, Tally(), [min(1.0, 3 / processes)] * processes)
 
     monkeypatch.setattr(runner, "measure", needing_three_cores)
-    steps = list(runner.sweep(None, [Level(16), Level(32)], Window(0, 1), range(1, most + 1), None))
+    steps = list(runner.sweep(None, [Level(16), Level(32)], Period(0, 1), range(1, most + 1), None))
     assert counts == tried
     assert ["the client is the bottleneck" in "".join(step.warnings) for step in steps] == [warned, warned]
 

@@ -19,7 +19,7 @@ from bytemill.errors import InvalidArgument
 from bytemill.layers.machine import usable_cpus
 from bytemill.loadtest.inputs import FREE_AXIS, check_batch, complete_inputs
 from bytemill.loadtest.page import render_page
-from bytemill.loadtest.plan import Level, Target, Window
+from bytemill.loadtest.plan import Level, Period, Target
 from bytemill.loadtest.prepare import prepare_target
 from bytemill.loadtest.results import Report, Thresholds
 from bytemill.loadtest.runner import sweep
@@ -123,7 +123,7 @@ def load(
         encoding="binary" if binary else "json",
         inputs={name: f"{datatype_of(array.dtype)} {list(array.shape)}" for name, array in inputs.items()},
         request_bytes=len(target.body),
-        window=Window(warmup, duration),
+        window=Period(warmup, duration),
         thresholds=Thresholds({name: limit for name, limit in limits.items() if limit is not None}, max_error_rate),
     )
     finished = _run(report, target, levels, range(processes or 1, (processes or usable_cpus()) + 1))

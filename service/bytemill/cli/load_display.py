@@ -10,7 +10,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from bytemill.cli.columns import format_columns
 from bytemill.loadtest import tables
-from bytemill.loadtest.plan import Level, Window
+from bytemill.loadtest.plan import Level, Period
 from bytemill.loadtest.results import Report
 from bytemill.loadtest.runner import Watcher
 from bytemill.loadtest.tally import Tally
@@ -20,7 +20,7 @@ LOG_SECONDS = 10  # between lines of progress where there is no terminal
 
 
 @contextmanager
-def live_progress(window: Window) -> Iterator[Watcher]:
+def live_progress(window: Period) -> Iterator[Watcher]:
     """A watcher that draws a bar in a terminal, and writes an occasional line to a log."""
     console = Console(stderr=True)
     columns = BarColumn(bar_width=16), TextColumn("{task.description}")
@@ -40,7 +40,7 @@ def live_progress(window: Window) -> Iterator[Watcher]:
         yield watch
 
 
-def _figures_so_far(window: Window, elapsed: float, tally: Tally) -> str:
+def _figures_so_far(window: Period, elapsed: float, tally: Tally) -> str:
     if elapsed <= window.warmup:
         return "warming up"
     parts = [f"{tables.figure(tally.completed / min(elapsed - window.warmup, window.duration))} replies/s"]

@@ -7,9 +7,9 @@ import numpy as np
 from bytemill.graph.dims import Size
 from bytemill.graph.folding import constant, is_constant, make, value_of
 from bytemill.graph.nodes import BYTE_TYPES, FLOAT16, FLOAT32, Constant, DType, Node, Order
-from bytemill.graph.ops.elementwise import Cast, Dequantize, Elementwise, Function, Quantize
-from bytemill.graph.ops.movement import Reshape, Slice, Transpose
-from bytemill.graph.ops.windows import Quantization
+from bytemill.graph.primitives.elementwise import Cast, Dequantize, Elementwise, Function, Quantize
+from bytemill.graph.primitives.movement import Reshape, Slice, Transpose
+from bytemill.graph.primitives.windows import Quantization
 
 END = 2**63 - 1
 

@@ -13,8 +13,8 @@ from bytemill.errors import UnsupportedModel
 from bytemill.graph import dims
 from bytemill.graph.dims import Dim, Size
 from bytemill.graph.nodes import FLOAT16, Constant, DType, Measured, Node, Op
-from bytemill.graph.ops.elementwise import Cast, Dequantize, Elementwise, Function
-from bytemill.graph.ops.movement import Concat, Gather, Pad, Slice, known
+from bytemill.graph.primitives.elementwise import Cast, Dequantize, Elementwise, Function
+from bytemill.graph.primitives.movement import Concat, Gather, Pad, Slice, known
 from bytemill.tensors import Array
 
 # How many more elements than its operands one folded node may have.

@@ -9,10 +9,10 @@ from bytemill.errors import Error, UnsupportedModel
 from bytemill.graph.dims import Size, free_axis
 from bytemill.graph.folding import constant, is_constant
 from bytemill.graph.nodes import FLOAT16, FLOAT32, Graph, Input, Node, check_dtype
-from bytemill.graph.operators import OPERATORS, Call
-from bytemill.graph.operators.call import dtype_of
-from bytemill.graph.ops.elementwise import Cast
-from bytemill.graph.ops.movement import known
+from bytemill.graph.onnx_ops import OPERATORS, OnnxNode
+from bytemill.graph.onnx_ops.onnx_node import dtype_of
+from bytemill.graph.primitives.elementwise import Cast
+from bytemill.graph.primitives.movement import known
 from bytemill.graph.reader import NEWEST_OPSET, Reader, domain_of, title_of
 
 # All nodes together may read and make this many constant elements, plus so many for each byte of the files.
@@ -109,7 +109,7 @@ class _Translator:
         if translation is None:
             raise UnsupportedModel("this operator is not supported")
         opset = self.reader.opsets.get(domain, 1 if domain else NEWEST_OPSET)
-        made = translation(Call(node.op_type, opset, inputs, self.reader.attributes(node), count))
+        made = translation(OnnxNode(node.op_type, opset, inputs, self.reader.attributes(node), count))
         results = [made] if isinstance(made, Node) else list(made)
         if len(results) < count:
             raise UnsupportedModel(f"it names {count} outputs, and has {len(results)}")

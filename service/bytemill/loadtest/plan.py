@@ -26,7 +26,7 @@ class Level:
 
 
 @dataclass(frozen=True)
-class Window:
+class Period:
     """Seconds of load: first unrecorded, then recorded."""
 
     warmup: float

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bytemill.loadtest.plan import Level, Window
+from bytemill.loadtest.plan import Level, Period
 from bytemill.loadtest.tally import Tally
 
 PERCENTILES = {"p50": 50, "p95": 95, "p99": 99, "max": 100}
@@ -42,7 +42,7 @@ class Step:
         return "concurrency" if self.rate is None else "rate"
 
 
-def summarize(level: Level, window: Window, tally: Tally, busy: Sequence[float]) -> Step:
+def summarize(level: Level, window: Period, tally: Tally, busy: Sequence[float]) -> Step:
     """A level's figures, from its tally and each process's use of a core."""
     failures = tally.errors.total()
     requests = len(tally.latencies) + failures
@@ -119,7 +119,7 @@ class Report:
     encoding: str
     inputs: dict[str, str]
     request_bytes: int
-    window: Window
+    window: Period
     thresholds: Thresholds
     steps: list[Step] = field(default_factory=list)
 

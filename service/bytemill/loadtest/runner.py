@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from multiprocessing.connection import Connection, wait
 
 from bytemill.errors import Error
-from bytemill.loadtest.plan import Level, Target, Window
+from bytemill.loadtest.plan import Level, Period, Target
 from bytemill.loadtest.results import Step, summarize
 from bytemill.loadtest.sender import Update, send_share
 from bytemill.loadtest.tally import Tally
@@ -16,7 +16,7 @@ Watcher = Callable[[Level, int, float, Tally], None]
 """Called as a level runs, with the process count, the seconds since its warm-up began and the tally so far."""
 
 
-def sweep(target: Target, levels: Sequence[Level], window: Window, processes: range, watch: Watcher) -> Iterator[Step]:
+def sweep(target: Target, levels: Sequence[Level], window: Period, processes: range, watch: Watcher) -> Iterator[Step]:
     """Measure each level in turn. One that saturates the client is repeated with more of `processes`."""
     count = processes[0]
     for level in levels:
@@ -27,7 +27,7 @@ def sweep(target: Target, levels: Sequence[Level], window: Window, processes: ra
         yield step
 
 
-def measure(target: Target, level: Level, window: Window, processes: int, watch: Watcher) -> Step:
+def measure(target: Target, level: Level, window: Period, processes: int, watch: Watcher) -> Step:
     """Measure one level on a fixed number of processes."""
     tally = Tally()
     busy: list[float] = []

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import httpx
 
 from bytemill.client.errors import refusal
-from bytemill.loadtest.plan import Level, Target, Window
+from bytemill.loadtest.plan import Level, Period, Target
 from bytemill.loadtest.tally import Tally
 
 REPORT_SECONDS = 0.2
@@ -76,7 +76,7 @@ class Connections:
 class Callers:
     """The threads of process `index` out of `processes`, which takes every `processes`-th arrival."""
 
-    def __init__(self, target: Target, level: Level, window: Window, index: int, processes: int) -> None:
+    def __init__(self, target: Target, level: Level, window: Period, index: int, processes: int) -> None:
         self._connections = Connections(target)
         self._timeout = target.timeout
         self._rate = level.rate
@@ -138,7 +138,7 @@ class Callers:
                 tally.messages.setdefault(*failure)
 
 
-def send_share(parent: Connection, target: Target, level: Level, window: Window, index: int, processes: int) -> None:
+def send_share(parent: Connection, target: Target, level: Level, window: Period, index: int, processes: int) -> None:
     """A process's whole life: say that it is ready, receive the start time, then send Updates until done."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends us
     callers = Callers(target, level, window, index, processes)

@@ -6,7 +6,7 @@ from itertools import islice, product
 
 from bytemill.errors import LimitExceeded
 from bytemill.graph.nodes import Node
-from bytemill.graph.ops.movement import Concat, Expand, Pad, PadMode, Slice, Transpose, known
+from bytemill.graph.primitives.movement import Concat, Expand, Pad, PadMode, Slice, Transpose, known
 from bytemill.layers.movement import Piece, View
 
 MAX_PIECES = 4096

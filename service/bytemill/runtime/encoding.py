@@ -10,8 +10,8 @@ import numpy as np
 
 from bytemill.graph.dims import Dim, Term
 from bytemill.graph.nodes import Graph, Node, Op, check_dtype
-from bytemill.graph.ops.elementwise import Stage
-from bytemill.graph.ops.windows import Window
+from bytemill.graph.primitives.elementwise import Stage
+from bytemill.graph.primitives.windows import Window
 from bytemill.layers.operators import OPERATORS
 from bytemill.runtime.cache import Contents, aligned
 from bytemill.runtime.model import Compiled

@@ -3,8 +3,8 @@
 import numpy as np
 
 from bytemill.graph.nodes import BYTE_TYPES, Constant, DType, Node
-from bytemill.graph.ops.elementwise import Cast, Dequantize, Function, Fused, Quantize, Stage, fits_int32
-from bytemill.graph.ops.movement import known
+from bytemill.graph.primitives.elementwise import Cast, Dequantize, Function, Fused, Quantize, Stage, fits_int32
+from bytemill.graph.primitives.movement import known
 from bytemill.layers.elementwise import Formula
 from bytemill.layers.plan import Plan
 

@@ -4,9 +4,9 @@ from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.dims import show
 from bytemill.graph.folding import make
 from bytemill.graph.nodes import FLOAT16, FLOAT32, INT32, INT64, Constant, Node
-from bytemill.graph.operators import Call, operator
-from bytemill.graph.ops.elementwise import Cast
-from bytemill.graph.ops.windows import Window
+from bytemill.graph.onnx_ops import OnnxNode, operator
+from bytemill.graph.primitives.elementwise import Cast
+from bytemill.graph.primitives.windows import Window
 from bytemill.layers.conv_shape import ConvShape
 from bytemill.layers.layer import Layer
 from bytemill.layers.operators import OPERATORS, build_layer
@@ -16,26 +16,26 @@ from bytemill.tensors import Array, TensorSpec
 
 
 @operator(*OPERATORS, domain=DOMAIN)
-def stored_layer(call: Call) -> Node:
-    cls = OPERATORS[call.op_type]
+def stored_layer(node: OnnxNode) -> Node:
+    cls = OPERATORS[node.op_type]
     names = node_inputs(cls)
-    if call.opset != OPSET:
-        raise UnsupportedModel(f"the opset of the domain {DOMAIN} is {call.opset}; it must be {OPSET}")
-    if len(call.inputs) > len(names):
-        raise InvalidArgument(f"it has {len(call.inputs)} inputs; they must be {', '.join(names)}")
-    given = {name: index for index, name in enumerate(names) if call.optional(index)}
-    arrays = {name: _array(call, given.pop(name), name) for name in cls.array_names if name in given}
-    layer = build_layer(call.op_type, call.attributes, arrays)
+    if node.opset != OPSET:
+        raise UnsupportedModel(f"the opset of the domain {DOMAIN} is {node.opset}; it must be {OPSET}")
+    if len(node.inputs) > len(names):
+        raise InvalidArgument(f"it has {len(node.inputs)} inputs; they must be {', '.join(names)}")
+    given = {name: index for index, name in enumerate(names) if node.optional(index)}
+    arrays = {name: _array(node, given.pop(name), name) for name in cls.array_names if name in given}
+    layer = build_layer(node.op_type, node.attributes, arrays)
     if list(given) != (wanted := [spec.name for spec in layer.inputs]):
         raise InvalidArgument(f"it is given {list(given)}; with these attributes it takes {wanted}")
-    operands = (_operand(call.input(given[spec.name]), spec) for spec in layer.inputs)
+    operands = (_operand(node.input(given[spec.name]), spec) for spec in layer.inputs)
     return make(LayerOp(layer, _window_of(layer)), *operands)
 
 
-def _array(call: Call, index: int, name: str) -> Array:
+def _array(node: OnnxNode, index: int, name: str) -> Array:
     """Float16 weights stay as they are stored."""
-    node = call.input(index)
-    return node.op.values if isinstance(node.op, Constant) and name == "weight" else call.constant(index, name)
+    array = node.input(index)
+    return array.op.values if isinstance(array.op, Constant) and name == "weight" else node.constant(index, name)
 
 
 def _operand(node: Node, spec: TensorSpec) -> Node:

@@ -6,7 +6,7 @@ import numpy as np
 
 from bytemill.errors import Error, UnsupportedModel
 from bytemill.graph.nodes import FLOAT32, Constant, Graph, Node
-from bytemill.graph.ops.windows import RELU, UNCLAMPED, Clamp, Conv, Pool, Quantization, Weights, Window
+from bytemill.graph.primitives.windows import RELU, UNCLAMPED, Clamp, Conv, Pool, Quantization, Weights, Window
 from bytemill.layers import conv, pool
 from bytemill.layers.float_conv import FloatConv
 from bytemill.layers.gemm_f16 import GemmF16

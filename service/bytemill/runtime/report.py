@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from bytemill.graph.dims import show
 from bytemill.graph.nodes import Node
-from bytemill.graph.ops.elementwise import Function, Fused, WideArithmetic
-from bytemill.graph.ops.movement import Expand, Gather, Reshape, known
-from bytemill.graph.ops.reductions import Extent, MatMul, Softmax
+from bytemill.graph.primitives.elementwise import Function, Fused, WideArithmetic
+from bytemill.graph.primitives.movement import Expand, Gather, Reshape, known
+from bytemill.graph.primitives.reductions import Extent, MatMul, Softmax
 from bytemill.layers import machine
 from bytemill.runtime.layer_op import LayerOp
 from bytemill.runtime.model import Model

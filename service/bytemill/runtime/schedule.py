@@ -10,7 +10,7 @@ import numpy as np
 
 from bytemill.errors import InvalidArgument
 from bytemill.graph.nodes import Constant, Graph, Measured, Node
-from bytemill.graph.ops.movement import Expand, Reshape, Slice, known
+from bytemill.graph.primitives.movement import Expand, Reshape, Slice, known
 from bytemill.layers.movement import View
 from bytemill.layers.plan import Plan
 from bytemill.layers.program import POINTER_BYTES, Place, Program, Step

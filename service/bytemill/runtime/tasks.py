@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from bytemill.graph.nodes import Node
-from bytemill.graph.ops.elementwise import Fused, WideArithmetic
-from bytemill.graph.ops.movement import Gather, known
-from bytemill.graph.ops.reductions import Extent, MatMul, Softmax
+from bytemill.graph.primitives.elementwise import Fused, WideArithmetic
+from bytemill.graph.primitives.movement import Gather, known
+from bytemill.graph.primitives.reductions import Extent, MatMul, Softmax
 from bytemill.layers.elementwise import plan_wide_arithmetic
 from bytemill.layers.movement import plan_copy, plan_gather
 from bytemill.layers.plan import Plan

@@ -6,8 +6,8 @@ import numpy as np
 
 from bytemill.graph.folding import is_constant, value_of
 from bytemill.graph.nodes import Node
-from bytemill.graph.ops.elementwise import Function
-from bytemill.graph.ops.windows import UNCLAMPED, Conv, Weights
+from bytemill.graph.primitives.elementwise import Function
+from bytemill.graph.primitives.windows import UNCLAMPED, Conv, Weights
 from bytemill.graph.rewrites.int8_layers import has_int8_form
 from bytemill.tensors import Array
 

@@ -12,8 +12,8 @@ from bytemill.graph import build
 from bytemill.graph.dims import Sizes
 from bytemill.graph.folding import is_constant
 from bytemill.graph.nodes import Graph, Node, Order
-from bytemill.graph.ops.movement import Reshape, Transpose
-from bytemill.graph.ops.reductions import Extent
+from bytemill.graph.primitives.movement import Reshape, Transpose
+from bytemill.graph.primitives.reductions import Extent
 
 
 class _Deferred(NamedTuple):

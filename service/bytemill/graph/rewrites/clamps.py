@@ -7,8 +7,8 @@ import numpy as np
 
 from bytemill.graph import build
 from bytemill.graph.nodes import FLOAT32, Node
-from bytemill.graph.ops.elementwise import Dequantize, Function, Quantize
-from bytemill.graph.ops.windows import RELU, Clamp, Conv, Quantization
+from bytemill.graph.primitives.elementwise import Dequantize, Function, Quantize
+from bytemill.graph.primitives.windows import RELU, Clamp, Conv, Quantization
 
 
 def _clamp_of(node: Node) -> Clamp | None:

@@ -2,7 +2,7 @@
 
 from bytemill.graph.folding import constant, is_constant, value_of
 from bytemill.graph.nodes import Node
-from bytemill.graph.ops.elementwise import Dequantize
+from bytemill.graph.primitives.elementwise import Dequantize
 
 
 def fold_dequantize(node: Node) -> Node | None:

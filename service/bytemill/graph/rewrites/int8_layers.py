@@ -6,8 +6,8 @@ import numpy as np
 
 from bytemill.graph import build
 from bytemill.graph.nodes import BYTE_TYPES, Node
-from bytemill.graph.ops.elementwise import Dequantize, Quantize
-from bytemill.graph.ops.windows import Conv, Pool, Weights
+from bytemill.graph.primitives.elementwise import Dequantize, Quantize
+from bytemill.graph.primitives.windows import Conv, Pool, Weights
 
 
 def has_int8_form(weights: Weights) -> bool:

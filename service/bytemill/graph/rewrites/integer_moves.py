@@ -6,9 +6,9 @@ That brings them next to the layers that can absorb them, or next to each other,
 from bytemill.graph import build
 from bytemill.graph.folding import is_constant, make
 from bytemill.graph.nodes import Node
-from bytemill.graph.ops.elementwise import Dequantize, Quantize
-from bytemill.graph.ops.movement import Concat, Gather, Pad, Reshape, Slice, Transpose
-from bytemill.graph.ops.windows import Pool
+from bytemill.graph.primitives.elementwise import Dequantize, Quantize
+from bytemill.graph.primitives.movement import Concat, Gather, Pad, Reshape, Slice, Transpose
+from bytemill.graph.primitives.windows import Pool
 
 
 def sink_dequantize(node: Node) -> Node | None:

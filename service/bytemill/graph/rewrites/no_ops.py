@@ -2,8 +2,8 @@
 
 from bytemill.graph import build
 from bytemill.graph.nodes import FLOAT16, FLOAT32, Node
-from bytemill.graph.ops.elementwise import Cast, Function, broadcast_shapes
-from bytemill.graph.ops.movement import Expand, Reshape, Transpose
+from bytemill.graph.primitives.elementwise import Cast, Function, broadcast_shapes
+from bytemill.graph.primitives.movement import Expand, Reshape, Transpose
 
 
 def simplify_reshape(node: Node) -> Node | None:

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from bytemill.graph import build
 from bytemill.graph.nodes import Node
-from bytemill.graph.ops.movement import Pad, Transpose
-from bytemill.graph.ops.windows import Conv
+from bytemill.graph.primitives.movement import Pad, Transpose
+from bytemill.graph.primitives.windows import Conv
 
 
 def pad_after_transposing(node: Node) -> Node | None:

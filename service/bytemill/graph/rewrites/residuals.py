@@ -8,8 +8,8 @@ from dataclasses import replace
 from bytemill.graph import build
 from bytemill.graph.folding import is_constant
 from bytemill.graph.nodes import FLOAT32, Node
-from bytemill.graph.ops.elementwise import Dequantize, Function
-from bytemill.graph.ops.windows import UNCLAMPED, Conv
+from bytemill.graph.primitives.elementwise import Dequantize, Function
+from bytemill.graph.primitives.windows import UNCLAMPED, Conv
 from bytemill.graph.rewrites.clamps import chained, range_of
 
 

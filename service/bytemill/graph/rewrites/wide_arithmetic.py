@@ -1,8 +1,8 @@
 """Takes arithmetic on 64-bit types and uint32 out of the elementwise maps, whose lanes are too narrow for it."""
 
 from bytemill.graph.nodes import Node
-from bytemill.graph.ops.elementwise import WIDE_TYPES, Function, WideArithmetic
-from bytemill.graph.ops.movement import Expand
+from bytemill.graph.primitives.elementwise import WIDE_TYPES, Function, WideArithmetic
+from bytemill.graph.primitives.movement import Expand
 
 
 def separate_wide_arithmetic(node: Node) -> Node | None:

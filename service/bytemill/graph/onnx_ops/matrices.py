@@ -5,12 +5,12 @@ from bytemill.graph import build
 from bytemill.graph.dims import may_equal, show
 from bytemill.graph.folding import is_constant, make
 from bytemill.graph.nodes import Node
-from bytemill.graph.operators.call import Call, operator
-from bytemill.graph.operators.convolution import weights_of
-from bytemill.graph.ops.elementwise import broadcast_shapes
-from bytemill.graph.ops.movement import Expand
-from bytemill.graph.ops.reductions import MatMul
-from bytemill.graph.ops.windows import Conv
+from bytemill.graph.onnx_ops.convolution import weights_of
+from bytemill.graph.onnx_ops.onnx_node import OnnxNode, operator
+from bytemill.graph.primitives.elementwise import broadcast_shapes
+from bytemill.graph.primitives.movement import Expand
+from bytemill.graph.primitives.reductions import MatMul
+from bytemill.graph.primitives.windows import Conv
 
 
 def _are_weights(b: Node) -> bool:
@@ -32,22 +32,22 @@ def _multiply(a: Node, b: Node) -> Node:
 
 
 @operator("MatMul")
-def mat_mul(call: Call) -> Node:
-    return _multiply(call.real(0), call.real(1))
+def mat_mul(node: OnnxNode) -> Node:
+    return _multiply(node.real(0), node.real(1))
 
 
 @operator("Gemm")
-def gemm(call: Call) -> Node:
-    a, b, c = call.real(0), call.real(1), call.optional(2)
+def gemm(node: OnnxNode) -> Node:
+    a, b, c = node.real(0), node.real(1), node.optional(2)
     if not a.rank or b.rank != 2:
         raise InvalidArgument(f"A is {show(a.shape)} and B {show(b.shape)}; A needs an axis, and B two")
-    if call.attribute("transA", 0) and a.rank > 1:
+    if node.attribute("transA", 0) and a.rank > 1:
         a = build.transpose(a, (*range(a.rank - 2), a.rank - 1, a.rank - 2))
-    b = build.transpose(b, (1, 0)) if call.attribute("transB", 0) else b
-    alpha, beta = call.attribute("alpha", 1.0), call.attribute("beta", 1.0)
+    b = build.transpose(b, (1, 0)) if node.attribute("transB", 0) else b
+    alpha, beta = node.attribute("alpha", 1.0), node.attribute("beta", 1.0)
     if c and c.shape == b.shape[1:] and alpha == beta == 1 and _are_weights(b) and is_constant(c):
         weights = weights_of(build.transpose(b, (1, 0)))
-        return make(Conv(weights, weights_of(call.real(2), "bias")), a)
+        return make(Conv(weights, weights_of(node.real(2), "bias")), a)
     y = _multiply(a, b)
     y = y if alpha == 1 else build.apply("mul", y, alpha)
     if not c or beta == 0:

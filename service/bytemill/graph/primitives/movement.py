@@ -9,7 +9,7 @@ import numpy as np
 from bytemill.errors import InvalidArgument
 from bytemill.graph.dims import Dim, Size, Sizes, formula, may_equal, product, show
 from bytemill.graph.nodes import Node, Op, Order, Type
-from bytemill.graph.ops.elementwise import broadcast_shapes
+from bytemill.graph.primitives.elementwise import broadcast_shapes
 from bytemill.tensors import Array
 
 PadMode = Literal["constant", "edge", "reflect", "wrap"]

@@ -7,9 +7,9 @@ from bytemill.graph import build
 from bytemill.graph.dims import Size, Sizes, formula, show
 from bytemill.graph.folding import is_constant, make, value_of
 from bytemill.graph.nodes import Constant, Node
-from bytemill.graph.operators.call import Call, operator
-from bytemill.graph.ops.movement import known
-from bytemill.graph.ops.windows import Conv, Weights, Window
+from bytemill.graph.onnx_ops.onnx_node import OnnxNode, operator
+from bytemill.graph.primitives.movement import known
+from bytemill.graph.primitives.windows import Conv, Weights, Window
 
 
 def weights_of(node: Node, role: str = "weights") -> Weights:
@@ -27,7 +27,7 @@ def weights_of(node: Node, role: str = "weights") -> Weights:
     return Weights(values, scale, zero_point)
 
 
-def window_of(call: Call, x: Node, kernel: tuple[int, ...]) -> Window:
+def window_of(node: OnnxNode, x: Node, kernel: tuple[int, ...]) -> Window:
     """The window that a node's attributes describe, over the channels-last x."""
     rank = len(kernel)
     if rank > 3:
@@ -36,7 +36,7 @@ def window_of(call: Call, x: Node, kernel: tuple[int, ...]) -> Window:
         raise InvalidArgument(f"a kernel of {show(kernel)} does not fit an input of {x.rank} axes")
 
     def listed(name: str, count: int, least: int, default: tuple[int, ...]) -> tuple[int, ...]:
-        values = known(call.sizes(name) or default)
+        values = known(node.sizes(name) or default)
         if len(values) != count or not all(least <= value < 2**31 for value in values):
             raise InvalidArgument(f"{name} is {show(values)}, not {count} sizes of {least} or more")
         return values
@@ -44,10 +44,10 @@ def window_of(call: Call, x: Node, kernel: tuple[int, ...]) -> Window:
     if listed("kernel_shape", rank, 1, kernel) != kernel:
         raise InvalidArgument(f"kernel_shape contradicts the weights' kernel of {show(kernel)}")
     strides, dilations = (listed(name, rank, 1, (1,) * rank) for name in ("strides", "dilations"))
-    auto_pad = call.attribute("auto_pad", "NOTSET")
+    auto_pad = node.attribute("auto_pad", "NOTSET")
     if auto_pad in ("NOTSET", ""):
         pads = listed("pads", 2 * rank, 0, (0,) * 2 * rank)
-        return Window(kernel, strides, pads, dilations, bool(call.attribute("ceil_mode", 0)))
+        return Window(kernel, strides, pads, dilations, bool(node.attribute("ceil_mode", 0)))
     axes = zip(x.shape[1:-1], kernel, strides, dilations, strict=True)
     totals = [_same_padding(*axis) for axis in axes]
     return Window(kernel, strides, _split_padding(auto_pad, totals), dilations)
@@ -77,16 +77,16 @@ def spatial_input(x: Node) -> Node:
     return build.channels_last(x)
 
 
-def conv_of(call: Call, x: Node, weights: Weights, bias: Weights | None = None) -> Conv:
-    groups = call.attribute("group", 1)
+def conv_of(node: OnnxNode, x: Node, weights: Weights, bias: Weights | None = None) -> Conv:
+    groups = node.attribute("group", 1)
     if groups < 1:
         raise InvalidArgument(f"group is {groups}; it must be positive")
-    return Conv(weights, bias, window_of(call, x, weights.values.shape[2:]), groups)
+    return Conv(weights, bias, window_of(node, x, weights.values.shape[2:]), groups)
 
 
 @operator("Conv")
-def conv(call: Call) -> Node:
-    weights = weights_of(call.real(1))
-    bias = weights_of(call.real(2), "bias") if call.optional(2) else None
-    x = spatial_input(call.real())
-    return build.channels_first(make(conv_of(call, x, weights, bias), x))
+def conv(node: OnnxNode) -> Node:
+    weights = weights_of(node.real(1))
+    bias = weights_of(node.real(2), "bias") if node.optional(2) else None
+    x = spatial_input(node.real())
+    return build.channels_first(make(conv_of(node, x, weights, bias), x))

@@ -7,21 +7,21 @@ from bytemill.graph import build
 from bytemill.graph.dims import product
 from bytemill.graph.folding import make
 from bytemill.graph.nodes import BYTE_TYPES, Node
-from bytemill.graph.operators.call import Call, operator
-from bytemill.graph.operators.convolution import spatial_input, window_of
-from bytemill.graph.ops.movement import known
-from bytemill.graph.ops.windows import Pool, Window
+from bytemill.graph.onnx_ops.convolution import spatial_input, window_of
+from bytemill.graph.onnx_ops.onnx_node import OnnxNode, operator
+from bytemill.graph.primitives.movement import known
+from bytemill.graph.primitives.windows import Pool, Window
 
 
 @operator("MaxPool", "AveragePool")
-def pool(call: Call) -> Node:
-    if call.output_count > 1:
+def pool(node: OnnxNode) -> Node:
+    if node.output_count > 1:
         raise UnsupportedModel("the Indices output is not supported")
-    kind: Literal["max", "average"] = "max" if call.op_type == "MaxPool" else "average"
-    takes_bytes = kind == "max" and call.input().dtype in BYTE_TYPES
-    x = spatial_input(call.input() if takes_bytes else call.real())
-    window = window_of(call, x, known(call.required_sizes("kernel_shape")))
-    op = Pool(kind, window, bool(call.attribute("count_include_pad", 0)))
+    kind: Literal["max", "average"] = "max" if node.op_type == "MaxPool" else "average"
+    takes_bytes = kind == "max" and node.input().dtype in BYTE_TYPES
+    x = spatial_input(node.input() if takes_bytes else node.real())
+    window = window_of(node, x, known(node.required_sizes("kernel_shape")))
+    op = Pool(kind, window, bool(node.attribute("count_include_pad", 0)))
     return build.channels_first(make(op, x))
 
 
@@ -39,20 +39,20 @@ def _reduce(kind: Literal["max", "average"], x: Node, axes: tuple[int, ...]) -> 
 
 
 @operator("GlobalAveragePool", "GlobalMaxPool")
-def global_pool(call: Call) -> Node:
-    x = call.real()
+def global_pool(node: OnnxNode) -> Node:
+    x = node.real()
     axes = tuple(range(2, spatial_input(x).rank))
-    return _reduce("max" if call.op_type == "GlobalMaxPool" else "average", x, axes)
+    return _reduce("max" if node.op_type == "GlobalMaxPool" else "average", x, axes)
 
 
 @operator("ReduceMean")
-def reduce_mean(call: Call) -> Node:
-    x = call.real()
-    axes = call.axes(x.rank, 1)
-    if not x.rank or (not axes and call.attribute("noop_with_empty_axes", 0)):
+def reduce_mean(node: OnnxNode) -> Node:
+    x = node.real()
+    axes = node.axes(x.rank, 1)
+    if not x.rank or (not axes and node.attribute("noop_with_empty_axes", 0)):
         return x
     axes = axes or tuple(range(x.rank))
     mean = _reduce("average", x, axes)
-    if call.attribute("keepdims", 1):
+    if node.attribute("keepdims", 1):
         return mean
     return build.reshape(mean, [size for axis, size in enumerate(x.shape) if axis not in axes])

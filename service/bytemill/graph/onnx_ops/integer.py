@@ -8,17 +8,17 @@ from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph import build
 from bytemill.graph.folding import constant, make
 from bytemill.graph.nodes import BYTE_TYPES, INT32, Node
-from bytemill.graph.operators.call import Call, operator
-from bytemill.graph.operators.convolution import conv_of, spatial_input, weights_of
-from bytemill.graph.operators.quantizing import along, dequantized
-from bytemill.graph.ops.movement import Pad
-from bytemill.graph.ops.windows import Conv, Quantization
+from bytemill.graph.onnx_ops.convolution import conv_of, spatial_input, weights_of
+from bytemill.graph.onnx_ops.onnx_node import OnnxNode, operator
+from bytemill.graph.onnx_ops.quantizing import along, dequantized
+from bytemill.graph.primitives.movement import Pad
+from bytemill.graph.primitives.windows import Conv, Quantization
 
 
-def _unscaled_weights(call: Call, axis: int) -> Node:
-    if call.input(0).dtype not in BYTE_TYPES or call.input(1).dtype not in BYTE_TYPES:
+def _unscaled_weights(node: OnnxNode, axis: int) -> Node:
+    if node.input(0).dtype not in BYTE_TYPES or node.input(1).dtype not in BYTE_TYPES:
         raise InvalidArgument("both operands must be uint8 or int8")
-    return dequantized(call.input(1), constant(1, np.float32), call.optional(3), axis)
+    return dequantized(node.input(1), constant(1, np.float32), node.optional(3), axis)
 
 
 def _accumulate(conv: Conv, x: Node, zero_point: Node | None) -> Node:
@@ -42,16 +42,16 @@ def _accumulate(conv: Conv, x: Node, zero_point: Node | None) -> Node:
 
 
 @operator("ConvInteger")
-def conv_integer(call: Call) -> Node:
-    weights = weights_of(_unscaled_weights(call, axis=0))
-    x = spatial_input(call.input())
-    return build.channels_first(_accumulate(conv_of(call, x, weights), x, call.optional(2)))
+def conv_integer(node: OnnxNode) -> Node:
+    weights = weights_of(_unscaled_weights(node, axis=0))
+    x = spatial_input(node.input())
+    return build.channels_first(_accumulate(conv_of(node, x, weights), x, node.optional(2)))
 
 
 @operator("MatMulInteger")
-def mat_mul_integer(call: Call) -> Node:
-    matrix = _unscaled_weights(call, axis=-1)
+def mat_mul_integer(node: OnnxNode) -> Node:
+    matrix = _unscaled_weights(node, axis=-1)
     if matrix.rank != 2:
         raise UnsupportedModel("B must be one matrix")
     weights = weights_of(build.transpose(matrix, (1, 0)))
-    return _accumulate(Conv(weights), call.input(), call.optional(2))
+    return _accumulate(Conv(weights), node.input(), node.optional(2))

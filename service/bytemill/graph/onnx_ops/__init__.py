@@ -3,9 +3,9 @@
 import importlib
 import pkgutil
 
-from bytemill.graph.operators.call import OPERATORS, Call, operator
+from bytemill.graph.onnx_ops.onnx_node import OPERATORS, OnnxNode, operator
 
-__all__ = ["OPERATORS", "Call", "operator"]
+__all__ = ["OPERATORS", "OnnxNode", "operator"]
 
 for _module in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_module.name}")

@@ -8,33 +8,33 @@ from bytemill.graph import build
 from bytemill.graph.dims import Dim, Size, may_equal
 from bytemill.graph.folding import constant, is_constant, make, value_of
 from bytemill.graph.nodes import Node
-from bytemill.graph.operators.call import Call, operator
-from bytemill.graph.ops.movement import Concat, Expand, Gather, Pad, PadMode, Slice, known
+from bytemill.graph.onnx_ops.onnx_node import OnnxNode, operator
+from bytemill.graph.primitives.movement import Concat, Expand, Gather, Pad, PadMode, Slice, known
 
 
 @operator("Transpose")
-def transpose(call: Call) -> Node:
-    x = call.input()
-    return build.transpose(x, known(call.sizes("perm") or range(x.rank)[::-1]))
+def transpose(node: OnnxNode) -> Node:
+    x = node.input()
+    return build.transpose(x, known(node.sizes("perm") or range(x.rank)[::-1]))
 
 
 @operator("Expand")
-def expand(call: Call) -> Node:
-    return make(Expand(call.required_sizes("shape", 1)), call.input())
+def expand(node: OnnxNode) -> Node:
+    return make(Expand(node.required_sizes("shape", 1)), node.input())
 
 
 @operator("Concat")
-def concat(call: Call) -> Node:
-    axis = call.axis(call.input().rank, default=0)
-    return make(Concat(axis), *map(call.input, range(len(call.inputs))))
+def concat(node: OnnxNode) -> Node:
+    axis = node.axis(node.input().rank, default=0)
+    return make(Concat(axis), *map(node.input, range(len(node.inputs))))
 
 
 @operator("Slice")
-def slice_node(call: Call) -> Node:
-    x = call.input()
-    starts, stops = call.required_sizes("starts", 1), call.required_sizes("ends", 2)
-    axes = call.axes(x.rank, 3) or range(min(len(starts), x.rank))
-    steps = known(call.sizes("steps", 4) or (1,) * len(starts))
+def slice_node(node: OnnxNode) -> Node:
+    x = node.input()
+    starts, stops = node.required_sizes("starts", 1), node.required_sizes("ends", 2)
+    axes = node.axes(x.rank, 3) or range(min(len(starts), x.rank))
+    steps = known(node.sizes("steps", 4) or (1,) * len(starts))
     if not len(starts) == len(stops) == len(axes) == len(steps) or 0 in steps:
         raise InvalidArgument("starts, ends, axes and steps must be equally long, with no step of 0")
     bounds: list[tuple[Size, Size, int] | None] = [None] * x.rank
@@ -46,12 +46,12 @@ def slice_node(call: Call) -> Node:
 
 
 @operator("Split")
-def split(call: Call) -> list[Node]:
-    x = call.input()
-    axis, count = call.axis(x.rank, default=0), call.output_count
+def split(node: OnnxNode) -> list[Node]:
+    x = node.input()
+    axis, count = node.axis(x.rank, default=0), node.output_count
     size = x.shape[axis]
     most = (size + count - 1) // count
-    lengths = call.sizes("split", 1) or (most,) * (count - 1) + (size - most * (count - 1),)
+    lengths = node.sizes("split", 1) or (most,) * (count - 1) + (size - most * (count - 1),)
     edges: list[Size] = list(accumulate(lengths, initial=0))
     negative = any(isinstance(length, int) and length < 0 for length in lengths)
     if negative or len(lengths) != count or not may_equal(edges[-1], size):
@@ -60,10 +60,10 @@ def split(call: Call) -> list[Node]:
 
 
 @operator("Pad")
-def pad(call: Call) -> Node:
-    x, pads = call.input(), call.required_sizes("pads", 1)
-    axes = call.axes(x.rank, 3) or range(x.rank)
-    mode = call.attribute("mode", "constant")
+def pad(node: OnnxNode) -> Node:
+    x, pads = node.input(), node.required_sizes("pads", 1)
+    axes = node.axes(x.rank, 3) or range(x.rank)
+    mode = node.attribute("mode", "constant")
     if len(pads) != 2 * len(axes) or mode not in get_args(PadMode):
         raise InvalidArgument(f"it needs {2 * len(axes)} pads and a mode in {get_args(PadMode)}")
     widths: list[tuple[Size, Size]] = [(0, 0)] * x.rank
@@ -80,7 +80,7 @@ def pad(call: Call) -> Node:
     def padded(x: Node) -> Node:
         if all(pair == (0, 0) for pair in widths):
             return x
-        value = call.optional(2) or constant(call.attribute("value", 0.0), x.dtype)
+        value = node.optional(2) or constant(node.attribute("value", 0.0), x.dtype)
         return make(Pad(tuple(widths), cast(PadMode, mode)), x, build.reshape(value, ()))
 
     # A crop may reach into constant padding; the other modes repeat what the crop leaves.
@@ -88,9 +88,9 @@ def pad(call: Call) -> Node:
 
 
 @operator("Gather")
-def gather(call: Call) -> Node:
-    x, indices = call.input(0), call.input(1)
-    axis = call.axis(x.rank, default=0)
+def gather(node: OnnxNode) -> Node:
+    x, indices = node.input(0), node.input(1)
+    axis = node.axis(x.rank, default=0)
     size = x.shape[axis]
     if is_constant(indices) and isinstance(size, int):
         values = value_of(indices)

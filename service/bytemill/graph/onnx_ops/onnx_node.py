@@ -15,7 +15,7 @@ from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.dims import Sizes, show
 from bytemill.graph.folding import MAX_MEASURED_ELEMENTS, is_constant, sizes_of, value_of
 from bytemill.graph.nodes import FLOAT32, DType, Measured, Node
-from bytemill.graph.ops.movement import known
+from bytemill.graph.primitives.movement import known
 from bytemill.tensors import Array
 
 MICROSOFT = "com.microsoft"
@@ -31,7 +31,7 @@ def dtype_of(element_type: int) -> DType:
 
 
 @dataclass(frozen=True)
-class Call:
+class OnnxNode:
     """One ONNX node, with its inputs already translated. An input left out is None."""
 
     op_type: str
@@ -113,7 +113,7 @@ def _positive_axis(axis: int, rank: int) -> int:
     return axis % rank
 
 
-Translation = Callable[[Call], Node | Sequence[Node]]
+Translation = Callable[[OnnxNode], Node | Sequence[Node]]
 F = TypeVar("F", bound=Translation)
 OPERATORS: dict[tuple[str, str], Translation] = {}
 

@@ -7,10 +7,10 @@ from bytemill.graph import build
 from bytemill.graph.dims import may_equal, show
 from bytemill.graph.folding import constant, is_constant, make, value_of
 from bytemill.graph.nodes import FLOAT32, INT32, Node
-from bytemill.graph.operators.call import MICROSOFT, Call, dtype_of, operator
-from bytemill.graph.ops.elementwise import Dequantize, Quantize
-from bytemill.graph.ops.movement import Gather
-from bytemill.graph.ops.reductions import Extent
+from bytemill.graph.onnx_ops.onnx_node import MICROSOFT, OnnxNode, dtype_of, operator
+from bytemill.graph.primitives.elementwise import Dequantize, Quantize
+from bytemill.graph.primitives.movement import Gather
+from bytemill.graph.primitives.reductions import Extent
 
 _NARROW_TYPES = ("uint8", "int8", "uint16", "int16")
 
@@ -54,23 +54,23 @@ def dequantized(x: Node, scale: Node, zero_point: Node | None, axis: int = 1, bl
 
 @operator("QuantizeLinear")
 @operator("QuantizeLinear", domain=MICROSOFT)
-def quantize_linear(call: Call) -> Node:
-    dtype = dtype_of(code) if (code := call.attribute("output_dtype", 0)) else np.uint8
-    zero_point = call.optional(2) or constant(0, dtype)
-    axis, block_size = call.attribute("axis", 1), call.attribute("block_size", 0)
-    return quantized(call.input(0), call.input(1), zero_point, axis, block_size)
+def quantize_linear(node: OnnxNode) -> Node:
+    dtype = dtype_of(code) if (code := node.attribute("output_dtype", 0)) else np.uint8
+    zero_point = node.optional(2) or constant(0, dtype)
+    axis, block_size = node.attribute("axis", 1), node.attribute("block_size", 0)
+    return quantized(node.input(0), node.input(1), zero_point, axis, block_size)
 
 
 @operator("DequantizeLinear")
 @operator("DequantizeLinear", domain=MICROSOFT)
-def dequantize_linear(call: Call) -> Node:
-    axis, block_size = call.attribute("axis", 1), call.attribute("block_size", 0)
-    return dequantized(call.input(0), call.input(1), call.optional(2), axis, block_size)
+def dequantize_linear(node: OnnxNode) -> Node:
+    axis, block_size = node.attribute("axis", 1), node.attribute("block_size", 0)
+    return dequantized(node.input(0), node.input(1), node.optional(2), axis, block_size)
 
 
 @operator("DynamicQuantizeLinear")
-def dynamic_quantize_linear(call: Call) -> list[Node]:
-    x = call.real()
+def dynamic_quantize_linear(node: OnnxNode) -> list[Node]:
+    x = node.real()
     extent = make(Extent(), x)
     low, high = (build.reshape(build.slice_axis(extent, 0, i, i + 1), ()) for i in range(2))
     step = build.apply("div", build.apply("sub", high, low), 255)
