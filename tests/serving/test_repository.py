@@ -1,8 +1,8 @@
 import pytest
 
 from bytemill.errors import InvalidArgument
-from bytemill.serving.repository import Repository
-from bytemill.serving.triton_config import VersionPolicy, parse_config_text
+from bytemill.serving.repository.layout import Repository
+from bytemill.serving.repository.triton_config import VersionPolicy, parse_config_text
 
 CLUTTER = ["README.md", ".DS_Store", "..data/x", "lost+found/x"]
 

@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from bytemill.serving.errors import ReadOnly
-from bytemill.serving.repository import Repository
-from bytemill.serving.store import Store
+from bytemill.serving.repository.layout import Repository
+from bytemill.serving.repository.store import Store
 
 FILE_SYSTEM_EVENTS = {"open", "os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.utime"}
 

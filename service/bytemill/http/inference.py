@@ -21,8 +21,8 @@ from bytemill.http.infer_request import (
 from bytemill.serving.admission import Ticket
 from bytemill.serving.batching import Tensors
 from bytemill.serving.call import Call
-from bytemill.serving.catalog import Version
 from bytemill.serving.engine import Engine
+from bytemill.serving.repository.catalog import Version
 from bytemill.serving.settings import format_size
 from bytemill.wire import HEADER_LENGTH, encode_message
 

@@ -8,7 +8,7 @@ from bytemill.errors import InvalidArgument
 from bytemill.http import schemas
 from bytemill.http.context import parse_document
 from bytemill.serving.names import VERSION_PATTERN
-from bytemill.serving.triton_config import VersionPolicy, parse_config
+from bytemill.serving.repository.triton_config import VersionPolicy, parse_config
 from bytemill.wire.messages import parse_object
 
 # Only the number is taken from a key. The rest never names anything on disk.

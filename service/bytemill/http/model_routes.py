@@ -8,11 +8,11 @@ from fastapi import APIRouter, Response
 from bytemill.errors import LimitExceeded
 from bytemill.http import schemas
 from bytemill.http.context import Asked, Name, TheEngine
-from bytemill.serving.catalog import Version
 from bytemill.serving.engine import Engine
 from bytemill.serving.errors import Unavailable
 from bytemill.serving.index import read_entries
 from bytemill.serving.metrics import triton_statistics
+from bytemill.serving.repository.catalog import Version
 from bytemill.tensors import TensorSpec
 from bytemill.wire import datatype_of
 

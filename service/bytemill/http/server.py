@@ -15,7 +15,7 @@ from bytemill.http.supervisor import supervise
 from bytemill.http.worker import STOP_SIGNALS, run_worker
 from bytemill.serving.examples import write_examples
 from bytemill.serving.ledger import Ledger
-from bytemill.serving.repository import Repository
+from bytemill.serving.repository.layout import Repository
 from bytemill.serving.settings import Settings
 
 _BACKLOG = 2048

@@ -20,7 +20,7 @@ from bytemill.serving import logs
 from bytemill.serving.engine import Engine
 from bytemill.serving.ledger import Ledger
 from bytemill.serving.memory import tune_allocator
-from bytemill.serving.repository import Repository
+from bytemill.serving.repository.layout import Repository
 from bytemill.serving.settings import Settings
 from bytemill.serving.upkeep import keep_up
 

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Executor
 from typing import Any, TypeVar
 
-from bytemill.serving.catalog import Version
 from bytemill.serving.errors import CallerLeft, DeadlineExceeded
 from bytemill.serving.ledger import ERROR_SLOTS, LATENCY, NO_MODEL, QUEUE_TIME, Count, Key, Ledger
+from bytemill.serving.repository.catalog import Version
 
 T = TypeVar("T")
 

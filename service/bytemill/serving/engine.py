@@ -9,10 +9,10 @@ from bytemill.runtime import Cost, Model, PackedCache
 from bytemill.serving.admission import Admission
 from bytemill.serving.batching import Tensors
 from bytemill.serving.call import Call
-from bytemill.serving.catalog import Catalog, Signature, Version
 from bytemill.serving.errors import NotFound
 from bytemill.serving.ledger import NO_MODEL, Count, Gauge, Key, Ledger
-from bytemill.serving.repository import Repository, read_labels
+from bytemill.serving.repository.catalog import Catalog, Signature, Version
+from bytemill.serving.repository.layout import Repository, read_labels
 from bytemill.serving.residency import Residency, Resident
 from bytemill.serving.scheduler import Scheduler
 from bytemill.serving.settings import ALL_MODELS, Settings, format_size

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from bytemill.layers.operators import build_layer
-from bytemill.serving.repository import MODEL_FILE
+from bytemill.serving.repository.layout import MODEL_FILE
 from bytemill.wire import decode_message
 
 

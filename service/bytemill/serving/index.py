@@ -5,10 +5,10 @@ from contextlib import suppress
 from typing import Any
 
 from bytemill.errors import Error, InvalidArgument
-from bytemill.serving.catalog import Entry, Version
 from bytemill.serving.engine import Engine
 from bytemill.serving.names import check_name
-from bytemill.serving.repository import version_folders
+from bytemill.serving.repository.catalog import Entry, Version
+from bytemill.serving.repository.layout import version_folders
 
 # Only a load shows that a file works. One call spends this long on files never loaded, and the next carries on.
 _CHECK_SECONDS = 3

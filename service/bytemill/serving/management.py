@@ -8,13 +8,13 @@ from typing import Any
 from bytemill.errors import InvalidArgument, LimitExceeded, UnsupportedModel
 from bytemill.layers.operators import build_layer
 from bytemill.serving import logs
-from bytemill.serving.catalog import Entry, Version
 from bytemill.serving.engine import Engine
 from bytemill.serving.errors import Unavailable
-from bytemill.serving.repository import read_version
+from bytemill.serving.repository.catalog import Entry, Version
+from bytemill.serving.repository.layout import read_version
+from bytemill.serving.repository.store import Store, Upload, storage_errors
+from bytemill.serving.repository.triton_config import TritonConfig, VersionPolicy
 from bytemill.serving.settings import format_size
-from bytemill.serving.store import Store, Upload, storage_errors
-from bytemill.serving.triton_config import TritonConfig, VersionPolicy
 from bytemill.tensors import Array
 
 

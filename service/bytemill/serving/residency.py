@@ -16,9 +16,9 @@ from bytemill import runtime
 from bytemill.errors import Error, LimitExceeded, UnsupportedModel
 from bytemill.layers.allowance import packing_allowance
 from bytemill.serving import logs
-from bytemill.serving.catalog import Signature, Version
 from bytemill.serving.ledger import Count, Gauge, Ledger
 from bytemill.serving.memory import return_free_memory
+from bytemill.serving.repository.catalog import Signature, Version
 from bytemill.serving.settings import format_size
 
 # Buffers past this share of the budget are dropped, rather than other models' weights.

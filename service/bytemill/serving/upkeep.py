@@ -5,9 +5,9 @@ from contextlib import suppress
 
 from bytemill.errors import Error
 from bytemill.serving import logs
-from bytemill.serving.catalog import FRESH_SECONDS
 from bytemill.serving.engine import Engine
 from bytemill.serving.ledger import Gauge
+from bytemill.serving.repository.catalog import FRESH_SECONDS
 from bytemill.serving.settings import ALL_MODELS
 
 

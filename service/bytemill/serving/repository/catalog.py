@@ -15,8 +15,8 @@ from bytemill.serving import logs
 from bytemill.serving.errors import NotFound, Unavailable
 from bytemill.serving.ledger import NO_MODEL, Key
 from bytemill.serving.names import version_number
-from bytemill.serving.repository import Contents, ModelFile, Repository
-from bytemill.serving.triton_config import VersionPolicy
+from bytemill.serving.repository.layout import Contents, ModelFile, Repository
+from bytemill.serving.repository.triton_config import VersionPolicy
 from bytemill.tensors import TensorSpec
 
 # A change that the management routes make shows in one stat of the model's folder, on the next request.

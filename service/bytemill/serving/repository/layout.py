@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from bytemill.errors import InvalidArgument
 from bytemill.serving import logs
 from bytemill.serving.names import is_name, name_like, version_number
-from bytemill.serving.triton_config import CONFIG_FILE, TritonConfig, VersionPolicy, parse_config_text
+from bytemill.serving.repository.triton_config import CONFIG_FILE, TritonConfig, VersionPolicy, parse_config_text
 
 MODEL_FILE = "model.onnx"
 STATE_FILE = ".bytemill.json"

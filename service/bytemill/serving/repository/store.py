@@ -18,7 +18,7 @@ from filelock import FileLock, Timeout
 from bytemill.errors import InvalidArgument
 from bytemill.serving.errors import DiskFull, NotFound, ReadOnly, Unavailable
 from bytemill.serving.names import check_name, version_number
-from bytemill.serving.repository import MODEL_FILE, STATE_FILE, Contents, ModelState, Repository
+from bytemill.serving.repository.layout import MODEL_FILE, STATE_FILE, Contents, ModelState, Repository
 
 _LOCK_FILE = ".bytemill.lock"
 _LOCK_SECONDS = 30
