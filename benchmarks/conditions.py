@@ -9,7 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from bytemill.layers import machine
+from bytemill.binding import machine
 
 from .settings import PEERS, Settings
 

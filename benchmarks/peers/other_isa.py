@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from bytemill.layers import machine
+from bytemill.binding import machine
 
 from ..kernels.cases import Case
 from ..timing import Contender

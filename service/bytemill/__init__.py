@@ -3,11 +3,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from bytemill.binding.machine import available_isas, isa
 from bytemill.errors import Error, InvalidArgument, LimitExceeded, UnsupportedModel
 from bytemill.layers.conv import Conv
 from bytemill.layers.float_conv import FloatConv
 from bytemill.layers.gemm_f16 import GemmF16
-from bytemill.layers.machine import available_isas, isa
 from bytemill.layers.pool import AveragePool, MaxPool
 from bytemill.layers.sequence_pool import SequencePool
 from bytemill.runtime import Model, load

@@ -9,7 +9,7 @@ import onnx
 import onnx.parser
 
 import bytemill
-from bytemill.layers import machine
+from bytemill.binding import machine
 from bytemill.runtime.report import report_steps
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -9,7 +9,7 @@ import pytest
 
 import bytemill
 from bytemill._native import ffi, lib
-from bytemill.layers import machine
+from bytemill.binding import machine
 
 from . import reference
 from .guarded import Guarded, read_only_copy

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import bytemill
-from bytemill.layers import machine
+from bytemill.binding import machine
 
 from .harness import refused, using
 from .processes import in_a_fork

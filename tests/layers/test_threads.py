@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bytemill.layers import machine
+from bytemill.binding import machine
 
 from . import trials
 from .harness import assert_same_bits, using

@@ -7,7 +7,7 @@ The argument is the best instruction set that the CPU should be found to have.
 import sys
 
 import bytemill
-from bytemill.layers import machine
+from bytemill.binding import machine
 from tests.layers import draws
 from tests.layers.harness import check, refused
 from tests.layers.trials import SMALL

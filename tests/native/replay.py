@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 
 from bytemill._native import ffi
-from bytemill.layers.plan import Plan
+from bytemill.binding.plan import Plan
 from tests.layers.harness import assert_same_bits, using
 
 

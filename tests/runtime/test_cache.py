@@ -12,7 +12,7 @@ import onnx
 import pytest
 
 import bytemill
-from bytemill.layers import machine
+from bytemill.binding import machine
 from bytemill.runtime import PackedCache, digests
 from tests.graph.networks import NETWORKS, quantized
 from tests.graph.onnx_files import assert_same_bits, model_of, normal

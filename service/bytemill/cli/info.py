@@ -4,7 +4,7 @@ from importlib import metadata
 
 import typer
 
-from bytemill.layers import machine
+from bytemill.binding import machine
 
 
 def info() -> None:

@@ -10,11 +10,11 @@ from typing import Annotated
 import numpy as np
 import typer
 
+from bytemill.binding import machine
+from bytemill.binding.plan import aligned_array, check_size
 from bytemill.cli.columns import format_columns
 from bytemill.errors import InvalidArgument
 from bytemill.graph.dims import show
-from bytemill.layers import machine
-from bytemill.layers.plan import aligned_array, check_size
 from bytemill.runtime import Model, load
 from bytemill.runtime.report import StepReport, report_steps
 from bytemill.tensors import Array, Shape, TensorSpec

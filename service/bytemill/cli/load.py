@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from bytemill.binding.machine import usable_cpus
 from bytemill.cli import quantities
 from bytemill.cli.columns import format_columns
 from bytemill.cli.load_display import format_figures, live_progress
@@ -16,7 +17,6 @@ from bytemill.cli.tensor_files import read_inputs
 from bytemill.client.clients import DEFAULT_URL, Client
 from bytemill.client.messages import tensor_specs
 from bytemill.errors import InvalidArgument
-from bytemill.layers.machine import usable_cpus
 from bytemill.loadtest.inputs import FREE_AXIS, check_batch, complete_inputs
 from bytemill.loadtest.page import render_page
 from bytemill.loadtest.plan import Level, Period, Target

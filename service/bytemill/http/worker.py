@@ -12,10 +12,10 @@ from types import FrameType
 
 import uvicorn
 
+from bytemill.binding import machine
 from bytemill.http.access import Access, is_loopback
 from bytemill.http.app import create_app
 from bytemill.http.connection import Connection
-from bytemill.layers import machine
 from bytemill.serving import logs
 from bytemill.serving.engine import Engine
 from bytemill.serving.ledger import Ledger

@@ -1,1 +1,1 @@
-"""Operators on NumPy arrays, and the only users of the native library."""
+"""The public layers: operators on NumPy arrays, which are checked and packed once and called many times."""

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from bytemill.layers.plan import aligned_bytes
+from bytemill.binding.plan import aligned_bytes
 from bytemill.tensors import Array
 
 

@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from bytemill._native import ffi, lib
-from bytemill.layers import checks, machine
+from bytemill.binding import machine
+from bytemill.binding.plan import NATIVE_DTYPES, Plan, check
+from bytemill.layers import checks
 from bytemill.layers.allowance import new_packed
 from bytemill.layers.conv_shape import LAYOUTS, ConvShape, conv_arguments
 from bytemill.layers.layer import PackedLayer
-from bytemill.layers.plan import NATIVE_DTYPES, Plan, check
 from bytemill.layers.window import PerAxis
 from bytemill.tensors import Array, Shape, TensorSpec
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from bytemill._native import lib
-from bytemill.layers import checks, machine
+from bytemill.binding import machine
+from bytemill.layers import checks
 from bytemill.layers.conv_shape import ConvShape, conv_arguments
 from bytemill.layers.float_weights import FloatWeights
 from bytemill.layers.window import PerAxis

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from bytemill._native import ffi, lib
-from bytemill.layers import machine
+from bytemill.binding import machine
+from bytemill.binding.plan import NATIVE_DTYPES, Plan
 from bytemill.layers.allowance import new_packed
 from bytemill.layers.layer import PackedLayer
-from bytemill.layers.plan import NATIVE_DTYPES, Plan
 from bytemill.tensors import Array, Shape
 
 

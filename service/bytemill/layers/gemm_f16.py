@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from bytemill._native import lib
+from bytemill.binding import machine
 from bytemill.errors import InvalidArgument
-from bytemill.layers import checks, machine
+from bytemill.layers import checks
 from bytemill.layers.conv_shape import ConvShape
 from bytemill.layers.float_weights import FloatWeights
 from bytemill.layers.window import Window

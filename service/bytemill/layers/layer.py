@@ -8,11 +8,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from bytemill._native import ffi, lib
+from bytemill.binding.plan import Plan, check, check_size
 from bytemill.errors import InvalidArgument
 from bytemill.layers import checks
 from bytemill.layers.checks import Arguments
 from bytemill.layers.conv_shape import ConvShape
-from bytemill.layers.plan import Plan, check, check_size
+from bytemill.layers.stored import StoredForm
 from bytemill.tensors import Array, Shape, TensorSpec
 
 MAX_PLANS = 32
@@ -63,6 +64,29 @@ class Layer(ABC):
     @property
     def packed_bytes(self) -> int:
         return 0 if self.packed is None else self.packed.nbytes
+
+    @classmethod
+    def node_inputs(cls) -> tuple[str, ...]:
+        """What each input of the stored node is, in order: the call's arguments, then the constructor's arrays.
+
+        An absent one is named "", or left off the end. All other arguments are attributes.
+        """
+        return cls.call_names + cls.array_names
+
+    def stored_form(self) -> StoredForm:
+        # Only `None` and empty lists are left to their defaults; ONNX has no good way to write either.
+        attributes = {
+            name: value
+            for name, value in self._constructor_arguments().items()
+            if value is not None and not (isinstance(value, list) and not value)
+        }
+        arrays = {name: attributes.pop(name) for name in self.array_names if name in attributes}
+        present = {*arrays, *(spec.name for spec in self.inputs)}
+        node_inputs = [name if name in present else "" for name in self.node_inputs()]
+        return StoredForm(self.op, node_inputs, attributes, arrays, self.inputs, self.output)
+
+    def _constructor_arguments(self) -> Arguments:
+        return self.arguments
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the layer as a one-node ONNX model, which `bytemill.load` and the server read."""
@@ -143,6 +167,10 @@ class PackedLayer(Layer):
         layer = super().from_packed(arguments, packed)
         layer._use(checks.tensor("packed", packed, ["uint8"]))
         return layer
+
+    def _constructor_arguments(self) -> Arguments:
+        others = {name: value for name, value in self.arguments.items() if name not in ("weight_shape", "weight_dtype")}
+        return others | {"weight": self.unpack()}
 
     def _use(self, packed: Array) -> None:
         self._weights = ffi.from_buffer(packed)

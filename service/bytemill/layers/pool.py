@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from bytemill._native import ffi, lib
+from bytemill.binding import machine
+from bytemill.binding.plan import NATIVE_DTYPES, Plan
 from bytemill.errors import InvalidArgument
-from bytemill.layers import checks, machine
+from bytemill.layers import checks
 from bytemill.layers.layer import Layer
-from bytemill.layers.plan import NATIVE_DTYPES, Plan
 from bytemill.layers.window import AXES, PerAxis, Window, window_arguments
 from bytemill.tensors import Array, Shape, TensorSpec
 

@@ -3,10 +3,11 @@
 import numpy as np
 
 from bytemill._native import ffi, lib
+from bytemill.binding import machine
+from bytemill.binding.plan import Plan
 from bytemill.errors import InvalidArgument
-from bytemill.layers import checks, machine
+from bytemill.layers import checks
 from bytemill.layers.layer import Layer
-from bytemill.layers.plan import Plan
 from bytemill.tensors import Array, Shape, TensorSpec
 
 MODES = ("sum", "average", "sqrt", "max", "first", "last")  # in the order of bm_sequence_mode

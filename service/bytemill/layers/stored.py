@@ -1,14 +1,24 @@
 """The stored form of a layer: one ONNX node, whose op_type is the layer's `op`."""
 
-from bytemill.layers.layer import Layer
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from bytemill.tensors import Array, TensorSpec
 
 DOMAIN = "bytemill"
 OPSET = 1
 
 
-def node_inputs(cls: type[Layer]) -> tuple[str, ...]:
-    """What each input of the node is, in order: the call's arguments, then the constructor's arrays.
+class StoredForm(NamedTuple):
+    """All that a layer's file holds. `node_inputs` names the node's inputs in order, with "" for an absent one."""
 
-    An absent one is named "", or left off the end. All other arguments are attributes.
-    """
-    return cls.call_names + cls.array_names
+    op: str
+    node_inputs: Sequence[str]
+    attributes: Mapping[str, Any]
+    arrays: Mapping[str, Array]
+    inputs: Sequence[TensorSpec]
+    output: TensorSpec
+
+
+class Storable(Protocol):
+    def stored_form(self) -> StoredForm: ...

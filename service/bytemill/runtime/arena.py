@@ -2,7 +2,7 @@
 
 from bisect import insort
 
-from bytemill.layers.plan import ALIGNMENT
+from bytemill.binding.plan import ALIGNMENT
 
 
 class Arena:

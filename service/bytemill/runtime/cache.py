@@ -19,10 +19,10 @@ from typing import NamedTuple, TypeVar
 
 from xxhash import xxh3_64
 
+from bytemill.binding import machine
+from bytemill.binding.mapping import map_file
+from bytemill.binding.plan import ALIGNMENT
 from bytemill.errors import Error
-from bytemill.layers import machine
-from bytemill.layers.mapping import map_file
-from bytemill.layers.plan import ALIGNMENT
 from bytemill.tensors import Array
 
 DEFAULT_MAX_BYTES = 4 * 2**30

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from bytemill.binding import machine
 from bytemill.errors import InvalidArgument, LimitExceeded, UnsupportedModel
 from bytemill.graph.batching import rows_are_independent
 from bytemill.graph.dims import Dim
@@ -11,7 +12,6 @@ from bytemill.graph.nodes import Graph
 from bytemill.graph.reader import Reader
 from bytemill.graph.rewrites import optimize
 from bytemill.graph.translate import translate
-from bytemill.layers import machine
 from bytemill.runtime import own_operators  # noqa: F401 (registers them)
 from bytemill.runtime.layer_op import LayerOp
 from bytemill.runtime.model import Batching, Compiled

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator
 from itertools import islice, product
 
+from bytemill.binding.movement import Piece, View
 from bytemill.errors import LimitExceeded
 from bytemill.graph.nodes import Node
 from bytemill.graph.primitives.movement import Concat, Expand, Pad, PadMode, Slice, Transpose, known
-from bytemill.layers.movement import Piece, View
 
 MAX_PIECES = 4096
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from bytemill.binding.elementwise import Formula
+from bytemill.binding.plan import Plan
 from bytemill.graph.nodes import BYTE_TYPES, Constant, DType, Node
 from bytemill.graph.primitives.elementwise import Cast, Dequantize, Function, Fused, Quantize, Stage, fits_int32
 from bytemill.graph.primitives.movement import known
-from bytemill.layers.elementwise import Formula
-from bytemill.layers.plan import Plan
 
 
 def plan_fused(op: Fused, node: Node) -> tuple[Plan, list[Node]]:

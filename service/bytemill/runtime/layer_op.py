@@ -4,13 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from bytemill.binding.plan import Plan
 from bytemill.errors import InvalidArgument
 from bytemill.graph.dims import may_equal, show
 from bytemill.graph.nodes import Node, Op, Type
 from bytemill.graph.primitives.movement import known
 from bytemill.graph.primitives.windows import Window
 from bytemill.layers.layer import Layer
-from bytemill.layers.plan import Plan
 from bytemill.tensors import Shape
 
 

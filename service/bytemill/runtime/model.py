@@ -5,12 +5,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from bytemill.binding import machine
+from bytemill.binding.plan import aligned_bytes
+from bytemill.binding.program import pointer_to
 from bytemill.errors import LimitExceeded
 from bytemill.graph.dims import Dim
 from bytemill.graph.nodes import INT64, Constant, Graph, Node
-from bytemill.layers import machine
-from bytemill.layers.plan import aligned_bytes
-from bytemill.layers.program import pointer_to
 from bytemill.runtime.feeds import free_axes_of
 from bytemill.runtime.layer_op import LayerOp
 from bytemill.runtime.schedule import Cost, Schedule

@@ -10,7 +10,7 @@ from bytemill.graph.primitives.windows import Window
 from bytemill.layers.conv_shape import ConvShape
 from bytemill.layers.layer import Layer
 from bytemill.layers.operators import OPERATORS, build_layer
-from bytemill.layers.stored import DOMAIN, OPSET, node_inputs
+from bytemill.layers.stored import DOMAIN, OPSET
 from bytemill.runtime.layer_op import LayerOp
 from bytemill.tensors import Array, TensorSpec
 
@@ -18,7 +18,7 @@ from bytemill.tensors import Array, TensorSpec
 @operator(*OPERATORS, domain=DOMAIN)
 def stored_layer(node: OnnxNode) -> Node:
     cls = OPERATORS[node.op_type]
-    names = node_inputs(cls)
+    names = cls.node_inputs()
     if node.opset != OPSET:
         raise UnsupportedModel(f"the opset of the domain {DOMAIN} is {node.opset}; it must be {OPSET}")
     if len(node.inputs) > len(names):

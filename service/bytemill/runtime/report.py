@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from itertools import groupby
 from typing import NamedTuple
 
+from bytemill.binding import machine
 from bytemill.graph.dims import show
 from bytemill.graph.nodes import Node
 from bytemill.graph.primitives.elementwise import Function, Fused, WideArithmetic
 from bytemill.graph.primitives.movement import Expand, Gather, Reshape, known
 from bytemill.graph.primitives.reductions import Extent, MatMul, Softmax
-from bytemill.layers import machine
 from bytemill.runtime.layer_op import LayerOp
 from bytemill.runtime.model import Model
 from bytemill.tensors import Array

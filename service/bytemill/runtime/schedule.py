@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bytemill.binding.movement import View
+from bytemill.binding.plan import Plan
+from bytemill.binding.program import POINTER_BYTES, Place, Program, Step
 from bytemill.errors import InvalidArgument
 from bytemill.graph.nodes import Constant, Graph, Measured, Node
 from bytemill.graph.primitives.movement import Expand, Reshape, Slice, known
-from bytemill.layers.movement import View
-from bytemill.layers.plan import Plan
-from bytemill.layers.program import POINTER_BYTES, Place, Program, Step
 from bytemill.runtime.arena import Arena
 from bytemill.runtime.copies import sliced
 from bytemill.runtime.tasks import Task, task_for

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from bytemill.binding.elementwise import plan_wide_arithmetic
+from bytemill.binding.movement import plan_copy, plan_gather
+from bytemill.binding.plan import Plan
+from bytemill.binding.reductions import plan_extent, plan_matmul, plan_softmax
 from bytemill.graph.nodes import Node
 from bytemill.graph.primitives.elementwise import Fused, WideArithmetic
 from bytemill.graph.primitives.movement import Gather, known
 from bytemill.graph.primitives.reductions import Extent, MatMul, Softmax
-from bytemill.layers.elementwise import plan_wide_arithmetic
-from bytemill.layers.movement import plan_copy, plan_gather
-from bytemill.layers.plan import Plan
-from bytemill.layers.reductions import plan_extent, plan_matmul, plan_softmax
 from bytemill.runtime.copies import pieces_of
 from bytemill.runtime.formulas import plan_fused
 from bytemill.runtime.layer_op import LayerOp

@@ -5,7 +5,7 @@ import os
 import resource
 from contextlib import suppress
 
-from bytemill.layers.machine import cgroup_folders
+from bytemill.binding.machine import cgroup_folders
 from bytemill.serving.settings import MIB
 
 _LIBC = ctypes.CDLL(None)

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 
-from bytemill.layers.machine import limit_threads
+from bytemill.binding.machine import limit_threads
 from bytemill.runtime import Cost, Model
 from bytemill.serving.batching import Tensors, items_of, merge_key, run_batch
 from bytemill.serving.call import Call

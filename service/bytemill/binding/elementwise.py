@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bytemill._native import ffi, lib
-from bytemill.layers import machine
-from bytemill.layers.plan import NATIVE_DTYPES, Plan
-from bytemill.layers.strides import at_least_two, broadcast_strides, merged_axes
+from bytemill.binding import machine
+from bytemill.binding.plan import NATIVE_DTYPES, Plan
+from bytemill.binding.strides import at_least_two, broadcast_strides, merged_axes
 from bytemill.tensors import Shape
 
 _COMMUTATIVE = {"add", "mul", "int_add", "int_mul"}

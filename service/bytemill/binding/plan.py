@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from bytemill._native import ffi, lib
+from bytemill.binding import machine
 from bytemill.errors import InvalidArgument, LimitExceeded
-from bytemill.layers import machine
 from bytemill.tensors import Array, Shape
 
 NATIVE_DTYPES: dict[np.dtype[Any], int] = {

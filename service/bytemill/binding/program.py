@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from bytemill._native import ffi, lib
-from bytemill.layers.plan import Plan, check
+from bytemill.binding.plan import Plan, check
 from bytemill.tensors import Array
 
 POINTER_BYTES = ffi.sizeof("void *")

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from bytemill._native import lib
-from bytemill.layers import machine
-from bytemill.layers.plan import Plan
+from bytemill.binding import machine
+from bytemill.binding.plan import Plan
 from bytemill.tensors import Shape
 
 
