@@ -22,6 +22,7 @@ if get_option('python')
   declarations = custom_target(
     input: 'native/include/bytemill.h',
     output: 'declarations.h',
+    depend_files: 'native/include/bytemill_types.h',
     command: [cc.cmd_array(), '-E', '-P', '-DBM_DECLARATIONS_ONLY', '@INPUT@', '-o', '@OUTPUT@'],
   )
   binding = custom_target(

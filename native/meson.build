@@ -1,74 +1,30 @@
-# Built once, with no instruction set flags.
-plain_sources = files(
-  'base/cpu.c',
-  'base/float_mode.c',
-  'base/memory.c',
-  'base/status.c',
-  'base/thread_pool.c',
-  'kernels/conv_balance.c',
-  'kernels/conv_layout.c',
-  'kernels/conv_pack.c',
-  'kernels/conv_pairs.c',
-  'kernels/float_conv_pack.c',
-  'kernels/packed.c',
-  'ops/boxes.c',
-  'ops/boxes_run.c',
-  'ops/conv.c',
-  'ops/conv_bands.c',
-  'ops/conv_borders.c',
-  'ops/conv_patches.c',
-  'ops/copy.c',
-  'ops/file_map.c',
-  'ops/float_conv.c',
-  'ops/gather.c',
-  'ops/map.c',
-  'ops/plan.c',
-  'ops/pool.c',
-  'ops/program.c',
-  'ops/reductions.c',
-  'ops/sequence_pool.c',
-  'ops/wide_arithmetic.c',
-)
-
-# Built once for each instruction set: see kernels/dispatch.h.
-kernel_sources = files(
-  'kernels/conv_sift.c',
-  'kernels/conv_winograd.c',
-  'kernels/copy.c',
-  'kernels/float_conv.c',
-  'kernels/map.c',
-  'kernels/pool.c',
-  'kernels/reductions.c',
-  'kernels/sequence_pool.c',
-  'kernels/stage.c',
-)
-
-# Also built for VNNI, which has nothing to offer the others.
-dot_product_sources = files(
-  'kernels/conv_dense.c',
-  'kernels/conv_depthwise.c',
-  'kernels/conv_finish.c',
-  'kernels/conv_grouped.c',
-  'kernels/conv_sliding.c',
-)
-
 # Each float operation rounds on its own unless it is written as an FMA.
 add_project_arguments('-ffp-contract=off', '-fno-math-errno', '-D_GNU_SOURCE', language: 'c')
 
-isa_flags = {'portable': []}
-if host_machine.cpu_family() == 'x86_64'
-  avx2 = ['-mavx2', '-mfma', '-mf16c', '-mbmi', '-mbmi2']
-  avx512 = avx2 + ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl']
-  isa_flags += {'avx2': avx2, 'avx512': avx512, 'avx512vnni': avx512 + ['-mavx512vnni']}
-endif
+# Each folder's meson.build adds its files to these lists. simd/isa.h says how plain code finds a kernel.
+plain_sources = []       # compiled once, to run on any CPU: packing and plans
+kernel_sources = []      # compiled for each instruction set that has no base
+dot_product_sources = [] # kernels that use vi_dot on bytes, compiled for every instruction set
+
+subdir('base')
+subdir('conv')
+subdir('float_conv')
+subdir('map')
+subdir('move')
+subdir('pool')
+subdir('program')
+subdir('reduce')
+subdir('sequence_pool')
+subdir('simd')
+subdir('staging')
 
 headers = include_directories('.', 'include')
 isa_libraries = []
-foreach isa, flags : isa_flags
+foreach name, build : isa_builds
   isa_libraries += static_library(
-    isa,
-    isa == 'avx512vnni' ? dot_product_sources : kernel_sources + dot_product_sources,
-    c_args: flags + ['-DBM_ISA=' + isa],
+    name,
+    build['has_base'] ? dot_product_sources : dot_product_sources + kernel_sources,
+    c_args: build['flags'],
     include_directories: headers,
     gnu_symbol_visibility: 'hidden',
     # Loops are unrolled by hand; -O3 would only copy the tiles again.

@@ -1,30 +1,57 @@
-// Which instruction sets this CPU and its operating system run.
+#include "base/cpu.h"
+
 #include "bytemill.h"
+
+#include <string.h>
 
 #ifdef __x86_64__
 #include <cpuid.h>
 
-static bool has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
+enum { EAX, EBX, ECX, EDX };
+enum { YMM_STATE = 0x06, ZMM_STATE = 0xe6 }; // the registers that the operating system must save
 
-static bm_isa detect(void) {
-    enum { YMM_STATE = 0x06, ZMM_STATE = 0xe6 };
-    unsigned eax, ebx, ecx, edx, saved_state;
-    if (!__get_cpuid(1, &eax, &ebx, &ecx, &edx) || !has_all(ecx, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C))
-        return BM_PORTABLE;
-    __asm__ volatile("xgetbv" : "=a"(saved_state), "=d"(edx) : "c"(0));
-    if (!has_all(saved_state, YMM_STATE) || !__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) ||
-        !has_all(ebx, bit_AVX2 | bit_BMI | bit_BMI2))
-        return BM_PORTABLE;
-    if (!has_all(saved_state, ZMM_STATE) || !has_all(ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL))
-        return BM_AVX2;
-    return has_all(ecx, bit_AVX512VNNI) ? BM_AVX512VNNI : BM_AVX512;
+// Where `cpuid` reports each feature.
+static const struct {
+    const char *name;
+    unsigned leaf, subleaf, word, bit, state;
+} FEATURES[] = {
+    {"fma", 1, 0, ECX, 12, YMM_STATE},
+    {"f16c", 1, 0, ECX, 29, YMM_STATE},
+    {"bmi", 7, 0, EBX, 3, 0},
+    {"bmi2", 7, 0, EBX, 8, 0},
+    {"avx2", 7, 0, EBX, 5, YMM_STATE},
+    {"avxvnni", 7, 1, EAX, 4, YMM_STATE},
+    {"avx512f", 7, 0, EBX, 16, ZMM_STATE},
+    {"avx512dq", 7, 0, EBX, 17, ZMM_STATE},
+    {"avx512bw", 7, 0, EBX, 30, ZMM_STATE},
+    {"avx512vl", 7, 0, EBX, 31, ZMM_STATE},
+    {"avx512vnni", 7, 0, ECX, 11, ZMM_STATE},
+};
+
+// The registers that the operating system saves; none if AVX is missing or turned off.
+static unsigned saved_state(void) {
+    unsigned eax, ebx, ecx, edx;
+    if (!__get_cpuid(1, &eax, &ebx, &ecx, &edx) || !(ecx & bit_OSXSAVE) || !(ecx & bit_AVX)) return 0;
+    __asm__ volatile("xgetbv" : "=a"(eax), "=d"(edx) : "c"(0));
+    return eax;
 }
 
-// A virtual machine takes tens of microseconds to answer cpuid.
-bm_isa bm_best_isa(void) {
-    static _Atomic int known = -1;
-    if (known < 0) known = detect();
-    return known;
+static bool has_feature(const char *name, size_t length, unsigned state) {
+    for (size_t i = 0; i < sizeof FEATURES / sizeof *FEATURES; i++) {
+        if (strlen(FEATURES[i].name) != length || memcmp(FEATURES[i].name, name, length)) continue;
+        unsigned words[4];
+        return (state & FEATURES[i].state) == FEATURES[i].state &&
+               __get_cpuid_count(FEATURES[i].leaf, FEATURES[i].subleaf, words, words + 1, words + 2, words + 3) &&
+               words[FEATURES[i].word] >> FEATURES[i].bit & 1;
+    }
+    return false;
+}
+
+bool bm_cpu_has(const char *features) {
+    const unsigned state = saved_state();
+    for (size_t length; (length = strcspn(features, " ")); features += length + (features[length] == ' '))
+        if (!has_feature(features, length, state)) return false;
+    return true;
 }
 
 static bool is_zen_3_or_4(void) {
@@ -32,7 +59,7 @@ static bool is_zen_3_or_4(void) {
     return __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (eax >> 8 & 0xf) + (eax >> 20 & 0xff) == 0x19; // the family
 }
 #else
-bm_isa bm_best_isa(void) { return BM_PORTABLE; }
+bool bm_cpu_has(const char *features) { return !*features; }
 static bool is_zen_3_or_4(void) { return false; }
 #endif
 

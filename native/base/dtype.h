@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/compiler.h"
-#include "bytemill.h"
+#include "bytemill_types.h"
 
 BM_INLINE int bm_dtype_bytes(bm_dtype type) {
     static const uint8_t bytes[] = {

@@ -6,11 +6,7 @@
 #ifndef BYTEMILL_H
 #define BYTEMILL_H
 
-#ifndef BM_DECLARATIONS_ONLY
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-#endif
+#include "bytemill_types.h"
 
 // ---- Status
 
@@ -21,10 +17,11 @@ const char *bm_last_error(void);
 
 // ---- The machine
 
-typedef enum { BM_PORTABLE, BM_AVX2, BM_AVX512, BM_AVX512VNNI } bm_isa;
+// NULL for a number past the last instruction set.
+const bm_isa_descriptor *bm_describe_isa(bm_isa isa);
 
-// The fastest that this CPU runs. It runs all earlier ones too.
-bm_isa bm_best_isa(void);
+// Whether this build has the set's kernels, and this CPU runs them. Every other function needs an available set.
+bool bm_isa_is_available(bm_isa isa);
 
 // Whether the CPU runs a 512-bit operation in two halves, as Zen 4 does. That changes the best tile, never a result.
 // Assuming otherwise, for plans made from now on, lets one CPU test both.
@@ -46,9 +43,6 @@ int bm_bytes_to_alignment(const void *address);
 
 // ---- Plans
 
-// Only maps take the types after BM_I64.
-typedef enum { BM_U8, BM_I8, BM_I32, BM_F32, BM_F16, BM_I64, BM_U16, BM_I16, BM_U32, BM_U64, BM_F64, BM_BOOL } bm_dtype;
-
 typedef struct bm_plan bm_plan;
 
 typedef struct {
@@ -66,22 +60,6 @@ bm_status bm_plan_run(const bm_plan *plan, const void *const *inputs, void *outp
 bm_status bm_plan_call(const bm_plan *plan, const void *first, const void *second, void *output);
 
 void bm_plan_destroy(bm_plan *plan);
-
-// ---- Sliding windows. There are always three spatial axes; unused leading ones have size 1.
-
-typedef struct {
-    int64_t kernel[3], stride[3], dilation[3];
-} bm_window;
-
-typedef struct {
-    int64_t batch, input[3], output[3];
-    int64_t pad[3], pad_end[3];
-} bm_extents;
-
-typedef struct {
-    bm_window window;
-    int64_t groups, in_channels, out_channels;
-} bm_conv_shape;
 
 // ---- Packed weights: position-independent bytes, 64-byte aligned, that must outlive their plans
 

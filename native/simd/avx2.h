@@ -1,9 +1,7 @@
 // AVX2 with FMA and F16C (x86-64-v3). portable.h defines each operation.
 #pragma once
 
-#define VECTOR_BYTES 32
-#define VECTOR_REGISTERS 16
-#define DOT_DEPTH 2
+#define HAS_X86_VECTORS
 #include "simd/types.h"
 
 #include <immintrin.h>
@@ -88,15 +86,17 @@ BM_INLINE vi vi_permute(vi value, vi sources) {
 }
 BM_INLINE vi vi_narrow_to_bytes(vi value) { return vi_permute(vi_transpose_bytes(value), (vi){0, 4}); }
 
-// The asm keeps GCC from regrouping the additions, or moving sums between registers, of which it has too few.
-BM_INLINE vi vi_dot(vi sum, vi inputs, vi weights) {
-    __asm__("vpaddd %1, %0, %0" : "+x"(sum) : "x"((vi)_mm256_madd_epi16((__m256i)inputs, (__m256i)weights)));
-    return sum;
-}
-
 BM_INLINE vi vi_dot_words(vi a, vi b) { return (vi)_mm256_madd_epi16((__m256i)a, (__m256i)b); }
 BM_INLINE vi vi_pairs(vi inputs, vi weights) { return (vi)_mm256_maddubs_epi16((__m256i)inputs, (__m256i)weights); }
 BM_INLINE uint32_t vi_test(vi a, vi b) { return _mm256_movemask_ps((__m256)((a & b) == 0)) ^ 255; }
+
+#if DOT_DEPTH == 2
+// The asm keeps GCC from regrouping the additions, or moving sums between registers, of which it has too few.
+BM_INLINE vi vi_dot(vi sum, vi inputs, vi weights) {
+    __asm__("vpaddd %1, %0, %0" : "+x"(sum) : "x"(vi_dot_words(inputs, weights)));
+    return sum;
+}
+#endif
 
 BM_INLINE vi vi_add_saturating_i16(vi a, vi b) { return (vi)_mm256_adds_epi16((__m256i)a, (__m256i)b); }
 BM_INLINE vi vi_max_u8(vi a, vi b) { return (vi)_mm256_max_epu8((__m256i)a, (__m256i)b); }

@@ -1,8 +1,7 @@
 // AVX-512 F, BW, DQ and VL (x86-64-v4). portable.h defines each operation.
 #pragma once
 
-#define VECTOR_BYTES 64
-#define VECTOR_REGISTERS 32
+#define HAS_X86_VECTORS
 #include "simd/types.h"
 
 #include <immintrin.h>
@@ -61,18 +60,17 @@ BM_INLINE vi vi_look_up(const uint8_t *table, vi bytes) {
 
 BM_INLINE vi vi_permute(vi value, vi sources) { return (vi)_mm512_permutexvar_epi32((__m512i)sources, (__m512i)value); }
 
-#ifndef DOT_DEPTH
-#define DOT_DEPTH 2
-// The asm keeps GCC from regrouping the additions, or moving sums between registers, of which it has too few.
-BM_INLINE vi vi_dot(vi sum, vi inputs, vi weights) {
-    __asm__("vpaddd %1, %0, %0" : "+v"(sum) : "v"((vi)_mm512_madd_epi16((__m512i)inputs, (__m512i)weights)));
-    return sum;
-}
-#endif
-
 BM_INLINE vi vi_dot_words(vi a, vi b) { return (vi)_mm512_madd_epi16((__m512i)a, (__m512i)b); }
 BM_INLINE vi vi_pairs(vi inputs, vi weights) { return (vi)_mm512_maddubs_epi16((__m512i)inputs, (__m512i)weights); }
 BM_INLINE uint32_t vi_test(vi a, vi b) { return _mm512_test_epi32_mask((__m512i)a, (__m512i)b); }
+
+#if DOT_DEPTH == 2
+// The asm keeps GCC from regrouping the additions, or moving sums between registers, of which it has too few.
+BM_INLINE vi vi_dot(vi sum, vi inputs, vi weights) {
+    __asm__("vpaddd %1, %0, %0" : "+v"(sum) : "v"(vi_dot_words(inputs, weights)));
+    return sum;
+}
+#endif
 
 BM_INLINE vi vi_add_saturating_i16(vi a, vi b) { return (vi)_mm512_adds_epi16((__m512i)a, (__m512i)b); }
 BM_INLINE vi vi_max_u8(vi a, vi b) { return (vi)_mm512_max_epu8((__m512i)a, (__m512i)b); }
@@ -85,7 +83,6 @@ BM_INLINE vf vf_fma(vf a, vf b, vf c) { return _mm512_fmadd_ps(a, b, c); }
 BM_INLINE vf vf_load_halves(const void *from) { return _mm512_cvtph_ps(_mm256_loadu_si256(from)); }
 
 // An instruction set with byte masks also has these, for the sliding depthwise tile.
-#define HAS_BYTE_MASKS
 typedef __mmask64 vmask;
 
 // Bytes [first, end).

@@ -1,7 +1,6 @@
 // AVX-512 with VNNI's dot product of bytes. portable.h defines each operation.
 #pragma once
 
-#define DOT_DEPTH 4
 #include "simd/avx512.h"
 
 BM_INLINE vi vi_dot(vi sum, vi inputs, vi weights) {

@@ -2,9 +2,6 @@
 // Wider vectors are made of 16-byte blocks; operations marked "per block" treat each block as this header does its one.
 #pragma once
 
-#define VECTOR_BYTES 16
-#define VECTOR_REGISTERS 16
-#define DOT_DEPTH 2
 #include "simd/types.h"
 
 #include <math.h>

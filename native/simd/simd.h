@@ -26,7 +26,7 @@ BM_INLINE vi vi_load(const void *from) {
 // For a value that is used twice: GCC would load it again for each use, which costs double across a cache line.
 BM_INLINE vi vi_load_once(const void *from) {
     vi value = vi_load(from);
-#if VECTOR_BYTES > 16
+#ifdef HAS_X86_VECTORS
     __asm__("" : "+v"(value));
 #endif
     return value;
@@ -34,7 +34,7 @@ BM_INLINE vi vi_load_once(const void *from) {
 
 // Wraps. Written with casts, it would cost a loop one register move for each sum.
 BM_INLINE vi vi_add_i16(vi sums, vi addend) {
-#if VECTOR_BYTES > 16
+#ifdef HAS_X86_VECTORS
     __asm__("vpaddw %1, %0, %0" : "+v"(sums) : "v"(addend));
     return sums;
 #else

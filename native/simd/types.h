@@ -1,4 +1,4 @@
-// The vector types, for the VECTOR_BYTES of the including header.
+// The vector types, for the VECTOR_BYTES of the instruction set that is being compiled.
 // GCC 12 keeps these in registers around vpdpbusd, where it would spill an __m512i.
 #pragma once
 

@@ -13,11 +13,15 @@ from .harness import refused, using
 from .processes import in_a_fork
 from .trials import SMALL
 
-# What each instruction set needs beyond the one before it, by the names of /proc/cpuinfo.
+# What each instruction set needs, by the names of /proc/cpuinfo, the fastest last.
+AVX2 = {"avx2", "fma", "f16c", "bmi1", "bmi2"}
+AVX512 = AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
 NEEDS = {
-    "avx2": {"avx2", "fma", "f16c", "bmi1", "bmi2"},
-    "avx512": {"avx512f", "avx512bw", "avx512dq", "avx512vl"},
-    "avx512vnni": {"avx512_vnni"},
+    "portable": set(),
+    "avx2": AVX2,
+    "avxvnni": AVX2 | {"avx_vnni"},
+    "avx512": AVX512,
+    "avx512vnni": AVX512 | {"avx512_vnni"},
 }
 
 
@@ -35,12 +39,8 @@ def first_use(monkeypatch):
 
 
 def test_the_instruction_sets_are_those_that_the_system_reports():
-    flags, expected = set(Path("/proc/cpuinfo").read_text().split()), ["portable"]
-    for isa, needs in NEEDS.items():
-        if not needs <= flags:
-            break
-        expected.append(isa)
-    assert bytemill.available_isas() == expected
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    assert bytemill.available_isas() == [isa for isa, needs in NEEDS.items() if needs <= flags]
 
 
 def test_the_fastest_instruction_set_is_the_default(first_use):

@@ -30,7 +30,7 @@ def build(name, *options, **variables):
 
 def compile_stress_test(compiler, program, *flags):
     """The thread pool with thread_pool_stress.c as its caller."""
-    sources = [HERE / "thread_pool_stress.c", *(ROOT / "native" / "base").glob("*.c")]
+    sources = [HERE / "thread_pool_stress.c", "native/base/thread_pool.c", "native/base/float_mode.c"]
     run(
         compiler,
         "-O1",

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { PORTABLE }; // the first instruction set
 enum { PLANNER, WEIGHTS_OR_OPTIONS, EXTENTS, CHANNELS, FIRST, SECOND, OUTPUT, BLOCKS };
 
 static void *read_block(int64_t *bytes) {
@@ -20,8 +21,8 @@ static bm_status make_plan(void *const *job, bm_plan **plan) {
     const void *layer = job[WEIGHTS_OR_OPTIONS];
     if (!strcmp(job[PLANNER], "bm_conv_plan")) return bm_conv_plan(layer, job[EXTENTS], plan);
     if (!strcmp(job[PLANNER], "bm_float_conv_plan")) return bm_float_conv_plan(layer, job[EXTENTS], plan);
-    if (!strcmp(job[PLANNER], "bm_sequence_pool_plan")) return bm_sequence_pool_plan(layer, bm_best_isa(), plan);
-    return bm_pool_plan(layer, job[EXTENTS], *(int64_t *)job[CHANNELS], bm_best_isa(), plan);
+    if (!strcmp(job[PLANNER], "bm_sequence_pool_plan")) return bm_sequence_pool_plan(layer, PORTABLE, plan);
+    return bm_pool_plan(layer, job[EXTENTS], *(int64_t *)job[CHANNELS], PORTABLE, plan);
 }
 
 int main(void) {

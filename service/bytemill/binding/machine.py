@@ -1,5 +1,6 @@
 """What the kernels run on: the instruction set, the threads and the float mode."""
 
+import itertools
 import math
 import os
 import platform
@@ -7,11 +8,19 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
-from bytemill._native import lib
+from bytemill._native import ffi, lib
 from bytemill.errors import InvalidArgument
 
-ISAS = ("portable", "avx2", "avx512", "avx512vnni")  # in the order of bm_isa
+
+def _descriptors() -> dict[str, Any]:
+    described = itertools.takewhile(bool, map(lib.bm_describe_isa, itertools.count()))
+    return {ffi.string(descriptor.name).decode(): descriptor for descriptor in described}
+
+
+DESCRIPTORS = _descriptors()  # each instruction set's `bm_isa_descriptor`, by name
+ISAS = tuple(DESCRIPTORS)  # a set's position is its `bm_isa`, and says nothing of its speed
 LAYOUT_VERSION: int = lib.BM_LAYOUT_VERSION
 
 _isa: str | None = None
@@ -20,7 +29,8 @@ _threads: int | None = None
 
 def available_isas() -> list[str]:
     """The instruction sets that this CPU runs, the fastest last."""
-    return list(ISAS[: lib.bm_best_isa() + 1])
+    available = (name for number, name in enumerate(ISAS) if lib.bm_isa_is_available(number))
+    return sorted(available, key=lambda name: (DESCRIPTORS[name].lanes, DESCRIPTORS[name].dot_depth))
 
 
 def isa() -> str:
@@ -45,7 +55,7 @@ def native_isa() -> int:
 
 def plain_isa() -> str:
     """`isa()` for kernels that have no use for a dot product of bytes."""
-    return isa().removesuffix("vnni")
+    return ISAS[int(DESCRIPTORS[isa()].base)]
 
 
 def threads() -> int:

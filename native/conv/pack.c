@@ -1,0 +1,301 @@
+// Checks a quantized convolution's weights, chooses its epilogue and writes the packed form; and reads it back.
+#include "base/dtype.h"
+#include "base/status.h"
+#include "conv/dense/pairs.h"
+#include "conv/depthwise/balance.h"
+#include "conv/layout.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+// Weights are handled as unsigned bytes: (byte ^ flip) - zero is the real value.
+typedef struct {
+    const uint8_t *bytes;
+    int64_t count;
+    int flip, zero;
+} channel_weights;
+
+typedef struct {
+    bool fits_int8;
+    int64_t largest_weight, largest_weight_sum;
+    double largest_sum, largest_value; // bounds on |acc| and on |v| before any post-op
+} weight_survey;
+
+static int64_t weights_per_channel(const bm_conv_shape *shape) {
+    return bm_window_taps(&shape->window) * (shape->in_channels / shape->groups);
+}
+
+static channel_weights weights_of(const bm_conv_options *options, const bm_conv_tensors *tensors, int64_t channel) {
+    const int64_t count = weights_per_channel(&options->shape);
+    const int flip = bm_unsigned_shift(options->weight_type);
+    return (channel_weights){(const uint8_t *)tensors->weight + channel * count, count, flip,
+                             tensors->weight_zero[channel] + flip};
+}
+
+static bm_status survey_weights(const bm_conv_options *options, const bm_conv_tensors *tensors, weight_survey *survey) {
+    const int input_zero = options->input_zero + bm_unsigned_shift(options->input_type);
+    const int largest_input = bm_max(input_zero, 255 - input_zero);
+    *survey = (weight_survey){.fits_int8 = true};
+    for (int64_t channel = 0; channel < options->shape.out_channels; channel++) {
+        const channel_weights weights = weights_of(options, tensors, channel);
+        int64_t magnitude = 0;
+        uint8_t least = 255, most = 0;
+        for (int64_t i = 0; i < weights.count; i++) {
+            const uint8_t weight = weights.bytes[i] ^ weights.flip;
+            magnitude += abs(weight - weights.zero);
+            least = weight < least ? weight : least;
+            most = weight > most ? weight : most;
+        }
+        if (magnitude * largest_input > INT32_MAX)
+            return bm_fail(BM_INVALID,
+                           "weight could overflow int32: in output channel %" PRId64
+                           ", sum(|weight - weight_zero_point|) "
+                           "* max|x - input_zero_point| is %" PRId64 ", and must be at most 2147483647",
+                           channel, magnitude * largest_input);
+        const double sum = magnitude * largest_input + (tensors->bias ? fabs((double)tensors->bias[channel]) : 0);
+        const double bias = tensors->float_bias ? fmin(fabs(tensors->float_bias[channel]), INFINITY) : 0; // NaN is huge
+        survey->fits_int8 &= least - weights.zero >= INT8_MIN && most - weights.zero <= INT8_MAX;
+        survey->largest_weight = bm_max(survey->largest_weight, bm_max(weights.zero - least, most - weights.zero));
+        survey->largest_weight_sum = bm_max(survey->largest_weight_sum, magnitude);
+        survey->largest_sum = fmax(survey->largest_sum, sum);
+        survey->largest_value = fmax(survey->largest_value, sum * tensors->multiplier[channel] + bias);
+    }
+    return BM_OK;
+}
+
+static uint8_t as_unsigned_byte(const bm_conv_options *options, float value) {
+    return fmin(fmax(nearbyint(value) + options->output_zero + bm_unsigned_shift(options->output_type), 0), 255);
+}
+
+static void choose_epilogue(bm_epilogue *epilogue, const bm_conv_options *options, const bm_conv_tensors *tensors,
+                            const weight_survey *survey) {
+    epilogue->output_type = options->output_type;
+    epilogue->residual_type = options->residual_type;
+    epilogue->output_zero = options->output_zero;
+    epilogue->residual_zero = options->residual_zero;
+    epilogue->residual_factor = options->residual_factor;
+    epilogue->low_before_sum = options->low_before_sum;
+    epilogue->high_before_sum = options->high_before_sum;
+    epilogue->low = options->low;
+    epilogue->high = options->high;
+    epilogue->has_residual = options->has_residual;
+    epilogue->has_float_bias = tensors->float_bias != NULL;
+    epilogue->round_down = options->round_down;
+    epilogue->integers_only = options->integers_only;
+    epilogue->wide_bias =
+        survey->largest_sum + (options->integers_only ? fabs((double)options->output_zero) : 0) > INT32_MAX;
+    epilogue->clamps_before_sum = isfinite(options->low_before_sum) || isfinite(options->high_before_sum);
+
+    double largest = survey->largest_value;
+    if (options->has_residual)
+        largest = fmax(largest, fmax(options->low_before_sum, -options->high_before_sum)) +
+                  255 * fabs(options->residual_factor);
+    epilogue->in_registers = bm_dtype_bytes(options->output_type) == 1 && !options->round_down && largest < 2e9 &&
+                             (!options->has_residual || bm_dtype_bytes(options->residual_type) == 1);
+    const uint32_t shift = bm_unsigned_shift(options->output_type);
+    epilogue->zero_words = (options->output_zero + shift) * 0x00010001u;
+    epilogue->low_bytes = as_unsigned_byte(options, options->low) * 0x01010101u;
+    epilogue->high_bytes = as_unsigned_byte(options, options->high) * 0x01010101u;
+    epilogue->flip_bytes = shift * 0x01010101u;
+    epilogue->adjusts_bytes = epilogue->low_bytes || ~epilogue->high_bytes || shift;
+}
+
+// Calls `visit` for each output channel in each place that it is packed.
+typedef struct {
+    int64_t block, channel;
+    int in_block, slot;
+    int64_t weights_at; // bytes to the slot's first weight
+    const int64_t *positions;
+} channel_place;
+
+static bm_status visit_channels(const bm_conv_layout *layout, void (*visit)(const channel_place *, void *),
+                                void *context) {
+    int64_t *positions = malloc(weights_per_channel(&layout->shape) * sizeof *positions);
+    if (!positions) return bm_fail(BM_NO_MEMORY, "no memory to pack the weights");
+    int known_vectors = 0;
+    for (int64_t index = 0; index < layout->blocks; index++) {
+        const bm_block block = bm_conv_block(layout, index);
+        for (int in_block = 0; in_block < block.channels; in_block++) {
+            if (layout->family == BM_GROUPED || block.vectors != known_vectors)
+                bm_conv_weight_positions(layout, &block, in_block, positions);
+            known_vectors = block.vectors;
+            const int slot = bm_conv_slot(layout, in_block);
+            visit(&(channel_place){index, (block.first_output + in_block) % layout->shape.out_channels, in_block, slot,
+                                   bm_conv_weights_at(layout, &block) + 4 * slot, positions},
+                  context);
+        }
+    }
+    free(positions);
+    return BM_OK;
+}
+
+typedef struct {
+    const bm_conv_options *options;
+    const bm_conv_tensors *tensors;
+    bm_conv_layout *layout;
+} packing;
+
+// The zero point that packing subtracts from a channel's unsigned weights.
+static int folded_zero(const bm_conv_layout *layout, int zero) { return layout->window_sums ? 128 : zero; }
+
+// `run` weights at a time, which must be neighbours in the packed form too.
+BM_INLINE void pack_runs(channel_weights weights, int zero, const int64_t *positions, uint8_t *packed, int depth,
+                         int run) {
+    for (int64_t first = 0; first < weights.count; first += run) {
+        int8_t bytes[4];
+        int16_t words[4];
+        BM_UNROLLED (i, run) bytes[i] = words[i] = (weights.bytes[first + i] ^ weights.flip) - zero;
+        memcpy(packed + positions[first] * (4 / depth), depth == 4 ? (void *)bytes : words, run * (4 / depth));
+    }
+}
+
+static void pack_weights(const bm_conv_layout *layout, channel_weights weights, const int64_t *positions,
+                         uint8_t *packed) {
+    const int zero = folded_zero(layout, weights.zero);
+    const bool whole_steps = layout->family == BM_DENSE && weights.count == layout->steps * layout->depth;
+    if (layout->depth == 4)
+        whole_steps ? pack_runs(weights, zero, positions, packed, 4, 4)
+                    : pack_runs(weights, zero, positions, packed, 4, 1);
+    else
+        whole_steps ? pack_runs(weights, zero, positions, packed, 2, 2)
+                    : pack_runs(weights, zero, positions, packed, 2, 1);
+}
+
+// Wraps, like the sums that it corrects.
+static uint32_t sum_weights(channel_weights weights, int64_t first, int64_t count) {
+    uint32_t sum = 0;
+    for (int64_t i = first; i < first + count; i++) sum += (weights.bytes[i] ^ weights.flip) - weights.zero;
+    return sum;
+}
+
+static void pack_channel(const channel_place *place, void *context) {
+    const packing *job = context;
+    bm_conv_layout *layout = job->layout;
+    const channel_weights weights = weights_of(job->options, job->tensors, place->channel);
+    pack_weights(layout, weights, place->positions, (uint8_t *)layout + place->weights_at);
+
+    uint32_t *arrays = (uint32_t *)((uint8_t *)layout + bm_conv_channel_arrays_at(layout, place->block));
+    const int slots = layout->slots;
+    const int64_t parts = layout->skips_taps ? bm_window_taps(&layout->shape.window) : 1,
+                  length = weights.count / parts;
+    uint32_t padding_products = 0;
+    for (int64_t part = 0; part < parts; part++) {
+        const uint32_t products = layout->padding * sum_weights(weights, part * length, length);
+        if (layout->skips_taps) arrays[(BM_CHANNEL_ARRAYS + part) * slots + place->slot] = products;
+        padding_products += products;
+    }
+    const int32_t bias = job->tensors->bias ? job->tensors->bias[place->channel] : 0;
+    const bool is_wide = layout->epilogue.wide_bias && llabs(bias) + UINT8_MAX * layout->largest_weight_sum > INT32_MAX;
+    arrays[BM_START * slots + place->slot] = (is_wide ? 0 : bias) - padding_products;
+    arrays[BM_WEIGHT_ZERO * slots + place->slot] = weights.zero - folded_zero(layout, weights.zero);
+
+    uint32_t *finishing = arrays + (layout->epilogue.in_registers ? place->slot : place->in_block);
+    finishing[BM_WIDE_BIAS * slots] = is_wide ? bias : 0;
+    memcpy(finishing + BM_MULTIPLIER * slots, job->tensors->multiplier + place->channel, 4);
+    if (job->tensors->float_bias)
+        memcpy(finishing + BM_FLOAT_BIAS * slots, job->tensors->float_bias + place->channel, 4);
+}
+
+static void pack_tables(bm_conv_layout *layout) {
+    int32_t *sources = (int32_t *)((uint8_t *)layout + layout->lane_sources_at);
+    for (int64_t round = 0; round < layout->rounds; round++)
+        for (int lane = 0; lane < layout->lanes; lane++)
+            *sources++ = bm_min(bm_conv_first_word(layout, lane) + round, layout->lanes - 1);
+
+    const int64_t length = bm_segment_taps(&layout->shape) * (layout->shape.in_channels / layout->shape.groups);
+    for (int64_t step = 0; layout->window_sums && step < layout->steps; step++)
+        memset((uint8_t *)layout + layout->ones_at + step * 4 * layout->lanes, 1,
+               bm_min(4, length - step % layout->segment_steps * 4));
+}
+
+static bool is_balanced(const bm_conv_layout *layout) { return layout->family == BM_DEPTHWISE && layout->in_pairs; }
+
+// Repeats are counted by block, so pairs are first laid out as if they had none.
+static void choose_layout(bm_conv_layout *layout, const bm_conv_tensors *tensors, bm_isa isa, bool fits_int8) {
+    bm_conv_layout draft = *layout;
+    bm_conv_lay_out(&draft, isa, fits_int8, 0);
+    int64_t repeats = BM_NO_PAIRS;
+    if (draft.in_pairs && draft.family == BM_DENSE && !draft.sifts) repeats = bm_count_repeats(&draft, tensors);
+    if (is_balanced(&draft) && bm_can_balance(&draft, tensors)) repeats = 0;
+    bm_conv_lay_out(layout, isa, fits_int8, repeats);
+}
+
+static const char *family_name(const bm_conv_layout *layout) {
+    if (layout->family != BM_DENSE)
+        return layout->family == BM_GROUPED ? "grouped" : layout->in_pairs ? "depthwise_pairs" : "depthwise";
+    return layout->sifts ? "dense_sifted" : layout->in_pairs ? "dense_pairs" : "dense";
+}
+
+static bm_status pack(const bm_conv_options *options, const bm_conv_tensors *tensors, bm_isa isa, void *packed,
+                      size_t *bytes) {
+    weight_survey survey;
+    bm_status status = survey_weights(options, tensors, &survey);
+    if (status) return status;
+
+    bm_conv_layout layout;
+    memset(&layout, 0, sizeof layout);
+    layout.shape = options->shape;
+    layout.spatial_axes = options->spatial_axes;
+    layout.weight_type = options->weight_type;
+    layout.input_type = options->input_type;
+    layout.padding = options->input_zero + bm_unsigned_shift(options->input_type);
+    layout.largest_weight = survey.largest_weight;
+    layout.largest_weight_sum = survey.largest_weight_sum;
+    choose_epilogue(&layout.epilogue, options, tensors, &survey);
+    choose_layout(&layout, tensors, isa, survey.fits_int8);
+    *bytes = layout.bytes;
+    if (!packed) return BM_OK;
+
+    bm_write_packed_header(&layout.header, BM_PACKED_CONV, layout.isa, layout.bytes, family_name(&layout),
+                           &layout.shape);
+    memset(packed, 0, layout.bytes);
+    memcpy(packed, &layout, sizeof layout);
+    pack_tables(packed);
+    status = visit_channels(packed, pack_channel, &(packing){options, tensors, packed});
+    if (layout.repeats) bm_split_pairs(packed);
+    if (is_balanced(&layout)) bm_balance(packed);
+    return status;
+}
+
+bm_status bm_conv_pack(const bm_conv_options *options, const bm_conv_tensors *tensors, bm_isa isa, void *packed,
+                       size_t *bytes) {
+    uint64_t former = bm_enter_standard_floats();
+    bm_status status = pack(options, tensors, isa, packed, bytes);
+    bm_leave_standard_floats(former);
+    return status;
+}
+
+typedef struct {
+    const bm_conv_layout *layout;
+    const int32_t *weight_zero;
+    uint8_t *weight;
+} unpacking;
+
+static void unpack_channel(const channel_place *place, void *context) {
+    const unpacking *job = context;
+    const bm_conv_layout *layout = job->layout;
+    const void *packed = (const uint8_t *)layout + place->weights_at;
+    const int flip = bm_unsigned_shift(layout->weight_type),
+              zero = folded_zero(layout, job->weight_zero[place->channel] + flip);
+    const int64_t count = weights_per_channel(&layout->shape);
+    for (int64_t i = 0; i < count; i++) {
+        int value = layout->depth == 4 ? ((const int8_t *)packed)[place->positions[i]]
+                                       : ((const int16_t *)packed)[place->positions[i]];
+        job->weight[place->channel * count + i] = (value + zero) ^ flip;
+    }
+}
+
+bm_status bm_conv_unpack(const void *packed, const int32_t *weight_zero, void *weight) {
+    const bm_conv_layout *layout = packed;
+    bm_conv_layout *joined = NULL;
+    if (layout->repeats || is_balanced(layout)) {
+        if (!(joined = malloc(layout->bytes))) return bm_fail(BM_NO_MEMORY, "no memory to unpack the weights");
+        layout = memcpy(joined, layout, layout->bytes);
+        (layout->repeats ? bm_join_pairs : bm_unbalance)(joined);
+    }
+    bm_status status = visit_channels(layout, unpack_channel, &(unpacking){layout, weight_zero, weight});
+    free(joined);
+    return status;
+}

@@ -1,0 +1,167 @@
+// What the quantized tiles share: how sums start, and how they finish.
+#pragma once
+
+#include "base/dtype.h"
+#include "conv/job.h"
+#include "simd/simd.h"
+#include "staging/blocks.h"
+
+enum { TILE_VECTORS = 4, MAX_TILE_ROWS = BM_MOST_TILE_ROWS, VECTOR_BLOCKS = VECTOR_BYTES / 16 };
+
+// Where a tile's rows go, in output elements from the job's first.
+typedef struct {
+    int64_t first;
+    const int64_t *offsets; // from `first`, for the dense tiles; the others' rows are the job's pitch apart
+} bm_places;
+
+BM_INLINE int64_t place(const bm_conv_job *job, bm_places at, int row, bm_lane_order order) {
+    return at.first + (order == BM_BY_VECTOR ? at.offsets[row] : row * job->output_pitch);
+}
+
+// Any epilogue, for `rows` pixels of sums in memory.
+void BM_FOR_THIS_ISA(bm_conv_finish)(const bm_conv_job *job, vi (*sums)[TILE_VECTORS], int rows, int vectors,
+                                     bm_lane_order order, bm_places at);
+
+BM_INLINE vi channel_values(const bm_conv_job *job, int array, int vector) {
+    return vi_load(job->channel_arrays + array * job->slots + vector * LANES);
+}
+
+BM_INLINE void start_sums(const bm_conv_job *job, vi sums[][TILE_VECTORS], int rows, int vectors) {
+    BM_UNROLLED (v, vectors) {
+        vi start = vi_load(job->start + v * LANES);
+        BM_UNROLLED (row, rows) sums[row][v] = start;
+    }
+}
+
+// How a step multiplies. All but the first are for byte weights without VNNI.
+typedef enum {
+    DOT,
+    PAIRS,
+    NEW_RUN,    // starts 16-bit sums,
+    IN_RUN,     // and adds to them
+    EVEN_BYTES, // each widens half of the weights, for inputs that are words
+    ODD_BYTES,
+} product_kind;
+
+BM_INLINE vi word_ones(void) { return vi_splat(0x00010001); }
+
+BM_INLINE vi load_weights(const uint8_t *weights, product_kind kind) {
+    if (kind < EVEN_BYTES) return vi_load_once(weights);
+    const vu16 bytes = (vu16)vi_load(weights);
+    if (kind == EVEN_BYTES && VECTOR_REGISTERS == 32) return vi_pairs(word_ones(), (vi)bytes);
+    return (vi)((vi16)(kind == EVEN_BYTES ? bytes << 8 : bytes) >> 8);
+}
+
+BM_INLINE vi add_products(vi sums, vi inputs, vi weights, product_kind kind) {
+    if (kind == PAIRS) return vi_dot(sums, vi_pairs(inputs, weights), word_ones());
+    if (kind == NEW_RUN) return vi_pairs(inputs, weights);
+    if (kind == IN_RUN) return vi_add_i16(sums, vi_pairs(inputs, weights));
+    return vi_dot(sums, inputs, weights);
+}
+
+// Broadcasts 4 bytes of each row's window against one row of the block's weights.
+BM_INLINE void broadcast_step(vi sums[][TILE_VECTORS], const uint8_t *const windows[], int64_t offset,
+                              const uint8_t *weights, int rows, int vectors, product_kind kind) {
+    vi weight[TILE_VECTORS];
+    BM_UNROLLED (v, vectors) weight[v] = load_weights(weights + v * VECTOR_BYTES, kind);
+    BM_UNROLLED (row, rows) {
+        vi input = vi_load_splat(windows[row] + offset);
+        BM_UNROLLED (v, vectors) sums[row][v] = add_products(sums[row][v], input, weight[v], kind);
+    }
+}
+
+// float(sums + wide bias), past int32. The high parts' sum and the low parts' are each exact, so it is rounded once.
+BM_INLINE vf add_wide_bias(const bm_conv_job *job, vi sums, int vector) {
+    const vi bias = channel_values(job, BM_WIDE_BIAS, vector);
+    return vf_from_vi((sums >> 8) + (bias >> 8)) * 256.0f + vf_from_vi((sums & 255) + (bias & 255));
+}
+
+// Moves bytes from the order that packing four vectors leaves into channel order, or `back`.
+BM_INLINE vi reorder_bytes(vi bytes, bm_lane_order order, bool back) {
+    if (order == BM_BY_LANE) return vi_transpose_bytes(bytes);
+    if (order == BM_BY_BLOCK || VECTOR_BLOCKS == 1) return bytes;
+    vi sources = {0};
+    BM_UNROLLED (i, LANES)
+        sources[i] = back ? i % 4 * VECTOR_BLOCKS + i / 4 : i % VECTOR_BLOCKS * 4 + i / VECTOR_BLOCKS;
+    return vi_permute(bytes, sources);
+}
+
+BM_INLINE void add_residual(const bm_conv_job *job, vf values[][TILE_VECTORS], int rows, int vectors,
+                            bm_lane_order order, bm_places at) {
+    const bm_epilogue *epilogue = job->epilogue;
+    if (epilogue->clamps_before_sum) {
+        vf low = vf_splat(epilogue->low_before_sum), high = vf_splat(epilogue->high_before_sum);
+        BM_UNROLLED (row, rows)
+            BM_UNROLLED (v, vectors) values[row][v] = vf_clamp(values[row][v], low, high);
+    }
+    // A byte under the top half of 2^23 is the float 2^23 + byte, so zipping converts it too.
+    const int shift = bm_unsigned_shift(epilogue->residual_type);
+    const vf zero = vf_splat(0x1p23f + (epilogue->residual_zero + shift));
+    const float factor = epilogue->residual_factor;
+    BM_UNROLLED (row, rows) {
+        vi bytes = vi_load_bytes(job->residual + place(job, at, row, order), job->channels) ^ vi_splat_u8(shift);
+        bytes = reorder_bytes(bytes, order, true);
+        BM_UNROLLED (v, vectors) {
+            vf residual = (vf)vi_zip_u16(vi_zip_u8(bytes, (vi){0}, v / 2), vi_splat(0x4b004b00), v % 2);
+            values[row][v] += (residual - zero) * factor;
+        }
+    }
+}
+
+BM_INLINE void finish_in_registers(const bm_conv_job *job, vi sums[][TILE_VECTORS], int rows, int vectors,
+                                   bm_lane_order order, bm_places at) {
+    const bm_epilogue *epilogue = job->epilogue;
+    vf values[MAX_TILE_ROWS][TILE_VECTORS];
+    if (__builtin_expect(job->wide_bias, false))
+        BM_UNROLLED (v, vectors)
+            BM_UNROLLED (row, rows) values[row][v] = add_wide_bias(job, sums[row][v], v);
+    else
+        BM_UNROLLED (v, vectors)
+            BM_UNROLLED (row, rows) values[row][v] = vf_from_vi(sums[row][v]);
+    BM_UNROLLED (v, vectors) {
+        vf multiplier = (vf)channel_values(job, BM_MULTIPLIER, v);
+        BM_UNROLLED (row, rows) values[row][v] *= multiplier;
+    }
+    if (epilogue->has_float_bias)
+        BM_UNROLLED (v, vectors) {
+            vf bias = (vf)channel_values(job, BM_FLOAT_BIAS, v);
+            BM_UNROLLED (row, rows) values[row][v] += bias;
+        }
+    if (epilogue->has_residual) add_residual(job, values, rows, vectors, order, at);
+
+    // Rounding keeps the order of values, so the last clamp can wait until there are a quarter as many vectors.
+    const vi zero = vi_splat(epilogue->zero_words);
+    vi bytes[MAX_TILE_ROWS];
+    BM_UNROLLED (row, rows) {
+        vi whole[TILE_VECTORS];
+        BM_UNROLLED (v, TILE_VECTORS) whole[v] = v < vectors ? vi_round(values[row][v]) : whole[v - 1];
+        vi first = vi_add_saturating_i16(vi_pack_i16(whole[0], whole[1]), zero);
+        vi second = vectors > 2 ? vi_add_saturating_i16(vi_pack_i16(whole[2], whole[3]), zero) : first;
+        bytes[row] = reorder_bytes(vi_pack_u8(first, second), order, false);
+    }
+    if (__builtin_expect(epilogue->adjusts_bytes, false)) {
+        vi low = vi_splat(epilogue->low_bytes), high = vi_splat(epilogue->high_bytes),
+           flip = vi_splat(epilogue->flip_bytes);
+        BM_UNROLLED (row, rows) bytes[row] = vi_min_u8(vi_max_u8(bytes[row], low), high) ^ flip;
+    }
+    const bm_conv_job copy = *job; // which the stores below cannot be thought to change
+    const int channels = copy.channels;
+    const bool masks_always = rows == 1 && VECTOR_BYTES == 64; // one masked store costs less than the test
+    if (!masks_always && vectors != 3 && channels == vectors * LANES)
+        BM_UNROLLED (row, rows) memcpy(copy.output + place(&copy, at, row, order), &bytes[row], vectors * LANES);
+    else
+        BM_UNROLLED (row, rows) vi_store_bytes(copy.output + place(&copy, at, row, order), bytes[row], channels);
+}
+
+// Turns a tile's sums into output. Only a kernel's `usual` tile is worth its own copy of the epilogue.
+BM_INLINE void finish_sums(const bm_conv_job *job, vi sums[][TILE_VECTORS], int rows, int vectors, bm_lane_order order,
+                           bm_places at, bool usual) {
+    if (usual && __builtin_expect(job->epilogue->in_registers, true)) {
+        finish_in_registers(job, sums, rows, vectors, order, at);
+        return;
+    }
+    vi spilled[MAX_TILE_ROWS][TILE_VECTORS];
+    BM_UNROLLED (row, rows)
+        BM_UNROLLED (v, vectors) spilled[row][v] = sums[row][v];
+    BM_FOR_THIS_ISA(bm_conv_finish)(job, spilled, rows, vectors, order, at);
+}

@@ -1,0 +1,43 @@
+// The float tiles, for GEMM and float convolution, and their packed weights:
+//
+//   bm_float_layout
+//   bias      [group][padded channels]
+//   weights   [group][panel][depth][the panel's channels], float16 or float32
+//
+// A panel is one tile wide, except that a group's last is only as many vectors as it needs. A depthwise layer is
+// packed as one group whose depth is its taps. Every sum is one chain of FMAs in order of depth, whatever the tile.
+#pragma once
+
+#include "base/packed.h"
+#include "simd/isa.h"
+
+typedef struct {
+    bm_packed_header header;
+    bm_float_conv_options options;
+    bool depthwise;
+    int64_t groups, depth, channels, padded_channels, panel_channels, panels; // all but the first are for one group
+    int64_t bias_at, weights_at, bytes;
+} bm_float_layout;
+
+// Some panels of one group, for a run of pixels.
+typedef struct {
+    const bm_float_conv_options *options;
+    const uint8_t *input;           // float32, at the first channel that the panels read
+    const int32_t *pixel_offsets;   // bytes from `input` to each pixel's window
+    const int32_t *segment_offsets; // bytes from a window's start to each run of `segment_length` inputs
+    int64_t pixels, segments, segment_length;
+    const uint8_t *weights;
+    int64_t channels;
+    const float *bias, *addend;
+    float *output;
+} bm_float_job;
+
+typedef void bm_float_kernel(const bm_float_job *job);
+
+typedef struct {
+    bm_float_kernel *half_weights, *float_weights, *depthwise;
+    // Whole float16 panels that are 8 vectors wide, as AVX-512's are to AVX2.
+    bm_float_kernel *one_row_of_wide_panels;
+} bm_float_kernels;
+
+BM_DECLARE_KERNELS(bm_float_kernels, bm_float);

@@ -1,0 +1,237 @@
+// The accumulator is a block of eight vectors in registers, so decoding an instruction costs little beside running it.
+#include "map/map.h"
+
+#include "base/dtype.h"
+#include "map/conversions.h"
+#include "simd/exponential.h"
+
+enum { VECTORS = 8, BLOCK = VECTORS * LANES };
+
+typedef union {
+    vi vectors[VECTORS];
+    vf reals[VECTORS];
+    float floats[BLOCK];
+    int32_t integers[BLOCK];
+} block;
+
+_Static_assert(sizeof(block) <= BM_MAP_SLOT_BYTES, "a slot holds a block");
+
+#define EACH(value)                                                                                                    \
+    BM_UNROLLED (i, VECTORS) accumulator[i] = (vi)(value)
+
+BM_NOINLINE void read_rare(bm_dtype dtype, bool as_float, const void *from, block *to) {
+    for (int i = 0; i < BLOCK; i++) {
+        if (as_float)
+            to->floats[i] = bm_read_float(dtype, from, i);
+        else
+            to->integers[i] = (int32_t)bm_read_integer(dtype, from, i);
+    }
+}
+
+BM_NOINLINE void write_rare(bm_dtype dtype, bool is_float, const block *from, void *to) {
+    for (int i = 0; i < BLOCK; i++) bm_write(dtype, to, i, is_float ? from->floats[i] : (double)from->integers[i]);
+}
+
+// The instructions that have no vector form on every CPU.
+BM_NOINLINE void run_rare(bm_map_code code, block *values, const int32_t *operands, int step) {
+    for (int i = 0; i < BLOCK; i++, operands += step) {
+        if (code == BM_MAP_SQRT)
+            values->floats[i] = sqrtf(values->floats[i]);
+        else if (code == BM_MAP_TRUNCATE)
+            values->integers[i] = (int32_t)bm_truncate(values->floats[i]);
+        else
+            values->integers[i] = *operands ? (int32_t)((int64_t)values->integers[i] / *operands) : 0;
+    }
+}
+
+// Out of line, to leave the registers to the accumulator.
+BM_NOINLINE void run_exponential(bm_map_code code, block *values) {
+    vf *x = values->reals;
+    if (code == BM_MAP_SIGMOID)
+        BM_UNROLLED (i, VECTORS) x[i] = vf_sigmoid(x[i]);
+    else
+        for (int i = 0; i < VECTORS; i++) x[i] = code == BM_MAP_EXP ? vf_exp(x[i]) : vf_tanh(x[i]);
+}
+
+BM_INLINE void save(const vi *accumulator, block *to) {
+    BM_UNROLLED (i, VECTORS) to->vectors[i] = accumulator[i];
+}
+
+// Float32 and float16 are only ever loaded as floats.
+BM_INLINE void load(vi *accumulator, bm_dtype dtype, bool as_float, const uint8_t *from, block *spare) {
+    switch (dtype) {
+    case BM_F32:
+        EACH(vi_load(from + 4 * LANES * i));
+        return;
+    case BM_F16:
+        EACH(vf_load_halves(from + 2 * LANES * i));
+        return;
+    case BM_U8:
+        EACH(vi_widen_u8(vi_load_bytes(from + LANES * i, LANES)));
+        break;
+    case BM_I8:
+        EACH(vi_widen_i8(vi_load_bytes(from + LANES * i, LANES)));
+        break;
+    case BM_I32:
+        EACH(vi_load(from + 4 * LANES * i));
+        break;
+    default:
+        read_rare(dtype, as_float, from, spare);
+        EACH(spare->vectors[i]);
+        return;
+    }
+    if (as_float) EACH(vf_from_vi(accumulator[i]));
+}
+
+// Packing works within each 16 bytes, and leaves their groups of four to be put in order.
+BM_INLINE void store_saturated(const vi *accumulator, bool is_signed, uint8_t *to) {
+    const vi offset = vi_splat(is_signed ? 0x00800080 : 0), flip = vi_splat_u8(is_signed ? 0x80 : 0);
+    vi order;
+    BM_UNROLLED (i, LANES) order[i] = i % (LANES / 4) * 4 + i / (LANES / 4);
+    BM_UNROLLED (i, VECTORS / 4) {
+        const vi *four = accumulator + 4 * i;
+        vi low = vi_add_saturating_i16(vi_pack_i16(four[0], four[1]), offset);
+        vi high = vi_add_saturating_i16(vi_pack_i16(four[2], four[3]), offset);
+        vi_store(to + VECTOR_BYTES * i, vi_permute(vi_pack_u8(low, high), order) ^ flip);
+    }
+}
+
+BM_INLINE void store(const vi *accumulator, const bm_map *map, uint8_t *to, block *spare) {
+    const bm_dtype dtype = map->output_dtype;
+    if (map->saturates) {
+        store_saturated(accumulator, dtype == BM_I8, to);
+    } else if (dtype == (map->result_is_float ? BM_F32 : BM_I32)) {
+        BM_UNROLLED (i, VECTORS) vi_store(to + 4 * LANES * i, accumulator[i]);
+    } else if (!map->result_is_float && (dtype == BM_U8 || dtype == BM_I8)) {
+        BM_UNROLLED (i, VECTORS) {
+            vi bytes = vi_narrow_to_bytes(accumulator[i]);
+            memcpy(to + LANES * i, &bytes, LANES);
+        }
+    } else {
+        save(accumulator, spare);
+        write_rare(dtype, map->result_is_float, spare, to);
+    }
+}
+
+BM_INLINE vi round_saturating(vf x) {
+    return vi_round(vf_clamp((vf)((vi)x & (x == x)), vf_splat(-0x1p30f), vf_splat(0x1p30f)));
+}
+
+// `operand` points to a block or, if `is_constant`, to one value.
+BM_INLINE void compute(vi *accumulator, bm_map_code code, const uint8_t *operand, bool is_constant, block *spare) {
+#define A accumulator[i]
+#define B (is_constant ? vi_load_splat(operand) : vi_load(operand + VECTOR_BYTES * i))
+    switch (code) {
+    case BM_MAP_RECALL:
+        EACH(B);
+        return;
+    case BM_MAP_ADD:
+        EACH((vf)A + (vf)B);
+        return;
+    case BM_MAP_SUB:
+        EACH((vf)A - (vf)B);
+        return;
+    case BM_MAP_MUL:
+        EACH((vf)A * (vf)B);
+        return;
+    case BM_MAP_DIV:
+        EACH((vf)A / (vf)B);
+        return;
+    case BM_MAP_AT_LEAST:
+        EACH(vf_max((vf)B, (vf)A));
+        return;
+    case BM_MAP_AT_MOST:
+        EACH(vf_min((vf)B, (vf)A));
+        return;
+    case BM_MAP_LEAKY:
+        EACH(vf_select((vf)A < 0.0f, (vf)A * (vf)B, (vf)A));
+        return;
+    case BM_MAP_NONZERO_OR:
+        EACH(vi_select((vf)A == 0.0f, B, A));
+        return;
+    case BM_MAP_INT_ADD:
+        EACH((vu)A + (vu)B);
+        return;
+    case BM_MAP_INT_SUB:
+        EACH((vu)A - (vu)B);
+        return;
+    case BM_MAP_INT_MUL:
+        EACH((vu)A * (vu)B);
+        return;
+    case BM_MAP_INT_AT_LEAST:
+        EACH(vi_select(A < B, B, A));
+        return;
+    case BM_MAP_INT_AT_MOST:
+        EACH(vi_select(A > B, B, A));
+        return;
+    case BM_MAP_TO_FLOAT:
+        EACH(vf_from_vi(A));
+        return;
+    case BM_MAP_ROUND:
+        EACH(round_saturating((vf)A));
+        return;
+    case BM_MAP_EXP:
+    case BM_MAP_SIGMOID:
+    case BM_MAP_TANH:
+        save(accumulator, spare);
+        run_exponential(code, spare);
+        break;
+    default:
+        save(accumulator, spare);
+        run_rare(code, spare, (const int32_t *)operand, !is_constant);
+    }
+    EACH(spare->vectors[i]);
+#undef A
+#undef B
+}
+
+// Whole blocks only. With `partial` elements instead, each input is read through a padded copy.
+BM_INLINE void run_blocks(const bm_map *map, const void *const *inputs, uint8_t *output, int64_t start, int64_t end,
+                          int partial, block *slots) {
+    block spare, padded[2];
+    const bm_map_instruction *first = map->instructions, *last = first + map->instruction_count;
+    for (int64_t at = start; at < end; at += BLOCK, output += BLOCK * bm_dtype_bytes(map->output_dtype)) {
+        vi accumulator[VECTORS] = {0};
+        for (const bm_map_instruction *next = first; next < last; next++) {
+            if (next->source == BM_MAP_CONSTANT) {
+                compute(accumulator, next->code, (const uint8_t *)(map->constants + next->operand), true, &spare);
+                continue;
+            }
+            const uint8_t *operand;
+            if (next->source == BM_MAP_SLOT) {
+                operand = (const uint8_t *)(slots + next->operand);
+            } else {
+                const int bytes = bm_dtype_bytes(map->inputs[next->operand].dtype);
+                operand = (const uint8_t *)inputs[next->operand] + at * bytes;
+                if (partial) operand = memcpy(memset(padded, 0, BLOCK * bytes), operand, partial * bytes);
+            }
+            if (next->code <= BM_MAP_LOAD_INT)
+                load(accumulator, map->inputs[next->operand].dtype, next->code == BM_MAP_LOAD_FLOAT, operand, &spare);
+            else if (next->code == BM_MAP_SAVE)
+                save(accumulator, slots + next->operand);
+            else
+                compute(accumulator, next->code, operand, false, &spare);
+        }
+        store(accumulator, map, output, &spare);
+    }
+}
+
+static void run(const bm_map *map, const void *const *inputs, void *output, int64_t count, void *slots) {
+    int partial = count % BLOCK, bytes = bm_dtype_bytes(map->output_dtype);
+    int64_t whole = count - partial;
+    run_blocks(map, inputs, output, 0, whole, 0, slots);
+    if (!partial) return;
+    block padded[2];
+    run_blocks(map, inputs, (uint8_t *)padded, whole, count, partial, slots);
+    memcpy((uint8_t *)output + whole * bytes, padded, partial * bytes);
+}
+
+static void look_up(const uint8_t table[256], const uint8_t *input, uint8_t *output, int64_t count) {
+    uint8_t own[256]; // no store can alias it, so it stays in registers
+    memcpy(own, table, sizeof own);
+    for (; count >= VECTOR_BYTES; count -= VECTOR_BYTES, input += VECTOR_BYTES, output += VECTOR_BYTES)
+        vi_store(output, vi_look_up(own, vi_load(input)));
+    vi_store_bytes(output, vi_look_up(own, vi_load_bytes(input, count)), count);
+}
+
+const bm_map_kernels BM_FOR_THIS_ISA(bm_map_kernels) = {run, look_up};

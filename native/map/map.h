@@ -1,0 +1,15 @@
+// Elementwise programs over flat arrays. ops/map.c sees to broadcasting and threads.
+#pragma once
+
+#include "bytemill.h"
+#include "simd/isa.h"
+
+// The most bytes that one slot takes, on any instruction set.
+enum { BM_MAP_SLOT_BYTES = 512 };
+
+typedef struct {
+    void (*run)(const bm_map *map, const void *const *inputs, void *output, int64_t count, void *slots);
+    void (*look_up)(const uint8_t table[256], const uint8_t *input, uint8_t *output, int64_t count);
+} bm_map_kernels;
+
+BM_DECLARE_KERNELS(bm_map_kernels, bm_map_kernels);

@@ -1,0 +1,120 @@
+#include "move/copy.h"
+
+#include "simd/simd.h"
+
+typedef struct {
+    int64_t rows, columns, from_row, from_column, to_row, to_column;
+} grid;
+
+BM_INLINE void copy_unit(uint8_t *to, const uint8_t *from, int64_t bytes) {
+    if (__builtin_constant_p(bytes) || bytes >= 1024) {
+        memcpy(to, from, bytes);
+        return;
+    }
+    for (; bytes > VECTOR_BYTES; bytes -= VECTOR_BYTES, to += VECTOR_BYTES, from += VECTOR_BYTES)
+        vi_store(to, vi_load(from));
+    vi_store_bytes(to, vi_load_bytes(from, bytes), bytes);
+}
+
+// In strips of columns, so that a transpose uses each cache line that it reads before losing it.
+BM_INLINE void copy_units(grid g, int64_t unit, const uint8_t *from, uint8_t *to) {
+    enum { STRIP = 16 };
+    int64_t strip = unit < STRIP ? STRIP : g.columns;
+    for (int64_t first = 0; first < g.columns; first += strip) {
+        int64_t count = bm_min(strip, g.columns - first);
+        for (int64_t row = 0; row < g.rows; row++) {
+            const uint8_t *source = from + row * g.from_row + first * g.from_column;
+            uint8_t *target = to + row * g.to_row + first * g.to_column;
+            _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; i++)
+                copy_unit(target + i * g.to_column, source + i * g.from_column, unit);
+        }
+    }
+}
+
+// Two to four planes of bytes into pixels: an image going channels-last, or a channel shuffle.
+BM_INLINE void interleave(int planes, const uint8_t *from, int64_t plane_stride, uint8_t *to, int64_t pixels) {
+    vu8 used_bytes;
+    vi used_lanes;
+    _Pragma("GCC unroll 64") for (int i = 0; i < VECTOR_BYTES; i++) used_bytes[i] =
+        (i % 16 / planes * 4 + i % 16 % planes) % 16;
+    BM_UNROLLED (i, LANES) used_lanes[i] = (i / planes * 4 + i % planes) % LANES;
+    for (int64_t at = 0; at < pixels; at += LANES) {
+        int count = bm_min(LANES, pixels - at);
+        vu lanes = {0};
+        BM_UNROLLED (plane, planes)
+            lanes |= (vu)vi_widen_u8(vi_load_bytes(from + plane * plane_stride + at, count)) << 8 * plane;
+        vi_store_bytes(to + at * planes, vi_permute(vi_shuffle_bytes((vi)lanes, (vi)used_bytes), used_lanes),
+                       count * planes);
+    }
+}
+
+// The same for elements of four bytes.
+BM_INLINE void interleave_lanes(int planes, const uint8_t *from, int64_t plane_stride, uint8_t *to, int64_t pixels) {
+    for (int64_t at = 0; at < pixels; at += LANES) {
+        const int count = bm_min(LANES, pixels - at);
+        vi loaded[4];
+        BM_UNROLLED (plane, planes) loaded[plane] = vi_load_bytes(from + plane * plane_stride + 4 * at, 4 * count);
+        BM_UNROLLED (part, planes) {
+            if (part * LANES >= count * planes) break;
+            vi pixel, owner, mixed = {0};
+            BM_UNROLLED (i, LANES) pixel[i] = (part * LANES + i) / planes, owner[i] = (part * LANES + i) % planes;
+            BM_UNROLLED (plane, planes) mixed = vi_select(owner == plane, vi_permute(loaded[plane], pixel), mixed);
+            vi_store_bytes(to + 4 * (at * planes + part * LANES), mixed,
+                           4 * bm_min(LANES, count * planes - part * LANES));
+        }
+    }
+}
+
+static void copy_lanes(grid g, const uint8_t *from, uint8_t *to) {
+    bool makes_pixels = g.from_row == 4 && g.to_column == 4 && g.to_row == 4 * g.columns;
+    if (makes_pixels && g.columns == 2)
+        interleave_lanes(2, from, g.from_column, to, g.rows);
+    else if (makes_pixels && g.columns == 3)
+        interleave_lanes(3, from, g.from_column, to, g.rows);
+    else if (makes_pixels && g.columns == 4)
+        interleave_lanes(4, from, g.from_column, to, g.rows);
+    else
+        copy_units(g, 4, from, to);
+}
+
+static void copy_bytes(grid g, const uint8_t *from, uint8_t *to) {
+    bool makes_pixels = g.from_row == 1 && g.to_column == 1 && g.to_row == g.columns;
+    if (makes_pixels && g.columns == 2)
+        interleave(2, from, g.from_column, to, g.rows);
+    else if (makes_pixels && g.columns == 3)
+        interleave(3, from, g.from_column, to, g.rows);
+    else if (makes_pixels && g.columns == 4)
+        interleave(4, from, g.from_column, to, g.rows);
+    else if (g.from_column == 0 && g.to_column == 1)
+        for (int64_t row = 0; row < g.rows; row++) memset(to + row * g.to_row, from[row * g.from_row], g.columns);
+    else
+        copy_units(g, 1, from, to);
+}
+
+static void copy_rows(const bm_copy_piece *piece, const uint8_t *from, uint8_t *to, int64_t rows) {
+    int last = piece->rank - 1;
+    grid g = {rows,
+              piece->shape[last],
+              piece->from_strides[last - 1],
+              piece->from_strides[last],
+              piece->to_strides[last - 1],
+              piece->to_strides[last]};
+    switch (piece->unit) {
+    case 1:
+        copy_bytes(g, from, to);
+        break;
+    case 2:
+        copy_units(g, 2, from, to);
+        break;
+    case 4:
+        copy_lanes(g, from, to);
+        break;
+    case 8:
+        copy_units(g, 8, from, to);
+        break;
+    default:
+        copy_units(g, piece->unit, from, to);
+    }
+}
+
+const bm_copy_kernels BM_FOR_THIS_ISA(bm_copy_kernels) = {copy_rows};

@@ -1,0 +1,73 @@
+// Transposes, slices, joins and pads: each is a list of strided pieces, which the caller works out.
+#include "move/copy.h"
+
+#include "base/compiler.h"
+#include "base/plan.h"
+#include "base/thread_pool.h"
+
+typedef struct {
+    bm_plan base;
+    const bm_copy_kernels *kernels;
+    const bm_copy_piece *pieces;
+    int count, threads;
+} copy_plan;
+
+typedef struct {
+    const copy_plan *plan;
+    const void *const *inputs;
+    uint8_t *output;
+} copy_call;
+
+// The indices into all axes but the last.
+static int64_t rows_of(const bm_copy_piece *piece) {
+    int64_t rows = 1;
+    for (int axis = 0; axis < piece->rank - 1; axis++) rows *= piece->shape[axis];
+    return rows;
+}
+
+static void copy_rows(const copy_call *call, const bm_copy_piece *piece, int64_t row, int64_t end) {
+    int row_axis = piece->rank - 2;
+    int64_t index[BM_MAX_RANK], rest = row;
+    for (int axis = row_axis; axis >= 0; rest /= piece->shape[axis--]) index[axis] = rest % piece->shape[axis];
+    while (row < end) {
+        int64_t from = piece->from, to = piece->to, rows = bm_min(end - row, piece->shape[row_axis] - index[row_axis]);
+        for (int axis = 0; axis <= row_axis; axis++)
+            from += index[axis] * piece->from_strides[axis], to += index[axis] * piece->to_strides[axis];
+        call->plan->kernels->rows(piece, (const uint8_t *)call->inputs[piece->input] + from, call->output + to, rows);
+        row += rows, index[row_axis] = 0;
+        for (int axis = row_axis - 1; axis >= 0 && ++index[axis] == piece->shape[axis]; axis--) index[axis] = 0;
+    }
+}
+
+// A thread takes the same share of every piece, and so writes whole rows of a join.
+static void copy_share(const void *context, int64_t task, int worker) {
+    (void)worker;
+    const copy_call *call = context;
+    const copy_plan *plan = call->plan;
+    for (const bm_copy_piece *piece = plan->pieces; piece < plan->pieces + plan->count; piece++) {
+        int64_t rows = rows_of(piece);
+        copy_rows(call, piece, bm_part_start(rows, plan->threads, task), bm_part_start(rows, plan->threads, task + 1));
+    }
+}
+
+static bm_status run(const bm_plan *base, const void *const *inputs, void *output, void *scratch) {
+    (void)scratch;
+    const copy_plan *plan = (const copy_plan *)base;
+    bm_parallel_for(plan->threads, plan->threads, copy_share, &(copy_call){plan, inputs, output});
+    return BM_OK;
+}
+
+bm_status bm_copy_plan(bm_isa isa, const bm_copy_piece *pieces, int count, bm_plan **result) {
+    copy_plan *plan = bm_plan_create(sizeof *plan, run);
+    if (!plan) return BM_NO_MEMORY;
+    double cycles = 0;
+    for (const bm_copy_piece *piece = pieces; piece < pieces + count; piece++) {
+        double units = (double)rows_of(piece) * piece->shape[piece->rank - 1];
+        plan->base.cost.work += units * piece->unit;
+        cycles += units * (0.5 + piece->unit / 16.0);
+    }
+    plan->kernels = BM_PICK_KERNELS(bm_copy_kernels, isa);
+    plan->pieces = pieces, plan->count = count, plan->threads = bm_threads_for(cycles);
+    *result = &plan->base;
+    return BM_OK;
+}

@@ -1,0 +1,2 @@
+plain_sources += files('copy_plan.c', 'gather.c')
+kernel_sources += files('copy_kernels.c')

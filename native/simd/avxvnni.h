@@ -1,0 +1,8 @@
+// AVX2 with VNNI's dot product of bytes, as on Intel's desktop and E-core chips. portable.h defines each operation.
+#pragma once
+
+#include "simd/avx2.h"
+
+BM_INLINE vi vi_dot(vi sum, vi inputs, vi weights) {
+    return (vi)_mm256_dpbusd_avx_epi32((__m256i)sum, (__m256i)inputs, (__m256i)weights);
+}

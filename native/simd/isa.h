@@ -1,0 +1,43 @@
+// How a plan, which is compiled once, finds the kernels of an instruction set.
+//
+// A kernel's .c file is compiled once for each instruction set of simd/meson.build, and ends with a table of its
+// functions. For pooling:
+//
+//   pool.h      BM_DECLARE_KERNELS(bm_pool_kernels, bm_pool);
+//   kernels.c   const bm_pool_kernels BM_FOR_THIS_ISA(bm_pool) = {...};   defines bm_pool_avx2, bm_pool_avx512, ...
+//   plan.c      BM_PICK_KERNELS(bm_pool, isa)->max_bytes
+//
+// Kernels never allocate, start threads or keep state.
+#pragma once
+
+#include "bytemill_types.h"
+#include "simd/isa_list.h" // written by simd/meson.build
+
+#define BM_JOIN_(name, isa) name##_##isa
+#define BM_JOIN(name, isa) BM_JOIN_(name, isa)
+#define BM_FOR_THIS_ISA(name) BM_JOIN(name, BM_ISA)
+
+// For a file among `kernel_sources`. An instruction set that has a base uses the base's table.
+#define BM_DECLARE_KERNELS(type, name) BM_DECLARE_TABLES_(type, name, BM_TABLE_OF_BASE_)
+
+// For a file among `dot_product_sources`. Every instruction set has a table of its own.
+#define BM_DECLARE_DOT_PRODUCT_KERNELS(type, name) BM_DECLARE_TABLES_(type, name, BM_OWN_TABLE_)
+
+// The instruction set must be available.
+#define BM_PICK_KERNELS(name, isa) name##_table_for(isa)
+
+#define BM_EXTERN_TABLE_(number, isa, base, type, name) extern const type name##_##isa;
+#define BM_OWN_TABLE_(number, isa, base, name) [number] = &name##_##isa,
+#define BM_TABLE_OF_BASE_(number, isa, base, name) [number] = &name##_##base,
+#define BM_DECLARE_TABLES_(type, name, entry)                                                                          \
+    BM_FOR_EACH_BUILT_ISA(BM_EXTERN_TABLE_, type, name)                                                                \
+    static inline const type *name##_table_for(bm_isa isa) {                                                           \
+        static const type *const tables[] = {BM_FOR_EACH_BUILT_ISA(entry, name)};                                      \
+        return tables[isa];                                                                                            \
+    }                                                                                                                  \
+    extern const type name##_portable
+
+extern const bm_isa_descriptor bm_isas[];
+
+// The vectors across a tile that broadcasts its inputs. With 6 rows, its sums fill three quarters of the registers.
+static inline int bm_isa_tile_vectors(bm_isa isa) { return bm_isas[isa].registers / 8; }

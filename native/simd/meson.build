@@ -1,0 +1,71 @@
+# One descriptor for each instruction set, whose vector operations are in <name>.h. bm_isa_descriptor, in
+# include/bytemill_types.h, explains the fields. `features` are both the compiler's -m flags and what base/cpu.c looks
+# for in the CPU. Packed weights record a set by its position here, so add new ones at the end.
+x86_64_v3 = ['avx2', 'fma', 'f16c', 'bmi', 'bmi2']
+x86_64_v4 = x86_64_v3 + ['avx512f', 'avx512bw', 'avx512dq', 'avx512vl']
+isas = {
+  'portable': {'lanes': 4, 'registers': 16, 'dot_depth': 2},
+  'avx2': {
+    'cpu': 'x86_64', 'features': x86_64_v3,
+    'lanes': 8, 'registers': 16, 'dot_depth': 2, 'byte_pairs': true,
+  },
+  'avx512': {
+    'cpu': 'x86_64', 'features': x86_64_v4, 'narrower': 'avx2',
+    'lanes': 16, 'registers': 32, 'dot_depth': 2, 'byte_pairs': true, 'byte_masks': true,
+  },
+  'avx512vnni': {
+    'cpu': 'x86_64', 'features': x86_64_v4 + ['avx512vnni'], 'base': 'avx512', 'narrower': 'avx2',
+    'lanes': 16, 'registers': 32, 'dot_depth': 4, 'byte_masks': true,
+  },
+  'avxvnni': {
+    'cpu': 'x86_64', 'features': x86_64_v3 + ['avxvnni'], 'base': 'avx2',
+    'lanes': 8, 'registers': 16, 'dot_depth': 4,
+  },
+}
+
+# The rest hands the descriptors to the C code: to kernels as macros, and to plain code as isa_list.h.
+isa_builds = {}
+numbers = {}
+descriptors = []
+built = []
+foreach name, given : isas
+  isa = {
+    'cpu': host_machine.cpu_family(), 'features': [], 'base': name, 'narrower': name,
+    'signed_inputs': false, 'byte_pairs': false, 'byte_masks': false,
+  } + given
+  numbers += {name: descriptors.length()}
+
+  flags = []
+  foreach feature : isa['features']
+    flags += '-m' + feature
+  endforeach
+  # A compiler that is too old for a set leaves it out.
+  is_built = isa['cpu'] == host_machine.cpu_family() and (flags == [] or cc.has_multi_arguments(flags))
+
+  fields = ['.name = "@0@"'.format(name), '.features = "@0@"'.format(' '.join(isa['features']))]
+  fields += ['.base = @0@'.format(numbers[isa['base']]), '.narrower = @0@'.format(numbers[isa['narrower']])]
+  foreach field : ['lanes', 'registers', 'dot_depth', 'signed_inputs', 'byte_pairs', 'byte_masks']
+    fields += '.@0@ = @1@'.format(field, isa[field])
+  endforeach
+  descriptors += '{' + ', '.join(fields) + '}'
+
+  if is_built
+    built += 'X(@0@, @1@, @2@, __VA_ARGS__)'.format(numbers[name], name, isa['base'])
+    flags += [
+      '-DBM_ISA=' + name,
+      '-DVECTOR_BYTES=@0@'.format(4 * isa['lanes']),
+      '-DVECTOR_REGISTERS=@0@'.format(isa['registers']),
+      '-DDOT_DEPTH=@0@'.format(isa['dot_depth']),
+      '-DHAS_SIGNED_INPUTS=@0@'.format(isa['signed_inputs'].to_int()),
+      '-DHAS_BYTE_PAIRS=@0@'.format(isa['byte_pairs'].to_int()),
+      '-DHAS_BYTE_MASKS=@0@'.format(isa['byte_masks'].to_int()),
+    ]
+    isa_builds += {name: {'flags': flags, 'has_base': isa['base'] != name}}
+  endif
+endforeach
+
+configure_file(
+  output: 'isa_list.h',
+  configuration: {'BM_ISA_DESCRIPTORS': ', '.join(descriptors), 'BM_FOR_EACH_BUILT_ISA(X, ...)': ' '.join(built)},
+)
+plain_sources += files('isa.c')

@@ -1,0 +1,2 @@
+plain_sources += files('regions.c', 'run.c')
+kernel_sources += files('kernels.c')

@@ -1,0 +1,72 @@
+// Cuts a convolution into tasks. The output is cut into boxes of consecutive pixels, and a box's input is staged in
+// scratch with its padding, so that tiles see no borders: any window is one offset, and any tap another. A task is
+// some blocks of output channels for one box.
+#pragma once
+
+#include "base/plan.h"
+#include "staging/stage.h"
+
+typedef struct {
+    bm_conv_shape shape;
+    bm_isa isa;
+    bm_stage_format format;
+    int element_bytes;  // of the input
+    bool reads_exactly; // the tiles read nothing past a window, so they may read the caller's buffer
+    bool has_addend;
+    int64_t blocks;
+    int64_t weight_bytes;
+    double pixel_cycles;               // about what one output pixel takes
+    int64_t tile_pixels;               // a box within a line is a multiple of this
+    int64_t box_bytes;                 // staged input that a box should stay within,
+    int64_t least_pixels, most_pixels; // unless it would have too few pixels to repay loading the weights
+    int64_t pixel_scratch_bytes;       // what a worker needs besides the staged input
+} bm_box_request;
+
+// A staged axis is `runs` runs of `length` items. Usually it is one run, of all inputs that the box spans; where
+// strides or dilations would leave most of those unused, it is one run for each window or each tap.
+typedef struct {
+    int64_t runs, run_step, length, item_step; // the steps are in input pixels
+    int64_t pitch, pixel_step, tap_step;       // staged bytes between items, output pixels and taps
+} bm_staged_axis;
+
+typedef struct {
+    int64_t index;
+    int64_t first_pixel, pixels; // of the whole output
+    const uint8_t *input;
+    int64_t input_bytes;
+    void *scratch;
+    bool is_new; // otherwise, the scratch is as an earlier task of this box left it
+} bm_box;
+
+typedef struct bm_box_plan bm_box_plan;
+
+// Computes blocks [first_block, end_block) of a box.
+typedef void bm_box_function(const bm_box_plan *plan, const bm_box *box, int64_t first_block, int64_t end_block,
+                             const void *addend, void *output);
+
+// Axis 0 is the batch. A box spans one output of each axis before `cut_axis`, and all of each axis after it.
+struct bm_box_plan {
+    bm_plan base;
+    bm_box_function *compute;
+    bm_stage_line *stage_line; // NULL if the tiles read the input where it is
+    bm_stage_format format;
+    bm_window window;
+    int64_t input[4], output[4], box[4], pad[3];
+    bm_staged_axis axes[4];
+    bool has_addend; // a second input, shaped like the output
+    int cut_axis, threads;
+    int64_t boxes, box_pixels, blocks, block_parts;
+    int64_t pixel_bytes, input_bytes, staged_bytes, worker_bytes; // the second, of a whole box
+    const int32_t *pixel_offsets;
+    int32_t *step_offsets; // for the operator to fill
+};
+
+// Makes a plan of `plan_bytes` that starts with a bm_box_plan, with room for `steps` step offsets.
+bm_status bm_box_plan_create(const bm_box_request *request, const bm_extents *extents, bm_box_function *compute,
+                             size_t plan_bytes, int64_t steps, bm_plan **plan);
+
+// Gives each worker more scratch, and returns where that starts in a box's.
+int64_t bm_add_box_scratch(bm_box_plan *plan, int64_t bytes);
+
+// Staged bytes from a window's start to a tap, counted in row-major order.
+int32_t bm_tap_offset(const bm_box_plan *plan, int64_t tap);

@@ -1,0 +1,23 @@
+// Copies a line of input pixels into scratch, with its padding, in the form that the tiles read.
+#pragma once
+
+#include "simd/isa.h"
+
+typedef enum { BM_STAGE_BYTES, BM_STAGE_BYTES_AS_WORDS, BM_STAGE_HALVES_AS_FLOATS } bm_stage_conversion;
+
+typedef struct {
+    bm_stage_conversion conversion; // the last two double the size
+    uint8_t flip;                   // xored into each source byte
+    uint32_t padding;               // four staged bytes of padding
+} bm_stage_format;
+
+// Writes `before` bytes of padding, `bytes` made from `source`, and `after` bytes of padding.
+// It may write up to 64 bytes past that, but reads nothing past the source.
+typedef void bm_stage_line(const bm_stage_format *format, uint8_t *staged, int64_t before, const uint8_t *source,
+                           int64_t bytes, int64_t after);
+
+typedef struct {
+    bm_stage_line *line;
+} bm_stage_kernels;
+
+BM_DECLARE_KERNELS(bm_stage_kernels, bm_stage);
