@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
 from onnx import AttributeProto, NodeProto, TensorProto
@@ -36,6 +37,7 @@ class Reader:
             raise UnsupportedModel("the file is not an ONNX model, or is truncated or damaged") from None
         self.graph = model.graph
         self.opsets = {domain_of(entry.domain): entry.version for entry in model.opset_import}
+        self.metadata = _own_metadata(model)
         self.stored_bytes = len(content)
         self._read_file = read_file
         self._weight_files: dict[str, bytes] = {}
@@ -118,6 +120,15 @@ class Reader:
         if attribute.type == AttributeProto.STRINGS:
             return [text.decode(errors="replace") for text in attribute.strings]
         return onnx.helper.get_attribute_value(attribute)
+
+
+def _own_metadata(model: onnx.ModelProto) -> dict[str, Array]:
+    """The `bytemill.*` entries, as bytes. Protobuf gives a string that is not valid UTF-8 as `bytes`."""
+    return {
+        entry.key: np.frombuffer(entry.value.encode() if isinstance(entry.value, str) else entry.value, np.uint8)
+        for entry in model.metadata_props
+        if isinstance(entry.key, str) and entry.key.startswith("bytemill.")
+    }
 
 
 def _external_fields(tensor: TensorProto) -> dict[str, str]:

@@ -35,10 +35,15 @@ def packing_allowance(most_bytes: int, refusal: Callable[[int], Exception]) -> I
         _current.reset(token)
 
 
-def new_packed(count: int) -> Array:
-    """Room for a layer's packed weights."""
+def reserve(count: int) -> None:
+    """Count bytes that a model is about to allocate and keep."""
     if allowance := _current.get():
         allowance.used += count
         if allowance.used > allowance.most:
             raise _OverdrawnError
+
+
+def new_packed(count: int) -> Array:
+    """Room for a layer's packed weights."""
+    reserve(count)
     return aligned_bytes(count)

@@ -22,10 +22,13 @@ from bytemill.runtime.schedule import Schedule
 def compile_model(read_file: Callable[[str | None], bytes]) -> Compiled:
     try:
         with machine.standard_floats(), np.errstate(all="ignore"):
-            graph = pack(optimize(translate(Reader(read_file))))
+            reader = Reader(read_file)
+            metadata, graph = reader.metadata, translate(reader)
+            del reader  # it holds a copy of every weight
+            graph = pack(optimize(graph))
             if not any(isinstance(size, Dim) for node in graph.inputs for size in node.shape):
                 Schedule(graph)  # with one possible shape, a model that cannot be planned could never run
-            return Compiled(graph, _batching(graph))
+            return Compiled(graph, _batching(graph), metadata)
     except (InvalidArgument, LimitExceeded) as error:
         raise UnsupportedModel(f"the model cannot run: {error}") from None
 

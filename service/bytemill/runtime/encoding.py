@@ -45,7 +45,7 @@ class _Encoder:
         if isinstance(value, list):
             return list(map(self.encode, value))
         if isinstance(value, Compiled):
-            return {"compiled": [*self.graph(value.graph), value.batching]}
+            return {"compiled": [*self.graph(value.graph), value.batching, self.encode(value.metadata)]}
         if isinstance(value, tuple):
             return {"tuple": self.encode(list(value))}
         if isinstance(value, dict):
@@ -88,7 +88,7 @@ def _decoded(arrays: Array, entry: dict[str, list[Any]]) -> Any:
         case "layer":
             return OPERATORS[parts[0]].from_packed(*parts[1:])
         case "compiled":
-            return Compiled(_graph(*parts[:-1]), parts[-1])
+            return Compiled(_graph(*parts[:-2]), *parts[-2:])
     return _RECORDS[kind](*parts)
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from bytemill.graph.files import ModelFiles
 from bytemill.runtime.cache import PackedCache
@@ -19,9 +19,9 @@ def load(path: str | os.PathLike[str], cache: PackedCache | None = None, externa
     """
     files = ModelFiles(path, external_data)
     if cache is None:
-        return Model(_compile(files.read))
+        return model_of(_compile(files.read))
     if found := _find(cache, files):
-        return Model(found, from_cache=True)
+        return model_of(found, from_cache=True)
     # The entry is named after the very bytes that were packed, in case a file has changed since.
     digests: dict[str | None, str] = {}
 
@@ -34,7 +34,33 @@ def load(path: str | os.PathLike[str], cache: PackedCache | None = None, externa
     stored = cache.put(list(digests.values()), encode(compiled), decode)
     if stored and (locations := list(digests)[1:]):
         cache.put([digests[None]], encode(locations), decode)
-    return Model(stored or compiled)
+    return model_of(stored or compiled)
+
+
+def compile_content(content: bytes) -> Compiled:
+    """Read, check and pack a self-contained ONNX model that is in memory."""
+    return _compile(lambda _: content)
+
+
+def find_converted(cache: PackedCache, digests: Sequence[str]) -> Compiled | None:
+    """The model that `store_converted` kept for source files with these digests."""
+    found = cache.get(digests, decode)
+    return found if isinstance(found, Compiled) else None
+
+
+def store_converted(cache: PackedCache, digests: Sequence[str], compiled: Compiled) -> Compiled:
+    """Keep a model under the digests of the files that it was converted from, and map it if that succeeds."""
+    return cache.put(digests, encode(compiled), decode) or compiled
+
+
+def model_of(compiled: Compiled, from_cache: bool = False) -> Model:
+    """The network, behind its front end if its file describes one."""
+    network = Model(compiled, from_cache)
+    if not compiled.metadata:
+        return network
+    from bytemill.runtime.front_ends import with_front_end  # imports the tokenizer library
+
+    return with_front_end(network, compiled.metadata)
 
 
 def _find(cache: PackedCache, files: ModelFiles) -> Compiled | None:

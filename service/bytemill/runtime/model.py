@@ -31,6 +31,7 @@ class Compiled(NamedTuple):
 
     graph: Graph
     batching: Batching
+    metadata: dict[str, Array]  # the UTF-8 bytes of the file's `bytemill.*` entries
 
 
 class Model:
@@ -41,7 +42,7 @@ class Model:
     """
 
     def __init__(self, compiled: Compiled, from_cache: bool = False) -> None:
-        self.graph, self.batching = compiled
+        self.graph, self.batching = compiled.graph, compiled.batching
         self.from_cache = from_cache
         self._inputs = {node.name: node for node in self.graph.inputs}
         self.inputs = tuple(_spec(name, node) for name, node in self._inputs.items())

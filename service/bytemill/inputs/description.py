@@ -1,0 +1,66 @@
+"""What a converted model says about itself. It is stored data: see docs/stored-format.md before changing it."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from bytemill.errors import UnsupportedModel
+
+# The keys of an ONNX file's metadata_props.
+DESCRIPTION_KEY = "bytemill.description"
+TOKENIZER_KEY = "bytemill.tokenizer"
+
+MAX_TOKEN_LIMIT = 2**17
+
+Kind = Literal["embedder", "reranker", "classifier"]
+Side = Literal["left", "right"]
+
+
+class _Record(BaseModel):
+    # A field that a later release adds could change the answers, so it is refused rather than ignored.
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
+
+
+class TextSettings(_Record):
+    """How texts become tokens. `max_tokens` counts the special tokens, and both texts of a pair."""
+
+    max_tokens: Annotated[int, Field(ge=1, le=MAX_TOKEN_LIMIT)]
+    truncation_side: Side = "right"
+    # RoBERTa and its relatives count positions from after this id, and give the padding token the id itself.
+    padding_position: Annotated[int, Field(ge=0, lt=2**30)] | None = None
+    prompts: dict[str, str] = {}
+    default_prompt: str | None = None
+
+    @model_validator(mode="after")
+    def _check_default_prompt(self) -> Self:
+        if self.default_prompt is not None and self.default_prompt not in self.prompts:
+            raise ValueError("default_prompt must name one of the prompts")
+        return self
+
+
+class Description(_Record):
+    """`source` is the `owner/name` on the Hugging Face Hub. `pooling` and `normalize` describe an embedder."""
+
+    format: Literal[1] = 1
+    kind: Kind
+    source: str | None = None
+    precision: str | None = None
+    labels: tuple[str, ...] = ()
+    multi_label: bool = False
+    pooling: str | None = None
+    normalize: bool = False
+    text: TextSettings | None = None
+
+    @classmethod
+    def parse(cls, document: bytes) -> Self:
+        try:
+            return cls.model_validate_json(document)
+        except ValidationError as error:
+            first = error.errors()[0]
+            field = ".".join(map(str, first["loc"]))[:200]
+            raise UnsupportedModel(
+                f"the model's {DESCRIPTION_KEY} is damaged, or from a later release: {field}: {first['msg']}"
+            ) from None
+
+    def serialize(self) -> str:
+        return self.model_dump_json(exclude_none=True)

@@ -1,0 +1,214 @@
+"""The text front end: from texts to tokens, and from tokens to the inputs of an encoder.
+
+Texts are prompted and cut as sentence-transformers does it. Each text is tokenized by itself, so the tokens of
+different callers can be listed together and run as one batch.
+"""
+
+import reprlib
+from array import array
+from collections.abc import Collection, Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+from bytemill.errors import InvalidArgument, LimitExceeded, UnsupportedModel
+from bytemill.inputs.description import Side, TextSettings
+from bytemill.inputs.tokenizer import Piece, Template, Tokenizer
+from bytemill.tensors import Array
+
+Text = str | bytes
+"""Bytes are UTF-8."""
+
+INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
+NETWORK_INPUTS = {"ids": INT32, "positions": INT32, "types": INT32, "offsets": INT64}
+
+# The activations of this many tokens stay in the CPU's cache, and are enough to pay for reading the weights.
+SLICE_TOKENS = 512
+
+# Only the beginning of a long text is tokenized. A word that is split there may give other tokens than it would whole,
+# so that part must hold this many tokens more than are kept. WordPiece gives up on words of over 100 characters.
+_SPARE_TOKENS = 128
+_CHARACTERS_PER_TOKEN = 8  # a first guess, which is ample for prose
+_MAX_CHARACTERS = 2**18  # for a text of little but spaces, or of one endless word
+_TEXTS_PER_CALL = 64  # the library's results are large, so few are held at a time
+
+
+class Tokens(NamedTuple):
+    """One text or pair, ready to run. `length` includes the special tokens. The three columns are packed int32."""
+
+    length: int
+    was_cut: bool
+    ids: bytes
+    positions: bytes
+    types: bytes
+
+
+class _Part(NamedTuple):
+    """The tokens of one text, or if it is not `whole`, of as much of it as could be needed."""
+
+    ids: list[int]
+    whole: bool
+
+
+class TextFrontEnd:
+    """A model's tokenizer and its settings. Any number of threads may use it at once."""
+
+    def __init__(self, settings: TextSettings, tokenizer_json: bytes) -> None:
+        self.settings = settings
+        self._tokenizer = tokenizer = Tokenizer(tokenizer_json)
+        self._single_room, self._pair_room = (
+            settings.max_tokens - sum(map(len, template.specials)) for template in (tokenizer.single, tokenizer.pair)
+        )
+        if min(self._single_room, self._pair_room) < 1:
+            raise UnsupportedModel(f"a limit of {settings.max_tokens} tokens leaves no room beside the special tokens")
+        self._first_window = _CHARACTERS_PER_TOKEN * (settings.max_tokens + _SPARE_TOKENS)
+        self._last_window = max(_MAX_CHARACTERS, 4 * self._first_window)
+        first = 0 if settings.padding_position is None else settings.padding_position + 1
+        self._positions = _packed(range(first, first + settings.max_tokens))
+        self._single_is_untyped = not any(_types(tokenizer.single, [[0]]))
+        self.resident_bytes = tokenizer.resident_bytes + len(self._positions)
+
+    def tokenize(
+        self,
+        texts: Sequence[Text | tuple[Text, Text]],
+        *,
+        prompt_name: str | None = None,
+        truncation_side: Side | None = None,
+        max_second_tokens: int | None = None,
+        first_index: int = 0,
+    ) -> list[Tokens]:
+        """The tokens of each text or pair, cut to the model's limit.
+
+        A prompt goes before the first text of a pair, and `max_second_tokens` limits the second. Errors number the
+        texts from `first_index`, for a caller that tokenizes a long list in parts.
+        """
+        prompt, from_left = self._prompt(prompt_name), (truncation_side or self.settings.truncation_side) == "left"
+        results: list[Tokens] = []
+        queries: dict[Text, _Part] = {}  # a reranker's one query is tokenized once
+        for start in range(0, len(texts), _TEXTS_PER_CALL):
+            items = texts[start : start + _TEXTS_PER_CALL]
+            strings = [
+                _string(item[-1], index) if isinstance(item, tuple) else prompt + _string(item, index)
+                for index, item in enumerate(items, first_index + start)
+            ]
+            for item, last in zip(items, self._parts(strings, from_left), strict=True):
+                if isinstance(item, tuple):
+                    if not isinstance(item[0], Text) or item[0] not in queries:
+                        query = prompt + _string(item[0], first_index + len(results), "query")
+                        queries = {item[0]: self._parts([query], from_left)[0]}
+                    results.append(self._pair(queries[item[0]], _cut(last, max_second_tokens, from_left), from_left))
+                else:
+                    results.append(self._single(_cut(last, self._single_room, from_left)))
+        return results
+
+    def pieces(self, text: Text, *, prompt_name: str | None = None, add_special_tokens: bool = True) -> list[Piece]:
+        """Every token of a text, uncut, with its place in the prompt and text."""
+        string = self._prompt(prompt_name) + _string(text, 0)
+        if len(string) > self._last_window:
+            raise LimitExceeded(f"the text has {len(string):,} characters; the limit is {self._last_window:,}")
+        return self._tokenizer.pieces(string, add_special_tokens)
+
+    def _prompt(self, name: str | None) -> str:
+        prompts = self.settings.prompts
+        if name is None and (name := self.settings.default_prompt) is None:
+            return ""
+        if name not in prompts:
+            raise InvalidArgument(f"there is no prompt {reprlib.repr(name)}; the model has {list(prompts) or 'none'}")
+        return prompts[name]
+
+    def _parts(self, strings: list[str], from_left: bool) -> list[_Part]:
+        """Tokenize no more of each text than it takes to fill the limit."""
+        window, enough = self._first_window, self.settings.max_tokens + _SPARE_TOKENS
+        found = self._tokenizer.ids([text[-window:] if from_left else text[:window] for text in strings])
+        parts = []
+        for text, ids in zip(strings, found, strict=True):
+            window = self._first_window
+            while window < len(text) and len(ids) < enough and window < self._last_window:
+                window = min(4 * window, self._last_window)
+                (ids,) = self._tokenizer.ids([text[-window:] if from_left else text[:window]])
+            parts.append(_Part(ids, len(text) <= window))
+        return parts
+
+    def _single(self, part: _Part) -> Tokens:
+        template = self._tokenizer.single
+        before, after = template.specials
+        ids = before + part.ids + after
+        types = bytes(4 * len(ids)) if self._single_is_untyped else _packed(_types(template, [part.ids]))
+        return Tokens(len(ids), not part.whole, _packed(ids), self._positions_of(ids), types)
+
+    def _pair(self, first: _Part, second: _Part, from_left: bool) -> Tokens:
+        """The longer text gives way first. If both must, it keeps the odd token."""
+        room, template = self._pair_room, self._tokenizer.pair
+        if len(first.ids) <= len(second.ids):
+            first = _cut(first, room // 2, from_left)
+            second = _cut(second, room - len(first.ids), from_left)
+        else:
+            second = _cut(second, room // 2, from_left)
+            first = _cut(first, room - len(second.ids), from_left)
+        before, between, after = template.specials
+        ids = before + first.ids + between + second.ids + after
+        types = _packed(_types(template, [first.ids, second.ids]))
+        return Tokens(len(ids), not (first.whole and second.whole), _packed(ids), self._positions_of(ids), types)
+
+    def _positions_of(self, ids: list[int]) -> bytes:
+        padding = self.settings.padding_position
+        if padding is None or padding not in ids:
+            return self._positions[: 4 * len(ids)]
+        # The text spells out the padding token, which these models pass over when they count.
+        counts = accumulate(number != padding for number in ids)
+        return _packed([padding + count * (number != padding) for number, count in zip(ids, counts, strict=True)])
+
+
+def network_feeds(tokens: Sequence[Tokens], names: Collection[str]) -> dict[str, Array]:
+    """Those of NETWORK_INPUTS that are in `names`, with the texts end to end."""
+    lengths, _, ids, positions, types = zip(*tokens, strict=True)
+    feeds: dict[str, Array] = {"ids": np.frombuffer(b"".join(ids), INT32)}
+    feeds["offsets"] = np.array([0, *accumulate(lengths)], INT64)
+    if "positions" in names:
+        feeds["positions"] = np.frombuffer(b"".join(positions), INT32)
+    if "types" in names:
+        feeds["types"] = np.frombuffer(b"".join(types), INT32)
+    return feeds
+
+
+def slices(tokens: Sequence[Tokens], most_tokens: int = SLICE_TOKENS) -> Iterator[Sequence[Tokens]]:
+    """Runs of consecutive texts, each within `most_tokens` unless one text alone is longer."""
+    start = total = 0
+    for index, text in enumerate(tokens):
+        total += text.length
+        if total > most_tokens and index > start:
+            yield tokens[start:index]
+            start, total = index, text.length
+    if tokens:
+        yield tokens[start:]
+
+
+def _string(text: object, index: int, role: str = "text") -> str:
+    try:
+        if isinstance(text, str):
+            if not text.isascii():
+                text.encode()  # fails on half of a surrogate pair
+            return text
+        if isinstance(text, bytes):
+            return text.decode()
+    except (UnicodeDecodeError, UnicodeEncodeError) as error:
+        raise InvalidArgument(f"{role} {index} is not valid Unicode at {error.start}: {error.reason}") from None
+    raise InvalidArgument(f"{role} {index} is of type {type(text).__name__}; it must be a string, or UTF-8 bytes")
+
+
+def _cut(part: _Part, most: int | None, from_left: bool) -> _Part:
+    if most is None or len(part.ids) <= most:
+        return part
+    return _Part(part.ids[len(part.ids) - most :] if from_left else part.ids[:most], False)
+
+
+def _types(template: Template, texts: list[list[int]]) -> list[int]:
+    types = list(template.special_types[0])
+    for ids, text_type, after in zip(texts, template.text_types, template.special_types[1:], strict=True):
+        types += [text_type] * len(ids) + after
+    return types
+
+
+def _packed(numbers: Sequence[int]) -> bytes:
+    return array("I", numbers).tobytes()

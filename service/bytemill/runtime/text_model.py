@@ -1,0 +1,160 @@
+"""A model that takes text: a front end that tokenizes, and a network that gives one row for each text."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from bytemill.errors import InvalidArgument, UnsupportedModel
+from bytemill.graph.nodes import Node
+from bytemill.inputs.description import Description
+from bytemill.inputs.text import NETWORK_INPUTS, Text, TextFrontEnd, Tokens, network_feeds, slices
+from bytemill.runtime.model import Model
+from bytemill.runtime.schedule import Cost
+from bytemill.tensors import Array, TensorSpec
+
+# For each kind of model: its inputs, its output, and the outputs of its network, which all have this many axes.
+_SIGNATURES = {
+    "embedder": (("text",), "embedding", {"pooled", "normalized"}, 2),
+    "reranker": (("query", "text"), "score", {"score"}, 1),
+    "classifier": (("text",), "logits", {"logits"}, 2),
+}
+
+
+class TextModel(Model):
+    """An embedder, reranker or text classifier. `run` takes lists or arrays of `str` or `bytes`.
+
+    A server does the steps of `run` one by one: `front_end.tokenize` each request, list the tokens of any requests
+    together, `run_tokens` on each of their `slices`, and give each request's rows to `answer`.
+    """
+
+    def __init__(self, network: Model, description: Description, front_end: TextFrontEnd) -> None:
+        # Everything that Model.__init__ would build belongs to `network`, to which each method below passes its work.
+        self.network = network
+        self.description = description
+        self.front_end = front_end
+        self.graph, self.from_cache, self.packed_bytes = network.graph, network.from_cache, network.packed_bytes
+        self.batching = "rows"
+        self._input_names, self._output_name, network_outputs, rank = _SIGNATURES[description.kind]
+        self._network_inputs = {spec.name for spec in network.inputs}
+        _check_network(network, description, network_outputs, rank)
+        self.inputs = tuple(TensorSpec(name, np.dtype(object), (-1,)) for name in self._input_names)
+        self.outputs = (network.outputs[0]._replace(name=self._output_name),)
+
+    def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
+        tokens = self.front_end.tokenize(self.texts_of(feeds))
+        name = self._network_output(None)
+        rows = [self.run_tokens(part)[name] for part in slices(tokens)]
+        if not rows:
+            return {spec.name: np.empty((0, *spec.shape[1:]), spec.dtype) for spec in self.outputs}
+        return {self._output_name: rows[0] if len(rows) == 1 else np.concatenate(rows)}
+
+    def texts_of(self, feeds: Mapping[str, Any]) -> Sequence[Text | tuple[Text, Text]]:
+        """Check a request's inputs, and give them as `front_end.tokenize` takes them: a reranker's as pairs."""
+        names = self._input_names
+        if not isinstance(feeds, Mapping):
+            raise InvalidArgument(f"the inputs are a {type(feeds).__name__}; they must be a dict with keys {[*names]}")
+        for name in feeds:
+            if name not in names:
+                raise InvalidArgument(f"there is no input {name!r:.200}; the model takes {list(names)}")
+        texts = self._listed(feeds, "text")
+        if len(names) == 1:
+            return texts
+        queries = self._listed(feeds, "query")
+        if len(queries) not in (1, len(texts)):
+            raise InvalidArgument(f"there are {len(queries)} queries for {len(texts)} texts; give one, or one for each")
+        return list(zip(queries * len(texts) if len(queries) == 1 else queries, texts, strict=True))
+
+    def run_tokens(self, tokens: Sequence[Tokens]) -> dict[str, Array]:
+        """Run one or more texts as one batch. Each of the network's outputs has a row for each text."""
+        outputs = self.network.run(network_feeds(tokens, self._network_inputs))
+        for rows in outputs.values():
+            if len(rows) != len(tokens):
+                raise UnsupportedModel(f"the model's graph gave {len(rows)} rows for {len(tokens)} texts")
+        return outputs
+
+    def cost_of_tokens(self, tokens: Sequence[Tokens]) -> Cost:
+        """What `run_tokens` would take."""
+        return self.network.cost(network_feeds(tokens, self._network_inputs))
+
+    def answer(
+        self, rows: Mapping[str, Array], *, normalize: bool | None = None, dimensions: int | None = None
+    ) -> dict[str, Array]:
+        """The model's output, from rows that `run_tokens` gave.
+
+        An embedding is cut to its first `dimensions`, and then normalized or not. By default the model decides which.
+        """
+        name = self._network_output(normalize)
+        width = self.outputs[0].shape[-1]
+        if dimensions is None or dimensions == width:
+            return {self._output_name: rows[name]}
+        if self.description.kind != "embedder" or not 1 <= dimensions <= width:
+            raise InvalidArgument(f"dimensions is {dimensions}; it must be 1 to the width of the embedding, {width}")
+        vectors = rows["pooled"][:, :dimensions]
+        return {self._output_name: _unit_vectors(vectors) if name == "normalized" else np.ascontiguousarray(vectors)}
+
+    def cost(self, feeds: Mapping[str, Any]) -> Cost:
+        """The work of all slices, and the memory of the largest."""
+        costs = [self.cost_of_tokens(part) for part in slices(self.front_end.tokenize(self.texts_of(feeds)))]
+        return Cost(max((cost.memory_bytes for cost in costs), default=0), sum(cost.work for cost in costs))
+
+    def steps(self, feeds: Mapping[str, Any]) -> list[Node]:
+        return self.network.steps(self._as_one_batch(feeds))
+
+    def profile(self, feeds: Mapping[str, Any]) -> list[float]:
+        return self.network.profile(self._as_one_batch(feeds))
+
+    @property
+    def resident_bytes(self) -> int:
+        return self.network.resident_bytes + self.front_end.resident_bytes
+
+    def trim(self) -> None:
+        self.network.trim()
+
+    def _as_one_batch(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
+        if not (texts := self.texts_of(feeds)):
+            raise InvalidArgument("there must be at least one text")
+        return network_feeds(self.front_end.tokenize(texts), self._network_inputs)
+
+    def _network_output(self, normalize: bool | None) -> str:
+        if self.description.kind != "embedder":
+            return self._output_name
+        return "normalized" if (self.description.normalize if normalize is None else normalize) else "pooled"
+
+    def _listed(self, feeds: Mapping[str, Any], name: str) -> list[Any]:
+        if name not in feeds:
+            raise InvalidArgument(f"input {name!r} is missing; the model takes {list(self._input_names)}")
+        value = feeds[name]
+        if isinstance(value, list | tuple):
+            return list(value)
+        if isinstance(value, Text):
+            return [value]
+        array = np.asarray(value)
+        if array.ndim != 1 or (array.dtype.kind not in "OSTU" and array.size):
+            found = f"{array.dtype} {list(array.shape)}" if array.ndim else f"of type {type(value).__name__}"
+            raise InvalidArgument(f"input {name!r} is {found}; it must be a list of texts, as BYTES with one axis")
+        return list(array.tolist())
+
+
+def _check_network(network: Model, description: Description, outputs: set[str], rank: int) -> None:
+    """An upload's description may not fit its graph."""
+    inputs = {name: dtype if shape == (-1,) else None for name, dtype, shape in network.inputs}
+    if not {"ids", "offsets"} <= inputs.keys() or not inputs.items() <= NETWORK_INPUTS.items():
+        raise UnsupportedModel(
+            "a text model's graph must take int32 ids and int64 offsets, and may take int32 positions and types, "
+            f"each with one free axis; it takes {list(inputs)!r:.200}"
+        )
+    (dtype, shape), *others = {spec[1:] for spec in network.outputs}
+    fits = not others and dtype == np.float32 and len(shape) == rank and shape[0] == -1 and -1 not in shape[1:]
+    if not fits or {spec.name for spec in network.outputs} != outputs:
+        names = " and ".join(sorted(outputs))
+        raise UnsupportedModel(f"this {description.kind}'s graph must give {names}: float32, a row for each text")
+    if description.kind == "classifier" and len(description.labels) != shape[-1]:
+        raise UnsupportedModel(f"the model has {len(description.labels)} labels for {shape[-1]} logits")
+
+
+def _unit_vectors(vectors: Array) -> Array:
+    """A running sum has one order, so these bits too are the same on every CPU and in every batch."""
+    wide = vectors.astype(np.float64)
+    lengths = np.sqrt(np.cumsum(wide * wide, axis=1)[:, -1:])
+    return np.asarray(wide / np.maximum(lengths, 1e-12), np.float32)
