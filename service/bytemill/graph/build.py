@@ -8,7 +8,7 @@ from bytemill.graph.dims import Size
 from bytemill.graph.folding import constant, is_constant, make, value_of
 from bytemill.graph.nodes import BYTE_TYPES, FLOAT16, FLOAT32, Constant, DType, Node, Order
 from bytemill.graph.primitives.elementwise import Cast, Dequantize, Elementwise, Function, Quantize
-from bytemill.graph.primitives.movement import Reshape, Slice, Transpose
+from bytemill.graph.primitives.movement import Expand, Reshape, Slice, Transpose
 from bytemill.graph.primitives.windows import Quantization
 
 END = 2**63 - 1
@@ -20,6 +20,10 @@ def reshape(x: Node, shape: Sequence[Size]) -> Node:
 
 def with_rank(x: Node, rank: int) -> Node:
     return reshape(x, (1,) * (rank - x.rank) + x.shape)
+
+
+def expand(x: Node, shape: Sequence[Size]) -> Node:
+    return make(Expand(tuple(shape)), with_rank(x, len(shape)) if x.rank else x)
 
 
 def transpose(x: Node, order: Sequence[int]) -> Node:

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 from bytemill.errors import InvalidArgument, UnsupportedModel
@@ -153,6 +153,24 @@ def may_equal(left: Size, right: Size) -> bool:
 
 def show(sizes: Iterable[Size]) -> str:
     return f"[{', '.join('?' if isinstance(size, Dim) else str(size) for size in sizes)}]"
+
+
+def known(sizes: Sequence[Size]) -> tuple[int, ...]:
+    """Sizes that must be numbers by now."""
+    numbers = tuple(size for size in sizes if not isinstance(size, Dim))
+    if len(numbers) != len(sizes):
+        raise InvalidArgument(f"the sizes {show(sizes)} must not depend on the request")
+    return numbers
+
+
+def broadcast_shapes(*shapes: Sizes) -> Sizes:
+    rank = max(map(len, shapes))
+    padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]
+    try:
+        return tuple(reduce(broadcast, sizes) for sizes in zip(*padded, strict=True))
+    except InvalidArgument:
+        listed = " and ".join(map(show, shapes))
+        raise InvalidArgument(f"the shapes {listed} do not broadcast") from None
 
 
 def _broadcast_numbers(left: int, right: int) -> int:

@@ -11,10 +11,14 @@ import numpy as np
 
 from bytemill.errors import UnsupportedModel
 from bytemill.graph import dims
-from bytemill.graph.dims import Dim, Size
+from bytemill.graph.dims import Dim, Size, known
 from bytemill.graph.nodes import FLOAT16, Constant, DType, Measured, Node, Op
 from bytemill.graph.primitives.elementwise import Cast, Dequantize, Elementwise, Function
-from bytemill.graph.primitives.movement import Concat, Gather, Pad, Slice, known
+from bytemill.graph.primitives.functions import FUNCTIONS
+from bytemill.graph.primitives.gather import Gather
+from bytemill.graph.primitives.movement import Concat, Slice
+from bytemill.graph.primitives.padding import Pad
+from bytemill.graph.primitives.parts import Bundle, Part
 from bytemill.tensors import Array
 
 # How many more elements than its operands one folded node may have.
@@ -61,6 +65,12 @@ def make(op: Op, *inputs: Node) -> Node:
     return folded
 
 
+def make_parts(op: Bundle, *inputs: Node) -> list[Node]:
+    """The results of a primitive that has several."""
+    block = make(op, *inputs)
+    return [Node(Part(index), [block]) for index in range(len(op.infer_parts(inputs)))]
+
+
 def _fold(node: Node) -> Node:
     op, inputs = node.op, node.inputs
     if not op.foldable or not all(is_constant(x) or isinstance(x.op, Measured) for x in inputs):
@@ -102,7 +112,7 @@ def _fold_sizes(node: Node) -> Node:
         case Cast(to) if to.kind in "fi":
             truncates = to.kind == "i" and node.inputs[0].dtype.kind == "f"
             function = "truncate" if truncates else "identity"
-        case Function(name) if name in _INTEGER_RULES or name in _FORMULAS:
+        case Function(name) as op if op.definition.on_sizes:
             function = name
         case Gather() if is_constant(node.inputs[1]):
             moved = node.op.evaluate([operands[0], value_of(node.inputs[1])])
@@ -119,7 +129,7 @@ def _fold_sizes(node: Node) -> Node:
         if exact and function in _INTEGER_RULES:
             result: Size = _INTEGER_RULES[function](*sizes)
             return result
-        return dims.formula(_FORMULAS[function], *sizes)
+        return dims.formula("truncate" if function == "truncate" else FUNCTIONS[function].on_sizes or "", *sizes)
 
     return measured(np.asarray(np.frompyfunc(apply, len(operands), 1)(*operands), object), node.dtype)
 
@@ -139,14 +149,4 @@ _INTEGER_RULES: dict[str, Any] = {
     "div": dims.quotient,
     "equal": _equal,
     "where": lambda c, a, b: dims.formula("where", c, a, b) if isinstance(c, Dim) else a if c else b,
-}
-_FORMULAS = {
-    "add": "sum",
-    "sub": "difference",
-    "mul": "product",
-    "div": "ratio",
-    "mod": "remainder",
-    "at_least": "max",
-    "at_most": "min",
-    **{name: name for name in ("floor", "ceil", "truncate", "sqrt", "equal", "where")},
 }

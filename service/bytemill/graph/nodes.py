@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Self
+from types import MappingProxyType
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from bytemill.errors import InvalidArgument, LimitExceeded, UnsupportedModel
 from bytemill.graph.dims import Dim, Size, Sizes, show, substitute
+from bytemill.graph.lowering import Alias, Description, Task
 from bytemill.tensors import Array
 
 DType = np.dtype[Any]
@@ -33,12 +38,32 @@ def check_dtype(dtype: DType) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Op:
-    """A primitive operation and its attributes, in which any size may be a Dim."""
+class Op(ABC):
+    """A primitive operation. Its fields are its attributes, in which any size may be a Dim.
 
+    The fields are also what the packed cache stores of it, so each must be a number, a string, a dtype, an array, a
+    layer, or a tuple or frozen dataclass of those.
+    """
+
+    @abstractmethod
     def infer(self, inputs: Sequence[Node]) -> Type:
         """The result's dtype and shape. Raises InvalidArgument if the inputs do not fit."""
-        raise NotImplementedError
+
+    @abstractmethod
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        """False only if each row (position on axis 0) of the result is made in the same way from the same row of
+        input `index`, or from its only row if it is broadcast. True for an input that is read whole, as a table is.
+
+        The server merges requests on the strength of this answer, so a wrong False shows one caller's data to another.
+        """
+
+    @abstractmethod
+    def lower(self, node: Node) -> Task | Alias | Array:
+        """How to get the node's value at run time: by a plan, from within its input, or as a ready array."""
+
+    @abstractmethod
+    def describe(self, node: Node) -> Description | None:
+        """The step as `bytemill inspect` lists it, or None if the node never needs one."""
 
     @property
     def foldable(self) -> bool:
@@ -58,19 +83,25 @@ class Op:
         """This op for inputs transposed by `order`, giving its result transposed alike."""
         return None
 
-    def mixes_rows(self, inputs: Sequence[Node]) -> bool:
-        """Whether a row of the result reads other rows although axis 0 keeps its size."""
-        return False
+    def packed(self, node: Node) -> Op:
+        """The op that runs in its place, with the weights in the kernel's layout. It is asked after all rewrites."""
+        return self
+
+    @property
+    def weight_bytes(self) -> int:
+        """The size of the arrays that the op holds once it is packed."""
+        return 0
 
     def bound(self, axes: Mapping[str, Size]) -> Self:
-        """This op with the sizes of the free axes put in."""
+        """This op with the sizes of the free axes put in, or this very op if it names none of them."""
         result: Self = _bound(self, axes)
         return result
 
 
 def _bound(value: Any, axes: Mapping[str, Size]) -> Any:
     if isinstance(value, Dim):
-        return substitute(value, axes)
+        size = substitute(value, axes)
+        return value if isinstance(size, Dim) and size == value else size
     if isinstance(value, tuple):
         items = tuple(_bound(item, axes) for item in value)
         return value if all(new is old for new, old in zip(items, value, strict=True)) else items
@@ -82,7 +113,29 @@ def _bound(value: Any, axes: Mapping[str, Size]) -> Any:
 
 
 @dataclass(frozen=True, eq=False)
-class Input(Op):
+class Intermediate(Op):
+    """An op that never runs itself, because a rewrite or `packed` always puts another in its place."""
+
+    def lower(self, node: Node) -> NoReturn:
+        raise TypeError(f"{type(self).__name__} has no kernel, and nothing took its place")
+
+    def describe(self, node: Node) -> NoReturn:
+        self.lower(node)
+
+
+@dataclass(frozen=True, eq=False)
+class Source(Op):
+    """An op without inputs, whose tensor is there before the first step runs."""
+
+    def mixes_rows(self, node: Node, index: int) -> NoReturn:
+        raise IndexError(index)
+
+    def describe(self, node: Node) -> None:
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Input(Source):
     """A tensor that the caller feeds."""
 
     name: str
@@ -92,59 +145,90 @@ class Input(Op):
     def infer(self, inputs: Sequence[Node]) -> Type:
         return self.dtype, self.shape
 
+    def lower(self, node: Node) -> NoReturn:
+        raise TypeError(f"{self.name!r} is not among the graph's inputs")
+
 
 @dataclass(frozen=True, eq=False)
-class Constant(Op):
+class Constant(Source):
     """A known tensor. Float16 values keep their size here, and count as float32 in the graph."""
 
     values: Array
 
+    def __post_init__(self) -> None:
+        values = self.values.view()
+        values.flags.writeable = False
+        object.__setattr__(self, "values", values)
+
     def infer(self, inputs: Sequence[Node]) -> Type:
         return FLOAT32 if self.values.dtype == FLOAT16 else self.values.dtype, self.values.shape
 
+    def packed(self, node: Node) -> Op:
+        return Constant(np.require(self.values, node.dtype, ("C", "A")))
+
+    @property
+    def weight_bytes(self) -> int:
+        return self.values.nbytes
+
+    def lower(self, node: Node) -> Array:
+        return self.values
+
 
 @dataclass(frozen=True, eq=False)
-class Measured(Op):
-    """A small tensor computed from shapes alone, so constant for one shape of request."""
+class Measured(Source):
+    """A small tensor computed from shapes alone, so constant for one shape of request. Float16 counts as float32."""
 
     sizes: Sizes
     dtype: DType
     shape: tuple[int, ...]
 
     def infer(self, inputs: Sequence[Node]) -> Type:
-        return self.dtype, self.shape
+        return FLOAT32 if self.dtype == FLOAT16 else self.dtype, self.shape
+
+    def lower(self, node: Node) -> Array:
+        return np.array(self.sizes).astype(node.dtype)
 
 
+_current_name = ContextVar("current_name", default="")
+
+
+@contextmanager
+def named(name: str) -> Iterator[None]:
+    """Give this name to the nodes that are made meanwhile without one, so that operators and rewrites need not."""
+    token = _current_name.set(name)
+    try:
+        yield
+    finally:
+        _current_name.reset(token)
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False, slots=True)
 class Node:
-    """One tensor. `name` is that of the ONNX node it stands for; `users` guides fusion."""
+    """One tensor, which never changes. `name` is that of the ONNX node it stands for."""
 
-    __slots__ = ("dtype", "inputs", "name", "op", "shape", "users")
-    __match_args__ = ("op", "inputs")
+    op: Op
+    inputs: tuple[Node, ...]
+    name: str
+    dtype: DType
+    shape: Sizes
 
     def __init__(self, op: Op, inputs: Iterable[Node] = (), name: str = "") -> None:
-        self.op = op
-        self.inputs = tuple(inputs)
-        self.name = name
-        self.users = 1
-        self.dtype, self.shape = op.infer(self.inputs)
-        _check_shape(self.shape)
+        inputs = tuple(inputs)
+        dtype, shape = op.infer(inputs)
+        check_shape(shape)
+        assign = object.__setattr__
+        assign(self, "op", op)
+        assign(self, "inputs", inputs)
+        assign(self, "name", name or _current_name.get())
+        assign(self, "dtype", dtype)
+        assign(self, "shape", shape)
 
     @property
     def rank(self) -> int:
         return len(self.shape)
 
-    def label(self, name: str) -> Node:
-        """Name this node and those behind it, as far back as they have no name yet."""
-        pending = [self]
-        while pending and name:
-            node = pending.pop()
-            if not node.name:
-                node.name = name
-                pending.extend(node.inputs)
-        return self
 
-
-def _check_shape(shape: Sizes) -> None:
+def check_shape(shape: Sizes) -> None:
     elements = 1
     for size in shape:
         if not isinstance(size, Dim):
@@ -161,6 +245,9 @@ def _check_shape(shape: Sizes) -> None:
 class Graph:
     inputs: tuple[Node, ...]
     outputs: Mapping[str, Node]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "outputs", MappingProxyType(dict(self.outputs)))
 
     def nodes(self) -> list[Node]:
         """The inputs, then each node that an output needs, depth first and after its inputs."""

@@ -6,13 +6,12 @@ import numpy as np
 from onnx import NodeProto, TensorProto, ValueInfoProto
 
 from bytemill.errors import Error, UnsupportedModel
-from bytemill.graph.dims import Size, free_axis
+from bytemill.graph.dims import Size, free_axis, known
 from bytemill.graph.folding import constant, is_constant
-from bytemill.graph.nodes import FLOAT16, FLOAT32, Graph, Input, Node, check_dtype
+from bytemill.graph.nodes import FLOAT16, FLOAT32, Constant, Graph, Input, Node, check_dtype, named
 from bytemill.graph.onnx_ops import OPERATORS, OnnxNode
 from bytemill.graph.onnx_ops.onnx_node import dtype_of
 from bytemill.graph.primitives.elementwise import Cast
-from bytemill.graph.primitives.movement import known
 from bytemill.graph.reader import NEWEST_OPSET, Reader, domain_of, title_of
 
 # All nodes together may read and make this many constant elements, plus so many for each byte of the files.
@@ -80,7 +79,7 @@ class _Translator:
 
     def _value(self, name: str) -> Node:
         if name not in self.values:
-            self.values[name] = constant(self.reader.array(self.initializers[name])).label(name)
+            self.values[name] = Node(Constant(self.reader.array(self.initializers[name])), name=name)
             self._spend(self.values[name])
         return self.values[name]
 
@@ -92,7 +91,8 @@ class _Translator:
             names.pop()
         is_guess = not self.guessed.isdisjoint(node.input)
         try:
-            results = self._results(node, inputs, len(names))
+            with named(title_of(node)):
+                results = self._results(node, inputs, len(names))
         except _MALFORMED as error:
             # Shapes after a bad node are guesses, so there only a missing feature is worth listing.
             if isinstance(error, UnsupportedModel) or not is_guess:
@@ -100,7 +100,7 @@ class _Translator:
             results, is_guess = [next(filter(None, inputs), constant(0, FLOAT32))] * len(names), True
         else:
             self._spend(*(result for result in results if result not in inputs))
-        self.values.update((name, result.label(title_of(node))) for name, result in zip(names, results, strict=True))
+        self.values.update(zip(names, results, strict=True))
         self.guessed.update(names if is_guess else ())
 
     def _results(self, node: NodeProto, inputs: list[Node | None], count: int) -> list[Node]:

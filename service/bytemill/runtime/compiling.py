@@ -9,13 +9,12 @@ from bytemill.errors import InvalidArgument, LimitExceeded, UnsupportedModel
 from bytemill.graph.batching import rows_are_independent
 from bytemill.graph.dims import Dim
 from bytemill.graph.nodes import Graph
+from bytemill.graph.packing import pack
+from bytemill.graph.primitives.sequence_pool import PackedSequencePool
 from bytemill.graph.reader import Reader
 from bytemill.graph.rewrites import optimize
 from bytemill.graph.translate import translate
-from bytemill.runtime import own_operators  # noqa: F401 (registers them)
-from bytemill.runtime.layer_op import LayerOp
 from bytemill.runtime.model import Batching, Compiled
-from bytemill.runtime.packing import pack
 from bytemill.runtime.schedule import Schedule
 
 
@@ -37,6 +36,6 @@ def _batching(graph: Graph) -> Batching:
     if rows_are_independent(graph):
         return "rows"
     last, *others = set(graph.outputs.values())
-    only_pools = not others and isinstance(last.op, LayerOp) and last.op.window is None and last.inputs == graph.inputs
+    only_pools = not others and isinstance(last.op, PackedSequencePool) and last.inputs == graph.inputs
     sizes = {node.shape[0] for node in graph.inputs} if only_pools else set()
     return "sequences" if len(sizes) == 2 and all(isinstance(size, Dim) for size in sizes) else None

@@ -1,4 +1,4 @@
-"""A compiled model as JSON and arrays, for the packed cache. Decoding builds only the types listed here."""
+"""A compiled model as JSON and arrays, for the packed cache. Decoding builds only layers and the graph's records."""
 
 import dataclasses
 import json
@@ -9,20 +9,22 @@ from typing import Any
 import numpy as np
 
 from bytemill.graph.dims import Dim, Term
-from bytemill.graph.nodes import Graph, Node, Op, check_dtype
-from bytemill.graph.primitives.elementwise import Stage
-from bytemill.graph.primitives.windows import Window
+from bytemill.graph.nodes import Constant, Graph, Input, Measured, Node, check_dtype
+from bytemill.graph.primitives import all_classes
 from bytemill.layers.operators import OPERATORS
 from bytemill.runtime.cache import Contents, aligned
 from bytemill.runtime.model import Compiled
 from bytemill.tensors import Array
 
 
-def _family(cls: type[Op]) -> list[type[Op]]:
-    return [cls, *(member for child in cls.__subclasses__() for member in _family(child))]
+def _kind(cls: type) -> str:
+    return f"{cls.__module__.rpartition('.')[2]}.{cls.__name__}"
 
 
-_RECORDS: dict[str, type] = {cls.__name__: cls for cls in (*_family(Op), Dim, Term, Stage, Window)}
+# What is stored as its dataclass fields.
+_RECORDS = {
+    _kind(cls): cls for cls in (*all_classes(), Input, Constant, Measured, Dim, Term) if dataclasses.is_dataclass(cls)
+}
 
 
 def encode(value: object) -> Contents:
@@ -58,7 +60,9 @@ class _Encoder:
             return {"array": self.encode([offset, value.dtype, list(value.shape)])}
         if type(value) in OPERATORS.values():
             return {"layer": self.encode([value.op, dict(value.arguments), value.packed])}
-        return {type(value).__name__: self.encode([getattr(value, field.name) for field in dataclasses.fields(value)])}
+        if _RECORDS.get(_kind(type(value))) is not type(value):
+            raise TypeError(f"the packed cache cannot hold a {type(value).__name__}")
+        return {_kind(type(value)): self.encode([getattr(value, field.name) for field in dataclasses.fields(value)])}
 
     def graph(self, graph: Graph) -> list[Any]:
         numbers = {node: number for number, node in enumerate(graph.nodes())}

@@ -10,9 +10,9 @@ from bytemill.binding.plan import aligned_bytes
 from bytemill.binding.program import pointer_to
 from bytemill.errors import LimitExceeded
 from bytemill.graph.dims import Dim
-from bytemill.graph.nodes import INT64, Constant, Graph, Node
+from bytemill.graph.nodes import INT64, Graph, Node
+from bytemill.graph.primitives.sequence_pool import PackedSequencePool
 from bytemill.runtime.feeds import free_axes_of
-from bytemill.runtime.layer_op import LayerOp
 from bytemill.runtime.schedule import Cost, Schedule
 from bytemill.tensors import Array, TensorSpec
 
@@ -48,11 +48,11 @@ class Model:
         self.inputs = tuple(_spec(name, node) for name, node in self._inputs.items())
         self.outputs = tuple(_spec(name, node) for name, node in self.graph.outputs.items())
         nodes = self.graph.nodes()
-        self.packed_bytes = sum(map(_weight_bytes, nodes))
+        self.packed_bytes = sum(node.op.weight_bytes for node in nodes)
         self._fixed_bytes = self.packed_bytes + _PYTHON_BYTES_PER_NODE * len(nodes)
         # A batch reads the weights once for all its rows, which pays only until its activations outweigh them.
         self._most_arena_bytes = max(self.packed_bytes // 2, _CACHE_BYTES)
-        pools = (node for node in nodes if isinstance(node.op, LayerOp) and node.op.window is None)
+        pools = (node for node in nodes if isinstance(node.op, PackedSequencePool))
         self._offsets = [
             x.name for x in {node.inputs[1] for node in pools} if x in self.graph.inputs and x.dtype == INT64
         ]
@@ -162,9 +162,3 @@ class Model:
 
 def _spec(name: str, node: Node) -> TensorSpec:
     return TensorSpec(name, node.dtype, tuple(-1 if isinstance(size, Dim) else size for size in node.shape))
-
-
-def _weight_bytes(node: Node) -> int:
-    if isinstance(node.op, LayerOp):
-        return node.op.layer.packed_bytes
-    return node.op.values.nbytes if isinstance(node.op, Constant) else 0

@@ -6,17 +6,14 @@ A run's buffers are the arena, then the inputs, then the outputs.
 import math
 from typing import NamedTuple
 
-import numpy as np
-
-from bytemill.binding.movement import View
 from bytemill.binding.plan import Plan
 from bytemill.binding.program import POINTER_BYTES, Place, Program, Step
 from bytemill.errors import InvalidArgument
-from bytemill.graph.nodes import Constant, Graph, Measured, Node
-from bytemill.graph.primitives.movement import Expand, Reshape, Slice, known
+from bytemill.graph.dims import known
+from bytemill.graph.lowering import Alias, Task
+from bytemill.graph.nodes import Graph, Node
+from bytemill.graph.primitives.movement import Expand
 from bytemill.runtime.arena import Arena
-from bytemill.runtime.copies import sliced
-from bytemill.runtime.tasks import Task, task_for
 from bytemill.tensors import Array, Shape
 
 _PYTHON_BYTES_PER_STEP = 2048
@@ -61,24 +58,23 @@ class _Layout:
             self._add(node)
         for buffer, (name, node) in enumerate(graph.outputs.items(), 1 + len(graph.inputs)):
             owner = self._owner(node)
-            if owner in self.places or nbytes_of(owner) != nbytes_of(node):
+            if owner in self.places or (owner.dtype, nbytes_of(owner)) != (node.dtype, nbytes_of(node)):
                 self._add(owner := Node(Expand(node.shape), [node], node.name))  # a plain copy
             self.places[owner] = Place(buffer)
             self.outputs.append((name, self.tasks[owner].plan, known(node.shape)))
 
     def _add(self, node: Node) -> None:
-        if isinstance(node.op, Constant):
-            self.places[node] = node.op.values
-        elif isinstance(node.op, Measured):
-            self.places[node] = np.array(node.op.sizes).astype(node.dtype)
-        elif (offset := _offset_within_input(node)) is not None:
+        try:
+            lowered = node.op.lower(node)
+        except InvalidArgument as error:
+            raise InvalidArgument(f"{node.name}: {error}") from None
+        if isinstance(lowered, Task):
+            self.tasks[node] = lowered
+        elif isinstance(lowered, Alias):
             owner, earlier = self.views.get(node.inputs[0], (node.inputs[0], 0))
-            self.views[node] = owner, earlier + offset
+            self.views[node] = owner, earlier + lowered.offset
         else:
-            try:
-                self.tasks[node] = task_for(node)
-            except InvalidArgument as error:
-                raise InvalidArgument(f"{node.name}: {error}") from None
+            self.places[node] = lowered
 
     def _owner(self, node: Node) -> Node:
         return self.views[node][0] if node in self.views else node
@@ -110,13 +106,3 @@ class _Layout:
             for offset in (scratch, *map(offsets.pop, dying)):
                 self.arena.release(offset)
         return steps
-
-
-def _offset_within_input(node: Node) -> int | None:
-    """Where the node's bytes start within its input's, if they lie there already."""
-    if isinstance(node.op, Reshape):
-        return 0
-    if isinstance(node.op, Slice) and 0 not in node.shape:
-        view = sliced(View.of(known(node.inputs[0].shape)), node.op)
-        return view.offset * node.dtype.itemsize if view.is_contiguous else None
-    return None

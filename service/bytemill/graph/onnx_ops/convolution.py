@@ -4,12 +4,12 @@ import numpy as np
 
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph import build
-from bytemill.graph.dims import Size, Sizes, formula, show
+from bytemill.graph.dims import Size, Sizes, formula, known, show
 from bytemill.graph.folding import is_constant, make, value_of
 from bytemill.graph.nodes import Constant, Node
 from bytemill.graph.onnx_ops.onnx_node import OnnxNode, operator
-from bytemill.graph.primitives.movement import known
-from bytemill.graph.primitives.windows import Conv, Weights, Window
+from bytemill.graph.primitives.convolution import Conv, Weights
+from bytemill.graph.primitives.windows import Window
 
 
 def weights_of(node: Node, role: str = "weights") -> Weights:

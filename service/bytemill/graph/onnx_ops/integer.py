@@ -11,8 +11,9 @@ from bytemill.graph.nodes import BYTE_TYPES, INT32, Node
 from bytemill.graph.onnx_ops.convolution import conv_of, spatial_input, weights_of
 from bytemill.graph.onnx_ops.onnx_node import OnnxNode, operator
 from bytemill.graph.onnx_ops.quantizing import along, dequantized
-from bytemill.graph.primitives.movement import Pad
-from bytemill.graph.primitives.windows import Conv, Quantization
+from bytemill.graph.primitives.convolution import Conv
+from bytemill.graph.primitives.padding import Pad
+from bytemill.graph.primitives.windows import Quantization
 
 
 def _unscaled_weights(node: OnnxNode, axis: int) -> Node:

@@ -2,15 +2,13 @@
 
 from bytemill.errors import InvalidArgument
 from bytemill.graph import build
-from bytemill.graph.dims import may_equal, show
+from bytemill.graph.dims import broadcast_shapes, may_equal, show
 from bytemill.graph.folding import is_constant, make
 from bytemill.graph.nodes import Node
 from bytemill.graph.onnx_ops.convolution import weights_of
 from bytemill.graph.onnx_ops.onnx_node import OnnxNode, operator
-from bytemill.graph.primitives.elementwise import broadcast_shapes
-from bytemill.graph.primitives.movement import Expand
+from bytemill.graph.primitives.convolution import Conv
 from bytemill.graph.primitives.reductions import MatMul
-from bytemill.graph.primitives.windows import Conv
 
 
 def _are_weights(b: Node) -> bool:
@@ -27,7 +25,7 @@ def _multiply(a: Node, b: Node) -> Node:
     if a.rank == 1:
         return build.reshape(_multiply(build.with_rank(a, 2), b), b.shape[:-2] + b.shape[-1:])
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    a, b = (x if x.shape[:-2] == batch else make(Expand((*batch, 1, 1)), x) for x in (a, b))
+    a, b = (x if x.shape[:-2] == batch else build.expand(x, (*batch, 1, 1)) for x in (a, b))
     return make(MatMul(), a, b)
 
 

@@ -12,10 +12,9 @@ import numpy as np
 import onnx
 
 from bytemill.errors import InvalidArgument, UnsupportedModel
-from bytemill.graph.dims import Sizes, show
+from bytemill.graph.dims import Sizes, known, show
 from bytemill.graph.folding import MAX_MEASURED_ELEMENTS, is_constant, sizes_of, value_of
 from bytemill.graph.nodes import FLOAT32, DType, Measured, Node
-from bytemill.graph.primitives.movement import known
 from bytemill.tensors import Array
 
 MICROSOFT = "com.microsoft"

@@ -4,13 +4,13 @@ from typing import Literal
 
 from bytemill.errors import UnsupportedModel
 from bytemill.graph import build
-from bytemill.graph.dims import product
+from bytemill.graph.dims import known, product
 from bytemill.graph.folding import make
 from bytemill.graph.nodes import BYTE_TYPES, Node
 from bytemill.graph.onnx_ops.convolution import spatial_input, window_of
 from bytemill.graph.onnx_ops.onnx_node import OnnxNode, operator
-from bytemill.graph.primitives.movement import known
-from bytemill.graph.primitives.windows import Pool, Window
+from bytemill.graph.primitives.pooling import Pool
+from bytemill.graph.primitives.windows import Window
 
 
 @operator("MaxPool", "AveragePool")

@@ -9,7 +9,7 @@ from bytemill.graph.folding import constant, is_constant, make, value_of
 from bytemill.graph.nodes import FLOAT32, INT32, Node
 from bytemill.graph.onnx_ops.onnx_node import MICROSOFT, OnnxNode, dtype_of, operator
 from bytemill.graph.primitives.elementwise import Dequantize, Quantize
-from bytemill.graph.primitives.movement import Gather
+from bytemill.graph.primitives.gather import Gather
 from bytemill.graph.primitives.reductions import Extent
 
 _NARROW_TYPES = ("uint8", "int8", "uint16", "int16")

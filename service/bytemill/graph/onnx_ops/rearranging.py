@@ -5,11 +5,13 @@ from typing import cast, get_args
 
 from bytemill.errors import InvalidArgument
 from bytemill.graph import build
-from bytemill.graph.dims import Dim, Size, may_equal
+from bytemill.graph.dims import Dim, Size, known, may_equal
 from bytemill.graph.folding import constant, is_constant, make, value_of
 from bytemill.graph.nodes import Node
 from bytemill.graph.onnx_ops.onnx_node import OnnxNode, operator
-from bytemill.graph.primitives.movement import Concat, Expand, Gather, Pad, PadMode, Slice, known
+from bytemill.graph.primitives.gather import Gather
+from bytemill.graph.primitives.movement import Concat, Slice
+from bytemill.graph.primitives.padding import Pad, PadMode
 
 
 @operator("Transpose")
@@ -20,7 +22,7 @@ def transpose(node: OnnxNode) -> Node:
 
 @operator("Expand")
 def expand(node: OnnxNode) -> Node:
-    return make(Expand(node.required_sizes("shape", 1)), node.input())
+    return build.expand(node.input(), node.required_sizes("shape", 1))
 
 
 @operator("Concat")

@@ -1,68 +1,37 @@
-"""Primitives that compute each element alone. Operands have the result's rank, or rank 0."""
+"""Primitives that compute each element alone. Operands have the result's rank, or rank 0.
 
-from collections.abc import Callable, Sequence
+None runs by itself: the last rewrite gathers them into the stages of a `Fused` map.
+"""
+
+from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
-from typing import Any
 
 import numpy as np
 
 from bytemill.errors import InvalidArgument, UnsupportedModel
-from bytemill.graph.dims import Sizes, broadcast, show
-from bytemill.graph.nodes import FLOAT16, FLOAT32, DType, Node, Op, Order, Type, check_dtype
+from bytemill.graph.dims import broadcast_shapes
+from bytemill.graph.nodes import FLOAT16, FLOAT32, DType, Intermediate, Node, Op, Order, Type, check_dtype
+from bytemill.graph.primitives.formula_writer import FormulaWriter
+from bytemill.graph.primitives.functions import FUNCTIONS, Definition, fits_int32
 from bytemill.tensors import Array
 
 
-def broadcast_shapes(*shapes: Sizes) -> Sizes:
-    rank = max(map(len, shapes))
-    padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]
-    try:
-        return tuple(reduce(broadcast, sizes) for sizes in zip(*padded, strict=True))
-    except InvalidArgument:
-        listed = " and ".join(map(show, shapes))
-        raise InvalidArgument(f"the shapes {listed} do not broadcast") from None
-
-
-def _divide(a: Array, b: Array) -> Array:
-    result: Array = a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
-    return result
-
-
-# What NumPy computes exactly. The exponentials are absent: they always run on our own kernels.
-EXACT_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": _divide,
-    "at_least": lambda x, low: np.where(x < low, low, x),
-    "at_most": lambda x, high: np.where(x > high, high, x),
-    "leaky": lambda x, slope: np.where(x < 0, x * slope, x),
-    "nonzero_or": lambda x, other: np.where(x == 0, other, x),
-    "sqrt": np.sqrt,
-    "floor": np.floor,
-    "ceil": np.ceil,
-    "mod": np.mod,
-    "equal": np.equal,
-    "where": np.where,
-}
-_FOR_SHAPES_ONLY = {"floor", "ceil", "mod", "equal", "where"}
-_ARITHMETIC = {"add", "sub", "mul", "div"}
-_FOR_INTEGERS_TOO = {*_ARITHMETIC, "at_least", "at_most"}
-
-WIDE_TYPES = tuple(map(np.dtype, ("int64", "uint64", "uint32", "float64")))
-
-
-def fits_int32(dtype: DType) -> bool:
-    return dtype.kind in "iu" and np.can_cast(dtype, np.int32)
-
-
 @dataclass(frozen=True, eq=False)
-class Elementwise(Op):
+class Elementwise(Intermediate):
+    @abstractmethod
     def result_dtype(self, inputs: Sequence[Node]) -> DType:
-        raise NotImplementedError
+        """Raises InvalidArgument if the inputs' dtypes do not fit."""
+
+    @abstractmethod
+    def write(self, writer: FormulaWriter, operands: Sequence[int]) -> int:
+        """Add the op to a map's formula, and return the number of its value there."""
 
     def infer(self, inputs: Sequence[Node]) -> Type:
         return self.result_dtype(inputs), broadcast_shapes(*(node.shape for node in inputs))
+
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        return False
 
     def permuted(self, order: Order) -> Op:
         return self
@@ -70,42 +39,43 @@ class Elementwise(Op):
 
 @dataclass(frozen=True, eq=False)
 class Function(Elementwise):
-    """One of `EXACT_FUNCTIONS`, or exp, sigmoid or tanh."""
+    """One of `FUNCTIONS`."""
 
     name: str
 
+    @property
+    def definition(self) -> Definition:
+        return FUNCTIONS[self.name]
+
     def result_dtype(self, inputs: Sequence[Node]) -> DType:
-        operands = inputs[1:] if self.name == "where" else inputs
+        if len(inputs) != self.definition.arity:
+            raise InvalidArgument(f"{self.name} has {len(inputs)} operands; it takes {self.definition.arity}")
+        operands = inputs[1:] if self.definition.selects else inputs
         if len({node.dtype for node in operands}) > 1:
             listed = " and ".join(node.dtype.name for node in operands)
             raise InvalidArgument(f"its operands are {listed}; they must have one type")
-        return np.dtype(bool) if self.name == "equal" else operands[0].dtype
+        return np.dtype(bool) if self.definition.compares else operands[0].dtype
 
     @property
     def foldable(self) -> bool:
-        return self.name in EXACT_FUNCTIONS
-
-    def check_kernel(self, inputs: Sequence[Node]) -> None:
-        dtype = inputs[0].dtype
-        if self.name in _FOR_SHAPES_ONLY:
-            raise UnsupportedModel("it is supported on shapes and constants only")
-        if self.name in _ARITHMETIC and dtype in WIDE_TYPES:
-            return
-        if dtype != FLOAT32 and not (self.name in _FOR_INTEGERS_TOO and fits_int32(dtype)):
-            raise UnsupportedModel(f"it is not supported on {dtype} tensors")
+        return self.definition.evaluate is not None
 
     def evaluate(self, inputs: Sequence[Array]) -> Array:
-        return np.asarray(EXACT_FUNCTIONS[self.name](*inputs))
+        assert self.definition.evaluate
+        return np.asarray(self.definition.evaluate(*inputs))
 
+    def check_kernel(self, inputs: Sequence[Node]) -> None:
+        definition, dtype = self.definition, inputs[-1].dtype
+        if not (definition.float_code or definition.int_code or definition.wide_code):
+            raise UnsupportedModel("it is supported on shapes and constants only")
+        if not definition.code_for(dtype):
+            raise UnsupportedModel(f"it is not supported on {dtype} tensors")
 
-@dataclass(frozen=True, eq=False)
-class WideArithmetic(Op):
-    """A `Function` of two tensors of one shape, and of one of the `WIDE_TYPES`."""
-
-    name: str
-
-    def infer(self, inputs: Sequence[Node]) -> Type:
-        return inputs[0].dtype, inputs[0].shape
+    def write(self, writer: FormulaWriter, operands: Sequence[int]) -> int:
+        dtype = writer.dtypes[operands[-1]]
+        code = self.definition.code_for(dtype)
+        assert code
+        return writer.formula.apply(code, *(writer.value(operand, dtype.kind == "f") for operand in operands))
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +100,14 @@ class Cast(Elementwise):
             values = np.nan_to_num(values.astype(float)).clip(-(2**62), 2**62).astype(np.int64)
         return values.astype(self.to)
 
+    def write(self, writer: FormulaWriter, operands: Sequence[int]) -> int:
+        (x,) = operands
+        source = writer.dtypes[x]
+        if source.kind == "f" and source.itemsize <= 4:
+            real = writer.value(x, as_float=True)
+            return writer.formula.apply("truncate", real) if self.to == np.int32 else real  # storing does the rest
+        return writer.value(x, as_float=self.to.kind == "f" and self.to.itemsize <= 4)
+
 
 @dataclass(frozen=True, eq=False)
 class Quantize(Elementwise):
@@ -144,6 +122,14 @@ class Quantize(Elementwise):
         steps = np.nan_to_num(np.rint(x / scale))
         return np.asarray(np.clip(steps + zero_point, limits.min, limits.max), zero_point.dtype)
 
+    def write(self, writer: FormulaWriter, operands: Sequence[int]) -> int:
+        """All but the saturation, which the map adds unless storing the result does it for free."""
+        (x, scale, zero_point), formula = operands, writer.formula
+        steps = formula.apply("round", formula.apply("div", writer.value(x, True), writer.value(scale, True)))
+        if writer.literal(zero_point) == 0:
+            return steps
+        return formula.apply("int_add", steps, writer.value(zero_point, False))
+
 
 @dataclass(frozen=True, eq=False)
 class Dequantize(Elementwise):
@@ -157,21 +143,13 @@ class Dequantize(Elementwise):
         result: Array = (x.astype(np.int32) - zero_point).astype(np.float32) * scale
         return result
 
-
-@dataclass(frozen=True, eq=False)
-class Stage:
-    """One op of a `Fused`. `operands` number the fused node's inputs, then the earlier stages."""
-
-    op: Elementwise
-    operands: tuple[int, ...]
-    dtype: DType
-
-
-@dataclass(frozen=True, eq=False)
-class Fused(Elementwise):
-    """Several elementwise ops in one pass over memory."""
-
-    stages: tuple[Stage, ...]
-
-    def result_dtype(self, inputs: Sequence[Node]) -> DType:
-        return self.stages[-1].dtype
+    def write(self, writer: FormulaWriter, operands: Sequence[int]) -> int:
+        (x, scale, zero_point), formula = operands, writer.formula
+        if writer.literal(zero_point) == 0:
+            centred = writer.value(x, True)
+        elif writer.dtypes[x].itemsize < 4:  # exact in float32 too
+            centred = formula.apply("sub", writer.value(x, True), writer.value(zero_point, True))
+        else:
+            difference = formula.apply("int_sub", writer.value(x, False), writer.value(zero_point, False))
+            centred = formula.apply("to_float", difference)
+        return formula.apply("mul", centred, writer.value(scale, True))

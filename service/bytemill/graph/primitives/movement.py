@@ -1,26 +1,17 @@
 """Primitives that only move elements, and so work on any dtype."""
 
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
+from bytemill.binding.movement import Piece, View, plan_copy
 from bytemill.errors import InvalidArgument
-from bytemill.graph.dims import Dim, Size, Sizes, formula, may_equal, product, show
+from bytemill.graph.dims import Size, Sizes, broadcast_shapes, formula, known, may_equal, product, show
+from bytemill.graph.lowering import Alias, Description, Task, kernel_name
 from bytemill.graph.nodes import Node, Op, Order, Type
-from bytemill.graph.primitives.elementwise import broadcast_shapes
 from bytemill.tensors import Array
-
-PadMode = Literal["constant", "edge", "reflect", "wrap"]
-
-
-def known(sizes: Sequence[Size]) -> tuple[int, ...]:
-    """Sizes that must be numbers by now."""
-    numbers = tuple(size for size in sizes if not isinstance(size, Dim))
-    if len(numbers) != len(sizes):
-        raise InvalidArgument(f"the sizes {show(sizes)} must not depend on the request")
-    return numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,9 +27,34 @@ class Reshape(Op):
     def evaluate(self, inputs: Sequence[Array]) -> Array:
         return inputs[0].reshape(known(self.shape))
 
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        return node.inputs[0].shape[:1] != node.shape[:1]
+
+    def lower(self, node: Node) -> Alias:
+        return Alias()
+
+    def describe(self, node: Node) -> None:
+        return None
+
 
 @dataclass(frozen=True, eq=False)
-class Expand(Op):
+class Copy(Op):
+    """The base of the primitives that run as one native copy of strided pieces."""
+
+    @abstractmethod
+    def pieces(self, node: Node, source: View, target: View) -> Iterator[Piece]:
+        """Pieces that cover `target`, which is all of the result. `source` is all of the first input."""
+
+    def lower(self, node: Node) -> Task | Alias:
+        source, target = View.of(known(node.inputs[0].shape)), View.of(known(node.shape))
+        return Task(plan_copy(self.pieces(node, source, target), target.shape, node.dtype), node.inputs)
+
+    def describe(self, node: Node) -> Description:
+        return Description(type(self).__name__.lower(), kernel_name("copy"))
+
+
+@dataclass(frozen=True, eq=False)
+class Expand(Copy):
     shape: Sizes
 
     def infer(self, inputs: Sequence[Node]) -> Type:
@@ -47,9 +63,18 @@ class Expand(Op):
     def evaluate(self, inputs: Sequence[Array]) -> Array:
         return np.broadcast_to(inputs[0], known(broadcast_shapes(inputs[0].shape, self.shape)))
 
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        return 0 < node.inputs[0].rank < node.rank  # its axis 0 becomes a later one
+
+    def pieces(self, node: Node, source: View, target: View) -> Iterator[Piece]:
+        yield Piece(0, View.broadcast(source.shape, target.shape), target)
+
+    def describe(self, node: Node) -> Description:
+        return Description("copy" if node.inputs[0].shape == node.shape else "expand", kernel_name("copy"))
+
 
 @dataclass(frozen=True, eq=False)
-class Transpose(Op):
+class Transpose(Copy):
     order: Order
 
     def infer(self, inputs: Sequence[Node]) -> Type:
@@ -61,12 +86,15 @@ class Transpose(Op):
     def evaluate(self, inputs: Sequence[Array]) -> Array:
         return inputs[0].transpose(self.order)
 
-    def mixes_rows(self, inputs: Sequence[Node]) -> bool:
+    def mixes_rows(self, node: Node, index: int) -> bool:
         return self.order[0] != 0
+
+    def pieces(self, node: Node, source: View, target: View) -> Iterator[Piece]:
+        yield Piece(0, source.transposed(self.order), target)
 
 
 @dataclass(frozen=True, eq=False)
-class Slice(Op):
+class Slice(Copy):
     """For each axis, Python's (start, stop, step), or None for all of it."""
 
     bounds: tuple[tuple[Size, Size, int] | None, ...]
@@ -87,9 +115,27 @@ class Slice(Op):
     def permuted(self, order: Order) -> Op:
         return Slice(tuple(self.bounds[axis] for axis in order))
 
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        return self.bounds[0] is not None
+
+    def pieces(self, node: Node, source: View, target: View) -> Iterator[Piece]:
+        yield Piece(0, self._selected(source), target)
+
+    def lower(self, node: Node) -> Task | Alias:
+        view = self._selected(View.of(known(node.inputs[0].shape)))
+        if 0 not in view.shape and view.is_contiguous:
+            return Alias(view.offset * node.dtype.itemsize)
+        return super().lower(node)
+
+    def _selected(self, view: View) -> View:
+        for axis, part in enumerate(self.slices()):
+            positions = range(view.shape[axis])[part]
+            view = view.along(axis, positions.start, len(positions), positions.step if len(positions) > 1 else 1)
+        return view
+
 
 @dataclass(frozen=True, eq=False)
-class Concat(Op):
+class Concat(Copy):
     axis: int
 
     def infer(self, inputs: Sequence[Node]) -> Type:
@@ -112,50 +158,12 @@ class Concat(Op):
     def permuted(self, order: Order) -> Op:
         return Concat(order.index(self.axis))
 
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        return self.axis == 0 and len(node.inputs) > 1
 
-@dataclass(frozen=True, eq=False)
-class Pad(Op):
-    """(x, fill value) -> x with (before, after) more elements on each axis."""
-
-    widths: tuple[tuple[Size, Size], ...]
-    mode: PadMode = "constant"
-
-    def infer(self, inputs: Sequence[Node]) -> Type:
-        x, value = inputs
-        if value.dtype != x.dtype or value.rank:
-            raise InvalidArgument(f"the fill value must be one {x.dtype}")
-        axes = list(zip(x.shape, self.widths, strict=True))
-        if any(isinstance(width, int) and width < 0 for pair in self.widths for width in pair):
-            raise InvalidArgument("a pad that depends on the request's shape came out negative")
-        if self.mode != "constant" and any(size == 0 and pair != (0, 0) for size, pair in axes):
-            raise InvalidArgument(f"an empty axis cannot be padded in mode {self.mode}")
-        return x.dtype, tuple(size + before + after for size, (before, after) in axes)
-
-    def evaluate(self, inputs: Sequence[Array]) -> Array:
-        x, value = inputs
-        widths = np.array([known(pair) for pair in self.widths])
-        if self.mode == "constant":
-            return np.pad(x, widths, constant_values=value)
-        return np.pad(x, widths, self.mode)
-
-    def permuted(self, order: Order) -> Op:
-        return Pad(tuple(self.widths[axis] for axis in order), self.mode)
-
-
-@dataclass(frozen=True, eq=False)
-class Gather(Op):
-    """(x, indices) -> x with `axis` replaced by the axes of the indices."""
-
-    axis: int
-
-    def infer(self, inputs: Sequence[Node]) -> Type:
-        x, indices = inputs
-        if indices.dtype not in (np.int32, np.int64):
-            raise InvalidArgument(f"indices are {indices.dtype}; they must be int32 or int64")
-        return x.dtype, x.shape[: self.axis] + indices.shape + x.shape[self.axis + 1 :]
-
-    def evaluate(self, inputs: Sequence[Array]) -> Array:
-        return np.take(inputs[0], inputs[1], self.axis)
-
-    def mixes_rows(self, inputs: Sequence[Node]) -> bool:
-        return self.axis == 0 and isinstance(inputs[0].shape[0], Dim)
+    def pieces(self, node: Node, source: View, target: View) -> Iterator[Piece]:
+        start = 0
+        for index, part in enumerate(node.inputs):
+            whole = View.of(known(part.shape))
+            yield Piece(index, whole, target.along(self.axis, start, whole.shape[self.axis]))
+            start += whole.shape[self.axis]

@@ -1,20 +1,15 @@
-"""Primitives that slide a window over a channels-last tensor: convolution and pooling."""
+"""What convolutions and pools share: a window that slides over a channels-last tensor, and its layer's quantization."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
-
-import numpy as np
+from itertools import groupby
+from typing import Any, Self
 
 from bytemill.errors import InvalidArgument
-from bytemill.graph.dims import Size, Sizes, formula, may_equal, show
-from bytemill.graph.nodes import FLOAT16, FLOAT32, DType, Node, Op, Type
-from bytemill.tensors import Array
-
-Clamp = tuple[float, float]
-UNCLAMPED: Clamp = (-math.inf, math.inf)
-RELU: Clamp = (0.0, math.inf)
+from bytemill.graph.dims import Size, Sizes, formula, known, show
+from bytemill.graph.nodes import DType
+from bytemill.graph.primitives.layer_op import LayerOp
+from bytemill.layers.layer import Layer
 
 
 @dataclass(frozen=True)
@@ -25,22 +20,9 @@ class Quantization:
     scale: float = 1.0
     zero_point: int = 0
 
-
-@dataclass(frozen=True, eq=False)
-class Weights:
-    """A constant as the file stores it. Integers have a scale and zero point per row of axis 0."""
-
-    values: Array
-    scale: Array | None = None
-    zero_point: Array | None = None
-
-    def real(self) -> Array:
-        if self.scale is None or self.zero_point is None:
-            return self.values.astype(np.float32, copy=False)
-        column = (-1,) + (1,) * (self.values.ndim - 1)
-        centred = self.values.astype(np.int32) - self.zero_point.reshape(column)
-        result: Array = centred.astype(np.float32) * self.scale.reshape(column)
-        return result
+    def arguments(self, role: str) -> dict[str, Any]:
+        """As a layer's constructor takes it, such as `input_scale`."""
+        return {f"{role}_{name}": value for name, value in vars(self).items()}
 
 
 @dataclass(frozen=True)
@@ -78,54 +60,35 @@ class Window:
             )
         return count
 
+    @classmethod
+    def of(cls, kernel: Sequence[int], layer: Layer) -> Self:
+        strides, pads, dilations = (tuple(layer.arguments[name]) for name in ("strides", "pads", "dilations"))
+        return cls(tuple(kernel), strides, pads, dilations, layer.arguments.get("ceil_mode", False))
 
-@dataclass(frozen=True, eq=False)
-class Conv(Op):
-    """(x[, residual]) -> clamp(clamp_before_sum(x * weights + bias) + residual), in real units.
+    def arguments(self) -> dict[str, Any]:
+        """As a layer's constructor takes it. A pad that depends on the request is put in later, by `WindowLayer`."""
+        pads = [pad if isinstance(pad, int) else 0 for pad in self.pads]
+        return {"strides": self.strides, "pads": pads, "dilations": self.dilations}
 
-    Weights are [K, C/groups, *kernel]. With no spatial axis it is a matrix product over x's last
-    axis. A tensor without a quantization is float32.
-    """
-
-    weights: Weights
-    bias: Weights | None = None
-    window: Window = Window()
-    groups: int = 1
-    input: Quantization | None = None
-    residual: Quantization | None = None
-    output: Quantization | None = None
-    clamp_before_sum: Clamp = UNCLAMPED
-    clamp: Clamp = UNCLAMPED
-
-    @property
-    def arithmetic(self) -> Literal["int8", "float16", "float32"]:
-        """Which kind of layer will run it."""
-        if self.input:
-            return "int8"
-        half = self.weights.values.dtype == FLOAT16 and not self.window.kernel
-        return "float16" if half else "float32"
-
-    def infer(self, inputs: Sequence[Node]) -> Type:
-        x = inputs[0]
-        filters, per_group = self.weights.values.shape[:2]
-        shape = self.window.output_shape(x.shape, filters)
-        if not may_equal(x.shape[-1], per_group * self.groups):
-            raise InvalidArgument(f"the input has {x.shape[-1]} channels; the weights take {per_group * self.groups}")
-        if filters % self.groups:
-            raise InvalidArgument(f"{filters} filters do not divide into {self.groups} groups")
-        if self.bias and self.bias.values.shape != (filters,):
-            raise InvalidArgument(f"the bias is {show(self.bias.values.shape)}, not [{filters}]")
-        return self.output.dtype if self.output else FLOAT32, shape
+    def words(self) -> tuple[str, list[str]]:
+        """The kernel, such as "3x3", and the strides and dilations that are not 1."""
+        kernel = "global" if set(self.kernel) == {-1} else "x".join(map(str, self.kernel))
+        steps = (("stride", self.strides), ("dilation", self.dilations))
+        return kernel, [
+            f"{label} {'x'.join(str(value) for value, _ in groupby(values))}"
+            for label, values in steps
+            if max(values, default=1) > 1
+        ]
 
 
 @dataclass(frozen=True, eq=False)
-class Pool(Op):
-    kind: Literal["max", "average"]
+class WindowLayer(LayerOp):
+    """A layer that slides a window. The window's pads, which may depend on the request, overrule the layer's."""
+
     window: Window
-    count_include_pad: bool = False
-    input: Quantization | None = None
-    output: Quantization | None = None
 
-    def infer(self, inputs: Sequence[Node]) -> Type:
-        (x,) = inputs
-        return x.dtype, self.window.output_shape(x.shape, x.shape[-1])
+    def padded_layer(self) -> Layer:
+        layer, pads = self.layer, list(known(self.window.pads))
+        if pads == layer.arguments["pads"]:
+            return layer
+        return layer.from_packed({**layer.arguments, "pads": pads}, layer.packed)

@@ -1,4 +1,6 @@
-"""The rewrites, one a file, and the order in which they run."""
+"""The rewrites, one kind in each file, and the phases in which they run."""
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -17,15 +19,60 @@ from bytemill.graph.rewrites.residuals import fuse_residual
 from bytemill.graph.rewrites.wide_arithmetic import separate_wide_arithmetic
 
 
+def _drop_no_ops(graph: Graph) -> Graph:
+    """First, because an Expand or a pair of casts would hide the real producer of a tensor from every later rule."""
+    return rewrite(graph, drop_expand, drop_round_trip)
+
+
+def _go_channels_last(graph: Graph) -> Graph:
+    """Before any fusion: until the transposes around each layer have cancelled, no layer touches its neighbours."""
+    return sink_transposes(graph)
+
+
+def _move_quantization(graph: Graph) -> Graph:
+    """Brings each Dequantize and Quantize next to the layer that can absorb it. A Quantize climbs one op a round."""
+    return rewrite(graph, simplify_reshape, sink_dequantize, cancel_requantize, hoist_quantize, rounds=8)
+
+
+def _fuse_layer_inputs(graph: Graph) -> Graph:
+    """A layer's input decides whether it computes in int8, and that decides what it can absorb after it."""
+    return rewrite(graph, pad_after_transposing, quantize_conv_input, quantize_average_pool, fuse_padding)
+
+
+def _fuse_layer_outputs(graph: Graph) -> Graph:
+    """In one pass, so that a layer takes in its followers one by one: scale and shift, clamp, residual, Quantize."""
+    return rewrite(graph, fuse_scale_and_shift, fuse_clamp, fuse_residual, quantize_conv_output, fuse_quantized_clamp)
+
+
+def _tidy_quantization(graph: Graph) -> Graph:
+    """Needs layers that already give int8. Fusing a Relu into one frees its Dequantize to sink and cancel."""
+    return rewrite(graph, fuse_dequantized_relu, sink_dequantize, cancel_requantize)
+
+
+def _prepare_maps(graph: Graph) -> Graph:
+    """Only now is it certain that no layer wants the integers of a constant Dequantize."""
+    return rewrite(graph, fold_dequantize, separate_wide_arithmetic)
+
+
+def _fuse_maps(graph: Graph) -> Graph:
+    """Last, because no rule can look inside a map."""
+    return fuse_elementwise(graph)
+
+
+PHASES: tuple[Callable[[Graph], Graph], ...] = (
+    _drop_no_ops,
+    _go_channels_last,
+    _move_quantization,
+    _fuse_layer_inputs,
+    _fuse_layer_outputs,
+    _tidy_quantization,
+    _prepare_maps,
+    _fuse_maps,
+)
+
+
 def optimize(graph: Graph) -> Graph:
     with np.errstate(all="ignore"):
-        graph = rewrite(graph, drop_expand, drop_round_trip)
-        graph = sink_transposes(graph)
-        graph = rewrite(graph, simplify_reshape, sink_dequantize, cancel_requantize, hoist_quantize, rounds=8)
-        graph = rewrite(graph, pad_after_transposing, quantize_conv_input, quantize_average_pool, fuse_padding)
-        graph = rewrite(
-            graph, fuse_scale_and_shift, fuse_clamp, fuse_residual, quantize_conv_output, fuse_quantized_clamp
-        )
-        graph = rewrite(graph, fuse_dequantized_relu, sink_dequantize, cancel_requantize)
-        graph = rewrite(graph, fold_dequantize, separate_wide_arithmetic)
-        return fuse_elementwise(graph)
+        for phase in PHASES:
+            graph = phase(graph)
+    return graph

@@ -6,18 +6,19 @@ import numpy as np
 
 from bytemill.graph.folding import is_constant, value_of
 from bytemill.graph.nodes import Node
+from bytemill.graph.primitives.convolution import UNCLAMPED, Conv, Weights
 from bytemill.graph.primitives.elementwise import Function
-from bytemill.graph.primitives.windows import UNCLAMPED, Conv, Weights
+from bytemill.graph.rewrites.driver import Users
 from bytemill.graph.rewrites.int8_layers import has_int8_form
 from bytemill.tensors import Array
 
 
-def fuse_scale_and_shift(node: Node) -> Node | None:
+def fuse_scale_and_shift(node: Node, users: Users) -> Node | None:
     if not isinstance(node.op, Function) or node.op.name not in ("add", "mul"):
         return None
     y, other = sorted(node.inputs, key=is_constant)
     conv = y.op
-    if not isinstance(conv, Conv) or y.users > 1 or len(y.inputs) > 1 or conv.output or conv.clamp != UNCLAMPED:
+    if not isinstance(conv, Conv) or users[y] > 1 or len(y.inputs) > 1 or conv.output or conv.clamp != UNCLAMPED:
         return None
     if not is_constant(other) or y.shape != node.shape or any(size != 1 for size in other.shape[:-1]):
         return None

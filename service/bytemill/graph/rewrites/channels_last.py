@@ -11,7 +11,7 @@ from typing import NamedTuple
 from bytemill.graph import build
 from bytemill.graph.dims import Sizes
 from bytemill.graph.folding import is_constant
-from bytemill.graph.nodes import Graph, Node, Order
+from bytemill.graph.nodes import Graph, Node, Order, named
 from bytemill.graph.primitives.movement import Reshape, Transpose
 from bytemill.graph.primitives.reductions import Extent
 
@@ -30,8 +30,8 @@ class _Deferred(NamedTuple):
 def sink_transposes(graph: Graph) -> Graph:
     sinker = _Sinker()
     for node in graph.nodes():
-        sinker.deferred[node] = sinker.visit(node)
-        sinker.deferred[node].stored.label(node.name)
+        with named(node.name):
+            sinker.deferred[node] = sinker.visit(node)
     return graph.mapped({node: sinker.actual(node) for node in (*graph.inputs, *graph.outputs.values())})
 
 
@@ -48,7 +48,8 @@ class _Sinker:
         """A real tensor that equals `node`, transposed by `order`."""
         wanted = self.transposed(node, order) if order and node.rank else self.deferred[node]
         if wanted not in self.made:
-            self.made[wanted] = build.transpose(*wanted).label(node.name)
+            with named(node.name):
+                self.made[wanted] = build.transpose(*wanted)
         return self.made[wanted]
 
     def visit(self, node: Node) -> _Deferred:

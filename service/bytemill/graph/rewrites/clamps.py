@@ -7,8 +7,10 @@ import numpy as np
 
 from bytemill.graph import build
 from bytemill.graph.nodes import FLOAT32, Node
+from bytemill.graph.primitives.convolution import RELU, Clamp, Conv
 from bytemill.graph.primitives.elementwise import Dequantize, Function, Quantize
-from bytemill.graph.primitives.windows import RELU, Clamp, Conv, Quantization
+from bytemill.graph.primitives.windows import Quantization
+from bytemill.graph.rewrites.driver import Users
 
 
 def _clamp_of(node: Node) -> Clamp | None:
@@ -32,37 +34,37 @@ def range_of(quantization: Quantization) -> Clamp:
     return low, high
 
 
-def fuse_clamp(node: Node) -> Node | None:
+def fuse_clamp(node: Node, users: Users) -> Node | None:
     if clamp := _clamp_of(node):
         match node.inputs[0]:
-            case Node(Conv(output=None) as conv) as y if y.users == 1:
+            case Node(Conv(output=None) as conv) as y if users[y] == 1:
                 clamp = chained(conv.clamp, clamp)
                 if conv.arithmetic != "float16" or clamp == RELU:
                     return Node(replace(conv, clamp=clamp), y.inputs, y.name)
     return None
 
 
-def fuse_dequantized_relu(node: Node) -> Node | None:
+def fuse_dequantized_relu(node: Node, users: Users) -> Node | None:
     """A Relu that a partly quantized model left in float. Zero is a whole step, so it may come before the rounding."""
     match node.inputs:
         case (Node(Dequantize(), (Node(Conv() as conv) as y, *_)) as real, _) if _clamp_of(node) == RELU:
-            if real.users == y.users == 1 and conv.output and conv.output == build.quantization_of(real):
+            if users[real] == users[y] == 1 and conv.output and conv.output == build.quantization_of(real):
                 return build.dequantize(
                     Node(replace(conv, clamp=chained(conv.clamp, RELU)), y.inputs, y.name), conv.output
                 )
     return None
 
 
-def fuse_quantized_clamp(node: Node) -> Node | None:
+def fuse_quantized_clamp(node: Node, users: Users) -> Node | None:
     """A clamp between a Dequantize and a Quantize of one scale, as signed QDQ models keep their Relus."""
     quantization = build.quantization_of(node) if isinstance(node.op, Quantize) else None
     if not quantization:
         return None
     real, total = node.inputs[0], None
-    while real.users == 1 and (clamp := _clamp_of(real)):
+    while users[real] == 1 and (clamp := _clamp_of(real)):
         real, total = real.inputs[0], chained(clamp, total) if total else clamp
     match real:
-        case Node(Dequantize(), (Node(Conv() as conv) as y, *_)) if total and real.users == y.users == 1:
+        case Node(Dequantize(), (Node(Conv() as conv) as y, *_)) if total and users[real] == users[y] == 1:
             if conv.output == build.quantization_of(real) == quantization:
                 clamp = chained(chained(conv.clamp, range_of(quantization)), total)
                 return Node(replace(conv, clamp=clamp), y.inputs, y.name)

@@ -3,7 +3,8 @@
 from bytemill.graph.folding import constant, is_constant, value_of
 from bytemill.graph.nodes import Node
 from bytemill.graph.primitives.elementwise import Dequantize
+from bytemill.graph.rewrites.driver import Users
 
 
-def fold_dequantize(node: Node) -> Node | None:
+def fold_dequantize(node: Node, users: Users) -> Node | None:
     return constant(value_of(node)) if isinstance(node.op, Dequantize) and is_constant(node) else None

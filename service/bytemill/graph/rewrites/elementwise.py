@@ -6,7 +6,8 @@ A pass from one byte tensor to another, such as a quantized hard-swish, runs as 
 from collections import defaultdict
 
 from bytemill.graph.nodes import BYTE_TYPES, FLOAT32, INT32, Constant, Graph, Node
-from bytemill.graph.primitives.elementwise import Cast, Dequantize, Elementwise, Fused, Quantize, Stage
+from bytemill.graph.primitives.elementwise import Cast, Dequantize, Elementwise, Quantize
+from bytemill.graph.primitives.maps import Fused, Stage
 
 MAX_STAGES = 20
 

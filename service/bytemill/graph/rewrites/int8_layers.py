@@ -6,8 +6,10 @@ import numpy as np
 
 from bytemill.graph import build
 from bytemill.graph.nodes import BYTE_TYPES, Node
+from bytemill.graph.primitives.convolution import Conv, Weights
 from bytemill.graph.primitives.elementwise import Dequantize, Quantize
-from bytemill.graph.primitives.windows import Conv, Pool, Weights
+from bytemill.graph.primitives.pooling import Pool
+from bytemill.graph.rewrites.driver import Users
 
 
 def has_int8_form(weights: Weights) -> bool:
@@ -16,7 +18,7 @@ def has_int8_form(weights: Weights) -> bool:
     return bool(np.all((weights.scale > 0) & np.isfinite(weights.scale)))
 
 
-def quantize_conv_input(node: Node) -> Node | None:
+def quantize_conv_input(node: Node, users: Users) -> Node | None:
     """The layer gives float32 until it absorbs a Quantize too."""
     match node:
         case Node(Conv(input=None) as conv, (Node(Dequantize(), (x, *_)) as real,)) if has_int8_form(conv.weights):
@@ -25,15 +27,15 @@ def quantize_conv_input(node: Node) -> Node | None:
     return None
 
 
-def quantize_conv_output(node: Node) -> Node | None:
+def quantize_conv_output(node: Node, users: Users) -> Node | None:
     match node:
-        case Node(Quantize(), (Node(Conv(output=None) as conv) as y, *_)) if conv.input and y.users == 1:
+        case Node(Quantize(), (Node(Conv(output=None) as conv) as y, *_)) if conv.input and users[y] == 1:
             if quantization := build.quantization_of(node):
                 return Node(replace(conv, output=quantization), y.inputs, y.name)
     return None
 
 
-def quantize_average_pool(node: Node) -> Node | None:
+def quantize_average_pool(node: Node, users: Users) -> Node | None:
     match node:
         case Node(Quantize(), (Node(Pool("average") as pool, (Node(Dequantize(), (x, *_)) as real,)) as y, *_)):
             before, after = build.quantization_of(real), build.quantization_of(node)

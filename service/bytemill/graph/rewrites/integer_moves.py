@@ -5,13 +5,16 @@ That brings them next to the layers that can absorb them, or next to each other,
 
 from bytemill.graph import build
 from bytemill.graph.folding import is_constant, make
-from bytemill.graph.nodes import Node
+from bytemill.graph.nodes import Node, named
 from bytemill.graph.primitives.elementwise import Dequantize, Quantize
-from bytemill.graph.primitives.movement import Concat, Gather, Pad, Reshape, Slice, Transpose
-from bytemill.graph.primitives.windows import Pool
+from bytemill.graph.primitives.gather import Gather
+from bytemill.graph.primitives.movement import Concat, Reshape, Slice, Transpose
+from bytemill.graph.primitives.padding import Pad
+from bytemill.graph.primitives.pooling import Pool
+from bytemill.graph.rewrites.driver import Users
 
 
-def sink_dequantize(node: Node) -> Node | None:
+def sink_dequantize(node: Node, users: Users) -> Node | None:
     if not node.inputs or not isinstance(node.inputs[0].op, Dequantize):
         return None
     first, *others = node.inputs
@@ -30,15 +33,16 @@ def sink_dequantize(node: Node) -> Node | None:
     return build.dequantize(make(node.op, first.inputs[0], *others), quantization)
 
 
-def hoist_quantize(node: Node) -> Node | None:
+def hoist_quantize(node: Node, users: Users) -> Node | None:
     match node:
-        case Node(Quantize(), (Node(Reshape() | Transpose() | Concat() | Pad()) as moved, *_)) if moved.users == 1:
+        case Node(Quantize(), (Node(Reshape() | Transpose() | Concat() | Pad()) as moved, *_)) if users[moved] == 1:
             if (quantization := build.quantization_of(node)) and not is_constant(moved):
-                return make(moved.op, *(build.quantize(x, quantization) for x in moved.inputs)).label(moved.name)
+                with named(moved.name):
+                    return make(moved.op, *(build.quantize(x, quantization) for x in moved.inputs))
     return None
 
 
-def cancel_requantize(node: Node) -> Node | None:
+def cancel_requantize(node: Node, users: Users) -> Node | None:
     match node:
         case Node(Quantize(), (Node(Dequantize(), (x, *_)) as real, *_)):
             if (quantization := build.quantization_of(node)) and quantization == build.quantization_of(real):

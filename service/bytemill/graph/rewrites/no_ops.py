@@ -1,12 +1,14 @@
 """Removes nodes that move or change nothing."""
 
 from bytemill.graph import build
+from bytemill.graph.dims import broadcast_shapes
 from bytemill.graph.nodes import FLOAT16, FLOAT32, Node
-from bytemill.graph.primitives.elementwise import Cast, Function, broadcast_shapes
+from bytemill.graph.primitives.elementwise import Cast, Function
 from bytemill.graph.primitives.movement import Expand, Reshape, Transpose
+from bytemill.graph.rewrites.driver import Users
 
 
-def simplify_reshape(node: Node) -> Node | None:
+def simplify_reshape(node: Node, users: Users) -> Node | None:
     """A transpose that moves only axes of size 1 is a reshape, and two reshapes are one."""
     match node:
         case Node(Transpose(order), (x,)):
@@ -18,7 +20,7 @@ def simplify_reshape(node: Node) -> Node | None:
     return None
 
 
-def drop_expand(node: Node) -> Node | None:
+def drop_expand(node: Node, users: Users) -> Node | None:
     """Arithmetic broadcasts by itself."""
     if isinstance(node.op, Function) and any(isinstance(x.op, Expand) for x in node.inputs):
         operands = [x.inputs[0] if isinstance(x.op, Expand) else x for x in node.inputs]
@@ -27,7 +29,7 @@ def drop_expand(node: Node) -> Node | None:
     return None
 
 
-def drop_round_trip(node: Node) -> Node | None:
+def drop_round_trip(node: Node, users: Users) -> Node | None:
     """Float16, widened and narrowed again."""
     match node:
         case Node(Cast(), (Node(Cast(wide), (x,)),)) if node.dtype == x.dtype == FLOAT16 and wide == FLOAT32:

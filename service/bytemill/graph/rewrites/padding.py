@@ -4,19 +4,21 @@ from dataclasses import replace
 
 from bytemill.graph import build
 from bytemill.graph.nodes import Node
-from bytemill.graph.primitives.movement import Pad, Transpose
-from bytemill.graph.primitives.windows import Conv
+from bytemill.graph.primitives.convolution import Conv
+from bytemill.graph.primitives.movement import Transpose
+from bytemill.graph.primitives.padding import Pad
+from bytemill.graph.rewrites.driver import Users
 
 
-def pad_after_transposing(node: Node) -> Node | None:
+def pad_after_transposing(node: Node, users: Users) -> Node | None:
     """A network's input may be padded before it goes channels-last."""
     match node:
-        case Node(Transpose(order), (Node(Pad() as pad, (x, value)) as padded,)) if padded.users == 1:
+        case Node(Transpose(order), (Node(Pad() as pad, (x, value)) as padded,)) if users[padded] == 1:
             return Node(pad.permuted(order), [build.transpose(x, order), value], padded.name)
     return None
 
 
-def fuse_padding(node: Node) -> Node | None:
+def fuse_padding(node: Node, users: Users) -> Node | None:
     match node:
         case Node(Conv() as conv, (Node(Pad(widths, "constant"), (x, value)),)) if conv.window.kernel:
             zero = conv.input.zero_point if conv.input else 0

@@ -8,23 +8,24 @@ from dataclasses import replace
 from bytemill.graph import build
 from bytemill.graph.folding import is_constant
 from bytemill.graph.nodes import FLOAT32, Node
+from bytemill.graph.primitives.convolution import UNCLAMPED, Conv
 from bytemill.graph.primitives.elementwise import Dequantize, Function
-from bytemill.graph.primitives.windows import UNCLAMPED, Conv
 from bytemill.graph.rewrites.clamps import chained, range_of
+from bytemill.graph.rewrites.driver import Users
 
 
-def fuse_residual(node: Node) -> Node | None:
+def fuse_residual(node: Node, users: Users) -> Node | None:
     match node:
         case Node(Function("add"), (a, b)) if a.shape == b.shape and node.dtype == FLOAT32:
-            return _fuse(a, b) or _fuse(b, a)
+            return _fuse(a, b, users) or _fuse(b, a, users)
     return None
 
 
-def _fuse(term: Node, skip: Node) -> Node | None:
+def _fuse(term: Node, skip: Node, users: Users) -> Node | None:
     rounded = build.quantization_of(term) if isinstance(term.op, Dequantize) else None
     y = term.inputs[0] if rounded else term
     conv = y.op
-    if not isinstance(conv, Conv) or len(y.inputs) > 1 or term.users > 1 or y.users > 1 or is_constant(skip):
+    if not isinstance(conv, Conv) or len(y.inputs) > 1 or users[term] > 1 or users[y] > 1 or is_constant(skip):
         return None
     clamp = chained(conv.clamp, range_of(rounded)) if rounded else conv.clamp
     if conv.output != rounded or (clamp != UNCLAMPED and not conv.input):

@@ -4,14 +4,13 @@ from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.dims import show
 from bytemill.graph.folding import make
 from bytemill.graph.nodes import FLOAT16, FLOAT32, INT32, INT64, Constant, Node
-from bytemill.graph.onnx_ops import OnnxNode, operator
+from bytemill.graph.onnx_ops.onnx_node import OnnxNode, operator
+from bytemill.graph.primitives import all_classes
 from bytemill.graph.primitives.elementwise import Cast
-from bytemill.graph.primitives.windows import Window
-from bytemill.layers.conv_shape import ConvShape
+from bytemill.graph.primitives.layer_op import LayerOp
 from bytemill.layers.layer import Layer
 from bytemill.layers.operators import OPERATORS, build_layer
 from bytemill.layers.stored import DOMAIN, OPSET
-from bytemill.runtime.layer_op import LayerOp
 from bytemill.tensors import Array, TensorSpec
 
 
@@ -29,7 +28,7 @@ def stored_layer(node: OnnxNode) -> Node:
     if list(given) != (wanted := [spec.name for spec in layer.inputs]):
         raise InvalidArgument(f"it is given {list(given)}; with these attributes it takes {wanted}")
     operands = (_operand(node.input(given[spec.name]), spec) for spec in layer.inputs)
-    return make(LayerOp(layer, _window_of(layer)), *operands)
+    return make(_op_for(layer), *operands)
 
 
 def _array(node: OnnxNode, index: int, name: str) -> Array:
@@ -47,10 +46,6 @@ def _operand(node: Node, spec: TensorSpec) -> Node:
     return Node(Cast(spec.dtype), [node]) if convertible else node
 
 
-def _window_of(layer: Layer) -> Window | None:
-    arguments = layer.arguments
-    if "strides" not in arguments:
-        return Window() if layer.packed_bytes else None
-    kernel = arguments.get("kernel") or ConvShape.of(arguments).window.kernel
-    strides, pads, dilations = (tuple(arguments[name]) for name in ("strides", "pads", "dilations"))
-    return Window(tuple(kernel), strides, pads, dilations, arguments.get("ceil_mode", False))
+def _op_for(layer: Layer) -> LayerOp:
+    (cls,) = (cls for cls in all_classes() if issubclass(cls, LayerOp) and type(layer) in cls.runs)
+    return cls.of(layer)

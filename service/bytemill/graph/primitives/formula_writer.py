@@ -1,0 +1,49 @@
+"""Writes the stages of a fused elementwise node as one formula for the native map."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bytemill.binding.elementwise import Formula
+from bytemill.graph.nodes import Constant, DType, Node
+from bytemill.graph.primitives.functions import fits_int32
+
+
+def _literal(node: Node) -> float | None:
+    fits = node.dtype.kind == "f" or fits_int32(node.dtype)
+    return node.op.values.item() if isinstance(node.op, Constant) and not node.rank and fits else None
+
+
+class FormulaWriter:
+    """An operand is a number that counts the fused node's inputs, and then the stages written so far.
+
+    `read` has the inputs that the map loads. The others are scalars, which become numbers within the formula.
+    """
+
+    def __init__(self, inputs: Sequence[Node]) -> None:
+        self._inputs = inputs
+        self.read = [x for x in inputs if _literal(x) is None]
+        self.dtypes = [x.dtype for x in inputs]
+        self.formula = Formula([x.dtype for x in self.read])
+        self.results: list[int] = []
+
+    def add_stage(self, result: int, dtype: DType) -> None:
+        self.results.append(result)
+        self.dtypes.append(dtype)
+
+    def literal(self, operand: int) -> float | None:
+        return _literal(self._inputs[operand]) if operand < len(self._inputs) else None
+
+    def value(self, operand: int, as_float: bool) -> int:
+        """The formula's value for an operand, as a float32 or an int32."""
+        if (number := self.literal(operand)) is not None:
+            return self.formula.constant(number, as_float)
+        if operand < len(self._inputs):
+            return self.formula.load(self.read.index(self._inputs[operand]), as_float)
+        result = self.results[operand - len(self._inputs)]
+        return self.formula.apply("to_float", result) if as_float and not self.formula.is_float(result) else result
+
+    def saturate(self, value: int, dtype: DType) -> int:
+        formula, limits = self.formula, np.iinfo(dtype)
+        value = formula.apply("int_at_least", value, formula.constant(limits.min, False))
+        return formula.apply("int_at_most", value, formula.constant(limits.max, False))
