@@ -7,6 +7,7 @@ kernel_sources = []      # compiled for each instruction set that has no base
 dot_product_sources = [] # kernels that use vi_dot on bytes, compiled for every instruction set
 
 subdir('base')
+subdir('cache')
 subdir('conv')
 subdir('float_conv')
 subdir('map')

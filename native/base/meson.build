@@ -1,6 +1,5 @@
 plain_sources += files(
   'cpu.c',
-  'file_map.c',
   'float_mode.c',
   'memory.c',
   'packed.c',

@@ -111,6 +111,7 @@ static void *work(void *argument) {
 static void start_workers(int count) {
     sigset_t all, former;
     sigfillset(&all);
+    sigdelset(&all, SIGBUS); // cache/mapping.c catches it, and a fault that is blocked ends the process
     pthread_sigmask(SIG_SETMASK, &all, &former);
     pthread_t thread;
     while (pool.workers < count && !pthread_create(&thread, NULL, work, (void *)(intptr_t)(pool.workers + 1))) {

@@ -245,9 +245,34 @@ bm_status bm_matmul_plan(bm_isa isa, int64_t batch, int64_t rows, int64_t depth,
 
 // ---- Mapped files
 
+typedef enum {
+    BM_LEASED,    // no program can change the file before this process has copied it
+    BM_UNLEASED,  // the file could change at any time
+    BM_PRIVATE,   // all of it was copied from the start
+    BM_RESCUED,   // a program came to change the file, and the mapping became a private copy first
+    BM_SPOILED,   // the mapping no longer holds what the file did
+    BM_INHERITED, // the lease stayed with the process that this one was forked from
+} bm_mapping_state;
+
+typedef struct {
+    void *address;
+    size_t bytes;
+    int state; // a bm_mapping_state, which other threads change
+} bm_mapping;
+
+typedef struct {
+    size_t first, end;
+} bm_range;
+
 // Read-only, and independent of the descriptor once made. NULL, with errno set, on failure.
-void *bm_file_map(int descriptor, size_t bytes);
-void bm_file_unmap(void *address, size_t bytes);
+bm_mapping *bm_mapping_open(int descriptor, size_t bytes);
+// 0 on success, EBUSY if the file is open for writing, and ENOLCK if no lease is to be had.
+int bm_mapping_lease(bm_mapping *mapping, const char *path);
+// Brings a leased mapping's state up to date.
+void bm_mapping_review(bm_mapping *mapping);
+// Makes parts of a new, unleased mapping private: ranges of whole pages, in order. False if memory ran out.
+bool bm_mapping_copy(bm_mapping *mapping, const bm_range *parts, size_t count);
+void bm_mapping_close(bm_mapping *mapping);
 
 // ---- Programs: plans run one after another
 

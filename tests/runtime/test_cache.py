@@ -2,6 +2,7 @@
 
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import pytest
 import bytemill
 from bytemill.binding import machine
 from bytemill.runtime import PackedCache, digests
+from bytemill.runtime.cache import Contents, key
 from tests.graph.networks import NETWORKS, quantized
 from tests.graph.onnx_files import assert_same_bits, model_of, normal
 
@@ -37,7 +39,7 @@ def save(tmp_path):
 
 
 def entries(cache):
-    return sorted(cache.folder.iterdir())
+    return sorted(path for path in cache.folder.iterdir() if path.suffix != ".used")
 
 
 def check_load(path, cache, hit):
@@ -120,7 +122,8 @@ def test_damaged_and_foreign_entries_are_rebuilt(save, cache, caplog):
     (entry,) = entries(cache)
     good = entry.read_bytes()
     flipped = [
-        good[:at] + bytes([good[at] ^ 4]) + good[at + 1 :] for at in (0, 20, 41, 49, 57, 90, 9000, len(good) - 1)
+        good[:at] + bytes([good[at] ^ 4]) + good[at + 1 :]
+        for at in (0, 20, 41, 49, 56, 60, 65, 200, 9000, len(good) - 1)
     ]
     for content in (b"", good[:30], good[:-64], good + b"\0", bytes(len(good)), foreign, *flipped):
         entry.unlink()
@@ -169,3 +172,37 @@ def test_the_least_recently_used_entries_go_and_other_files_stay(save, cache, ca
     cache.max_bytes = 100
     check_load(save("large", 9), cache, hit=False)
     assert "limit of 100" in caplog.text
+
+
+def test_the_key_follows_the_code_that_shapes_an_entry(save, cache, tmp_path, monkeypatch):
+    path, package = save(), tmp_path / "bytemill"
+    check_load(path, cache, hit=False)
+    shutil.copytree(Path(bytemill.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
+    native = Path(shutil.copy(key.native_file, tmp_path))
+    monkeypatch.setattr(key, "__file__", package / "runtime/cache/key.py")
+    monkeypatch.setattr(key, "native_file", native)
+    monkeypatch.setattr("bytemill.runtime.cache.folder.build_digest", key.build_digest.__wrapped__)
+    check_load(path, PackedCache(cache.folder), hit=True)  # where it is installed does not count
+    for edited, hit in [(package / "cli/ls.py", True), (package / "graph/rewrites/padding.py", False), (native, False)]:
+        edited.write_bytes(edited.read_bytes() + b"\n")
+        check_load(path, PackedCache(cache.folder), hit)
+    monkeypatch.setattr(key.metadata, "version", lambda name: "99")
+    check_load(path, PackedCache(cache.folder), hit=False)
+
+
+def store(cache, number):
+    cache.store([str(number)], Contents(bytes(936), []), lambda *_: None)  # 1,024 bytes with its header
+
+
+def test_a_large_folder_is_rarely_listed_and_still_keeps_its_limit(cache, monkeypatch):
+    cache.max_bytes = 1024 * 400
+    for number in range(400):
+        store(cache, number)
+    listings = []
+    monkeypatch.setattr(os, "scandir", lambda path, scan=os.scandir: listings.append(path) or scan(path))
+    for number in range(400, 500):
+        assert cache.find(["0"], lambda *_: None)
+        store(PackedCache(cache.folder, cache.max_bytes), number)
+    assert len(listings) <= 5
+    kept = [number for number in range(500) if cache.find([str(number)], lambda *_: None)]
+    assert kept == [0, *range(101, 500)]

@@ -26,11 +26,15 @@ class ModelFiles:
     def __init__(self, path: str | os.PathLike[str], external_data: bool) -> None:
         self.path = Path(path)
         self.external_data = external_data
+        self.locations: list[str] = []  # of the weight files asked for so far, even if they could not be read
 
     def open(self, location: str | None = None) -> BufferedReader:
         """The model or, given the `location` that a tensor names, its weight file."""
         if location is not None:
-            return open_regular(self._inside_folder(location), f"the weight file {location!r}")
+            path = self._inside_folder(location)
+            if location not in self.locations:
+                self.locations.append(location)
+            return open_regular(path, f"the weight file {location!r}")
         file = open_regular(self.path, self.path.name)
         if os.fstat(file.fileno()).st_size > MAX_MODEL_BYTES:
             file.close()
@@ -49,8 +53,34 @@ class ModelFiles:
             )
         relative = PurePath(location)
         if "\0" not in location and not relative.is_absolute() and ".." not in relative.parts:
-            # Hugging Face's cache links a model and its weights alike into one folder of blobs.
-            path, model = (Path(os.path.realpath(name)) for name in (self.path.parent / relative, self.path))
-            if path.is_relative_to(self.path.parent.resolve()) or path.parent == model.parent:
-                return path
+            path = self.path.parent / relative
+            resolved = _resolved(path)
+            if resolved.is_relative_to(_resolved(self.path.parent)) or self._is_among_blobs(resolved):
+                return path  # not `resolved`, which may name a place in another container
         raise UnsupportedModel(f"the external data file {location!r} lies outside the model's own folder")
+
+    def _is_among_blobs(self, resolved: Path) -> bool:
+        """Hugging Face's cache links a model and its weights alike into one folder, `<cache>/<model>/blobs`.
+
+        It may link large files on from there to `<cache>/blobs/<two digits>`, which all its models share.
+        """
+        if not self.path.is_symlink():
+            return False
+        blobs = _resolved((self.path.parent / self.path.readlink()).parent)
+        is_shared = blobs.name == "blobs" and resolved.parent.parent == blobs.parent.parent / "blobs"
+        return is_shared or resolved.parent in (blobs, _resolved(self.path).parent)
+
+
+def _resolved(path: Path) -> Path:
+    """Where the kernel ends up when it follows `path`.
+
+    `realpath` reads links as text, so past `/proc/<pid>/root` it would look at this container's files, not the other's.
+    """
+    try:
+        descriptor = os.open(path, os.O_PATH)  # finds the file without opening it
+        try:
+            return Path(f"/proc/self/fd/{descriptor}").readlink()
+        finally:
+            os.close(descriptor)
+    except OSError:  # a missing file, or no procfs
+        return Path(os.path.realpath(path))

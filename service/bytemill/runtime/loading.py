@@ -2,13 +2,16 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 from bytemill.graph.files import ModelFiles
-from bytemill.runtime.cache import PackedCache
+from bytemill.runtime.cache import Entry, PackedCache
+from bytemill.runtime.cached_model import CachedModel
 from bytemill.runtime.digests import digest_of
 from bytemill.runtime.encoding import decode, encode
 from bytemill.runtime.model import Compiled, Model
+from bytemill.tensors import Array
 
 
 def load(path: str | os.PathLike[str], cache: PackedCache | None = None, external_data: bool = True) -> Model:
@@ -17,24 +20,51 @@ def load(path: str | os.PathLike[str], cache: PackedCache | None = None, externa
     With a `cache`, the packed weights are mapped from its folder, and a model that it holds is not parsed again.
     Without `external_data`, a model that refers to another file is refused, and that file is never opened.
     """
-    files = ModelFiles(path, external_data)
+    return load_files(ModelFiles(path, external_data), cache)
+
+
+def load_files(files: ModelFiles, cache: PackedCache | None, current_path: Callable[[], Path] | None = None) -> Model:
+    """As `load`. For a model that may be moved later, `current_path` says where to rebuild a damaged entry from."""
     if cache is None:
         return model_of(_compile(files.read))
+    path = files.path.absolute()
+
+    def recompile() -> tuple[Sequence[str], Compiled]:
+        digests, compiled = _compile_and_digest(
+            ModelFiles(current_path() if current_path else path, files.external_data)
+        )
+        return list(digests.values()), compiled
+
     if found := _find(cache, files):
-        return model_of(found, from_cache=True)
-    # The entry is named after the very bytes that were packed, in case a file has changed since.
-    digests: dict[str | None, str] = {}
+        return _cached_model_of(CachedModel(found, cache, recompile, from_cache=True))
+    digests, compiled = _compile_and_digest(files)
+    stored = cache.store(list(digests.values()), encode(compiled), decode)
+    if not stored:
+        return model_of(compiled)
+    if locations := list(digests)[1:]:
+        cache.store([digests[None]], encode(locations), decode)
+    return _cached_model_of(CachedModel(stored, cache, recompile, from_cache=False))
 
-    def read(location: str | None) -> bytes:
-        content = files.read(location)
-        digests[location] = hashlib.sha256(content).hexdigest()
-        return content
 
-    compiled = _compile(read)
-    stored = cache.put(list(digests.values()), encode(compiled), decode)
-    if stored and (locations := list(digests)[1:]):
-        cache.put([digests[None]], encode(locations), decode)
-    return model_of(stored or compiled)
+def load_converted(
+    cache: PackedCache, digests_of: Callable[[], Sequence[str]], convert: Callable[[], Compiled]
+) -> Model:
+    """A model that is cached under the digests of the files that it is converted from.
+
+    Both functions are called again if the entry is damaged while the model is in use.
+    """
+
+    def recompile() -> tuple[Sequence[str], Compiled]:
+        compiled = convert()
+        return digests_of(), compiled
+
+    digests = digests_of()
+    if found := cache.find(digests, decode):
+        return _cached_model_of(CachedModel(found, cache, recompile, from_cache=True))
+    digests_after, compiled = recompile()
+    if digests_after == digests and (stored := cache.store(digests, encode(compiled), decode)):
+        return _cached_model_of(CachedModel(stored, cache, recompile, from_cache=False))
+    return model_of(compiled)
 
 
 def compile_content(content: bytes) -> Compiled:
@@ -42,34 +72,42 @@ def compile_content(content: bytes) -> Compiled:
     return _compile(lambda _: content)
 
 
-def find_converted(cache: PackedCache, digests: Sequence[str]) -> Compiled | None:
-    """The model that `store_converted` kept for source files with these digests."""
-    found = cache.get(digests, decode)
-    return found if isinstance(found, Compiled) else None
-
-
-def store_converted(cache: PackedCache, digests: Sequence[str], compiled: Compiled) -> Compiled:
-    """Keep a model under the digests of the files that it was converted from, and map it if that succeeds."""
-    return cache.put(digests, encode(compiled), decode) or compiled
-
-
-def model_of(compiled: Compiled, from_cache: bool = False) -> Model:
+def model_of(compiled: Compiled) -> Model:
     """The network, behind its front end if its file describes one."""
-    network = Model(compiled, from_cache)
-    if not compiled.metadata:
+    return _behind_front_end(Model(compiled), compiled.metadata)
+
+
+def _cached_model_of(network: CachedModel) -> Model:
+    return _behind_front_end(network, network.read_metadata())
+
+
+def _behind_front_end(network: Model, metadata: Mapping[str, Array]) -> Model:
+    if not metadata:
         return network
     from bytemill.runtime.front_ends import with_front_end  # imports the tokenizer library
 
-    return with_front_end(network, compiled.metadata)
+    return with_front_end(network, metadata)
 
 
-def _find(cache: PackedCache, files: ModelFiles) -> Compiled | None:
+def _find(cache: PackedCache, files: ModelFiles) -> Entry[Compiled] | None:
     """Under its own digest, a model with weight files has only their names: retraining changes just those files."""
     digests = [digest_of(files, None)]
-    found = cache.get(digests, decode)
-    if isinstance(found, list):
-        found = cache.get(digests + [digest_of(files, location) for location in found], decode)
-    return found if isinstance(found, Compiled) else None
+    found = cache.find(digests, decode)
+    if found and isinstance(found.value, list):
+        found = cache.find(digests + [digest_of(files, location) for location in found.value], decode)
+    return found if found and isinstance(found.value, Compiled) else None
+
+
+def _compile_and_digest(files: ModelFiles) -> tuple[dict[str | None, str], Compiled]:
+    """The digests are those of the very bytes that were packed, in case a file has changed since."""
+    digests: dict[str | None, str] = {}
+
+    def read(location: str | None) -> bytes:
+        content = files.read(location)
+        digests[location] = hashlib.sha256(content).hexdigest()
+        return content
+
+    return digests, _compile(read)
 
 
 def _compile(read_file: Callable[[str | None], bytes]) -> Compiled:

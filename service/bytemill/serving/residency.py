@@ -14,7 +14,9 @@ from pathlib import Path
 
 from bytemill import runtime
 from bytemill.errors import Error, LimitExceeded, UnsupportedModel
+from bytemill.graph.files import ModelFiles
 from bytemill.layers.allowance import packing_allowance
+from bytemill.runtime.loading import load_files
 from bytemill.serving import logs
 from bytemill.serving.ledger import Count, Gauge, Ledger
 from bytemill.serving.memory import return_free_memory
@@ -162,7 +164,8 @@ class Residency:
 
     def _read(self, version: Version) -> runtime.Model:
         with self.packing_for(version.name):
-            return runtime.load(version.file.path, cache=self._cache, external_data=not version.uploaded)
+            files = ModelFiles(version.file.path, external_data=not version.uploaded)
+            return load_files(files, self._cache, current_path=lambda: version.file.path)  # an upload moves
 
     async def _make_room(self, size: int, newcomer: Resident) -> bool:
         """Evict until `size` more bytes fit. False if pinned models leave too little."""
