@@ -48,7 +48,7 @@ def test_a_model_describes_itself(server, model):
         ("DELETE", "/v2/repository/models/luma", 403, "read-only"),
         ("GET", "/v2/models/luma/infer", 405, "use POST"),
         ("GET", "/v2/repository/models/luma", 405, "use DELETE, PUT"),
-        ("POST", "/v2/health/live", 405, "use GET"),
+        ("POST", "/v2/health/live", 405, "use GET, HEAD"),
     ],
 )
 def test_what_is_not_there(server, method, path, status, word):

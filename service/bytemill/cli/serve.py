@@ -15,7 +15,7 @@ from bytemill.binding import machine
 from bytemill.cli import serve_values as values
 from bytemill.cli.quantities import positive_seconds, seconds
 from bytemill.errors import InvalidArgument
-from bytemill.http.server import run_server
+from bytemill.server.start import run_server
 from bytemill.serving import logs
 from bytemill.serving.examples import EDGES_REQUEST
 from bytemill.serving.memory import memory_limit

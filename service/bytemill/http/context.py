@@ -8,22 +8,28 @@ from pydantic import BaseModel, ValidationError
 
 from bytemill.errors import InvalidArgument
 from bytemill.http.exchange import Exchange
-from bytemill.http.gateway import EXCHANGE
 from bytemill.serving.engine import Engine
+from bytemill.serving.management import Management
 from bytemill.wire.messages import parse_object
+
+EXCHANGE = "bytemill.exchange"  # the scope's key under which FastAPI's routes find it
 
 Document = TypeVar("Document", bound=BaseModel)
 
 
 # Each is a coroutine, or FastAPI would call it on a thread.
 async def _engine(request: Request) -> Engine:
-    engine: Engine = request.app.state.engine
-    return engine
+    return (await _exchange(request)).service.engine
 
 
 async def _exchange(request: Request) -> Exchange:
     exchange: Exchange = request.scope[EXCHANGE]
     return exchange
+
+
+async def _management(request: Request) -> Management:
+    exchange = await _exchange(request)
+    return exchange.service.management_for(exchange)
 
 
 async def _version(request: Request) -> str | None:
@@ -32,6 +38,7 @@ async def _version(request: Request) -> str | None:
 
 TheEngine = Annotated[Engine, Depends(_engine)]
 TheExchange = Annotated[Exchange, Depends(_exchange)]
+Admin = Annotated[Management, Depends(_management)]  # refuses a caller who may not change models
 Name = Annotated[str, Path()]
 Asked = Annotated[str | None, Depends(_version)]  # one function serves a route with and without /versions/
 

@@ -2,36 +2,37 @@
 
 import asyncio
 import itertools
-import json
 import os
 import re
 import secrets
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
 from starlette.types import Message, Receive, Scope, Send
 
-from bytemill.errors import Error, InvalidArgument, LimitExceeded
+from bytemill.errors import InvalidArgument, LimitExceeded
 from bytemill.http.compression import Inflater
-from bytemill.http.statuses import Refusal, Stalled
-from bytemill.serving.admission import Ticket
+from bytemill.http.refusals import ErrorForm, headers_for
+from bytemill.serving.access import is_loopback
+from bytemill.serving.call import Call
 from bytemill.serving.errors import CallerLeft
+from bytemill.serving.failures import Failure
+from bytemill.serving.service import Service
 from bytemill.serving.settings import format_size
 
 Headers = Sequence[tuple[bytes, bytes]]
-WriteWhole = Callable[[int, Headers, bytes], bool]  # sends a status, headers and body at once, if it can
 JSON = (b"content-type", b"application/json")
-STALLED = "bytemill.stalled"  # the scope's key for why the connection gave up on the body
 
+_FORWARDING = (b"forwarded", b"x-forwarded", b"x-real-ip", b"via")
+_HOST_AND_PORT = re.compile(r"(?:\[(.+)\]|([^:]+))(?::\d*)?")
 _CLIENT_ID = re.compile(rb"[!-~]{1,128}")
-_SOCKET_TAKES = 64 * 1024  # a reply up to this size does not wait for its reader
 
-_id_prefix, _id_numbers = b"", itertools.count(1)
+_id_prefix, _id_numbers = "", itertools.count(1)
 
 
 def _new_id_prefix() -> None:
     global _id_prefix
-    _id_prefix = secrets.token_hex(6).encode()
+    _id_prefix = secrets.token_hex(6)
 
 
 _new_id_prefix()
@@ -50,21 +51,67 @@ class Limit(NamedTuple):
             raise LimitExceeded(f"{what} is larger than {self.name}, which is {format_size(self.size)}")
 
 
+class Reply(NamedTuple):
+    """A whole reply. `headers` has its Content-Type, and those that are particular to its route."""
+
+    body: bytes
+    headers: Headers = (JSON,)
+    status: int = 200
+
+
 class Exchange:
-    """`headers` has lower-case names, and the last value of a repeated one."""
+    """HTTP's side of a request: the `Caller` that the service answers.
 
-    __slots__ = ("_body_asked", "_receive", "_send", "_write_whole", "headers", "id", "scope", "status")
+    `headers` has lower-case names, and the last value of a repeated one.
+    """
 
-    def __init__(self, scope: Scope, receive: Receive, send: Send, write_whole: WriteWhole) -> None:
+    __slots__ = ("_errors", "_receive", "_send", "call", "headers", "request_id", "scope", "service", "status")
+
+    def __init__(self, service: Service, scope: Scope, receive: Receive, send: Send, errors: ErrorForm) -> None:
+        self.service = service
+        self.call = Call(self._departure, service.engine.clock)
         self.scope = scope
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.status = 0  # until the reply begins
         self._receive = receive
         self._send = send
-        self._write_whole = write_whole
-        self._body_asked = False
+        self._errors = errors
         given = self.headers.get(b"x-request-id")
-        self.id = given if given and _CLIENT_ID.fullmatch(given) else b"%b-%d" % (_id_prefix, next(_id_numbers))
+        self.request_id = (
+            given.decode() if given and _CLIENT_ID.fullmatch(given) else f"{_id_prefix}-{next(_id_numbers)}"
+        )
+
+    @property
+    def authorization(self) -> bytes | None:
+        """The header that carries a token."""
+        return self.headers.get(b"authorization")
+
+    @property
+    def reply_begun(self) -> bool:
+        """Whether a status has been sent."""
+        return self.status != 0
+
+    def not_local_because(self) -> str | None:
+        """A web page or a proxy can reach loopback too, on a stranger's behalf."""
+        host = self.headers.get(b"host", b"").lower()
+        if not (parts := _HOST_AND_PORT.fullmatch(host.decode("latin-1"))) or not is_loopback(parts[1] or parts[2]):
+            return "the request's Host is not a loopback address"
+        if self.headers.get(b"origin", b"http://" + host).lower() != b"http://" + host:
+            return "the request comes from another Origin"
+        if any(name.startswith(_FORWARDING) for name in self.headers):
+            return "the request came through a proxy"
+        return None
+
+    def log_fields(self) -> dict[str, object]:
+        """The request line, the status and the client's address."""
+        scope, client = self.scope, self.scope.get("client")
+        status = self.status or None
+        return {
+            "method": scope["method"],
+            "path": scope["path"][:300],
+            "status": status,
+            "client": client and client[0],
+        }
 
     def number(self, name: bytes) -> int | None:
         """A header that holds a count of bytes."""
@@ -74,29 +121,58 @@ class Exchange:
             raise InvalidArgument(f"{name.decode().title()} is {text[:40].decode('latin-1')!r}, but must be a number")
         return int(text)
 
-    def declared_size(self, limit: Limit) -> int:
-        """The body's size as far as the headers tell, once checked against the limit."""
-        size = self.number(b"content-length") or 0
-        limit.check(size)
-        return size
-
-    async def read(self, limit: Limit, ticket: Ticket) -> bytes:
-        """The whole body, inflated. The ticket grows with it."""
+    async def read(self, limit: Limit | None = None) -> bytes:
+        """Take a place in the queue, and then read the whole body, inflated. The default limit is the server's."""
+        engine, call = self.service.engine, self.call
+        limit = limit or Limit(engine.settings.max_request_size, "--max-request-size")
+        engine.admit(call, self._declared_size(limit))
         chunks, size = [], 0
         if b"content-encoding" in self.headers or b"content-length" not in self.headers:
-            async for chunk in self.stream(limit):
+            async for chunk in self._pieces(limit):
                 size += len(chunk)
-                ticket.grow(size)
+                call.hold(size)
                 chunks.append(chunk)
-        else:  # the ticket and the limit have been held against its length already
+        else:  # its whole length has passed the limit and admission already
             more = True
             while more:
                 chunk, more = await self._next_chunk()
                 chunks.append(chunk)
-        return b"".join(chunks)
+        body = b"".join(chunks)
+        call.request_bytes = len(body)
+        return body
 
-    async def stream(self, limit: Limit) -> AsyncIterator[bytes]:
-        """The body, inflated, a piece at a time."""
+    def stream(self, limit: Limit) -> AsyncIterator[bytes]:
+        """Take a place in the queue, and give the body a piece at a time, for a route that writes it to disk."""
+        self._declared_size(limit)
+        self.service.engine.admit(self.call, 0)
+        return self._pieces(limit)
+
+    async def send(self, message: Message) -> None:
+        """ASGI's `send`, adding the header that every reply has."""
+        if message["type"] == "http.response.start":
+            self.status = message["status"]
+            message["headers"] = [*message["headers"], (b"x-request-id", self.request_id.encode())]
+        await self._send(message)
+
+    async def deliver(self, reply: Reply | None) -> None:
+        """Send a whole reply. None stands for one that FastAPI has sent already."""
+        if reply is not None:
+            body, headers, self.status = reply
+            headers = [(b"content-length", b"%d" % len(body)), *headers, (b"x-request-id", self.request_id.encode())]
+            await self._send({"type": "http.response.start", "status": self.status, "headers": headers})
+            await self._send({"type": "http.response.body", "body": body})
+
+    async def refuse(self, failure: Failure) -> None:
+        """Send an error, in the form of the route's API."""
+        status, body = self._errors.render(failure)
+        await self.deliver(Reply(body, (JSON, *headers_for(failure, status)), status))
+
+    def _declared_size(self, limit: Limit) -> int:
+        size = self.number(b"content-length") or 0
+        limit.check(size)
+        return size
+
+    async def _pieces(self, limit: Limit) -> AsyncIterator[bytes]:
         inflater = Inflater.for_coding(self.headers.get(b"content-encoding", b""))
         received, inflated, more = 0, 0, True
         while more:
@@ -112,51 +188,13 @@ class Exchange:
         if inflater and received:
             inflater.finish()
 
-    async def departure(self) -> None:
+    async def _next_chunk(self) -> tuple[bytes, bool]:
+        message = await self._receive()
+        if message["type"] == "http.disconnect":
+            raise CallerLeft("the client closed the connection before the body's end")
+        return message.get("body", b""), message.get("more_body", False)
+
+    async def _departure(self) -> None:
         """Return once the client has closed the connection. The body must have been read."""
         while (await self._receive())["type"] != "http.disconnect":
             pass
-
-    async def send(self, message: Message) -> None:
-        """ASGI's `send`, adding the headers that every reply has."""
-        if message["type"] == "http.response.start":
-            self.status = message["status"]
-            message["headers"] = headers = [*message["headers"], (b"x-request-id", self.id)]
-            if b"expect" in self.headers and not self._body_asked:
-                # The client may or may not send the body now, so nothing more on this connection can be trusted.
-                headers.append((b"connection", b"close"))
-        await self._send(message)
-
-    async def reply(self, status: int, body: bytes, headers: Headers) -> None:
-        """Send a whole reply. This returns only when the client has taken nearly all of it."""
-        length = (b"content-length", b"%d" % len(body))
-        plain = len(body) <= _SOCKET_TAKES and b"expect" not in self.headers
-        if plain and self._write_whole(status, (length, *headers, (b"x-request-id", self.id)), body):
-            self.status = status
-            return
-        await self.send({"type": "http.response.start", "status": status, "headers": (length, *headers)})
-        if len(body) > _SOCKET_TAKES:
-            await self._send({"type": "http.response.body", "body": body, "more_body": True})
-            body = b""
-        await self._send({"type": "http.response.body", "body": body})
-
-    async def refuse(self, refusal: Refusal) -> None:
-        """Send an error."""
-        await self.reply(refusal.status, error_body(refusal.message), (JSON, *refusal.headers))
-
-    async def _next_chunk(self) -> tuple[bytes, bool]:
-        self._body_asked = True
-        message = await self._receive()
-        if message["type"] == "http.disconnect":
-            raise self._cut_short()
-        return message["body"], message["more_body"]
-
-    def _cut_short(self) -> Error:
-        if reason := self.scope.get(STALLED):
-            return Stalled(reason)
-        return CallerLeft("the client closed the connection before the body's end")
-
-
-def error_body(message: str) -> bytes:
-    """In ASCII, since a message may quote a file's name that is not valid Unicode."""
-    return json.dumps({"error": message}).encode()

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from cachetools import FIFOCache
 
 from bytemill.errors import InvalidArgument
 from bytemill.tensors import Array, Shape, TensorSpec
@@ -14,6 +15,7 @@ from bytemill.wire.binary_data import read_binary
 from bytemill.wire.messages import parameters_of
 
 _REMEMBERED_HEADERS, _REMEMBERED_HEADER_BYTES = 256, 2048
+_Place = tuple[str, Shape, np.dtype[Any], int]  # a tensor's name, shape and type, and its offset in the body
 
 
 class Wanted(NamedTuple):
@@ -37,7 +39,7 @@ class RequestParser:
     """`parse_request`, with a memory: a client that sends binary tensors mostly repeats its JSON header."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[bytes, int], tuple[InferRequest, list[tuple[str, Shape, np.dtype[Any], int]]]] = {}
+        self._known: FIFOCache[tuple[bytes, int], tuple[InferRequest, list[_Place]]] = FIFOCache(_REMEMBERED_HEADERS)
 
     def parse(self, body: bytes, header_length: int | None) -> InferRequest:
         """Read a body in JSON, binary or both."""
@@ -55,8 +57,6 @@ class RequestParser:
             start += tensor.nbytes
         # Only binary numbers are plain views of the body. A header with an id will not come again.
         if request.id is None and start == len(body) and all(dtype.kind in "iuf" for _, _, dtype, _ in places):
-            if len(self._known) >= _REMEMBERED_HEADERS:
-                self._known.clear()
             self._known[key] = request._replace(feeds={}), places
         return request
 

@@ -3,11 +3,12 @@
 import asyncio
 from collections.abc import Iterable
 
-from fastapi import APIRouter, Response
+from fastapi import Response
 
 from bytemill.errors import LimitExceeded
 from bytemill.http import schemas
 from bytemill.http.context import Asked, Name, TheEngine
+from bytemill.http.routing import Router
 from bytemill.serving.engine import Engine
 from bytemill.serving.errors import Unavailable
 from bytemill.serving.index import read_entries
@@ -18,7 +19,7 @@ from bytemill.wire import datatype_of
 
 _PLATFORM = "onnx_onnxv1"  # the protocol's name for ONNX
 
-router = APIRouter(prefix="/v2/models", tags=["Models"])
+router = Router(prefix="/v2/models", tags=["Models"])
 
 
 @router.get("/stats")

@@ -1,15 +1,14 @@
-"""The OpenAPI document: FastAPI's, completed with the bodies and the route that FastAPI does not read itself."""
+"""The OpenAPI document: FastAPI's, completed from the route table with the bodies and the refusals."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from bytemill.http import schemas
+from bytemill.http.routing import BYTES, Route, RouteTable
 from bytemill.layers.operators import OPERATORS
-from bytemill.serving.examples import EDGES_REQUEST, LAYER_REQUESTS
 from bytemill.serving.names import NAME_PATTERN, VERSION_PATTERN
 from bytemill.wire import HEADER_LENGTH
 
@@ -25,10 +24,10 @@ _REFUSALS = {
     "403": "Management is off, or the model is read-only.",
     "404": "No such model or version.",
     "413": "Past a limit on size, memory or work.",
+    "422": "A request that is well formed, but not valid.",
     "503": "Not ready, overloaded or past the request's timeout. See `Retry-After`.",
     "507": "The disk is full.",
 }
-_BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 _HEADER_LENGTH = {
     "name": HEADER_LENGTH,
     "in": "header",
@@ -37,31 +36,36 @@ _HEADER_LENGTH = {
 }
 
 
-def describe(app: FastAPI) -> Document:
+def describe(table: RouteTable, version: str) -> Document:
     """The whole document."""
-    document = get_openapi(title=app.title, version=app.version, description=_DESCRIPTION, routes=app.routes)
-    paths = document["paths"]
-    infer_paths = ("/v2/models/{name}/infer", "/v2/models/{name}/versions/{version}/infer")
-    paths = document["paths"] = {path: {"post": _infer_operation(path)} for path in infer_paths} | paths
-    for path, operations in paths.items():
-        for method, operation in operations.items():
-            operation["parameters"] = _path_parameters(path)
-            _add_refusals(path, method, operation["responses"])
-    _add_bodies(paths, infer_paths)
-    _add_components(document["components"])
+    routes = [route.declared for route in table.routes]
+    document = get_openapi(title="Bytemill", version=version, description=_DESCRIPTION, routes=routes)
+    for route in table.routes:
+        if route.declared.include_in_schema:
+            for method in route.methods:
+                _complete(document["paths"][route.declared.path][method.lower()], route)
+    _add_components(document["components"], table)
     document["security"] = [{}, {"token": []}]
     return document
 
 
-def _infer_operation(path: str) -> Document:
-    reply = {"description": "The outputs.", "content": _json(schemas.InferReply) | _BYTES}
-    return {
-        "tags": ["Inference"],
-        "summary": "Infer",
-        "description": "Run a model. Tensors travel as JSON or in binary, and the body may be gzip or deflate.",
-        "operationId": "infer_version" if "{version}" in path else "infer",
-        "responses": {"200": reply},
-    }
+def _complete(operation: Document, route: Route) -> None:
+    others = [parameter for parameter in operation.get("parameters", ()) if parameter["in"] != "path"]
+    operation["parameters"] = _path_parameters(route.declared.path) + others
+    operation["responses"].pop("422", None)
+    for status in sorted(_refusals(route)):
+        operation["responses"][status] = {
+            "description": _REFUSALS[status],
+            "content": _json(route.router.errors.schema),
+        }
+    if body := route.body:
+        content = _json(body.schema, body.examples) if body.schema else {}
+        operation["requestBody"] = {
+            "required": body.required,
+            "content": content | (BYTES if body.tensors or body.file else {}),
+        }
+        if body.tensors:
+            operation["parameters"].append(_HEADER_LENGTH)
 
 
 def _path_parameters(path: str) -> list[Document]:
@@ -76,36 +80,24 @@ def _path_parameters(path: str) -> list[Document]:
     ]
 
 
-def _add_refusals(path: str, method: str, responses: Document) -> None:
-    responses.pop("422", None)
-    if path.startswith("/v2/health"):
-        statuses = ["503"] if path.endswith("ready") else []
-    elif path.startswith("/v2/repository") and "{name}" in path:
-        statuses = list(_REFUSALS)
-    else:
-        statuses = ["401"] + ["400", "413", "503"] * (method == "post") + ["404", "413", "503"] * ("{name}" in path)
-    for status in sorted(statuses):
-        responses[status] = {"description": _REFUSALS[status], "content": _json(schemas.Refusal)}
+def _refusals(route: Route) -> set[str]:
+    """The statuses of the errors that a route may answer with."""
+    path = route.declared.path
+    if route.router.public:
+        return {"503"} if path.endswith("ready") else set()
+    statuses = {"401", *map(str, route.router.errors.own_statuses)}
+    if "POST" in route.methods:
+        statuses |= {"400", "413", "503"}
+    if "{name}" in path or route.router.inference:
+        statuses |= {"404", "413", "503"}
+    if "{name}" in path and path.startswith("/v2/repository"):
+        statuses |= {"400", "403", "507"}
+    return statuses
 
 
-def _add_bodies(paths: Document, infer_paths: tuple[str, ...]) -> None:
-    layer = paths["/v2/repository/layers/{name}"]["put"]
-    with_tensors = [
-        (paths[path]["post"], _json(schemas.InferRequest, {"edges": EDGES_REQUEST})) for path in infer_paths
-    ]
-    for operation, content in (*with_tensors, (layer, _json(schemas.LayerRequest, LAYER_REQUESTS))):
-        operation["parameters"].append(_HEADER_LENGTH)
-        operation["requestBody"] = {"required": True, "content": content | _BYTES}
-    paths["/v2/repository/models/{name}"]["put"]["requestBody"] = {"required": True, "content": _BYTES}
-    paths["/v2/repository/index"]["post"]["requestBody"] = {"content": _json(schemas.IndexRequest, {"all": {}})}
-    model = "/v2/repository/models/{name}"
-    paths[f"{model}/load"]["post"]["requestBody"] = {"content": _json(schemas.LoadRequest, {"as stored": {}})}
-    rollback = _json(schemas.RollbackRequest, {"to version 1": {"version": "1"}})
-    paths[f"{model}/rollback"]["post"]["requestBody"] = {"content": rollback}
-
-
-def _add_components(components: Document) -> None:
-    bodies = [kind for name, kind in vars(schemas).items() if name.endswith(("Request", "Reply", "Refusal"))]
+def _add_components(components: Document, table: RouteTable) -> None:
+    bodies = {route.router.errors.schema for route in table.routes}
+    bodies |= {route.body.schema for route in table.routes if route.body and route.body.schema}
     _, definitions = models_json_schema(
         [(kind, "validation") for kind in bodies], ref_template="#/components/schemas/{model}"
     )
@@ -117,7 +109,7 @@ def _add_components(components: Document) -> None:
     }
 
 
-def _json(kind: type[BaseModel], examples: Document | None = None) -> Document:
+def _json(kind: type[BaseModel], examples: Mapping[str, object] | None = None) -> Document:
     media: Document = {"schema": {"$ref": f"#/components/schemas/{kind.__name__}"}}
     if examples:
         media["examples"] = {name: {"value": value} for name, value in examples.items()}

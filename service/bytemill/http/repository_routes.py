@@ -2,108 +2,88 @@
 
 import asyncio
 import reprlib
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import Response
 
 from bytemill.errors import InvalidArgument
 from bytemill.http import schemas
-from bytemill.http.context import Asked, Name, TheEngine, TheExchange, parse_document
-from bytemill.http.exchange import Exchange, Limit
+from bytemill.http.context import Admin, Asked, Name, TheEngine, TheExchange, parse_document
+from bytemill.http.exchange import Limit
 from bytemill.http.load_request import parse_load_request
-from bytemill.serving.engine import Engine
+from bytemill.http.routing import Router
+from bytemill.serving.examples import LAYER_REQUESTS
 from bytemill.serving.index import build_index
-from bytemill.serving.management import Management
 from bytemill.serving.names import check_name
 from bytemill.tensors import Array
 from bytemill.wire import HEADER_LENGTH, decode_message
 
 _SMALL_BODY = Limit(64 * 1024, "this route's limit")
-_QUEUE = "/"  # these routes are admitted as one more model, under a name that none can have
 
-router = APIRouter(prefix="/v2/repository", tags=["Repository"])
-
-
-async def _management(request: Request, exchange: TheExchange) -> Management:
-    request.app.state.access.check_management(exchange)
-    management: Management = request.app.state.management
-    return management
-
-
-Admin = Annotated[Management, Depends(_management)]
+router = Router(prefix="/v2/repository", tags=["Repository"])
 
 
 @router.post("/index", response_model_exclude_none=True)
+@router.takes(schemas.IndexRequest, {"all": {}}, required=False)
 async def repository_index(engine: TheEngine, exchange: TheExchange) -> list[schemas.IndexRow]:
     """Every version of every model, and why any of them does not serve."""
-    async with _admitted(engine, exchange, _SMALL_BODY) as body:
-        only_ready = parse_document(schemas.IndexRequest, body).ready
-        rows = map(schemas.IndexRow.model_validate, await build_index(engine))
-        return [row for row in rows if row.state == "READY" or not only_ready]
+    body = await exchange.read(_SMALL_BODY)
+    only_ready = parse_document(schemas.IndexRequest, body).ready
+    rows = map(schemas.IndexRow.model_validate, await build_index(engine))
+    return [row for row in rows if row.state == "READY" or not only_ready]
 
 
 @router.put("/layers/{name}")
-async def put_layer(admin: Admin, engine: TheEngine, exchange: TheExchange, name: Name) -> schemas.ServedVersion:
+@router.takes(schemas.LayerRequest, LAYER_REQUESTS, tensors=True)
+async def put_layer(admin: Admin, exchange: TheExchange, name: Name) -> schemas.ServedVersion:
     """Store a one-layer model as the next version. Tensors are written as an infer request's inputs are."""
     check_name(name)
     header_length = exchange.number(HEADER_LENGTH.lower().encode())
-    async with _admitted(engine, exchange, _request_limit(engine)) as body:
-        number = await admin.put_layer(name, *await asyncio.to_thread(_parse_layer, body, header_length))
+    body = await exchange.read()
+    number = await admin.put_layer(name, *await asyncio.to_thread(_parse_layer, body, header_length))
     return schemas.ServedVersion(name=name, version=str(number))
 
 
 @router.put("/models/{name}")
+@router.takes(file=True)
 async def put_model(admin: Admin, engine: TheEngine, exchange: TheExchange, name: Name) -> schemas.ServedVersion:
     """Store the body, an ONNX file, as the next version: `curl -T model.onnx`."""
     limit = Limit(engine.settings.max_model_size, "--max-model-size")
-    exchange.declared_size(limit)
-    with engine.admission.admit(_QUEUE, 0):  # the body goes to disk
-        number = await admin.put_model(name, exchange.stream(limit))
+    number = await admin.put_model(name, exchange.stream(limit))
     return schemas.ServedVersion(name=name, version=str(number))
 
 
 @router.delete("/models/{name}/versions/{version}", response_class=Response)
 @router.delete("/models/{name}", response_class=Response)
-async def delete(admin: Admin, engine: TheEngine, name: Name, asked: Asked) -> None:
+async def delete(admin: Admin, exchange: TheExchange, name: Name, asked: Asked) -> None:
     """Remove one version, or every version."""
-    with engine.admission.admit(_QUEUE, 0):
-        await admin.delete(name, asked)
+    await exchange.read(_SMALL_BODY)
+    await admin.delete(name, asked)
 
 
 @router.post("/models/{name}/rollback")
-async def rollback(admin: Admin, engine: TheEngine, exchange: TheExchange, name: Name) -> schemas.ServedVersion:
+@router.takes(schemas.RollbackRequest, {"to version 1": {"version": "1"}}, required=False)
+async def rollback(admin: Admin, exchange: TheExchange, name: Name) -> schemas.ServedVersion:
     """Make an earlier version the default, until a new one arrives. Nothing is deleted."""
-    async with _admitted(engine, exchange, _SMALL_BODY) as body:
-        version = parse_document(schemas.RollbackRequest, body).version
-        number = await admin.roll_back(name, None if version is None else str(version))
+    body = await exchange.read(_SMALL_BODY)
+    version = parse_document(schemas.RollbackRequest, body).version
+    number = await admin.roll_back(name, None if version is None else str(version))
     return schemas.ServedVersion(name=name, version=str(number))
 
 
 @router.post("/models/{name}/load", response_class=Response)
-async def load(admin: Admin, engine: TheEngine, exchange: TheExchange, name: Name) -> None:
+@router.takes(schemas.LoadRequest, {"as stored": {}}, required=False)
+async def load(admin: Admin, exchange: TheExchange, name: Name) -> None:
     """Bring a model into memory and serve it, first storing any files that the request holds."""
-    async with _admitted(engine, exchange, _request_limit(engine)) as body:
-        await admin.load(name, *await asyncio.to_thread(parse_load_request, body))
+    body = await exchange.read()
+    await admin.load(name, *await asyncio.to_thread(parse_load_request, body))
 
 
 @router.post("/models/{name}/unload", response_class=Response)
-async def unload(admin: Admin, engine: TheEngine, exchange: TheExchange, name: Name) -> None:
+async def unload(admin: Admin, exchange: TheExchange, name: Name) -> None:
     """Stop serving a model and free its memory, until it is loaded or stored again."""
-    async with _admitted(engine, exchange, _SMALL_BODY):  # its one parameter concerns ensembles
-        await admin.unload(name)
-
-
-@asynccontextmanager
-async def _admitted(engine: Engine, exchange: Exchange, limit: Limit) -> AsyncIterator[bytes]:
-    """The body, and a place among the requests in flight."""
-    with engine.admission.admit(_QUEUE, exchange.declared_size(limit)) as ticket:
-        yield await exchange.read(limit, ticket)
-
-
-def _request_limit(engine: Engine) -> Limit:
-    return Limit(engine.settings.max_request_size, "--max-request-size")
+    await exchange.read(_SMALL_BODY)  # its one parameter concerns ensembles
+    await admin.unload(name)
 
 
 def _parse_layer(body: bytes, header_length: int | None) -> tuple[str, dict[str, Any], dict[str, Array]]:

@@ -3,18 +3,20 @@
 import asyncio
 from importlib import metadata
 
-from fastapi import APIRouter, Response
+from fastapi import Response
 from fastapi.responses import PlainTextResponse
 
 from bytemill.http import schemas
 from bytemill.http.context import TheEngine
+from bytemill.http.routing import Router
 from bytemill.serving.metrics import prometheus_text
 
 VERSION = metadata.version("bytemill")
 _EXTENSIONS = ["binary_tensor_data", "classification", "model_configuration", "model_repository", "statistics"]
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
-router = APIRouter(tags=["Server"])
+router = Router(tags=["Server"])
+health = Router(tags=["Server"], public=True)
 
 
 @router.get("/v2")
@@ -24,15 +26,15 @@ async def server_metadata() -> schemas.ServerMetadata:
     return schemas.ServerMetadata(name="bytemill", version=VERSION, extensions=_EXTENSIONS)
 
 
-@router.get("/v2/health/live")
-@router.head("/v2/health/live", include_in_schema=False)
+@health.get("/v2/health/live")
+@health.head("/v2/health/live", include_in_schema=False)
 async def live() -> schemas.Live:
     """Whether the process answers."""
     return schemas.Live(live=True)
 
 
-@router.get("/v2/health/ready", response_model_exclude_none=True)
-@router.head("/v2/health/ready", include_in_schema=False)
+@health.get("/v2/health/ready", response_model_exclude_none=True)
+@health.head("/v2/health/ready", include_in_schema=False)
 async def ready(engine: TheEngine, response: Response) -> schemas.Ready:
     """Whether to send requests here: 503 until the preloads finish, and while the server drains."""
     if engine.ready:

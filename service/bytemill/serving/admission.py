@@ -33,16 +33,23 @@ class Admission:
         return self._total.requests
 
     def admit(self, model: str, size: int) -> "Ticket":
-        """Admit a request whose body declares `size` bytes. Use the ticket as a context manager."""
+        """Admit a request whose body declares `size` bytes. The ticket must be released."""
         if self.closed:
             raise Unavailable("the server is shutting down; try another replica")
         own = self._by_model.get(model) or _Load()
         if self._total.requests >= self._max_requests or own.requests >= self._max_requests * _ONE_MODEL_SHARE:
             raise Overloaded(f"the server is overloaded: {self._total.requests} requests are waiting; retry shortly")
         self._check_bytes(own, held=0, more=size)
-        self._by_model[model] = own
         self._add(model, 1, size)
         return Ticket(self, model, size)
+
+    def _move(self, source: str, target: str, size: int) -> None:
+        own = self._by_model.get(target) or _Load()
+        past_bytes = own.bytes and own.bytes + size > self._max_bytes * _ONE_MODEL_SHARE
+        if past_bytes or own.requests >= self._max_requests * _ONE_MODEL_SHARE:
+            raise Overloaded(f"model {target!r} is overloaded: {own.requests} requests are waiting; retry shortly")
+        self._add(source, -1, -size)
+        self._add(target, 1, size)
 
     def _check_bytes(self, own: _Load, held: int, more: int) -> None:
         # A request that is alone is bounded by --max-request-size instead, or it could never succeed.
@@ -53,7 +60,7 @@ class Admission:
             raise Overloaded(f"the server is overloaded: it holds {waiting} of requests and replies; retry shortly")
 
     def _add(self, model: str, requests: int, size: int) -> None:
-        own, total = self._by_model[model], self._total
+        own, total = self._by_model.get(model) or self._by_model.setdefault(model, _Load()), self._total
         own.requests += requests
         own.bytes += size
         total.requests += requests
@@ -79,8 +86,12 @@ class Ticket:
             self._admission._add(self._model, 0, more)
             self._size = size
 
-    def __enter__(self) -> "Ticket":
-        return self
+    def move_to(self, model: str) -> None:
+        """Count against this model's share from now on, as for a request that names its model in its body."""
+        if model != self._model:
+            self._admission._move(self._model, model, self._size)
+            self._model = model
 
-    def __exit__(self, *exception: object) -> None:
+    def release(self) -> None:
+        """Give the place up."""
         self._admission._add(self._model, -1, -self._size)

@@ -1,4 +1,4 @@
-"""One request, as the queues see it: how long it will wait, and where its time went."""
+"""One request in progress: the model that it names, what it holds, how long it will wait, and where its time went."""
 
 import asyncio
 import time
@@ -6,46 +6,80 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Executor
 from typing import Any, TypeVar
 
+from bytemill.serving.admission import Ticket
+from bytemill.serving.clock import Clock
 from bytemill.serving.errors import CallerLeft, DeadlineExceeded
 from bytemill.serving.ledger import ERROR_SLOTS, LATENCY, NO_MODEL, QUEUE_TIME, Count, Key, Ledger
 from bytemill.serving.repository.catalog import Version
+from bytemill.serving.residency import Resident
 
 T = TypeVar("T")
 
 
 class Call:
-    """Times are nanoseconds of `time.monotonic_ns`. `departure` completes if the client leaves."""
+    """A transport makes one when a request's headers arrive. `departure` completes if the client leaves.
 
+    Times are the clock's nanoseconds. They add up over the runs of a request that is cut into slices.
+    """
+
+    # Set by the transport or the route, as soon as it knows them.
+    is_inference = False  # whether it counts in a model's metrics
+    name = ""  # the model's
+    asked: str | None = None  # the version, as the client wrote it
     id: str | None = None  # the one in its body
-    deadline: int | None = None
-    version: Version | None = None
-    items = request_bytes = response_bytes = 0
-    decode_time = queue_time = compute_time = encode_time = 0
+    request_bytes = response_bytes = decode_time = encode_time = 0
 
-    def __init__(self, departure: Callable[[], Awaitable[object]]) -> None:
+    # Set by the engine.
+    ticket: Ticket | None = None
+    version: Version | None = None  # the one that answers
+    resident: Resident | None = None
+    runs = items = queue_time = compute_time = batch_size = 0
+
+    _deadline: int | None = None
+    _left: asyncio.Future[object] | None = None
+
+    def __init__(self, departure: Callable[[], Awaitable[object]], clock: Clock) -> None:
         self._departure = departure
-        self.began = time.monotonic_ns()
+        self.clock = clock
+        self.began = clock.now()
 
     @property
     def elapsed(self) -> int:
         """The time since its headers arrived."""
-        return time.monotonic_ns() - self.began
+        return self.clock.now() - self.began
+
+    def allow(self, microseconds: int) -> None:
+        """Give up this long after the headers arrived. 0 sets no limit."""
+        self._deadline = self.began + 1000 * microseconds if microseconds else None
+
+    def hold(self, size: int) -> None:
+        """Count `size` bytes in all against the queue's limit, or refuse the request. It has been admitted."""
+        assert self.ticket is not None
+        self.ticket.grow(size)
 
     def check_deadline(self) -> None:
         """Give up if the request's timeout has passed."""
-        if self.deadline is not None and time.monotonic_ns() >= self.deadline:
+        if self._deadline is not None and self.clock.now() >= self._deadline:
             raise self._too_late()
+
+    async def check_in(self) -> None:
+        """Let other requests run, and then give up if the client has left. The body must have been read."""
+        left = self._watch_departure()
+        await asyncio.sleep(0)
+        if left.done():
+            raise _caller_left()
 
     async def wait_for(self, work: asyncio.Future[Any]) -> None:
         """Wait until `work` is done, unless the deadline passes or the client leaves first. It is not cancelled."""
-        timeout = None if self.deadline is None else (self.deadline - time.monotonic_ns()) / 1e9
-        departure = asyncio.ensure_future(self._departure())
+        left = self._watch_departure()
+        alarms = [] if self._deadline is None else [asyncio.create_task(self.clock.sleep_until(self._deadline))]
         try:
-            done, _ = await asyncio.wait((work, departure), timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait((work, left, *alarms), return_when=asyncio.FIRST_COMPLETED)
         finally:
-            departure.cancel()
-        if work not in done:
-            raise CallerLeft("the client closed the connection") if done else self._too_late()
+            for alarm in alarms:
+                alarm.cancel()
+        if not work.done():
+            raise _caller_left() if left.done() else self._too_late()
 
     async def run_in(self, threads: Executor, function: Callable[..., T], *arguments: object) -> T:
         """Call a function on a thread, unless the request is given up before its turn comes."""
@@ -55,6 +89,14 @@ class Call:
         finally:
             work.cancel()
         return work.result()
+
+    def close(self) -> None:
+        """Give up its place in the queue, and stop watching the client."""
+        if self.ticket is not None:
+            self.ticket.release()
+        if self._left is not None:
+            self._left.cancel()
+        del self._departure  # it refers back to this call, and a cycle would keep the request's memory
 
     def record_failure(self, ledger: Ledger, key: Key, cause: str) -> None:
         """Count an inference request that was refused or dropped. `cause` is one of the ledger's CAUSES."""
@@ -80,6 +122,16 @@ class Call:
         row[Count.RESPONSE_BYTES] += self.response_bytes
         row[Count.LAST_SUCCESS] = time.time_ns() // 1_000_000
 
+    def _watch_departure(self) -> asyncio.Future[object]:
+        """Started on first need, because a tiny request never waits and should not pay for a task."""
+        if self._left is None:
+            self._left = asyncio.ensure_future(self._departure())
+        return self._left
+
     def _too_late(self) -> DeadlineExceeded:
-        allowed = ((self.deadline or 0) - self.began) // 1000
+        allowed = ((self._deadline or 0) - self.began) // 1000
         return DeadlineExceeded(f"the request's timeout of {allowed} microseconds passed; allow more, or send fewer")
+
+
+def _caller_left() -> CallerLeft:
+    return CallerLeft("the client closed the connection")

@@ -1,7 +1,7 @@
 """One worker's models: from a name and tensors to outputs."""
 
 import asyncio
-import time
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
 
 from bytemill.errors import Error, LimitExceeded
@@ -9,6 +9,7 @@ from bytemill.runtime import Cost, Model, PackedCache
 from bytemill.serving.admission import Admission
 from bytemill.serving.batching import Tensors
 from bytemill.serving.call import Call
+from bytemill.serving.clock import Clock
 from bytemill.serving.errors import NotFound
 from bytemill.serving.ledger import NO_MODEL, Count, Gauge, Key, Ledger
 from bytemill.serving.repository.catalog import Catalog, Signature, Version
@@ -17,14 +18,29 @@ from bytemill.serving.residency import Residency, Resident
 from bytemill.serving.scheduler import Scheduler
 from bytemill.serving.settings import ALL_MODELS, Settings, format_size
 
-_REMEMBERED_COSTS = 256
+_NOT_INFERENCE = "/"  # other requests are admitted as one more model, under a name that none can have
 
 
 class Engine:
-    """Holds the parts of a worker together. `asked`, wherever it appears, is a version as a URL names it, or None."""
+    """Holds the parts of a worker together. `asked`, wherever it appears, is a version as a URL names it, or None.
 
-    def __init__(self, settings: Settings, repository: Repository, ledger: Ledger) -> None:
+    `runner` runs the batches, and is by default a pool of threads.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        repository: Repository,
+        ledger: Ledger,
+        *,
+        runner: Executor | None = None,
+        clock: Clock | None = None,
+    ) -> None:
         share = settings.per_worker
+        self.clock = clock or Clock()
+        # For decoding and encoding large bodies. That holds the GIL, so more threads would only slow the event loop.
+        # The second keeps one huge body from holding up all the others.
+        self.codec = ThreadPoolExecutor(2, "codec")
         self.settings = settings
         self.ledger = ledger
         self.draining = False
@@ -32,7 +48,9 @@ class Engine:
         cache = PackedCache(settings.cache_dir, settings.cache_size)
         self.residency = Residency(share(settings.memory_budget), cache, ledger)
         self.catalog = Catalog(repository, self.residency.drop)
-        self._scheduler = Scheduler(share(settings.threads), settings.max_request_memory, self.residency, ledger)
+        self._scheduler = Scheduler(
+            share(settings.threads), settings.max_request_memory, self.residency, ledger, runner, self.clock
+        )
 
     @property
     def ready(self) -> bool:
@@ -102,31 +120,57 @@ class Engine:
         finally:
             self.residency.release(resident)
 
-    async def infer(self, version: Version, asked: str | None, feeds: Tensors, call: Call) -> Tensors:
-        """Run a request on the version that `choose` gave, or on the next choice if that one fails to load."""
-        while True:
-            call.version = version
-            resident = self.residency.claim(version)
-            try:
-                row = self.ledger.row(version.key)
-                if resident.model is None:
-                    row[Count.MISSES] += 1
-                    began = time.monotonic_ns()
-                    await call.wait_for(resident.loading)
-                    call.queue_time += time.monotonic_ns() - began
-                else:
-                    row[Count.HITS] += 1
-                if (model := resident.model) is not None:
-                    cost = await self._checked_cost(resident, model, feeds)
-                    return await self._scheduler.run(resident, model, feeds, cost, call)
-            finally:
-                self.residency.release(resident)
-            version = self.choose(version.name, asked)
+    def admit(self, call: Call, size: int) -> None:
+        """Give a request its place in the queue, or refuse it, before its body of `size` bytes is read."""
+        call.ticket = self.admission.admit(call.name if call.is_inference else _NOT_INFERENCE, size)
+
+    async def open(self, call: Call) -> Model:
+        """The model that answers this call, loaded if need be. It stays the same, and in memory, until `release`.
+
+        If the chosen version fails to load, the next choice is tried.
+        """
+        while call.resident is None or call.resident.model is None:
+            self.release(call)
+            assert call.ticket is not None, "a request is admitted before it may load a model"
+            version = call.version = self.choose(call.name, call.asked)
+            call.ticket.move_to(call.name)
+            resident = call.resident = self.residency.claim(version)
+            row = self.ledger.row(version.key)
+            if resident.model is None:
+                row[Count.MISSES] += 1
+                began = self.clock.now()
+                await call.wait_for(resident.loading)
+                call.queue_time += self.clock.now() - began
+            else:
+                row[Count.HITS] += 1
+        return call.resident.model
+
+    async def run(self, call: Call, feeds: Tensors) -> Tensors:
+        """Run the call's model once.
+
+        A large request calls this for each of its slices in turn. Each slice is held to the limits on work and memory,
+        and joins the back of the queue, and the deadline and the client's presence are checked before it.
+        """
+        model = await self.open(call)
+        resident = call.resident
+        assert resident is not None
+        if call.runs:
+            await call.check_in()
+        call.runs += 1
+        shapes = tuple([(name, tensor.dtype, tensor.shape) for name, tensor in feeds.items()])
+        try:
+            cost = resident.costs[shapes]
+        except KeyError:
+            cost = resident.costs[shapes] = await self._checked_cost(resident, model, feeds)
+        return await self._scheduler.run(resident, model, feeds, cost, call)
+
+    def release(self, call: Call) -> None:
+        """Let the call's model be evicted again."""
+        if call.resident is not None:
+            self.residency.release(call.resident)
+            call.resident = None
 
     async def _checked_cost(self, resident: Resident, model: Model, feeds: Tensors) -> Cost:
-        shapes = tuple([(name, tensor.dtype, tensor.shape) for name, tensor in feeds.items()])
-        if cost := resident.costs.get(shapes):
-            return cost
         # Planning a whole network for a new shape takes too long for the event loop.
         cost = await asyncio.to_thread(model.cost, feeds)
         self.residency.recount(resident)
@@ -141,7 +185,4 @@ class Engine:
                 f"the request would take {cost.work:.3g} operations, but --max-request-work is {most_work:.3g}; "
                 "send smaller inputs"
             )
-        if len(resident.costs) >= _REMEMBERED_COSTS:
-            resident.costs.clear()
-        resident.costs[shapes] = cost
         return cost

@@ -29,3 +29,15 @@ class ReadOnly(Error):
 
 class DiskFull(Error):
     """The repository's disk has no room."""
+
+
+class Unauthorized(Error):
+    """The request has no token, or a wrong one."""
+
+
+class Forbidden(Error):
+    """No token that the request could carry would do, or its token is not the admin's."""
+
+
+class Stalled(Error):
+    """The client stopped sending in the middle of a request."""

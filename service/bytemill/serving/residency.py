@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from cachetools import FIFOCache
+
 from bytemill import runtime
 from bytemill.errors import Error, LimitExceeded, UnsupportedModel
 from bytemill.graph.files import ModelFiles
@@ -25,6 +27,7 @@ from bytemill.serving.settings import format_size
 
 # Buffers past this share of the budget are dropped, rather than other models' weights.
 _BUFFER_SHARE = 0.25
+_REMEMBERED_COSTS = 256
 
 
 @dataclass(eq=False)
@@ -34,7 +37,8 @@ class Resident:
     version: Version
     loading: asyncio.Task[None] = field(init=False)
     model: runtime.Model | None = None
-    costs: dict[object, runtime.Cost] = field(default_factory=dict)  # by the inputs' names, dtypes and shapes
+    # By the inputs' names, dtypes and shapes.
+    costs: FIFOCache[object, runtime.Cost] = field(default_factory=lambda: FIFOCache(_REMEMBERED_COSTS))
     users: int = 0
     bytes: int = 0
     loaded_bytes: int = 0  # before any run

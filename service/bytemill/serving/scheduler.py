@@ -6,10 +6,9 @@ is whatever had queued up by the time a core came free. The queues belong to the
 
 import asyncio
 import math
-import time
 from collections import deque
 from collections.abc import Hashable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -17,6 +16,7 @@ from bytemill.binding.machine import limit_threads
 from bytemill.runtime import Cost, Model
 from bytemill.serving.batching import Tensors, items_of, merge_key, run_batch
 from bytemill.serving.call import Call
+from bytemill.serving.clock import Clock
 from bytemill.serving.ledger import BATCH_SIZE, Count, Ledger
 from bytemill.serving.residency import Residency, Resident
 from bytemill.serving.settings import MIB
@@ -40,6 +40,7 @@ _SPARE_THREADS = 3
 class _Job:
     call: Call
     feeds: Tensors
+    items: int
     cost: Cost
     key: Hashable | None
     outcome: asyncio.Future[Tensors | Exception]
@@ -68,7 +69,9 @@ class _InlineBatch:
 class Scheduler:
     """Runs requests on `cores` cores, in at most `max_memory` bytes of tensors at a time."""
 
-    def __init__(self, cores: int, max_memory: int, residency: Residency, ledger: Ledger) -> None:
+    def __init__(
+        self, cores: int, max_memory: int, residency: Residency, ledger: Ledger, runner: Executor | None, clock: Clock
+    ) -> None:
         self._cores = cores
         self._max_memory = max_memory
         self._residency = residency
@@ -77,32 +80,34 @@ class Scheduler:
         self._running: set[_Batch] = set()
         self._gathering: dict[tuple[Resident, Hashable], _InlineBatch] = {}
         self._gathered = 0
-        self._threads = ThreadPoolExecutor(cores + _SPARE_THREADS, "compute")
+        self._runner = runner or ThreadPoolExecutor(cores + _SPARE_THREADS, "compute")
+        self._now = clock.now
 
     async def run(self, resident: Resident, model: Model, feeds: Tensors, cost: Cost, call: Call) -> Tensors:
         """Run one request. The caller holds a claim on `resident`."""
         call.check_deadline()
-        call.items = items_of(model, feeds)
-        now, key = time.monotonic_ns(), merge_key(model, feeds)
+        items, key = items_of(model, feeds), merge_key(model, feeds)
         if cost.work < INLINE_WORK and cost.memory_bytes < _BATCH_BYTES:
             small = cost.memory_bytes * _INLINE_REQUESTS <= min(_BATCH_BYTES, self._max_memory)
-            outcome = await self._run_inline(resident, model, feeds, key if small else None, call, now)
+            outcome = await self._run_inline(resident, model, feeds, items, key if small else None, call)
         else:
-            job = _Job(call, feeds, cost, key, asyncio.get_running_loop().create_future(), now)
+            job = _Job(call, feeds, items, cost, key, asyncio.get_running_loop().create_future(), self._now())
             outcome = await self._run_in_turn(resident, job)
         if isinstance(outcome, Exception):
             raise outcome
+        call.items += items
         return outcome
 
     async def _run_inline(
-        self, resident: Resident, model: Model, feeds: Tensors, key: Hashable | None, call: Call, queued_at: int
+        self, resident: Resident, model: Model, feeds: Tensors, items: int, key: Hashable | None, call: Call
     ) -> Tensors | Exception:
         """Let the requests that have already been read get this far too. The first to resume runs them all."""
+        queued_at = self._now()
         gathers = key is not None and self._gathered < _INLINE_REQUESTS
         batch = (self._gathering.get((resident, key)) if gathers else None) or _InlineBatch()
         place = len(batch.requests)
         batch.requests.append(feeds)
-        batch.counts.append(call.items)
+        batch.counts.append(items)
         if gathers:
             self._gathering[resident, key] = batch
             self._gathered += 1
@@ -113,13 +118,14 @@ class Scheduler:
                 if not place:
                     del self._gathering[resident, key]
         if batch.outcomes is None:
-            batch.started_at = time.monotonic_ns()
+            batch.started_at = self._now()
             with limit_threads(1):
                 batch.outcomes = run_batch(model, batch.requests, batch.counts)
-            batch.run_time = time.monotonic_ns() - batch.started_at
+            batch.run_time = self._now() - batch.started_at
             self._account(resident, len(batch.requests), batch.run_time)
         call.queue_time += batch.started_at - queued_at
-        call.compute_time = batch.run_time
+        call.compute_time += batch.run_time
+        call.batch_size = len(batch.requests)
         return batch.outcomes[place]
 
     async def _run_in_turn(self, resident: Resident, job: _Job) -> Tensors | Exception:
@@ -184,7 +190,9 @@ class Scheduler:
         others = len(self._running) + sum(map(len, self._queues.values()))
         self._running.add(batch)
         self._residency.share(batch.resident)  # its callers may leave while it runs
-        running = asyncio.get_running_loop().run_in_executor(self._threads, _run, batch, max(1, self._cores - others))
+        running = asyncio.get_running_loop().run_in_executor(
+            self._runner, self._run, batch, max(1, self._cores - others)
+        )
         running.add_done_callback(partial(self._finish, batch))
 
     def _finish(self, batch: _Batch, running: asyncio.Future[list[Tensors | Exception]]) -> None:
@@ -192,7 +200,8 @@ class Scheduler:
         self._dispatch()
         for job, outcome in zip(batch.jobs, running.result(), strict=True):
             job.call.queue_time += batch.started_at - job.queued_at
-            job.call.compute_time = batch.run_time
+            job.call.compute_time += batch.run_time
+            job.call.batch_size = len(batch.jobs)
             job.outcome.set_result(outcome)
         self._account(batch.resident, len(batch.jobs), batch.run_time)
         self._residency.release(batch.resident)
@@ -203,16 +212,15 @@ class Scheduler:
         row[Count.RUN_TIME] += run_time
         self._residency.recount(resident)
 
-
-def _run(batch: _Batch, threads: int) -> list[Tensors | Exception]:
-    """On a compute thread."""
-    model, jobs = batch.resident.model, batch.jobs
-    assert model is not None
-    batch.started_at = time.monotonic_ns()
-    try:
-        with limit_threads(threads):
-            return run_batch(model, [job.feeds for job in jobs], [job.call.items for job in jobs])
-    except MemoryError as error:  # while merging
-        return [error] * len(jobs)
-    finally:
-        batch.run_time = time.monotonic_ns() - batch.started_at
+    def _run(self, batch: _Batch, threads: int) -> list[Tensors | Exception]:
+        """On a compute thread."""
+        model, jobs = batch.resident.model, batch.jobs
+        assert model is not None
+        batch.started_at = self._now()
+        try:
+            with limit_threads(threads):
+                return run_batch(model, [job.feeds for job in jobs], [job.items for job in jobs])
+        except MemoryError as error:  # while merging
+            return [error] * len(jobs)
+        finally:
+            batch.run_time = self._now() - batch.started_at

@@ -11,14 +11,12 @@ from importlib import import_module
 from pathlib import Path
 
 from bytemill.errors import InvalidArgument
-from bytemill.http.supervisor import supervise
-from bytemill.http.worker import STOP_SIGNALS, run_worker
+from bytemill.server.supervisor import supervise
+from bytemill.server.worker import BACKLOG, STOP_SIGNALS, run_worker
 from bytemill.serving.examples import write_examples
 from bytemill.serving.ledger import Ledger
 from bytemill.serving.repository.layout import Repository
 from bytemill.serving.settings import Settings
-
-_BACKLOG = 2048
 
 
 def run_server(settings: Settings, announce: Callable[[int], None]) -> None:
@@ -53,7 +51,7 @@ def _listen(host: str, port: int, count: int) -> list[socket.socket]:
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         family, *_, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
-        options = {"family": family, "backlog": _BACKLOG, "dualstack_ipv6": address[0] == "::"}
+        options = {"family": family, "backlog": BACKLOG, "dualstack_ipv6": address[0] == "::"}
         # Without port reuse, so that it fails if another server has the port.
         alone = socket.create_server(address, **options)  # type: ignore[arg-type]
         if count == 1:

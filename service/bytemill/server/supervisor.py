@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from bytemill.http.worker import STOP_SIGNALS
+from bytemill.server.worker import STOP_SIGNALS
 from bytemill.serving import logs
 
 _EVENTS = {*STOP_SIGNALS, signal.SIGCHLD}

@@ -1,0 +1,97 @@
+"""One serving process: an event loop with its engine, from start to the end of its drain."""
+
+import asyncio
+import gc
+import os
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable
+
+import uvloop
+
+from bytemill.binding import machine
+from bytemill.http.app import create_app
+from bytemill.server.connections import Connections
+from bytemill.serving import logs
+from bytemill.serving.access import is_loopback
+from bytemill.serving.engine import Engine
+from bytemill.serving.ledger import Ledger
+from bytemill.serving.memory import tune_allocator
+from bytemill.serving.repository.layout import Repository
+from bytemill.serving.service import Service
+from bytemill.serving.settings import Settings
+
+STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
+BACKLOG = 2048
+_WATCH_SECONDS = 0.5
+_LAST_REPLIES_SECONDS = 1
+
+
+def run_worker(
+    settings: Settings, repository: Repository, ledger: Ledger, listener: socket.socket, supervisor: int | None
+) -> None:
+    """Serve until told to stop, or until the process `supervisor` is gone. STOP_SIGNALS are blocked on entry."""
+    tune_allocator()
+    machine.set_threads(settings.per_worker(settings.threads))
+    sys.setswitchinterval(0.001)  # how long a thread that parses JSON may keep the event loop waiting
+    service = Service(Engine(settings, repository, ledger), local=is_loopback(listener.getsockname()[0]))
+    # Not `uvloop.run`, which would wait for threads that still work for abandoned requests.
+    uvloop.new_event_loop().run_until_complete(_Worker(service, supervisor).serve(listener))
+
+
+class _Worker:
+    def __init__(self, service: Service, supervisor: int | None) -> None:
+        self._service = service
+        self._engine = service.engine
+        self._supervisor = supervisor
+        self._connections = Connections(create_app(service), service.engine.settings)
+        self._stopping = asyncio.Event()
+        self._impatient = False
+
+    async def serve(self, listener: socket.socket) -> None:
+        loop = asyncio.get_running_loop()
+        async with self._service.running():
+            server = await loop.create_server(self._connections.accept, sock=listener, backlog=BACKLOG)
+            watching = asyncio.create_task(self._watch())
+            gc.freeze()  # or every full collection would walk all the imported modules, between two requests
+            for number in STOP_SIGNALS:
+                loop.add_signal_handler(number, self._on_signal, number)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+            await self._stopping.wait()
+            await self._drain()
+            watching.cancel()
+        server.close()
+        await self._connections.close(_LAST_REPLIES_SECONDS)
+
+    def _on_signal(self, number: int) -> None:
+        """A second Ctrl-C skips the drain. The terminal sends those to the supervisor too, which then decides."""
+        if number == signal.SIGINT and self._supervisor:
+            return
+        self._impatient |= self._stopping.is_set() and number == signal.SIGINT
+        self._engine.draining = True
+        self._stopping.set()
+
+    async def _watch(self) -> None:
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            self._connections.watch()
+            if self._supervisor not in (None, os.getppid()):
+                self._on_signal(signal.SIGTERM)
+
+    async def _drain(self) -> None:
+        """Keep listening throughout, so that probes get an answer and late requests a 503."""
+        settings, admission = self._engine.settings, self._engine.admission
+        logs.info("draining", requests=admission.in_flight)
+        self._connections.retire()
+        await self._wait(settings.drain_delay, until=lambda: False)
+        admission.closed = True
+        await self._wait(settings.drain_timeout, until=lambda: not admission.in_flight)
+        if admission.in_flight:
+            logs.warning("stopping with requests unfinished", requests=admission.in_flight)
+
+    async def _wait(self, seconds: float, until: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline and not (until() or self._impatient):
+            await asyncio.sleep(0.02)

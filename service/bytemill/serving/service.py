@@ -1,0 +1,137 @@
+"""A request's whole life, whichever transport brought it.
+
+A transport makes a `Call`, and hands `Service.serve` a coroutine function that works out the reply. That function reads
+the body after `Engine.admit`, and runs the model with `Engine.run`. Around it, `serve` checks access, counts the
+request, turns any exception into a refusal, gives back whatever the call holds, and writes the log.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import Protocol, TypeVar
+
+from bytemill.serving import logs
+from bytemill.serving.access import Access, Credentials
+from bytemill.serving.call import Call
+from bytemill.serving.engine import Engine
+from bytemill.serving.errors import CallerLeft, Unavailable
+from bytemill.serving.failures import Failure, failure_of
+from bytemill.serving.ledger import ERROR_SLOTS, NO_MODEL
+from bytemill.serving.management import Management
+from bytemill.serving.upkeep import keep_up
+
+# Under overload, a line for each refusal would cost more than the refusal. The metrics count them all.
+_REFUSALS_LOGGED_A_SECOND = 20
+
+R = TypeVar("R")
+R_contra = TypeVar("R_contra", contravariant=True)
+
+
+class Caller(Credentials, Protocol[R_contra]):
+    """A transport's side of one request. The type's parameter is the transport's own form of a reply."""
+
+    call: Call
+    request_id: str
+
+    @property
+    def reply_begun(self) -> bool:
+        """Whether it is too late to send a refusal."""
+
+    async def deliver(self, reply: R_contra) -> None:
+        """Send the reply. The request keeps its place in the queue until this returns."""
+
+    async def refuse(self, failure: Failure) -> None:
+        """Send an error in place of the reply."""
+
+    def log_fields(self) -> dict[str, object]:
+        """What the log says of the request in the transport's terms, such as its path and status."""
+
+
+class Service:
+    """One worker, as its transports see it. `local` says whether the server listens on loopback alone."""
+
+    def __init__(self, engine: Engine, *, local: bool) -> None:
+        self.engine = engine
+        self._access = Access(engine.settings, local)
+        self._management = Management(engine)
+        self._log_all = engine.settings.access_log
+        self._second = self._logged = 0
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Preload models and follow the repository in the background, for as long as requests are served."""
+        upkeep = asyncio.create_task(keep_up(self.engine))
+        try:
+            yield
+        finally:
+            upkeep.cancel()
+
+    def management_for(self, caller: Credentials) -> Management:
+        """The only way to change what is served, so that no route can forget to check who asks."""
+        self._access.check_management(caller)
+        return self._management
+
+    async def serve(self, caller: Caller[R], answer: Callable[[], Awaitable[R]], *, public: bool = False) -> None:
+        """Take one request from its headers to its reply or refusal. A `public` one needs no token."""
+        call, engine = caller.call, self.engine
+        logs.request_id.set(caller.request_id)
+        failure = None
+        try:
+            try:
+                if not public:
+                    self._access.check_use(caller)
+                reply = await answer()
+            finally:
+                engine.release(call)  # a client that reads slowly must not keep a model in memory
+            if call.is_inference:
+                call.record(engine.ledger)  # before the reply, so that whoever has an answer finds it counted
+            await caller.deliver(reply)
+        except Exception as error:
+            failure = failure_of(error)
+        except asyncio.CancelledError:
+            if not engine.admission.closed:  # some servers cancel a request when its client leaves
+                failure = failure_of(CallerLeft("the request was cancelled"))
+                self._count(caller, failure)
+                self._log_refusal(caller, failure)
+                raise
+            failure = failure_of(Unavailable("the server stopped before this request was done; try another replica"))
+        finally:
+            call.close()
+        if failure is not None:
+            self._count(caller, failure)
+            if not caller.reply_begun:
+                await caller.refuse(failure)
+            self._log_refusal(caller, failure)
+        elif self._log_all:
+            _log(caller, None)
+
+    def _count(self, caller: Caller[R], failure: Failure) -> None:
+        call, engine = caller.call, self.engine
+        if caller.reply_begun:  # it has been counted as answered
+            return
+        if call.is_inference:
+            key = call.version.key if call.version else engine.key_for(call.name, call.asked)
+            call.record_failure(engine.ledger, key, failure.cause)
+        else:
+            engine.ledger.row(NO_MODEL)[ERROR_SLOTS[failure.cause]] += 1
+
+    def _log_refusal(self, caller: Caller[R], failure: Failure) -> None:
+        if (second := int(time.monotonic())) != self._second:
+            self._second, self._logged = second, 0
+        self._logged += 1
+        if self._log_all or self._logged <= _REFUSALS_LOGGED_A_SECOND:
+            _log(caller, failure)
+
+
+def _log(caller: Caller[R], failure: Failure | None) -> None:
+    call = caller.call
+    logs.info(
+        "request",
+        **caller.log_fields(),
+        ms=round(call.elapsed / 1e6, 3),
+        model=call.version and call.version.name,
+        version=call.version and call.version.number,
+        id=call.id and call.id[:200],
+        error=failure and failure.message[:1000],
+    )
