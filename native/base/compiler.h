@@ -3,15 +3,15 @@
 
 #include <stdint.h>
 
-#ifdef __SANITIZE_ADDRESS__ // instrumenting each copy of a tile would take minutes, and check the same accesses
+// BM_UNROLLED is a loop with a constant count, unrolled whole so that arrays indexed by it live in registers.
+#ifdef BM_QUICK_BUILD // for tests: one copy of each tile makes the same accesses, and compiles many times faster
 #define BM_INLINE static inline
+#define BM_UNROLLED(index, count) for (int index = 0; index < (count); index++)
 #else
 #define BM_INLINE static inline __attribute__((always_inline))
+#define BM_UNROLLED(index, count) _Pragma("GCC unroll 32") for (int index = 0; index < (count); index++)
 #endif
 #define BM_NOINLINE static __attribute__((noinline))
-
-// A loop with a constant count, unrolled whole so that arrays indexed by it live in registers.
-#define BM_UNROLLED(index, count) _Pragma("GCC unroll 32") for (int index = 0; index < (count); index++)
 
 // Runs `call(n)` for the n from 1 to `most` (at most 8) that `value` equals. Only a literal n, unlike the index of an
 // unrolled loop, is known early enough for the callee's arrays to live in registers.

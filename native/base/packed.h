@@ -1,7 +1,7 @@
 // The header that all packed weights start with. Raise BM_LAYOUT_VERSION with any change to a packed layout.
 #pragma once
 
-#include "bytemill.h"
+#include "bytemill_types.h"
 
 typedef struct {
     char magic[8];

@@ -49,7 +49,7 @@ bool bm_conv_suits_patches(const bm_conv_layout *layout) {
 // An input with no room for negative values most likely comes from a ReLU. A fully connected layer most likely has few
 // rows, and so waits for its weights, which sifting keeps as bytes for any input. A narrow layer does not repay it.
 static bool suits_sifting(const bm_conv_layout *layout, int64_t repeats) {
-    return (layout->padding == 0 || (!layout->spatial_axes && repeats == BM_NO_PAIRS)) &&
+    return (layout->input_zero == 0 || (!layout->spatial_axes && repeats == BM_NO_PAIRS)) &&
            group_inputs(layout) % 4 == 0 && group_inputs(layout) >= LEAST_SIFTED_INPUTS &&
            group_outputs(layout) > layout->lanes;
 }

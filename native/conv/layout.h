@@ -15,6 +15,7 @@
 
 #include "base/dtype.h"
 #include "base/packed.h"
+#include "bytemill.h"
 #include "conv/job.h"
 #include "staging/blocks.h"
 
@@ -31,7 +32,7 @@ typedef struct {
     bm_conv_shape shape;
     int spatial_axes;
     bm_dtype weight_type, input_type;
-    int32_t padding;            // the input's zero point, as an unsigned byte
+    int32_t input_zero;         // as an unsigned byte
     int64_t largest_weight_sum; // of sum(|weight - zero point|) over the channels
     int32_t largest_weight;     // of |weight - zero point|
     bm_epilogue epilogue;
@@ -82,6 +83,19 @@ bm_sliding_kernel *bm_conv_sliding_kernel(const bm_conv_layout *layout);
 
 // For each of a channel's weights, [tap][input channel], how many elements it lies after the first of its slot.
 void bm_conv_weight_positions(const bm_conv_layout *layout, const bm_block *block, int channel, int64_t *positions);
+
+// The tiles multiply inputs as uint8, or as int8 where the dot product wants that. Flipping a byte's top bit turns one
+// into the other, and moves its zero point by the same 128. These give what to xor each input with, and the zero point
+// afterwards, which is also the value of the padding.
+BM_INLINE int bm_conv_signed_shift(const bm_conv_layout *layout) {
+    return bm_isas[layout->isa].signed_inputs ? 128 : 0;
+}
+BM_INLINE int bm_conv_flip(const bm_conv_layout *layout) {
+    return bm_unsigned_shift(layout->input_type) ^ bm_conv_signed_shift(layout);
+}
+BM_INLINE int bm_conv_padding(const bm_conv_layout *layout) {
+    return layout->input_zero - bm_conv_signed_shift(layout);
+}
 
 BM_INLINE const bm_repeats *bm_conv_repeats(const bm_conv_layout *layout, int64_t block) {
     return (const bm_repeats *)((const uint8_t *)layout + layout->repeats_at + block * (1 + layout->repeats) * 4);

@@ -182,7 +182,7 @@ static void pack_channel(const channel_place *place, void *context) {
                   length = weights.count / parts;
     uint32_t padding_products = 0;
     for (int64_t part = 0; part < parts; part++) {
-        const uint32_t products = layout->padding * sum_weights(weights, part * length, length);
+        const uint32_t products = bm_conv_padding(layout) * sum_weights(weights, part * length, length);
         if (layout->skips_taps) arrays[(BM_CHANNEL_ARRAYS + part) * slots + place->slot] = products;
         padding_products += products;
     }
@@ -240,7 +240,7 @@ static bm_status pack(const bm_conv_options *options, const bm_conv_tensors *ten
     layout.spatial_axes = options->spatial_axes;
     layout.weight_type = options->weight_type;
     layout.input_type = options->input_type;
-    layout.padding = options->input_zero + bm_unsigned_shift(options->input_type);
+    layout.input_zero = options->input_zero + bm_unsigned_shift(options->input_type);
     layout.largest_weight = survey.largest_weight;
     layout.largest_weight_sum = survey.largest_weight_sum;
     choose_epilogue(&layout.epilogue, options, tensors, &survey);

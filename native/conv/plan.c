@@ -187,12 +187,12 @@ bm_status bm_conv_plan(const void *packed, const bm_extents *extents, bm_plan **
     const int64_t weight_bytes = layout->bytes - layout->weights_at, vector_bytes = 4 * layout->lanes;
     const bool in_zones = bm_zones_pay(layout, extents);
     // Sifting flips the bytes as it copies them, the padding too.
-    const int shift = bm_unsigned_shift(layout->input_type), flip = layout->sifts ? 0 : shift;
+    const int shift = bm_conv_flip(layout), flip = layout->sifts ? 0 : shift;
     const bm_box_request request = {
         .shape = layout->shape,
         .isa = layout->isa,
         .format = {as_words ? BM_STAGE_BYTES_AS_WORDS : BM_STAGE_BYTES, flip,
-                   (layout->padding ^ shift ^ flip) * (as_words ? 0x00010001u : 0x01010101u)},
+                   (uint8_t)(bm_conv_padding(layout) ^ shift ^ flip) * (as_words ? 0x00010001u : 0x01010101u)},
         .element_bytes = 1,
         .reads_exactly = dense && layout->shape.in_channels / layout->shape.groups % 4 == 0,
         .has_addend = layout->epilogue.has_residual,

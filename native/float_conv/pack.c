@@ -1,5 +1,6 @@
 // Writes and reads the packed form that float_conv.h describes.
 #include "base/dtype.h"
+#include "bytemill.h"
 #include "float_conv/float_conv.h"
 #include "staging/blocks.h"
 

@@ -65,8 +65,6 @@ void bm_plan_destroy(bm_plan *plan);
 
 enum { BM_LAYOUT_VERSION = 7 };
 
-typedef enum { BM_PACKED_CONV, BM_PACKED_FLOAT_CONV } bm_packed_kind;
-
 // Whether the header says that these bytes are whole, of this kind, shape and layout version, and fit for this CPU.
 bm_status bm_packed_check(const void *packed, size_t bytes, bm_packed_kind kind, const bm_conv_shape *shape);
 
@@ -101,16 +99,6 @@ bm_status bm_conv_unpack(const void *packed, const int32_t *weight_zero, void *w
 bm_status bm_conv_plan(const void *packed, const bm_extents *extents, bm_plan **plan);
 
 // ---- Float convolution, which without spatial axes is GEMM. Inputs: x, addend.
-
-typedef enum { BM_NO_ADDEND, BM_ADDEND_THEN_BIAS, BM_BIAS_THEN_ADDEND } bm_addend;
-
-typedef struct {
-    bm_conv_shape shape;
-    bm_dtype weight_type, input_type; // BM_F32 or BM_F16
-    bm_addend addend;
-    float addend_factor, low, high;
-    bool has_bias;
-} bm_float_conv_options;
 
 // Element k of output channel n is at weight[n * channel_stride + k * depth_stride], k running over
 // [*kernel][channels].
@@ -157,6 +145,7 @@ enum { BM_MAX_RANK = 8, BM_MAP_MAX_INPUTS = 64 };
 // A map is a short program for a machine with one accumulator, run for every element. A value is a float32 or an int32.
 typedef enum {
     BM_MAP_LOAD_FLOAT,
+    BM_MAP_LOAD_FOR_HALF, // a float64 on its way to float16, rounded so that the two roundings act as one
     BM_MAP_LOAD_INT,
     BM_MAP_RECALL,
     BM_MAP_SAVE,
@@ -164,7 +153,7 @@ typedef enum {
     BM_MAP_SUB,
     BM_MAP_MUL,
     BM_MAP_DIV,
-    BM_MAP_AT_LEAST,
+    BM_MAP_AT_LEAST, // NaN if either is, as the next is
     BM_MAP_AT_MOST,
     BM_MAP_LEAKY,
     BM_MAP_NONZERO_OR,
@@ -181,6 +170,7 @@ typedef enum {
     BM_MAP_TO_FLOAT,
     BM_MAP_ROUND, // to int32, ties to even, within +-2^30; NaN gives zero
     BM_MAP_TRUNCATE,
+    BM_MAP_CODE_COUNT,
 } bm_map_code;
 
 // What an operand numbers. Only a load takes an input that is not float32 or int32.

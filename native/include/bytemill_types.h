@@ -48,4 +48,18 @@ typedef struct {
     int64_t groups, in_channels, out_channels;
 } bm_conv_shape;
 
+// ---- Layers with packed weights
+
+typedef enum { BM_PACKED_CONV, BM_PACKED_FLOAT_CONV } bm_packed_kind;
+
+typedef enum { BM_NO_ADDEND, BM_ADDEND_THEN_BIAS, BM_BIAS_THEN_ADDEND } bm_addend;
+
+typedef struct {
+    bm_conv_shape shape;
+    bm_dtype weight_type, input_type; // BM_F32 or BM_F16
+    bm_addend addend;
+    float addend_factor, low, high;
+    bool has_bias;
+} bm_float_conv_options;
+
 #endif

@@ -19,9 +19,11 @@ _Static_assert(sizeof(block) <= BM_MAP_SLOT_BYTES, "a slot holds a block");
 #define EACH(value)                                                                                                    \
     BM_UNROLLED (i, VECTORS) accumulator[i] = (vi)(value)
 
-BM_NOINLINE void read_rare(bm_dtype dtype, bool as_float, const void *from, block *to) {
+BM_NOINLINE void read_rare(bm_dtype dtype, bm_map_code code, const void *from, block *to) {
     for (int i = 0; i < BLOCK; i++) {
-        if (as_float)
+        if (code == BM_MAP_LOAD_FOR_HALF && dtype == BM_F64)
+            to->floats[i] = bm_round_to_odd(((const double *)from)[i]);
+        else if (code != BM_MAP_LOAD_INT)
             to->floats[i] = bm_read_float(dtype, from, i);
         else
             to->integers[i] = (int32_t)bm_read_integer(dtype, from, i);
@@ -38,8 +40,8 @@ BM_NOINLINE void run_rare(bm_map_code code, block *values, const int32_t *operan
         if (code == BM_MAP_SQRT)
             values->floats[i] = sqrtf(values->floats[i]);
         else if (code == BM_MAP_TRUNCATE)
-            values->integers[i] = (int32_t)bm_truncate(values->floats[i]);
-        else
+            values->integers[i] = bm_truncate_to_low_bits(values->floats[i]);
+        else if (code == BM_MAP_INT_DIV)
             values->integers[i] = *operands ? (int32_t)((int64_t)values->integers[i] / *operands) : 0;
     }
 }
@@ -58,7 +60,7 @@ BM_INLINE void save(const vi *accumulator, block *to) {
 }
 
 // Float32 and float16 are only ever loaded as floats.
-BM_INLINE void load(vi *accumulator, bm_dtype dtype, bool as_float, const uint8_t *from, block *spare) {
+BM_INLINE void load(vi *accumulator, bm_dtype dtype, bm_map_code code, const uint8_t *from, block *spare) {
     switch (dtype) {
     case BM_F32:
         EACH(vi_load(from + 4 * LANES * i));
@@ -76,11 +78,11 @@ BM_INLINE void load(vi *accumulator, bm_dtype dtype, bool as_float, const uint8_
         EACH(vi_load(from + 4 * LANES * i));
         break;
     default:
-        read_rare(dtype, as_float, from, spare);
+        read_rare(dtype, code, from, spare);
         EACH(spare->vectors[i]);
         return;
     }
-    if (as_float) EACH(vf_from_vi(accumulator[i]));
+    if (code != BM_MAP_LOAD_INT) EACH(vf_from_vi(accumulator[i]));
 }
 
 // Packing works within each 16 bytes, and leaves their groups of four to be put in order.
@@ -117,7 +119,15 @@ BM_INLINE vi round_saturating(vf x) {
     return vi_round(vf_clamp((vf)((vi)x & (x == x)), vf_splat(-0x1p30f), vf_splat(0x1p30f)));
 }
 
-// `operand` points to a block or, if `is_constant`, to one value.
+// vf_max and vf_min keep a NaN in the accumulator only. That is enough beside a constant such as a Relu's zero.
+BM_INLINE bool is_number(const uint8_t *constant) {
+    float value;
+    memcpy(&value, constant, sizeof value);
+    return value == value;
+}
+
+// `operand` points to a block or, if `is_constant`, to one value. The switch has no default, so that a code without a
+// case does not compile.
 BM_INLINE void compute(vi *accumulator, bm_map_code code, const uint8_t *operand, bool is_constant, block *spare) {
 #define A accumulator[i]
 #define B (is_constant ? vi_load_splat(operand) : vi_load(operand + VECTOR_BYTES * i))
@@ -138,10 +148,16 @@ BM_INLINE void compute(vi *accumulator, bm_map_code code, const uint8_t *operand
         EACH((vf)A / (vf)B);
         return;
     case BM_MAP_AT_LEAST:
-        EACH(vf_max((vf)B, (vf)A));
+        if (is_constant && is_number(operand))
+            EACH(vf_max((vf)B, (vf)A));
+        else
+            EACH(vf_maximum((vf)A, (vf)B));
         return;
     case BM_MAP_AT_MOST:
-        EACH(vf_min((vf)B, (vf)A));
+        if (is_constant && is_number(operand))
+            EACH(vf_min((vf)B, (vf)A));
+        else
+            EACH(vf_minimum((vf)A, (vf)B));
         return;
     case BM_MAP_LEAKY:
         EACH(vf_select((vf)A < 0.0f, (vf)A * (vf)B, (vf)A));
@@ -176,9 +192,18 @@ BM_INLINE void compute(vi *accumulator, bm_map_code code, const uint8_t *operand
         save(accumulator, spare);
         run_exponential(code, spare);
         break;
-    default:
+    case BM_MAP_SQRT:
+    case BM_MAP_TRUNCATE:
+    case BM_MAP_INT_DIV:
         save(accumulator, spare);
         run_rare(code, spare, (const int32_t *)operand, !is_constant);
+        break;
+    case BM_MAP_LOAD_FLOAT: // run_blocks takes these four, and the plan has refused any other code
+    case BM_MAP_LOAD_FOR_HALF:
+    case BM_MAP_LOAD_INT:
+    case BM_MAP_SAVE:
+    case BM_MAP_CODE_COUNT:
+        __builtin_trap();
     }
     EACH(spare->vectors[i]);
 #undef A
@@ -206,7 +231,7 @@ BM_INLINE void run_blocks(const bm_map *map, const void *const *inputs, uint8_t 
                 if (partial) operand = memcpy(memset(padded, 0, BLOCK * bytes), operand, partial * bytes);
             }
             if (next->code <= BM_MAP_LOAD_INT)
-                load(accumulator, map->inputs[next->operand].dtype, next->code == BM_MAP_LOAD_FLOAT, operand, &spare);
+                load(accumulator, map->inputs[next->operand].dtype, next->code, operand, &spare);
             else if (next->code == BM_MAP_SAVE)
                 save(accumulator, slots + next->operand);
             else

@@ -135,7 +135,16 @@ static void cut_into_chunks(map_plan *plan) {
     plan->elements = outer * plan->rows * plan->width;
 }
 
+static bm_status check_codes(const bm_map *map) {
+    for (int i = 0; i < map->instruction_count; i++)
+        if ((unsigned)map->instructions[i].code >= BM_MAP_CODE_COUNT)
+            return bm_fail(BM_INVALID, "instruction %d of the map has the unknown code %d", i,
+                           map->instructions[i].code);
+    return BM_OK;
+}
+
 bm_status bm_map_plan(bm_isa isa, const bm_map *map, bm_plan **result) {
+    if (check_codes(map)) return BM_INVALID;
     map_plan *plan = bm_plan_create(sizeof *plan, run);
     if (!plan) return BM_NO_MEMORY;
     plan->kernels = BM_PICK_KERNELS(bm_map_kernels, isa);

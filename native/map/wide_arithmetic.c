@@ -1,5 +1,6 @@
 // Arithmetic on the types that do not fit a map's 32-bit lanes. Networks use them for indices, so it is plain C.
 #include "base/plan.h"
+#include "base/status.h"
 
 typedef struct {
     bm_plan base;
@@ -36,6 +37,9 @@ static bm_status run(const bm_plan *base, const void *const *inputs, void *outpu
 }
 
 bm_status bm_wide_arithmetic_plan(bm_wide_code code, bm_dtype dtype, int64_t count, bm_plan **result) {
+    if ((unsigned)code > BM_WIDE_DIV) return bm_fail(BM_INVALID, "wide arithmetic has no operation %d", code);
+    if (dtype != BM_I64 && dtype != BM_U64 && dtype != BM_U32 && dtype != BM_F64)
+        return bm_fail(BM_INVALID, "wide arithmetic takes int64, uint64, uint32 or float64, not type %d", dtype);
     wide_plan *plan = bm_plan_create(sizeof *plan, run);
     if (!plan) return BM_NO_MEMORY;
     *plan = (wide_plan){plan->base, code, dtype, count};

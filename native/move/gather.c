@@ -30,6 +30,8 @@ static bm_status run(const bm_plan *base, const void *const *inputs, void *outpu
 
 bm_status bm_gather_plan(int64_t outer, int64_t choices, int64_t unit, int64_t count, bm_dtype index_dtype,
                          bm_plan **result) {
+    if (index_dtype != BM_I64 && index_dtype != BM_I32)
+        return bm_fail(BM_INVALID, "indices must be int64 or int32, not type %d", index_dtype);
     gather_plan *plan = bm_plan_create(sizeof *plan, run);
     if (!plan) return BM_NO_MEMORY;
     *plan = (gather_plan){plan->base, count && unit ? outer : 0, choices, unit, count, index_dtype};

@@ -3,6 +3,7 @@
 
 #include "base/dtype.h"
 #include "base/plan.h"
+#include "base/status.h"
 #include "base/thread_pool.h"
 
 enum { WIDEST_VECTOR = 64 }; // in channels: fewer take as long
@@ -38,6 +39,8 @@ static bm_status run(const bm_plan *base, const void *const *inputs, void *outpu
 
 bm_status bm_pool_plan(const bm_pool_options *options, const bm_extents *extents, int64_t channels, bm_isa isa,
                        bm_plan **created) {
+    if (options->type != BM_F32 && options->type != BM_U8 && options->type != BM_I8)
+        return bm_fail(BM_INVALID, "pooling takes float32, uint8 or int8, not type %d", options->type);
     pool_plan *plan = bm_plan_create(sizeof *plan, run);
     if (!plan) return BM_NO_MEMORY;
     plan->shape = (bm_pool_shape){*options, *extents, channels};

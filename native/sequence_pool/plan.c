@@ -57,6 +57,7 @@ static bm_status run(const bm_plan *base, const void *const *inputs, void *outpu
 }
 
 bm_status bm_sequence_pool_plan(const bm_sequence_pool_options *options, bm_isa isa, bm_plan **created) {
+    if ((unsigned)options->mode > BM_LAST) return bm_fail(BM_INVALID, "sequence pooling has no mode %d", options->mode);
     sequence_plan *plan = bm_plan_create(sizeof *plan, run);
     if (!plan) return BM_NO_MEMORY;
     plan->options = *options;

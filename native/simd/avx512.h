@@ -82,13 +82,10 @@ BM_INLINE vi vi_round(vf value) { return (vi)_mm512_cvtps_epi32(value); }
 BM_INLINE vf vf_fma(vf a, vf b, vf c) { return _mm512_fmadd_ps(a, b, c); }
 BM_INLINE vf vf_load_halves(const void *from) { return _mm512_cvtph_ps(_mm256_loadu_si256(from)); }
 
-// An instruction set with byte masks also has these, for the sliding depthwise tile.
 typedef __mmask64 vmask;
 
-// Bytes [first, end).
 BM_INLINE vmask vmask_of_bytes(int first, int end) { return first_bytes(end) & ~first_bytes(first); }
 
-// The bytes under the mask plus `addend`, and `other` elsewhere. Bytes outside the mask are not read.
 BM_INLINE vi vi_load_adding_u8(const void *from, vmask mask, vi addend, vi other) {
     // Intrinsics would take two instructions.
     __asm__("vpaddb %1, %2, %0%{%3%}" : "+v"(other) : "m"(*(const vi *)from), "v"(addend), "Yk"(mask));

@@ -23,6 +23,11 @@ isas = {
   },
 }
 
+# Stands in for Arm's sdot, so that tests keep the kernels right for a dot product that takes signed inputs.
+if 'signeddot' in get_option('emulate')
+  isas += {'signeddot': {'base': 'portable', 'lanes': 4, 'registers': 16, 'dot_depth': 4, 'signed_inputs': true}}
+endif
+
 # The rest hands the descriptors to the C code: to kernels as macros, and to plain code as isa_list.h.
 isa_builds = {}
 numbers = {}
@@ -36,6 +41,9 @@ foreach name, given : isas
   numbers += {name: descriptors.length()}
 
   flags = []
+  if name in get_option('emulate')
+    isa += {'cpu': host_machine.cpu_family(), 'features': []}
+  endif
   foreach feature : isa['features']
     flags += '-m' + feature
   endforeach
@@ -60,6 +68,9 @@ foreach name, given : isas
       '-DHAS_BYTE_PAIRS=@0@'.format(isa['byte_pairs'].to_int()),
       '-DHAS_BYTE_MASKS=@0@'.format(isa['byte_masks'].to_int()),
     ]
+    if name in get_option('emulate')
+      flags += ['-DBM_EMULATED'] + cc.get_supported_arguments('-march=native', '-Wno-psabi')
+    endif
     isa_builds += {name: {'flags': flags, 'has_base': isa['base'] != name}}
   endif
 endforeach

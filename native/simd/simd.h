@@ -11,7 +11,11 @@
 #define BM_QUOTE_(text) #text
 #define BM_QUOTE(text) BM_QUOTE_(text)
 #define BM_SIMD_HEADER(isa) BM_QUOTE(isa.h)
+#ifdef BM_EMULATED // a test build, which runs this set's tiles on any CPU
+#include "simd/portable.h"
+#else
 #include BM_SIMD_HEADER(BM_ISA)
+#endif
 
 BM_INLINE vi vi_splat(int32_t value) { return (vi){0} + value; }
 BM_INLINE vi vi_splat_u8(uint8_t value) { return (vi)((vu8){0} + value); }
@@ -69,8 +73,9 @@ BM_INLINE vf vf_select(vi mask, vf yes, vf no) { return (vf)vi_select(mask, (vi)
 // Keeps a NaN, and the sign of a zero that is in range.
 BM_INLINE vf vf_clamp(vf value, vf low, vf high) { return vf_min(high, vf_max(low, value)); }
 
-// Keeps a NaN in either, unlike vf_max.
+// Keeps a NaN in either, unlike vf_max and vf_min.
 BM_INLINE vf vf_maximum(vf a, vf b) { return vf_select(b != b, b, vf_max(b, a)); }
+BM_INLINE vf vf_minimum(vf a, vf b) { return vf_select(b != b, b, vf_min(b, a)); }
 
 // To the nearest whole number, ties to even, at any magnitude.
 BM_INLINE vf vf_nearest(vf value) {

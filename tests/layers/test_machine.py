@@ -38,6 +38,7 @@ def first_use(monkeypatch):
         yield reset
 
 
+@pytest.mark.skipif("signeddot" in machine.ISAS, reason="this build emulates them")
 def test_the_instruction_sets_are_those_that_the_system_reports():
     flags = set(Path("/proc/cpuinfo").read_text().split())
     assert bytemill.available_isas() == [isa for isa, needs in NEEDS.items() if needs <= flags]

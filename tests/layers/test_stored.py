@@ -98,5 +98,5 @@ def test_bytes_packed_for_another_instruction_set_are_refused_or_right(isa, tria
 
 @each_packed_layer
 def test_the_kernel_is_named_after_the_instruction_set(isa, trial):
-    floats_use = {"avx512vnni": "avx512", "avxvnni": "avx2"}.get(isa, isa)
+    floats_use = {"avx512vnni": "avx512", "avxvnni": "avx2", "signeddot": "portable"}.get(isa, isa)
     assert trial.build().kernel_name.endswith(isa if trial.kind == "Conv" else floats_use)

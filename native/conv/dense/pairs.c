@@ -49,7 +49,8 @@ static void split_block(bm_conv_layout *packed, int64_t index) {
         for (int64_t i = 1; i < row; i += 2) {
             if (!could_saturate(weights[i - 1], weights[i])) continue;
             if (packed->skips_taps) // a repeat is never skipped, so it adds its own products with the padding
-                arrays[(BM_CHANNEL_ARRAYS + step / tap_steps) * packed->slots + i / 4] -= packed->padding * weights[i];
+                arrays[(BM_CHANNEL_ARRAYS + step / tap_steps) * packed->slots + i / 4] -=
+                    bm_conv_padding(packed) * weights[i];
             repeat[i] = weights[i];
             weights[i] = 0;
         }

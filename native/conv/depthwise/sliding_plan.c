@@ -63,8 +63,8 @@ static void run_task(const void *context, int64_t task, int worker) {
         .tap_step = window->dilation[2] * channels,
         .pixel_bytes = channels,
         .gap = (window->stride[2] - 1) * channels,
-        .flip_bytes = bm_unsigned_shift(layout->input_type) * 0x01010101u,
-        .padding_bytes = layout->padding * 0x01010101u,
+        .flip_bytes = bm_conv_flip(layout) * 0x01010101u,
+        .padding_bytes = (uint8_t)bm_conv_padding(layout) * 0x01010101u,
     });
 }
 

@@ -138,7 +138,7 @@ bm_status bm_conv_patch_plan(const bm_conv_layout *layout, const bm_extents *ext
     const int64_t channels = group_inputs(layout), depth = plane_depth(layout);
     patch_plan *plan = bm_plan_create(sizeof *plan + channels, run);
     if (!plan) return BM_NO_MEMORY;
-    memset(plan->padding, layout->padding ^ bm_unsigned_shift(layout->input_type), channels);
+    memset(plan->padding, layout->input_zero ^ bm_unsigned_shift(layout->input_type), channels);
     plan->layout = layout;
     plan->extents = *extents;
     plan->lines = patches_along(layout, extents, 1);
