@@ -12,7 +12,9 @@ SPECIAL = np.float32([2.25, np.nan, np.inf, -np.inf, -0.0, 0.15, 0.45, -0.75, 1e
 
 def run(body, feeds, opset=21, **weights):
     types = {"float32": "float", "float64": "double"}
-    inputs = ", ".join(f"{types.get(x.dtype.name, x.dtype.name)}{list(x.shape)} {name}" for name, x in feeds.items())
+    inputs = ", ".join(
+        f"{types.get(x.dtype.name, x.dtype.name)}{list(x.shape) or ''} {name}" for name, x in feeds.items()
+    )
     return run_everywhere(model_of(f"({inputs}) => (y) {{ {body} }}", opset, **weights), feeds)["y"]
 
 

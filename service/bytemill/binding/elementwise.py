@@ -43,6 +43,9 @@ class Formula:
     def load(self, index: int, as_float: bool) -> int:
         return self._number(Value("load_float" if as_float else "load_int", as_float, detail=index))
 
+    def load_for_half(self, index: int) -> int:
+        return self._number(Value("load_for_half", True, detail=index))
+
     def constant(self, number: float, as_float: bool) -> int:
         bits = np.array(number).astype(np.float32 if as_float else np.int32).view(np.int32)
         return self._number(Value("constant", as_float, detail=int(bits)))

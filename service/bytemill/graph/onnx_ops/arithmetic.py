@@ -24,7 +24,7 @@ def unary(node: OnnxNode) -> Node:
 def variadic(node: OnnxNode) -> Node:
     function = {"Sum": "add", "Max": "at_least", "Min": "at_most"}[node.op_type]
     operands = [node.input(), *map(node.input, range(1, len(node.inputs)))]
-    if function != "add":  # a clamp passes on the NaNs of its first operand, and fuses with the layer that made it
+    if function != "add":  # with the constants last, it is a clamp, which fuses with the layer before it
         operands.sort(key=is_constant)
     return reduce(lambda a, b: build.apply(function, a, b), operands)
 

@@ -78,6 +78,21 @@ class Function(Elementwise):
         return writer.formula.apply(code, *(writer.value(operand, dtype.kind == "f") for operand in operands))
 
 
+def _truncate(values: Array, to: DType) -> Array:
+    """Cast floats to integers as native/map/conversions.h does. NumPy leaves NaN and huge values to the CPU."""
+    whole = np.where(np.abs(values) < 2.0**63, values, 0).astype(np.int64).astype(to)
+    if to.itemsize < 8:
+        return whole
+    end = 2.0**64 if to.kind == "u" else 2.0**63
+    upper_half = (values >= 2.0**63) & (values < end)
+    result: Array = np.select(
+        [values >= end, values <= -(2.0**63), upper_half],
+        [to.type(np.iinfo(to).max), np.int64(-(2**63)).astype(to), np.where(upper_half, values, 0).astype(to)],
+        whole,
+    )
+    return result
+
+
 @dataclass(frozen=True, eq=False)
 class Cast(Elementwise):
     to: DType
@@ -96,8 +111,7 @@ class Cast(Elementwise):
     def evaluate(self, inputs: Sequence[Array]) -> Array:
         values = inputs[0]
         if values.dtype.kind == "f" and self.to.kind in "iu":
-            # Left alone, NaN and values out of range convert differently on each kind of CPU.
-            values = np.nan_to_num(values.astype(float)).clip(-(2**62), 2**62).astype(np.int64)
+            return _truncate(values.astype(np.float64), self.to)
         return values.astype(self.to)
 
     def write(self, writer: FormulaWriter, operands: Sequence[int]) -> int:
@@ -106,6 +120,8 @@ class Cast(Elementwise):
         if source.kind == "f" and source.itemsize <= 4:
             real = writer.value(x, as_float=True)
             return writer.formula.apply("truncate", real) if self.to == np.int32 else real  # storing does the rest
+        if source == np.float64 and self.to == FLOAT16:
+            return writer.load_for_half(x)
         return writer.value(x, as_float=self.to.kind == "f" and self.to.itemsize <= 4)
 
 

@@ -43,6 +43,10 @@ class FormulaWriter:
         result = self.results[operand - len(self._inputs)]
         return self.formula.apply("to_float", result) if as_float and not self.formula.is_float(result) else result
 
+    def load_for_half(self, operand: int) -> int:
+        """A float64 input as the float32 that rounds to the same float16 as it does."""
+        return self.formula.load_for_half(self.read.index(self._inputs[operand]))
+
     def saturate(self, value: int, dtype: DType) -> int:
         formula, limits = self.formula, np.iinfo(dtype)
         value = formula.apply("int_at_least", value, formula.constant(limits.min, False))

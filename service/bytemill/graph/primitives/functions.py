@@ -45,14 +45,23 @@ def _divide(a: Array, b: Array) -> Array:
     return result
 
 
+def _at_least(x: Array, low: Array) -> Array:
+    """NaN if either is. Unlike np.maximum, it settles a tie of 0 and -0 the same way on every CPU: for x."""
+    return np.where((x < low) | (low != low), low, x)
+
+
+def _at_most(x: Array, high: Array) -> Array:
+    return np.where((x > high) | (high != high), high, x)
+
+
 FUNCTIONS: dict[str, Definition] = {
     "add": Definition(2, np.add, "sum", "add", "int_add", "add"),
     "sub": Definition(2, np.subtract, "difference", "sub", "int_sub", "sub"),
     "mul": Definition(2, np.multiply, "product", "mul", "int_mul", "mul"),
     "div": Definition(2, _divide, "ratio", "div", "int_div", "div"),
     "mod": Definition(2, np.mod, "remainder"),
-    "at_least": Definition(2, lambda x, low: np.where(x < low, low, x), "max", "at_least", "int_at_least"),
-    "at_most": Definition(2, lambda x, high: np.where(x > high, high, x), "min", "at_most", "int_at_most"),
+    "at_least": Definition(2, _at_least, "max", "at_least", "int_at_least"),
+    "at_most": Definition(2, _at_most, "min", "at_most", "int_at_most"),
     "leaky": Definition(2, lambda x, slope: np.where(x < 0, x * slope, x), float_code="leaky"),
     "nonzero_or": Definition(2, lambda x, other: np.where(x == 0, other, x), float_code="nonzero_or"),
     "sqrt": Definition(1, np.sqrt, "sqrt", "sqrt"),

@@ -1,0 +1,29 @@
+"""A code or a type that a kernel does not know is refused when planning, and never runs as some other one."""
+
+import pytest
+
+from bytemill._native import ffi, lib
+
+PORTABLE = 0
+
+
+def refusal_of(planner, *arguments):
+    assert planner(*arguments, ffi.new("bm_plan **")) == lib.BM_INVALID
+    return ffi.string(lib.bm_last_error()).decode()
+
+
+@pytest.mark.parametrize("code", [lib.BM_MAP_CODE_COUNT, 9999])
+def test_a_map_code(code):
+    instructions = ffi.new("bm_map_instruction[]", [{"code": lib.BM_MAP_ADD}, {"code": code}])
+    program = ffi.new("bm_map *", {"rank": 2, "instruction_count": 2, "instructions": instructions})
+    assert refusal_of(lib.bm_map_plan, PORTABLE, program) == f"instruction 1 of the map has the unknown code {code}"
+
+
+def test_other_codes_and_types():
+    assert "no operation 99" in refusal_of(lib.bm_wide_arithmetic_plan, 99, lib.BM_I64, 1)
+    assert "not type" in refusal_of(lib.bm_wide_arithmetic_plan, lib.BM_WIDE_ADD, lib.BM_U8, 1)
+    assert "not type" in refusal_of(lib.bm_gather_plan, 1, 1, 1, 1, lib.BM_U8)
+    pool = ffi.new("bm_pool_options *", {"type": lib.BM_I32})
+    assert "not type" in refusal_of(lib.bm_pool_plan, pool, ffi.new("bm_extents *"), 1, PORTABLE)
+    sequence_pool = ffi.new("bm_sequence_pool_options *", {"mode": 99})
+    assert "no mode 99" in refusal_of(lib.bm_sequence_pool_plan, sequence_pool, PORTABLE)
