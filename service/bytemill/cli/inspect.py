@@ -13,6 +13,9 @@ import typer
 from bytemill.binding import machine
 from bytemill.binding.plan import aligned_array, check_size
 from bytemill.cli.columns import format_columns
+from bytemill.cli.progress import shown_progress
+from bytemill.conversion.loading import default_cache, load_folder
+from bytemill.conversion.sources import local_path, needs_conversion
 from bytemill.errors import InvalidArgument
 from bytemill.graph.dims import show
 from bytemill.runtime import Model, load
@@ -21,10 +24,11 @@ from bytemill.tensors import Array, Shape, TensorSpec
 
 _PROFILE_SECONDS, _PROFILE_RUNS = 1.0, 200
 _IMAGE_SIZE = 224
+_SAMPLE_TEXT = "Which trains run from the airport to the city after midnight?"
 
 
 def inspect(
-    file: Annotated[Path, typer.Argument(help="An ONNX model.")],
+    file: Annotated[Path, typer.Argument(help="An ONNX file, a Hugging Face folder, or hf://owner/name.")],
     profile: Annotated[bool, typer.Option("--profile", help="Also run it, and show the time of each step.")] = False,
     shape: Annotated[
         list[str] | None,
@@ -34,16 +38,27 @@ def inspect(
     ] = None,
 ) -> None:
     """Show a model's inputs, outputs, fused steps, kernels and packed size, and what stayed in float."""
-    model = load(file)
+    model = _load(file)
     feeds = _sample_feeds(model, dict(map(_parse_shape, shape or ()))) if profile or shape else None
     steps = report_steps(model, feeds)
     tensors = [("input", spec) for spec in model.inputs] + [("output", spec) for spec in model.outputs]
-    typer.echo(format_columns([(role, spec.name, spec.dtype.name, _shape_text(spec.shape)) for role, spec in tensors]))
+    typer.echo(format_columns([(role, spec.name, _type_text(spec), _shape_text(spec.shape)) for role, spec in tensors]))
     typer.echo()
     seconds = _median_seconds(model, feeds) if profile and feeds is not None else None
     typer.echo(_step_table(steps, seconds))
     typer.echo()
     typer.echo(format_columns(_summary(model, steps, seconds)))
+
+
+def _load(source: Path) -> Model:
+    if not needs_conversion(source):
+        return load(source)
+    with shown_progress() as progress:
+        return load_folder(local_path(source, progress), default_cache(), progress=progress)
+
+
+def _type_text(spec: TensorSpec) -> str:
+    return "bytes" if spec.dtype == object else spec.dtype.name
 
 
 def _shape_text(shape: Shape) -> str:
@@ -68,7 +83,11 @@ def _sample_feeds(model: Model, shapes: dict[str, Shape]) -> dict[str, Array]:
     shapes = {name: shapes.get(name, _default_shape(spec)) for name, spec in specs.items()}
     for name, shape in shapes.items():
         check_size(name, shape)
-    return {name: np.broadcast_to(np.zeros((), specs[name].dtype), shape) for name, shape in shapes.items()}
+    return {name: np.broadcast_to(_sample_value(specs[name]), shape) for name, shape in shapes.items()}
+
+
+def _sample_value(spec: TensorSpec) -> Array:
+    return np.array(_SAMPLE_TEXT, object) if spec.dtype == object else np.zeros((), spec.dtype)
 
 
 def _default_shape(spec: TensorSpec) -> Shape:
@@ -87,6 +106,8 @@ def _median_seconds(model: Model, feeds: dict[str, Array]) -> list[float]:
 
 def _filled(like: Array) -> Array:
     """Integers are zero, which is a valid index."""
+    if like.dtype == object:
+        return like
     tensor = aligned_array(like.shape, like.dtype, like.nbytes)
     tensor[...] = np.random.default_rng(0).standard_normal(like.shape[-1:]) if like.dtype.kind == "f" else 0
     return tensor
@@ -115,6 +136,10 @@ def _summary(model: Model, steps: Sequence[StepReport], seconds: Sequence[float]
         ("in float", f"{listed} ({where})" if in_float else "nothing"),
         ("requests merge", f"by {model.batching}" if model.batching else "never"),
     ]
+    if description := getattr(model, "description", None):
+        details = description.kind, description.precision, description.source
+        rows.insert(0, ("model", ", ".join(filter(None, details))))
+        rows.insert(1, ("token limit", str(description.text.max_tokens)))
     if seconds is not None:
         rows.append(("time", f"{sum(seconds) * 1e3:.3f} ms on {machine.isa()}, threads: {machine.threads()}"))
     return rows

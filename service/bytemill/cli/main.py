@@ -11,10 +11,11 @@ from bytemill.errors import Error
 # Command NAME is the function NAME in bytemill/cli/NAME.py. Its summary stands here so that
 # `bytemill --help` imports none of them.
 COMMANDS = {
-    "serve": "Serve a folder of models, or one ONNX file, over HTTP.",
+    "serve": "Serve a folder of models, one ONNX file, or a Hugging Face model, over HTTP.",
     "info": "Show the CPU, instruction set and threads in use.",
-    "inspect": "Show how an ONNX file would run.",
-    "push": "Upload an ONNX model to a server, as its next version.",
+    "convert": "Convert a Hugging Face model to one ONNX file.",
+    "inspect": "Show how a model would run.",
+    "push": "Upload a model to a server, as its next version.",
     "ls": "List a server's models, or describe one.",
     "rm": "Delete a model, or one version, from a server.",
     "rollback": "Make a server go back to an earlier version of a model.",

@@ -1,5 +1,8 @@
 """`bytemill push`."""
 
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -7,14 +10,18 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, SpinnerColumn, TextColumn, TransferSpeedColumn
 
+from bytemill.cli.progress import shown_progress
 from bytemill.cli.remote import Token, Url
 from bytemill.client.clients import DEFAULT_URL, Client
+from bytemill.conversion.sources import default_name, needs_conversion
 from bytemill.errors import InvalidArgument
 from bytemill.serving.names import is_name, name_like
 
 
 def push(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The ONNX file.")],
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="An ONNX file, a Hugging Face folder, or hf://owner/name.")
+    ],
     name: Annotated[
         str | None,
         typer.Option("--name", "-n", metavar="MODEL", help="The name to serve it under.  [default: the file's stem]"),
@@ -22,27 +29,42 @@ def push(
     url: Url = DEFAULT_URL,
     token: Token = None,
 ) -> None:
-    """Upload an ONNX model as the next version of its name, and serve it.
+    """Upload a model as the next version of its name, and serve it.
 
-    Weights in a separate file, as PyTorch exports them, are inlined on the way. If the server refuses the
-    model, the version that it serves stays.
+    Weights in a separate file, as PyTorch exports them, are inlined on the way. A Hugging Face model is
+    converted to int8 first. If the server refuses the model, the version that it serves stays.
 
     \b
     Example:
       bytemill push resnet50.int8.onnx --name resnet
     """
     if name is None:
-        name = file.stem
+        name = default_name(file)
         if not is_name(name):
             raise InvalidArgument(f"{name!r} cannot be a model's name: choose one, as in --name {name_like(name)}")
     console = Console(stderr=True)
     columns = SpinnerColumn(), TextColumn("{task.description}"), BarColumn(), DownloadColumn(), TransferSpeedColumn()
     bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-    with Client(url, token=token) as client, bar:
+    with Client(url, token=token) as client, _as_onnx_file(file) as path, bar:
         task = bar.add_task("reading", total=None)
 
         def show(sent: int, total: int) -> None:
             bar.update(task, completed=sent, total=total, description="uploading" if sent < total else "packing")
 
-        version = client.push(name, file, progress=show)
+        version = client.push(name, path, progress=show)
     typer.echo(f"{name} version {version} is being served")
+
+
+@contextmanager
+def _as_onnx_file(source: Path) -> Iterator[Path]:
+    if not needs_conversion(source):
+        yield source
+        return
+    from bytemill.conversion.converting import convert
+
+    with tempfile.TemporaryDirectory(prefix="bytemill-") as folder:
+        path = Path(folder, "model.onnx")
+        with shown_progress() as progress:
+            report = convert(source, path, progress=progress)
+        typer.echo("converted: " + "\n".join(report.lines()), err=True)
+        yield path

@@ -1,4 +1,4 @@
-"""`bytemill.load`: from a file to a model, by way of the packed cache if there is one."""
+"""From an ONNX file to a model, by way of the packed cache if there is one."""
 
 import hashlib
 import os

@@ -1,0 +1,64 @@
+"""The architectures that can be converted, one file each, by the `model_type` in config.json."""
+
+from typing import NamedTuple
+
+from bytemill.conversion.architectures.bert import Bert
+from bytemill.conversion.architectures.distilbert import DistilBert
+from bytemill.conversion.architectures.encoder import Encoder
+from bytemill.conversion.architectures.modernbert import ModernBert
+from bytemill.conversion.architectures.mpnet import MpNet
+from bytemill.conversion.architectures.roberta import Roberta
+from bytemill.conversion.config import Config
+from bytemill.conversion.folder import Folder, within
+from bytemill.conversion.sentence_modules import Modules
+from bytemill.errors import UnsupportedModel
+
+ENCODERS: dict[str, type[Encoder]] = {
+    "bert": Bert,
+    "camembert": Roberta,
+    "distilbert": DistilBert,
+    "modernbert": ModernBert,
+    "mpnet": MpNet,
+    "roberta": Roberta,
+    "xlm-roberta": Roberta,
+}
+
+_HEADLESS = ("Model", "ForMaskedLM", "ForPreTraining")  # how the class names of plain encoders end
+
+# Settings that would change what any of these architectures computes.
+_USUAL = {
+    "auto_map": None,  # the model's own code
+    "quantization_config": None,
+    "pruned_heads": None,
+    "is_decoder": None,
+    "is_causal": None,
+    "add_cross_attention": None,
+    "position_embedding_type": "absolute",
+}
+
+
+class Architecture(NamedTuple):
+    config: Config
+    encoder: Encoder
+    has_classifier: bool
+
+
+def architecture_of(folder: Folder, modules: Modules) -> Architecture:
+    """Read config.json, and refuse whatever in it is not implemented."""
+    if folder.has(adapter := within(modules.path, "adapter_config.json")):
+        raise UnsupportedModel(f"{adapter} describes an adapter, which is not supported; merge it into its model")
+    config = folder.config(within(modules.path, "config.json"))
+    if "model_type" not in config:
+        raise config.invalid("model_type", f"one of {', '.join(ENCODERS)}")
+    encoder = ENCODERS[config.choice("model_type", ENCODERS, "")]
+    config.require(_USUAL)
+    head = str(next(iter(config.get("architectures", [])), "Model"))
+    has_classifier = head.endswith("SequenceClassification")
+    if modules.pooling:  # sentence-transformers then loads the bare encoder
+        has_classifier = False
+    elif not has_classifier and (not head.endswith(_HEADLESS) or head.endswith("LMHeadModel")):
+        raise UnsupportedModel(
+            f"the architecture {head!r:.100} is not supported: its head must be for sequence classification "
+            "or masked language modelling, or it must have none"
+        )
+    return Architecture(config, encoder(config), has_classifier)

@@ -1,0 +1,46 @@
+"""What every encoder architecture provides."""
+
+from abc import ABC, abstractmethod
+
+from bytemill.conversion.builder import Builder
+from bytemill.conversion.config import Config
+from bytemill.conversion.weights import Weights
+
+
+class Encoder(ABC):
+    """Its constructor reads config.json. Its methods each add one stage of the network to a graph.
+
+    Between stages there is one tensor, `[tokens, width]`. `body` holds the encoder's weights and `root` all of them.
+    """
+
+    word_table = "embeddings.word_embeddings"
+    vocabulary_size: int
+    width: int
+    layer_count: int
+    max_positions: int
+    type_count = 0
+    padding_position: int | None = None  # as in TextSettings
+
+    # Set once the rest of the folder has been read.
+    max_tokens: int
+    takes_types = False
+
+    @abstractmethod
+    def __init__(self, config: Config) -> None: ...
+
+    @abstractmethod
+    def embed(self, graph: Builder, body: Weights) -> str:
+        """From the inputs `ids`, `positions` and `types` to the first layer's input."""
+
+    @abstractmethod
+    def layer(self, graph: Builder, body: Weights, x: str, index: int) -> str: ...
+
+    @abstractmethod
+    def classify(self, graph: Builder, body: Weights, root: Weights, x: str, labels: int) -> str:
+        """The sequence classification head: `[texts, labels]`."""
+
+
+def head_size(config: Config, heads_key: str, width: int, heads: int) -> int:
+    if width % heads:
+        raise config.invalid(heads_key, f"a divisor of the width, {width}")
+    return width // heads

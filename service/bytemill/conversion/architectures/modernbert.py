@@ -1,0 +1,88 @@
+"""ModernBERT: a LayerNorm before each block, rotary positions, a gated feed-forward block, and local attention."""
+
+from bytemill.conversion.architectures.encoder import Encoder, head_size
+from bytemill.conversion.builder import Builder, activation_in
+from bytemill.conversion.config import Config
+from bytemill.conversion.rotary import rotary_table
+from bytemill.conversion.weights import Weights
+from bytemill.tensors import Array
+
+_GLOBAL, _LOCAL = "full_attention", "sliding_attention"
+
+
+class ModernBert(Encoder):
+    word_table = "embeddings.tok_embeddings"
+
+    def __init__(self, config: Config) -> None:
+        self.vocabulary_size = config.count("vocab_size")
+        self.width = config.count("hidden_size", 768)
+        self.inner_width = config.count("intermediate_size", 1152)
+        self.layer_count = config.count("num_hidden_layers")
+        self.max_positions = config.count("max_position_embeddings", 8192)
+        self.heads = config.count("num_attention_heads", 12)
+        self.head_size = head_size(config, "num_attention_heads", self.width, self.heads)
+        if self.head_size % 2:
+            raise config.invalid("num_attention_heads", "such that each head has an even size")
+        config.require({"rope_scaling": None, "partial_rotary_factor": 1, "head_dim": self.head_size})
+        self.activation = activation_in(config, "hidden_activation")
+        self.epsilon = config.number("norm_eps", 1e-5)
+        self.has_bias = {part: config.get(f"{part}_bias", False) for part in ("norm", "attention", "mlp", "classifier")}
+        self.window = min(config.count("local_attention", 128) // 2, self.max_positions)
+        self.global_every = config.count("global_attn_every_n_layers", 3)
+        self.layer_types: list[str] = config.get("layer_types", [])
+        if not all(kind in (_GLOBAL, _LOCAL) for kind in self.layer_types):
+            raise config.unsupported("layer_types", f"each must be {_GLOBAL} or {_LOCAL}")
+        if len(self.layer_types) not in (0, self.layer_count):
+            raise config.invalid("layer_types", "a list with an entry for each layer")
+        config.section("rope_parameters").refuse_others([_GLOBAL, _LOCAL])
+        self.rotary_bases = {
+            _GLOBAL: _rotary_base(config, _GLOBAL, config.number("global_rope_theta", 160_000)),
+            _LOCAL: _rotary_base(config, _LOCAL, config.number("local_rope_theta", 10_000)),
+        }
+        self.classifier_pooling = config.choice("classifier_pooling", ("cls", "mean"), "cls")
+        self.classifier_activation = activation_in(config, "classifier_activation")
+        self._rotary_tables: dict[str, Array] = {}
+
+    def embed(self, graph: Builder, body: Weights) -> str:
+        x = graph.word_lookup(body / self.word_table, self.vocabulary_size, self.width)
+        return self._norm(graph, x, body / "embeddings.norm")
+
+    def layer(self, graph: Builder, body: Weights, x: str, index: int) -> str:
+        layer, width = body / f"layers.{index}", self.width
+        kind = self.layer_types[index] if self.layer_types else _LOCAL if index % self.global_every else _GLOBAL
+        y = self._norm(graph, x, layer / "attn_norm") if index else x
+        y = graph.linear(y, [layer / "attn.Wqkv"], width, 3 * width, bias=self.has_bias["attention"])
+        window = self.window if kind == _LOCAL else -1
+        y = graph.attention(y, self.heads, self.head_size, rotary=self._rotary(graph, kind), window=window)
+        x = graph.node("Add", graph.linear(y, [layer / "attn.Wo"], width, width, bias=self.has_bias["attention"]), x)
+        y = self._norm(graph, x, layer / "mlp_norm")
+        y, gate = graph.halves(
+            graph.linear(y, [layer / "mlp.Wi"], width, 2 * self.inner_width, bias=self.has_bias["mlp"])
+        )
+        y = graph.node("Mul", graph.activation(y, self.activation), gate)
+        x = graph.node(
+            "Add", graph.linear(y, [layer / "mlp.Wo"], self.inner_width, width, bias=self.has_bias["mlp"]), x
+        )
+        return self._norm(graph, x, body / "final_norm") if index == self.layer_count - 1 else x
+
+    def classify(self, graph: Builder, body: Weights, root: Weights, x: str, labels: int) -> str:
+        x = graph.pool(x, self.classifier_pooling)
+        x = graph.head_linear(x, root / "head.dense", self.width, self.width, bias=self.has_bias["classifier"])
+        x = self._norm(graph, graph.activation(x, self.classifier_activation), root / "head.norm")
+        return graph.head_linear(x, root / "classifier", self.width, labels)
+
+    def _norm(self, graph: Builder, x: str, weights: Weights) -> str:
+        return graph.layer_norm(x, weights, self.width, self.epsilon, bias=self.has_bias["norm"])
+
+    def _rotary(self, graph: Builder, kind: str) -> str:
+        if kind not in self._rotary_tables:
+            self._rotary_tables[kind] = rotary_table(self.max_tokens, self.head_size, self.rotary_bases[kind])
+        return graph.constant(f"rotary.{kind}", self._rotary_tables[kind])
+
+
+def _rotary_base(config: Config, kind: str, default: float) -> float:
+    """Since transformers 5, each kind of layer has its own section."""
+    section = config.section("rope_parameters").section(kind)
+    section.require({"rope_type": "default"})
+    section.refuse_others(["rope_type", "rope_theta"])
+    return section.number("rope_theta", default)

@@ -1,0 +1,173 @@
+"""Builds an ONNX graph from a model's layers, with its weights in the precision asked for."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bytemill.conversion.config import Config
+from bytemill.conversion.weights import Weights
+from bytemill.tensors import Array
+
+PRECISIONS = ("int8", "float16", "float32")
+OWN_DOMAIN = "bytemill"
+
+# The names that transformers gives to activations, and the operator and attributes of each.
+_GELU: tuple[str, dict[str, str]] = ("Gelu", {})
+_TANH_GELU = ("Gelu", {"approximate": "tanh"})
+_ACTIVATIONS = {
+    "gelu": _GELU,
+    "gelu_python": _GELU,
+    "gelu_new": _TANH_GELU,
+    "gelu_fast": _TANH_GELU,
+    "gelu_accurate": _TANH_GELU,
+    "gelu_pytorch_tanh": _TANH_GELU,
+    "relu": ("Relu", {}),
+    "tanh": ("Tanh", {}),
+    "sigmoid": ("Sigmoid", {}),
+}
+_ROWS_PER_READ = 4096
+
+
+class GraphNode(NamedTuple):
+    op: str
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    domain: str
+    attributes: dict[str, Any]
+
+
+@dataclass
+class Builder:
+    """Tensors are known by their names. Each method adds nodes, and returns the name of the result.
+
+    With int8, the matrices named in `exceptions` are kept in float16; with float32, they alone are quantized.
+    Builders that share `narrowed` quantize each matrix once.
+    """
+
+    precision: str
+    exceptions: Collection[str] = ()
+    narrowed: dict[tuple[str, str], Any] = field(default_factory=dict)
+    # For measuring, the word table can be cut down to these rows. The ids then count within them.
+    vocabulary: Sequence[int] | None = None
+
+    nodes: list[GraphNode] = field(default_factory=list)
+    constants: dict[str, Array] = field(default_factory=dict)
+    matrices: dict[str, int] = field(default_factory=dict)  # the size of each one that may be quantized
+
+    def node(self, op: str, *inputs: str, name: str = "", domain: str = "", **attributes: Any) -> str:
+        output = name or f"{op.lower()}_{len(self.nodes)}"
+        self.nodes.append(GraphNode(op, inputs, [output], domain, attributes))
+        return output
+
+    def constant(self, name: str, values: Array) -> str:
+        """Constants of one name are stored once."""
+        self.constants[name] = values
+        return name
+
+    def halves(self, x: str) -> list[str]:
+        outputs = [f"{x}/first", f"{x}/second"]
+        self.nodes.append(GraphNode("Split", [x], outputs, "", {"axis": -1, "num_outputs": 2}))
+        return outputs
+
+    def activation(self, x: str, name: str) -> str:
+        if name == "linear":
+            return x
+        if name in ("silu", "swish"):
+            return self.node("Mul", x, self.node("Sigmoid", x))
+        op, attributes = _ACTIVATIONS[name]
+        return self.node(op, x, domain="", name="", **attributes)
+
+    def layer_norm(self, x: str, weights: Weights, width: int, epsilon: float, *, bias: bool = True) -> str:
+        name = self._unique(weights.name)
+        roles = ["weight", "bias"] if bias else ["weight"]
+        inputs = [self.constant(f"{name}.{role}", weights.read(role, (width,))) for role in roles]
+        return self.node("LayerNormalization", x, *inputs, name=name, axis=-1, epsilon=epsilon)
+
+    def linear(self, x: str, modules: Sequence[Weights], depth: int, outputs: int, *, bias: bool = True) -> str:
+        """One product for several modules of `outputs` each, with their results side by side."""
+        name = "+".join([modules[0].name, *(module.name.rpartition(".")[2] for module in modules[1:])])
+        self.matrices[name] = len(modules) * outputs * depth
+        precision = self.precision
+        if name in self.exceptions:
+            precision = "float16" if precision == "int8" else "int8"
+
+        def read() -> Array:
+            return np.concatenate([module.read("weight", (outputs, depth)) for module in modules])
+
+        biases = np.concatenate([module.read("bias", (outputs,)) for module in modules]) if bias else None
+        if precision != "int8":
+            return self._float_product(x, name, _narrowed(read().T, precision), biases)
+        from bytemill.conversion.int8_weights import quantize  # type: ignore[import-not-found,unused-ignore]
+
+        values, scale, rotation = self._once(name, precision, lambda: quantize(read()))
+        arrays = {"weight": values, "weight_scale": scale} | ({} if biases is None else {"bias": biases})
+        inputs = [self.constant(f"{name}.{role}", array) for role, array in arrays.items()]
+        return self.node("dynamic_dense", x, *inputs, name=name, domain=OWN_DOMAIN, rotation=int(rotation))
+
+    def head_linear(self, x: str, weights: Weights, depth: int, outputs: int, *, bias: bool = True) -> str:
+        """A product after the pooling. It runs once for a whole text, so it stays in float32."""
+        matrix = _narrowed(weights.read("weight", (outputs, depth)).T, "float32")
+        return self._float_product(
+            x, self._unique(weights.name), matrix, weights.read("bias", (outputs,)) if bias else None
+        )
+
+    def lookup(self, name: str, table: Array, indices: str) -> str:
+        """Rows of a small table. Unless the model is float32, tables are float16."""
+        return self._gather(name, _narrowed(table, self.precision), indices)
+
+    def word_lookup(self, weights: Weights, rows: int, width: int) -> str:
+        """The rows of the word table that `ids` name. That table can be most of a model, so it is read in parts."""
+
+        def read(parts: Sequence[slice]) -> Array:
+            tables = [_narrowed(weights.read("weight", (rows, width), part), self.precision) for part in parts]
+            return np.concatenate(tables)
+
+        if self.vocabulary is not None:
+            return self._gather(weights.name, read([slice(row, row + 1) for row in self.vocabulary]), "ids")
+        weights.read("weight", (rows, width), slice(1))  # the shape is checked before anything is sized by it
+        parts = [slice(start, start + _ROWS_PER_READ) for start in range(0, rows, _ROWS_PER_READ)]
+        return self._gather(weights.name, self._once(weights.name, self.precision, lambda: read(parts)), "ids")
+
+    def attention(
+        self, qkv: str, heads: int, head_size: int, *, bias: str = "", rotary: str = "", window: int = -1
+    ) -> str:
+        tables = [bias, rotary] if rotary else [bias] if bias else []
+        attributes = {"heads": heads, "scale": 1 / float(np.sqrt(head_size)), "window": window}
+        return self.node("attention", qkv, "offsets", *tables, name="", domain=OWN_DOMAIN, **attributes)
+
+    def pool(self, x: str, pooling: str) -> str:
+        mode = {"mean": "average", "mean_sqrt_len": "sqrt", "cls": "first"}.get(pooling, pooling)
+        return self.node("sequence_pool", x, "offsets", domain=OWN_DOMAIN, mode=mode)
+
+    def _float_product(self, x: str, name: str, matrix: Array, bias: Array | None) -> str:
+        weight = self._as_float32(self.constant(f"{name}.weight", matrix), matrix)
+        y = self.node("MatMul", x, weight, name=name)
+        return y if bias is None else self.node("Add", y, self.constant(f"{name}.bias", bias))
+
+    def _gather(self, name: str, table: Array, indices: str) -> str:
+        return self._as_float32(self.node("Gather", self.constant(f"{name}.weight", table), indices, name=name), table)
+
+    def _as_float32(self, x: str, stored: Array) -> str:
+        return x if stored.dtype == np.float32 else self.node("Cast", x, to=1)
+
+    def _unique(self, name: str) -> str:
+        """Modules in folders of their own repeat each other's names."""
+        return f"{name}_{len(self.nodes)}" if f"{name}.weight" in self.constants else name
+
+    def _once(self, name: str, precision: str, make: Callable[[], Any]) -> Any:
+        if (name, precision) not in self.narrowed:
+            self.narrowed[name, precision] = make()
+        return self.narrowed[name, precision]
+
+
+def activation_in(config: Config, key: str, default: str = "gelu") -> str:
+    """The activation that a setting names, for `Builder.activation`."""
+    return config.choice(key, [*_ACTIVATIONS, "silu", "swish", "linear"], default)
+
+
+def _narrowed(values: Array, precision: str) -> Array:
+    """Contiguous, and float16 unless the model is float32 or a value is too large for that."""
+    fits = precision != "float32" and max(values.max(), -values.min()) <= np.finfo(np.float16).max
+    return np.ascontiguousarray(values, np.float16 if fits else np.float32)

@@ -1,0 +1,102 @@
+"""`bytemill.load`, for every kind of source. A Hugging Face model is converted once, and then mapped from the cache."""
+
+import fcntl
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from bytemill import runtime
+from bytemill.binding import machine
+from bytemill.conversion.folder import Folder
+from bytemill.conversion.progress import Progress, no_progress
+from bytemill.conversion.report import Report
+from bytemill.conversion.sources import Source, local_path, needs_conversion
+from bytemill.runtime import Model, PackedCache
+from bytemill.runtime.digests import digest_of_file
+from bytemill.runtime.loading import compile_content, load_converted
+from bytemill.runtime.model import Compiled
+
+
+def load(path: Source, cache: PackedCache | None = None, external_data: bool = True) -> Model:
+    """Read, check and pack a model: an ONNX file, a Hugging Face folder, or `hf://owner/name[@revision]`.
+
+    Raises UnsupportedModel, listing every node or naming the setting that cannot run.
+
+    With a `cache`, the packed weights are mapped from its folder, and a model that it holds is not parsed again.
+    A Hugging Face model is converted to int8, and always cached: by default where `bytemill serve` keeps its cache.
+    Without `external_data`, a model that refers to another file is refused, and that file is never opened.
+    """
+    if not external_data or not needs_conversion(path):
+        return runtime.load(path, cache, external_data)
+    return load_folder(local_path(path), cache or default_cache())
+
+
+def default_cache() -> PackedCache:
+    import platformdirs
+
+    folder = os.environ.get("BYTEMILL_CACHE_DIR") or platformdirs.user_cache_path("bytemill")
+    return PackedCache(Path(folder).expanduser().absolute())
+
+
+def load_folder(
+    root: Path,
+    cache: PackedCache,
+    *,
+    in_child: bool = False,
+    progress: Progress = no_progress,
+    converted: Callable[[Report], object] = lambda _: None,
+) -> Model:
+    """Load a Hugging Face folder. This never downloads, not even to rebuild a lost cache entry.
+
+    If the cache lacks the model, it is converted, perhaps `in_child`, and `converted` is given the report.
+    """
+    from bytemill.conversion.child import call_in_child
+    from bytemill.conversion.contents import needed_files
+
+    root = root.absolute()
+
+    def digests() -> list[str]:
+        folder = Folder(root)
+        return [f"converted from {folder.hub_name}", *(_digest(folder, name) for name in needed_files(folder))]
+
+    def convert() -> Compiled:
+        if in_child:
+            content, report = call_in_child(_convert, root, progress=progress, threads=machine.threads())
+        else:
+            content, report = _convert(root, progress)
+        converted(report)
+        return compile_content(content)
+
+    with _taking_turns(root):
+        return load_converted(cache, digests, convert)
+
+
+def prepare(source: Source, cache_dir: Path, cache_size: int, progress: Progress) -> tuple[Path, Report | None]:
+    """Download, convert and pack a model, each only if need be. Gives its folder, and the report of any conversion."""
+    root, reports = local_path(source, progress), list[Report]()
+    load_folder(root, PackedCache(cache_dir, cache_size), progress=progress, converted=reports.append)
+    return root, next(iter(reports), None)
+
+
+def _convert(root: Path, progress: Progress) -> tuple[bytes, Report]:
+    from bytemill.conversion.converting import convert_folder  # imports onnx, which a cache hit never needs
+
+    chunks, report = convert_folder(Folder(root), progress)
+    return b"".join(chunks), report
+
+
+def _digest(folder: Folder, name: str) -> str:
+    with folder.open(name) as file:
+        return f"{name} {digest_of_file(file)}"
+
+
+@contextmanager
+def _taking_turns(root: Path) -> Iterator[None]:
+    """Of several workers that want one model, the first converts it and the others then find it in the cache."""
+    with ExitStack() as stack:
+        with suppress(OSError):  # some file systems cannot lock a folder, and then each does the work
+            descriptor = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
+            stack.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield

@@ -1,0 +1,139 @@
+"""What sentence-transformers adds to a folder: pooling, Dense and Normalize modules, prompts and a token limit."""
+
+from dataclasses import dataclass, field
+
+from bytemill.conversion.config import Config
+from bytemill.conversion.folder import Folder, within
+from bytemill.errors import UnsupportedModel
+
+# Pooling modes in the order in which sentence-transformers joins them: each one's name, its older flag, and our name.
+_POOLINGS = (
+    ("cls", "pooling_mode_cls_token", "cls"),
+    ("max", "pooling_mode_max_tokens", "max"),
+    ("mean", "pooling_mode_mean_tokens", "mean"),
+    ("mean_sqrt_len_tokens", "pooling_mode_mean_sqrt_len_tokens", "mean_sqrt_len"),
+    ("lasttoken", "pooling_mode_lasttoken", "last"),
+)
+_POOLING_KEYS = ("word_embedding_dimension", "embedding_dimension", "pooling_mode", "include_prompt")
+_LIMIT_FILES = [
+    f"sentence_{name}_config.json" for name in ("bert", "roberta", "distilbert", "camembert", "xlm-roberta")
+]
+_TRANSFORMER_KEYS = ("max_seq_length", "do_lower_case", "transformer_task", "modality_config", "module_output_name")
+_TRANSFORMER_HINTS = ("unpad_inputs", "backend", "cache_dir")  # these change how it runs, not what it gives
+_MODULE_KEYS = {
+    "Dense": ("in_features", "out_features", "bias", "activation_function", "use_residual"),
+    "LayerNorm": ("dimension",),
+    "Normalize": (),
+}
+_VECTOR = "sentence_embedding"
+
+
+@dataclass(frozen=True)
+class Module:
+    """A step after the pooling: Dense, LayerNorm or Normalize."""
+
+    kind: str
+    path: str
+    config: Config
+
+
+@dataclass
+class Modules:
+    """`path` is the subfolder of the transformer, and `files` lists the settings files that were read."""
+
+    path: str = ""
+    files: list[str] = field(default_factory=list)
+    pooling: list[str] = field(default_factory=list)
+    after_pooling: list[Module] = field(default_factory=list)
+    is_cross_encoder: bool = False
+    max_tokens: int | None = None
+    lowercase: bool = False
+    prompts: dict[str, str] = field(default_factory=dict)
+    default_prompt: str | None = None
+
+    @property
+    def weight_folders(self) -> list[str]:
+        return [module.path for module in self.after_pooling if module.kind != "Normalize"]
+
+
+def read_modules(folder: Folder) -> Modules:
+    """A folder that sentence-transformers did not write has none of these files, and gives the defaults."""
+    modules = Modules()
+
+    def config(name: str, optional: bool = True) -> Config:
+        if folder.has(name):
+            modules.files.append(name)
+        return folder.config(name, optional=optional)
+
+    _read_model_settings(modules, config("config_sentence_transformers.json"))
+    for index, (kind, path) in enumerate(_listed(folder, modules)):
+        if kind == "Transformer" and index == 0:
+            modules.path = path
+        elif kind == "Pooling" and index == 1:
+            modules.pooling = _pooling(config(within(path, "config.json"), False), modules)
+        elif kind in _MODULE_KEYS and modules.pooling:
+            # Normalize is often listed with a folder that does not exist.
+            settings = config(within(path, "config.json"), kind == "Normalize") if path else Config(kind, {})
+            settings.refuse_others([*_MODULE_KEYS[kind], "module_input_name", "module_output_name"])
+            settings.require({"module_input_name": _VECTOR})
+            settings.choice("module_output_name", [_VECTOR, "scores"][: 1 + modules.is_cross_encoder], _VECTOR)
+            modules.after_pooling.append(Module(kind, path, settings))
+        elif kind != "Dropout":
+            raise UnsupportedModel(
+                f"module {index} of modules.json is {kind!r:.100}, which is not supported there; "
+                "a model must be a Transformer, a Pooling, and then any of Dense, LayerNorm and Normalize"
+            )
+    names = [within(modules.path, name) for name in _LIMIT_FILES]
+    _read_transformer_settings(modules, config(next(filter(folder.has, names), names[0])))
+    return modules
+
+
+def _listed(folder: Folder, modules: Modules) -> list[tuple[str, str]]:
+    """Each module's class and subfolder. A class from another package keeps its whole name, and so is refused."""
+    if not folder.has("modules.json"):
+        return []
+    modules.files.append("modules.json")
+    entries = folder.json("modules.json")
+    if not isinstance(entries, list):
+        raise UnsupportedModel("modules.json must hold a list")
+    listed = []
+    for entry in (Config("an entry of modules.json", entry) for entry in entries):
+        kind = entry.get("type", "")
+        short = kind.rpartition(".")[2] if kind.startswith("sentence_transformers.") else kind
+        listed.append((short, entry.get("path", "")))
+    return listed
+
+
+def _read_model_settings(modules: Modules, config: Config) -> None:
+    kind = config.choice("model_type", ("SentenceTransformer", "CrossEncoder"), "SentenceTransformer")
+    config.require({"truncate_dim": None})
+    modules.is_cross_encoder = kind == "CrossEncoder"
+    prompts = config.section("prompts")
+    modules.prompts = {name: prompts.get(name, "") for name in prompts.values}
+    if "default_prompt_name" in config:
+        modules.default_prompt = config.choice("default_prompt_name", modules.prompts, "")
+
+
+def _read_transformer_settings(modules: Modules, config: Config) -> None:
+    config.refuse_others(_TRANSFORMER_KEYS + _TRANSFORMER_HINTS)
+    config.choice("transformer_task", ("feature-extraction", "sequence-classification"), "feature-extraction")
+    config.choice("module_output_name", ("token_embeddings", "scores"), "token_embeddings")
+    config.section("modality_config").refuse_others(["text"])
+    text = config.section("modality_config").section("text")
+    text.require({"method": "forward"})
+    text.choice("method_output_name", ("last_hidden_state", "logits"), "last_hidden_state")
+    modules.max_tokens = config.count("max_seq_length") if "max_seq_length" in config else None
+    modules.lowercase = config.get("do_lower_case", False)
+
+
+def _pooling(config: Config, modules: Modules) -> list[str]:
+    config.refuse_others([*_POOLING_KEYS, *(flag for _, flag, _ in _POOLINGS)])
+    if any(modules.prompts.values()):
+        config.require({"include_prompt": True})
+    if "pooling_mode" not in config:
+        return [mode for _, flag, mode in _POOLINGS if config.get(flag, False)] or ["mean"]
+    given, modes = config.values["pooling_mode"], {name: mode for name, _, mode in _POOLINGS}
+    names = given if isinstance(given, list) and given else [given]
+    if not all(isinstance(name, str) and name in modes for name in names):
+        raise config.unsupported("pooling_mode", f"it must be among {', '.join(modes)}")
+    return [modes[name] for name in names]

@@ -1,0 +1,70 @@
+"""What may stand for a model: an ONNX file, a Hugging Face folder, or `hf://owner/name[@revision]`."""
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from bytemill.conversion.folder import hub_name_of
+from bytemill.conversion.progress import Progress, no_progress
+from bytemill.errors import InvalidArgument
+
+Source = str | os.PathLike[str]
+
+_HUB_PREFIX = "hf:/"  # a Path has lost the second slash
+_HUB_NAME = re.compile(r"hf://?((?:\w[\w.-]*/)?\w[\w.-]*)/?(?:@(\w[\w./-]*))?", re.ASCII)
+_WEIGHT_FILES = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
+
+
+class HubName(NamedTuple):
+    """A model on the Hugging Face Hub."""
+
+    repository: str
+    revision: str | None
+
+    def __str__(self) -> str:
+        return f"hf://{self.repository}" + (f"@{self.revision}" if self.revision else "")
+
+
+def parse_hub_name(source: Source) -> HubName | None:
+    """The model that an `hf://` source names, or None for a path."""
+    text = os.fspath(source).strip()
+    if not text.startswith(_HUB_PREFIX):
+        return None
+    match = _HUB_NAME.fullmatch(text)
+    if not match or ".." in text:
+        raise InvalidArgument(f"{text!r:.200} must be hf://owner/name, or hf://owner/name@revision")
+    return HubName(match[1], match[2])
+
+
+def needs_conversion(source: Source) -> bool:
+    """Whether a source is anything but a file."""
+    return parse_hub_name(source) is not None or os.path.isdir(source)  # noqa: PTH112 (it never raises)
+
+
+def is_model_folder(path: Path) -> bool:
+    """Whether a folder holds one Hugging Face model, rather than other things. It may yet be refused."""
+
+    def has(*names: str) -> bool:
+        return any(os.path.isfile(path / name) for name in names)  # noqa: PTH113 (it never raises)
+
+    return has("modules.json") or (has("config.json") and has(*_WEIGHT_FILES))
+
+
+def default_name(source: Source) -> str:
+    """The last part of a source. A folder in the hub's cache is named after its model, not its commit."""
+    if name := parse_hub_name(source):
+        return name.repository.rpartition("/")[2]
+    path = Path(os.path.abspath(source))  # noqa: PTH100 (links keep the name that they were given)
+    if not path.is_dir():
+        return path.stem
+    return (hub_name_of(path) or path.name).rpartition("/")[2]
+
+
+def local_path(source: Source, progress: Progress = no_progress) -> Path:
+    """Where a source lies on disk. Nothing else in Bytemill downloads, and this only for an `hf://` name."""
+    if name := parse_hub_name(source):
+        from bytemill.conversion.hub import download  # imports huggingface_hub
+
+        return download(name.repository, name.revision, str(name), progress)
+    return Path(source)
