@@ -9,7 +9,7 @@ from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import JSONResponse, RedirectResponse
 from starlette.types import ASGIApp
 
-from bytemill.http import inference, model_routes, openapi, repository_routes, server_routes
+from bytemill.http import inference, model_routes, openapi, repository_routes, server_routes, statistics_routes
 from bytemill.http.gateway import Gateway
 from bytemill.http.routing import Router, RouteTable
 from bytemill.serving.service import Service
@@ -19,6 +19,7 @@ ROUTERS = (
     inference.router,
     server_routes.health,
     server_routes.router,
+    statistics_routes.router,  # before the models' routes, which would take `stats` for a name
     model_routes.router,
     repository_routes.router,
 )

@@ -1,31 +1,18 @@
 """Routes that describe a model. Each also exists under `/versions/{version}`."""
 
-import asyncio
-from collections.abc import Iterable
-
 from fastapi import Response
 
 from bytemill.errors import LimitExceeded
 from bytemill.http import schemas
 from bytemill.http.context import Asked, Name, TheEngine
 from bytemill.http.routing import Router
-from bytemill.serving.engine import Engine
 from bytemill.serving.errors import Unavailable
-from bytemill.serving.index import read_entries
-from bytemill.serving.metrics import triton_statistics
-from bytemill.serving.repository.catalog import Version
 from bytemill.tensors import TensorSpec
 from bytemill.wire import datatype_of
 
 _PLATFORM = "onnx_onnxv1"  # the protocol's name for ONNX
 
 router = Router(prefix="/v2/models", tags=["Models"])
-
-
-@router.get("/stats")
-async def all_statistics(engine: TheEngine) -> schemas.Statistics:
-    """Triton's statistics for every version that is served."""
-    return await _statistics(engine, [version for entry in await read_entries(engine) for version in entry.working()])
 
 
 @router.get("/{name}/versions/{version}")
@@ -68,20 +55,6 @@ async def model_config(engine: TheEngine, name: Name, asked: Asked) -> schemas.M
         input=list(map(_tensor_config, inputs)),
         output=list(map(_tensor_config, outputs)),
     )
-
-
-@router.get("/{name}/versions/{version}/stats")
-@router.get("/{name}/stats")
-async def model_statistics(engine: TheEngine, name: Name, asked: Asked) -> schemas.Statistics:
-    """Triton's statistics for one model, added up over the workers."""
-    entry = engine.catalog.entry(name)
-    return await _statistics(engine, entry.working() if asked is None else [entry.find(asked)])
-
-
-async def _statistics(engine: Engine, versions: Iterable[Version]) -> schemas.Statistics:
-    totals = await asyncio.to_thread(engine.ledger.totals)
-    rows = [triton_statistics(version.key, totals[version.key]) for version in versions]
-    return schemas.Statistics.model_validate({"model_stats": rows})
 
 
 def _tensor_metadata(spec: TensorSpec) -> schemas.TensorMetadata:

@@ -1,19 +1,15 @@
 """Routes about the server as a whole."""
 
-import asyncio
 from importlib import metadata
 
 from fastapi import Response
-from fastapi.responses import PlainTextResponse
 
 from bytemill.http import schemas
 from bytemill.http.context import TheEngine
 from bytemill.http.routing import Router
-from bytemill.serving.metrics import prometheus_text
 
 VERSION = metadata.version("bytemill")
 _EXTENSIONS = ["binary_tensor_data", "classification", "model_configuration", "model_repository", "statistics"]
-_PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
 router = Router(tags=["Server"])
 health = Router(tags=["Server"], public=True)
@@ -42,10 +38,3 @@ async def ready(engine: TheEngine, response: Response) -> schemas.Ready:
     response.status_code, response.headers["retry-after"] = 503, "1"
     reason = "the server is shutting down" if engine.draining else "the server has not finished its preloads"
     return schemas.Ready(ready=False, error=reason)
-
-
-@router.get("/metrics", response_class=PlainTextResponse)
-async def metrics(engine: TheEngine) -> Response:
-    """Prometheus metrics, added up over the workers."""
-    text = await asyncio.to_thread(prometheus_text, engine.ledger, engine.settings.memory_budget, engine.ready)
-    return Response(text, media_type=_PROMETHEUS_TEXT)

@@ -4,16 +4,16 @@ Counting is one integer store, with no lock and no system call. A worker that re
 carries on in its section, so totals never go down.
 """
 
+import io
 import mmap
 import os
 from bisect import bisect_left
-from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from enum import IntEnum, auto
 from typing import NamedTuple
 
-import numpy as np
-
-from bytemill.tensors import Array
+from bytemill.serving import logs
+from bytemill.serving.pacing import paced
 
 CAUSES = (
     "invalid",
@@ -94,25 +94,58 @@ Key = tuple[str, int]  # a model's name and version
 NO_MODEL: Key = ("", 0)
 _KEY_BYTES = 152
 _ROW_BYTES = _KEY_BYTES + 8 * SLOTS
-# Past the first limit new versions share their model's row, and past the second new models share NO_MODEL's.
-_VERSION_ROWS, _ROWS = 3072, 4096
 _GAUGE_BYTES = 8 * len(Gauge)
-_SECTION_BYTES = _GAUGE_BYTES + _ROWS * _ROW_BYTES
+_FIRST_ROWS = 256  # a section doubles whenever it is full
+
+
+class _Section:
+    """One worker's gauges, and then its rows, each behind its key. It is a file in memory, so that it can grow."""
+
+    def __init__(self) -> None:
+        self._file = io.FileIO(os.memfd_create("bytemill-ledger"), "r+")
+        self._file.truncate(_GAUGE_BYTES + _FIRST_ROWS * _ROW_BYTES)
+        self._map()
+        self.gauges = self._memory[:_GAUGE_BYTES].cast("q")
+
+    def row(self, index: int) -> tuple[Key, memoryview]:
+        """A row that has been added, by any process."""
+        start = _GAUGE_BYTES + index * _ROW_BYTES
+        if start >= len(self._memory):
+            self._map()
+        name, _, number = bytes(self._memory[start : start + _KEY_BYTES]).decode().rpartition("/")
+        return (name, int(number)), self._memory[start + _KEY_BYTES : start + _ROW_BYTES].cast("q")
+
+    def add_row(self, key: Key) -> memoryview:
+        """Only the section's own worker may."""
+        used = self.gauges[Gauge.ROWS]
+        start = _GAUGE_BYTES + used * _ROW_BYTES
+        if start >= len(self._memory):
+            self._file.truncate(_GAUGE_BYTES + 2 * used * _ROW_BYTES)
+            self._map()
+        self._memory[start : start + _KEY_BYTES] = f"{key[0]}/{key[1]}".encode().ljust(_KEY_BYTES)
+        self.gauges[Gauge.ROWS] = used + 1  # last, so that no reader sees a row without its key
+        return self.row(used)[1]
+
+    def _map(self) -> None:
+        """Rows that were handed out keep the former mapping alive, and it shows the same pages."""
+        self._memory = memoryview(mmap.mmap(self._file.fileno(), 0))
 
 
 class Ledger:
     """Made before the workers fork. Each then calls `open_section` once."""
 
     def __init__(self, workers: int) -> None:
-        memory = memoryview(mmap.mmap(-1, workers * _SECTION_BYTES))
-        self._sections = [memory[index * _SECTION_BYTES :][:_SECTION_BYTES] for index in range(workers)]
+        self._sections = [_Section() for _ in range(workers)]
+        self._every_row: dict[Key, list[memoryview]] = {}  # of all the sections, as far as `catch_up` has read them
+        self._rows_read = [0] * workers
+        self._could_not_grow = False
         self.open_section(0)
 
     def open_section(self, index: int) -> None:
         """Become the writer of one section."""
         self._section = self._sections[index]
-        self._rows = dict(_rows_in(self._section))
-        self.gauges = _gauges_in(self._section)
+        self.gauges = self._section.gauges
+        self._rows = dict(map(self._section.row, range(self.gauges[Gauge.ROWS])))
         self.gauges[Gauge.PID] = os.getpid()
         for gauge in Gauge:
             if gauge > Gauge.READY:  # one worker's restart does not make the server unready
@@ -121,41 +154,47 @@ class Ledger:
 
     def row(self, key: Key) -> memoryview:
         """This worker's counters for a version, indexed by `Count`."""
-        if (row := self._rows.get(key)) is not None:
-            return row
-        name, number = key
-        used = self.gauges[Gauge.ROWS]
-        if used >= (_VERSION_ROWS if number else _ROWS):
-            return self.row((name, 0) if number else NO_MODEL)
-        start = _GAUGE_BYTES + used * _ROW_BYTES
-        self._section[start : start + _KEY_BYTES] = f"{name}/{number}".encode().ljust(_KEY_BYTES)
-        self.gauges[Gauge.ROWS] = used + 1
-        row = self._rows[key] = self._section[start + _KEY_BYTES : start + _ROW_BYTES].cast("q")
+        if (row := self._rows.get(key)) is None:
+            try:
+                row = self._rows[key] = self._section.add_row(key)
+            except OSError as error:  # a request must not fail for the sake of its count
+                if not self._could_not_grow:
+                    logs.warning("new versions are counted under no name, until there is room", reason=error)
+                self._could_not_grow = True
+                return self._rows[NO_MODEL]
         return row
 
     def every_worker(self, gauge: Gauge) -> list[int]:
         """One gauge of each worker."""
-        return [_gauges_in(section)[gauge] for section in self._sections]
+        return [section.gauges[gauge] for section in self._sections]
 
-    def totals(self) -> dict[Key, Array]:
-        """Each version's counters, over all workers."""
-        totals: dict[Key, Array] = defaultdict(lambda: np.zeros(SLOTS, np.int64))
-        for section in self._sections:
-            for key, row in _rows_in(section):
-                latest = max(totals[key][Count.LAST_SUCCESS], row[Count.LAST_SUCCESS])
-                totals[key] += np.asarray(row)
-                totals[key][Count.LAST_SUCCESS] = latest
-        return totals
+    async def catch_up(self) -> None:
+        """Find the rows that any worker has added, for `counted` and `total`."""
+        async for _ in paced(self._read_new_rows()):
+            pass
+
+    def counted(self) -> list[Key]:
+        """Every version that has counters."""
+        return list(self._every_row)
+
+    def total(self, key: Key) -> list[int]:
+        """A version's counters now, over all workers."""
+        return add_up([row.tolist() for row in self._every_row.get(key, ())])
+
+    def _read_new_rows(self) -> Iterator[None]:
+        """A step for each row. Several of these may be under way at once."""
+        for index, section in enumerate(self._sections):
+            while self._rows_read[index] < section.gauges[Gauge.ROWS]:
+                key, row = section.row(self._rows_read[index])
+                self._every_row.setdefault(key, []).append(row)
+                self._rows_read[index] += 1
+                yield
 
 
-def _gauges_in(section: memoryview) -> memoryview:
-    return section[:_GAUGE_BYTES].cast("q")
-
-
-def _rows_in(section: memoryview) -> list[tuple[Key, memoryview]]:
-    rows = []
-    for index in range(_gauges_in(section)[Gauge.ROWS]):
-        row = section[_GAUGE_BYTES + index * _ROW_BYTES :][:_ROW_BYTES]
-        name, _, number = bytes(row[:_KEY_BYTES]).decode().partition("/")
-        rows.append(((name, int(number)), row[_KEY_BYTES:].cast("q")))
-    return rows
+def add_up(rows: Sequence[list[int]]) -> list[int]:
+    """Several rows of counters as one."""
+    if len(rows) < 2:
+        return rows[0] if rows else [0] * SLOTS
+    total = list(map(sum, zip(*rows, strict=True)))
+    total[Count.LAST_SUCCESS] = max(row[Count.LAST_SUCCESS] for row in rows)
+    return total

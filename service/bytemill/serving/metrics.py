@@ -1,17 +1,19 @@
-"""The ledger as Prometheus metrics, and as Triton's statistics."""
+"""The ledger as Prometheus metrics, in the text format.
+
+The lines are written here, and not by prometheus_client: it makes objects for every sample, which takes seconds for
+thousands of models, and it cannot pause for other requests.
+"""
 
 import mmap
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
+from itertools import accumulate, chain
 from pathlib import Path
-from typing import Any
 
-from prometheus_client import generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
-from prometheus_client.registry import Collector
+from bytemill.serving.ledger import BATCH_SIZE, ERROR_SLOTS, LATENCY, QUEUE_TIME, Count, Gauge, Key, Ledger, add_up
+from bytemill.serving.pacing import paced
 
-from bytemill.serving.ledger import BATCH_SIZE, ERROR_SLOTS, LATENCY, QUEUE_TIME, Count, Gauge, Histogram, Key, Ledger
-from bytemill.tensors import Array
+Row = list[int]
 
 _NANOSECONDS = 1e9
 _COUNTERS = {
@@ -40,85 +42,81 @@ _GAUGES = {
 }
 
 
-def prometheus_text(ledger: Ledger, memory_budget: int, ready: bool) -> bytes:
-    """Every metric, over all workers, in Prometheus's text format."""
-    return generate_latest(_LedgerCollector(ledger, memory_budget, ready))
+async def prometheus_text(ledger: Ledger, memory_budget: int, ready: bool) -> AsyncIterator[bytes]:
+    """Every metric, over all workers, a few lines at a time."""
+    await ledger.catch_up()
+    # Each version's counters are copied at one moment, so that its metrics agree with each other.
+    versions: dict[Key, Row] = {}
+    models: dict[str, Row] = {}
+    async for key in paced(ledger.counted()):
+        row, name = ledger.total(key), key[0]
+        models[name] = add_up((models[name], row)) if name in models else row
+        if key[1]:  # 0 is for the requests that no version could be chosen for
+            versions[key] = row
+    gauges = _gauges(ledger, memory_budget, ready)
+    async for lines in paced(chain(_counters(models), _by_version(versions), _histograms(models), gauges)):
+        yield lines.encode()
 
 
-def triton_statistics(key: Key, row: Array) -> dict[str, Any]:
-    """One version's entry in `model_stats`."""
-
-    def duration(count: int, time: int) -> dict[str, int]:
-        return {"count": int(row[count]), "ns": int(row[time])}
-
-    unused = {"count": 0, "ns": 0}  # Triton's cache of replies
-    return {
-        "name": key[0],
-        "version": str(key[1]),
-        "last_inference": int(row[Count.LAST_SUCCESS]),
-        "inference_count": int(row[Count.ITEMS]),
-        "execution_count": int(row[BATCH_SIZE.first : BATCH_SIZE.sum_slot].sum()),
-        "inference_stats": {
-            "success": duration(Count.SUCCESSES, Count.SUCCESS_TIME),
-            "fail": duration(Count.FAILURES, Count.FAILURE_TIME),
-            "queue": duration(Count.SUCCESSES, QUEUE_TIME.sum_slot),
-            "compute_input": duration(Count.SUCCESSES, Count.DECODE_TIME),
-            "compute_infer": duration(Count.SUCCESSES, Count.COMPUTE_TIME),
-            "compute_output": duration(Count.SUCCESSES, Count.ENCODE_TIME),
-            "cache_hit": unused,
-            "cache_miss": unused,
-        },
-    }
+# No label below needs escaping: a model's name matches NAME_PATTERN.
 
 
-class _LedgerCollector(Collector):
-    def __init__(self, ledger: Ledger, memory_budget: int, ready: bool) -> None:
-        self._ledger = ledger
-        self._memory_budget = memory_budget
-        self._ready = ready
-        self._models: dict[str, Array] = {}
-        for (name, _), row in sorted(ledger.totals().items()):
-            self._models[name] = self._models.get(name, 0) + row
+def _counters(models: dict[str, Row]) -> Iterator[str]:
+    for name, (slots, description) in _COUNTERS.items():
+        metric, unit = f"bytemill_{name}_total", _unit(name)
+        yield _heading(metric, "counter", description)
+        for model, row in models.items():
+            yield f'{metric}{{model="{model}"}} {sum([row[slot] for slot in slots]) / unit}\n'
+    metric = "bytemill_errors_total"
+    yield _heading(metric, "counter", "Requests refused or dropped.")
+    for model, row in models.items():
+        errors = [(cause, row[slot]) for cause, slot in ERROR_SLOTS.items() if row[slot] or not model]
+        yield "".join(f'{metric}{{cause="{cause}",model="{model}"}} {count}.0\n' for cause, count in errors)
 
-    def collect(self) -> Iterator[Metric]:
-        for name, (slots, description) in _COUNTERS.items():
-            counter = CounterMetricFamily(f"bytemill_{name}", description, labels=["model"])
-            for model, row in self._models.items():
-                counter.add_metric([model], sum(int(row[slot]) for slot in slots) / _unit(name))
-            yield counter
-        yield self._errors()
-        for name, (histogram, description) in _HISTOGRAMS.items():
-            yield self._histogram(name, histogram, description)
-        yield from self._gauges()
 
-    def _errors(self) -> Metric:
-        errors = CounterMetricFamily("bytemill_errors", "Requests refused or dropped.", labels=["model", "cause"])
-        for model, row in self._models.items():
-            for cause, slot in ERROR_SLOTS.items():
-                if row[slot] or not model:
-                    errors.add_metric([model, cause], int(row[slot]))
-        return errors
+def _by_version(versions: dict[Key, Row]) -> Iterator[str]:
+    metric = "bytemill_version_requests_total"
+    yield _heading(metric, "counter", "Inference requests for one version, whatever their outcome.")
+    for (model, number), row in versions.items():
+        yield f'{metric}{{model="{model}",version="{number}"}} {row[Count.SUCCESSES] + row[Count.FAILURES]}.0\n'
+    metric = "bytemill_version_errors_total"
+    yield _heading(metric, "counter", "Inference requests for one version that were refused or dropped.")
+    for (model, number), row in versions.items():
+        labels = f'model="{model}",version="{number}"'
+        errors = [(cause, row[slot]) for cause, slot in ERROR_SLOTS.items() if row[slot]]
+        yield "".join(f'{metric}{{cause="{cause}",{labels}}} {count}.0\n' for cause, count in errors)
 
-    def _histogram(self, name: str, histogram: Histogram, description: str) -> Metric:
-        family = HistogramMetricFamily(f"bytemill_{name}", description, labels=["model"])
-        bounds = [*(str(bound / _unit(name)) for bound in histogram.bounds), "+Inf"]
-        for model, row in self._models.items():
-            counts = row[histogram.first : histogram.sum_slot].cumsum().tolist()
-            if counts[-1] or not model:
-                family.add_metric(
-                    [model], list(zip(bounds, counts, strict=True)), row[histogram.sum_slot] / _unit(name)
-                )
-        return family
 
-    def _gauges(self) -> Iterator[Metric]:
-        for name, (gauge, description) in _GAUGES.items():
-            yield GaugeMetricFamily(f"bytemill_{name}", description, sum(self._ledger.every_worker(gauge)))
-        workers = self._ledger.every_worker(Gauge.PID)
-        yield GaugeMetricFamily("bytemill_memory_budget_bytes", "The memory budget.", self._memory_budget)
-        yield GaugeMetricFamily("bytemill_workers", "Worker processes.", len(workers))
-        yield GaugeMetricFamily("bytemill_ready", "1 if the server is ready.", self._ready)
-        resident = sum(map(_resident_memory, workers))
-        yield GaugeMetricFamily("process_resident_memory_bytes", "Resident memory, added over the workers.", resident)
+def _histograms(models: dict[str, Row]) -> Iterator[str]:
+    for name, (histogram, description) in _HISTOGRAMS.items():
+        metric, unit = f"bytemill_{name}", _unit(name)
+        yield _heading(metric, "histogram", description)
+        bounds = [*(bound / unit for bound in histogram.bounds), "+Inf"]
+        lines = "".join(f'{metric}_bucket{{le="{bound}",model="$"}} %d.0\n' for bound in bounds)
+        lines += f'{metric}_count{{model="$"}} %d.0\n{metric}_sum{{model="$"}} %r\n'
+        for model, row in models.items():
+            counts = list(accumulate(row[histogram.first : histogram.sum_slot]))
+            values = (*counts, counts[-1], row[histogram.sum_slot] / unit)
+            yield (lines % values).replace("$", model) if counts[-1] or not model else ""
+
+
+def _gauges(ledger: Ledger, memory_budget: int, ready: bool) -> Iterator[str]:
+    for name, (gauge, description) in _GAUGES.items():
+        yield _gauge(f"bytemill_{name}", description, sum(ledger.every_worker(gauge)))
+    workers = ledger.every_worker(Gauge.PID)
+    yield _gauge("bytemill_memory_budget_bytes", "The memory budget.", memory_budget)
+    yield _gauge("bytemill_workers", "Worker processes.", len(workers))
+    yield _gauge("bytemill_ready", "1 if the server is ready.", ready)
+    resident = sum(map(_resident_memory, workers))
+    yield _gauge("process_resident_memory_bytes", "Resident memory, added over the workers.", resident)
+
+
+def _gauge(metric: str, description: str, value: int) -> str:
+    return f"{_heading(metric, 'gauge', description)}{metric} {float(value)}\n"
+
+
+def _heading(metric: str, kind: str, description: str) -> str:
+    return f"# HELP {metric} {description}\n# TYPE {metric} {kind}\n"
 
 
 def _unit(name: str) -> float:

@@ -6,6 +6,7 @@ Only the event loop's thread calls this module, so it needs no locks.
 import asyncio
 import time
 from collections import OrderedDict
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -55,6 +56,7 @@ class Residency:
         self._used = 0
         self._claimable: OrderedDict[Version, Resident] = OrderedDict()  # the least recently used first
         self._counted: set[Resident] = set()  # these, once loaded, and the evicted ones that are still in use
+        self._leaving: set[Resident] = set()  # those evicted ones alone
         self._turn = asyncio.Lock()
         self._freed = asyncio.Event()
         self._loader = ThreadPoolExecutor(1, "load")
@@ -113,8 +115,8 @@ class Residency:
             return
         self._count(resident, size)
         if size - resident.loaded_bytes <= self._budget * _BUFFER_SHARE:
-            while self._used > self._budget and (victims := self._victims(resident)) and not victims[0].users:
-                self._evict(victims[0])
+            while self._used > self._budget and (victim := self._victim(resident)) and not victim.users:
+                self._evict(victim)
         if self._used > self._budget:
             model.trim()
             self._count(resident, model.resident_bytes)
@@ -174,26 +176,35 @@ class Residency:
     async def _make_room(self, size: int, newcomer: Resident) -> bool:
         """Evict until `size` more bytes fit. False if pinned models leave too little."""
         name = newcomer.version.name
-        pinned = [other for other in self._counted if self._is_pinned(other)]
-        if sum(other.bytes for other in pinned if other.version.name != name) + size > self._budget:
+        if self._used + size <= self._budget:
+            return True
+        pinned = (self._claimable.get(version) for other, version in self.pinned.items() if other != name)
+        if sum(resident.bytes for resident in pinned if resident) + size > self._budget:
             return False
         while self._used + size > self._budget:
-            leaving = sum(other.bytes for other in self._counted if not self._is_claimable(other))
-            if self._used - leaving + size <= self._budget:
+            if self._used - sum(other.bytes for other in self._leaving) + size <= self._budget:
                 self._freed.clear()
                 await self._freed.wait()
                 continue
             # A pinned version gives way only to another version of the same model, or it could never be replaced.
-            own = [other for other in self._counted if other.version.name == name and self._is_claimable(other)]
-            if not (victims := self._victims(newcomer) or own):
+            own = (other for other in self._loaded() if other.version.name == name)
+            if (victim := self._victim(newcomer) or next(own, None)) is None:
                 return False
-            self._evict(victims[0])
+            self._evict(victim)
         return True
 
-    def _victims(self, spared: Resident) -> list[Resident]:
-        """In order of eviction: idle ones first, then by last use."""
-        loaded = (other for other in self._claimable.values() if other.model is not None and other is not spared)
-        return sorted((other for other in loaded if not self._is_pinned(other)), key=lambda other: other.users > 0)
+    def _victim(self, spared: Resident) -> Resident | None:
+        """The next to be evicted: the least recently used of the idle ones, or else of the busy ones."""
+        busy = None
+        for other in self._loaded():
+            if other is not spared and not self._is_pinned(other):
+                if not other.users:
+                    return other
+                busy = busy or other
+        return busy
+
+    def _loaded(self) -> Iterator[Resident]:
+        return (resident for resident in self._claimable.values() if resident.model is not None)
 
     def _evict(self, resident: Resident) -> None:
         """A busy model takes no new requests from now on, so that it does come free."""
@@ -205,8 +216,13 @@ class Residency:
             del self._claimable[resident.version]
 
     def _free_if_abandoned(self, resident: Resident) -> None:
-        if not resident.users and not self._is_claimable(resident) and resident in self._counted:
+        if self._is_claimable(resident) or resident not in self._counted:
+            return
+        if resident.users:
+            self._leaving.add(resident)
+        else:
             resident.model = None
+            self._leaving.discard(resident)
             self._counted.remove(resident)
             self._count(resident, 0)
             self._freed.set()

@@ -1,0 +1,65 @@
+"""Routes that report what the server has counted. With thousands of models their replies are long, so they stream."""
+
+from collections.abc import AsyncIterable, AsyncIterator, Iterable
+
+import orjson
+from fastapi import Response
+from fastapi.responses import PlainTextResponse, StreamingResponse
+
+from bytemill.http import schemas
+from bytemill.http.context import Asked, Name, TheEngine
+from bytemill.http.routing import Router
+from bytemill.serving.engine import Engine
+from bytemill.serving.index import read_entries
+from bytemill.serving.ledger import Key
+from bytemill.serving.metrics import prometheus_text
+from bytemill.serving.statistics import triton_statistics
+
+_PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
+_PIECE_BYTES = 64 * 1024
+
+router = Router(tags=["Statistics"])
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+async def metrics(engine: TheEngine) -> Response:
+    """Prometheus metrics, added up over the workers."""
+    lines = prometheus_text(engine.ledger, engine.settings.memory_budget, engine.ready)
+    return StreamingResponse(_in_pieces(lines), media_type=_PROMETHEUS_TEXT)
+
+
+@router.get("/v2/models/stats", response_model=schemas.Statistics)
+async def all_statistics(engine: TheEngine) -> Response:
+    """Triton's statistics for every version that is served."""
+    return _statistics(engine, (version.key for entry in await read_entries(engine) for version in entry.working()))
+
+
+@router.get("/v2/models/{name}/versions/{version}/stats", response_model=schemas.Statistics)
+@router.get("/v2/models/{name}/stats", response_model=schemas.Statistics)
+async def model_statistics(engine: TheEngine, name: Name, asked: Asked) -> Response:
+    """Triton's statistics for one model, added up over the workers."""
+    entry = engine.catalog.entry(name)
+    return _statistics(engine, [version.key for version in (entry.working() if asked is None else [entry.find(asked)])])
+
+
+def _statistics(engine: Engine, keys: Iterable[Key]) -> Response:
+    async def document() -> AsyncIterator[bytes]:
+        yield b'{"model_stats":['
+        comma = b""
+        async for entry in triton_statistics(engine.ledger, keys):
+            yield comma + orjson.dumps(entry)
+            comma = b","
+        yield b"]}"
+
+    return StreamingResponse(_in_pieces(document()), media_type="application/json")
+
+
+async def _in_pieces(parts: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
+    """Many small parts, joined into pieces that are each worth a write to the socket."""
+    piece = bytearray()
+    async for part in parts:
+        piece += part
+        if len(piece) >= _PIECE_BYTES:
+            yield bytes(piece)
+            piece.clear()
+    yield bytes(piece)
