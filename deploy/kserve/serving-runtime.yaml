@@ -19,11 +19,12 @@ spec:
         - --model-name={{.Name}}
         - --port=8080
         - --cache-dir=/var/cache/bytemill
-        - --preload=all
+        - --preload={{.Name}} # by name, since `all` passes over a broken model and lets the pod turn ready
       ports:
         - {containerPort: 8080, protocol: TCP}
       readinessProbe:
         httpGet: {path: /v2/health/ready, port: 8080}
+        periodSeconds: 5 # Knative refuses a timeout without a period
         timeoutSeconds: 3
       resources:
         requests: {cpu: "1", memory: 2Gi}

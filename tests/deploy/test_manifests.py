@@ -8,6 +8,7 @@ import pytest
 
 import bytemill
 from tests.deploy.manifests import DEPLOY, ROOT, kubernetes, read
+from tests.servers import eventually
 
 KUBERNETES_VERSION = "1.32"
 DEPLOYMENT = kubernetes()["Deployment"]
@@ -80,13 +81,15 @@ def start_container(start_server, tmp_path):
     """Starts a server as a container would, with its mounts moved under `tmp_path` and a free loopback port."""
     image = dict(re.findall(r"(BYTEMILL_\w+)=(\S+)", (ROOT / "Dockerfile").read_text()))
 
-    def start(arguments, mounts, model_file, variables=None):
+    def start(arguments, mounts, model_file, variables=None, broken=False):
         def moved(text):
             return re.sub(r"(^|=)(/.*)", lambda path: f"{path[1]}{tmp_path}{path[2]}", text)
 
         file = tmp_path / model_file.lstrip("/")
         file.parent.mkdir(parents=True)
         bytemill.GemmF16(np.float32([[1], [10]])).save(file)
+        if broken:
+            file.write_bytes(b"junk")
         variables = image | (variables or {})
         repository = variables["BYTEMILL_REPOSITORY"]
         if not arguments[0].startswith("-"):
@@ -96,7 +99,7 @@ def start_container(start_server, tmp_path):
         assert {repository, *(cache or [variables["BYTEMILL_CACHE_DIR"]])} <= set(mounts)
         variables = {name: moved(value) for name, value in variables.items()}
         flags = *map(moved, arguments), "--host=127.0.0.1", "--port=0"
-        return start_server(*flags, repository=moved(repository), env=variables)
+        return start_server(*flags, repository=moved(repository), env=variables, wait=not broken)
 
     return start
 
@@ -127,14 +130,30 @@ def test_the_deployment_starts_the_server(start_container):
     assert draining < POD["spec"]["terminationGracePeriodSeconds"]
 
 
-@pytest.mark.parametrize("layout", ["exported.onnx", "3/model.onnx", "resnet/3/model.onnx"])
-def test_the_kserve_runtime_starts_the_server(start_container, layout):
+def start_predictor(start_container, layout, **options):
     (container,), name = RUNTIME["containers"], SERVICE["metadata"]["name"]
     arguments = [word.replace("{{.Name}}", name) for word in container["args"]]
     arguments += SERVICE["spec"]["predictor"]["model"]["args"]
-    server = start_container(arguments, ["/mnt/models", *mounts_of(container)], f"/mnt/models/{layout}")
-    assert_probes_pass(server, container)
-    assert_answers(server, name)
+    return start_container(arguments, ["/mnt/models", *mounts_of(container)], f"/mnt/models/{layout}", **options)
+
+
+@pytest.mark.parametrize("layout", ["exported.onnx", "3/model.onnx", "resnet/3/model.onnx"])
+def test_the_kserve_runtime_starts_the_server(start_container, layout):
+    server = start_predictor(start_container, layout)
+    assert_probes_pass(server, RUNTIME["containers"][0])
+    assert_answers(server, SERVICE["metadata"]["name"])
+
+
+def test_a_kserve_pod_with_a_broken_model_is_not_ready(start_container):
+    server = start_predictor(start_container, "exported.onnx", broken=True)
+    eventually(lambda: "not ready until this model loads" in server.log())
+    assert server.http.get("/v2/health/ready").status_code == 503
+
+
+def test_knative_accepts_the_readiness_probe():
+    """Without a period, Knative probes in its own way, and refuses a timeout or a failure threshold."""
+    probe = RUNTIME["containers"][0]["readinessProbe"]
+    assert probe["periodSeconds"] >= probe["timeoutSeconds"] >= 1
 
 
 def test_the_compose_replicas_start_the_server(start_container):

@@ -7,7 +7,10 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
+import httpx
 import numpy as np
 import pytest
 
@@ -103,3 +106,55 @@ def test_losing_a_replica_loses_no_request(start_server, tmp_path, ports, end):
         with pytest.raises(bytemill.ServerError, match="no replica answered") as refusal:
             client.infer("double", {"a": np.float32([[1]])})
         assert refusal.value.status == 503
+
+
+@contextmanager
+def stand_in(received, *, answers):
+    """A replica that reads each change whole. Unless it `answers`, it then hangs up, as if killed before its reply."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def change(self):
+            received.append((self.command, self.path, len(self.rfile.read(int(self.headers["Content-Length"] or 0)))))
+            if answers:
+                self.send_response(200)
+                self.end_headers()
+
+        do_PUT = do_POST = do_DELETE = change
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield SimpleNamespace(port=server.server_port)
+        finally:
+            server.shutdown()
+
+
+CHANGES = pytest.mark.parametrize(
+    ("method", "size"), [("PUT", 100), ("PUT", 2_000_000), ("PUT", 10_000_000), ("POST", 2), ("DELETE", 0)]
+)
+STAGE = "/v2/repository/models/m?stage=true"
+
+
+@CHANGES
+def test_a_change_that_reached_a_replica_is_not_repeated(tmp_path, ports, method, size):
+    received = []
+    with (
+        stand_in(received, answers=False) as first,
+        stand_in(received, answers=False) as second,
+        nginx(find_program("nginx"), tmp_path, ports[0], first, second) as url,
+    ):
+        reply = httpx.request(method, url + STAGE, content=bytes(size), trust_env=False, verify=False)
+    assert (reply.status_code, received) == (503, [(method, STAGE, size)])
+    assert "no replica answered" in reply.json()["error"]
+
+
+@CHANGES
+def test_a_change_goes_past_a_replica_that_is_down(tmp_path, ports, method, size):
+    received, down = [], SimpleNamespace(port=ports[1])
+    with (
+        stand_in(received, answers=True) as second,
+        nginx(find_program("nginx"), tmp_path, ports[0], down, second) as url,
+    ):
+        reply = httpx.request(method, url + STAGE, content=bytes(size), trust_env=False, verify=False)
+    assert "Connection refused" in (tmp_path / "error.log").read_text()
+    assert (reply.status_code, received) == (200, [(method, STAGE, size)])
