@@ -1,4 +1,4 @@
-"""The two clients. They differ only in how a Call is sent: the operations are in operations.py."""
+"""The two clients. They differ only in how a request is sent: the operations are in operations.py."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
@@ -6,9 +6,9 @@ from typing import Any, Self, TypeVar
 
 import httpx
 
-from bytemill.client.calls import Call
 from bytemill.client.errors import reaching
 from bytemill.client.operations import Operations
+from bytemill.client.prepared import PreparedRequest
 from bytemill.errors import InvalidArgument
 
 T = TypeVar("T")
@@ -54,12 +54,14 @@ class Client(Operations):
     ) -> None:
         self.http = httpx.Client(**_options(url, token, timeout))
 
-    def send(self, call: Call[T]) -> T:
-        """Send one call and wait for its result."""
-        size, content = (len(call.body), call.body) if isinstance(call.body, bytes) else call.body()
+    def send(self, request: PreparedRequest[T]) -> T:
+        """Send one request and wait for its result."""
+        size, content = (len(request.body), request.body) if isinstance(request.body, bytes) else request.body()
         with reaching(self.http.base_url):
-            response = self.http.request(call.method, call.path, content=content, headers=call.headers_for(size))
-        return call.result(response)
+            response = self.http.request(
+                request.method, request.path, content=content, headers=request.headers_for(size)
+            )
+        return request.result(response)
 
     def close(self) -> None:
         """Close the client's connections."""
@@ -80,17 +82,19 @@ class AsyncClient(Operations):
     ) -> None:
         self.http = httpx.AsyncClient(**_options(url, token, timeout))
 
-    async def send(self, call: Call[T]) -> T:
-        """Send one call and await its result."""
+    async def send(self, request: PreparedRequest[T]) -> T:
+        """Send one request and await its result."""
         content: bytes | AsyncIterator[bytes]
-        if isinstance(call.body, bytes):
-            size, content = len(call.body), call.body
+        if isinstance(request.body, bytes):
+            size, content = len(request.body), request.body
         else:
-            size, chunks = await asyncio.to_thread(call.body)
+            size, chunks = await asyncio.to_thread(request.body)
             content = _asynchronous(chunks)
         with reaching(self.http.base_url):
-            response = await self.http.request(call.method, call.path, content=content, headers=call.headers_for(size))
-        return call.result(response)
+            response = await self.http.request(
+                request.method, request.path, content=content, headers=request.headers_for(size)
+            )
+        return request.result(response)
 
     async def close(self) -> None:
         """Close the client's connections."""

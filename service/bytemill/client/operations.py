@@ -11,7 +11,7 @@ from urllib.parse import quote
 import httpx
 
 from bytemill.client import messages
-from bytemill.client.calls import Call, Operation
+from bytemill.client.prepared import Operation, PreparedRequest
 from bytemill.client.upload import Progress, prepare_upload
 from bytemill.errors import InvalidArgument
 from bytemill.tensors import Array
@@ -33,46 +33,46 @@ class Operations:
         outputs: Sequence[str] = (),
         classification: int = 0,
         timeout: float | None = None,
-    ) -> Call[dict[str, Array]]:
+    ) -> PreparedRequest[dict[str, Array]]:
         """Run a model and return its outputs by name: all of them, or those in `outputs`.
 
         `classification=k` turns each of `outputs` into its top k, as `b"value:index"`.
         `timeout` is the seconds after which the server should drop the request if it has not run.
         """
         body, headers = messages.infer_request(inputs, outputs=outputs, classification=classification, timeout=timeout)
-        return Call("POST", infer_path(model, version), messages.read_outputs, body, headers)
+        return PreparedRequest("POST", infer_path(model, version), messages.read_outputs, body, headers)
 
     @Operation
-    def live(self) -> Call[bool]:
+    def live(self) -> PreparedRequest[bool]:
         """Whether the server's process is healthy."""
-        return Call("GET", "/v2/health/live", _succeeded, answers=(200, 400, 503))
+        return PreparedRequest("GET", "/v2/health/live", _succeeded, answers=(200, 400, 503))
 
     @Operation
-    def ready(self, model: str | None = None, *, version: Version = None) -> Call[bool]:
+    def ready(self, model: str | None = None, *, version: Version = None) -> PreparedRequest[bool]:
         """Whether the server, or one model, takes requests."""
         path = "/v2/health" if model is None else _path("/v2/models", model, version)
-        return Call("GET", f"{path}/ready", _succeeded, answers=(200, 400, 404, 503))
+        return PreparedRequest("GET", f"{path}/ready", _succeeded, answers=(200, 400, 404, 503))
 
     @Operation
-    def server_metadata(self) -> Call[Document]:
+    def server_metadata(self) -> PreparedRequest[Document]:
         """The server's `name`, `version` and `extensions`."""
-        return Call("GET", "/v2", _document)
+        return PreparedRequest("GET", "/v2", _document)
 
     @Operation
-    def metadata(self, model: str, *, version: Version = None) -> Call[Document]:
+    def metadata(self, model: str, *, version: Version = None) -> PreparedRequest[Document]:
         """A model's `versions`, and the name, datatype and shape of its `inputs` and `outputs`."""
-        return Call("GET", _path("/v2/models", model, version), _document)
+        return PreparedRequest("GET", _path("/v2/models", model, version), _document)
 
     @Operation
-    def statistics(self, model: str | None = None, *, version: Version = None) -> Call[list[Document]]:
+    def statistics(self, model: str | None = None, *, version: Version = None) -> PreparedRequest[list[Document]]:
         """Request counts and times, an entry for each version of one model or of all."""
         path = "/v2/models" if model is None else _path("/v2/models", model, version)
-        return Call("GET", f"{path}/stats", lambda response: list(response.json()["model_stats"]))
+        return PreparedRequest("GET", f"{path}/stats", lambda response: list(response.json()["model_stats"]))
 
     @Operation
-    def index(self) -> Call[list[Document]]:
+    def index(self) -> PreparedRequest[list[Document]]:
         """Every version of every model: its `name`, `version`, `state`, and the `reason` if it does not serve."""
-        return Call("POST", "/v2/repository/index", lambda response: list(response.json()))
+        return PreparedRequest("POST", "/v2/repository/index", lambda response: list(response.json()))
 
     @Operation
     def put_layer(
@@ -81,41 +81,43 @@ class Operations:
         op: str,
         attributes: Mapping[str, Any] | None = None,
         tensors: Mapping[str, Array] | None = None,
-    ) -> Call[str]:
+    ) -> PreparedRequest[str]:
         """Store a one-layer model, described by its constructor's arguments, and return its version."""
         body, headers = messages.layer_request(op, attributes or {}, tensors or {})
-        return Call("PUT", _path("/v2/repository/layers", name), _version, body, headers)
+        return PreparedRequest("PUT", _path("/v2/repository/layers", name), _version, body, headers)
 
     @Operation
-    def push(self, name: str, path: str | os.PathLike[str], *, progress: Progress | None = None) -> Call[str]:
+    def push(
+        self, name: str, path: str | os.PathLike[str], *, progress: Progress | None = None
+    ) -> PreparedRequest[str]:
         """Upload an ONNX file, inlining any external weights, and return its version.
 
         `progress` is called with the bytes sent and the total.
         """
         upload = partial(prepare_upload, Path(path), progress)
-        return Call("PUT", _path("/v2/repository/models", name), _version, upload, messages.BINARY_CONTENT)
+        return PreparedRequest("PUT", _path("/v2/repository/models", name), _version, upload, messages.BINARY_CONTENT)
 
     @Operation
-    def delete(self, model: str, *, version: Version = None) -> Call[None]:
+    def delete(self, model: str, *, version: Version = None) -> PreparedRequest[None]:
         """Delete one version of a model or, without `version`, all of them."""
-        return Call("DELETE", _path("/v2/repository/models", model, version), _nothing)
+        return PreparedRequest("DELETE", _path("/v2/repository/models", model, version), _nothing)
 
     @Operation
-    def rollback(self, model: str, *, version: Version = None) -> Call[str]:
+    def rollback(self, model: str, *, version: Version = None) -> PreparedRequest[str]:
         """Serve `version`, by default the one before the one served, and return it. Nothing is deleted."""
         body = json.dumps({} if version is None else {"version": str(version)}).encode()
         path = _path("/v2/repository/models", model)
-        return Call("POST", f"{path}/rollback", _version, body, messages.JSON_CONTENT)
+        return PreparedRequest("POST", f"{path}/rollback", _version, body, messages.JSON_CONTENT)
 
     @Operation
-    def load(self, model: str) -> Call[None]:
+    def load(self, model: str) -> PreparedRequest[None]:
         """Bring a model into memory now, and serve it again if it was unloaded."""
-        return Call("POST", f"{_path('/v2/repository/models', model)}/load", _nothing)
+        return PreparedRequest("POST", f"{_path('/v2/repository/models', model)}/load", _nothing)
 
     @Operation
-    def unload(self, model: str) -> Call[None]:
+    def unload(self, model: str) -> PreparedRequest[None]:
         """Stop serving a model, keeping its files."""
-        return Call("POST", f"{_path('/v2/repository/models', model)}/unload", _nothing)
+        return PreparedRequest("POST", f"{_path('/v2/repository/models', model)}/unload", _nothing)
 
 
 def infer_path(model: str, version: Version) -> str:

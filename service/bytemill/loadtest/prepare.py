@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from bytemill.client import messages
-from bytemill.client.calls import Call
 from bytemill.client.clients import Client
 from bytemill.client.errors import ServerError
 from bytemill.client.operations import Version, infer_path
+from bytemill.client.prepared import PreparedRequest
 from bytemill.errors import InvalidArgument
 from bytemill.loadtest.plan import Target
 from bytemill.tensors import Array
@@ -19,7 +19,7 @@ def prepare_target(
     body, headers = messages.infer_request(inputs, binary=binary)
     path = infer_path(model, version)
     try:
-        client.send(Call("POST", path, lambda _: None, body, headers))
+        client.send(PreparedRequest("POST", path, lambda _: None, body, headers))
     except ServerError as error:
         if error.status not in (400, 413, 422):
             raise

@@ -1,4 +1,4 @@
-"""An operation is written once, as a function that returns a Call; each client only sends it its own way."""
+"""An operation is written once, as a function that prepares a request. Each client sends it in its own way."""
 
 import functools
 from collections.abc import Callable, Coroutine, Iterator, Mapping
@@ -18,7 +18,7 @@ Upload = Callable[[], tuple[int, Iterator[bytes]]]
 
 
 @dataclass(frozen=True)
-class Call(Generic[T]):
+class PreparedRequest(Generic[T]):
     """One request, and how to read its reply. It does no I/O."""
 
     method: str
@@ -46,19 +46,19 @@ class Call(Generic[T]):
 class Sends(Protocol):
     """A client that waits for the reply."""
 
-    def send(self, call: Call[T]) -> T: ...
+    def send(self, request: PreparedRequest[T]) -> T: ...
 
 
 class SendsAsync(Protocol):
     """A client whose replies are awaited."""
 
-    async def send(self, call: Call[T]) -> T: ...
+    async def send(self, request: PreparedRequest[T]) -> T: ...
 
 
 class Operation(Generic[P, T]):
-    """Makes a method that builds a Call into one that sends it, typed as `T` or as an awaitable by its client."""
+    """Makes a method that prepares a request into one that sends it, typed as `T` or as an awaitable by its client."""
 
-    def __init__(self, build: Callable[Concatenate[Any, P], Call[T]]) -> None:
+    def __init__(self, build: Callable[Concatenate[Any, P], PreparedRequest[T]]) -> None:
         @functools.wraps(build)
         def method(client: Any, /, *args: P.args, **kwargs: P.kwargs) -> Any:
             return client.send(build(client, *args, **kwargs))
