@@ -264,23 +264,116 @@ void bm_mapping_review(bm_mapping *mapping);
 bool bm_mapping_copy(bm_mapping *mapping, const bm_range *parts, size_t count);
 void bm_mapping_close(bm_mapping *mapping);
 
-// ---- Programs: plans run one after another
+// ---- Programs: a network's steps, with a formula for each size. Binding one to a shape gives a schedule, which runs.
 
-// An address: `offset` bytes into one of a run's buffers or, with a negative `buffer`, into memory itself.
+typedef union {
+    int64_t integer;
+    double real;
+    void *pointer;
+} bm_value;
+
+// Calls one of the functions in this header that end in `bm_plan **`, with its other arguments taken from an array.
+// The table of these is generated from this header, and is part of the Python module only.
+typedef bm_status (*bm_planner)(const bm_value *arguments, bm_plan **plan);
+bm_planner bm_find_planner(const char *name);
+
+// Each computes what Python does. A guard has no result: it is a condition that the program relies on.
+typedef enum {
+    BM_SIZE_AXIS,     // free axis number `left`
+    BM_SIZE_CONSTANT, // `left` itself, or the bits of a real
+    BM_SIZE_ADD,
+    BM_SIZE_SUBTRACT,
+    BM_SIZE_MULTIPLY,
+    BM_SIZE_FLOOR_DIVIDE,
+    BM_SIZE_MODULO,
+    BM_SIZE_MIN,
+    BM_SIZE_MAX,
+    BM_SIZE_TO_REAL,
+    BM_SIZE_REAL_ADD,
+    BM_SIZE_REAL_SUBTRACT,
+    BM_SIZE_REAL_MULTIPLY,
+    BM_SIZE_REAL_DIVIDE,
+    BM_SIZE_REAL_COMPARE, // the integer -1, 0 or 1
+    BM_SIZE_SQUARE_ROOT,
+    BM_SIZE_TO_FLOAT32, // a real, rounded to that type
+    BM_SIZE_TO_FLOAT16,
+    BM_SIZE_FLOOR, // a real to an integer, as are the next three
+    BM_SIZE_CEIL,
+    BM_SIZE_TRUNCATE,
+    BM_SIZE_ROUND,
+    BM_GUARD_EQUAL,
+    BM_GUARD_UNEQUAL,
+    BM_GUARD_LESS,
+    BM_GUARD_NOT_LESS,
+} bm_size_code;
+
+// The result of operation i lies in slot i. `left` and `right` are earlier slots.
+typedef struct {
+    bm_size_code code;
+    int64_t left, right;
+} bm_size_operation;
+
+typedef enum {
+    BM_HOLE_INT8,
+    BM_HOLE_INT16,
+    BM_HOLE_INT32,
+    BM_HOLE_INT64,
+    BM_HOLE_FLOAT,
+    BM_HOLE_DOUBLE,
+    BM_HOLE_ADDRESS, // of another template, whose offset the slot holds
+} bm_hole_kind;
+
+// A place in the templates that receives a slot's value.
+typedef struct {
+    int64_t at;
+    bm_hole_kind kind;
+    int32_t slot;
+} bm_hole;
+
+// Where an operand lies, if not in one of the run's further buffers, which are numbered from 1.
+enum { BM_IN_TEMPLATES = -2, BM_IN_MEMORY = -1, BM_IN_ARENA = 0 };
+
 typedef struct {
     int32_t buffer;
-    uintptr_t offset;
-} bm_place;
+    int32_t offset, bytes; // slots
+    int32_t writer;        // in the arena, the offset counts from the output of this step, which took the room
+    bool is_last_use;      // that room is free after the step that reads this
+} bm_operand;
 
+// A step has a `plan` that serves every shape, or a `planner` whose `arguments` lie at that offset in the templates.
 typedef struct {
     const bm_plan *plan;
-    int input_count;
-    const bm_place *inputs;
-    bm_place output, scratch;
+    bm_planner planner;
+    int64_t arguments;
+    int32_t first_operand, input_count; // the output follows the inputs
 } bm_step;
 
-// Buffer 0 must start with room for a pointer to each input of any one step.
-// `seconds`, unless NULL, receives the time that each step took.
-bm_status bm_program_run(const bm_step *steps, int count, void *const *buffers, double *seconds);
+typedef struct {
+    const bm_size_operation *operations;
+    const uint8_t *templates; // planners' arguments, the structs that they point to, and tensors made of sizes
+    const bm_hole *holes;
+    const bm_step *steps;
+    const bm_operand *operands;
+    const int32_t *reported; // the slots that the caller wants to know
+    int64_t template_bytes;
+    int32_t operation_count, hole_count, step_count, operand_count, reported_count;
+} bm_program;
+
+typedef struct bm_schedule bm_schedule;
+
+typedef struct {
+    bm_schedule *schedule; // NULL with BM_OK if a guard failed: this shape needs another program
+    int64_t arena_bytes, schedule_bytes;
+    double work;
+    int32_t failed_step; // or -1
+} bm_binding;
+
+// The program must outlive the schedule.
+bm_status bm_program_bind(const bm_program *program, const int64_t *axes, int64_t *reported, bm_binding *binding);
+
+// Buffer 0 is the arena, aligned to 64 bytes. `seconds`, unless NULL, receives the time that each step took.
+bm_status bm_schedule_run(const bm_schedule *schedule, void *const *buffers, double *seconds);
+
+void bm_schedule_destroy(bm_schedule *schedule);
 
 #endif

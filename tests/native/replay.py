@@ -1,19 +1,17 @@
 """Hold another architecture's build to the reference, through replay.c. Weights are packed here and run there."""
 
 import subprocess
-from unittest import mock
 
 import numpy as np
 
 from bytemill._native import ffi
-from bytemill.binding.plan import Plan
 from tests.layers.harness import assert_same_bits, using
 
 
 def job_for(trial):
-    with using("portable"), mock.patch.object(Plan, "__init__", autospec=True, return_value=None) as planned:
-        trial.build().plan(*(x.shape for x in trial.inputs))
-    _, planner, *arguments = planned.call_args.args
+    with using("portable"):
+        plan = trial.build().plan(*(x.shape for x in trial.inputs))
+    planner, arguments = plan.planner, plan.arguments
     values = [np.int64(each).tobytes() if isinstance(each, int) else bytes(ffi.buffer(each)) for each in arguments]
     inputs = [x.tobytes() for x in trial.inputs]
     name, output = planner.__name__.encode() + b"\0", bytes(trial.expected.nbytes)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bytemill._native import ffi, lib
+from bytemill._native import lib
 from bytemill.binding import machine
 from bytemill.binding.plan import NATIVE_DTYPES, Plan
 from bytemill.binding.strides import at_least_two, broadcast_strides, merged_axes
@@ -61,29 +61,22 @@ class Formula:
         """
         rank = len(shape)
         axes = at_least_two(merged_axes(shape, [broadcast_strides(own, rank) for own in shapes]), len(shapes))
-        inputs = ffi.new(
-            "bm_map_input[]",
-            [(NATIVE_DTYPES[own], [axis.strides[i] for axis in axes]) for i, own in enumerate(self.input_dtypes)],
-        )
+        inputs = [(NATIVE_DTYPES[own], [axis.strides[i] for axis in axes]) for i, own in enumerate(self.input_dtypes)]
         code = _Assembler(self, result)
-        instructions = ffi.new("bm_map_instruction[]", code.instructions)
-        constants = ffi.new("int32_t[]", code.constants)
         fields = {
             "rank": len(axes),
             "shape": [axis.size for axis in axes],
             "inputs": inputs,
             "input_count": len(inputs),
-            "instructions": instructions,
-            "instruction_count": len(instructions),
-            "constants": constants,
+            "instructions": code.instructions,
+            "instruction_count": len(code.instructions),
+            "constants": code.constants,
             "slot_count": code.slot_count + 1,
             "result_is_float": self.values[result].is_float,
             "saturates": saturate,
             "output_dtype": NATIVE_DTYPES[dtype],
         }
-        native = ffi.new("bm_map *", fields)
-        keep = (native, inputs, instructions, constants)
-        return Plan(lib.bm_map_plan, machine.native_isa(), native, output_shape=shape, output_dtype=dtype, keep=keep)
+        return Plan(lib.bm_map_plan, machine.native_isa(), fields, output_shape=shape, output_dtype=dtype)
 
 
 def plan_wide_arithmetic(name: str, dtype: np.dtype[Any], shape: Shape) -> Plan:

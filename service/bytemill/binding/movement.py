@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bytemill._native import ffi, lib
+from bytemill._native import lib
 from bytemill.binding import machine
 from bytemill.binding.plan import NATIVE_DTYPES, Plan, check_size
 from bytemill.binding.strides import at_least_two, broadcast_strides, contiguous_strides, merged_axes
@@ -56,9 +56,9 @@ class Piece(NamedTuple):
 def plan_copy(pieces: Iterable[Piece], shape: Shape, dtype: np.dtype[Any]) -> Plan:
     """Fill an output from pieces that cover it."""
     check_size("the output", shape)
-    native = ffi.new("bm_copy_piece[]", [_fields(one, dtype.itemsize) for one in pieces if 0 not in one.source.shape])
+    native = [_fields(one, dtype.itemsize) for one in pieces if 0 not in one.source.shape]
     isa = machine.native_isa()
-    return Plan(lib.bm_copy_plan, isa, native, len(native), output_shape=shape, output_dtype=dtype, keep=native)
+    return Plan(lib.bm_copy_plan, isa, native, len(native), output_shape=shape, output_dtype=dtype)
 
 
 def _fields(piece: Piece, itemsize: int) -> dict[str, object]:

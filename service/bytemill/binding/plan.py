@@ -8,7 +8,8 @@ import numpy as np
 
 from bytemill._native import ffi, lib
 from bytemill.binding import machine
-from bytemill.errors import InvalidArgument, LimitExceeded
+from bytemill.binding.templates import Arguments
+from bytemill.errors import Error, InvalidArgument, LimitExceeded
 from bytemill.tensors import Array, Shape
 
 NATIVE_DTYPES: dict[np.dtype[Any], int] = {
@@ -26,16 +27,22 @@ NATIVE_DTYPES: dict[np.dtype[Any], int] = {
     np.dtype(np.bool): lib.BM_BOOL,
 }
 ALIGNMENT = 64
+# Stores that straddle cache lines are slow, but for a smaller output than this, aligning it costs more.
+ALIGNED_OUTPUT_BYTES = 32 << 10
 
 # Far past any real memory, and far enough below 2^63 that native size arithmetic cannot overflow.
 MAX_ELEMENTS = 2**44
 
 
+def native_error(status: int) -> Error:
+    """The native library's last error on this thread."""
+    error = LimitExceeded if status == lib.BM_NO_MEMORY else InvalidArgument
+    return error(ffi.string(lib.bm_last_error()).decode())
+
+
 def check(status: int) -> None:
-    """Raise the native library's last error, if `status` is one."""
     if status:
-        error = LimitExceeded if status == lib.BM_NO_MEMORY else InvalidArgument
-        raise error(ffi.string(lib.bm_last_error()).decode())
+        raise native_error(status)
 
 
 def check_size(name: str, shape: Shape) -> None:
@@ -58,16 +65,32 @@ def aligned_array(shape: Shape, dtype: np.dtype[Any], nbytes: int) -> Array:
 
 
 class Plan:
-    """An operator fixed to its input shapes. `handle` is the `bm_plan *`.
+    """An operator fixed to its input shapes. `handle` is the `bm_plan *` that `planner(*arguments, &handle)` makes.
 
-    It is made by `create(*arguments, &handle)`, and keeps `keep` alive: whatever memory the native plan points into.
+    Give a dict where the planner takes a pointer to a struct, and a list for an array. The plan keeps those alive, and
+    `keep` too: any other memory that the native plan points into.
+
+    If an argument holds a traced size, the plan has a `template` in place of `handle`, `scratch_bytes`, `nbytes` and
+    `work`. A program makes a native plan from it for each shape.
     """
 
-    __slots__ = ("_keep", "handle", "nbytes", "output_bytes", "output_dtype", "output_shape", "scratch_bytes", "work")
+    __slots__ = (
+        "arguments",
+        "handle",
+        "keep",
+        "nbytes",
+        "output_bytes",
+        "output_dtype",
+        "output_shape",
+        "planner",
+        "scratch_bytes",
+        "template",
+        "work",
+    )
 
     def __init__(
         self,
-        create: Callable[..., int],
+        planner: Callable[..., int],
         *arguments: object,
         output_shape: Shape,
         output_dtype: np.dtype[Any],
@@ -75,20 +98,22 @@ class Plan:
     ) -> None:
         check_size("the output", output_shape)
         machine.threads()  # settles the thread count that the native side plans for
-        created = ffi.new("bm_plan **")
-        check(create(*arguments, created))
-        self.handle = ffi.gc(created[0], lib.bm_plan_destroy)
-        cost = lib.bm_plan_get_cost(self.handle)
+        native = Arguments(planner, arguments)
+        self.planner, self.arguments, self.template = planner, native.values, native.template
+        self.keep = (keep, *native.keep)
         self.output_shape = output_shape
         self.output_dtype = output_dtype
-        self.scratch_bytes: int = cost.scratch_bytes
-        self.nbytes: int = cost.plan_bytes
-        self.work = int(cost.work)
         self.output_bytes = math.prod(output_shape) * output_dtype.itemsize
-        self._keep = keep
+        if self.template is None:
+            created = ffi.new("bm_plan **")
+            check(planner(*native.values, created))
+            self.handle = ffi.gc(created[0], lib.bm_plan_destroy)
+            cost = lib.bm_plan_get_cost(self.handle)
+            self.scratch_bytes: int = cost.scratch_bytes
+            self.nbytes: int = cost.plan_bytes
+            self.work = int(cost.work)
 
     def new_output(self) -> Array:
-        """Stores that straddle cache lines are slow, but for a small output aligning it costs more."""
-        if self.output_bytes < 32 << 10:
+        if self.output_bytes < ALIGNED_OUTPUT_BYTES:
             return np.empty(self.output_shape, self.output_dtype)
         return aligned_array(self.output_shape, self.output_dtype, self.output_bytes)

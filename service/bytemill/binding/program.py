@@ -1,57 +1,173 @@
-"""Plans chained into one native call, on buffers that each run brings."""
+"""Plans chained into one native call. A program has a formula for each size, and C binds it to a request's shape."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from bytemill._native import ffi, lib
-from bytemill.binding.plan import Plan, check
+from bytemill.binding.plan import Plan, check, native_error
+from bytemill.binding.sizes import Trace
+from bytemill.binding.templates import Template
+from bytemill.errors import InvalidArgument
 from bytemill.tensors import Array
 
-POINTER_BYTES = ffi.sizeof("void *")
+_PYTHON_BYTES_PER_OBJECT = 128
 
 pointer_to = ffi.from_buffer
 
 
-class Place(NamedTuple):
-    """Where a tensor lies: `offset` bytes into one of a run's buffers."""
+class Buffer(NamedTuple):
+    """One of the buffers that each run brings. Buffer 0 is the arena, so these count from 1."""
 
-    buffer: int
-    offset: int = 0
+    number: int
+
+
+class Room(NamedTuple):
+    """The room in the arena that step number `writer` takes for its output."""
+
+    writer: int
+
+
+Place = Buffer | Room | Template | Array
+
+
+class Operand(NamedTuple):
+    """`nbytes` at `offset` into a place. An array is a constant, contiguous and aligned.
+
+    A room is free again after the step whose input `is_last_use`.
+    """
+
+    place: Place
+    offset: int
+    nbytes: int
+    is_last_use: bool = False
 
 
 class Step(NamedTuple):
-    """One plan's run. An input given as an array is a constant, contiguous and aligned."""
+    """One plan's run. `name` is for messages."""
 
+    name: str
     plan: Plan
-    inputs: Sequence[Place | Array]
-    output: Place
-    scratch: Place
+    inputs: Sequence[Operand]
+    output: Operand
 
 
-class Program:
-    """Steps to run in order. Buffer 0 must start with `POINTER_BYTES` of room for each input of any one step."""
+class Binding:
+    """A program bound to one shape. `reported` has the sizes that the program was asked for."""
 
-    def __init__(self, steps: Sequence[Step]) -> None:
-        self._steps = tuple(steps)  # keeps the plans and constants alive
-        self._inputs = [ffi.new("bm_place[]", list(map(_native_place, step.inputs))) for step in steps]
-        fields = [
-            (step.plan.handle, len(inputs), inputs, step.output, step.scratch)
-            for step, inputs in zip(steps, self._inputs, strict=True)
-        ]
-        self._native = ffi.new("bm_step[]", fields)
-        self._count = len(steps)
+    __slots__ = ("_program", "_step_count", "arena_bytes", "handle", "nbytes", "reported", "work")
+
+    def __init__(self, program: "Program", result: Any, reported: list[int]) -> None:
+        self.handle = ffi.gc(result.schedule, lib.bm_schedule_destroy)
+        self.arena_bytes: int = result.arena_bytes
+        self.nbytes: int = result.schedule_bytes
+        self.work = int(result.work)
+        self.reported = reported
+        self._program, self._step_count = program, program.step_count
 
     def run(self, buffers: list[Any]) -> None:
         """Run every step, without the GIL. Each buffer is a `pointer_to` an array."""
-        if status := lib.bm_program_run(self._native, self._count, buffers, ffi.NULL):
+        if status := lib.bm_schedule_run(self.handle, buffers, ffi.NULL):
             check(status)
 
     def time(self, buffers: list[Any]) -> list[float]:
         """Run, and return the seconds that each step took."""
-        seconds = ffi.new("double[]", self._count)
-        check(lib.bm_program_run(self._native, self._count, buffers, seconds))
+        seconds = ffi.new("double[]", self._step_count)
+        check(lib.bm_schedule_run(self.handle, buffers, seconds))
         return list(seconds)
 
 
-def _native_place(place: Place | Array) -> Place:
-    return place if isinstance(place, Place) else Place(-1, int(ffi.cast("uintptr_t", pointer_to(place))))
+class Program:
+    """Steps to run in order, for every shape that passes the guards of `trace`, in which their sizes were computed.
+
+    `nbytes` is the size of the program itself.
+    """
+
+    def __init__(self, trace: Trace, steps: Sequence[Step], reported: Sequence[int]) -> None:
+        writer = _Writer(trace)
+        native_steps = [writer.step(step) for step in steps]
+        slots = list(map(trace.slot_of, reported))
+        arrays = {
+            "operations": ffi.new("bm_size_operation[]", trace.operations),
+            "templates": ffi.from_buffer("uint8_t[]", writer.templates),
+            "holes": ffi.new("bm_hole[]", writer.holes),
+            "steps": ffi.new("bm_step[]", native_steps),
+            "operands": ffi.new("bm_operand[]", writer.operands),
+            "reported": ffi.new("int32_t[]", slots),
+        }
+        self._native = ffi.new("bm_program *", (*arrays.values(), *_counts(arrays)))
+        self._keep = writer.keep, arrays
+        self._names = [step.name for step in steps]
+        self._reported_count = len(slots)
+        self.step_count = len(steps)
+        self.nbytes = writer.kept_bytes + sum(map(ffi.sizeof, arrays.values()))
+
+    def bind(self, axes: Sequence[int]) -> Binding | None:
+        """The steps' plans and places for these sizes of the free axes, or None if a guard fails for them."""
+        result, reported = ffi.new("bm_binding *"), ffi.new("int64_t[]", self._reported_count)
+        if status := lib.bm_program_bind(self._native, axes, reported, result):
+            error = native_error(status)
+            if isinstance(error, InvalidArgument):
+                raise InvalidArgument(f"{self._names[result.failed_step]}: {error}")
+            raise error
+        return Binding(self, result, list(reported)) if result.schedule else None
+
+
+def _counts(arrays: dict[str, Any]) -> list[int]:
+    """The fields of a `bm_program` that follow its arrays."""
+    return [len(arrays[name]) for name in ("templates", "operations", "holes", "steps", "operands", "reported")]
+
+
+class _Writer:
+    """Gathers the arrays of a `bm_program`, and in `keep` the memory outside them that they point into."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.slot_of = trace.slot_of
+        self.templates = bytearray()
+        self.holes: list[tuple[int, int, int]] = []
+        self.operands: list[tuple[int, int, int, int, bool]] = []
+        self.keep: list[object] = []
+        self.kept_bytes = 0
+        self._offsets: dict[int, int] = {}  # of the templates so far, by their `id`
+
+    def step(self, step: Step) -> tuple[Any, Any, int, int, int]:
+        plan, first_operand = step.plan, len(self.operands)
+        self.operands += map(self._operand, (*step.inputs, step.output))
+        self.keep += plan.keep
+        self.kept_bytes += _PYTHON_BYTES_PER_OBJECT * (1 + len(plan.keep))
+        if plan.template:
+            return ffi.NULL, _planner(plan.planner.__name__), self._add(plan.template), first_operand, len(step.inputs)
+        self.keep.append(plan.handle)
+        self.kept_bytes += plan.nbytes
+        return plan.handle, ffi.NULL, 0, first_operand, len(step.inputs)
+
+    def _operand(self, operand: Operand) -> tuple[int, int, int, int, bool]:
+        place, offset, writer = operand.place, operand.offset, 0
+        if isinstance(place, Room):
+            buffer, writer = lib.BM_IN_ARENA, place.writer
+        elif isinstance(place, Buffer):
+            buffer = place.number
+        elif isinstance(place, Template):
+            buffer, offset = lib.BM_IN_TEMPLATES, offset + self._add(place)
+        else:
+            self.keep.append(place)
+            buffer, offset = lib.BM_IN_MEMORY, offset + int(ffi.cast("intptr_t", pointer_to(place)))
+        return buffer, self.slot_of(offset), self.slot_of(operand.nbytes), writer, operand.is_last_use
+
+    def _add(self, template: Template) -> int:
+        """The offset of a template, after adding it and those that it points to."""
+        if id(template) not in self._offsets:
+            start = self._offsets[id(template)] = len(self.templates)
+            self.templates += ffi.buffer(template.memory)
+            self.templates += bytes(-len(self.templates) % ffi.alignof("bm_value"))
+            for at, kind, content in template.holes:
+                value = self._add(content) if kind == lib.BM_HOLE_ADDRESS else content
+                self.holes.append((start + at, kind, self.slot_of(value)))
+        return self._offsets[id(template)]
+
+
+@cache
+def _planner(name: str) -> Any:
+    if planner := lib.bm_find_planner(name.encode()):
+        return planner
+    raise TypeError(f"{name} is no planner: it must return a bm_status, and its last parameter must be `bm_plan **`")

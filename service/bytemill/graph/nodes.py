@@ -13,8 +13,10 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
+from bytemill.binding.sizes import larger
+from bytemill.binding.templates import Template, size_tensor
 from bytemill.errors import InvalidArgument, LimitExceeded, UnsupportedModel
-from bytemill.graph.dims import Dim, Size, Sizes, show, substitute
+from bytemill.graph.dims import Dim, Size, Sizes, known, show, substitute
 from bytemill.graph.lowering import Alias, Description, Task
 from bytemill.tensors import Array
 
@@ -58,8 +60,8 @@ class Op(ABC):
         """
 
     @abstractmethod
-    def lower(self, node: Node) -> Task | Alias | Array:
-        """How to get the node's value at run time: by a plan, from within its input, or as a ready array."""
+    def lower(self, node: Node) -> Task | Alias | Array | Template:
+        """How to get the node's value at run time: by a plan, from within its input, or as a ready tensor."""
 
     @abstractmethod
     def describe(self, node: Node) -> Description | None:
@@ -185,8 +187,8 @@ class Measured(Source):
     def infer(self, inputs: Sequence[Node]) -> Type:
         return FLOAT32 if self.dtype == FLOAT16 else self.dtype, self.shape
 
-    def lower(self, node: Node) -> Array:
-        return np.array(self.sizes).astype(node.dtype)
+    def lower(self, node: Node) -> Template:
+        return size_tensor(known(self.sizes), node.dtype)
 
 
 _current_name = ContextVar("current_name", default="")
@@ -234,7 +236,7 @@ def check_shape(shape: Sizes) -> None:
         if not isinstance(size, Dim):
             if size < 0:
                 raise InvalidArgument(f"the shape {show(shape)} has a negative size")
-            elements *= max(size, 1)
+            elements *= larger(size, 1)
     if len(shape) > MAX_RANK:
         raise InvalidArgument(f"the shape {show(shape)} is past the limit of {MAX_RANK} axes")
     if elements > MAX_ELEMENTS:

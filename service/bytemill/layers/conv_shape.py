@@ -7,7 +7,7 @@ import numpy as np
 
 from bytemill.layers import checks
 from bytemill.layers.checks import Arguments
-from bytemill.layers.window import AXES, Window, window_arguments
+from bytemill.layers.window import AXES, NativeWindow, window_arguments
 from bytemill.tensors import Array, Shape
 
 LAYOUTS = {"oihw": "[K, C/G, *kernel]", "ohwi": "[K, *kernel, C/G]", "ghwio": "[G, *kernel, C/G, K/G]"}
@@ -34,7 +34,7 @@ class ConvShape:
     layout: str
     groups: int
     ohwi: Shape  # of the weight as the packers take it
-    window: Window
+    window: NativeWindow
 
     @classmethod
     def of(cls, arguments: Arguments) -> Self:
@@ -44,7 +44,7 @@ class ConvShape:
             rest = [*rest[1:], rest[0]]
         elif layout == "ghwio":
             first *= rest.pop()
-        return cls(layout, arguments["groups"], (first, *rest), Window.of(rest[:-1], arguments))
+        return cls(layout, arguments["groups"], (first, *rest), NativeWindow.of(rest[:-1], arguments))
 
     @property
     def outputs(self) -> int:

@@ -11,11 +11,11 @@ from bytemill.errors import InvalidArgument
 from bytemill.layers import checks
 from bytemill.layers.conv_shape import ConvShape
 from bytemill.layers.float_weights import FloatWeights
-from bytemill.layers.window import Window
+from bytemill.layers.window import NativeWindow
 from bytemill.tensors import Array, TensorSpec
 
 FLOAT_TYPES = ("float32", "float16")
-NO_WINDOW = Window((), (), (), (), ())
+NO_WINDOW = NativeWindow((), (), (), (), ())
 
 
 class GemmF16(FloatWeights):

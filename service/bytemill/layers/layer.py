@@ -9,6 +9,7 @@ import numpy as np
 
 from bytemill._native import ffi, lib
 from bytemill.binding.plan import Plan, check, check_size
+from bytemill.caches import SharedCache
 from bytemill.errors import InvalidArgument
 from bytemill.layers import checks
 from bytemill.layers.checks import Arguments
@@ -50,7 +51,7 @@ class Layer(ABC):
             if isinstance(value, np.ndarray):
                 value.flags.writeable = False
         self.arguments = MappingProxyType(dict(arguments))
-        self._plans: dict[object, Plan] = {}
+        self._plans: SharedCache[object, Plan] = SharedCache(MAX_PLANS)
         self._describe()
         self._dtypes = (*(spec.dtype for spec in self.inputs), None)[:2]
 
@@ -114,7 +115,11 @@ class Layer(ABC):
             if second is None or not _is_ready(second, second_dtype):
                 second = self._prepare(1, second)
             key = first.shape, second.shape
-        plan = self._plans.get(key) or self._remember(key, first, second)
+        try:
+            plan = self._plans[key]
+        except KeyError:
+            plan = None
+        plan = plan or self._plans.keep(key, self.plan(*(x.shape for x in (first, second) if x is not None)))
 
         y = plan.new_output() if out is None else self._target(out, plan, first, second)
         if status := _call(plan.handle, _pointer(first), _NULL if second is None else _pointer(second), _pointer(y)):
@@ -129,13 +134,6 @@ class Layer(ABC):
         if index >= len(self.inputs):
             raise InvalidArgument(f"{name} was given, but this layer was not made to add one")
         return np.require(checks.tensor(name, value, [self.inputs[index].dtype.name]), requirements=("C", "A"))
-
-    def _remember(self, key: object, *inputs: Array | None) -> Plan:
-        plan = self.plan(*(x.shape for x in inputs if x is not None))
-        if len(self._plans) >= MAX_PLANS:
-            self._plans.clear()
-        self._plans[key] = plan
-        return plan
 
     def _target(self, out: Array, plan: Plan, first: Array, second: Array | None) -> Array:
         """Check `out`, and return it or, if it is unaligned, an array to copy into it."""
@@ -185,14 +183,7 @@ class PackedLayer(Layer):
         if addend is not None and addend != output_shape:
             name = self.call_names[1]
             raise InvalidArgument(f"{name} has shape {list(addend)}; it must have the output's, {list(output_shape)}")
-        return Plan(
-            create,
-            self._weights,
-            extents,
-            output_shape=output_shape,
-            output_dtype=self.output.dtype,
-            keep=self._weights,
-        )
+        return Plan(create, self._weights, extents, output_shape=output_shape, output_dtype=self.output.dtype)
 
 
 def _is_ready(value: Array, dtype: object) -> bool:

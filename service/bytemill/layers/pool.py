@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from bytemill._native import ffi, lib
+from bytemill._native import lib
 from bytemill.binding import machine
 from bytemill.binding.plan import NATIVE_DTYPES, Plan
 from bytemill.errors import InvalidArgument
 from bytemill.layers import checks
 from bytemill.layers.layer import Layer
-from bytemill.layers.window import AXES, PerAxis, Window, window_arguments
+from bytemill.layers.window import AXES, NativeWindow, PerAxis, window_arguments
 from bytemill.tensors import Array, Shape, TensorSpec
 
 POOL_TYPES = ("float32", *checks.BYTE_TYPES)
@@ -26,7 +26,7 @@ class _Pool(Layer):
 
     def _describe(self) -> None:
         kernel, dtype = self.arguments["kernel"], np.dtype(self.arguments["input_dtype"])
-        self._window, self._isa = Window.of(kernel, self.arguments), machine.native_isa()
+        self._window, self._isa = NativeWindow.of(kernel, self.arguments), machine.native_isa()
         self._fields: dict[str, object] = {"type": NATIVE_DTYPES[dtype]}  # of bm_pool_options
         self.kernel_name = f"{self.op}_{machine.plain_isa()}"
         self.inputs = (TensorSpec("x", dtype, (-1,) * (len(kernel) + 2)),)
@@ -42,7 +42,7 @@ class _Pool(Layer):
                     f"a window holds no element of x on spatial axis {axis}, where x has {size}; "
                     "the kernel, pads and dilations must put one in every window"
                 )
-        options = ffi.new("bm_pool_options *", {"window": window.native(), **self._fields})
+        options = {"window": window.native(), **self._fields}
         arguments = options, extents, shape[-1], self._isa
         return Plan(lib.bm_pool_plan, *arguments, output_shape=output_shape, output_dtype=self.output.dtype)
 
@@ -123,7 +123,7 @@ def _pool_arguments(
     return {"kernel": sizes, **window, "ceil_mode": checks.flag("ceil_mode", ceil_mode)}
 
 
-def _fitted(window: Window, sizes: Sequence[int]) -> Window:
+def _fitted(window: NativeWindow, sizes: Sequence[int]) -> NativeWindow:
     """Give each whole axis its size."""
 
     def where_whole(wholes: Sequence[int], others: Sequence[int]) -> list[int]:
@@ -139,7 +139,7 @@ def _fitted(window: Window, sizes: Sequence[int]) -> Window:
     )
 
 
-def _misses_input(window: Window, axis: int, size: int, outputs: int) -> bool:
+def _misses_input(window: NativeWindow, axis: int, size: int, outputs: int) -> bool:
     pad, stride, dilation = window.pads[axis], window.strides[axis], window.dilations[axis]
     if not size or window.span(axis) <= pad or (outputs - 1) * stride - pad >= size:
         return True

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bytemill._native import ffi, lib
+from bytemill._native import lib
 from bytemill.binding import machine
 from bytemill.binding.plan import Plan
 from bytemill.errors import InvalidArgument
@@ -43,10 +43,10 @@ class SequencePool(Layer):
         (rows, width), (count,) = shapes
         if not count:
             raise InvalidArgument("offsets is empty; it must hold 0 and then the end of each sequence")
-        fields = [MODES.index(self.arguments["mode"]), self.arguments["pad_value"], rows, width, count - 1]
+        mode, pad_value = MODES.index(self.arguments["mode"]), self.arguments["pad_value"]
         return Plan(
             lib.bm_sequence_pool_plan,
-            ffi.new("bm_sequence_pool_options *", fields),
+            {"mode": mode, "pad_value": pad_value, "rows": rows, "width": width, "sequences": count - 1},
             self._isa,
             output_shape=(count - 1, width),
             output_dtype=self.output.dtype,

@@ -1,10 +1,10 @@
 """The geometry of a sliding window: its checks, its output's shape and its native form."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
-from bytemill._native import ffi
+from bytemill.binding.sizes import larger, smaller
 from bytemill.errors import InvalidArgument
 from bytemill.layers import checks
 from bytemill.layers.checks import Arguments
@@ -35,7 +35,7 @@ def _three(values: Sequence[int], unused: int) -> list[int]:
 
 
 @dataclass(frozen=True)
-class Window:
+class NativeWindow:
     kernel: Sequence[int]
     strides: Sequence[int]
     dilations: Sequence[int]
@@ -57,25 +57,28 @@ class Window:
             "dilation": _three(self.dilations, 1),
         }
 
-    def slide(self, shape: Shape, channels: int) -> tuple[Any, Shape]:
-        """The `bm_extents` for an input of this shape, and the output's shape."""
+    def slide(self, shape: Shape, channels: int) -> tuple[Mapping[str, object], Shape]:
+        """The fields of the `bm_extents` for an input of this shape, and the output's shape."""
         batch, *sizes, _ = shape
         outputs = [self._outputs(axis, size) for axis, size in enumerate(sizes)]
-        fields = [batch, _three(sizes, 1), _three(outputs, 1), _three(self.pads, 0), _three(self.pads_end, 0)]
-        return ffi.new("bm_extents *", fields), (batch, *outputs, channels)
+        extents = {"batch": batch, "input": _three(sizes, 1), "output": _three(outputs, 1)}
+        extents |= {"pad": _three(self.pads, 0), "pad_end": _three(self.pads_end, 0)}
+        return extents, (batch, *outputs, channels)
 
     def span(self, axis: int) -> int:
         return (self.kernel[axis] - 1) * self.dilations[axis] + 1
 
     def _outputs(self, axis: int, size: int) -> int:
         padded, stride = self.pads[axis] + size + self.pads_end[axis], self.strides[axis]
-        if self.span(axis) > padded:
+        # Under ceil_mode a last window may overhang the padding, even if it is the only one.
+        room = padded - self.span(axis) + (stride - 1 if self.ceil_mode else 0)
+        if room < 0:
             raise InvalidArgument(
                 f"the kernel spans {self.span(axis)} on spatial axis {axis}, where x has {padded} with its padding; "
                 "the kernel must fit in the padded input"
             )
-        steps, rest = divmod(padded - self.span(axis), stride)
+        steps = room // stride
         if not self.ceil_mode:
             return steps + 1
-        steps += rest > 0
-        return steps + (steps * stride < self.pads[axis] + size)
+        # That last window counts only if it starts before the input ends.
+        return steps + smaller(larger(self.pads[axis] + size - steps * stride, 0), 1)

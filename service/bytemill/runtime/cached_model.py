@@ -65,6 +65,19 @@ class CachedModel(Model):
     def cost(self, feeds: Feeds) -> Cost:
         return self._checked(Model.cost, feeds)
 
+    def quick_cost(self, feeds: Feeds) -> Cost | None:
+        model, file = self._loaded
+        if file is None:
+            return model.quick_cost(feeds)
+        # Renewing an entry is slow, so that is left to `cost`.
+        try:
+            cost = model.quick_cost(feeds) if file.is_current() else None
+        except Exception:
+            if file.is_current():
+                raise
+            return None
+        return cost if file.is_current() else None
+
     def read_metadata(self) -> dict[str, Array]:
         """A private copy of the file's metadata, such as a tokenizer."""
         return self._checked(lambda *_: {key: value.copy() for key, value in self._metadata.items()}, {})

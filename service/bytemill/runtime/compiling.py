@@ -15,7 +15,7 @@ from bytemill.graph.reader import Reader
 from bytemill.graph.rewrites import optimize
 from bytemill.graph.translate import translate
 from bytemill.runtime.model import Batching, Compiled
-from bytemill.runtime.schedule import Schedule
+from bytemill.runtime.schedule import Planner
 
 
 def compile_model(read_file: Callable[[str | None], bytes]) -> Compiled:
@@ -26,7 +26,7 @@ def compile_model(read_file: Callable[[str | None], bytes]) -> Compiled:
             del reader  # it holds a copy of every weight
             graph = pack(optimize(graph))
             if not any(isinstance(size, Dim) for node in graph.inputs for size in node.shape):
-                Schedule(graph)  # with one possible shape, a model that cannot be planned could never run
+                Planner(graph).trace({})  # with one possible shape, a model that cannot be planned could never run
             return Compiled(graph, _batching(graph), metadata)
     except (InvalidArgument, LimitExceeded) as error:
         raise UnsupportedModel(f"the model cannot run: {error}") from None

@@ -1,19 +1,20 @@
 """A loaded model: immutable weights, and the schedules and working memory that its runs leave behind."""
 
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from bytemill.binding import machine
-from bytemill.binding.plan import aligned_bytes
+from bytemill.binding.plan import ALIGNED_OUTPUT_BYTES, aligned_array, aligned_bytes
 from bytemill.binding.program import pointer_to
+from bytemill.caches import SharedCache
 from bytemill.errors import LimitExceeded
 from bytemill.graph.dims import Dim
 from bytemill.graph.nodes import INT64, Graph, Node
 from bytemill.graph.primitives.sequence_pool import PackedSequencePool
 from bytemill.runtime.feeds import free_axes_of
-from bytemill.runtime.schedule import Cost, Schedule
+from bytemill.runtime.schedule import Cost, Planner, Schedule
 from bytemill.tensors import Array, TensorSpec
 
 Batching = Literal["rows", "sequences"] | None
@@ -21,7 +22,11 @@ Batching = Literal["rows", "sequences"] | None
 # A server may merge requests into batches of many sizes, so small models keep more schedules than large ones.
 MAX_SCHEDULES, MAX_SCHEDULE_BYTES = 64, 8 * 2**20
 
+# Binding a larger graph than this takes more than a few milliseconds.
+MAX_QUICK_NODES = 4096
+
 _PYTHON_BYTES_PER_NODE = 2048
+_SCHEDULE_BYTES_PER_NODE = 32 * 2**10  # enough that a huge graph still keeps a schedule
 _CACHE_BYTES = 2 * 2**20
 _CONTIGUOUS_AND_ALIGNED = 0x101  # of NumPy's flags
 
@@ -56,9 +61,10 @@ class Model:
         self._offsets = [
             x.name for x in {node.inputs[1] for node in pools} if x in self.graph.inputs and x.dtype == INT64
         ]
-        # Threads share these without a lock, which a fork could leave held: each change is one atomic operation.
-        self._schedules: dict[object, Schedule] = {}
-        self._schedule_bytes = 0
+        self._node_count = len(nodes)
+        # Threads share these without waiting for a lock, which a fork could leave held.
+        self._planner = Planner(self.graph)
+        self._schedules = self._no_schedules()
         self._idle_arenas: list[Any] = []
 
     def __repr__(self) -> str:
@@ -74,7 +80,7 @@ class Model:
 
     def steps(self, feeds: Mapping[str, Array]) -> list[Node]:
         """The node that each step of a run on `feeds` computes."""
-        return self._schedule(feeds).nodes
+        return self._planner.steps(self._axes_of(feeds))
 
     def profile(self, feeds: Mapping[str, Array]) -> list[float]:
         """Run once, and give the seconds that each of `steps` took."""
@@ -86,14 +92,26 @@ class Model:
         """Check `feeds`, and say what running them would take, without allocating any of it."""
         return self._schedule(feeds).cost
 
+    def quick_cost(self, feeds: Mapping[str, Array]) -> Cost | None:
+        """`cost` for an event loop: None where that would have to trace the graph in Python, or bind a huge one."""
+        try:
+            return self._schedules[key := _key_of(feeds)].cost
+        except KeyError:
+            pass
+        except (AttributeError, TypeError):
+            return None
+        schedule = self._planner.bind(self._axes_of(feeds)) if self._node_count <= MAX_QUICK_NODES else None
+        return self._schedules.keep(key, schedule).cost if schedule else None
+
     @property
     def resident_bytes(self) -> int:
-        """The memory held between runs: weights, schedules and working memory."""
-        return self._fixed_bytes + self._schedule_bytes + sum(map(len, self._idle_arenas))
+        """The memory held between runs: weights, programs, schedules and working memory."""
+        planning_bytes = self._planner.nbytes + int(self._schedules.currsize)
+        return self._fixed_bytes + planning_bytes + sum(map(len, self._idle_arenas))
 
     def trim(self) -> None:
-        """Free the schedules and working memory. Later runs make them again."""
-        self._schedules, self._schedule_bytes = {}, 0
+        """Free the programs, schedules and working memory. Later runs make them again."""
+        self._planner, self._schedules = Planner(self.graph), self._no_schedules()
         self._idle_arenas.clear()
 
     def _run_in_pieces(self, whole: Schedule, feeds: Mapping[str, Array]) -> dict[str, Array]:
@@ -122,42 +140,46 @@ class Model:
                     tensor = np.array(tensor, dtype, order="C")
                 buffers.append(pointer_to(tensor))
             outputs = {}
-            for name, plan, shape in schedule.outputs:
-                tensor = plan.new_output()
-                outputs[name] = tensor if shape == plan.output_shape else tensor.reshape(shape)
+            for name, shape, dtype, nbytes in schedule.outputs:
+                is_small = nbytes < ALIGNED_OUTPUT_BYTES
+                tensor = outputs[name] = np.empty(shape, dtype) if is_small else aligned_array(shape, dtype, nbytes)
                 buffers.append(pointer_to(tensor))
         except MemoryError:
             raise LimitExceeded(
                 f"there is no room for the {schedule.cost.memory_bytes:,} bytes that this run needs"
             ) from None
         if seconds is None:
-            schedule.program.run(buffers)
+            schedule.binding.run(buffers)
         else:
-            seconds += schedule.program.time(buffers)
+            seconds += schedule.binding.time(buffers)
         self._idle_arenas.append(arena)
         return outputs
 
     def _schedule(self, feeds: Mapping[str, Array]) -> Schedule:
         try:
-            key = tuple([(name, type(tensor), tensor.dtype, tensor.shape) for name, tensor in feeds.items()])
-            return self._schedules[key]
+            return self._schedules[key := _key_of(feeds)]
         except (AttributeError, KeyError, TypeError):
             pass
-        axes = free_axes_of(self._inputs, feeds, self._offsets)
-        with machine.standard_floats():
-            schedule = Schedule(self.graph.bound(axes))
-        self._remember(key, schedule)
-        return schedule
+        axes = self._axes_of(feeds)
+        schedule = self._planner.bind(axes)
+        if schedule is None:
+            count = len(self._planner.programs)
+            schedule = self._planner.trace(axes)
+            if len(self._planner.programs) <= count:  # it dropped a program, which that one's schedules keep alive
+                self._schedules = self._no_schedules()
+        return self._schedules.keep(key, schedule)
 
-    def _remember(self, key: object, schedule: Schedule) -> None:
-        """Keep it, and as many of the newest others as the limits allow."""
-        kept, nbytes = [(key, schedule)], schedule.nbytes
-        for other in reversed(self._schedules.copy().items()):
-            if len(kept) == MAX_SCHEDULES or nbytes + other[1].nbytes > MAX_SCHEDULE_BYTES:
-                break
-            kept.append(other)
-            nbytes += other[1].nbytes
-        self._schedules, self._schedule_bytes = dict(reversed(kept)), nbytes
+    def _axes_of(self, feeds: Mapping[str, Array]) -> dict[str, int]:
+        return free_axes_of(self._inputs, feeds, self._offsets)
+
+    def _no_schedules(self) -> SharedCache[object, Schedule]:
+        most_bytes = max(MAX_SCHEDULE_BYTES, _SCHEDULE_BYTES_PER_NODE * self._node_count)
+        return SharedCache(MAX_SCHEDULES, most_bytes, attrgetter("nbytes"))
+
+
+def _key_of(feeds: Mapping[str, Array]) -> object:
+    """All that `free_axes_of` checks, so that feeds whose key is known need no checking."""
+    return tuple([(name, type(tensor), tensor.dtype, tensor.shape) for name, tensor in feeds.items()])
 
 
 def _spec(name: str, node: Node) -> TensorSpec:

@@ -1,22 +1,24 @@
-"""A graph fixed to one shape of request: its steps in order, and where each tensor lies.
-
-A run's buffers are the arena, then the inputs, then the outputs.
-"""
+"""Fixes a graph to one shape of request, in C alone if one of the programs traced so far serves that shape."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Mapping
+from itertools import islice
+from typing import Any, NamedTuple
 
-from bytemill.binding.plan import Plan
-from bytemill.binding.program import POINTER_BYTES, Place, Program, Step
-from bytemill.errors import InvalidArgument
+import numpy as np
+
+from bytemill.binding import machine
+from bytemill.binding.program import Binding, Program
+from bytemill.binding.sizes import Trace
 from bytemill.graph.dims import known
-from bytemill.graph.lowering import Alias, Task
 from bytemill.graph.nodes import Graph, Node
-from bytemill.graph.primitives.movement import Expand
-from bytemill.runtime.arena import Arena
-from bytemill.tensors import Array, Shape
+from bytemill.runtime.layout import Layout
+from bytemill.tensors import Shape
 
-_PYTHON_BYTES_PER_STEP = 2048
+# Most models need two or three programs, since an axis of size 1 changes the loops of copies and maps.
+MAX_PROGRAMS, MAX_PROGRAM_BYTES = 32, 8 * 2**20
+
+_PYTHON_BYTES_PER_SCHEDULE = 1024
 
 
 class Cost(NamedTuple):
@@ -27,82 +29,63 @@ class Cost(NamedTuple):
 
 
 class Schedule:
-    """`nodes` has the node that each step of `program` computes. `nbytes` is the size of the schedule itself."""
+    """A native plan for each step and a place for each tensor. `nbytes` is the size of the schedule itself."""
 
-    __slots__ = ("arena_bytes", "cost", "nbytes", "nodes", "outputs", "program")
+    __slots__ = ("arena_bytes", "binding", "cost", "nbytes", "outputs")
+
+    def __init__(self, graph: Graph, binding: Binding) -> None:
+        sizes, memory_bytes = iter(binding.reported), binding.arena_bytes
+        self.outputs: list[tuple[str, Shape, np.dtype[Any], int]] = []  # the last is the size in bytes
+        for name, node in graph.outputs.items():
+            shape = tuple(islice(sizes, node.rank))
+            nbytes = math.prod(shape) * node.dtype.itemsize
+            self.outputs.append((name, shape, node.dtype, nbytes))
+            memory_bytes += nbytes
+        self.binding, self.arena_bytes = binding, binding.arena_bytes
+        self.nbytes = binding.nbytes + _PYTHON_BYTES_PER_SCHEDULE
+        self.cost = Cost(memory_bytes, binding.work)
+
+
+class Planner:
+    """Makes one graph's schedules, from any number of threads. `axes` gives the size of each free axis by name."""
 
     def __init__(self, graph: Graph) -> None:
-        layout = _Layout(graph)
-        steps = layout.steps()
-        self.program = Program(steps)
-        self.nodes = list(layout.tasks)
-        self.outputs = layout.outputs
-        self.arena_bytes = layout.arena.size
-        self.nbytes = sum(step.plan.nbytes + _PYTHON_BYTES_PER_STEP for step in steps)
-        memory_bytes = self.arena_bytes + sum(map(nbytes_of, graph.outputs.values()))
-        self.cost = Cost(memory_bytes, sum(step.plan.work for step in steps))
+        self.graph = graph
+        self.programs: tuple[Program, ...] = ()  # the newest first; replaced whole, so that no lock is needed
+        self.pinned_at: list[str] = []  # where the newest program lost a formula; see `Trace`
 
+    @property
+    def nbytes(self) -> int:
+        return sum(program.nbytes for program in self.programs)
 
-def nbytes_of(node: Node) -> int:
-    return math.prod(known(node.shape)) * node.dtype.itemsize
+    def bind(self, axes: Mapping[str, int]) -> Schedule | None:
+        """The schedule, if a program's guards hold. This takes about a microsecond a step."""
+        sizes = [axes[name] for name in sorted(axes)]
+        for program in self.programs:
+            if binding := program.bind(sizes):
+                return Schedule(self.graph, binding)
+        return None
 
-
-class _Layout:
-    def __init__(self, graph: Graph) -> None:
-        self.arena = Arena()
-        self.tasks: dict[Node, Task] = {}
-        self.views: dict[Node, tuple[Node, int]] = {}  # so many bytes into another tensor
-        self.places: dict[Node, Place | Array] = {x: Place(1 + i) for i, x in enumerate(graph.inputs)}
-        self.outputs: list[tuple[str, Plan, Shape]] = []  # each with the plan that writes it
-        for node in graph.nodes()[len(graph.inputs) :]:
-            self._add(node)
-        for buffer, (name, node) in enumerate(graph.outputs.items(), 1 + len(graph.inputs)):
-            owner = self._owner(node)
-            if owner in self.places or (owner.dtype, nbytes_of(owner)) != (node.dtype, nbytes_of(node)):
-                self._add(owner := Node(Expand(node.shape), [node], node.name))  # a plain copy
-            self.places[owner] = Place(buffer)
-            self.outputs.append((name, self.tasks[owner].plan, known(node.shape)))
-
-    def _add(self, node: Node) -> None:
+    @machine.standard_floats()
+    def trace(self, axes: Mapping[str, int]) -> Schedule:
+        """The schedule, from a new program. The shape rules run in Python, and raise whatever error the shape has."""
+        names, trace = sorted(axes), Trace()
         try:
-            lowered = node.op.lower(node)
-        except InvalidArgument as error:
-            raise InvalidArgument(f"{node.name}: {error}") from None
-        if isinstance(lowered, Task):
-            self.tasks[node] = lowered
-        elif isinstance(lowered, Alias):
-            owner, earlier = self.views.get(node.inputs[0], (node.inputs[0], 0))
-            self.views[node] = owner, earlier + lowered.offset
-        else:
-            self.places[node] = lowered
+            graph = self._bound({name: trace.axis(index, axes[name]) for index, name in enumerate(names)})
+            output_sizes = [size for node in graph.outputs.values() for size in known(node.shape)]
+            program = Program(trace, Layout(graph).steps, output_sizes)
+        finally:
+            trace.close()
+        binding = program.bind([axes[name] for name in names])
+        assert binding, "a program's guards hold for the shape that it was traced on"
+        count = min(max(MAX_PROGRAM_BYTES // program.nbytes, 2), MAX_PROGRAMS)
+        self.programs, self.pinned_at = (program, *self.programs)[:count], trace.pinned_at
+        return Schedule(self.graph, binding)
 
-    def _owner(self, node: Node) -> Node:
-        return self.views[node][0] if node in self.views else node
+    @machine.standard_floats()
+    def steps(self, axes: Mapping[str, int]) -> list[Node]:
+        """The node that each step of the schedule computes, with plain numbers for its sizes."""
+        return list(Layout(self._bound(axes)).tasks)
 
-    def _place(self, node: Node) -> Place | Array:
-        owner, offset = self.views.get(node, (node, 0))
-        place = self.places[owner]
-        if isinstance(place, Place):
-            return Place(place.buffer, place.offset + offset)
-        return place.reshape(-1)[offset // place.itemsize :]
-
-    def steps(self) -> list[Step]:
-        self.arena.take(POINTER_BYTES * max(len(task.inputs) for task in self.tasks.values()))
-        last_reader = {self._owner(x): node for node, task in self.tasks.items() for x in task.inputs}
-        offsets: dict[Node, int] = {}  # of the tensors now in the arena
-        steps = []
-        for node, task in self.tasks.items():
-            owners = [self._owner(x) for x in task.inputs]
-            dying = [x for x in dict.fromkeys(owners) if x in offsets and last_reader[x] is node]
-            if node not in self.places:
-                reusable = (x for x in map(self._owner, task.overwritable) if x in dying and owners.count(x) == 1)
-                if reused := next((x for x in reusable if nbytes_of(x) == nbytes_of(node)), None):
-                    dying.remove(reused)
-                offsets[node] = offsets.pop(reused) if reused else self.arena.take(nbytes_of(node))
-                self.places[node] = Place(0, offsets[node])
-            output, scratch = self.places[node], self.arena.take(task.plan.scratch_bytes)
-            assert isinstance(output, Place)
-            steps.append(Step(task.plan, [self._place(x) for x in task.inputs], output, Place(0, scratch)))
-            for offset in (scratch, *map(offsets.pop, dying)):
-                self.arena.release(offset)
-        return steps
+    def _bound(self, axes: Mapping[str, int]) -> Graph:
+        return self.graph.bound(axes) if axes else self.graph

@@ -98,6 +98,9 @@ class TextModel(Model):
         costs = [self.cost_of_tokens(part) for part in slices(self.front_end.tokenize(self.texts_of(feeds)))]
         return Cost(max((cost.memory_bytes for cost in costs), default=0), sum(cost.work for cost in costs))
 
+    def quick_cost(self, feeds: Mapping[str, Any]) -> None:
+        """Tokenizing is never quick enough. With the tokens at hand, ask `network`."""
+
     def steps(self, feeds: Mapping[str, Any]) -> list[Node]:
         return self.network.steps(self._as_one_batch(feeds))
 

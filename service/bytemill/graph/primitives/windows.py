@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, Self
 
+from bytemill.binding.sizes import is_traced
 from bytemill.errors import InvalidArgument
 from bytemill.graph.dims import Size, Sizes, formula, known, show
 from bytemill.graph.nodes import DType
@@ -89,6 +90,6 @@ class WindowLayer(LayerOp):
 
     def padded_layer(self) -> Layer:
         layer, pads = self.layer, list(known(self.window.pads))
-        if pads == layer.arguments["pads"]:
+        if not any(map(is_traced, pads)) and pads == layer.arguments["pads"]:  # one program serves all traced pads
             return layer
         return layer.from_packed({**layer.arguments, "pads": pads}, layer.packed)

@@ -1,0 +1,153 @@
+"""C memory made from plain dicts and lists, with a hole wherever a traced size went in.
+
+A template holds the values of the request being traced. For another request, C copies it and fills in the holes.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bytemill._native import ffi, lib
+from bytemill.binding.sizes import Traced, plain
+
+_INTEGER_HOLES = {1: lib.BM_HOLE_INT8, 2: lib.BM_HOLE_INT16, 4: lib.BM_HOLE_INT32, 8: lib.BM_HOLE_INT64}
+_REAL_HOLES = {4: lib.BM_HOLE_FLOAT, 8: lib.BM_HOLE_DOUBLE}
+_VALUE_BYTES = ffi.sizeof("bm_value")
+
+
+class Hole(NamedTuple):
+    """`at` so many bytes lies a traced number, or the address of another template."""
+
+    at: int
+    kind: int
+    content: Any
+
+
+class Template(NamedTuple):
+    memory: Any
+    holes: list[Hole]
+
+
+class Arguments:
+    """The arguments of a planner, which is any C function whose last parameter is `bm_plan **`.
+
+    A dict stands for a pointer to one struct, and a list for an array, at any depth. `values` is what cffi takes.
+    `template` is None unless one of them depends on the request. `keep` is the memory that both point into.
+    """
+
+    def __init__(self, planner: Callable[..., int], given: Sequence[object]) -> None:
+        self.keep: list[object] = []
+        holes: list[Hole] = []
+        types = ffi.typeof(planner).args[:-1]
+        self.values = [
+            self._convert(ctype, value, index * _VALUE_BYTES, holes)
+            for index, (ctype, value) in enumerate(zip(types, given, strict=True))
+        ]
+        self.template = _as_bm_values(types, self.values, holes) if holes else None
+
+    def _convert(self, ctype: Any, value: Any, at: int, holes: list[Hole]) -> Any:
+        """`value` as cffi takes it for a `ctype` that lies `at` so many bytes into some memory."""
+        form = type(value)
+        if form is int:
+            return value
+        if form is Traced:
+            holes.append(_hole_for(ctype, value, at))
+            return value.value
+        if not isinstance(value, dict | list | tuple):
+            if ctype.kind == "pointer":
+                self.keep.append(value)
+            return value
+        if ctype.kind == "pointer":
+            return self._allocate(ctype, value, at, holes)
+        if ctype.kind == "array":
+            return self._convert_items(ctype.item, value, at, holes)
+        fields = _fields_of(ctype)
+        return {
+            name: item if type(item) is int else self._convert(fields[name][0], item, at + fields[name][1], holes)
+            for name, item in (value.items() if isinstance(value, dict) else zip(fields, value, strict=False))
+        }
+
+    def _convert_items(self, ctype: Any, items: Any, at: int, holes: list[Hole]) -> list[Any]:
+        size = ffi.sizeof(ctype)
+        return [
+            item if type(item) is int else self._convert(ctype, item, at + index * size, holes)
+            for index, item in enumerate(items)
+        ]
+
+    def _allocate(self, pointer: Any, value: Any, at: int, holes: list[Hole]) -> Any:
+        own: list[Hole] = []
+        items = self._convert_items(pointer.item, [value] if isinstance(value, dict) else value, 0, own)
+        memory = ffi.new(_array_of(pointer.item), items)
+        if own:
+            holes.append(Hole(at, lib.BM_HOLE_ADDRESS, Template(memory, own)))
+        else:
+            self.keep.append(memory)
+        return memory
+
+
+def size_tensor(sizes: Sequence[Any], dtype: np.dtype[Any]) -> Template:
+    """A tensor whose elements are computed from sizes. Integers wrap, as in a cast."""
+    kinds = _REAL_HOLES if dtype.kind == "f" else _INTEGER_HOLES
+    holes: list[Hole] = []
+    values = []
+    for index, size in enumerate(sizes):
+        if type(size) is Traced:
+            size = size * 1.0 if dtype.kind == "f" else size != 0 if dtype.kind == "b" else size.__trunc__()
+        if type(size) is Traced and dtype.itemsize in kinds:
+            holes.append(Hole(index * dtype.itemsize, kinds[dtype.itemsize], size))
+            size = plain(size)
+        values.append(size)
+    return Template(ffi.from_buffer(np.array(values).astype(dtype)), holes)
+
+
+def _hole_for(ctype: Any, number: Any, at: int) -> Hole:
+    kind, low, high = _hole_kind(ctype)
+    if low is None:
+        return Hole(at, kind, number * 1.0)
+    if not low <= number <= high:  # as guards, these comparisons also check every later request
+        raise OverflowError(f"{number} does not fit in a {ctype.cname}")
+    return Hole(at, kind, number)
+
+
+@cache
+def _hole_kind(ctype: Any) -> tuple[int, int | None, int | None]:
+    """The `bm_hole_kind` of a C type and, for an integer, its range."""
+    size = ffi.sizeof(ctype)
+    if _is_real(ctype):
+        return _REAL_HOLES[size], None, None
+    all_ones = int(ffi.cast(ctype, -1))
+    if all_ones > 0:
+        return _INTEGER_HOLES[size], 0, all_ones
+    bound = 2 ** (8 * size - 1)
+    return _INTEGER_HOLES[size], -bound, bound - 1
+
+
+def _is_real(ctype: Any) -> bool:
+    return ctype.cname in ("float", "double")
+
+
+@cache
+def _fields_of(struct: Any) -> dict[str, tuple[Any, int]]:
+    return {name: (field.type, field.offset) for name, field in struct.fields}
+
+
+@cache
+def _array_of(ctype: Any) -> Any:
+    return ffi.typeof(ffi.getctype(ctype, "[]"))
+
+
+def _as_bm_values(types: Sequence[Any], values: Sequence[Any], holes: list[Hole]) -> Template:
+    """Arguments as a `bm_planner` takes them: each widened to 64 bits."""
+    members = ("pointer" if ctype.kind == "pointer" else "real" if _is_real(ctype) else "integer" for ctype in types)
+    memory = ffi.new("bm_value[]", [{member: value} for member, value in zip(members, values, strict=True)])
+    return Template(memory, list(_widened(holes)))
+
+
+def _widened(holes: list[Hole]) -> Iterator[Hole]:
+    for hole in holes:
+        if hole.kind in _REAL_HOLES.values():
+            yield hole._replace(kind=lib.BM_HOLE_DOUBLE)
+        else:
+            yield hole if hole.kind == lib.BM_HOLE_ADDRESS else hole._replace(kind=lib.BM_HOLE_INT64)
