@@ -233,6 +233,20 @@ bm_status bm_extent_plan(bm_isa isa, int64_t count, bm_plan **plan);
 // [batch, rows, depth] by [batch, depth, columns]. Each sum is a chain of FMAs, in order.
 bm_status bm_matmul_plan(bm_isa isa, int64_t batch, int64_t rows, int64_t depth, int64_t columns, bm_plan **plan);
 
+// ---- JSON
+
+typedef struct {
+    char kind; // of the elements, in NumPy's letters: f, i, u or b. Any other refuses every element
+    int bytes;
+    bool nested;     // inner brackets count as spaces
+    bool non_finite; // NaN, Infinity and -Infinity are allowed
+} bm_json_format;
+
+// Reads the array from body[start], its opening bracket, to body[stop - 1], its closing one. Stores the first `room`
+// elements and returns how many there are, or else -n if the element that starts at body[start + n] is refused.
+int64_t bm_read_json_array(const char *body, size_t start, size_t stop, const bm_json_format *format, void *output,
+                           int64_t room);
+
 // ---- Mapped files
 
 typedef enum {

@@ -1,28 +1,25 @@
 """Tensor elements as JSON arrays.
 
-Both directions work a piece at a time. A piece stays in the CPU's cache, its parse tree is small
-whatever the body's size, and other threads get the interpreter between pieces.
+Numbers are read by native code, straight into the tensor. They are written a piece at a time, so that other threads get
+the interpreter between pieces.
 """
 
 import json
 import math
 import reprlib
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import orjson
-import simdjson
 
+from bytemill.binding.json_numbers import BadElement, read_array
 from bytemill.errors import InvalidArgument
 from bytemill.tensors import Array, Shape
 from bytemill.wire.binary_data import as_bytes
 
-_PIECE_BYTES = 64 * 1024
 _PIECE_ELEMENTS = 16 * 1024
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b"[],"))
 _BRACKETS_TO_SPACES = bytes.maketrans(b"[]", b"  ")
-_WIDEST: dict[str, tuple[Any, Any]] = {"f": ("d", np.float64), "i": ("i", np.int64), "u": ("u", np.uint64)}
 # The smallest magnitude that rounds to infinity, by the float's size in bytes.
 _OVERFLOW = {2: 65520.0, 4: 2.0**128 - 2.0**103, 8: math.inf}
 
@@ -35,14 +32,12 @@ def read_text(body: bytes, start: int, stop: int, dtype: np.dtype[Any], shape: S
     tensor = np.empty(count if 2 * count < stop - start else 0, dtype)
     found = 0
     if count or body[start:stop].translate(None, b"[], \t\r\n"):
-        parser = simdjson.Parser()
-        for piece in _pieces(body, start + 1, stop - 1, nested):
-            values = _parse_piece(parser, piece, dtype, non_finite)
-            if not len(values) and len(piece) < stop - start:
-                raise InvalidArgument("data is not valid JSON: a comma has no value beside it")
-            if found + len(values) <= len(tensor):
-                tensor[found : found + len(values)] = values
-            found += len(values)
+        try:
+            found = read_array(body, start, stop, tensor, nested, non_finite)
+        except BadElement as bad:
+            comma = body.find(b",", bad.position, stop)
+            element = body[bad.position : stop - 1 if comma < 0 else comma]
+            _refuse(element.translate(_BRACKETS_TO_SPACES) if nested else element, dtype, non_finite)
     _check_count(found, shape)
     if nested and count:
         _check_nesting(body[start:stop].translate(None, _NOT_STRUCTURE), shape)
@@ -80,44 +75,14 @@ def _write_piece(values: Array) -> bytes:
     return text
 
 
-def _pieces(body: bytes, start: int, stop: int, nested: bool) -> Iterator[bytes]:
-    """Cut the inside of an array, at commas, into flat arrays."""
-    view = memoryview(body)
-    while True:
-        comma = body.find(b",", start + _PIECE_BYTES, stop)
-        end = stop if comma < 0 else comma
-        inside = body[start:end].translate(_BRACKETS_TO_SPACES) if nested else view[start:end]
-        yield b"".join((b"[", inside, b"]"))
-        if comma < 0:
-            return
-        start = comma + 1
-
-
-def _parse_piece(parser: simdjson.Parser, piece: bytes, dtype: np.dtype[Any], non_finite: bool) -> Array:
-    if dtype.kind in _WIDEST:
-        code, widest = _WIDEST[dtype.kind]
-        try:
-            array: Any = parser.parse(piece)
-            values = np.frombuffer(array.as_buffer(of_type=code), widest)
-        except (ValueError, TypeError, RuntimeError):
-            pass  # either a fault, which the slow path names, or a spelling such as 3.0 for an integer
-        else:
-            if _in_range(values, dtype):
-                return values
+def _refuse(element: bytes, dtype: np.dtype[Any], non_finite: bool) -> NoReturn:
+    """Say what is wrong with the text between two commas."""
     try:
-        elements = json.loads(piece.decode())
+        parsed = json.loads(f"[{element.decode()}]")
     except (ValueError, RecursionError) as error:
         raise InvalidArgument(f"data is not valid JSON: {getattr(error, 'msg', error)}") from None
-    return _convert(elements, dtype, non_finite)
-
-
-def _in_range(values: Array, dtype: np.dtype[Any]) -> bool:
-    if dtype.itemsize == values.itemsize or not len(values):
-        return True
-    if dtype.kind == "f":
-        return bool(np.maximum.reduce(np.abs(values)) < _OVERFLOW[dtype.itemsize])
-    limits = np.iinfo(dtype)
-    return bool(limits.min <= values.min() and values.max() <= limits.max)
+    _convert(parsed, dtype, non_finite)
+    raise InvalidArgument("data is not valid JSON: a comma has no value beside it") from None
 
 
 def _convert(elements: list[Any], dtype: np.dtype[Any], non_finite: bool) -> Array:
