@@ -1,5 +1,7 @@
 """The exception tree. A message says what was wrong and what is wanted."""
 
+from typing import Any
+
 
 class Error(Exception):
     """The base of every error that Bytemill raises on purpose."""
@@ -7,6 +9,17 @@ class Error(Exception):
 
 class InvalidArgument(Error, ValueError):
     """An argument, tensor or setting cannot be used as given."""
+
+
+class WrongDtype(InvalidArgument):
+    """An input has the wrong element type. It keeps both types, so that a server can name them as its protocol does."""
+
+    def __init__(self, name: str, given: Any, wanted: Any) -> None:
+        super().__init__(name, given, wanted)
+        self.name, self.given, self.wanted = name, given, wanted
+
+    def __str__(self) -> str:
+        return f"input {self.name!r} has dtype {self.given}; it must be {self.wanted}"
 
 
 class UnsupportedModel(Error):

@@ -1,4 +1,4 @@
-"""ONNX's own tests of every operator that we list. Each passes, or is refused for a reason that the docs give."""
+"""ONNX's own tests of every operator that we list. Each passes, or is an expected failure for a documented reason."""
 
 import re
 import warnings
@@ -69,7 +69,7 @@ def test_node(case):
         if case.name.endswith("_expanded") or "_expanded_ver" in case.name:  # another operator, written in ours
             excuses.append("shapes and constants only")
         assert any(words in str(error) for words in excuses), error
-        return
+        pytest.xfail(str(error))
     if case.model.graph.node[0].op_type in (
         "Add",
         "Sub",
@@ -97,7 +97,7 @@ def test_the_docs_list_every_operator():
 
 def test_the_operator_that_the_docs_add_works():
     page = (DOCS / "adding-an-operator.md").read_text()
-    text = "(float[N,3,8] x) => (float[] y) { y = LayerNormalization<axis=1>(x, gain, shift) }"
+    text = "(float[N,3,8] x) => (float[] y) { y = Elu<alpha=0.5>(x) }"
     with mock.patch.dict(OPERATORS):
         exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
-        assert_agrees(model_of(text, gain=normal(3, 8), shift=normal(3, 8, seed=1)), {"x": normal(2, 3, 8)})
+        assert_agrees(model_of(text), {"x": normal(2, 3, 8)})

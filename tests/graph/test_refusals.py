@@ -22,13 +22,29 @@ def refusal(model):
     return str(caught.value)
 
 
-def test_every_unsupported_node_is_listed_at_once():
-    body = """a = Sin(x)  b = Relu(a)  c = Conv(b, x)  d, indices = MaxPool<kernel_shape=[2,2]>(c)
-              e = acme.Magic(d)  y = Cos(e)"""
-    message = refusal(model_of(f"{IMAGE} {{ {body} }}"))
-    for part in ("Sin 'a'", "Conv 'c': its weights must be constant", "MaxPool 'd'", "acme.Magic 'e'", "Cos 'y'"):
-        assert part in message
-    assert "Relu" not in message
+def test_each_missing_operator_is_named_once():
+    layers = " ".join(f"m{i} = acme.Magic(t{i})  t{i + 1} = acme.Spell(m{i})" for i in range(31))
+    message = refusal(model_of(f"{IMAGE} {{ t0 = Relu(x)  {layers}  y = acme.Wand(t31) }}"))
+    assert message == (
+        "the model cannot run: these operators are not supported: acme.Magic (31 nodes, such as 'm0'), "
+        "acme.Spell (31 nodes, such as 't1'), acme.Wand (1 node, 'y'). "
+        "Bytemill's docs/onnx-models.md#operators lists those that are"
+    )
+
+
+def test_independent_problems_are_listed_together_and_those_that_follow_are_not():
+    body = """a = Conv(x, x)  b = Conv(x, x)  c = Softmax<axis=9>(x)  d = acme.Magic(x)
+              e = Reshape(x, d)  f = Conv(x, d)  y = Sum(a, b, c, e, f)"""
+    first, second, third = refusal(model_of(f"{IMAGE} {{ {body} }}")).split("; ")
+    assert first.endswith("Conv 'a' and 1 more like it: its weights must be constant")
+    assert second == "Softmax 'c': there is no axis 9 among 4"
+    assert "acme.Magic (1 node, 'd')" in third
+
+
+def test_a_refusal_stays_short():
+    body = " ".join(f"t{i} = Softmax<axis={i + 9}>(x)" for i in range(500))
+    message = refusal(model_of(f"{IMAGE} {{ {body}  y = Sum({','.join(f't{i}' for i in range(500))}) }}"))
+    assert len(message) < 1000 and message.endswith("and 490 more")
 
 
 @pytest.mark.parametrize(
@@ -74,6 +90,42 @@ def test_a_long_chain_loads_and_a_longer_one_is_refused():
     assert "the limit is 20,000" in refusal(chain(20_001))
 
 
+def sums(count, width):
+    model = model_of(f"(float[N,2] t0) => (float[] t{count}) {{ }}")
+    model.graph.node.extend(onnx.helper.make_node("Sum", [f"t{i}"] * width, [f"t{i + 1}"]) for i in range(count))
+    return model
+
+
+def test_a_wide_node_loads_and_a_wider_one_is_refused():
+    assert load(sums(1, 500)).run({"t0": np.float32([[1, 2]])})["t1"].tolist() == [[500, 1000]]
+    assert "Sum 't1' has 300,001 inputs, outputs and attributes; the limit is 10,000" in refusal(sums(1, 300_000))
+    assert "the limit is 400,000" in refusal(sums(50, 9000))
+
+
+def test_many_outputs_are_refused():
+    model = sums(1, 2)
+    model.graph.output.extend(onnx.ValueInfoProto(name=f"y{i}") for i in range(10_000))
+    assert "10,002 inputs and outputs; the limit is 10,000" in refusal(model)
+
+
+def test_the_steps_of_all_nodes_count_together(monkeypatch):
+    monkeypatch.setattr("bytemill.graph.budget.MAX_PRIMITIVES", 1000)
+    assert load(sums(9, 100)).outputs[0].shape == (-1, 2)
+    assert "limit of 1,000 primitive steps" in refusal(sums(11, 100))
+
+
+def test_a_step_that_is_costly_to_plan_counts_for_more():
+    pads = " ".join(f'p{i} = Pad<mode="wrap">(x, far)' for i in range(200))
+    text = f"(float[2] x) => (float[] y) {{ {pads}  y = Sum({','.join(f'p{i}' for i in range(200))}) }}"
+    assert "primitive steps" in refusal(model_of(text, far=ints(0, 8000)))
+
+
+def test_shape_arithmetic_that_nests_without_end_is_refused():
+    roots = " ".join(f"f{i + 1} = Floor(f{i})" for i in range(400))
+    text = f"(float[N] x) => (float[] f400) {{ n = Shape(x)  f0 = Cast<to=1>(n)  {roots} }}"
+    assert "too deeply nested" in refusal(model_of(text))
+
+
 def test_files_that_are_not_models(tmp_path):
     whole = model_of(f"{IMAGE} {{ y = Conv(x, w) }}", w=W).SerializeToString()
     path = tmp_path / "model.onnx"
@@ -87,7 +139,7 @@ def test_files_that_are_not_models(tmp_path):
         with pytest.raises(bytemill.UnsupportedModel, match="not an ONNX model"):
             bytemill.load(path)
     os.mkfifo(tmp_path / "pipe")
-    for name, words in (("pipe", "regular file"), (".", "regular file"), ("absent", "No such file")):
+    for name, words in (("pipe", "regular file"), (".", "no file config.json"), ("absent", "No such file")):
         with pytest.raises(bytemill.UnsupportedModel, match=words):
             bytemill.load(tmp_path / name)
 

@@ -54,4 +54,4 @@ def test_a_wrong_shape_is_one_line(path, shape, words):
 
 def test_a_model_that_cannot_run_is_one_line(tmp_path):
     onnx.save(model_of("(float[2] x) => (float[] y) { a = Sin(x)  y = Cos(a) }"), tmp_path / "bad.onnx")
-    assert re.search("Sin 'a'.*Cos 'y'", one_line_error("inspect", tmp_path / "bad.onnx"))
+    assert re.search("Sin .*'a'.*Cos .*'y'", one_line_error("inspect", tmp_path / "bad.onnx"))

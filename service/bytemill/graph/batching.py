@@ -37,9 +37,7 @@ def _has_rows(shape: Sizes) -> bool:
 
 def _counts_rows(node: Node) -> bool:
     """Whether the op's own attributes change with the number of rows. Only a target shape may."""
-    return (
-        not isinstance(node.op, Reshape | Expand) and node.op.bound({_ROWS.terms[0].name: free_axis(-2)}) is not node.op
-    )
+    return not isinstance(node.op, Reshape | Expand) and any(depends_on(size, _ROWS) for size in node.op.dims())
 
 
 def _keeps_rows_apart(node: Node, with_rows: set[Node]) -> bool:

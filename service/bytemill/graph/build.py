@@ -1,12 +1,13 @@
 """Shorthand for making nodes, for operators and rewrites alike."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from bytemill.graph.dims import Size
 from bytemill.graph.folding import constant, is_constant, make, value_of
-from bytemill.graph.nodes import BYTE_TYPES, FLOAT16, FLOAT32, Constant, DType, Node, Order
+from bytemill.graph.nodes import BYTE_TYPES, FLOAT16, FLOAT32, Constant, DType, Measured, Node, Order
 from bytemill.graph.primitives.elementwise import Cast, Dequantize, Elementwise, Function, Quantize
 from bytemill.graph.primitives.movement import Expand, Reshape, Slice, Transpose
 from bytemill.graph.primitives.windows import Quantization
@@ -71,6 +72,8 @@ def apply(function: str, x: Node, *others: Node | float) -> Node:
 
 def cast(x: Node, to: DType) -> Node:
     """Float16 is a storage type only: a cast to it rounds, and the result is float32 again."""
+    if isinstance(x.op, Measured) and x.op.dtype == FLOAT16 and to == FLOAT32:
+        return Node(replace(x.op, dtype=to))
     if x.dtype == to:
         return x
     if to == FLOAT16 and isinstance(x.op, Constant) and x.op.values.dtype == FLOAT16:

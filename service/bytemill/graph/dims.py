@@ -13,9 +13,12 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any
 
+import numpy as np
+
 from bytemill.errors import InvalidArgument, UnsupportedModel
 
-MAX_FORMULA_LENGTH = 4000
+MAX_FORMULA_LENGTH = 8000
+MAX_FORMULA_DEPTH = 100  # formulas are walked by recursion
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,12 +44,16 @@ class Dim:
     offset: int = 0
 
     def __post_init__(self) -> None:
-        if len(self.text) > MAX_FORMULA_LENGTH:
+        if len(self.text) > MAX_FORMULA_LENGTH or self.depth > MAX_FORMULA_DEPTH:
             raise UnsupportedModel("its shape arithmetic is too deeply nested")
 
     @cached_property
     def text(self) -> str:
         return f"{self.factor}*{'*'.join(term.text for term in self.terms)}{self.offset:+}"
+
+    @cached_property
+    def depth(self) -> int:
+        return 1 + max((x.depth for term in self.terms for x in term.arguments if isinstance(x, Dim)), default=0)
 
     def __repr__(self) -> str:
         return self.text
@@ -179,24 +186,44 @@ def _broadcast_numbers(left: int, right: int) -> int:
     return right if left == 1 else left
 
 
+def _ratio(dividend: float, divisor: float) -> float:
+    return dividend / divisor if divisor else dividend * math.copysign(math.inf, divisor)
+
+
+def _rounded(rounding: Callable[[float], float], function: Callable[..., float]) -> Callable[..., float]:
+    """A double has over twice the digits of a float32, so rounding its result gives just what float32 would."""
+    return lambda *arguments: rounding(function(*arguments))
+
+
+_ROUNDINGS: dict[str, Callable[[float], float]] = {
+    "float16": np.errstate(over="ignore")(lambda a: float(np.float16(a))),
+    "float32": np.errstate(over="ignore")(lambda a: float(np.float32(a))),
+    "float64": lambda a: a * 1.0,
+}
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sum": lambda a, b: a + b,
     "difference": lambda a, b: a - b,
     "product": lambda a, b: a * b,
-    "ratio": lambda a, b: a / b,
+    "ratio": _ratio,
     "quotient": lambda a, b: abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1),
     "floor_quotient": lambda a, b: a // b,
     "remainder": lambda a, b: a % b,
-    "max": max,
-    "min": min,
-    "floor": math.floor,
-    "ceil": math.ceil,
+    "max": lambda a, b: max(a, b) if b == b else b,
+    "min": lambda a, b: min(a, b) if b == b else b,  # NaN wins, on either side
+    "floor": lambda a: math.floor(a) if -math.inf < a < math.inf else a,
+    "ceil": lambda a: math.ceil(a) if -math.inf < a < math.inf else a,
     "truncate": math.trunc,
-    "sqrt": math.sqrt,
+    "sqrt": lambda a: math.sqrt(a) if a >= 0 else math.nan,
     "equal": lambda a, b: a == b,
     "where": lambda condition, a, b: a if condition else b,
     "broadcast": _broadcast_numbers,
     "slice_length": lambda size, start, stop, step: len(range(size)[start:stop:step]),
+}
+# "float32" converts a number to that type, and "float32_sum" adds two in it. The other functions never round.
+FUNCTIONS |= _ROUNDINGS | {
+    f"{dtype}_{name}": _rounded(rounding, FUNCTIONS[name])
+    for dtype, rounding in _ROUNDINGS.items()
+    for name in ("sum", "difference", "product", "ratio", "remainder", "sqrt")
 }
 
 

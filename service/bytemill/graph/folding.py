@@ -4,20 +4,19 @@ The exception is a Dequantize, which stays a node so that a layer can still take
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from bytemill.errors import UnsupportedModel
-from bytemill.graph import dims
+from bytemill.graph import size_arithmetic
 from bytemill.graph.dims import Dim, Size, known
-from bytemill.graph.nodes import FLOAT16, Constant, DType, Measured, Node, Op
+from bytemill.graph.nodes import FLOAT16, FLOAT32, Constant, DType, Measured, Node, Op
 from bytemill.graph.primitives.elementwise import Cast, Dequantize, Elementwise, Function
-from bytemill.graph.primitives.functions import FUNCTIONS
 from bytemill.graph.primitives.gather import Gather
-from bytemill.graph.primitives.movement import Concat, Slice
-from bytemill.graph.primitives.padding import Pad
+from bytemill.graph.primitives.movement import Concat, Expand, Reshape, Slice, Transpose
 from bytemill.graph.primitives.parts import Bundle, Part
 from bytemill.tensors import Array
 
@@ -75,7 +74,7 @@ def _fold(node: Node) -> Node:
     op, inputs = node.op, node.inputs
     if not op.foldable or not all(is_constant(x) or isinstance(x.op, Measured) for x in inputs):
         return node
-    if any(isinstance(size, Dim) for size in node.shape) or _has_free_bounds(op):
+    if any(isinstance(size, Dim) for size in node.shape) or op.dims():
         return node
     elements = math.prod(known(node.shape))
     operand_elements = sum(math.prod(known(source.shape)) for source in set(inputs))
@@ -92,11 +91,6 @@ def _fold(node: Node) -> Node:
     return constant(op.evaluate(_operands(op, inputs)))
 
 
-def _has_free_bounds(op: Op) -> bool:
-    bounds = op.bounds if isinstance(op, Slice) else op.widths if isinstance(op, Pad) else ()
-    return any(isinstance(size, Dim) for group in bounds for size in group or ())
-
-
 def _operands(op: Op, inputs: Sequence[Node]) -> list[Array]:
     """Float16 weights stay float16 when they are only moved."""
     stored = [node.op.values for node in inputs if isinstance(node.op, Constant)]
@@ -108,45 +102,20 @@ def _operands(op: Op, inputs: Sequence[Node]) -> list[Array]:
 
 def _fold_sizes(node: Node) -> Node:
     operands = [sizes_of(source) for source in node.inputs]
+    # The graph calls float16 float32. Sizes keep the difference, since one rounding can move an edge by a pixel.
+    is_half = any(isinstance(x.op, Measured) and x.op.dtype == FLOAT16 for x in node.inputs)
+    source, result = (FLOAT16 if is_half and x.dtype == FLOAT32 else x.dtype for x in (node.inputs[-1], node))
+    function: Callable[..., Size]
     match node.op:
         case Cast(to) if to.kind in "fi":
-            truncates = to.kind == "i" and node.inputs[0].dtype.kind == "f"
-            function = "truncate" if truncates else "identity"
+            function, result = partial(size_arithmetic.cast, source=source, to=to), to
         case Function(name) as op if op.definition.on_sizes:
-            function = name
+            function = partial(size_arithmetic.apply, name, source)
         case Gather() if is_constant(node.inputs[1]):
             moved = node.op.evaluate([operands[0], value_of(node.inputs[1])])
-            return measured(np.asarray(moved, object), node.dtype)
-        case Elementwise() | Gather() | Pad():
-            return node
+            return measured(np.asarray(moved, object), result)
+        case Reshape() | Expand() | Transpose() | Slice() | Concat():
+            return measured(np.asarray(node.op.evaluate(operands), object), result)
         case _:
-            return measured(np.asarray(node.op.evaluate(operands), object), node.dtype)
-    exact = node.inputs[-1].dtype.kind != "f"
-
-    def apply(*sizes: Size) -> Size:
-        if function == "identity":
-            return sizes[0]
-        if exact and function in _INTEGER_RULES:
-            result: Size = _INTEGER_RULES[function](*sizes)
-            return result
-        return dims.formula("truncate" if function == "truncate" else FUNCTIONS[function].on_sizes or "", *sizes)
-
-    return measured(np.asarray(np.frompyfunc(apply, len(operands), 1)(*operands), object), node.dtype)
-
-
-def _equal(left: Size, right: Size) -> Size:
-    # Exporters compare a shape with -1 to find the axes that Expand should keep.
-    is_axis = isinstance(left, Dim) and left.factor > 0 and left.offset >= 0
-    if is_axis and right == -1 and isinstance(left, Dim) and not left.terms[0].arguments:
-        return False
-    return dims.formula("equal", left, right)
-
-
-_INTEGER_RULES: dict[str, Any] = {
-    "add": lambda a, b: a + b,
-    "sub": lambda a, b: a - b,
-    "mul": lambda a, b: a * b,
-    "div": dims.quotient,
-    "equal": _equal,
-    "where": lambda c, a, b: dims.formula("where", c, a, b) if isinstance(c, Dim) else a if c else b,
-}
+            return node
+    return measured(np.asarray(np.frompyfunc(function, len(operands), 1)(*operands), object), result)

@@ -94,10 +94,29 @@ class Op(ABC):
         """The size of the arrays that the op holds once it is packed."""
         return 0
 
+    def piece_count(self, node: Node) -> int:
+        """About how many separate pieces `lower` has to describe, which counts toward the limit on a model's size."""
+        return len(node.inputs)
+
+    def dims(self) -> list[Dim]:
+        """The sizes within its attributes that depend on the request."""
+        return list(_dims_in(self))
+
     def bound(self, axes: Mapping[str, Size]) -> Self:
         """This op with the sizes of the free axes put in, or this very op if it names none of them."""
         result: Self = _bound(self, axes)
         return result
+
+
+def _dims_in(value: Any) -> Iterator[Dim]:
+    if isinstance(value, Dim):
+        yield value
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from _dims_in(item)
+    elif dataclasses.is_dataclass(value):
+        for field in dataclasses.fields(value):
+            yield from _dims_in(getattr(value, field.name))
 
 
 def _bound(value: Any, axes: Mapping[str, Size]) -> Any:

@@ -13,6 +13,9 @@ from bytemill.errors import UnsupportedModel
 from bytemill.tensors import Array
 
 MAX_NODES = 20_000
+MAX_NODE_ENTRIES = 10_000  # the inputs, outputs and attributes of one node
+MAX_ENTRIES = 400_000  # those of all nodes, and the initializers
+MAX_PORTS = 10_000  # the model's own inputs and outputs
 OLDEST_OPSET, NEWEST_OPSET = 7, max(29, onnx.defs.onnx_opset_version())
 
 
@@ -20,10 +23,17 @@ def domain_of(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
+def op_type_of(node: NodeProto) -> str:
+    return (f"{node.domain}.{node.op_type}" if domain_of(node.domain) else f"{node.op_type}")[:200]
+
+
+def name_of(node: NodeProto) -> str:
+    return str(node.name or next(iter(node.output), ""))[:200]
+
+
 def title_of(node: NodeProto) -> str:
     """How messages refer to a node."""
-    op_type = f"{node.domain}.{node.op_type}" if domain_of(node.domain) else node.op_type
-    return f"{op_type} {(node.name or next(iter(node.output), ''))[:200]!r}"
+    return f"{op_type_of(node)} {name_of(node)!r}"
 
 
 class Reader:
@@ -51,10 +61,22 @@ class Reader:
     def _check(self) -> None:
         if not self.graph.output or not self.opsets:
             raise UnsupportedModel("the file is not an ONNX model, or is truncated: it names no outputs or no opset")
-        if len(self.graph.node) > MAX_NODES:
-            raise UnsupportedModel(f"the model has {len(self.graph.node):,} nodes; the limit is {MAX_NODES:,}")
+        self._check_size()
         if not OLDEST_OPSET <= self.opsets.get("", NEWEST_OPSET) <= NEWEST_OPSET:
             raise UnsupportedModel(f"the opset is {self.opsets['']}; it must be {OLDEST_OPSET} to {NEWEST_OPSET}")
+
+    def _check_size(self) -> None:
+        """Counting is quick, so it comes before anything is read."""
+        graph = self.graph
+        _check_count("the model", len(graph.node), "nodes", MAX_NODES)
+        entries = len(graph.initializer)
+        for node in graph.node:
+            count = len(node.input) + len(node.output) + len(node.attribute)
+            _check_count(title_of(node), count, "inputs, outputs and attributes", MAX_NODE_ENTRIES)
+            entries += count
+        _check_count("the model", entries, "initializers and node inputs, outputs and attributes", MAX_ENTRIES)
+        weights = {tensor.name for tensor in graph.initializer}.intersection(x.name for x in graph.input[:MAX_ENTRIES])
+        _check_count("the model", len(graph.input) - len(weights) + len(graph.output), "inputs and outputs", MAX_PORTS)
 
     def _tensors(self) -> Iterator[TensorProto]:
         yield from self.graph.initializer
@@ -129,6 +151,11 @@ def _own_metadata(model: onnx.ModelProto) -> dict[str, Array]:
         for entry in model.metadata_props
         if isinstance(entry.key, str) and entry.key.startswith("bytemill.")
     }
+
+
+def _check_count(owner: str, count: int, things: str, limit: int) -> None:
+    if count > limit:
+        raise UnsupportedModel(f"{owner} has {count:,} {things}; the limit is {limit:,}")
 
 
 def _external_fields(tensor: TensorProto) -> dict[str, str]:

@@ -10,7 +10,7 @@ from cachetools import FIFOCache
 
 from bytemill.errors import InvalidArgument
 from bytemill.tensors import Array, Shape, TensorSpec
-from bytemill.wire import HEADER_LENGTH, decode_message
+from bytemill.wire import HEADER_LENGTH, datatype_of, decode_message
 from bytemill.wire.binary_data import read_binary
 from bytemill.wire.messages import parameters_of
 
@@ -90,7 +90,8 @@ def parse_raw_request(body: bytes, inputs: Sequence[TensorSpec]) -> InferRequest
     if -1 in shape:
         shape[shape.index(-1)] = len(body) // (step or 1)
     if len(body) != math.prod(shape) * dtype.itemsize:
-        raise InvalidArgument(f"the body has {len(body)} bytes, which do not fill {name!r}: {dtype} {list(declared)}")
+        wanted = f"{datatype_of(dtype)} {list(declared)}"
+        raise InvalidArgument(f"the body has {len(body)} bytes, which do not fill {name!r}: {wanted}")
     return InferRequest({name: read_binary(memoryview(body), dtype, tuple(shape))}, {}, binary=True)
 
 

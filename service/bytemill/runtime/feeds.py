@@ -4,7 +4,7 @@ from collections.abc import Container, Mapping
 
 import numpy as np
 
-from bytemill.errors import InvalidArgument
+from bytemill.errors import InvalidArgument, WrongDtype
 from bytemill.graph.dims import Dim, may_equal, show
 from bytemill.graph.nodes import INT32, Node
 from bytemill.tensors import Array
@@ -18,27 +18,34 @@ def free_axes_of(inputs: Mapping[str, Node], feeds: Mapping[str, Array], offsets
         if name not in inputs:
             raise InvalidArgument(f"there is no input {name!r:.200}; the model takes {list(inputs)}")
     axes: dict[str, int] = {}
-    givers: dict[str, str] = {}
+    givers: dict[str, tuple[str, int]] = {}
     for name, node in inputs.items():
         if name not in feeds:
             raise InvalidArgument(f"input {name!r} is missing; the model takes {list(inputs)}")
         _check(name, node, feeds[name], name in offsets)
-        for size, wanted in zip(feeds[name].shape, node.shape, strict=True):
+        for position, (size, wanted) in enumerate(zip(feeds[name].shape, node.shape, strict=True)):
             if isinstance(wanted, Dim):
                 axis = wanted.terms[0].name
                 if axes.setdefault(axis, size) != size:
-                    raise InvalidArgument(
-                        f"input {name!r} has a batch size of {size}; it must match the {axes[axis]} of {givers[axis]!r}"
-                    )
-                givers.setdefault(axis, name)
+                    raise InvalidArgument(_mismatch(name, position, size, *givers[axis], axes[axis]))
+                givers.setdefault(axis, (name, position))
     return axes
+
+
+def _mismatch(name: str, axis: int, size: int, other: str, other_axis: int, other_size: int) -> str:
+    if axis == other_axis == 0:
+        return f"input {name!r} has a batch size of {size}; it must match the {other_size} of {other!r}"
+    return (
+        f"input {name!r} has {size} on axis {axis}; it must match the {other_size} on axis {other_axis} of {other!r}, "
+        "since the model gives both axes one name"
+    )
 
 
 def _check(name: str, node: Node, tensor: Array, is_offsets: bool) -> None:
     if not isinstance(tensor, np.ndarray | np.generic):
         raise InvalidArgument(f"input {name!r} is a {type(tensor).__name__}; it must be a NumPy array of {node.dtype}")
     if tensor.dtype != node.dtype and not (is_offsets and tensor.dtype == INT32):
-        raise InvalidArgument(f"input {name!r} has dtype {tensor.dtype}; it must be {node.dtype}")
+        raise WrongDtype(name, tensor.dtype, node.dtype)
     fits = list(map(may_equal, tensor.shape, node.shape)) if tensor.ndim == node.rank else [False, False]
     if not all(fits):
         problem = f"input {name!r} has shape {show(tensor.shape)}; it must be {show(node.shape)}"

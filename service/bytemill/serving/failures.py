@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from bytemill.errors import InvalidArgument, LimitExceeded, UnsupportedModel
+from bytemill.errors import InvalidArgument, LimitExceeded, UnsupportedModel, WrongDtype
 from bytemill.serving import errors, logs
+from bytemill.wire import datatype_of
 
 _CAUSES: dict[type[BaseException], str] = {
     InvalidArgument: "invalid",
@@ -36,7 +37,10 @@ def failure_of(error: BaseException) -> Failure:
         error = LimitExceeded("the server has too little memory for this request; send smaller inputs")
     cause = next((_CAUSES[kind] for kind in type(error).__mro__ if kind in _CAUSES), "internal")
     message = str(error)
-    if cause == "internal":
+    if isinstance(error, WrongDtype):
+        given, wanted = datatype_of(error.given), datatype_of(error.wanted)
+        message = f"input {error.name!r} has datatype {given}; it must be {wanted}"
+    elif cause == "internal":
         logs.fault("unexpected failure", error)
         message = "the server failed; its log has the details, under this X-Request-Id"
     # Frames and the futures in them refer to each other, and would keep tensors alive until a collection.

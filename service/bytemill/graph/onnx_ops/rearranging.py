@@ -5,13 +5,14 @@ from typing import cast, get_args
 
 from bytemill.errors import InvalidArgument
 from bytemill.graph import build
-from bytemill.graph.dims import Dim, Size, known, may_equal
+from bytemill.graph.dims import Dim, Size, formula, known, may_equal
 from bytemill.graph.folding import constant, is_constant, make, value_of
 from bytemill.graph.nodes import Node
 from bytemill.graph.onnx_ops.onnx_node import OnnxNode, operator
 from bytemill.graph.primitives.gather import Gather
 from bytemill.graph.primitives.movement import Concat, Slice
 from bytemill.graph.primitives.padding import Pad, PadMode
+from bytemill.graph.signs import never_negative
 
 
 @operator("Transpose")
@@ -42,6 +43,9 @@ def slice_node(node: OnnxNode) -> Node:
     bounds: list[tuple[Size, Size, int] | None] = [None] * x.rank
     for axis, start, stop, step in zip(axes, starts, stops, steps, strict=True):
         to_end = stop == x.shape[axis] or (isinstance(stop, int) and stop >= 2**31 - 1)
+        if step < 0 and not never_negative(start + 1):
+            # Going backward from before the first element, ONNX starts at that element, where Python takes nothing.
+            start = formula("max", start, x.shape[axis] * -1)
         if not (start == 0 and to_end and step == 1):
             bounds[axis] = (start, stop, step)
     return make(Slice(tuple(bounds)), x) if any(bounds) else x

@@ -9,8 +9,9 @@ from typing import Literal
 import numpy as np
 
 from bytemill.binding.movement import Piece, View
+from bytemill.binding.sizes import larger, smaller
 from bytemill.errors import InvalidArgument, LimitExceeded
-from bytemill.graph.dims import Size, known
+from bytemill.graph.dims import Dim, Size, known
 from bytemill.graph.nodes import Node, Op, Order, Type
 from bytemill.graph.primitives.movement import Copy
 from bytemill.tensors import Array
@@ -24,7 +25,10 @@ Run = tuple[int, int, int, int]
 
 @dataclass(frozen=True, eq=False)
 class Pad(Copy):
-    """(x, fill value) -> x with (before, after) more elements on each axis."""
+    """(x, fill value) -> x with (before, after) more elements on each axis.
+
+    A width that depends on the request may come out negative, and then crops. Constant ones become a Slice instead.
+    """
 
     widths: tuple[tuple[Size, Size], ...]
     mode: PadMode = "constant"
@@ -34,9 +38,7 @@ class Pad(Copy):
         if value.dtype != x.dtype or value.rank:
             raise InvalidArgument(f"the fill value must be one {x.dtype}")
         axes = list(zip(x.shape, self.widths, strict=True))
-        if any(isinstance(width, int) and width < 0 for pair in self.widths for width in pair):
-            raise InvalidArgument("a pad that depends on the request's shape came out negative")
-        if self.mode != "constant" and any(size == 0 and pair != (0, 0) for size, pair in axes):
+        if self.mode != "constant" and any(_repeats_nothing(size, *pair) for size, pair in axes):
             raise InvalidArgument(f"an empty axis cannot be padded in mode {self.mode}")
         return x.dtype, tuple(size + before + after for size, (before, after) in axes)
 
@@ -53,12 +55,33 @@ class Pad(Copy):
     def mixes_rows(self, node: Node, index: int) -> bool:
         return self.widths[0] != (0, 0)
 
+    def piece_count(self, node: Node) -> int:
+        if self.mode == "constant":
+            return 2 * node.rank + 1
+        count = 1
+        for size, total, pair in zip(node.inputs[0].shape, node.shape, self.widths, strict=True):
+            if pair != (0, 0):
+                copies = total // size if isinstance(size, int) and isinstance(total, int) and size > 1 else 1
+                count *= 3 if self.mode == "edge" else 2 + copies
+        return min(count, MAX_PIECES)
+
     def pieces(self, node: Node, source: View, target: View) -> Iterator[Piece]:
-        befores = [known(pair)[0] for pair in self.widths]
+        befores = []
+        for axis, (size, total) in enumerate(zip(source.shape, target.shape, strict=True)):
+            before, after = known(self.widths[axis])
+            first = smaller(larger(-before, 0), size)
+            source = source.along(axis, first, larger(size + smaller(after, 0) - first, 0))
+            befores.append(smaller(larger(before, 0), total))  # a crop may reach into the padding at the other end
         if self.mode == "constant":
             yield from _filled(source, befores, target)
         else:
             yield from _extended(source, befores, target, self.mode)
+
+
+def _repeats_nothing(size: Size, before: Size, after: Size) -> bool:
+    if isinstance(size, Dim) or isinstance(before, Dim) or isinstance(after, Dim):
+        return False
+    return size + smaller(before, 0) + smaller(after, 0) <= 0 and size + before + after > 0
 
 
 def _filled(source: View, befores: list[int], target: View) -> Iterator[Piece]:
@@ -94,5 +117,5 @@ def _runs(mode: PadMode, size: int, before: int, total: int) -> Iterator[Run]:
     while at < total:
         phase = (at - before) % period
         count, start, step = (size - phase, phase, 1) if phase < size else (period - phase, period - phase, -1)
-        yield at, min(count, total - at), start, step
+        yield at, smaller(count, total - at), start, step
         at += count

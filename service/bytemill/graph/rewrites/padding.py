@@ -8,6 +8,7 @@ from bytemill.graph.primitives.convolution import Conv
 from bytemill.graph.primitives.movement import Transpose
 from bytemill.graph.primitives.padding import Pad
 from bytemill.graph.rewrites.driver import Users
+from bytemill.graph.signs import never_negative
 
 
 def pad_after_transposing(node: Node, users: Users) -> Node | None:
@@ -22,8 +23,9 @@ def fuse_padding(node: Node, users: Users) -> Node | None:
     match node:
         case Node(Conv() as conv, (Node(Pad(widths, "constant"), (x, value)),)) if conv.window.kernel:
             zero = conv.input.zero_point if conv.input else 0
-            if widths[0] == widths[-1] == (0, 0) and build.scalar_of(value) == zero:
-                extra = [pair[side] for side in (0, 1) for pair in widths[1:-1]]
+            extra = [pair[side] for side in (0, 1) for pair in widths[1:-1]]
+            only_adds = all(map(never_negative, extra))  # a layer cannot crop
+            if widths[0] == widths[-1] == (0, 0) and only_adds and build.scalar_of(value) == zero:
                 pads = tuple(own + more for own, more in zip(conv.window.pads, extra, strict=True))
                 return Node(replace(conv, window=replace(conv.window, pads=pads)), [x])
     return None

@@ -1,0 +1,59 @@
+"""Bounds the time and memory that a load takes, since a small file can describe a very large graph."""
+
+import math
+from collections.abc import Iterable
+
+from bytemill.errors import UnsupportedModel
+from bytemill.graph.dims import known
+from bytemill.graph.folding import is_constant
+from bytemill.graph.nodes import Node
+
+# All nodes together may read and make this many constant elements, plus so many for each byte of the files.
+BASE_ELEMENTS, ELEMENTS_PER_BYTE = 2**26, 16
+MAX_PRIMITIVES = 50_000
+
+# How many of each take about as long to rewrite, plan and store as one plain primitive does.
+_PIECES_PER_PRIMITIVE, _FORMULA_CHARACTERS_PER_PRIMITIVE = 8, 200
+
+
+class Budget:
+    """What is left for a model of `stored_bytes`. Spending more raises UnsupportedModel."""
+
+    def __init__(self, stored_bytes: int) -> None:
+        self._stored_bytes = stored_bytes
+        self._most_elements = BASE_ELEMENTS + ELEMENTS_PER_BYTE * stored_bytes
+        self._elements = 0
+        self._primitives = 0.0
+        self._counted: set[Node] = set()
+
+    def read(self, nodes: Iterable[Node]) -> None:
+        """Each reader of a constant may fold or pack all of it."""
+        self._elements += sum(math.prod(known(node.shape)) for node in nodes if is_constant(node))
+        if self._elements > self._most_elements:
+            raise UnsupportedModel(
+                f"folding and packing its constants would pass the limit of {self._most_elements:,} elements "
+                f"for a model of {self._stored_bytes:,} bytes"
+            )
+
+    def make(self, nodes: Iterable[Node]) -> None:
+        """Count these nodes, and those behind them that are new too."""
+        pending = list(nodes)
+        while pending:
+            node = pending.pop()
+            if node not in self._counted:
+                self._counted.add(node)
+                self.read([node])
+                self._primitives += _weight(node)
+                pending += node.inputs
+        if self._primitives > MAX_PRIMITIVES:
+            raise UnsupportedModel(f"its nodes expand to more than the limit of {MAX_PRIMITIVES:,} primitive steps")
+
+
+def _weight(node: Node) -> float:
+    if is_constant(node):
+        return 0
+    dims = node.op.dims()
+    pieces = node.op.piece_count(node) + len(dims)
+    return (
+        max(1, pieces / _PIECES_PER_PRIMITIVE) + sum(len(dim.text) for dim in dims) / _FORMULA_CHARACTERS_PER_PRIMITIVE
+    )

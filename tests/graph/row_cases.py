@@ -1,0 +1,59 @@
+"""Graphs that together hold every primitive, for the test of what each claims about rows.
+
+Each is ONNX text that makes `y` from `WEIGHTS` and the float inputs `x` and `other`. Those are square, so that a
+primitive which mixes rows can still give a result of the right shape. Give a primitive a case for each way to use it.
+"""
+
+import numpy as np
+
+from tests.graph.onnx_files import ints, normal
+
+ROWS = 4
+WEIGHTS = {
+    "matrix": normal(ROWS, ROWS),
+    "kernel": normal(2, 2, 2),
+    "cube": ints(ROWS, 2, 2),
+    "flat": ints(-1),
+    "order": ints(2, 0, 3, 1),
+    "offsets": ints(0, 2, 2, 3, 4),
+    "zero": ints(0),
+    "one": ints(1),
+    "back": ints(-1),
+    "far": ints(-99),
+    "first": np.int64(0),
+    "scale": np.float32(0.02),
+    "down": ints(1, 0, -1, 0),
+    "across": ints(0, 1, 0, 2),
+}
+_CUBES = "a = Reshape(x, cube)  b = Reshape(other, cube)"
+_VECTOR = "v = Gather<axis=1>(x, first)"
+_INDICES = f"{_VECTOR}  s = Sigmoid(v)  t = Add(s, s)  i = Cast<to=7>(t)"
+
+CASES = [
+    "s = Sub(x, other)  q = QuantizeLinear(s, scale)  y = DequantizeLinear(q, scale)",
+    "a = Cast<to=11>(x)  b = Add(a, a)  y = Cast<to=1>(b)",
+    "y = Reshape(x, flat)",
+    f"{_VECTOR}  s = Shape(x)  y = Expand(v, s)",
+    "c = Slice(x, zero, one, one)  s = Shape(x)  y = Expand(c, s)",
+    "y = Transpose(x)",
+    f"{_CUBES}  y = Transpose<perm=[0,2,1]>(a)",
+    "y = Slice(x, back, far, zero, back)",
+    "y = Slice(x, back, far, one, back)",
+    "y = Concat<axis=0>(x, other)",
+    "y = Concat<axis=1>(x, other)",
+    "y = Pad(x, down)",
+    'y = Pad<mode="reflect">(x, across)',
+    "y = Gather(x, order)",
+    "y = Gather<axis=1>(x, order)",
+    f"{_INDICES}  y = Gather(other, i)",
+    f"{_INDICES}  y = Gather<axis=1>(other, i)",
+    "y = Softmax(x)",
+    f"{_VECTOR}  y = Softmax(v)",
+    "q, s, z = DynamicQuantizeLinear(x)  y = DequantizeLinear(q, s, z)",
+    "y = MatMul(x, other)",
+    f"{_CUBES}  y = MatMul(a, b)",
+    "p = MatMul(x, matrix)  y = Add(p, other)",
+    f"{_VECTOR}  y = MatMul(v, matrix)",
+    f"{_CUBES}  c = Conv<pads=[1,1]>(a, kernel)  y = MaxPool<kernel_shape=[2]>(c)",
+    'y = bytemill.sequence_pool<mode="sum">(x, offsets)',
+]

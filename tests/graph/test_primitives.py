@@ -1,0 +1,182 @@
+"""What every primitive must declare, and that its claim about rows is true."""
+
+import dataclasses
+import inspect
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import bytemill
+from bytemill._native import lib
+from bytemill.binding.movement import Piece, View, plan_copy
+from bytemill.graph import dims
+from bytemill.graph.batching import rows_are_independent
+from bytemill.graph.folding import constant, make_parts
+from bytemill.graph.lowering import Description, Task
+from bytemill.graph.nodes import FLOAT32, Graph, Input, Node, Op, Source
+from bytemill.graph.packing import pack
+from bytemill.graph.primitives import all_classes
+from bytemill.graph.primitives.elementwise import Function
+from bytemill.graph.primitives.functions import FUNCTIONS
+from bytemill.graph.primitives.parts import Bundle, Part
+from bytemill.graph.reader import Reader
+from bytemill.graph.rewrites import optimize
+from bytemill.graph.translate import translate
+from bytemill.runtime.model import Compiled, Model
+from tests.graph.onnx_files import assert_agrees, ints, load, model_of, normal
+from tests.graph.row_cases import CASES, ROWS, WEIGHTS
+
+
+def model_for(graph):
+    return Model(Compiled(pack(optimize(graph)), None, {}))
+
+
+def graphs_of(case):
+    """The case as it is translated and as it runs. `x` and `other` have as many rows as columns."""
+    text = f"(float[{ROWS},{ROWS}] x, float[{ROWS},{ROWS}] other) => (float[] y) {{ {case} }}"
+    content = model_of(text, **WEIGHTS).SerializeToString()
+    graph = translate(Reader(lambda _: content))
+    return graph, pack(optimize(graph))
+
+
+def values_of(nodes, graph, seed):
+    model = model_for(Graph(graph.inputs, {str(index): node for index, node in enumerate(nodes)}))
+    return list(model.run({"x": normal(ROWS, ROWS, seed=seed), "other": normal(ROWS, ROWS, seed=seed + 1)}).values())
+
+
+def run_alone(node, values):
+    """The node's results for these values of its inputs. Its scalars stay constant."""
+    inputs = {index: Node(Input(str(index), x.dtype, x.shape), name=str(index)) for index, x in enumerate(node.inputs)}
+    inputs = {index: x for index, x in inputs.items() if x.rank or node.inputs[index].inputs}
+    operands = [inputs.get(index, x) for index, x in enumerate(node.inputs)]
+    results = make_parts(node.op, *operands) if isinstance(node.op, Bundle) else [Node(node.op, operands)]
+    model = model_for(Graph(tuple(inputs.values()), {str(index): y for index, y in enumerate(results)}))
+    return list(model.run({str(index): values[index] for index in inputs}).values())
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_primitive_that_claims_to_keep_rows_apart_does(case):
+    """Shuffling the rows of such inputs must only shuffle the result's, and changing one row must change no other."""
+    order = np.array([1, 2, 0, *range(3, ROWS)])
+    for graph in graphs_of(case):
+        for node in graph.nodes():
+            if isinstance(node.op, Source | Part):
+                continue
+            by_row = [
+                i for i, x in enumerate(node.inputs) if x.shape[:1] == (ROWS,) and not node.op.mixes_rows(node, i)
+            ]
+            if not by_row:
+                continue
+            values, others = (values_of(node.inputs, graph, seed) for seed in (0, 2))
+            shuffled = [x[order] if i in by_row else x for i, x in enumerate(values)]
+            changed = [np.concatenate([others[i][:1], x[1:]]) if i in by_row else x for i, x in enumerate(values)]
+            for plain, moved, touched in zip(
+                *(run_alone(node, each) for each in (values, shuffled, changed)), strict=True
+            ):
+                assert plain.shape[:1] == (ROWS,), node.op
+                np.testing.assert_array_equal(moved, plain[order], err_msg=str(node.op))
+                np.testing.assert_array_equal(touched[1:], plain[1:], err_msg=str(node.op))
+
+
+def test_every_primitive_has_a_case():
+    primitives = {cls for cls in all_classes() if issubclass(cls, Op) and not inspect.isabstract(cls)}
+    met = {type(node.op) for case in CASES for graph in graphs_of(case) for node in graph.nodes()}
+    missing = [cls.__name__ for cls in primitives - met - {Part} if not issubclass(cls, Source)]
+    assert missing == [], "add a line for each to tests/graph/row_cases.py"
+
+
+def test_a_false_claim_is_caught(monkeypatch):
+    monkeypatch.setattr("bytemill.graph.primitives.reductions.MatMul.mixes_rows", lambda *_: False)
+    with pytest.raises(AssertionError):
+        test_a_primitive_that_claims_to_keep_rows_apart_does("y = MatMul(x, other)")
+
+
+def test_a_product_over_the_rows_of_an_input_is_not_cut_into_rows():
+    text = "(float[N,M] a, float[N,1024] x) => (float[] y) { p = MatMul(a, x)  y = MatMul(p, w) }"
+    feeds = {"a": normal(1024, 1024), "x": normal(1024, 1024, seed=1)}
+    assert assert_agrees(model_of(text, w=normal(1024, 2)), feeds, tolerance=1e-4).batching is None
+
+
+@pytest.mark.parametrize(
+    ("body", "batching"),
+    [
+        ("wide = Concat<axis=0>(n, four)  k = Expand(w, wide)  y = Add(x, k)", "rows"),
+        # Each of these has as many rows as the input, but not the same ones in a batch as alone.
+        ("more = Sub(n, one)  pads = Concat<axis=0>(zero, zero, more, zero)  k = Pad(w, pads)  y = Add(x, k)", None),
+        ("rest = Sub(four, n)  pads = Concat<axis=0>(zero, n, zero, rest)  y = Pad(x, pads)", None),
+        ("to = Concat<axis=0>(n, two)  k = Reshape(w, to)  y = Concat<axis=1>(x, k)", None),
+        ("column = Gather<axis=1>(x, first)  to = Concat<axis=0>(n, two)  y = Expand(column, to)", None),
+    ],
+)
+def test_tensors_shaped_after_the_batch_size(body, batching):
+    numbers = {"zero": ints(0), "one": ints(1), "two": ints(2), "four": ints(4), "first": np.int64(0)}
+    model = model_of(f"(float[N,4] x) => (float[] y) {{ n = Shape<end=1>(x)  {body} }}", w=normal(1, 4), **numbers)
+    assert assert_agrees(model, {"x": normal(2, 4)}).batching == batching
+
+
+@pytest.mark.parametrize("method", ["infer", "mixes_rows", "lower", "describe"])
+def test_nothing_that_a_primitive_must_say_has_a_default(method):
+    assert method in Op.__abstractmethods__
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_the_table_of_functions_names_what_exists(name):
+    row = FUNCTIONS[name]
+    assert all(hasattr(lib, f"BM_MAP_{code.upper()}") for code in (row.float_code, row.int_code) if code)
+    assert not row.wide_code or hasattr(lib, f"BM_WIDE_{row.wide_code.upper()}")
+    assert not row.on_sizes or row.on_sizes in dims.FUNCTIONS
+    with pytest.raises(bytemill.InvalidArgument, match=f"it takes {row.arity}"):
+        Node(Function(name), [constant(1.0)] * (row.arity + 1))
+
+
+def test_a_graph_cannot_be_changed():
+    graph = load(model_of("(float[N,3] x) => (float[] y) { y = Add(x, w) }", w=normal(3))).graph
+    y = graph.outputs["y"]
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        y.name = "other"
+    with pytest.raises(TypeError):
+        graph.outputs["y"] = y
+    with pytest.raises(ValueError, match="read-only"):
+        y.inputs[1].op.values[...] = 0
+
+
+def test_the_cache_knows_every_primitive_whatever_was_imported():
+    code = "from bytemill.runtime.encoding import _RECORDS; print(*(cls.__name__ for cls in _RECORDS.values()))"
+    known = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert {cls.__name__ for cls in all_classes() if issubclass(cls, Op)} <= set(known)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Halves(Bundle):
+    """[rows, 4] -> its even columns and its odd ones."""
+
+    def infer_parts(self, inputs):
+        return [(FLOAT32, (inputs[0].shape[0], 2))] * 2
+
+    def mixes_rows(self, node, index):
+        return False
+
+    def lower(self, node):
+        source, offsets = View.of(node.inputs[0].shape), self.offsets(node.inputs)
+        target = View.of((source.shape[0], 2))
+        pieces = [Piece(0, source.along(1, i, 2, 2), target._replace(offset=offsets[i] // 4)) for i in range(2)]
+        return Task(plan_copy(pieces, (offsets[-1] // 4,), FLOAT32), node.inputs)
+
+    def describe(self, node):
+        return Description("halves", "copy")
+
+
+def test_a_step_with_several_outputs():
+    x = Node(Input("x", FLOAT32, (dims.free_axis(0), 4)), name="x")
+    even, odd = make_parts(Halves(), Node(Function("add"), [x, x]))
+    graph = Graph((x,), {"difference": Node(Function("sub"), [even, odd]), "odd": odd})
+    model = model_for(graph)
+    assert rows_are_independent(model.graph)
+    for rows in (1, 9, 0, 16):
+        values = normal(rows, 4)
+        outputs = model.run({"x": values})
+        np.testing.assert_array_equal(outputs["odd"], 2 * values[:, 1::2], strict=True)
+        np.testing.assert_array_equal(outputs["difference"], 2 * values[:, ::2] - 2 * values[:, 1::2], strict=True)
+        assert [type(node.op) for node in model.steps({"x": values})].count(Halves) == 1
