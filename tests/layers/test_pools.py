@@ -30,10 +30,16 @@ def test_every_channel_count(kind, input_dtype):
 @pytest.mark.parametrize("kernel", [1, 2, 3, 4])
 def test_every_small_window_on_one_axis(ceil_mode, kernel):
     for size, stride, before, after in itertools.product((1, 4, 5, 6), (1, 2, 3), range(kernel), range(kernel)):
-        if size + before + after >= kernel:
+        if size + before + after + (stride - 1 if ceil_mode else 0) >= kernel:
             window = {"strides": stride, "pads": [before, after], "ceil_mode": ceil_mode}
             check(window_pool("MaxPool", (1, size, 3), [kernel], **window))
             check(window_pool("AveragePool", (1, size, 3), [kernel], count_include_pad=True, **window))
+
+
+def test_a_ceil_mode_window_may_be_larger_than_its_input():
+    x = np.float32([[[1], [2]]])
+    assert bytemill.MaxPool([3], strides=2, ceil_mode=True)(x).tolist() == [[[2]]]
+    assert bytemill.AveragePool([3], strides=2, ceil_mode=True, count_include_pad=True)(x).tolist() == [[[1.5]]]
 
 
 @each_kind
