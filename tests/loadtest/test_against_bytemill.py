@@ -28,6 +28,7 @@ def test_a_sweep_agrees_with_the_servers_own_count(server, tmp_path):
         (counted,) = client.statistics("swept")
     report = json.loads((tmp_path / "report.json").read_text())
     assert (code, report["passed"], report["encoding"]) == (0, True, "binary")
+    assert (report["version"], report["steps"][0]["versions"]) == ("1", ["1"])
     assert [step["concurrency"] for step in report["steps"]] == [1, 2, 4]
     assert 5 * (1 + sum(step["requests"] for step in report["steps"])) == counted["inference_count"]
     assert [line.split()[0] for line in out.splitlines()] == ["concurrency", "1", "2", "4"]

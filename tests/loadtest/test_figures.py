@@ -31,6 +31,17 @@ def test_a_client_that_sends_late_says_so():
     assert "5% of requests on time" in step_of([1] * 100, late=5).warnings[0]
 
 
+@pytest.mark.parametrize(("in_flight", "advice"), [(0.11, "Raise --connections"), (0.8, "Lower --rate")])
+def test_more_connections_are_advised_only_while_the_server_has_no_queue(in_flight, advice):
+    step = step_of([900] * 40, held=30, sent=40, seconds_in_flight=40 * in_flight, fastest=0.1)
+    (warning,) = step.warnings
+    assert advice in warning
+
+
+def test_a_level_in_which_nothing_was_due_blames_no_request():
+    assert "lengthen --duration" in Thresholds({}, None).missed(step_of([]))[0]
+
+
 @pytest.mark.parametrize("levels", [[[1]], [[0.2] * 10, [0.9] * 5000], [[0.3] * 10, [], [9000] * 40]])
 def test_every_point_of_the_chart_is_inside_its_axes(levels):
     chart = ElementTree.fromstring(latency_chart([step_of(latencies) for latencies in levels]))

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import threading
 import time
 
 import pytest
@@ -77,6 +78,28 @@ def test_a_stalled_server_ends_in_timeouts():
     assert (outcome.code, report["failures"]) == (3, ["at rate 40/s, no request succeeded"])
 
 
+def test_an_overloaded_server_is_named_as_the_cause(tmp_path):
+    # The warm-up's first request is answered within the window, and every later one times out.
+    ended = threading.Event()
+    with foreign_server(lambda number: slow(0.2)(number) if number <= 2 else ended.wait() and ANSWER) as server:
+        arguments = "--rate", 200, "--connections", 32, "--warmup", "150ms", "--timeout", "500ms"
+        try:
+            outcome, report = load(server, *arguments, "--html", tmp_path / "report.html")
+        finally:
+            ended.set()
+    (step,) = report["steps"]
+    assert (step["throughput"], step["errors"], step["overloaded"]) == (0, {"timeout": 100}, True)
+    assert "cannot keep up" in outcome.err and "Raise --connections" not in outcome.err
+    assert "could not keep up with 1 of 1" in (tmp_path / "report.html").read_text()
+
+
+def test_a_version_that_takes_over_during_the_test_is_reported():
+    with foreign_server(lambda number: (200, {"model_version": "9" if number < 8 else "10"} | ANSWER[1])) as server:
+        outcome, report = load(server, "--rate", 40)
+    assert (report["version"], report["steps"][0]["versions"]) == ("9", ["9", "10"])
+    assert "the replies came from version 9 and 10" in outcome.err
+
+
 def test_refused_inputs_are_one_message():
     with foreign_server(lambda number: (400, {"error": "ids is too short"})) as server:
         message = one_line_error("load", "words", "--url", server.url)
@@ -107,4 +130,4 @@ print(connections.send(), list({name.split(".")[0] for name in sys.modules.keys(
 """
     with foreign_server() as server:
         printed = subprocess.check_output([sys.executable, "-c", program, server.url], text=True)
-    assert printed == "None []\n"
+    assert printed == "Success(version=None) []\n"

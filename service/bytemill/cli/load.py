@@ -114,10 +114,11 @@ def load(
         inputs = complete_inputs(specs, read_inputs(files or [], specs), shapes, batch)
         check_batch(specs, inputs, batch)
         binary = encoding == "binary" if encoding else "binary_tensor_data" in server.get("extensions", [])
-        target = prepare_target(client, model, version, inputs, binary=binary, timeout=timeout)
+        target, answered_by = prepare_target(client, model, version, inputs, binary=binary, timeout=timeout)
     report = Report(
         url=str(client.http.base_url.copy_with(userinfo=b"")),
         model=model if version is None else f"{model} version {version}",
+        version=answered_by if version is None else str(version),
         server=f"{server.get('name', 'a server')} {server.get('version', '')}".strip(),
         started=datetime.now().astimezone().isoformat(" ", "seconds"),
         encoding="binary" if binary else "json",

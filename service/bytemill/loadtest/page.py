@@ -47,7 +47,9 @@ def _verdict(report: Report) -> Notices:
         notices.append(("failed", f"{failed} of {len(report.steps)} levels. The reasons are below the table"))
     elif report.thresholds.latency_ms or report.thresholds.error_rate is not None:
         notices.append(("passed", "every level met the thresholds"))
-    if doubted := sum(bool(step.warnings) for step in report.steps):
+    if overloaded := sum(step.overloaded for step in report.steps):
+        notices.append(("warning", f"the server could not keep up with {overloaded} of {len(report.steps)} levels"))
+    if doubted := sum(bool(step.warnings) and not step.overloaded for step in report.steps):
         notices.append(("warning", f"the client may have skewed {doubted} of {len(report.steps)} levels. See below"))
     return notices
 

@@ -9,17 +9,21 @@ from bytemill.client.operations import Version, infer_path
 from bytemill.client.prepared import PreparedRequest
 from bytemill.errors import InvalidArgument
 from bytemill.loadtest.plan import Target
+from bytemill.loadtest.sender import version_in
 from bytemill.tensors import Array
 
 
 def prepare_target(
     client: Client, model: str, version: Version, inputs: Mapping[str, Array], *, binary: bool, timeout: float
-) -> Target:
-    """Encode the request and try it once, so that a wrong guess is one message and not a table of errors."""
+) -> tuple[Target, str | None]:
+    """Encode the request and try it once, so that a wrong guess is one message and not a table of errors.
+
+    Also returns the version that answered, if the server says.
+    """
     body, headers = messages.infer_request(inputs, binary=binary)
     path = infer_path(model, version)
     try:
-        client.send(PreparedRequest("POST", path, lambda _: None, body, headers))
+        answered_by = client.send(PreparedRequest("POST", path, version_in, body, headers))
     except ServerError as error:
         if error.status not in (400, 413, 422):
             raise
@@ -29,4 +33,4 @@ def prepare_target(
         ) from error
     request = client.http.build_request("POST", path, headers=headers)
     kept = {name: value for name, value in request.headers.raw if name.lower() != b"content-length"}
-    return Target(str(request.url), kept, body, timeout)
+    return Target(str(request.url), kept, body, timeout), answered_by

@@ -12,6 +12,8 @@ from bytemill.loadtest.tally import Tally
 PERCENTILES = {"p50": 50, "p95": 95, "p99": 99, "max": 100}
 SATURATED = 0.8  # of a core: past this, a Python process queues its own work
 NOTABLE_SHARE = 0.01  # of the requests: enough to move p99
+KEEPING_UP = 0.9  # of the rate
+QUEUEING = 3  # requests that take this many times as long as the fastest one are mostly waiting in the server
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Step:
     processes: int
     client_cores: float
     saturated: bool
+    overloaded: bool  # the server, not the client, fell behind the rate
+    versions: list[str]
     warnings: list[str]
 
     @property
@@ -51,23 +55,38 @@ def summarize(level: Level, window: Period, tally: Tally, busy: Sequence[float])
         # Nearest rank: every figure is a latency that some request had.
         seconds = np.percentile(tally.latencies, list(PERCENTILES.values()), method="inverted_cdf")
         latency_ms = {name: round(1000 * float(value), 3) for name, value in zip(PERCENTILES, seconds, strict=True)}
+    # The warm-up's late replies stand in for the window's own. Under overload there may be few or none of those.
+    throughput = min(tally.completed, len(tally.latencies)) / window.duration
+    saturated = max(busy) > SATURATED
+    overloaded = not saturated and _is_overloaded(level, tally, throughput)
     return Step(
         concurrency=level.connections if level.rate is None else None,
         rate=level.rate,
         requests=requests,
-        throughput=round(tally.completed / window.duration, 2),
+        throughput=round(throughput, 2),
         latency_ms=latency_ms,
         error_rate=failures / requests if requests else 0.0,
         errors=dict(tally.errors.most_common()),
         error_messages=tally.messages,
         processes=len(busy),
         client_cores=round(sum(busy), 2),
-        saturated=max(busy) > SATURATED,
-        warnings=_warnings(level, tally, requests, max(busy)),
+        saturated=saturated,
+        overloaded=overloaded,
+        versions=sorted(tally.versions, key=lambda version: (len(version), version)),
+        warnings=_warnings(level, tally, requests, max(busy), overloaded),
     )
 
 
-def _warnings(level: Level, tally: Tally, requests: int, busiest: float) -> list[str]:
+def _is_overloaded(level: Level, tally: Tally, throughput: float) -> bool:
+    """Too few connections also lose throughput, but then each request that is sent is answered as quickly as ever."""
+    if level.rate is None or throughput >= KEEPING_UP * level.rate:
+        return False
+    if tally.sent and tally.seconds_in_flight / tally.sent > QUEUEING * tally.fastest:
+        return True
+    return tally.unanswered > (1 - KEEPING_UP) * tally.sent
+
+
+def _warnings(level: Level, tally: Tally, requests: int, busiest: float, overloaded: bool) -> list[str]:
     notable = max(1, NOTABLE_SHARE * requests)
     if busiest > SATURATED:
         return [
@@ -77,7 +96,12 @@ def _warnings(level: Level, tally: Tally, requests: int, busiest: float) -> list
     warnings = []
     if tally.late > notable:
         warnings.append(f"the client lacked the CPU to send {tally.late / requests:.0%} of requests on time")
-    if tally.held > notable:
+    if overloaded:
+        warnings.append(
+            "the server cannot keep up, so the latencies and timeouts measure a queue, which more connections would "
+            "only lengthen. Lower --rate, or find the most that it serves with --concurrency"
+        )
+    elif tally.held > notable:
         warnings.append(
             f"{tally.held / requests:.0%} of requests waited for one of the {level.connections} connections, "
             "and that wait is in their latency. Raise --connections to let the server see them"
@@ -94,6 +118,8 @@ class Thresholds:
 
     def missed(self, step: Step) -> list[str]:
         """A sentence for each limit that the step breaks. A step without one success always fails."""
+        if not step.requests:
+            return ["no request was due within the duration; lengthen --duration"]
         if not step.latency_ms:
             return ["no request succeeded"]
         misses = [
@@ -114,6 +140,7 @@ class Report:
 
     url: str
     model: str
+    version: str | None  # that answered the trial request
     server: str
     started: str
     encoding: str
@@ -129,7 +156,12 @@ class Report:
 
     def warnings(self) -> list[str]:
         """Every reason to doubt a figure, with its level."""
-        return [f"at {step.kind} {step.label}, {warning}" for step in self.steps for warning in step.warnings]
+        warnings = [f"at {step.kind} {step.label}, {warning}" for step in self.steps for warning in step.warnings]
+        for step in self.steps:
+            if step.versions and step.versions != [self.version]:
+                served = " and ".join(step.versions)
+                warnings.append(f"at {step.kind} {step.label}, the replies came from version {served}; see --version")
+        return warnings
 
     def to_json(self) -> dict[str, Any]:
         """The report as plain values."""

@@ -5,6 +5,7 @@ and an event loop's timers are a millisecond coarse, which would be counted as l
 """
 
 import itertools
+import re
 import signal
 import threading
 import time
@@ -21,12 +22,31 @@ from bytemill.loadtest.tally import Tally
 REPORT_SECONDS = 0.2
 LATE_SECONDS = 0.005  # a sleeping caller that wakes later than this was starved of CPU
 
+_VERSION = re.compile(rb'"model_version"\s*:\s*"([\w.-]{1,64})"')
+_VERSION_WITHIN_BYTES = 1024  # servers name it before the outputs, and parsing whole replies would slow the client
+
+
+def version_in(reply: httpx.Response) -> str | None:
+    """The version of the model that gave an inference reply, if the server says."""
+    found = _VERSION.search(reply.content, 0, _VERSION_WITHIN_BYTES)
+    return found[1].decode() if found else None
+
+
+class Success(NamedTuple):
+    """A reply with status 200."""
+
+    version: str | None
+
 
 class Failure(NamedTuple):
     """Why a request did not succeed."""
 
     cause: str
     message: str
+
+
+_UNANSWERED = Failure("timeout", "no reply within --timeout")
+_UNSENT: Success | Failure = Failure("timeout", "still unsent when --timeout had passed")
 
 
 class Update(NamedTuple):
@@ -51,7 +71,7 @@ class Connections:
         # The first transport imports httpcore, which must not count as a request's latency.
         self._idle = deque([httpx.HTTPTransport(verify=self._tls)])
 
-    def send(self) -> Failure | None:
+    def send(self) -> Success | Failure:
         """Send one request and read the whole reply."""
         try:
             transport = self._idle.pop()
@@ -61,7 +81,7 @@ class Connections:
             response = transport.handle_request(self._request)
             response.read()
         except httpx.TimeoutException:
-            return Failure("timeout", "no reply within --timeout")
+            return _UNANSWERED
         except httpx.ConnectError as error:
             return Failure("cannot connect", str(error))
         except httpx.RequestError as error:
@@ -69,7 +89,7 @@ class Connections:
         finally:
             self._idle.append(transport)
         if response.status_code == 200:
-            return None
+            return Success(version_in(response))
         return Failure(f"HTTP {response.status_code}", refusal(response).message)
 
 
@@ -115,27 +135,35 @@ class Callers:
                 time.sleep(early)
             delay = self._now() - due
             if delay > self._timeout:
-                failure: Failure | None = Failure("timeout", "still unsent when --timeout had passed")
+                sent, outcome = None, _UNSENT
             else:
-                failure = self._connections.send()
+                sent, outcome = due + delay, self._connections.send()
             behind = self._rate is not None and delay > LATE_SECONDS
-            self._record(due, failure, late=behind and early > 0, held=behind and early <= 0)
+            self._record(due, sent, outcome, late=behind and early > 0, held=behind and early <= 0)
 
-    def _record(self, due: float, failure: Failure | None, *, late: bool, held: bool) -> None:
+    def _record(self, due: float, sent: float | None, outcome: Success | Failure, *, late: bool, held: bool) -> None:
         finished = self._now()
         with self._lock:
             tally = self._tally
-            tally.completed += failure is None and 0 <= finished - self._window.warmup < self._window.duration
+            if isinstance(outcome, Success) and sent is not None:
+                tally.completed += 0 <= finished - self._window.warmup < self._window.duration
+                tally.fastest = min(tally.fastest, finished - sent)
             if due < self._window.warmup:
                 return
             tally.late += late
             tally.held += held
-            if failure is None:
+            if sent is not None:
+                tally.sent += 1
+                tally.unanswered += outcome is _UNANSWERED
+                tally.seconds_in_flight += finished - sent
+            if isinstance(outcome, Success):
                 # From when it was due, not when it was sent: a stalled server must not hide the queue that it causes.
                 tally.latencies.append(finished - due)
+                if outcome.version:
+                    tally.versions.add(outcome.version)
             else:
-                tally.errors[failure.cause] += 1
-                tally.messages.setdefault(*failure)
+                tally.errors[outcome.cause] += 1
+                tally.messages.setdefault(*outcome)
 
 
 def send_share(parent: Connection, target: Target, level: Level, window: Period, index: int, processes: int) -> None:

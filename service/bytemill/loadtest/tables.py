@@ -41,6 +41,7 @@ def setup_rows(report: Report) -> Rows:
     """What was tested and how, as labels and values."""
     return [
         ["model", report.model],
+        ["version", report.version or "not named by the server"],
         ["server", f"{report.server} at {report.url}"],
         *(["input", f"{name}: {description}"] for name, description in report.inputs.items()),
         ["request", f"{report.request_bytes:,} bytes, {report.encoding}"],

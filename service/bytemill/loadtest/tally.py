@@ -1,5 +1,6 @@
 """What was observed under load. Tallies of several threads and processes add up."""
 
+import math
 from array import array
 from collections import Counter
 from dataclasses import dataclass, field
@@ -15,6 +16,12 @@ class Tally:
     completed: int = 0  # successes that ended within the window, whenever they were due
     late: int = 0  # requests sent late because the client itself was slow to wake
     held: int = 0  # requests sent late, or never, because every connection was in use
+    versions: set[str] = field(default_factory=set)  # of the model, as the replies name them
+    # From a request's sending to its end. Against the fastest reply, these show whether the server makes requests wait.
+    sent: int = 0
+    unanswered: int = 0  # of those sent, within --timeout
+    seconds_in_flight: float = 0
+    fastest: float = math.inf  # of the successes, including the warm-up's, which meet the shortest queue
 
     def add(self, other: "Tally") -> None:
         """Fold another tally into this one."""
@@ -24,3 +31,8 @@ class Tally:
         self.completed += other.completed
         self.late += other.late
         self.held += other.held
+        self.versions |= other.versions
+        self.sent += other.sent
+        self.unanswered += other.unanswered
+        self.seconds_in_flight += other.seconds_in_flight
+        self.fastest = min(self.fastest, other.fastest)
