@@ -2,8 +2,8 @@
 
 import http.client
 import json
+import socket
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
@@ -114,27 +114,23 @@ def slow_layer():
     return bytemill.Conv(np.random.default_rng(0).integers(-8, 8, (32, 32, 47, 47), np.int8), pads=23)
 
 
-@cache
-def _seconds_a_row():
-    def seconds():
-        began = time.process_time()
-        slow_layer()(np.zeros((1, 16, 256, 32), np.uint8))
-        return time.process_time() - began
-
-    return min(seconds(), seconds()) / 16
+def connect(server, text=b""):
+    connection = socket.create_connection(("127.0.0.1", server.port), timeout=30)
+    connection.sendall(text)
+    return connection
 
 
-def slow_feeds(seconds):
-    """An input that keeps one core of this machine in `slow_layer` for about this long."""
-    return {"x": np.zeros((1, max(1, round(seconds / _seconds_a_row())), 256, 32), np.uint8)}
+def head(length, *lines, path="/v2/models/edges/infer", method="POST"):
+    return "\r\n".join(
+        [f"{method} {path} HTTP/1.1", "Host: localhost", f"Content-Length: {length}", *lines, "\r\n"]
+    ).encode()
 
 
-def occupy(server, seconds):
-    """Start a request on the model `slow`, and return once it is past admission."""
-    before = metric(server, "cache_hits_total", model="slow")
-    pending = Pending(server, "slow", slow_feeds(seconds))
-    eventually(lambda: metric(server, "cache_hits_total", model="slow") > before)
-    return pending
+def reply_on(connection):
+    reply = http.client.HTTPResponse(connection)
+    reply.begin()
+    assert reply.headers["content-type"] == "application/json"
+    return reply.status, json.loads(reply.read())
 
 
 @contextmanager

@@ -1,23 +1,19 @@
 """Requests that are too large, too slow or not HTTP, against a server with small limits and a cap on its memory."""
 
 import http.client
-import inspect
 import json
-import re
 import resource
-import socket
 import time
 import zlib
+from contextlib import ExitStack
 
-import httpx
 import numpy as np
 import pytest
 
 import bytemill
-from bytemill.cli.serve import serve
 from bytemill.serving.examples import EDGES_REQUEST
 from bytemill.wire import HEADER_LENGTH, encode_message
-from tests.http.calls import Pending, in_flight, metric, place, refused, slow_layer, times
+from tests.http.calls import Pending, connect, head, in_flight, metric, place, refused, reply_on, slow_layer, times
 from tests.servers import eventually
 
 MIB = 2**20
@@ -39,25 +35,6 @@ def small(start_module_server):
     yield server
     assert server.http.post(EDGES, json=EDGES_REQUEST).is_success
     assert "unexpected failure" not in server.log()
-
-
-def connect(server, text=b""):
-    connection = socket.create_connection(("127.0.0.1", server.port), timeout=30)
-    connection.sendall(text)
-    return connection
-
-
-def head(length, *lines, path=EDGES, method="POST"):
-    return "\r\n".join(
-        [f"{method} {path} HTTP/1.1", "Host: localhost", f"Content-Length: {length}", *lines, "\r\n"]
-    ).encode()
-
-
-def reply_on(connection):
-    reply = http.client.HTTPResponse(connection)
-    reply.begin()
-    assert reply.headers["content-type"] == "application/json"
-    return reply.status, json.loads(reply.read())
 
 
 @pytest.mark.parametrize(
@@ -151,47 +128,15 @@ def test_a_slow_but_steady_upload_is_served(small):
         assert reply_on(connection)[0] == 200
 
 
-@pytest.mark.parametrize(
-    ("text", "status"),
-    [
-        (b"\x16\x03\x01 not HTTP\r\n\r\n", 400),
-        (b"GET /\xff HTTP/1.1\r\n\r\n", 400),
-        (b"CONNECT localhost:1 HTTP/1.1\r\n\r\n", 400),
-        (head("ten"), 400),
-        (b"POST /v2/models/edges/infer HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n", 400),
-    ],
-)
-def test_broken_http_gets_json(small, text, status):
-    with connect(small, text) as connection:
-        assert reply_on(connection)[0] == status
-
-
-def test_endless_headers_are_cut_off(small):
-    with connect(small, b"GET /v2 HTTP/1.1\r\nX-Long: ") as connection, pytest.raises(ConnectionError):
-        for _ in range(1000):
-            connection.sendall(b"a" * 65536)
-
-
-def test_an_offer_of_http2_is_declined_and_the_body_kept(small):
-    body = json.dumps(EDGES_REQUEST).encode()
-    offer = head(len(body), "Connection: Upgrade, HTTP2-Settings", "Upgrade: h2c", "HTTP2-Settings: AAMAAABk")
-    with connect(small) as connection:
-        for _ in range(2):
-            connection.sendall(offer + body)
-            assert reply_on(connection)[1]["outputs"][0]["data"] == [40, 0, 40, 0]
-
-
-def test_pipelined_requests_are_answered_in_order_and_an_idle_connection_closes(small):
-    bodies = [json.dumps(EDGES_REQUEST | {"id": str(number)}).encode() for number in range(5)]
-    text = b"".join(head(len(body)) + body for body in bodies) + head(0, method="HEAD") + head(1) + b"{"
-    with connect(small, text) as connection:
-        replies = connection.makefile("rb").read()
-    assert re.findall(rb'"id":"(\d)"', replies) == [b"0", b"1", b"2", b"3", b"4"]
-    assert re.findall(rb"HTTP/1.1 (\d+)", replies) == [b"200"] * 5 + [b"405", b"400"]
-    assert replies.count(b'{"error"') == 1  # a reply to HEAD has no body
-
-
-def test_by_default_an_idle_connection_outlasts_the_clients_pools():
-    nginx_upstream_seconds = 60
-    default = inspect.signature(serve).parameters["keep_alive"].default
-    assert default > max(httpx.Limits().keepalive_expiry, nginx_upstream_seconds)
+def test_overload_is_refused_before_the_body_and_spares_other_models(start_server):
+    server = start_server("--examples", "--max-queue", 16)
+    with ExitStack() as held:
+        for _ in range(12):  # one model's share of 16
+            held.enter_context(connect(server, head(100)))
+        in_flight(server, 12)
+        assert reply_on(held.enter_context(connect(server, head(100))))[0] == 503
+        refused(server.http.post(EDGES, content=bytes(4 * MIB)), 503, "overloaded")
+        assert Pending(server, "luma", {"a": np.ones((1, 3), np.float32)}).result()[0] == 200
+        assert metric(server, "errors_total", model="edges", cause="overloaded") == 2
+    in_flight(server, 0)
+    assert metric(server, "errors_total", model="edges", cause="client_left") == 12

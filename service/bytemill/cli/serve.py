@@ -18,9 +18,8 @@ from bytemill.errors import InvalidArgument
 from bytemill.server.start import run_server
 from bytemill.serving import logs
 from bytemill.serving.examples import EDGES_REQUEST
-from bytemill.serving.memory import memory_limit
 from bytemill.serving.names import check_name
-from bytemill.serving.settings import GIB, MIB, Settings, format_size
+from bytemill.serving.settings import Settings, default_request_memory, format_size
 
 
 class LogFormat(StrEnum):
@@ -58,9 +57,11 @@ def serve(
     model_name: Annotated[
         str | None, _option("--model-name", "NAME", "The name, where REPOSITORY holds one model.", "--model_name")
     ] = None,
-    host: Annotated[str, _option("--host", "ADDRESS", "The address to listen on; 0.0.0.0 for all.")] = "127.0.0.1",
-    port: Annotated[int, _option("--port", "PORT", "The port; 0 for any free one.", parser=values.port)] = 8000,
-    workers: Annotated[int, _option("--workers", "N", "Server processes.", min=1, max=256)] = 1,
+    host: Annotated[str, _option("--host", "ADDRESS", "The address to listen on; 0.0.0.0 for all.")] = Settings.host,
+    port: Annotated[
+        int, _option("--port", "PORT", "The port; 0 for any free one.", parser=values.port)
+    ] = Settings.port,
+    workers: Annotated[int, _option("--workers", "N", "Server processes.", min=1, max=256)] = Settings.workers,
     threads: Annotated[
         int | None, _option("--threads", "N", "Compute threads, over all workers.  [default: the usable CPUs]", min=1)
     ] = None,
@@ -74,25 +75,39 @@ def serve(
     cache_dir: Annotated[
         Path | None, _option("--cache-dir", "DIR", "Where packed weights are kept.  [default: in your cache folder]")
     ] = None,
-    cache_size: Annotated[int, _size("--cache-size", "The most that the cache folder holds.", "4GiB")] = 4 * GIB,
-    max_request_size: Annotated[int, _size("--max-request-size", "The largest body, inflated.", "64MiB")] = 64 * MIB,
-    max_model_size: Annotated[int, _size("--max-model-size", "The largest upload.", "2GiB")] = 2 * GIB,
+    cache_size: Annotated[
+        int, _size("--cache-size", "The most that the cache folder holds.", "4GiB")
+    ] = Settings.cache_size,
+    max_request_size: Annotated[
+        int, _size("--max-request-size", "The largest body, inflated.", "64MiB")
+    ] = Settings.max_request_size,
+    max_model_size: Annotated[int, _size("--max-model-size", "The largest upload.", "2GiB")] = Settings.max_model_size,
     max_request_memory: Annotated[
         int | None,
         _size("--max-request-memory", "Memory for a worker's running requests.", "1/8 of the limit, up to 1GiB"),
     ] = None,
     max_request_work: Annotated[
         float, _option("--max-request-work", "N", "The most operations in one request.", parser=values.amount)
-    ] = 1e12,
-    max_queue: Annotated[int, _option("--max-queue", "N", "Requests in flight, over all workers.", min=1)] = 1024,
+    ] = Settings.max_request_work,
+    max_queue: Annotated[
+        int, _option("--max-queue", "N", "Requests in flight, over all workers.", min=1)
+    ] = Settings.max_queue,
     max_queue_size: Annotated[
         int | None,
         _size("--max-queue-size", "The bytes of their bodies and replies.", "1/8 of the limit, up to 512MiB"),
     ] = None,
-    stall_timeout: Annotated[float, _time("--stall-timeout", "Drop a client that stops sending or reading.")] = 30,
-    keep_alive: Annotated[float, _time("--keep-alive", "Close a connection that is idle for this long.")] = 120,
-    drain_delay: Annotated[float, _time("--drain-delay", "After SIGTERM, keep taking requests.", zero=True)] = 0,
-    drain_timeout: Annotated[float, _time("--drain-timeout", "Then wait for those in flight.", zero=True)] = 25,
+    stall_timeout: Annotated[
+        float, _time("--stall-timeout", "Drop a client that stops sending or reading.")
+    ] = Settings.stall_timeout,
+    keep_alive: Annotated[
+        float, _time("--keep-alive", "Close a connection that is idle for this long.")
+    ] = Settings.keep_alive,
+    drain_delay: Annotated[
+        float, _time("--drain-delay", "After SIGTERM, keep taking requests.", zero=True)
+    ] = Settings.drain_delay,
+    drain_timeout: Annotated[
+        float, _time("--drain-timeout", "Then wait for those in flight.", zero=True)
+    ] = Settings.drain_timeout,
     admin_token: Annotated[
         str | None, _option("--admin-token", "TOKEN", "The token for changing models.", parser=values.secret)
     ] = None,
@@ -118,7 +133,12 @@ def serve(
     """
     machine.isa()  # a wrong BYTEMILL_ISA is an error now, not at the first request
     logs.configure(as_json=log_format == LogFormat.JSON if log_format else not sys.stderr.isatty())
-    limit = memory_limit()
+    given: dict[str, Any] = {  # these have defaults that depend on the machine
+        "threads": threads,
+        "cache_dir": cache_dir and cache_dir.expanduser().absolute(),
+        "memory_budget": memory_budget,
+        "max_queue_size": max_queue_size,
+    }
     settings = Settings(
         repository=_repository(repository),
         model_name=model_name and check_name(model_name),
@@ -126,18 +146,14 @@ def serve(
         host=host.strip().strip("[]"),
         port=port,
         workers=workers,
-        threads=threads or machine.usable_cpus(),
-        cache_dir=(cache_dir or platformdirs.user_cache_path("bytemill")).expanduser().absolute(),
         cache_size=cache_size,
-        memory_budget=memory_budget or limit // 2,
         preload=values.names(preload),
         pin=values.names(pin),
         max_request_size=max_request_size,
         max_model_size=max_model_size,
-        max_request_memory=max_request_memory or min(limit // 8 // workers, GIB),
+        max_request_memory=max_request_memory or default_request_memory(workers),
         max_request_work=max_request_work,
         max_queue=max_queue,
-        max_queue_size=max_queue_size or min(limit // 8, 512 * MIB),
         stall_timeout=stall_timeout,
         keep_alive=max(1, round(keep_alive)),
         drain_delay=drain_delay,
@@ -145,6 +161,7 @@ def serve(
         admin_token=admin_token,
         api_key=api_key,
         access_log=access_log,
+        **{name: value for name, value in given.items() if value},
     )
     run_server(settings, partial(_announce, settings))
     logs.flush()

@@ -26,12 +26,10 @@ def run_server(settings: Settings, announce: Callable[[int], None]) -> None:
     """
     _allow_many_connections()
     listeners = _listen(settings.host, settings.port, settings.workers)
-    # Now, so that the workers share it and no request waits for it.
+    # Importing onnx takes a while. Done before the fork, it is shared by the workers and no request waits for it.
     import_module("bytemill.runtime.compiling")
-    with _scratch_folder() as scratch:
-        repository = Repository(settings.repository, settings.model_name, Path(scratch))
-        if settings.examples:
-            write_examples(repository.examples)
+    with scratch_folder() as scratch:
+        repository = open_repository(settings, Path(scratch))
         ledger, supervisor = Ledger(settings.workers), os.getpid() if settings.workers > 1 else None
 
         def work(index: int) -> None:
@@ -44,6 +42,14 @@ def run_server(settings: Settings, announce: Callable[[int], None]) -> None:
             supervise(listeners, work)
         else:
             work(0)
+
+
+def open_repository(settings: Settings, scratch: Path) -> Repository:
+    """The repository, with the built-in examples if they are wanted."""
+    repository = Repository(settings.repository, settings.model_name, scratch)
+    if settings.examples:
+        write_examples(repository.examples)
+    return repository
 
 
 def _listen(host: str, port: int, count: int) -> list[socket.socket]:
@@ -64,7 +70,8 @@ def _listen(host: str, port: int, count: int) -> list[socket.socket]:
         raise InvalidArgument(f"cannot listen on {host} port {port}: {reason}; change --host or --port") from None
 
 
-def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
+def scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    """A folder for this server alone, which goes when it stops."""
     try:
         return tempfile.TemporaryDirectory(prefix="bytemill-")
     except FileNotFoundError:  # a container with a read-only root and no /tmp

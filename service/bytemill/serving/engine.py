@@ -157,11 +157,9 @@ class Engine:
         if call.runs:
             await call.check_in()
         call.runs += 1
-        shapes = tuple([(name, tensor.dtype, tensor.shape) for name, tensor in feeds.items()])
-        try:
-            cost = resident.costs[shapes]
-        except KeyError:
-            cost = resident.costs[shapes] = await self._checked_cost(resident, model, feeds)
+        # A shape that needs a new plan of the whole network takes too long for the event loop.
+        cost = model.quick_cost(feeds) or await asyncio.to_thread(model.cost, feeds)
+        self._check_cost(resident, cost)
         return await self._scheduler.run(resident, model, feeds, cost, call)
 
     def release(self, call: Call) -> None:
@@ -170,19 +168,17 @@ class Engine:
             self.residency.release(call.resident)
             call.resident = None
 
-    async def _checked_cost(self, resident: Resident, model: Model, feeds: Tensors) -> Cost:
-        # Planning a whole network for a new shape takes too long for the event loop.
-        cost = await asyncio.to_thread(model.cost, feeds)
-        self.residency.recount(resident)
+    def _check_cost(self, resident: Resident, cost: Cost) -> None:
         most_memory, most_work = self.settings.max_request_memory, self.settings.max_request_work
+        if cost.memory_bytes <= most_memory and cost.work <= most_work:
+            return
+        self.residency.recount(resident)  # its plan stays, and no run will count it
         if cost.memory_bytes > most_memory:
             raise LimitExceeded(
                 f"the request would need {format_size(cost.memory_bytes)} of memory, but --max-request-memory is "
                 f"{format_size(most_memory)}; send smaller inputs"
             )
-        if cost.work > most_work:
-            raise LimitExceeded(
-                f"the request would take {cost.work:.3g} operations, but --max-request-work is {most_work:.3g}; "
-                "send smaller inputs"
-            )
-        return cost
+        raise LimitExceeded(
+            f"the request would take {cost.work:.3g} operations, but --max-request-work is {most_work:.3g}; "
+            "send smaller inputs"
+        )

@@ -1,15 +1,16 @@
 """How much memory the process may use, and giving freed memory back to the system."""
 
 import ctypes
+import gc
 import os
 import resource
 from contextlib import suppress
 
 from bytemill.binding.machine import cgroup_folders
-from bytemill.serving.settings import MIB
 
 _LIBC = ctypes.CDLL(None)
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_LOADS_BETWEEN_FREEZES, _FREEZES_BETWEEN_THAWS = 64, 256
 
 
 def memory_limit() -> int:
@@ -32,11 +33,33 @@ def tune_allocator() -> None:
     """
     if hasattr(_LIBC, "malloc_trim"):
         _LIBC.mallopt(_M_ARENA_MAX, 1)
-        _LIBC.mallopt(_M_MMAP_THRESHOLD, 4 * MIB)
-        _LIBC.mallopt(_M_TRIM_THRESHOLD, 32 * MIB)
+        _LIBC.mallopt(_M_MMAP_THRESHOLD, 4 * 2**20)
+        _LIBC.mallopt(_M_TRIM_THRESHOLD, 32 * 2**20)
 
 
 def return_free_memory() -> None:
     """Hand glibc's free pages back, as after parsing a model."""
     if hasattr(_LIBC, "malloc_trim"):
         _LIBC.malloc_trim(0)
+
+
+class CollectorRelief:
+    """Keeps Python's garbage collector from walking every model in memory.
+
+    A full collection stops all requests, and with 5,000 models it takes half a second. So once there are many, their
+    objects are frozen, which the collector skips. An evicted model is still freed at once, by its reference counts.
+    A frozen object that ends up in a cycle is not, so at long intervals everything is thawed and collected.
+    """
+
+    def __init__(self) -> None:
+        self._loads = self._freezes = 0
+
+    def after_load(self, models_in_memory: int) -> None:
+        """Note that one more model has been loaded."""
+        self._loads += 1
+        if min(self._loads, models_in_memory) >= _LOADS_BETWEEN_FREEZES:
+            self._loads, self._freezes = 0, self._freezes + 1
+            if self._freezes % _FREEZES_BETWEEN_THAWS == 0:
+                gc.unfreeze()
+            gc.collect()
+            gc.freeze()

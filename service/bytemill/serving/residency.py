@@ -13,8 +13,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from cachetools import FIFOCache
-
 from bytemill import runtime
 from bytemill.errors import Error, LimitExceeded, UnsupportedModel
 from bytemill.graph.files import ModelFiles
@@ -22,13 +20,12 @@ from bytemill.layers.allowance import packing_allowance
 from bytemill.runtime.loading import load_files
 from bytemill.serving import logs
 from bytemill.serving.ledger import Count, Gauge, Ledger
-from bytemill.serving.memory import return_free_memory
+from bytemill.serving.memory import CollectorRelief, return_free_memory
 from bytemill.serving.repository.catalog import Signature, Version
 from bytemill.serving.settings import format_size
 
 # Buffers past this share of the budget are dropped, rather than other models' weights.
 _BUFFER_SHARE = 0.25
-_REMEMBERED_COSTS = 256
 
 
 @dataclass(eq=False)
@@ -38,8 +35,6 @@ class Resident:
     version: Version
     loading: asyncio.Task[None] = field(init=False)
     model: runtime.Model | None = None
-    # By the inputs' names, dtypes and shapes.
-    costs: FIFOCache[object, runtime.Cost] = field(default_factory=lambda: FIFOCache(_REMEMBERED_COSTS))
     users: int = 0
     bytes: int = 0
     loaded_bytes: int = 0  # before any run
@@ -60,6 +55,7 @@ class Residency:
         self._turn = asyncio.Lock()
         self._freed = asyncio.Event()
         self._loader = ThreadPoolExecutor(1, "load")
+        self._relief = CollectorRelief()
 
     def holds(self, version: Version) -> bool:
         """Whether a request for this version could run without a load."""
@@ -158,6 +154,7 @@ class Residency:
             raise self._too_large(version.name, size)
         resident.model, resident.loaded_bytes = model, size
         self._counted.add(resident)
+        self._relief.after_load(len(self._counted))
         self._count(resident, size)
         version.signature = Signature(model.inputs, model.outputs)
         if version.replaces:

@@ -57,15 +57,17 @@ class Service:
         self._management = Management(engine)
         self._log_all = engine.settings.access_log
         self._second = self._logged = 0
+        self._upkeep: asyncio.Task[None] | None = None
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Preload models and follow the repository in the background, for as long as requests are served."""
-        upkeep = asyncio.create_task(keep_up(self.engine))
+        upkeep = self._upkeep or self._start_upkeep()
         try:
             yield
         finally:
             upkeep.cancel()
+            self._upkeep = None
 
     def management_for(self, caller: Credentials) -> Management:
         """The only way to change what is served, so that no route can forget to check who asks."""
@@ -75,6 +77,8 @@ class Service:
     async def serve(self, caller: Caller[R], answer: Callable[[], Awaitable[R]], *, public: bool = False) -> None:
         """Take one request from its headers to its reply or refusal. A `public` one needs no token."""
         call, engine = caller.call, self.engine
+        if self._upkeep is None:  # an app that is mounted in another is never told that its server has started
+            self._start_upkeep()
         logs.request_id.set(caller.request_id)
         failure = None
         try:
@@ -105,6 +109,10 @@ class Service:
             self._log_refusal(caller, failure)
         elif self._log_all:
             _log(caller, None)
+
+    def _start_upkeep(self) -> asyncio.Task[None]:
+        self._upkeep = asyncio.create_task(keep_up(self.engine))
+        return self._upkeep
 
     def _count(self, caller: Caller[R], failure: Failure) -> None:
         call, engine = caller.call, self.engine

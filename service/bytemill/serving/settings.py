@@ -3,8 +3,18 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import platformdirs
+
+from bytemill.binding.machine import usable_cpus
+from bytemill.serving.memory import memory_limit
+
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 ALL_MODELS = "all"
+
+
+def default_request_memory(workers: int = 1) -> int:
+    """What each worker's running requests may take, unless the operator says."""
+    return min(memory_limit() // 8 // workers, GIB)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -12,30 +22,30 @@ class Settings:
     """One server's settings. `threads`, `memory_budget` and the `max_queue` limits are totals over its workers."""
 
     repository: Path
-    model_name: str | None
-    examples: bool
-    host: str
-    port: int
-    workers: int
-    threads: int
-    cache_dir: Path
-    cache_size: int
-    memory_budget: int
-    preload: tuple[str, ...]
-    pin: tuple[str, ...]
-    max_request_size: int
-    max_model_size: int
-    max_request_memory: int
-    max_request_work: float
-    max_queue: int
-    max_queue_size: int
-    stall_timeout: float
-    keep_alive: int
-    drain_delay: float
-    drain_timeout: float
-    admin_token: str | None = field(repr=False)
-    api_key: str | None = field(repr=False)
-    access_log: bool
+    model_name: str | None = None
+    examples: bool = False
+    host: str = "127.0.0.1"
+    port: int = 8000
+    workers: int = 1
+    threads: int = field(default_factory=usable_cpus)
+    cache_dir: Path = field(default_factory=lambda: platformdirs.user_cache_path("bytemill"))
+    cache_size: int = 4 * GIB
+    memory_budget: int = field(default_factory=lambda: memory_limit() // 2)
+    preload: tuple[str, ...] = ()
+    pin: tuple[str, ...] = ()
+    max_request_size: int = 64 * MIB
+    max_model_size: int = 2 * GIB
+    max_request_memory: int = field(default_factory=default_request_memory)
+    max_request_work: float = 1e12
+    max_queue: int = 1024
+    max_queue_size: int = field(default_factory=lambda: min(memory_limit() // 8, 512 * MIB))
+    stall_timeout: float = 30
+    keep_alive: int = 120
+    drain_delay: float = 0
+    drain_timeout: float = 25
+    admin_token: str | None = field(default=None, repr=False)
+    api_key: str | None = field(default=None, repr=False)
+    access_log: bool = False
 
     def per_worker(self, total: int) -> int:
         """One worker's share of a total."""

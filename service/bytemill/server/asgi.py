@@ -1,0 +1,28 @@
+"""Bytemill as an ASGI app, for another server to run or another app to mount."""
+
+import atexit
+import os
+from pathlib import Path
+from typing import Any
+
+from starlette.types import ASGIApp
+
+from bytemill.http import app
+from bytemill.server.start import open_repository, scratch_folder
+from bytemill.serving.engine import Engine
+from bytemill.serving.ledger import Ledger
+from bytemill.serving.service import Service
+from bytemill.serving.settings import Settings
+
+
+def create_app(repository: str | os.PathLike[str], **options: Any) -> ASGIApp:
+    """One worker that serves `repository`. `options` are the flags of `bytemill serve`, as `Settings` names them.
+
+    The app cannot tell which addresses its server listens on, so changing models always takes an `admin_token`.
+    """
+    settings = Settings(repository=Path(repository).absolute(), **options)
+    settings.repository.stat()  # a mistyped path is an error now, and not an empty index later
+    scratch = scratch_folder()
+    atexit.register(scratch.cleanup)
+    engine = Engine(settings, open_repository(settings, Path(scratch.name)), Ledger(1))
+    return app.create_app(Service(engine, local=False))
