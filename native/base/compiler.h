@@ -1,4 +1,5 @@
-// Attributes and small arithmetic that all native code shares.
+// The bottom of the native code, which everything else includes: compiler attributes, the macros that keep a tile in
+// registers, and small integer arithmetic.
 #pragma once
 
 #include <stdint.h>
@@ -26,8 +27,8 @@
 #define BM_CASE_(n, most, call) case n: if (n <= (most)) call(n); break;
 // clang-format on
 
-// Hides a pointer's value, so that what it points to is loaded again: cheaper than the spill that keeping it would
-// cause.
+// Hides a pointer's value from the compiler, so that it loads what is pointed to again. In a tile that has no register
+// to spare, that is cheaper than keeping the value and spilling a sum.
 #define BM_OPAQUE(pointer) __asm__ volatile("" : "+r"(pointer))
 
 enum {

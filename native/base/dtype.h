@@ -1,4 +1,4 @@
-// Facts about element types.
+// Facts about element types, for packing, plans and kernels alike.
 #pragma once
 
 #include "base/compiler.h"

@@ -1,4 +1,5 @@
-// Another library in the process may have changed the rounding or flushed denormals; our results must not follow.
+// Another library in the process may have changed the rounding mode, or set denormals to flush to zero. Our results
+// must not depend on that, so each call sets the standard mode and then restores the caller's.
 #include "bytemill.h"
 
 #if defined(__x86_64__)

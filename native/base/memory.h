@@ -1,4 +1,4 @@
-// Scratch for callers that bring none.
+// Scratch memory for a plan that is run alone, as a public layer's is. A network's steps get theirs from its arena.
 #pragma once
 
 #include <stddef.h>

@@ -10,8 +10,8 @@
 
 static const char MAGIC[8] = {'b', 'y', 't', 'e', 'm', 'i', 'l', 'l'};
 
-void bm_write_packed_header(bm_packed_header *header, bm_packed_kind kind, bm_isa isa, size_t bytes, const char *family,
-                            const bm_conv_shape *shape) {
+void bm_write_packed_header(bm_packed_header *header, bm_packed_kind kind, bm_isa isa, size_t bytes,
+                            const char *algorithm, const bm_conv_shape *shape) {
     const bm_window *window = &shape->window;
     memcpy(header->magic, MAGIC, sizeof MAGIC);
     header->layout_version = BM_LAYOUT_VERSION;
@@ -24,7 +24,7 @@ void bm_write_packed_header(bm_packed_header *header, bm_packed_kind kind, bm_is
     for (int axis = 0, length = 0; axis < 3; axis++)
         if (length || window->kernel[axis] > 1)
             length += sprintf(size + length, "%c%" PRId64, length ? 'x' : '_', window->kernel[axis]);
-    snprintf(header->kernel_name, sizeof header->kernel_name, "%.16s%.16s_%.12s", family, size, bm_isas[isa].name);
+    snprintf(header->kernel_name, sizeof header->kernel_name, "%.18s%.16s_%.12s", algorithm, size, bm_isas[isa].name);
 }
 
 bm_status bm_packed_check(const void *packed, size_t bytes, bm_packed_kind kind, const bm_conv_shape *shape) {

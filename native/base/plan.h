@@ -1,4 +1,5 @@
-// What every operator's plan starts with. An operator puts its own fields and tables after it, in one allocation.
+// A plan is an operator fixed to its input shapes: made once for each shape, and then run for each request. This is
+// what every plan starts with. An operator puts its own fields and tables after it, in one allocation.
 #pragma once
 
 #include "bytemill.h"

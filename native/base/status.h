@@ -1,4 +1,5 @@
-// Failures carry a message for the user, kept per thread.
+// How packing, planning and runs report a failure. The message is for the user, and is kept for each thread until
+// Python reads it with bm_last_error.
 #pragma once
 
 #include "bytemill.h"

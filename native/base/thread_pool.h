@@ -1,4 +1,5 @@
-// One parallel loop at a time, over tasks that do not depend on each other.
+// The threads that a running plan shares its tasks among. A plan chooses its thread count when it is made, and calls
+// bm_parallel_for each time it runs. The pool takes one loop at a time, of tasks that do not depend on each other.
 #pragma once
 
 #include <stdint.h>

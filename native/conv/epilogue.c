@@ -72,7 +72,7 @@ BM_INLINE void put_in_channel_order(vi row[TILE_VECTORS], bm_lane_order order) {
         row[v] = zip_blocks(zip_blocks(sums[0], sums[2], v / 2), zip_blocks(sums[1], sums[3], v / 2), v % 2);
 }
 
-// The job and the epilogue are copies, which the stores cannot be thought to change.
+// The job and the epilogue are copies, so that the compiler need not load their fields again after each store.
 BM_INLINE void finish_values(bm_conv_job job, bm_epilogue epilogue, vi (*sums)[TILE_VECTORS], int rows,
                              bm_lane_order order, bm_places at) {
     const int element_bytes = bm_dtype_bytes(epilogue.output_type);
@@ -93,7 +93,7 @@ BM_INLINE void finish_values(bm_conv_job job, bm_epilogue epilogue, vi (*sums)[T
     }
 }
 
-// Dynamically and partly quantized networks end every layer in int32 or float32, so those get loops without the tests.
+// Dynamically and partly quantized networks end every layer in int32 or float32, so those get loops free of branches.
 static void finish_any_values(const bm_conv_job *job, vi (*sums)[TILE_VECTORS], int rows, bm_lane_order order,
                               bm_places at) {
     bm_epilogue known = *job->epilogue;

@@ -1,5 +1,7 @@
-// The quantized convolution tiles, in three families. ops/conv.c gives each a job: one block of output channels for a
-// run of pixels whose input is staged as unsigned values. conv_layout.h says how the weights are packed for them.
+// The boundary between the plans of quantized convolution, which are compiled once, and its tiles, which are compiled
+// for each instruction set. A plan gives a kernel a job: one block of output channels for a run of pixels. The kernel
+// covers it with tiles, each a few pixels (its rows) by up to four vectors of channels, whose sums stay in registers.
+// A tile takes steps, each adding one dot product to every sum, and its epilogue then turns the sums into output.
 #pragma once
 
 #include "base/compiler.h"
@@ -17,7 +19,8 @@ typedef struct {
     // Its per-channel values are in the order of the tile's lanes; otherwise they are in channel order.
     bool in_registers;
     bool clamps_before_sum, adjusts_bytes;
-    // Ready to be splatted: the zero point twice, and the others four times, all for the output as an unsigned byte.
+    // The output's zero point as two words, and its limits and sign flip as four bytes, ready to fill a vector.
+    // The tiles compute the output as uint8, and flip its top bit last if it is int8.
     uint32_t zero_words, low_bytes, high_bytes, flip_bytes;
 } bm_epilogue;
 
@@ -28,11 +31,12 @@ typedef enum {
     BM_BY_LANE,   // grouped: lane * 4 + vector, so that a lane's four channels share their inputs
 } bm_lane_order;
 
-// A block's values for each channel: these arrays, one after another, each `slots` 32-bit values long.
+// A block's channel arrays, one after another. Each has a 32-bit value for each of the block's `slots` channels.
 enum { BM_START, BM_MULTIPLIER, BM_FLOAT_BIAS, BM_WIDE_BIAS, BM_WEIGHT_ZERO, BM_CHANNEL_ARRAYS };
 
 enum { BM_MOST_TILE_ROWS = 8 };
 
+// Consecutive steps of a dense tile.
 typedef struct {
     int64_t first, count;   // rows of the block's weights
     const int32_t *offsets; // what each of them reads, as in `step_offsets`
@@ -58,9 +62,9 @@ typedef struct {
     // Dense
     const bm_step_span *spans; // the steps to take, in place of all
     int64_t span_count;
-    const bm_sifted *sifted;       // NULL unless the layer sifts its input
+    const bm_split_input *split;   // NULL unless the algorithm is dense_outliers
     const int64_t *output_offsets; // elements to each row of a tile; or with a pitch of 0, to each pixel of the job
-    const int32_t *window_sums;    // for each pixel, if the weights have a zero point; else NULL
+    const int32_t *window_sums;    // for each pixel, if the layout has window sums; else NULL
 
     // Grouped
     const int32_t *lane_sources; // [rounds][LANES]: which 4 bytes of the block's input each lane reads
@@ -74,22 +78,23 @@ typedef struct {
 typedef void bm_conv_kernel(const bm_conv_job *job);
 
 typedef struct {
-    bm_conv_kernel *by_vectors[5], *in_pairs_by_vectors[5]; // the second for byte weights without VNNI
+    // By the vectors in a block. `by_pairs` multiplies bytes without VNNI, for dense_pairs and dense_outliers.
+    bm_conv_kernel *by_dots[5], *by_pairs[5];
 } bm_dense_kernels;
 
 typedef struct {
-    bm_conv_kernel *permuting, *in_place; // the second if each lane reads its own 4 bytes alone
+    bm_conv_kernel *permuting, *in_place; // `in_place` is for layouts in which each lane reads only its own 4 bytes
 } bm_grouped_kernels;
 
 typedef struct {
     bm_conv_kernel *any_window;
 } bm_depthwise_kernels;
 
-// All blocks for a band of `job.pixels` output rows, on the caller's input. `job.input` is at row 0, and the rest of
+// All blocks for `job.pixels` output rows, on the caller's own input. `job.input` is at row 0, and the rest of
 // `job` is for the first block of the first pixel; its `channels` and `pixel_step` cover all folded pixels.
 typedef struct {
     bm_conv_job job;
-    int64_t first_row, rows;     // the band's first input row, and how many there are; others are padding
+    int64_t first_row, rows;     // the first input row to read, and the image's rows; others are padding
     int64_t row_step, row_bytes; // of the input
     int64_t row_elements;        // of the output
     int64_t first_tap, tap_step; // input bytes from a row's start to its first window, and between taps
@@ -100,7 +105,8 @@ typedef struct {
 // Whether the tile of this size and vertical stride has the registers to fold pixels that are not neighbours.
 BM_INLINE bool bm_slides_over_gaps(int64_t size, int64_t stride) { return size == 3 && stride == 2; }
 
-// A dot product covers four taps of a kernel row. A fifth would have one to itself, so it shares with the taps above.
+// A dot product covers four taps of a kernel row. The fifth tap of each row would need one to itself, so the last
+// column's taps are stacked into two dot products instead: a 5x5 window takes 7, not 10.
 BM_INLINE bool bm_stacks_last_column(int64_t size) { return size == 5; }
 
 // The dot products for one sum.
@@ -108,7 +114,7 @@ BM_INLINE int64_t bm_sliding_steps(int64_t size) {
     return bm_stacks_last_column(size) ? size + bm_divide_up(size, 4) : size * bm_divide_up(size, 4);
 }
 
-typedef void bm_sliding_kernel(const bm_sliding_job *band);
+typedef void bm_sliding_kernel(const bm_sliding_job *task);
 
 typedef struct {
     bm_sliding_kernel *by_size_and_stride[8][3]; // NULL where there is none

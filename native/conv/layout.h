@@ -1,16 +1,14 @@
-// The packed form of a quantized convolution, and all arithmetic on it.
+// The packed form of a quantized convolution. pack.c writes it once, and plans and tiles only read it. It holds offsets
+// and no pointers, so it can be mapped from a file.
 //
 //   bm_conv_layout
-//   lane sources      grouped: [rounds][lanes]
-//   ones              dense with window sums: [steps][lanes][4], 1 where a step reads a real input
-//   for each block    dense in pairs: bm_repeats
-//   for each block    [channel arrays][slots], then if taps are skipped, [tap][slots]: the padding's products;
-//                     or if depthwise in pairs, one more array: [column][slots] bytes, 255 where it is mirrored
-//   for each block    weights, as int8 (depth 4) or int16 (depth 2), less their zero point where that fits:
-//                       dense      [segment][step][vector][lane][depth], then in pairs [repeat][vector][lane][4]
-//                       grouped    [round][pass][tap][vector][lane][depth]
-//                       depthwise  [bundle][kernel row, for the sliding tile][vector][lane][depth]
-//                                  A stacked last column has two steps: rows {0, -, -, -} and {4, 3, 2, 1}.
+//   a table           whatever the algorithm needs; its header says
+//   for each block    [array][slot]: the 32-bit channel arrays of job.h, then any that the algorithm adds
+//   for each block    the weights, less their zero point where that fits: int8 at depth 4, int16 at depth 2
+//
+// The tiles never subtract the input's zero point z. Since sum((x - z) * w) is sum(x * w) - z * sum(w), each sum starts
+// at bias - z * sum(w), and the padding is filled with z. With z = 10, weights (2, 3) and no bias, a sum starts at -50.
+// The inputs (11, 10) add 52, which leaves (11 - 10) * 2 + (10 - 10) * 3 = 2. Sums may wrap on the way, harmlessly.
 #pragma once
 
 #include "base/dtype.h"
@@ -19,13 +17,19 @@
 #include "conv/job.h"
 #include "staging/blocks.h"
 
-enum { BM_MOST_SKIPPED_TAPS = 63, BM_NO_PAIRS = -1 };
+// The rows of the table in algorithms.c.
+typedef enum {
+    BM_DENSE,
+    BM_DENSE_PAIRS,
+    BM_DENSE_OUTLIERS,
+    BM_GROUPED,
+    BM_DEPTHWISE_SLIDING,
+    BM_DEPTHWISE_BALANCED,
+    BM_DEPTHWISE,
+    BM_CONV_ALGORITHM_COUNT,
+} bm_conv_algorithm_id;
 
-typedef enum { BM_DENSE, BM_GROUPED, BM_DEPTHWISE } bm_conv_family;
-
-typedef struct {
-    int32_t count, steps[];
-} bm_repeats;
+enum { BM_MOST_SLOTS = 64 };
 
 typedef struct {
     bm_packed_header header;
@@ -33,56 +37,52 @@ typedef struct {
     int spatial_axes;
     bm_dtype weight_type, input_type;
     int32_t input_zero;         // as an unsigned byte
-    int64_t largest_weight_sum; // of sum(|weight - zero point|) over the channels
-    int32_t largest_weight;     // of |weight - zero point|
+    int64_t largest_weight_sum; // the largest sum(|weight - zero point|) of any output channel
+    int32_t largest_weight;     // the largest |weight - zero point|
     bm_epilogue epilogue;
 
-    bm_conv_family family;
+    bm_conv_algorithm_id algorithm;
     bm_isa isa;
-    int lanes, depth, slots;
-    bool in_pairs; // bytes without VNNI: see conv_pairs.h, or if depthwise, conv_balance.h
+    int lanes;
+    int depth; // weights in each lane of a packed vector
+    int slots; // output channels that a block has room for
+    int fold;  // the blocks cover the channels of this many neighbouring pixels; 1 unless depthwise
     int64_t blocks;
-    int64_t steps;        // entries of a job's step table; dot products of a depthwise sum
-    int64_t vector_bytes; // of the weights of one vector of a block
+    int64_t block_groups; // unless dense: the whole groups in a block
+    int64_t steps;        // turns of a tile's inner loop
+    int64_t vector_bytes; // all the weights for one vector of a block
+    int64_t extra_arrays; // channel arrays that the algorithm adds
+    struct {
+        int64_t segment_steps;
+        bool window_sums; // the weights do not fit int8 less their zero point, so the tiles correct for it
+        bool skips_taps;  // the tiles can skip taps that lie in the padding
+        int64_t repeats;  // the steps that each block has room to repeat
+    } dense;
+    struct {
+        int64_t rounds;
+        bool permutes;
+    } grouped;
+    int64_t table_bytes;
 
-    // Dense
-    int64_t segment_steps;
-    bool window_sums; // the weights' zero point is not folded into them
-    bool skips_taps;  // where they lie in the padding
-    bool sifts;       // the pairs are kept exact by their inputs instead: see conv_sift.h
-    int64_t repeats;  // the steps that each block has room to repeat
-
-    // Grouped
-    int64_t block_groups, rounds;
-    bool permutes;
-
-    // Depthwise
-    int span; // the kernel rows that share a bundle's place: all for the sliding tile, else 1
-    int fold; // the blocks cover the channels of this many neighbouring pixels
-
-    int64_t lane_sources_at, ones_at, repeats_at, channel_arrays_at, channel_array_count, weights_at, bytes;
+    int64_t table_at, channel_arrays_at, weights_at, bytes; // from the start of this struct
 } bm_conv_layout;
 
-// Chooses the kernel family and fills in the fields from `family` on. `shape` must be set.
-// `fits_int8` says whether every weight, less its zero point, does. `repeats` is what pairs would need, or BM_NO_PAIRS.
-void bm_conv_lay_out(bm_conv_layout *layout, bm_isa isa, bool fits_int8, int64_t repeats);
+BM_INLINE int64_t bm_group_inputs(const bm_conv_layout *layout) {
+    return layout->shape.in_channels / layout->shape.groups;
+}
+BM_INLINE int64_t bm_group_outputs(const bm_conv_layout *layout) {
+    return layout->shape.out_channels / layout->shape.groups;
+}
+BM_INLINE bool bm_is_depthwise(const bm_conv_layout *layout) {
+    return bm_group_inputs(layout) == 1 && bm_group_outputs(layout) == 1;
+}
 
-// Whether a dense layer's weights can run as Winograd patches.
-bool bm_conv_suits_patches(const bm_conv_layout *layout);
-
-bm_block bm_conv_block(const bm_conv_layout *layout, int64_t index);
-
-// Where a block's channel sits among the lanes of its vectors.
-int bm_conv_slot(const bm_conv_layout *layout, int channel);
-
-// The first of the 4-byte words of a grouped block's input that a lane reads.
-int bm_conv_first_word(const bm_conv_layout *layout, int lane);
-
-// The sliding tile for a depthwise layer's window, or NULL.
-bm_sliding_kernel *bm_conv_sliding_kernel(const bm_conv_layout *layout);
-
-// For each of a channel's weights, [tap][input channel], how many elements it lies after the first of its slot.
-void bm_conv_weight_positions(const bm_conv_layout *layout, const bm_block *block, int channel, int64_t *positions);
+// Where a block's channel sits among the lanes of its vectors, counted across all of them.
+BM_INLINE int bm_conv_slot(const bm_conv_layout *layout, bm_lane_order order, int channel) {
+    if (order == BM_BY_LANE) return channel % 4 * layout->lanes + channel / 4;
+    if (order == BM_BY_BLOCK) return channel / 4 % 4 * layout->lanes + channel / 16 * 4 + channel % 4;
+    return channel;
+}
 
 // The tiles multiply inputs as uint8, or as int8 where the dot product wants that. Flipping a byte's top bit turns one
 // into the other, and moves its zero point by the same 128. These give what to xor each input with, and the zero point
@@ -97,37 +97,12 @@ BM_INLINE int bm_conv_padding(const bm_conv_layout *layout) {
     return layout->input_zero - bm_conv_signed_shift(layout);
 }
 
-BM_INLINE const bm_repeats *bm_conv_repeats(const bm_conv_layout *layout, int64_t block) {
-    return (const bm_repeats *)((const uint8_t *)layout + layout->repeats_at + block * (1 + layout->repeats) * 4);
-}
+BM_INLINE void *bm_conv_table(const bm_conv_layout *layout) { return (uint8_t *)layout + layout->table_at; }
 
 BM_INLINE int64_t bm_conv_channel_arrays_at(const bm_conv_layout *layout, int64_t block) {
-    return layout->channel_arrays_at + block * layout->channel_array_count * layout->slots * 4;
+    return layout->channel_arrays_at + block * (BM_CHANNEL_ARRAYS + layout->extra_arrays) * layout->slots * 4;
 }
 
 BM_INLINE int64_t bm_conv_weights_at(const bm_conv_layout *layout, const bm_block *block) {
     return layout->weights_at + block->first_vector * layout->vector_bytes;
-}
-
-// The parts of a job that depend on the block and on the first output pixel alone.
-BM_INLINE bm_conv_job bm_conv_block_job(const bm_conv_layout *layout, int64_t index, const bm_block *block,
-                                        int64_t first_pixel, const uint8_t *residual, uint8_t *output) {
-    const int64_t first = first_pixel * layout->shape.out_channels + block->first_output;
-    const int32_t *arrays = (const int32_t *)((const uint8_t *)layout + bm_conv_channel_arrays_at(layout, index));
-    bool wide_bias = false;
-    for (int slot = 0; layout->epilogue.wide_bias && slot < layout->slots; slot++)
-        wide_bias |= arrays[BM_WIDE_BIAS * layout->slots + slot] != 0;
-    return (bm_conv_job){
-        .steps = layout->steps,
-        .weights = (const uint8_t *)layout + bm_conv_weights_at(layout, block),
-        .start = arrays + BM_START * layout->slots,
-        .channel_arrays = arrays,
-        .slots = layout->slots,
-        .epilogue = &layout->epilogue,
-        .output = output + first * bm_dtype_bytes(layout->epilogue.output_type),
-        .residual = residual ? residual + first * bm_dtype_bytes(layout->epilogue.residual_type) : NULL,
-        .output_pitch = layout->shape.out_channels,
-        .channels = block->channels,
-        .wide_bias = wide_bias,
-    };
 }

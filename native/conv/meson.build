@@ -1,11 +1,17 @@
 plain_sources += files(
-  'layout.c',
+  'algorithms.c',
   'pack.c',
   'plan.c',
   'dense/borders.c',
+  'dense/layout.c',
   'dense/pairs.c',
+  'dense/plan.c',
   'depthwise/balance.c',
+  'depthwise/layout.c',
+  'depthwise/plan.c',
   'depthwise/sliding_plan.c',
+  'grouped/layout.c',
+  'grouped/plan.c',
   'winograd/plan.c',
 )
 kernel_sources += files('dense/outliers.c', 'winograd/tiles.c')

@@ -1,9 +1,7 @@
-// Checks a quantized convolution's weights, chooses its epilogue and writes the packed form; and reads it back.
-#include "base/dtype.h"
+// Checks a quantized convolution's weights and chooses its epilogue; writes the packed form of layout.h; and reads the
+// weights back from it. What differs between algorithms comes from their table.
 #include "base/status.h"
-#include "conv/dense/pairs.h"
-#include "conv/depthwise/balance.h"
-#include "conv/layout.h"
+#include "conv/algorithms.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -20,16 +18,17 @@ typedef struct {
 typedef struct {
     bool fits_int8;
     int64_t largest_weight, largest_weight_sum;
-    double largest_sum, largest_value; // bounds on |acc| and on |v| before any post-op
+    double largest_sum, largest_value; // bounds on the size of a biased sum, and of that sum once scaled
 } weight_survey;
 
 static int64_t weights_per_channel(const bm_conv_shape *shape) {
     return bm_window_taps(&shape->window) * (shape->in_channels / shape->groups);
 }
 
-static channel_weights weights_of(const bm_conv_options *options, const bm_conv_tensors *tensors, int64_t channel) {
-    const int64_t count = weights_per_channel(&options->shape);
-    const int flip = bm_unsigned_shift(options->weight_type);
+static channel_weights weights_of(const bm_conv_shape *shape, bm_dtype type, const bm_conv_tensors *tensors,
+                                  int64_t channel) {
+    const int64_t count = weights_per_channel(shape);
+    const int flip = bm_unsigned_shift(type);
     return (channel_weights){(const uint8_t *)tensors->weight + channel * count, count, flip,
                              tensors->weight_zero[channel] + flip};
 }
@@ -39,7 +38,7 @@ static bm_status survey_weights(const bm_conv_options *options, const bm_conv_te
     const int largest_input = bm_max(input_zero, 255 - input_zero);
     *survey = (weight_survey){.fits_int8 = true};
     for (int64_t channel = 0; channel < options->shape.out_channels; channel++) {
-        const channel_weights weights = weights_of(options, tensors, channel);
+        const channel_weights weights = weights_of(&options->shape, options->weight_type, tensors, channel);
         int64_t magnitude = 0;
         uint8_t least = 255, most = 0;
         for (int64_t i = 0; i < weights.count; i++) {
@@ -102,7 +101,7 @@ static void choose_epilogue(bm_epilogue *epilogue, const bm_conv_options *option
     epilogue->adjusts_bytes = epilogue->low_bytes || ~epilogue->high_bytes || shift;
 }
 
-// Calls `visit` for each output channel in each place that it is packed.
+// One place where an output channel is packed. A folded depthwise layer has several for each.
 typedef struct {
     int64_t block, channel;
     int in_block, slot;
@@ -110,18 +109,21 @@ typedef struct {
     const int64_t *positions;
 } channel_place;
 
+// Calls `visit` for each place.
 static bm_status visit_channels(const bm_conv_layout *layout, void (*visit)(const channel_place *, void *),
                                 void *context) {
     int64_t *positions = malloc(weights_per_channel(&layout->shape) * sizeof *positions);
     if (!positions) return bm_fail(BM_NO_MEMORY, "no memory to pack the weights");
+    const bm_conv_algorithm *algorithm = bm_algorithm_of(layout);
     int known_vectors = 0;
     for (int64_t index = 0; index < layout->blocks; index++) {
-        const bm_block block = bm_conv_block(layout, index);
+        const bm_block block = algorithm->block(layout, index);
         for (int in_block = 0; in_block < block.channels; in_block++) {
-            if (layout->family == BM_GROUPED || block.vectors != known_vectors)
-                bm_conv_weight_positions(layout, &block, in_block, positions);
+            // Positions depend on the channel only where a lane's channels share their inputs.
+            if (algorithm->lane_order == BM_BY_LANE || block.vectors != known_vectors)
+                algorithm->weight_positions(layout, &block, in_block, positions);
             known_vectors = block.vectors;
-            const int slot = bm_conv_slot(layout, in_block);
+            const int slot = bm_conv_slot(layout, algorithm->lane_order, in_block);
             visit(&(channel_place){index, (block.first_output + in_block) % layout->shape.out_channels, in_block, slot,
                                    bm_conv_weights_at(layout, &block) + 4 * slot, positions},
                   context);
@@ -132,15 +134,14 @@ static bm_status visit_channels(const bm_conv_layout *layout, void (*visit)(cons
 }
 
 typedef struct {
-    const bm_conv_options *options;
     const bm_conv_tensors *tensors;
     bm_conv_layout *layout;
 } packing;
 
 // The zero point that packing subtracts from a channel's unsigned weights.
-static int folded_zero(const bm_conv_layout *layout, int zero) { return layout->window_sums ? 128 : zero; }
+static int folded_zero(const bm_conv_layout *layout, int zero) { return layout->dense.window_sums ? 128 : zero; }
 
-// `run` weights at a time, which must be neighbours in the packed form too.
+// Packs `run` weights at a time, which must be neighbours in the packed form too.
 BM_INLINE void pack_runs(channel_weights weights, int zero, const int64_t *positions, uint8_t *packed, int depth,
                          int run) {
     for (int64_t first = 0; first < weights.count; first += run) {
@@ -154,7 +155,8 @@ BM_INLINE void pack_runs(channel_weights weights, int zero, const int64_t *posit
 static void pack_weights(const bm_conv_layout *layout, channel_weights weights, const int64_t *positions,
                          uint8_t *packed) {
     const int zero = folded_zero(layout, weights.zero);
-    const bool whole_steps = layout->family == BM_DENSE && weights.count == layout->steps * layout->depth;
+    const bool whole_steps =
+        bm_algorithm_of(layout)->lane_order == BM_BY_VECTOR && weights.count == layout->steps * layout->depth;
     if (layout->depth == 4)
         whole_steps ? pack_runs(weights, zero, positions, packed, 4, 4)
                     : pack_runs(weights, zero, positions, packed, 4, 1);
@@ -173,17 +175,17 @@ static uint32_t sum_weights(channel_weights weights, int64_t first, int64_t coun
 static void pack_channel(const channel_place *place, void *context) {
     const packing *job = context;
     bm_conv_layout *layout = job->layout;
-    const channel_weights weights = weights_of(job->options, job->tensors, place->channel);
+    const channel_weights weights = weights_of(&layout->shape, layout->weight_type, job->tensors, place->channel);
     pack_weights(layout, weights, place->positions, (uint8_t *)layout + place->weights_at);
 
     uint32_t *arrays = (uint32_t *)((uint8_t *)layout + bm_conv_channel_arrays_at(layout, place->block));
     const int slots = layout->slots;
-    const int64_t parts = layout->skips_taps ? bm_window_taps(&layout->shape.window) : 1,
+    const int64_t parts = layout->dense.skips_taps ? bm_window_taps(&layout->shape.window) : 1,
                   length = weights.count / parts;
     uint32_t padding_products = 0;
     for (int64_t part = 0; part < parts; part++) {
         const uint32_t products = bm_conv_padding(layout) * sum_weights(weights, part * length, length);
-        if (layout->skips_taps) arrays[(BM_CHANNEL_ARRAYS + part) * slots + place->slot] = products;
+        if (layout->dense.skips_taps) arrays[(BM_CHANNEL_ARRAYS + part) * slots + place->slot] = products;
         padding_products += products;
     }
     const int32_t bias = job->tensors->bias ? job->tensors->bias[place->channel] : 0;
@@ -198,38 +200,8 @@ static void pack_channel(const channel_place *place, void *context) {
         memcpy(finishing + BM_FLOAT_BIAS * slots, job->tensors->float_bias + place->channel, 4);
 }
 
-static void pack_tables(bm_conv_layout *layout) {
-    int32_t *sources = (int32_t *)((uint8_t *)layout + layout->lane_sources_at);
-    for (int64_t round = 0; round < layout->rounds; round++)
-        for (int lane = 0; lane < layout->lanes; lane++)
-            *sources++ = bm_min(bm_conv_first_word(layout, lane) + round, layout->lanes - 1);
-
-    const int64_t length = bm_segment_taps(&layout->shape) * (layout->shape.in_channels / layout->shape.groups);
-    for (int64_t step = 0; layout->window_sums && step < layout->steps; step++)
-        memset((uint8_t *)layout + layout->ones_at + step * 4 * layout->lanes, 1,
-               bm_min(4, length - step % layout->segment_steps * 4));
-}
-
-static bool is_balanced(const bm_conv_layout *layout) { return layout->family == BM_DEPTHWISE && layout->in_pairs; }
-
-// Repeats are counted by block, so pairs are first laid out as if they had none.
-static void choose_layout(bm_conv_layout *layout, const bm_conv_tensors *tensors, bm_isa isa, bool fits_int8) {
-    bm_conv_layout draft = *layout;
-    bm_conv_lay_out(&draft, isa, fits_int8, 0);
-    int64_t repeats = BM_NO_PAIRS;
-    if (draft.in_pairs && draft.family == BM_DENSE && !draft.sifts) repeats = bm_count_repeats(&draft, tensors);
-    if (is_balanced(&draft) && bm_can_balance(&draft, tensors)) repeats = 0;
-    bm_conv_lay_out(layout, isa, fits_int8, repeats);
-}
-
-static const char *family_name(const bm_conv_layout *layout) {
-    if (layout->family != BM_DENSE)
-        return layout->family == BM_GROUPED ? "grouped" : layout->in_pairs ? "depthwise_pairs" : "depthwise";
-    return layout->sifts ? "dense_sifted" : layout->in_pairs ? "dense_pairs" : "dense";
-}
-
-static bm_status pack(const bm_conv_options *options, const bm_conv_tensors *tensors, bm_isa isa, void *packed,
-                      size_t *bytes) {
+static bm_status lay_out(const bm_conv_options *options, const bm_conv_tensors *tensors, bm_isa isa,
+                         bm_conv_draft *draft) {
     weight_survey survey;
     bm_status status = survey_weights(options, tensors, &survey);
     if (status) return status;
@@ -244,26 +216,29 @@ static bm_status pack(const bm_conv_options *options, const bm_conv_tensors *ten
     layout.largest_weight = survey.largest_weight;
     layout.largest_weight_sum = survey.largest_weight_sum;
     choose_epilogue(&layout.epilogue, options, tensors, &survey);
-    choose_layout(&layout, tensors, isa, survey.fits_int8);
-    *bytes = layout.bytes;
-    if (!packed) return BM_OK;
-
-    bm_write_packed_header(&layout.header, BM_PACKED_CONV, layout.isa, layout.bytes, family_name(&layout),
+    bm_choose_algorithm(&layout, isa, &(bm_conv_weights){tensors, survey.fits_int8});
+    bm_write_packed_header(&layout.header, BM_PACKED_CONV, layout.isa, layout.bytes, bm_algorithm_of(&layout)->name,
                            &layout.shape);
-    memset(packed, 0, layout.bytes);
-    memcpy(packed, &layout, sizeof layout);
-    pack_tables(packed);
-    status = visit_channels(packed, pack_channel, &(packing){options, tensors, packed});
-    if (layout.repeats) bm_split_pairs(packed);
-    if (is_balanced(&layout)) bm_balance(packed);
+
+    _Static_assert(sizeof layout <= sizeof draft->layout, "a draft holds a layout");
+    memcpy(draft->layout, &layout, sizeof layout);
+    draft->packed_bytes = layout.bytes;
+    return BM_OK;
+}
+
+bm_status bm_conv_lay_out(const bm_conv_options *options, const bm_conv_tensors *tensors, bm_isa isa,
+                          bm_conv_draft *draft) {
+    uint64_t former = bm_enter_standard_floats();
+    bm_status status = lay_out(options, tensors, isa, draft);
+    bm_leave_standard_floats(former);
     return status;
 }
 
-bm_status bm_conv_pack(const bm_conv_options *options, const bm_conv_tensors *tensors, bm_isa isa, void *packed,
-                       size_t *bytes) {
-    uint64_t former = bm_enter_standard_floats();
-    bm_status status = pack(options, tensors, isa, packed, bytes);
-    bm_leave_standard_floats(former);
+bm_status bm_conv_pack(const bm_conv_draft *draft, const bm_conv_tensors *tensors, void *packed) {
+    memset(packed, 0, draft->packed_bytes);
+    bm_conv_layout *layout = memcpy(packed, draft->layout, sizeof *layout);
+    bm_status status = visit_channels(layout, pack_channel, &(packing){tensors, layout});
+    if (!status && bm_algorithm_of(layout)->finish_packing) bm_algorithm_of(layout)->finish_packing(layout);
     return status;
 }
 
@@ -289,13 +264,14 @@ static void unpack_channel(const channel_place *place, void *context) {
 
 bm_status bm_conv_unpack(const void *packed, const int32_t *weight_zero, void *weight) {
     const bm_conv_layout *layout = packed;
-    bm_conv_layout *joined = NULL;
-    if (layout->repeats || is_balanced(layout)) {
-        if (!(joined = malloc(layout->bytes))) return bm_fail(BM_NO_MEMORY, "no memory to unpack the weights");
-        layout = memcpy(joined, layout, layout->bytes);
-        (layout->repeats ? bm_join_pairs : bm_unbalance)(joined);
+    const bm_conv_algorithm *algorithm = bm_algorithm_of(layout);
+    bm_conv_layout *restored = NULL;
+    if (algorithm->restore_weights) {
+        if (!(restored = malloc(layout->bytes))) return bm_fail(BM_NO_MEMORY, "no memory to unpack the weights");
+        layout = memcpy(restored, layout, layout->bytes);
+        algorithm->restore_weights(restored);
     }
     bm_status status = visit_channels(layout, unpack_channel, &(unpacking){layout, weight_zero, weight});
-    free(joined);
+    free(restored);
     return status;
 }

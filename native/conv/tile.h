@@ -1,4 +1,5 @@
-// What the quantized tiles share: how sums start, and how they finish.
+// What the tiles of quantized convolution share, in the order that they use it: how sums start, how a step multiplies,
+// and the epilogue that turns sums into output. Only kernels include this; job.h is what plans see of them.
 #pragma once
 
 #include "base/dtype.h"
@@ -33,14 +34,14 @@ BM_INLINE void start_sums(const bm_conv_job *job, vi sums[][TILE_VECTORS], int r
     }
 }
 
-// How a step multiplies. All but the first are for byte weights without VNNI.
+// How a step multiplies. All but DOT are for byte weights without VNNI.
 typedef enum {
     DOT,
-    PAIRS,
-    NEW_RUN,    // starts 16-bit sums,
-    IN_RUN,     // and adds to them
-    EVEN_BYTES, // each widens half of the weights, for inputs that are words
-    ODD_BYTES,
+    PAIRS,      // adds products in twos, and those into the 32-bit sums
+    NEW_RUN,    // starts the 16-bit sums of a run of steps (dense/outliers.h)
+    IN_RUN,     // adds to those
+    EVEN_BYTES, // for an input that was widened to words: widens the even weights to match
+    ODD_BYTES,  // and then the odd ones
 } product_kind;
 
 BM_INLINE vi word_ones(void) { return vi_splat(0x00010001); }
@@ -70,7 +71,8 @@ BM_INLINE void broadcast_step(vi sums[][TILE_VECTORS], const uint8_t *const wind
     }
 }
 
-// float(sums + wide bias), past int32. The high parts' sum and the low parts' are each exact, so it is rounded once.
+// float(sum + bias), where that may not fit int32. Each is cut into its top 24 bits and its low 8. Both partial sums
+// are exact as floats, so the one rounding is in the last addition.
 BM_INLINE vf add_wide_bias(const bm_conv_job *job, vi sums, int vector) {
     const vi bias = channel_values(job, BM_WIDE_BIAS, vector);
     return vf_from_vi((sums >> 8) + (bias >> 8)) * 256.0f + vf_from_vi((sums & 255) + (bias & 255));
@@ -94,7 +96,7 @@ BM_INLINE void add_residual(const bm_conv_job *job, vf values[][TILE_VECTORS], i
         BM_UNROLLED (row, rows)
             BM_UNROLLED (v, vectors) values[row][v] = vf_clamp(values[row][v], low, high);
     }
-    // A byte under the top half of 2^23 is the float 2^23 + byte, so zipping converts it too.
+    // The bits 0x4b000000 + n are the float 2^23 + n. So zipping each byte with 0x4b00 widens and converts it at once.
     const int shift = bm_unsigned_shift(epilogue->residual_type);
     const vf zero = vf_splat(0x1p23f + (epilogue->residual_zero + shift));
     const float factor = epilogue->residual_factor;
@@ -129,7 +131,7 @@ BM_INLINE void finish_in_registers(const bm_conv_job *job, vi sums[][TILE_VECTOR
         }
     if (epilogue->has_residual) add_residual(job, values, rows, vectors, order, at);
 
-    // Rounding keeps the order of values, so the last clamp can wait until there are a quarter as many vectors.
+    // Clamping gives the same result after rounding, so it waits until four vectors have become one of bytes.
     const vi zero = vi_splat(epilogue->zero_words);
     vi bytes[MAX_TILE_ROWS];
     BM_UNROLLED (row, rows) {
@@ -144,7 +146,7 @@ BM_INLINE void finish_in_registers(const bm_conv_job *job, vi sums[][TILE_VECTOR
            flip = vi_splat(epilogue->flip_bytes);
         BM_UNROLLED (row, rows) bytes[row] = vi_min_u8(vi_max_u8(bytes[row], low), high) ^ flip;
     }
-    const bm_conv_job copy = *job; // which the stores below cannot be thought to change
+    const bm_conv_job copy = *job; // the compiler must assume that byte stores change *job, but not a copy
     const int channels = copy.channels;
     const bool masks_always = rows == 1 && VECTOR_BYTES == 64; // one masked store costs less than the test
     if (!masks_always && vectors != 3 && channels == vectors * LANES)
@@ -153,7 +155,7 @@ BM_INLINE void finish_in_registers(const bm_conv_job *job, vi sums[][TILE_VECTOR
         BM_UNROLLED (row, rows) vi_store_bytes(copy.output + place(&copy, at, row, order), bytes[row], channels);
 }
 
-// Turns a tile's sums into output. Only a kernel's `usual` tile is worth its own copy of the epilogue.
+// Turns a tile's sums into output. Only a kernel's `usual`, full-sized tile is worth an inlined copy of the epilogue.
 BM_INLINE void finish_sums(const bm_conv_job *job, vi sums[][TILE_VECTORS], int rows, int vectors, bm_lane_order order,
                            bm_places at, bool usual) {
     if (usual && __builtin_expect(job->epilogue->in_registers, true)) {

@@ -1,11 +1,13 @@
-// The float tiles, for GEMM and float convolution, and their packed weights:
+// Float convolution, which also runs GEMM as a convolution with no spatial axes. pack.c writes the form below once.
+// plan.c cuts each input shape into regions (staging/regions.h), and hands jobs to the tiles of tiles.c.
 //
 //   bm_float_layout
 //   bias      [group][padded channels]
 //   weights   [group][panel][depth][the panel's channels], float16 or float32
 //
 // A panel is one tile wide, except that a group's last is only as many vectors as it needs. A depthwise layer is
-// packed as one group whose depth is its taps. Every sum is one chain of FMAs in order of depth, whatever the tile.
+// packed as one group whose depth is its taps. Every sum is one chain of FMAs in order of depth, whatever the tile, so
+// its bits do not depend on the instruction set.
 #pragma once
 
 #include "base/packed.h"
@@ -36,7 +38,7 @@ typedef void bm_float_kernel(const bm_float_job *job);
 
 typedef struct {
     bm_float_kernel *half_weights, *float_weights, *depthwise;
-    // Whole float16 panels that are 8 vectors wide, as AVX-512's are to AVX2.
+    // For panels that were packed for vectors twice as wide, and so are 8 of this set's vectors: see plan.c.
     bm_float_kernel *one_row_of_wide_panels;
 } bm_float_kernels;
 

@@ -74,8 +74,10 @@ void bm_float_conv_pack(const bm_float_conv_options *options, const bm_weight_ma
     bm_float_layout *layout = packed;
     lay_out(layout, options, isa);
     memset(layout + 1, 0, layout->weights_at - sizeof *layout);
-    const char *family = layout->depthwise ? "depthwise_f32" : options->weight_type == BM_F16 ? "gemm_f16" : "gemm_f32";
-    bm_write_packed_header(&layout->header, BM_PACKED_FLOAT_CONV, bm_isas[isa].base, layout->bytes, family,
+    const char *algorithm = layout->depthwise                ? "depthwise_f32"
+                            : options->weight_type == BM_F16 ? "gemm_f16"
+                                                             : "gemm_f32";
+    bm_write_packed_header(&layout->header, BM_PACKED_FLOAT_CONV, bm_isas[isa].base, layout->bytes, algorithm,
                            &options->shape);
     for (int64_t group = 0; bias && group < layout->groups; group++)
         memcpy((uint8_t *)packed + layout->bias_at + 4 * group * layout->padded_channels,

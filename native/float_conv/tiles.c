@@ -60,7 +60,7 @@ BM_INLINE void tile(const bm_float_job *job, int64_t pixel, int64_t channel, int
         int64_t offset = *segment;
         const int64_t end = offset + 4 * job->segment_length;
         do {
-            // Of the inputs and the weights, the fewer stay in registers while the others pass.
+            // Whichever are fewer, the inputs or the weights, stay in registers, and the others are loaded in turn.
             BM_UNROLLED (i, rows * vectors) {
                 const int row = vectors > PANEL_VECTORS ? i % rows : i / vectors,
                           v = vectors > PANEL_VECTORS ? i / rows : i % vectors;

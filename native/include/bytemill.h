@@ -63,7 +63,7 @@ void bm_plan_destroy(bm_plan *plan);
 
 // ---- Packed weights: position-independent bytes, 64-byte aligned, that must outlive their plans
 
-enum { BM_LAYOUT_VERSION = 7 };
+enum { BM_LAYOUT_VERSION = 8 };
 
 // Whether the header says that these bytes are whole, of this kind, shape and layout version, and fit for this CPU.
 bm_status bm_packed_check(const void *packed, size_t bytes, bm_packed_kind kind, const bm_conv_shape *shape);
@@ -92,9 +92,16 @@ typedef struct {
     const float *float_bias; // already divided by output_scale
 } bm_conv_tensors;
 
-// With `packed` NULL, only checks the layer and sets `bytes`.
-bm_status bm_conv_pack(const bm_conv_options *options, const bm_conv_tensors *tensors, bm_isa isa, void *packed,
-                       size_t *bytes);
+// What bm_conv_lay_out has decided, for bm_conv_pack to carry out.
+typedef struct {
+    size_t packed_bytes;
+    int64_t layout[80]; // the library's own
+} bm_conv_draft;
+
+// Checks the layer and chooses its algorithm. The caller then allocates `packed_bytes`, and packs the same tensors.
+bm_status bm_conv_lay_out(const bm_conv_options *options, const bm_conv_tensors *tensors, bm_isa isa,
+                          bm_conv_draft *draft);
+bm_status bm_conv_pack(const bm_conv_draft *draft, const bm_conv_tensors *tensors, void *packed);
 bm_status bm_conv_unpack(const void *packed, const int32_t *weight_zero, void *weight);
 bm_status bm_conv_plan(const void *packed, const bm_extents *extents, bm_plan **plan);
 

@@ -1,4 +1,5 @@
-// One element between memory and a map's float32 or int32, for the types too rare to deserve vectors.
+// How the map kernel reads and writes one element, for the types too rare to deserve vector code. Constant folding, in
+// graph/primitives/elementwise.py, must cast to the same values.
 #pragma once
 
 #include "base/compiler.h"

@@ -1,4 +1,6 @@
-// Elementwise programs over flat arrays. ops/map.c sees to broadcasting and threads.
+// A map runs a chain of elementwise operators in one pass over memory. Python compiles the chain into a short program
+// (bm_map in bytemill.h). plan.c sees to broadcasting and threads, and this kernel interprets the program on flat
+// arrays. max(a * b, 0) + a, for example, is: recall input 0, mul input 1, at_least constant 0, add input 0.
 #pragma once
 
 #include "bytemill.h"

@@ -1,4 +1,5 @@
-// Strided copies of two axes. ops/copy.c walks the others.
+// The kernel behind transposes, slices, joins and pads, which Python describes as strided pieces. It copies the last
+// two axes of a piece, and copy_plan.c walks the others.
 #pragma once
 
 #include "bytemill.h"

@@ -31,7 +31,8 @@ BM_INLINE void copy_units(grid g, int64_t unit, const uint8_t *from, uint8_t *to
     }
 }
 
-// Two to four planes of bytes into pixels: an image going channels-last, or a channel shuffle.
+// Turns two to four planes of bytes into pixels, as RR.. GG.. BB.. into RGBRGB..: an image going channels-last, or a
+// channel shuffle. Each pixel is built in a lane of its own, and the unused bytes are then squeezed out.
 BM_INLINE void interleave(int planes, const uint8_t *from, int64_t plane_stride, uint8_t *to, int64_t pixels) {
     vu8 used_bytes;
     vi used_lanes;

@@ -41,8 +41,7 @@ BM_INLINE span clip(const bm_pool_shape *shape, int axis, int64_t output) {
                                *end = input + (at)->counts[2] * (at)->steps[2];                                        \
                  input < end; input += (at)->steps[2])
 
-// In both kinds of strip, `loaded` and `stored` are bytes of each vector, and bytes are flipped to unsigned on the way
-// in.
+// In both kinds of strip, `loaded` and `stored` are bytes of each vector, and int8 inputs are flipped to uint8.
 BM_INLINE void plain_strip(const bm_pool_options *options, const window *at, int64_t offset, uint8_t *output,
                            int vectors, int loaded, int stored, pool_kind kind) {
     const vi flip = vi_splat_u8(bm_unsigned_shift(options->type));
@@ -64,9 +63,11 @@ BM_INLINE void plain_strip(const bm_pool_options *options, const window *at, int
     }
 }
 
-// The sums of a vector's bytes. They grow in 16-bit words, and are carried into wider ones before those can overflow.
+// The sum for each of a vector's bytes. They grow in 16-bit words, and are carried into wider ones before those can
+// overflow. Adding whole words saves masking out the low bytes: the (low, high) bytes (200, 1) and (100, 2) add up to
+// the word 1068, the high bytes to 3, and 1068 - 3 * 256 is the low bytes' 300.
 typedef struct {
-    vu16 words, high_bytes; // `words` wraps: less 256 times `high_bytes`, it is the sum of the low bytes
+    vu16 words, high_bytes; // `words` may wrap, which the subtraction undoes
     vi sums[4];             // of each byte of the 32-bit lanes
     vd wide_sums[4];
 } byte_sums;
@@ -141,7 +142,7 @@ BM_INLINE void one_pixel(const bm_pool_options *options, const window *at, uint8
 
 BM_INLINE void pool(const bm_pool_shape *shape, const uint8_t *input, uint8_t *output, int64_t first, int64_t end,
                     pool_kind kind) {
-    const bm_pool_options copy = shape->options, *options = &copy; // which no store can be thought to change
+    const bm_pool_options copy = shape->options, *options = &copy; // the compiler knows that no store changes a copy
     const int64_t *sizes = shape->extents.input, *outputs = shape->extents.output;
     const int64_t pixel_bytes = shape->channels * bm_dtype_bytes(options->type);
     const int64_t pitches[3] = {sizes[1] * sizes[2] * pixel_bytes, sizes[2] * pixel_bytes, pixel_bytes};

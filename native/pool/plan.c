@@ -6,7 +6,7 @@
 #include "base/status.h"
 #include "base/thread_pool.h"
 
-enum { WIDEST_VECTOR = 64 }; // in channels: fewer take as long
+enum { WIDEST_VECTOR = 64 }; // in channels; a pixel with fewer takes as long as one with this many
 
 typedef struct {
     bm_plan base;
@@ -51,7 +51,7 @@ bm_status bm_pool_plan(const bm_pool_options *options, const bm_extents *extents
         taps *= bm_min(options->window.kernel[axis], extents->input[axis]);
     }
 
-    // On Skylake, the one core with AVX-512 and no VNNI, a pixel that a few narrower vectors cover is up to a third
+    // On Skylake, which is what AVX-512 without VNNI means, a pixel that fits a few narrower vectors is up to a third
     // faster in those.
     const int64_t pixel_bytes = plan->shape.channels * bm_dtype_bytes(options->type);
     if (bm_isas[isa].dot_depth == 2 && (pixel_bytes < 32 || (pixel_bytes <= 96 && pixel_bytes % 32 == 0)))

@@ -1,4 +1,5 @@
-// Max and average pooling. A strip of one output pixel's channels stays in registers while its window is walked.
+// Max and average pooling. plan.c picks one of these kernels and shares the output pixels among threads. A kernel takes
+// a strip of one output pixel's channels at a time, and keeps it in registers while it walks the window.
 #pragma once
 
 #include "bytemill.h"

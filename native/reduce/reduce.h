@@ -1,4 +1,5 @@
-// Float32 kernels that combine the elements of an axis, and have no packed weights.
+// Float32 kernels that combine the elements of an axis, and have no packed weights. plan.c shares their rows among
+// threads, and never a part of one row, so each sum keeps its order.
 #pragma once
 
 #include "simd/isa.h"

@@ -58,7 +58,7 @@ BM_INLINE float factor_for(bm_sequence_mode mode, float rows) {
     return mode == BM_AVERAGE ? 1.0f / rows : mode == BM_SQRT ? 1.0f / sqrtf(rows) : 1.0f;
 }
 
-// The rows that count, from `first` up to the result; none for an empty sequence, which is filled here.
+// Sets `first` to the first row to reduce, and returns the end. An empty sequence has none, and gets its output here.
 BM_INLINE int64_t select_rows(const bm_sequence_pool_options *options, const int64_t *offsets, int64_t *first,
                               float *output) {
     *first = offsets[0];

@@ -1,4 +1,5 @@
-// Reduces runs of rows. A strip of one sequence's result stays in registers while its rows are walked.
+// Sequence pooling, which reduces each run of rows to one row. plan.c checks the offsets and shares the sequences among
+// threads. The kernel keeps a strip of one sequence's result in registers while it walks that sequence's rows.
 #pragma once
 
 #include "bytemill.h"

@@ -1,4 +1,5 @@
-// AVX2 with FMA and F16C (x86-64-v3). portable.h defines each operation.
+// The vector operations for AVX2 with FMA and F16C (x86-64-v3). Kernels get them through simd.h, and portable.h says
+// what each must do.
 #pragma once
 
 #define HAS_X86_VECTORS
@@ -69,7 +70,8 @@ BM_INLINE vi vi_shuffle_bytes(vi value, vi sources) {
     return (vi)_mm256_shuffle_epi8((__m256i)value, (__m256i)sources);
 }
 
-// Sixteen entries at a time. A shuffle gives zero where the top bit is set, as it is for bytes outside those sixteen.
+// A shuffle looks up sixteen entries, so this takes sixteen turns. Adding 0x70, saturating, sets the top bit of every
+// byte outside 0 to 15, and a shuffle gives zero for those. The byte 35 has become 3 on the third turn, and only then.
 BM_INLINE vi vi_look_up(const uint8_t *table, vi bytes) {
     vi result = {0};
     BM_UNROLLED (part, 16) {

@@ -1,4 +1,5 @@
-// AVX-512 F, BW, DQ and VL (x86-64-v4). portable.h defines each operation.
+// The vector operations for AVX-512 F, BW, DQ and VL (x86-64-v4). Kernels get them through simd.h, and portable.h says
+// what each must do.
 #pragma once
 
 #define HAS_X86_VECTORS

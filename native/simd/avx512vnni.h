@@ -1,4 +1,5 @@
-// AVX-512 with VNNI's dot product of bytes. portable.h defines each operation.
+// AVX-512 with VNNI's dot product of bytes.
+// Kernels get it through simd.h, and portable.h says what vi_dot must do.
 #pragma once
 
 #include "simd/avx512.h"

@@ -1,4 +1,5 @@
-// AVX2 with VNNI's dot product of bytes, as on Intel's desktop and E-core chips. portable.h defines each operation.
+// AVX2 with VNNI's dot product of bytes, as on Intel's desktop and E-core chips.
+// Kernels get it through simd.h, and portable.h says what vi_dot must do.
 #pragma once
 
 #include "simd/avx2.h"

@@ -1,11 +1,13 @@
-// exp and the functions made of it. They use only exactly rounded operations, so every CPU gets the same bits.
+// exp and the functions made of it, for the kernels of maps and softmax. They use only exactly rounded operations and
+// never the C library, so every CPU gets the same bits.
 #pragma once
 
 #include "simd/simd.h"
 
 BM_INLINE vf power_of_two(vi exponent) { return (vf)(((vu)exponent + 127) << 23); }
 
-// Writes x as n ln 2 + r, and gives exp(r) by its Taylor series.
+// Writes x as n ln 2 + r with r near zero, and gives exp(r) by its Taylor series. Then exp(x) is exp(r) * 2^n: for
+// x = 5, n is 7 and r is 0.148, and 1.159 * 128 is 148.4.
 BM_INLINE vf exp_of_remainder(vf x, vi *n) {
     const vf shift = vf_splat(0x1.8p23f); // adding it leaves a whole number in the low bits
     vf shifted = vf_fma(x, vf_splat(0x1.715476p0f), shift), whole = shifted - shift;
@@ -17,7 +19,7 @@ BM_INLINE vf exp_of_remainder(vf x, vi *n) {
     return series;
 }
 
-// Within 4 ulp. It takes two factors, since 2^n alone may lie outside the normal range.
+// Within 4 ulp. 2^n is applied as two factors, since it may itself lie outside the normal range of a float.
 BM_INLINE vf vf_exp(vf x) {
     vi n;
     vf series = exp_of_remainder(vf_clamp(x, vf_splat(-104.0f), vf_splat(89.0f)), &n);

@@ -185,7 +185,8 @@ BM_INLINE vi vi_round(vf value) {
 #ifdef FP_FAST_FMAF
 BM_INLINE float fused_multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
 #else
-// The product is exact in a double. Rounding the sum to odd keeps what the final rounding needs to be the only one.
+// The product is exact in a double, but the sum may not be, and rounding twice can differ from rounding once. So an
+// inexact sum is rounded to its odd neighbour, which can never look like a tie to the final rounding.
 static inline float fused_multiply_add(float a, float b, float c) {
     double product = (double)a * b, sum = product + c;
     double from_c = sum - product, error = (product - (sum - from_c)) + (c - from_c);

@@ -1,4 +1,5 @@
-// The vectors that kernels are written in. C's operators work on them lane by lane, and a comparison gives a `vi` of
+// The vectors that kernels are written in; every kernel includes this, and plain code never does.
+// C's operators work on them lane by lane, and a comparison gives a `vi` of
 // all-ones or zero lanes. portable.h defines each further operation in plain C; the other headers give the same names
 // to instructions. This header adds what is the same everywhere.
 #pragma once
@@ -36,7 +37,7 @@ BM_INLINE vi vi_load_once(const void *from) {
     return value;
 }
 
-// Wraps. Written with casts, it would cost a loop one register move for each sum.
+// Adds 16-bit words, wrapping. Written in C, it would cost a loop one register move for each sum.
 BM_INLINE vi vi_add_i16(vi sums, vi addend) {
 #ifdef HAS_X86_VECTORS
     __asm__("vpaddw %1, %0, %0" : "+v"(sums) : "v"(addend));

@@ -1,4 +1,5 @@
-// How a convolution's output channels are cut into blocks, each the width of one tile.
+// What quantized and float convolution share when they cut up their work: output channels into blocks, each the width
+// of one tile; a window's taps into segments; and a job's pixels into tiles. Packing and the tiles both use it.
 #pragma once
 
 #include "base/compiler.h"
@@ -21,7 +22,8 @@ BM_INLINE int64_t bm_segment_taps(const bm_conv_shape *shape) {
 }
 
 // Runs `tile(rows)` over all pixels, with `rows` a constant and the first in `pixel`. The last ones are shared out
-// evenly, so that no tile has too few rows to hide the latency of its sums and the loading of its weights.
+// evenly, so that no tile has too few rows to hide the latency of its sums and the loading of its weights: at 6 full
+// rows, 13 pixels go as 6, 3 and 4, not as 6, 6 and 1.
 #define BM_FOR_EACH_TILE(pixels, full_rows, tile)                                                                      \
     do {                                                                                                               \
         const int64_t all = (pixels), rest = all % (full_rows);                                                        \

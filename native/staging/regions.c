@@ -1,4 +1,4 @@
-// Chooses the boxes and their staged layout for one input shape.
+// Chooses the regions and their staged layout for one input shape.
 #include "staging/regions.h"
 
 #include "base/status.h"
@@ -6,7 +6,7 @@
 #include "staging/blocks.h"
 #include "staging/run.h"
 
-enum { LARGE_BOX_BYTES = 16 << 20, STAGING_SLACK = 2 * BM_CACHE_LINE, LEAST_WORK_PER_CYCLE = 4 };
+enum { LARGE_REGION_BYTES = 16 << 20, STAGING_SLACK = 2 * BM_CACHE_LINE, LEAST_WORK_PER_CYCLE = 4 };
 
 static bm_staged_axis lay_out_axis(int64_t outputs, int64_t kernel, int64_t stride, int64_t dilation) {
     const int64_t spanned = (outputs - 1) * stride + (kernel - 1) * dilation + 1;
@@ -17,15 +17,15 @@ static bm_staged_axis lay_out_axis(int64_t outputs, int64_t kernel, int64_t stri
     return (bm_staged_axis){kernel, dilation, outputs, stride, .pixel_step = 1, .tap_step = outputs};
 }
 
-// Sets the box to `count` outputs of the cut axis, and returns its staged bytes, which may be past any integer.
-static double shape_box(bm_box_plan *plan, int64_t count, int64_t staged_pixel_bytes) {
+// Sets the region to `count` outputs of the cut axis, and returns its staged bytes, as a double since they may be huge.
+static double shape_region(bm_region_plan *plan, int64_t count, int64_t staged_pixel_bytes) {
     const bm_window *window = &plan->window;
     double bytes = staged_pixel_bytes;
-    plan->box_pixels = 1;
+    plan->region_pixels = 1;
     for (int axis = 0; axis < 4; axis++) {
         const int64_t outputs = axis < plan->cut_axis ? 1 : axis == plan->cut_axis ? count : plan->output[axis];
-        plan->box[axis] = outputs;
-        plan->box_pixels *= outputs;
+        plan->region[axis] = outputs;
+        plan->region_pixels *= outputs;
         plan->axes[axis] =
             axis ? lay_out_axis(outputs, window->kernel[axis - 1], window->stride[axis - 1], window->dilation[axis - 1])
                  : lay_out_axis(outputs, 1, 1, 1);
@@ -34,21 +34,22 @@ static double shape_box(bm_box_plan *plan, int64_t count, int64_t staged_pixel_b
     return bytes;
 }
 
-// The most outputs of the cut axis that a box may have; 0 if even one is too many.
-static int64_t largest_count(bm_box_plan *plan, const bm_box_request *request, int64_t most_pixels,
+// The most outputs of the cut axis that a region may have; 0 if even one is too many.
+static int64_t largest_count(bm_region_plan *plan, const bm_region_request *request, int64_t most_pixels,
                              int64_t pixel_bytes) {
     int64_t fits = 0, too_many = bm_min(plan->output[plan->cut_axis], most_pixels) + 1;
     while (too_many - fits > 1) {
         const int64_t count = (fits + too_many) / 2;
-        const double bytes = shape_box(plan, count, pixel_bytes);
-        const int64_t limit = plan->box_pixels <= request->least_pixels ? LARGE_BOX_BYTES : request->box_bytes;
-        *(plan->box_pixels <= most_pixels && bytes <= limit ? &fits : &too_many) = count;
+        const double bytes = shape_region(plan, count, pixel_bytes);
+        const int64_t limit = plan->region_pixels <= request->least_pixels ? LARGE_REGION_BYTES : request->region_bytes;
+        *(plan->region_pixels <= most_pixels && bytes <= limit ? &fits : &too_many) = count;
     }
     return fits;
 }
 
-// Threads share out the pixels, or the blocks where the weights outweigh the input: each then reads only its part.
-static int64_t most_box_pixels(const bm_box_plan *plan, const bm_box_request *request, int64_t pixels) {
+// Threads usually share out the pixels. Where the weights are larger than the input they share out the blocks instead,
+// so that each reads only its own part of the weights.
+static int64_t most_region_pixels(const bm_region_plan *plan, const bm_region_request *request, int64_t pixels) {
     const bool shares_blocks = request->weight_bytes > (double)pixels * plan->pixel_bytes &&
                                (request->blocks % plan->threads == 0 || request->blocks >= bm_tasks_for(plan->threads));
     if (plan->threads == 1 || shares_blocks) return request->most_pixels;
@@ -57,26 +58,27 @@ static int64_t most_box_pixels(const bm_box_plan *plan, const bm_box_request *re
     return bm_min(request->most_pixels, bm_max(bm_divide_up(each, parts), request->tile_pixels));
 }
 
-static double choose_box(bm_box_plan *plan, const bm_box_request *request, int64_t pixels, int64_t staged_pixel_bytes) {
-    const int64_t most_pixels = most_box_pixels(plan, request, pixels);
+static double choose_region(bm_region_plan *plan, const bm_region_request *request, int64_t pixels,
+                            int64_t staged_pixel_bytes) {
+    const int64_t most_pixels = most_region_pixels(plan, request, pixels);
     int64_t count;
-    plan->boxes = 1;
+    plan->regions = 1;
     while (!(count = largest_count(plan, request, most_pixels, staged_pixel_bytes)) && plan->cut_axis < 3)
-        plan->boxes *= plan->output[plan->cut_axis++];
+        plan->regions *= plan->output[plan->cut_axis++];
 
     const int64_t extent = plan->output[plan->cut_axis];
     int64_t parts = bm_divide_up(extent, bm_max(count, 1));
-    if (parts > 1 && plan->boxes == 1) parts = bm_round_up(parts, plan->threads);
+    if (parts > 1 && plan->regions == 1) parts = bm_round_up(parts, plan->threads);
     count = bm_divide_up(extent, parts);
     if (plan->cut_axis == 3 && count > request->tile_pixels)
         count = bm_min(bm_round_up(count, request->tile_pixels), extent);
-    plan->boxes *= bm_divide_up(extent, count);
-    plan->block_parts = bm_min(plan->blocks, bm_divide_up(bm_tasks_for(plan->threads), plan->boxes));
-    return shape_box(plan, count, staged_pixel_bytes);
+    plan->regions *= bm_divide_up(extent, count);
+    plan->block_parts = bm_min(plan->blocks, bm_divide_up(bm_tasks_for(plan->threads), plan->regions));
+    return shape_region(plan, count, staged_pixel_bytes);
 }
 
 // A window of one tap that visits every pixel makes the whole input one line.
-static bool flatten_if_pointwise(bm_box_plan *plan, int64_t pixels) {
+static bool flatten_if_pointwise(bm_region_plan *plan, int64_t pixels) {
     for (int axis = 0; axis < 3; axis++) {
         const bool steps_by_one = plan->window.stride[axis] == 1 || plan->output[axis + 1] == 1;
         if (plan->window.kernel[axis] > 1 || plan->pad[axis] || !steps_by_one ||
@@ -88,25 +90,25 @@ static bool flatten_if_pointwise(bm_box_plan *plan, int64_t pixels) {
     return true;
 }
 
-static void fill_pixel_offsets(const bm_box_plan *plan, int32_t *offsets) {
+static void fill_pixel_offsets(const bm_region_plan *plan, int32_t *offsets) {
     int64_t filled = 1;
     for (int axis = 3; axis >= 0; axis--) {
-        for (int64_t index = 1; index < plan->box[axis]; index++)
+        for (int64_t index = 1; index < plan->region[axis]; index++)
             for (int64_t pixel = 0; pixel < filled; pixel++)
                 offsets[index * filled + pixel] = offsets[pixel] + index * plan->axes[axis].pixel_step;
-        filled *= plan->box[axis];
+        filled *= plan->region[axis];
     }
 }
 
-bm_status bm_box_plan_create(const bm_box_request *request, const bm_extents *extents, bm_box_function *compute,
-                             size_t plan_bytes, int64_t steps, bm_plan **created) {
+bm_status bm_region_plan_create(const bm_region_request *request, const bm_extents *extents,
+                                bm_region_function *compute, size_t plan_bytes, int64_t steps, bm_plan **created) {
     const bm_conv_shape *shape = &request->shape;
-    bm_box_plan draft = {.compute = compute,
-                         .format = request->format,
-                         .window = shape->window,
-                         .blocks = request->blocks,
-                         .has_addend = request->has_addend,
-                         .pixel_bytes = shape->in_channels * request->element_bytes};
+    bm_region_plan draft = {.compute = compute,
+                            .format = request->format,
+                            .window = shape->window,
+                            .blocks = request->blocks,
+                            .has_addend = request->has_addend,
+                            .pixel_bytes = shape->in_channels * request->element_bytes};
     int64_t pixels = 1;
     for (int axis = 0; axis < 4; axis++) {
         draft.input[axis] = axis ? extents->input[axis - 1] : extents->batch;
@@ -120,7 +122,7 @@ bm_status bm_box_plan_create(const bm_box_request *request, const bm_extents *ex
     if (!flatten_if_pointwise(&draft, pixels) || converts || request->format.flip || !request->reads_exactly)
         draft.stage_line = BM_PICK_KERNELS(bm_stage, request->isa)->line;
     int64_t pitch = draft.pixel_bytes * (converts ? 2 : 1);
-    if (pixels && choose_box(&draft, request, pixels, pitch) > INT32_MAX)
+    if (pixels && choose_region(&draft, request, pixels, pitch) > INT32_MAX)
         return bm_fail(BM_NO_MEMORY, "one window of the kernel spans more than 2 GiB of input");
     for (int axis = 3; axis >= 0; axis--) {
         bm_staged_axis *staged = &draft.axes[axis];
@@ -133,13 +135,13 @@ bm_status bm_box_plan_create(const bm_box_request *request, const bm_extents *ex
     if (draft.stage_line) draft.staged_bytes = bm_round_up(pitch, BM_CACHE_LINE) + STAGING_SLACK;
     draft.worker_bytes = BM_CACHE_LINE + draft.staged_bytes;
 
-    bm_box_plan *plan = bm_plan_create(plan_bytes + (draft.box_pixels + steps) * sizeof(int32_t), bm_run_boxes);
+    bm_region_plan *plan = bm_plan_create(plan_bytes + (draft.region_pixels + steps) * sizeof(int32_t), bm_run_regions);
     if (!plan) return BM_NO_MEMORY;
     draft.base = plan->base;
-    bm_add_box_scratch(&draft, draft.box_pixels * request->pixel_scratch_bytes);
+    bm_add_region_scratch(&draft, draft.region_pixels * request->pixel_scratch_bytes);
     const double products =
         (double)shape->out_channels * bm_window_taps(&shape->window) * (shape->in_channels / shape->groups);
-    // Too few channels to fill a vector take as long as more would, and a server bounds time by work.
+    // A server limits a request's time by limiting its work, so channels too few to fill a vector must count as more.
     const double least = LEAST_WORK_PER_CYCLE * request->pixel_cycles;
     draft.base.cost.work = pixels * (products > least ? products : least);
     *plan = draft;
@@ -150,14 +152,14 @@ bm_status bm_box_plan_create(const bm_box_request *request, const bm_extents *ex
     return BM_OK;
 }
 
-int64_t bm_add_box_scratch(bm_box_plan *plan, int64_t bytes) {
+int64_t bm_add_region_scratch(bm_region_plan *plan, int64_t bytes) {
     const int64_t start = plan->worker_bytes - BM_CACHE_LINE - plan->staged_bytes;
     plan->worker_bytes += bm_round_up(bytes, BM_CACHE_LINE);
     plan->base.cost.scratch_bytes = plan->threads * plan->worker_bytes;
     return start;
 }
 
-int32_t bm_tap_offset(const bm_box_plan *plan, int64_t tap) {
+int32_t bm_tap_offset(const bm_region_plan *plan, int64_t tap) {
     int64_t offset = 0;
     for (int axis = 2; axis >= 0; axis--) {
         offset += tap % plan->window.kernel[axis] * plan->axes[axis + 1].tap_step;

@@ -4,23 +4,24 @@
 #include "base/thread_pool.h"
 
 typedef struct {
-    const bm_box_plan *plan;
+    const bm_region_plan *plan;
     const uint8_t *input;
     const void *addend;
     void *output;
-    uint8_t *scratch; // for each worker: the number of the box that it has staged, that box, the operator's share
-} box_run;
+    uint8_t *scratch; // for each worker: the number of the region that it has staged, that region, the operator's share
+} region_run;
 
 // Stages `length` pixels of an input line from `first` on; either end may lie in the padding.
-static void stage_pixels(const bm_box_plan *plan, uint8_t *staged, const uint8_t *line, int64_t first, int64_t length) {
+static void stage_pixels(const bm_region_plan *plan, uint8_t *staged, const uint8_t *line, int64_t first,
+                         int64_t length) {
     const int64_t pitch = plan->axes[3].pitch, before = bm_clamp(-first, 0, length);
     const int64_t inside = bm_clamp(plan->input[3] - first - before, 0, length - before);
     const uint8_t *source = inside ? line + (first + before) * plan->pixel_bytes : NULL;
     plan->stage_line(&plan->format, staged, before * pitch, source, inside * pitch, (length - before - inside) * pitch);
 }
 
-// `origin` is the input coordinate of the box's first item on each axis.
-static void stage_axis(const bm_box_plan *plan, int axis, const int64_t origin[4], uint8_t *staged,
+// `origin` is the input coordinate of the region's first item on each axis.
+static void stage_axis(const bm_region_plan *plan, int axis, const int64_t origin[4], uint8_t *staged,
                        const uint8_t *source) {
     const bm_staged_axis *layout = &plan->axes[axis];
     int64_t source_pitch = plan->pixel_bytes;
@@ -41,40 +42,40 @@ static void stage_axis(const bm_box_plan *plan, int axis, const int64_t origin[4
 }
 
 static void run_task(const void *context, int64_t task, int worker) {
-    const box_run *run = context;
-    const bm_box_plan *plan = run->plan;
+    const region_run *run = context;
+    const bm_region_plan *plan = run->plan;
     const int cut = plan->cut_axis;
-    const int64_t count = plan->box[cut], parts = bm_divide_up(plan->output[cut], count),
-                  inner = plan->box_pixels / count;
+    const int64_t count = plan->region[cut], parts = bm_divide_up(plan->output[cut], count),
+                  inner = plan->region_pixels / count;
 
-    bm_box box = {.index = task / plan->block_parts};
-    const int64_t first = box.index % parts * count;
-    box.first_pixel = (box.index / parts * plan->output[cut] + first) * inner;
-    box.pixels = bm_min(count, plan->output[cut] - first) * inner;
+    bm_region region = {.index = task / plan->block_parts};
+    const int64_t first = region.index % parts * count;
+    region.first_pixel = (region.index / parts * plan->output[cut] + first) * inner;
+    region.pixels = bm_min(count, plan->output[cut] - first) * inner;
 
     uint8_t *scratch = run->scratch + worker * plan->worker_bytes, *staged = scratch + BM_CACHE_LINE;
-    int64_t *staged_box = (int64_t *)scratch;
-    box.scratch = staged + plan->staged_bytes;
-    box.input = plan->stage_line ? staged : run->input + box.first_pixel * plan->pixel_bytes;
-    box.input_bytes = plan->stage_line ? plan->input_bytes : box.pixels * plan->pixel_bytes;
-    box.is_new = *staged_box != box.index;
-    *staged_box = box.index;
-    if (plan->stage_line && box.is_new) {
-        int64_t origin[4], rest = box.first_pixel;
+    int64_t *staged_region = (int64_t *)scratch;
+    region.scratch = staged + plan->staged_bytes;
+    region.input = plan->stage_line ? staged : run->input + region.first_pixel * plan->pixel_bytes;
+    region.input_bytes = plan->stage_line ? plan->input_bytes : region.pixels * plan->pixel_bytes;
+    region.is_new = *staged_region != region.index;
+    *staged_region = region.index;
+    if (plan->stage_line && region.is_new) {
+        int64_t origin[4], rest = region.first_pixel;
         for (int axis = 3; axis > 0; rest /= plan->output[axis--])
             origin[axis] = rest % plan->output[axis] * plan->window.stride[axis - 1] - plan->pad[axis - 1];
         origin[0] = rest;
         stage_axis(plan, 0, origin, staged, run->input);
     }
     const int64_t part = task % plan->block_parts;
-    plan->compute(plan, &box, bm_part_start(plan->blocks, plan->block_parts, part),
+    plan->compute(plan, &region, bm_part_start(plan->blocks, plan->block_parts, part),
                   bm_part_start(plan->blocks, plan->block_parts, part + 1), run->addend, run->output);
 }
 
-bm_status bm_run_boxes(const bm_plan *base, const void *const *inputs, void *output, void *scratch) {
-    const bm_box_plan *plan = (const bm_box_plan *)base;
-    const box_run run = {plan, inputs[0], plan->has_addend ? inputs[1] : NULL, output, scratch};
+bm_status bm_run_regions(const bm_plan *base, const void *const *inputs, void *output, void *scratch) {
+    const bm_region_plan *plan = (const bm_region_plan *)base;
+    const region_run run = {plan, inputs[0], plan->has_addend ? inputs[1] : NULL, output, scratch};
     for (int worker = 0; worker < plan->threads; worker++) *(int64_t *)(run.scratch + worker * plan->worker_bytes) = -1;
-    bm_parallel_for(plan->boxes * plan->block_parts, plan->threads, run_task, &run);
+    bm_parallel_for(plan->regions * plan->block_parts, plan->threads, run_task, &run);
     return BM_OK;
 }

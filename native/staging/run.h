@@ -1,6 +1,6 @@
-// Runs a bm_box_plan: stages each box's input, and hands the box to the operator.
+// The run-time half of regions.h: stages each region's input, and hands the region to the operator's function.
 #pragma once
 
 #include "staging/regions.h"
 
-bm_status bm_run_boxes(const bm_plan *plan, const void *const *inputs, void *output, void *scratch);
+bm_status bm_run_regions(const bm_plan *plan, const void *const *inputs, void *output, void *scratch);

@@ -1,4 +1,5 @@
-// Copies a line of input pixels into scratch, with its padding, in the form that the tiles read.
+// The kernel that run.c stages a region with, one line at a time. It copies input pixels into scratch, with their
+// padding, in the form that the tiles read.
 #pragma once
 
 #include "simd/isa.h"

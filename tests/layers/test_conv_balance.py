@@ -24,7 +24,7 @@ def check_depthwise(weight, stride, balances):
     if "avx512" in bytemill.available_isas():
         with using("avx512"):
             layer = trial.build()
-        assert ("pairs" in layer.kernel_name) == balances
+        assert ("balanced" in layer.kernel_name) == balances
         assert_same_bits(layer.unpack(), weight)
 
 
@@ -38,6 +38,6 @@ def test_every_pattern_of_signs(stride):
     check_depthwise(list(itertools.product([-127, 127], repeat=9)), stride, True)
 
 
-def test_weights_that_no_mirroring_balances():
+def test_weights_that_no_inverting_balances():
     stuck = [[-128, 127, -128], [-128, -127, -128], [0, 0, 0]]
     check_depthwise([np.ones((3, 3))] * 70 + [stuck], 1, False)

@@ -29,13 +29,13 @@ def test_dilation(dilation, groups):
         ((5, 9, 64), (5,), 2),
         ((1, 3, 5, 6, 32), (3, 3, 3), 1),
         ((1, 4, 4, 32), (2, 2), 5),  # windows that are all padding
-        ((70, 7, 7, 32), (3, 3), 1),  # several images in a box, and a last box with fewer
-        ((1, 3, 2500, 32), (3, 3), 1),  # boxes within a line
+        ((70, 7, 7, 32), (3, 3), 1),  # several images in a region, and a last region with fewer
+        ((1, 3, 2500, 32), (3, 3), 1),  # regions within a line
         ((1, 61, 59, 36), (5, 5), 2),
     ],
     ids=str,
 )
-def test_boxes(shape, kernel, pads):
+def test_regions(shape, kernel, pads):
     check_both_epilogues(shape, 65, kernel, pads=pads)
 
 

@@ -21,7 +21,7 @@ QUICKLY = "-O1 -g1 -fdisable-tree-cunroll -fdisable-tree-cunrolli -fno-sanitize-
 TESTS = os.environ.get("BYTEMILL_TEST_SANITIZED", "").split() or [
     "tests/layers/test_random.py",
     "tests/layers/test_cases.py",
-    "tests/layers/test_conv_patches.py::test_channel_counts",
+    "tests/layers/test_conv_winograd.py::test_channel_counts",
     "tests/layers/test_refused_inputs.py",
     "tests/layers/test_stored.py::test_unpack_gives_the_weights_in_the_layout_given",
     "tests/layers/test_threads.py::test_any_number_of_threads_gives_the_same_bits",

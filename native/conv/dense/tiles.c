@@ -1,4 +1,4 @@
-// Dense tiles: each step broadcasts 4 bytes of each pixel's window against a row of the block's weights.
+// The tiles of the three dense algorithms, which dense.h explains.
 #include "conv/tile.h"
 
 #define FULL_ROWS(vectors) ((vectors) * 8 <= VECTOR_REGISTERS * 3 / 4 ? 8 : 6)
@@ -17,7 +17,7 @@ BM_INLINE void take_step(cursor *at, vi sums[][TILE_VECTORS], int rows, int vect
         broadcast_step(sums, at->windows, 2 * offset + 4, at->weights, rows, vectors, ODD_BYTES);
     }
     if (rows == FULL_ROWS(vectors)) __builtin_prefetch(at->weights + at->ahead, 0, 2);
-    if (rows <= 2) // so few pixels wait for their own weights
+    if (rows <= 2) // so few pixels have too little work to hide the wait for this block's weights
         BM_UNROLLED (line, bm_divide_up(vectors * VECTOR_BYTES, BM_CACHE_LINE))
             __builtin_prefetch(at->weights + BM_PREFETCH_BYTES + line * BM_CACHE_LINE);
     at->weights += vectors * VECTOR_BYTES;
@@ -36,16 +36,17 @@ BM_INLINE void take_run(cursor *at, int run, vi sums[][TILE_VECTORS], vi (*total
             totals[row][v] = sums[row][v] = (vi)((vu)totals[row][v] + (vu)vi_dot_words(sums[row][v], word_ones()));
 }
 
-// `kind` is that of the first step.
+// Takes all of a job's steps. With NEW_RUN they go in runs, and with EVEN_BYTES each is followed by its odd bytes.
 BM_INLINE void take_steps(const bm_conv_job *job, vi sums[][TILE_VECTORS], vi (*totals)[TILE_VECTORS], int64_t first,
                           int rows, int vectors, product_kind kind) {
     cursor at;
     BM_UNROLLED (row, rows)
         at.windows[row] = job->input + (int64_t)job->pixel_offsets[first + row] * (kind == EVEN_BYTES ? 2 : 1);
-    // Weights often come from far away. The first tiles each fetch one vector in every row of the next block's.
+    // Weights often come from main memory. While a block's first tiles run, each prefetches one vector from every row
+    // of the next block's weights.
     const int64_t tile = first / FULL_ROWS(vectors);
     at.ahead = tile < vectors ? (job->steps * vectors + tile) * VECTOR_BYTES : 0;
-    const int run = kind == NEW_RUN ? job->sifted->run : 1;
+    const int run = kind == NEW_RUN ? job->split->run : 1;
     const bm_step_span *span = job->spans;
     do {
         const int32_t *end = span->offsets + span->count;
@@ -59,11 +60,11 @@ BM_INLINE void take_steps(const bm_conv_job *job, vi sums[][TILE_VECTORS], vi (*
 }
 
 // The outliers of `rows` units in a row, from the one at `offset` on. `weights` are those of the units' tap.
-BM_INLINE void add_outliers_of_units(const bm_sifted *sifted, int64_t offset, int rows, const uint8_t *weights,
+BM_INLINE void add_outliers_of_units(const bm_split_input *split, int64_t offset, int rows, const uint8_t *weights,
                                      vi (*totals)[TILE_VECTORS], int vectors) {
-    const int64_t first = bm_unit_at(&sifted->sieve, offset);
-    const bm_outlier *next = sifted->outliers + sifted->first_outlier[first],
-                     *end = sifted->outliers + sifted->first_outlier[first + rows];
+    const int64_t first = bm_unit_at(&split->rule, offset);
+    const bm_outlier *next = split->outliers + split->first_outlier[first],
+                     *end = split->outliers + split->first_outlier[first + rows];
     for (; next < end; next++) {
         broadcast_step(totals + (next->unit - first), (const uint8_t *[]){(const uint8_t *)&next->bytes}, 0,
                        weights + (int64_t)next->step * vectors * VECTOR_BYTES, 1, vectors, PAIRS);
@@ -71,15 +72,15 @@ BM_INLINE void add_outliers_of_units(const bm_sifted *sifted, int64_t offset, in
 }
 
 BM_INLINE void add_outliers(const bm_conv_job *job, vi (*totals)[TILE_VECTORS], int64_t first, int rows, int vectors) {
-    const bm_sifted *sifted = job->sifted;
-    const int64_t unit_steps = sifted->sieve.unit_steps;
+    const bm_split_input *split = job->split;
+    const int64_t unit_steps = split->rule.unit_steps;
     const int32_t *pixels = job->pixel_offsets + first;
-    // Each loop is likely to end in a mispredicted branch, so neighbours share one.
+    // A loop over outliers is likely to end in a mispredicted branch, so neighbouring pixels share one.
     const int together = pixels[rows - 1] - pixels[0] == (rows - 1) * 4 * unit_steps ? rows : 1;
     for (const bm_step_span *span = job->spans; span < job->spans + job->span_count; span++)
         for (int64_t tap = 0; tap < span->count; tap += unit_steps)
             for (int row = 0; row < rows; row += together)
-                add_outliers_of_units(sifted, job->input - sifted->input + span->offsets[tap] + pixels[row], together,
+                add_outliers_of_units(split, job->input - split->input + span->offsets[tap] + pixels[row], together,
                                       job->weights + (span->first + tap) * vectors * VECTOR_BYTES, totals + row,
                                       vectors);
 }
@@ -92,17 +93,17 @@ BM_NOINLINE void add_outliers_of_tile(const bm_conv_job *job, vi (*totals)[TILE_
 
 // Offsets rise from pixel to pixel and from tap to tap, so a tile reads nothing outside these units.
 BM_INLINE bool may_have_outliers(const bm_conv_job *job, int64_t first, int rows) {
-    const bm_sifted *sifted = job->sifted;
-    if (!sifted || !sifted->first_outlier) return false;
-    const int64_t start = job->input - sifted->input, last_tap = job->steps - sifted->sieve.unit_steps;
-    const int64_t low = bm_unit_at(&sifted->sieve, start + job->pixel_offsets[first]),
-                  high = bm_unit_at(&sifted->sieve,
+    const bm_split_input *split = job->split;
+    if (!split || !split->first_outlier) return false;
+    const int64_t start = job->input - split->input, last_tap = job->steps - split->rule.unit_steps;
+    const int64_t low = bm_unit_at(&split->rule, start + job->pixel_offsets[first]),
+                  high = bm_unit_at(&split->rule,
                                     start + job->pixel_offsets[first + rows - 1] + job->step_offsets[last_tap]);
-    return sifted->first_outlier[low] != sifted->first_outlier[high + 1];
+    return split->first_outlier[low] != split->first_outlier[high + 1];
 }
 
-BM_INLINE void sum_in_pairs(const bm_conv_job *job, vi sums[][TILE_VECTORS], int64_t first, int rows, int vectors) {
-    const int run = job->sifted ? job->sifted->run : 1;
+BM_INLINE void sum_by_pairs(const bm_conv_job *job, vi sums[][TILE_VECTORS], int64_t first, int rows, int vectors) {
+    const int run = job->split ? job->split->run : 1;
     const bool has_outliers = may_have_outliers(job, first, rows);
     vi totals[MAX_TILE_ROWS][TILE_VECTORS];
     if (run > 1 || has_outliers) start_sums(job, totals, rows, vectors);
@@ -133,16 +134,16 @@ BM_INLINE void sum_by_dots(const bm_conv_job *job, vi sums[][TILE_VECTORS], int6
     take_steps(job, sums, NULL, first, rows, vectors, DOT);
 }
 
-BM_INLINE void dense_tile(const bm_conv_job *job, int64_t first, int rows, int vectors, bool in_pairs) {
+BM_INLINE void dense_tile(const bm_conv_job *job, int64_t first, int rows, int vectors, bool by_pairs) {
     vi sums[MAX_TILE_ROWS][TILE_VECTORS];
-    in_pairs ? sum_in_pairs(job, sums, first, rows, vectors) : sum_by_dots(job, sums, first, rows, vectors);
+    by_pairs ? sum_by_pairs(job, sums, first, rows, vectors) : sum_by_dots(job, sums, first, rows, vectors);
     const bm_places at = {first * job->output_pitch, job->output_offsets + (job->output_pitch ? 0 : first)};
     finish_sums(job, sums, rows, vectors, BM_BY_VECTOR, at, rows == FULL_ROWS(vectors));
 }
 
-BM_INLINE void dense(const bm_conv_job *job, int vectors, bool in_pairs) {
-#define TILE(rows) dense_tile(job, pixel, rows, vectors, in_pairs)
-    if (HAS_BYTE_PAIRS || !in_pairs) BM_FOR_EACH_TILE(job->pixels, FULL_ROWS(vectors), TILE);
+BM_INLINE void dense(const bm_conv_job *job, int vectors, bool by_pairs) {
+#define TILE(rows) dense_tile(job, pixel, rows, vectors, by_pairs)
+    if (HAS_BYTE_PAIRS || !by_pairs) BM_FOR_EACH_TILE(job->pixels, FULL_ROWS(vectors), TILE);
 }
 
 #define DENSE_KERNELS(vectors)                                                                                         \

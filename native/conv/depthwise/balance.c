@@ -1,4 +1,14 @@
-#include "conv/depthwise/balance.h"
+// depthwise_balanced: lets the sliding 3x3 tile multiply bytes without VNNI, exactly, for weights of any size.
+//
+// vi_pairs is exact if the two weights of a pair add up to at most 128 in size (see ../dense/pairs.c). A lane has two
+// pairs for a kernel row's three taps, so the tile reads the middle tap twice and its weight is shared between them.
+// The row (100, 100, 50) becomes the pairs (100, 22) and (50, 78). That works if a row adds up to at most 256 in size.
+//
+// Where one does not, some columns of that channel are inverted: the tile reads 255 - x, and their weights are negated.
+// Since w * x is 255 * w - w * (255 - x), the sum only has to start 255 * w higher. Inverting its left column turns
+// (127, 127, 127) into (-127, 127, 127), which can be shared. Up to sign there are four choices of columns, and each
+// of the three rows rules out at most one. So a choice is always left, unless it would have to negate -128.
+#include "conv/depthwise/depthwise.h"
 
 #include <string.h>
 
@@ -8,10 +18,10 @@ enum { SIDE = 3, NO_WAY = -1 };
 static int least_beside(int weight) { return bm_max(INT8_MIN, -128 - weight); }
 static int most_beside(int weight) { return bm_min(INT8_MAX, 128 - weight); }
 
-// Bit i of `mirrored` is for column i.
-static bool balance_row(const int8_t plain[SIDE], int mirrored, int8_t balanced[4]) {
+// Bit i of `inverted` is for column i.
+static bool balance_row(const int8_t plain[SIDE], int inverted, int8_t balanced[4]) {
     int w[SIDE];
-    for (int i = 0; i < SIDE; i++) w[i] = mirrored >> i & 1 ? -plain[i] : plain[i];
+    for (int i = 0; i < SIDE; i++) w[i] = inverted >> i & 1 ? -plain[i] : plain[i];
     const int share = bm_max(least_beside(w[0]), w[1] - most_beside(w[2]));
     if (w[0] > INT8_MAX || w[2] > INT8_MAX || share > most_beside(w[0]) || w[1] - share < least_beside(w[2]))
         return false;
@@ -19,12 +29,12 @@ static bool balance_row(const int8_t plain[SIDE], int mirrored, int8_t balanced[
     return true;
 }
 
-// Returns the columns that it mirrored. The rows of `plain` are `pitch` apart.
+// Returns the columns that it inverted. The rows of `plain` are `pitch` apart.
 static int balance_channel(const int8_t *plain, int64_t pitch, int8_t balanced[SIDE][4]) {
-    for (int mirrored = 0; mirrored < 1 << SIDE; mirrored++) {
+    for (int inverted = 0; inverted < 1 << SIDE; inverted++) {
         int row = 0;
-        while (row < SIDE && balance_row(plain + row * pitch, mirrored, balanced[row])) row++;
-        if (row == SIDE) return mirrored;
+        while (row < SIDE && balance_row(plain + row * pitch, inverted, balanced[row])) row++;
+        if (row == SIDE) return inverted;
     }
     return NO_WAY;
 }
@@ -43,11 +53,11 @@ bool bm_can_balance(const bm_conv_layout *layout, const bm_conv_tensors *tensors
 typedef struct {
     int8_t *weights; // rows are 4 * slots apart
     uint32_t *start;
-    uint8_t *mirrors; // columns are `slots` apart
+    uint8_t *inversions; // columns are `slots` apart
 } channel_parts;
 
 static channel_parts find_parts(bm_conv_layout *packed, int64_t index, int channel) {
-    const int slot = bm_conv_slot(packed, channel);
+    const int slot = bm_conv_slot(packed, BM_BY_BLOCK, channel);
     uint32_t *arrays = (uint32_t *)((uint8_t *)packed + bm_conv_channel_arrays_at(packed, index));
     return (channel_parts){(int8_t *)packed + packed->weights_at + 4 * (index * packed->vector_bytes + slot),
                            arrays + BM_START * packed->slots + slot,
@@ -59,12 +69,12 @@ void bm_balance(bm_conv_layout *packed) {
     for (int64_t place = 0; place < packed->blocks * slots; place++) {
         const channel_parts parts = find_parts(packed, place / slots, place % slots);
         int8_t balanced[SIDE][4] = {0};
-        const int mirrored = balance_channel(parts.weights, 4 * slots, balanced);
+        const int inverted = balance_channel(parts.weights, 4 * slots, balanced);
         for (int row = 0; row < SIDE; row++) {
             int8_t *weights = parts.weights + row * 4 * slots;
             for (int column = 0; column < SIDE; column++)
-                if (mirrored >> column & 1) {
-                    parts.mirrors[column * slots] = UINT8_MAX;
+                if (inverted >> column & 1) {
+                    parts.inversions[column * slots] = UINT8_MAX;
                     *parts.start += UINT8_MAX * weights[column];
                 }
             memcpy(weights, balanced[row], 4);
@@ -80,7 +90,7 @@ void bm_unbalance(bm_conv_layout *packed) {
             int8_t *weights = parts.weights + row * 4 * slots;
             weights[1] += weights[3];
             for (int column = 0; column < SIDE; column++)
-                if (parts.mirrors[column * slots]) weights[column] = -weights[column];
+                if (parts.inversions[column * slots]) weights[column] = -weights[column];
         }
     }
 }

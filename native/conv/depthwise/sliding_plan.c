@@ -1,38 +1,39 @@
-#include "conv/depthwise/sliding_plan.h"
+// Plans the sliding depthwise tiles for one input shape. A task is some consecutive output rows of one image.
+#include "conv/depthwise/depthwise.h"
 
 #include "base/dtype.h"
 #include "base/plan.h"
 #include "base/thread_pool.h"
 
-enum { BAND_ROWS = 28 };
+enum { TASK_ROWS = 28 };
 
-// With dilation, every `phases`-th output row shares input rows, so each such phase is a band of its own.
+// At a dilation of 2, the even output rows share their input rows, and so do the odd ones. Each phase slides alone.
 typedef struct {
     bm_plan base;
     const bm_conv_layout *layout;
     bm_extents extents;
-    int64_t phases, bands, tasks; // `bands` for each phase
+    int64_t phases, row_parts, tasks; // `row_parts` for each phase
     int threads;
-} band_plan;
+} sliding_plan;
 
 typedef struct {
-    const band_plan *plan;
+    const sliding_plan *plan;
     const uint8_t *input, *residual;
     uint8_t *output;
-} band_run;
+} sliding_run;
 
 static void run_task(const void *context, int64_t task, int worker) {
     (void)worker;
-    const band_run *run = context;
-    const band_plan *plan = run->plan;
+    const sliding_run *run = context;
+    const sliding_plan *plan = run->plan;
     const bm_conv_layout *layout = plan->layout;
     const bm_window *window = &layout->shape.window;
     const bm_extents *extents = &plan->extents;
-    const int64_t band = task % plan->bands, phase = task / plan->bands % plan->phases,
-                  image = task / plan->bands / plan->phases;
+    const int64_t part = task % plan->row_parts, phase = task / plan->row_parts % plan->phases,
+                  image = task / plan->row_parts / plan->phases;
     const int64_t outputs = bm_divide_up(extents->output[1] - phase, plan->phases);
-    const int64_t first = bm_part_start(outputs, plan->bands, band),
-                  end = bm_part_start(outputs, plan->bands, band + 1);
+    const int64_t first = bm_part_start(outputs, plan->row_parts, part),
+                  end = bm_part_start(outputs, plan->row_parts, part + 1);
     if (first == end) return;
 
     const int64_t channels = layout->shape.out_channels, dilation = window->dilation[1];
@@ -40,7 +41,7 @@ static void run_task(const void *context, int64_t task, int worker) {
     const int64_t output_row = phase + first * plan->phases, top = output_row * window->stride[1] - extents->pad[1];
     const int64_t input_phase = (top % dilation + dilation) % dilation;
     const int64_t at = (image * extents->output[1] + output_row) * row_elements;
-    bm_conv_sliding_kernel(layout)(&(bm_sliding_job){
+    bm_sliding_kernel_for(layout)(&(bm_sliding_job){
         .job =
             {
                 .input = run->input + (image * extents->input[1] + input_phase) * row_bytes,
@@ -70,14 +71,14 @@ static void run_task(const void *context, int64_t task, int worker) {
 
 static bm_status run(const bm_plan *base, const void *const *inputs, void *output, void *scratch) {
     (void)scratch;
-    const band_plan *plan = (const band_plan *)base;
+    const sliding_plan *plan = (const sliding_plan *)base;
     const void *residual = plan->layout->epilogue.has_residual ? inputs[1] : NULL;
-    bm_parallel_for(plan->tasks, plan->threads, run_task, &(band_run){plan, inputs[0], residual, output});
+    bm_parallel_for(plan->tasks, plan->threads, run_task, &(sliding_run){plan, inputs[0], residual, output});
     return BM_OK;
 }
 
-bm_status bm_conv_band_plan(const bm_conv_layout *layout, const bm_extents *extents, bm_plan **created) {
-    band_plan *plan = bm_plan_create(sizeof *plan, run);
+bm_status bm_sliding_plan(const bm_conv_layout *layout, const bm_extents *extents, bm_plan **created) {
+    sliding_plan *plan = bm_plan_create(sizeof *plan, run);
     if (!plan) return BM_NO_MEMORY;
     const bm_window *window = &layout->shape.window;
     plan->layout = layout;
@@ -86,11 +87,12 @@ bm_status bm_conv_band_plan(const bm_conv_layout *layout, const bm_extents *exte
                            bm_max(extents->output[2] * layout->shape.out_channels, layout->slots);
     plan->threads = bm_threads_for(plan->base.cost.work / 24);
     plan->phases = bm_min(window->dilation[1], extents->output[1]);
-    // A band's input rows are each a stream for the prefetcher, and must stay in L1 until the window has passed.
+    // A task's input rows are each a stream for the prefetcher, and must stay in L1 until the window has passed.
     const int64_t outputs = bm_divide_up(extents->output[1], plan->phases), planes = extents->batch * plan->phases;
-    plan->bands = bm_divide_up(outputs, BAND_ROWS / window->stride[1]);
-    if (planes < bm_tasks_for(plan->threads)) plan->bands = bm_min(outputs, bm_round_up(plan->bands, plan->threads));
-    plan->tasks = planes * plan->bands;
+    plan->row_parts = bm_divide_up(outputs, TASK_ROWS / window->stride[1]);
+    if (planes < bm_tasks_for(plan->threads))
+        plan->row_parts = bm_min(outputs, bm_round_up(plan->row_parts, plan->threads));
+    plan->tasks = planes * plan->row_parts;
     *created = &plan->base;
     return BM_OK;
 }

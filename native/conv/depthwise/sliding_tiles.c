@@ -1,10 +1,13 @@
-// The depthwise tile for square windows. It slides down the image one vector wide, so that each input row is
-// interleaved once and serves every window that holds it. Masked loads supply the padding: nothing is staged.
+// The tile of depthwise_sliding and depthwise_balanced. It slides down the image one vector wide, so that each input
+// row is interleaved once and serves every window that holds it. For a 3x3 window with no padding, input row 5 is
+// multiplied by the last kernel row for output row 3, by the middle one for output row 4, and by the first for output
+// row 5. So three outputs are open at a time, and each input row completes the oldest. Masked loads supply the padding,
+// and nothing is staged.
 #include "conv/depthwise/interleave.h"
 
 #if HAS_BYTE_MASKS
 
-// Without VNNI there is only a 3x3 window, whose weights are balanced: see conv_balance.h.
+// Without VNNI there is only a 3x3 window, whose weights are balanced: see balance.c.
 enum { MAX_SIZE = 7, DEPTH = 4, BALANCED = DOT_DEPTH == 2 };
 
 typedef struct {
@@ -20,7 +23,7 @@ typedef struct {
     vmask inside[MAX_SIZE], past_gap[MAX_SIZE];
     vi flip, padding;
     vi above[DEPTH - 1]; // the last tap of the rows before, the nearest first
-    const vi *weights, *mirrors;
+    const vi *weights, *inversions;
     vi sums[MAX_SIZE][TILE_VECTORS]; // of the outputs that are under way, the newest first
 } column;
 
@@ -37,16 +40,16 @@ BM_INLINE vi load_tap(const column *at, int tap, geometry shape) {
 
 // Adds the next input row to the `open` newest outputs. For the newest, it is kernel row `first_row`.
 BM_INLINE void add_row(column *at, int first_row, int open, geometry shape) {
-    BM_UNROLLED (bundle, bm_divide_up(shape.size, DEPTH)) {
-        const int count = bm_min(DEPTH, shape.size - bundle * DEPTH);
-        const bool stacked = bundle && bm_stacks_last_column(shape.size);
+    BM_UNROLLED (quad, bm_divide_up(shape.size, DEPTH)) {
+        const int count = bm_min(DEPTH, shape.size - quad * DEPTH);
+        const bool stacked = quad && bm_stacks_last_column(shape.size);
         vi taps[DEPTH], operands[TILE_VECTORS];
         BM_UNROLLED (i, count) taps[i] = at->padding;
         if (__builtin_expect((uint64_t)at->row < at->rows, true))
-            BM_UNROLLED (i, count) taps[i] = load_tap(at, bundle * DEPTH + i, shape);
+            BM_UNROLLED (i, count) taps[i] = load_tap(at, quad * DEPTH + i, shape);
         if (BALANCED)
-            BM_UNROLLED (i, count) taps[i] ^= at->mirrors[i];
-        // The places left over take the taps above, or the middle one, or else have no weight.
+            BM_UNROLLED (i, count) taps[i] ^= at->inversions[i];
+        // A lane's spare places take the taps above if stacked, or the middle tap if balanced. Else they weigh 0.
         BM_UNROLLED (i, DEPTH - count) taps[count + i] = stacked ? at->above[i] : taps[count - 1 - BALANCED];
         if (stacked)
             BM_UNROLLED (i, DEPTH - 1) at->above[i] = taps[i];
@@ -55,7 +58,7 @@ BM_INLINE void add_row(column *at, int first_row, int open, geometry shape) {
         BM_UNROLLED (newer, open) {
             const int age = open - 1 - newer, row = first_row + age * shape.stride;
             if (row < 0 || (stacked && row % DEPTH)) continue;
-            const vi *weights = at->weights + (bundle * shape.size + (stacked ? row / DEPTH : row)) * TILE_VECTORS;
+            const vi *weights = at->weights + (quad * shape.size + (stacked ? row / DEPTH : row)) * TILE_VECTORS;
             BM_UNROLLED (v, TILE_VECTORS)
                 at->sums[age][v] = add_products(at->sums[age][v], operands[v], weights[v], BALANCED ? PAIRS : DOT);
         }
@@ -99,30 +102,30 @@ BM_INLINE int64_t next_output(const bm_conv_job *job, column *at, int64_t *outpu
     return *output;
 }
 
-// Those of bytes [low, high) of a vector that lie in the row, where it starts `offset` bytes into it.
-BM_INLINE vmask in_row(const bm_sliding_job *band, int64_t offset, int low, int high) {
-    return vmask_of_bytes(bm_clamp(-offset, low, high), bm_clamp(band->row_bytes - offset, low, high));
+// For a vector that starts `offset` bytes into an input row: which of its bytes [low, high) lie within the row.
+BM_INLINE vmask in_row(const bm_sliding_job *task, int64_t offset, int low, int high) {
+    return vmask_of_bytes(bm_clamp(-offset, low, high), bm_clamp(task->row_bytes - offset, low, high));
 }
 
 // `first` counts bytes from the start of an input row to the first tap; `output` elements to the first result.
 // The vector's first `split` bytes are of one pixel.
-BM_INLINE void slide(const bm_sliding_job *band, const bm_conv_job *job, int64_t first, int split, int64_t output,
+BM_INLINE void slide(const bm_sliding_job *task, const bm_conv_job *job, int64_t first, int split, int64_t output,
                      geometry shape, bool plain) {
     const int open = open_outputs(shape);
     column at;
-    at.input = job->input + band->first_row * band->row_step + first;
-    at.row = band->first_row, at.rows = band->rows, at.row_step = band->row_step, at.tap_step = band->tap_step;
-    at.gap = band->gap;
-    at.flip = vi_splat(band->flip_bytes), at.padding = vi_splat(band->padding_bytes);
+    at.input = job->input + task->first_row * task->row_step + first;
+    at.row = task->first_row, at.rows = task->rows, at.row_step = task->row_step, at.tap_step = task->tap_step;
+    at.gap = task->gap;
+    at.flip = vi_splat(task->flip_bytes), at.padding = vi_splat(task->padding_bytes);
     BM_UNROLLED (tap, shape.size) {
-        const int64_t offset = first + tap * band->tap_step;
-        at.inside[tap] = in_row(band, offset, 0, split);
-        if (shape.straddles) at.past_gap[tap] = in_row(band, offset + band->gap, split, VECTOR_BYTES);
+        const int64_t offset = first + tap * task->tap_step;
+        at.inside[tap] = in_row(task, offset, 0, split);
+        if (shape.straddles) at.past_gap[tap] = in_row(task, offset + task->gap, split, VECTOR_BYTES);
     }
     BM_UNROLLED (i, DEPTH - 1) at.above[i] = at.padding;
     at.weights = (const vi *)job->weights;
-    at.mirrors = (const vi *)(job->channel_arrays + BM_CHANNEL_ARRAYS * job->slots);
-    vi kept[DEPTH * TILE_VECTORS]; // a copy, which no store can be thought to change
+    at.inversions = (const vi *)(job->channel_arrays + BM_CHANNEL_ARRAYS * job->slots);
+    vi kept[DEPTH * TILE_VECTORS]; // a copy, which the compiler knows that no store changes
     if (keeps_weights(shape)) {
         BM_UNROLLED (i, shape.size * TILE_VECTORS) kept[i] = at.weights[i];
         at.weights = kept;
@@ -138,51 +141,51 @@ BM_INLINE void slide(const bm_sliding_job *band, const bm_conv_job *job, int64_t
 }
 
 // Columns go from left to right, so that each row is read and written in order.
-BM_INLINE void all_columns(const bm_sliding_job *band, const bm_epilogue *epilogue, geometry shape, bool plain) {
-    bm_conv_job job = band->job;
+BM_INLINE void all_columns(const bm_sliding_job *task, const bm_epilogue *epilogue, geometry shape, bool plain) {
+    bm_conv_job job = task->job;
     job.epilogue = epilogue;
     job.wide_bias = !plain && epilogue->wide_bias;
     job.slots = TILE_VECTORS * LANES;
-    int64_t first = band->first_tap;
-    for (int64_t group = 0; group < band->row_elements; group += band->job.channels, first += band->job.pixel_step) {
-        const int64_t channels = bm_min(band->job.channels, band->row_elements - group);
-        job.weights = band->job.weights;
-        job.channel_arrays = band->job.channel_arrays;
-        int64_t start = first, pixel_end = band->pixel_bytes;
+    int64_t first = task->first_tap;
+    for (int64_t group = 0; group < task->row_elements; group += task->job.channels, first += task->job.pixel_step) {
+        const int64_t channels = bm_min(task->job.channels, task->row_elements - group);
+        job.weights = task->job.weights;
+        job.channel_arrays = task->job.channel_arrays;
+        int64_t start = first, pixel_end = task->pixel_bytes;
         for (int64_t channel = 0; channel < channels; channel += VECTOR_BYTES) {
             job.channels = bm_min(VECTOR_BYTES, channels - channel);
             job.start = job.channel_arrays + BM_START * job.slots;
-            const bool gaps = bm_slides_over_gaps(shape.size, shape.stride) && band->gap;
-            for (; gaps && pixel_end <= channel; pixel_end += band->pixel_bytes) start += band->gap;
+            const bool gaps = bm_slides_over_gaps(shape.size, shape.stride) && task->gap;
+            for (; gaps && pixel_end <= channel; pixel_end += task->pixel_bytes) start += task->gap;
             if (gaps && pixel_end < channel + job.channels)
-                slide(band, &job, start + channel, pixel_end - channel, group + channel,
+                slide(task, &job, start + channel, pixel_end - channel, group + channel,
                       (geometry){shape.size, shape.stride, true}, plain);
             else
-                slide(band, &job, start + channel, VECTOR_BYTES, group + channel, shape, plain);
+                slide(task, &job, start + channel, VECTOR_BYTES, group + channel, shape, plain);
             job.weights += bm_sliding_steps(shape.size) * TILE_VECTORS * VECTOR_BYTES;
             job.channel_arrays += (BM_CHANNEL_ARRAYS + BALANCED) * job.slots;
         }
     }
 }
 
-// Each output is finished alone, so the commonest epilogue gets a loop of its own, without the tests.
-BM_INLINE void sliding(const bm_sliding_job *band, geometry shape) {
-    bm_epilogue epilogue = *band->job.epilogue;
+// Each output is finished alone, so the commonest epilogue gets a loop of its own, free of branches.
+BM_INLINE void sliding(const bm_sliding_job *task, geometry shape) {
+    bm_epilogue epilogue = *task->job.epilogue;
     if (!epilogue.in_registers || epilogue.has_residual || epilogue.has_float_bias || epilogue.wide_bias) {
-        all_columns(band, band->job.epilogue, shape, false);
+        all_columns(task, task->job.epilogue, shape, false);
         return;
     }
     epilogue.has_residual = epilogue.has_float_bias = false; // now as constants
-    all_columns(band, &epilogue, shape, true);
+    all_columns(task, &epilogue, shape, true);
 }
 
-static void sliding_3_by_1(const bm_sliding_job *band) { sliding(band, (geometry){3, 1, false}); }
-static void sliding_3_by_2(const bm_sliding_job *band) { sliding(band, (geometry){3, 2, false}); }
+static void sliding_3_by_1(const bm_sliding_job *task) { sliding(task, (geometry){3, 1, false}); }
+static void sliding_3_by_2(const bm_sliding_job *task) { sliding(task, (geometry){3, 2, false}); }
 #if DOT_DEPTH == 4
-static void sliding_5_by_1(const bm_sliding_job *band) { sliding(band, (geometry){5, 1, false}); }
-static void sliding_5_by_2(const bm_sliding_job *band) { sliding(band, (geometry){5, 2, false}); }
-static void sliding_7_by_1(const bm_sliding_job *band) { sliding(band, (geometry){7, 1, false}); }
-static void sliding_7_by_2(const bm_sliding_job *band) { sliding(band, (geometry){7, 2, false}); }
+static void sliding_5_by_1(const bm_sliding_job *task) { sliding(task, (geometry){5, 1, false}); }
+static void sliding_5_by_2(const bm_sliding_job *task) { sliding(task, (geometry){5, 2, false}); }
+static void sliding_7_by_1(const bm_sliding_job *task) { sliding(task, (geometry){7, 1, false}); }
+static void sliding_7_by_2(const bm_sliding_job *task) { sliding(task, (geometry){7, 2, false}); }
 #endif
 
 const bm_sliding_kernels BM_FOR_THIS_ISA(bm_sliding) = {{

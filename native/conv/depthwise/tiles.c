@@ -1,4 +1,4 @@
-// The depthwise tile for any window: each step multiplies a bundle of DOT_DEPTH taps.
+// The depthwise tile for any window: each step interleaves DOT_DEPTH taps and multiplies them.
 #include "conv/depthwise/interleave.h"
 
 enum { FULL_ROWS = VECTOR_REGISTERS == 32 ? 4 : 2 };

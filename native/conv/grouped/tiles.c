@@ -1,5 +1,4 @@
-// Small-group tiles: one vector of input bytes holds whole groups, and nothing is broadcast. Each lane makes four
-// output channels, one in each vector, and each round brings it the next 4 input bytes of its own group.
+// The tiles of the grouped algorithm, which grouped.h explains.
 #include "conv/tile.h"
 
 enum { FULL_ROWS = VECTOR_REGISTERS == 32 ? 6 : 2, PASSES = 4 / DOT_DEPTH };

@@ -2,6 +2,8 @@
 
 #include "base/plan.h"
 #include "base/thread_pool.h"
+#include "conv/dense/dense.h"
+#include "conv/plan.h"
 #include "conv/winograd/winograd.h"
 
 #include <string.h>
@@ -14,18 +16,18 @@ typedef struct {
     bm_plan base;
     const bm_conv_layout *layout;
     bm_extents extents;
-    bm_winograd_planes planes; // but for the pointers
+    bm_winograd_planes planes; // without the pointers, which each task sets
     int64_t lines, columns;    // of patches
     int64_t patches, run_patches, runs, block_parts, worker_bytes;
     int threads;
     uint8_t padding[]; // one group's channels of a pixel outside the input
-} patch_plan;
+} winograd_plan;
 
 typedef struct {
-    const patch_plan *plan;
+    const winograd_plan *plan;
     const uint8_t *input, *residual;
     uint8_t *output, *scratch;
-} patch_run;
+} winograd_run;
 
 static int64_t patches_along(const bm_conv_layout *layout, const bm_extents *extents, int axis) {
     const int64_t outputs = extents->output[axis], dilation = layout->shape.window.dilation[axis];
@@ -35,9 +37,9 @@ static int64_t patches_along(const bm_conv_layout *layout, const bm_extents *ext
 static int64_t first_output(int64_t patch, int64_t dilation) { return patch + patch / dilation * dilation; }
 
 // Transforms a patch's inputs, from channel `first_input` on, into place `index` of the planes.
-static bm_patch take_patch(const patch_run *run, const bm_winograd_planes *planes, int64_t patch, int64_t index,
+static bm_patch take_patch(const winograd_run *run, const bm_winograd_planes *planes, int64_t patch, int64_t index,
                            int64_t first_input) {
-    const patch_plan *plan = run->plan;
+    const winograd_plan *plan = run->plan;
     const bm_conv_shape *shape = &plan->layout->shape;
     const int64_t *dilation = shape->window.dilation, *inputs = plan->extents.input, *outputs = plan->extents.output,
                   *pad = plan->extents.pad;
@@ -62,8 +64,8 @@ static bm_patch take_patch(const patch_run *run, const bm_winograd_planes *plane
 }
 
 static void run_task(const void *context, int64_t task, int worker) {
-    const patch_run *run = context;
-    const patch_plan *plan = run->plan;
+    const winograd_run *run = context;
+    const winograd_plan *plan = run->plan;
     const bm_conv_layout *layout = plan->layout;
     bm_winograd_planes planes = plan->planes;
     planes.inputs = run->scratch + worker * plan->worker_bytes;
@@ -76,7 +78,7 @@ static void run_task(const void *context, int64_t task, int worker) {
     bm_patch patches[MOST_PATCHES];
     int64_t taken_input = -1;
     for (int64_t index = bm_part_start(layout->blocks, plan->block_parts, part); index < end; index++) {
-        const bm_block block = bm_conv_block(layout, index);
+        const bm_block block = bm_dense_block(layout, index);
         for (int64_t i = 0; taken_input != block.first_input && i < count; i++)
             patches[i] = take_patch(run, &planes, first + i, i, block.first_input);
         taken_input = block.first_input;
@@ -88,18 +90,17 @@ static void run_task(const void *context, int64_t task, int worker) {
 }
 
 static bm_status run(const bm_plan *base, const void *const *inputs, void *output, void *scratch) {
-    const patch_plan *plan = (const patch_plan *)base;
+    const winograd_plan *plan = (const winograd_plan *)base;
     const void *residual = plan->layout->epilogue.has_residual ? inputs[1] : NULL;
     bm_parallel_for(plan->runs * plan->block_parts, plan->threads, run_task,
-                    &(patch_run){plan, inputs[0], residual, output, scratch});
+                    &(winograd_run){plan, inputs[0], residual, output, scratch});
     return BM_OK;
 }
 
 // ---- Planning
 
-static int64_t group_inputs(const bm_conv_layout *layout) { return layout->shape.in_channels / layout->shape.groups; }
 static int64_t plane_depth(const bm_conv_layout *layout) {
-    return layout->shape.window.kernel[0] * group_inputs(layout);
+    return layout->shape.window.kernel[0] * bm_group_inputs(layout);
 }
 
 static int64_t count_patches(const bm_conv_layout *layout, const bm_extents *extents) {
@@ -112,31 +113,41 @@ static int64_t longest_run(const bm_conv_layout *layout) {
     return bm_clamp(fitting / TILE_PATCHES * TILE_PATCHES, LEAST_PATCHES, MOST_PATCHES);
 }
 
-// In dot products of one vector, as the transforms' costs are too.
-static double patches_cost(const bm_conv_layout *layout, const bm_extents *extents) {
+// The whole layer's cost, transforms included, counted in dot products of one vector.
+static double winograd_cost(const bm_conv_layout *layout, const bm_extents *extents) {
     const double patches = count_patches(layout, extents), steps = plane_depth(layout) / 2;
     const double vectors = (double)(layout->bytes - layout->weights_at) / layout->vector_bytes;
     const double runs = bm_divide_up(count_patches(layout, extents), longest_run(layout));
     const double taking =
-        layout->shape.window.kernel[0] * (60 + 40 * bm_divide_up(group_inputs(layout), 2 * layout->lanes));
+        layout->shape.window.kernel[0] * (60 + 40 * bm_divide_up(bm_group_inputs(layout), 2 * layout->lanes));
     return vectors * (patches * (BM_PLANES * steps + 50) + runs * 30 * steps) + patches * layout->shape.groups * taking;
 }
 
-bool bm_conv_patches_pay(const bm_conv_layout *layout, const bm_extents *extents) {
-    if (!bm_conv_suits_patches(layout)) return false;
+bool bm_winograd_suits(const bm_conv_layout *layout) {
+    const bm_window *window = &layout->shape.window;
+    for (int axis = 1; axis < 3; axis++)
+        if (window->kernel[axis] != 3 || window->stride[axis] != 1) return false;
+    // It multiplies words, which would lose to a dot product of bytes, and it cannot read the repeats of dense_pairs.
+    return (layout->depth == 2 || layout->algorithm == BM_DENSE_OUTLIERS) && bm_group_inputs(layout) % 2 == 0 &&
+           plane_depth(layout) <= BM_WINOGRAD_MOST_DEPTH &&
+           layout->largest_weight_sum * UINT8_MAX <= BM_WINOGRAD_LARGEST_SUM;
+}
+
+bool bm_winograd_pays(const bm_conv_layout *layout, const bm_extents *extents) {
+    if (!bm_winograd_suits(layout)) return false;
     const double pixels = (double)extents->batch * extents->output[0] * extents->output[1] * extents->output[2];
-    const double step_cost = layout->sifts ? 1.3 : 1; // a typical sifted step, in dot products of words
-    return patches_cost(layout, extents) <
+    const double step_cost = layout->algorithm == BM_DENSE_OUTLIERS ? 1.3 : 1; // typical, in dot products of words
+    return winograd_cost(layout, extents) <
            0.9 * step_cost * pixels * (layout->bytes - layout->weights_at) / (4 * layout->lanes);
 }
 
 // An odd number of cache lines apart, the planes do not all compete for the same few sets of the cache.
 static int64_t plane_bytes(int64_t used) { return bm_round_up(used, 2 * BM_CACHE_LINE) + BM_CACHE_LINE; }
 
-bm_status bm_conv_patch_plan(const bm_conv_layout *layout, const bm_extents *extents, bm_plan **created) {
+bm_status bm_winograd_plan(const bm_conv_layout *layout, const bm_extents *extents, bm_plan **created) {
     const bm_conv_shape *shape = &layout->shape;
-    const int64_t channels = group_inputs(layout), depth = plane_depth(layout);
-    patch_plan *plan = bm_plan_create(sizeof *plan + channels, run);
+    const int64_t channels = bm_group_inputs(layout), depth = plane_depth(layout);
+    winograd_plan *plan = bm_plan_create(sizeof *plan + channels, run);
     if (!plan) return BM_NO_MEMORY;
     memset(plan->padding, layout->input_zero ^ bm_unsigned_shift(layout->input_type), channels);
     plan->layout = layout;
@@ -144,7 +155,7 @@ bm_status bm_conv_patch_plan(const bm_conv_layout *layout, const bm_extents *ext
     plan->lines = patches_along(layout, extents, 1);
     plan->columns = patches_along(layout, extents, 2);
     plan->patches = count_patches(layout, extents);
-    plan->threads = bm_threads_for(patches_cost(layout, extents));
+    plan->threads = bm_threads_for(winograd_cost(layout, extents));
 
     // Threads share out the patches, or where those are few, the blocks.
     int64_t runs = bm_divide_up(plan->patches, longest_run(layout));
@@ -163,7 +174,7 @@ bm_status bm_conv_patch_plan(const bm_conv_layout *layout, const bm_extents *ext
         .channels = channels,
         .patch_bytes = 2 * depth,
         .weight_steps = weight_steps,
-        .byte_weights = layout->sifts,
+        .byte_weights = layout->algorithm == BM_DENSE_OUTLIERS,
         .line_pitch = shape->window.dilation[1] * extents->output[2] * shape->out_channels,
     };
     plan->worker_bytes =

@@ -1,9 +1,12 @@
-// Plans a dense 3x3 convolution as patches of 2x2 outputs, for kernels/conv_winograd.h.
+// Plans Winograd (winograd.h) for one input shape. ../dense/plan.c chooses it where it beats the dense tiles.
 #pragma once
 
 #include "conv/layout.h"
 
-// Whether this layer can run as patches, and for these extents faster than on the dense tiles.
-bool bm_conv_patches_pay(const bm_conv_layout *layout, const bm_extents *extents);
+// Whether the window and the weights of a dense layer allow it.
+bool bm_winograd_suits(const bm_conv_layout *layout);
 
-bm_status bm_conv_patch_plan(const bm_conv_layout *layout, const bm_extents *extents, bm_plan **plan);
+// Whether it suits the layer, and for these extents is faster than the dense tiles.
+bool bm_winograd_pays(const bm_conv_layout *layout, const bm_extents *extents);
+
+bm_status bm_winograd_plan(const bm_conv_layout *layout, const bm_extents *extents, bm_plan **plan);

@@ -10,12 +10,12 @@ BM_INLINE vi16 input_term(vi16 a, vi16 b, vi16 c, vi16 d, int term) {
     return term == 0 ? a - c : term == 1 ? b + c : term == 2 ? c - b : b - d;
 }
 
-// Twice the textbook's, which has halves.
+// Twice the textbook's terms, whose halves would not be whole numbers.
 BM_INLINE vi16 weight_term(vi16 a, vi16 b, vi16 c, int term) {
     return term == 0 ? a + a : term == 1 ? a + c + b : term == 2 ? a + c - b : c + c;
 }
 
-// These wrap, and still come out right.
+// The terms may wrap, but the result fits, so it still comes out right.
 BM_INLINE vu output_term(const vu terms[BM_PATCH_SIDE], int output) {
     return output ? terms[1] - terms[2] - terms[3] : terms[0] + terms[1] + terms[2];
 }

@@ -1,9 +1,15 @@
-// Winograd's F(2x2, 3x3) in integers, for the instruction sets that multiply 16-bit words: a patch of 2x2 outputs takes
-// 16 products for each input channel, not 36. The inputs and the weights are each transformed into 16 planes, each
-// plane is a matrix product, and the 16 results transform back into four times the exact sums.
+// The tiles of Winograd's F(2x2, 3x3), in integers: a faster way through a dense 3x3 layer on the instruction sets that
+// multiply 16-bit words. plan.c hands them patches, each 2x2 outputs made from 4x4 inputs. A patch takes 16 products
+// for each input channel, not 36.
 //
-// Weights are transformed as they are needed, from the dense family's packed form, which therefore stays small and
-// also serves the input sizes for which this does not pay.
+// Along one axis, the inputs (a, b, c, d) become (a - c, b + c, c - b, b - d), and the weights (u, v, w) become
+// (2u, u + v + w, u - v + w, 2w). Of the four products, m0 + m1 + m2 is twice the first output, and m1 - m2 - m3 twice
+// the second. Inputs (1, 2, 3, 4) and weights (5, 6, 7) give the products (-20, 90, 6, -28), and so 2 * 38 and 2 * 56.
+// Along both axes there are 16 terms, each a plane: a matrix product of its own over the input channels. The results
+// transform back into four times the exact sums, so a shift finishes them and nothing is rounded.
+//
+// The weights are transformed as they are needed, from the dense packed form. That form therefore stays small, and also
+// serves the input sizes for which Winograd does not pay.
 #pragma once
 
 #include "conv/job.h"

@@ -153,9 +153,8 @@ def quantization(role: str, dtype: object, real_scale: object, zero: object, dty
 
 
 def ratio(name: str, numerator: float, output_scale: float) -> float:
-    """The quotient of two float32 values, which must be finite. Rounding it twice is the same as rounding it once."""
-    name = f"({name} / output_scale)"
-    return finite(name, _rounded(name, numerator / output_scale))
+    """The quotient of two float32 values, which must be finite. Dividing them as float64 gives the same bits."""
+    return finite(f"({name} / output_scale)", numerator / output_scale)
 
 
 def ratios(name: str, numerators: Array, output_scale: float) -> Array:

@@ -122,10 +122,10 @@ class Conv(PackedLayer):
         ]
         unscaled = self.output.dtype == np.int32 and float_bias is None and bool((multiplier == 1).all())
         options = self._native_options(unscaled)
-        tensors, size, isa = ffi.new("bm_conv_tensors *", fields), ffi.new("size_t *"), machine.native_isa()
-        check(lib.bm_conv_pack(options, tensors, isa, ffi.NULL, size))
-        packed = new_packed(size[0])
-        check(lib.bm_conv_pack(options, tensors, isa, ffi.from_buffer(packed), size))
+        tensors, draft = ffi.new("bm_conv_tensors *", fields), ffi.new("bm_conv_draft *")
+        check(lib.bm_conv_lay_out(options, tensors, machine.native_isa(), draft))
+        packed = new_packed(draft.packed_bytes)
+        check(lib.bm_conv_pack(draft, tensors, ffi.from_buffer(packed)))
         return packed
 
     def _native_options(self, unscaled: bool) -> Any:

@@ -9,8 +9,8 @@ from .trials import after_a_relu, conv
 from .values import seeded
 
 
-def check_sifted(trial):
-    check_in_pairs(trial, "sifted")
+def check_outliers(trial):
+    check_in_pairs(trial, "outliers")
 
 
 @pytest.mark.parametrize("largest", [128, 127, 100, 64, 17])
@@ -24,7 +24,7 @@ def test_runs_on_either_side_of_the_limit(run, largest):
         total = min(limit + rng.integers(-1, 4), 510 * run)
         values = rng.permutation(np.diff(np.linspace(0, total, 2 * run + 1).round()))
         x[row, rng.integers(25), :, rng.integers(2)] = values.reshape(run, 2)
-    check_sifted(Trial("Conv", {"weight": weight, "output_dtype": "int32"}, (x.reshape(400, -1),)))
+    check_outliers(Trial("Conv", {"weight": weight, "output_dtype": "int32"}, (x.reshape(400, -1),)))
 
 
 @pytest.mark.parametrize("large_rows", [slice(None), slice(0, 1), slice(-1, None), slice(100, 103)], ids=str)
@@ -32,7 +32,7 @@ def test_runs_on_either_side_of_the_limit(run, largest):
 def test_rows_of_the_largest_input_among_zeros(weight, large_rows):
     x = np.zeros((301, 96), np.uint8)
     x[large_rows] = 255
-    check_sifted(Trial("Conv", {"weight": np.full((70, 96), weight, np.int8), "output_dtype": "int32"}, (x,)))
+    check_outliers(Trial("Conv", {"weight": np.full((70, 96), weight, np.int8), "output_dtype": "int32"}, (x,)))
 
 
 @pytest.mark.parametrize("vector_bytes", [32, 64])
@@ -40,7 +40,7 @@ def test_more_outliers_than_the_sample_showed(vector_bytes):
     """Every eleventh vector is sampled, and only those are small."""
     x = np.full((66 * 128 // vector_bytes, 11, vector_bytes), 255, np.uint8)
     x[:, 0] = 0
-    check_sifted(conv((726, 128), 40, (), output_dtype="int32", input_zero_point=0).fed(x.reshape(726, 128)))
+    check_outliers(conv((726, 128), 40, (), output_dtype="int32", input_zero_point=0).fed(x.reshape(726, 128)))
 
 
 @pytest.mark.parametrize("deviation", [5, 25, 60, 400])
@@ -61,15 +61,15 @@ def test_more_outliers_than_the_sample_showed(vector_bytes):
     ids=str,
 )
 def test_windows_and_sizes_of_input(shape, outputs, kernel, arguments, deviation):
-    check_sifted(after_a_relu(conv(shape, outputs, kernel, **arguments), deviation))
+    check_outliers(after_a_relu(conv(shape, outputs, kernel, **arguments), deviation))
 
 
 @pytest.mark.parametrize("input_dtype", ["uint8", "int8"])
 @pytest.mark.parametrize("rows", [1, 2, 5, 9, 70])
 def test_a_fully_connected_layer_with_any_zero_point(rows, input_dtype):
     trial = conv((rows, 260), 70, (), input_dtype=input_dtype, output_dtype="int32")
-    check_sifted(trial)
-    check_sifted(trial.fed(*after_a_relu(trial, 20).inputs))
+    check_outliers(trial)
+    check_outliers(trial.fed(*after_a_relu(trial, 20).inputs))
 
 
 @pytest.mark.parametrize("isa", WITH_PAIRS)

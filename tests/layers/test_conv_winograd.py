@@ -1,4 +1,4 @@
-"""Dense 3x3 layers that are large enough to run as Winograd patches where there is no VNNI."""
+"""Dense 3x3 layers that are large enough to run as Winograd where there is no VNNI."""
 
 import numpy as np
 import pytest
