@@ -3,15 +3,16 @@
 import hashlib
 import os
 import time
+from contextlib import suppress
 from io import BufferedReader
 
+from bytemill.caches import SharedCache
 from bytemill.graph.files import ModelFiles
 
-_MAX_REMEMBERED = 4096
 # A file this young could change again within one tick of a coarse file system's clock.
 _SETTLING_SECONDS = 2
 
-_remembered: dict[tuple[int, ...], str] = {}
+_remembered: SharedCache[tuple[int, ...], str] = SharedCache(4096)
 
 
 def digest_of(files: ModelFiles, location: str | None) -> str:
@@ -22,12 +23,8 @@ def digest_of(files: ModelFiles, location: str | None) -> str:
 def digest_of_file(file: BufferedReader) -> str:
     status = os.fstat(file.fileno())
     identity = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    if digest := _remembered.get(identity):
-        return digest
+    with suppress(KeyError):
+        return _remembered[identity]
     settled = time.time() - status.st_ctime > _SETTLING_SECONDS
     digest = hashlib.file_digest(file, "sha256").hexdigest()
-    if settled:
-        if len(_remembered) >= _MAX_REMEMBERED:
-            _remembered.clear()
-        _remembered[identity] = digest
-    return digest
+    return _remembered.keep(identity, digest) if settled else digest
