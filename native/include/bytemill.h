@@ -218,12 +218,12 @@ bm_status bm_wide_arithmetic_plan(bm_wide_code code, bm_dtype dtype, int64_t cou
 
 // Copies `unit` bytes for each index into `shape`. Offsets and strides are in bytes.
 typedef struct {
-    int input, rank; // the rank is at least 2
+    int input, rank;
     int64_t unit, from, to;
     int64_t shape[8], from_strides[8], to_strides[8];
 } bm_copy_piece;
 
-// The plan points into `pieces`.
+// The plan drops empty pieces, and merges the axes of the others.
 bm_status bm_copy_plan(bm_isa isa, const bm_copy_piece *pieces, int count, bm_plan **plan);
 
 // Inputs: [outer, choices, unit bytes], and `count` indices, in which -1 is the last choice.

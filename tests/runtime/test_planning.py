@@ -143,6 +143,19 @@ def test_random_graphs_give_the_same_bits_costs_and_errors(fifty):
     assert bound > 100 and refused > 30
 
 
+def test_one_program_serves_a_pad_that_is_sometimes_empty():
+    text = """(float[H,W] x) => (float[] y) {
+        shape = Shape(x)  negated = Sub(zeros, shape)  missing = Mod(negated, four)
+        pads = Concat<axis=0>(zeros, missing)  y = Pad(x, pads)
+    }"""
+    model = load(model_of(text, zeros=ints(0, 0), four=ints(4)))
+    for height in range(4, 9):
+        for width in range(4, 9):
+            x = normal(height, width)
+            np.testing.assert_array_equal(model.run({"x": x})["y"], np.pad(x, [(0, -height % 4), (0, -width % 4)]))
+    assert len(model._planner.programs) == 1
+
+
 @pytest.mark.parametrize("network", [residual_network, mobile_network])
 def test_one_program_serves_every_ordinary_image_size(network):
     model = load(network())

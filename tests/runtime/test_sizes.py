@@ -1,5 +1,6 @@
 """Traced sizes: C must compute for any axes just what Python would, or refuse them."""
 
+import itertools
 import math
 import operator
 import random
@@ -12,6 +13,7 @@ from bytemill._native import ffi, lib
 from bytemill.binding.program import Program
 from bytemill.binding.sizes import Trace, larger, plain, smaller, square_root, to_float16, to_float32
 from bytemill.binding.templates import Arguments
+from bytemill.graph.dims import slice_positions
 
 BINARY = [operator.add, operator.sub, operator.mul, operator.mul, operator.floordiv, operator.mod, operator.truediv]
 BINARY += [smaller, larger, min, max, operator.lt, operator.le, operator.eq, operator.ne, operator.ge, operator.gt]
@@ -112,6 +114,13 @@ def test_any_other_use_pins_the_size(use):
     program, trace = traced(lambda n: [use(n)], 9)
     assert program.bind([9]).reported == [bits_of(use(9))]
     assert program.bind([10]) is None and trace.pinned_at
+
+
+def test_slice_positions_are_pythons():
+    bounds = [-(2**63), *range(-6, 7), 2**63 - 1]
+    for size, start, stop, step in itertools.product(range(5), bounds, bounds, [1, 2, 3, -1, -2, 2**63 - 1, -(2**63)]):
+        first, count = slice_positions(size, start, stop, step)
+        assert [first + index * step for index in range(count)] == list(range(size)[start:stop:step])
 
 
 def test_a_size_that_outlives_its_trace_is_a_constant():

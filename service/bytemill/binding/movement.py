@@ -9,7 +9,8 @@ import numpy as np
 from bytemill._native import lib
 from bytemill.binding import machine
 from bytemill.binding.plan import NATIVE_DTYPES, Plan, check_size
-from bytemill.binding.strides import at_least_two, broadcast_strides, contiguous_strides, merged_axes
+from bytemill.binding.sizes import is_traced
+from bytemill.binding.strides import broadcast_strides, contiguous_strides, merged_axes
 from bytemill.tensors import Shape
 
 
@@ -56,26 +57,27 @@ class Piece(NamedTuple):
 def plan_copy(pieces: Iterable[Piece], shape: Shape, dtype: np.dtype[Any]) -> Plan:
     """Fill an output from pieces that cover it."""
     check_size("the output", shape)
-    native = [_fields(one, dtype.itemsize) for one in pieces if 0 not in one.source.shape]
+    native = [_fields(one, dtype.itemsize) for one in pieces if not _is_always_empty(one)]
     isa = machine.native_isa()
     return Plan(lib.bm_copy_plan, isa, native, len(native), output_shape=shape, output_dtype=dtype)
 
 
+def _is_always_empty(piece: Piece) -> bool:
+    """C drops the other empty pieces, so that one program serves a border whether it is there or not."""
+    return any(not is_traced(size) and size == 0 for size in piece.source.shape)
+
+
 def _fields(piece: Piece, itemsize: int) -> dict[str, object]:
-    axes = merged_axes(piece.source.shape, [piece.source.strides, piece.target.strides])
-    unit = axes.pop().size if axes and axes[-1].strides == (1, 1) else 1
-    # In a transpose, let the kernel's two loops be the axes along which the source and the target run.
-    axes[:-1] = sorted(axes[:-1], key=lambda axis: axis.strides[0] == unit)
-    axes = at_least_two(axes, tensors=2)
+    source, target = piece.source, piece.target
     return {
         "input": piece.input,
-        "rank": len(axes),
-        "unit": unit * itemsize,
-        "from": piece.source.offset * itemsize,
-        "to": piece.target.offset * itemsize,
-        "shape": [axis.size for axis in axes],
-        "from_strides": [axis.strides[0] * itemsize for axis in axes],
-        "to_strides": [axis.strides[1] * itemsize for axis in axes],
+        "rank": len(source.shape),
+        "unit": itemsize,
+        "from": source.offset * itemsize,
+        "to": target.offset * itemsize,
+        "shape": source.shape,
+        "from_strides": [stride * itemsize for stride in source.strides],
+        "to_strides": [stride * itemsize for stride in target.strides],
     }
 
 

@@ -40,8 +40,13 @@ class Trace:
         self._integers: dict[int, Traced] = {}
 
     def axis(self, index: int, size: int) -> int:
-        """Free axis number `index`, which has `size` in the request being traced."""
-        return cast(int, self.record(lib.BM_SIZE_AXIS, index, 0, size))
+        """Free axis number `index`, which has `size` in the request being traced.
+
+        A size of 1 stays a plain number, behind a guard. Broadcasting treats it apart anyway, and a model's first
+        request is mostly a batch of one, for which there is then nothing to trace.
+        """
+        axis = self.record(lib.BM_SIZE_AXIS, index, 0, size)
+        return 1 if size == 1 and axis == 1 else cast(int, axis)
 
     def slot_of(self, size: int) -> int:
         return self.number(size).slot
@@ -297,6 +302,8 @@ for _name in ("pow", "lshift", "rshift", "and", "or", "xor"):
 
 
 def _extreme(function: Function, code: int, left: Any, right: Any) -> Any:
+    if type(left) is not Traced and type(right) is not Traced:
+        return function(left, right)
     both_ints = type(plain(left)) is int and type(plain(right)) is int
     if both_ints and left is not right and (pair := _operands(left, right)):
         return _apply(function, code, *pair)

@@ -1,4 +1,4 @@
-"""Stride arithmetic that maps and copies share."""
+"""Stride arithmetic for maps and views."""
 
 from collections.abc import Iterable
 from typing import NamedTuple

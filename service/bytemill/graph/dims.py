@@ -13,8 +13,7 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any
 
-import numpy as np
-
+from bytemill.binding.sizes import larger, smaller, square_root, to_float16, to_float32
 from bytemill.errors import InvalidArgument, UnsupportedModel
 
 MAX_FORMULA_LENGTH = 8000
@@ -186,6 +185,13 @@ def _broadcast_numbers(left: int, right: int) -> int:
     return right if left == 1 else left
 
 
+def slice_positions(size: int, start: int, stop: int, step: int) -> tuple[int, int]:
+    """The first position and the length of `range(size)[start:stop:step]`, by arithmetic that can be traced."""
+    low, high, direction = (0, size, 1) if step > 0 else (-1, size - 1, -1)
+    first, end = (larger(bound + size, low) if bound < 0 else smaller(bound, high) for bound in (start, stop))
+    return first, larger((end - first - direction) // step + 1, 0)
+
+
 def _ratio(dividend: float, divisor: float) -> float:
     return dividend / divisor if divisor else dividend * math.copysign(math.inf, divisor)
 
@@ -196,8 +202,8 @@ def _rounded(rounding: Callable[[float], float], function: Callable[..., float])
 
 
 _ROUNDINGS: dict[str, Callable[[float], float]] = {
-    "float16": np.errstate(over="ignore")(lambda a: float(np.float16(a))),
-    "float32": np.errstate(over="ignore")(lambda a: float(np.float32(a))),
+    "float16": to_float16,
+    "float32": to_float32,
     "float64": lambda a: a * 1.0,
 }
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -208,16 +214,16 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "quotient": lambda a, b: abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1),
     "floor_quotient": lambda a, b: a // b,
     "remainder": lambda a, b: a % b,
-    "max": lambda a, b: max(a, b) if b == b else b,
-    "min": lambda a, b: min(a, b) if b == b else b,  # NaN wins, on either side
+    "max": lambda a, b: larger(a, b) if b == b else b,
+    "min": lambda a, b: smaller(a, b) if b == b else b,  # NaN wins, on either side
     "floor": lambda a: math.floor(a) if -math.inf < a < math.inf else a,
     "ceil": lambda a: math.ceil(a) if -math.inf < a < math.inf else a,
     "truncate": math.trunc,
-    "sqrt": lambda a: math.sqrt(a) if a >= 0 else math.nan,
+    "sqrt": lambda a: square_root(a) if a >= 0 else math.nan,
     "equal": lambda a, b: a == b,
     "where": lambda condition, a, b: a if condition else b,
     "broadcast": _broadcast_numbers,
-    "slice_length": lambda size, start, stop, step: len(range(size)[start:stop:step]),
+    "slice_length": lambda *arguments: slice_positions(*arguments)[1],
 }
 # "float32" converts a number to that type, and "float32_sum" adds two in it. The other functions never round.
 FUNCTIONS |= _ROUNDINGS | {
@@ -249,7 +255,7 @@ def substitute(size: Size, axes: Mapping[str, Size]) -> Size:
 
 def _substitute_term(term: Term, axes: Mapping[str, Size]) -> Size:
     if not term.arguments:
-        return axes.get(term.name, Dim((term,)))
+        return axes[term.name] if term.name in axes else Dim((term,))
     arguments = [substitute(argument, axes) for argument in term.arguments]
     if term.name == "broadcast":
         return broadcast(*arguments)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cache
 from types import MappingProxyType
 from typing import Any, NoReturn, Self
 
@@ -119,18 +120,30 @@ def _dims_in(value: Any) -> Iterator[Dim]:
             yield from _dims_in(getattr(value, field.name))
 
 
+_PLAIN = {int, float, bool, str, type(None)}
+
+
+@cache
+def _field_names(cls: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(cls)]
+
+
 def _bound(value: Any, axes: Mapping[str, Size]) -> Any:
     if isinstance(value, Dim):
         size = substitute(value, axes)
         return value if isinstance(size, Dim) and size == value else size
     if isinstance(value, tuple):
-        items = tuple(_bound(item, axes) for item in value)
-        return value if all(new is old for new, old in zip(items, value, strict=True)) else items
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        changes = {name: new for name, old in fields.items() if (new := _bound(old, axes)) is not old}
-        return dataclasses.replace(value, **changes) if changes else value
-    return value
+        parts: Iterable[tuple[Any, Any]] = enumerate(value)
+    elif hasattr(type(value), "__dataclass_fields__"):
+        parts = [(name, getattr(value, name)) for name in _field_names(type(value))]
+    else:
+        return value
+    changes = {key: new for key, old in parts if type(old) not in _PLAIN and (new := _bound(old, axes)) is not old}
+    if not changes:
+        return value
+    if isinstance(value, tuple):
+        return tuple(changes.get(index, item) for index, item in enumerate(value))
+    return dataclasses.replace(value, **changes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -288,7 +301,8 @@ class Graph:
         new: dict[Node, Node] = {}
         for node in self.nodes():
             try:
-                new[node] = Node(node.op.bound(axes), map(new.__getitem__, node.inputs), node.name)
+                op, inputs = node.op.bound(axes), tuple(map(new.__getitem__, node.inputs))
+                new[node] = node if op is node.op and inputs == node.inputs else Node(op, inputs, node.name)
             except InvalidArgument as error:
                 raise InvalidArgument(f"{node.name}: {error}" if node.name else error) from None
         return self.mapped(new)

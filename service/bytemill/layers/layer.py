@@ -52,6 +52,7 @@ class Layer(ABC):
                 value.flags.writeable = False
         self.arguments = MappingProxyType(dict(arguments))
         self._plans: SharedCache[object, Plan] = SharedCache(MAX_PLANS)
+        self._last_used: tuple[object, Any] = None, None  # a key and its plan, which spares most calls the lookup
         self._describe()
         self._dtypes = (*(spec.dtype for spec in self.inputs), None)[:2]
 
@@ -115,11 +116,9 @@ class Layer(ABC):
             if second is None or not _is_ready(second, second_dtype):
                 second = self._prepare(1, second)
             key = first.shape, second.shape
-        try:
-            plan = self._plans[key]
-        except KeyError:
-            plan = None
-        plan = plan or self._plans.keep(key, self.plan(*(x.shape for x in (first, second) if x is not None)))
+        last_key, plan = self._last_used
+        if key != last_key:
+            plan = self._plan_for(key, first, second)
 
         y = plan.new_output() if out is None else self._target(out, plan, first, second)
         if status := _call(plan.handle, _pointer(first), _NULL if second is None else _pointer(second), _pointer(y)):
@@ -134,6 +133,15 @@ class Layer(ABC):
         if index >= len(self.inputs):
             raise InvalidArgument(f"{name} was given, but this layer was not made to add one")
         return np.require(checks.tensor(name, value, [self.inputs[index].dtype.name]), requirements=("C", "A"))
+
+    def _plan_for(self, key: object, *inputs: Array | None) -> Plan:
+        try:
+            plan = self._plans[key]
+        except KeyError:
+            plan = None
+        plan = plan or self._plans.keep(key, self.plan(*(x.shape for x in inputs if x is not None)))
+        self._last_used = key, plan
+        return plan
 
     def _target(self, out: Array, plan: Plan, first: Array, second: Array | None) -> Array:
         """Check `out`, and return it or, if it is unaligned, an array to copy into it."""

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from bytemill.binding.movement import Piece, View, plan_copy
+from bytemill.binding.sizes import larger, smaller
 from bytemill.errors import InvalidArgument
-from bytemill.graph.dims import Size, Sizes, broadcast_shapes, formula, known, may_equal, product, show
+from bytemill.graph.dims import Size, Sizes, broadcast_shapes, formula, known, may_equal, product, show, slice_positions
 from bytemill.graph.lowering import Alias, Description, Task, kernel_name
 from bytemill.graph.nodes import Node, Op, Order, Type
 from bytemill.tensors import Array
@@ -128,9 +129,12 @@ class Slice(Copy):
         return super().lower(node)
 
     def _selected(self, view: View) -> View:
-        for axis, part in enumerate(self.slices()):
-            positions = range(view.shape[axis])[part]
-            view = view.along(axis, positions.start, len(positions), positions.step if len(positions) > 1 else 1)
+        for axis, (size, bounds) in enumerate(zip(view.shape, self.bounds, strict=True)):
+            if bounds:
+                start, stop, step = known(bounds)
+                # A step past the whole axis is never taken, and could overflow as a stride.
+                shortened = step if abs(step) == 1 else larger(smaller(step, size), -size)
+                view = view.along(axis, *slice_positions(size, start, stop, step), shortened)
         return view
 
 

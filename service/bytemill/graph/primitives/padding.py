@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from bytemill.binding.movement import Piece, View
-from bytemill.binding.sizes import larger, smaller
+from bytemill.binding.sizes import is_traced, larger, smaller
 from bytemill.errors import InvalidArgument, LimitExceeded
 from bytemill.graph.dims import Dim, Size, known
 from bytemill.graph.nodes import Node, Op, Order, Type
@@ -110,7 +110,7 @@ def _extended(source: View, befores: list[int], target: View, mode: PadMode) -> 
 def _runs(mode: PadMode, size: int, before: int, total: int) -> Iterator[Run]:
     if mode == "edge" or size == 1:
         runs = ((0, before, 0, 0), (before, size, 0, 1), (before + size, total - before - size, size - 1, 0))
-        yield from (run for run in runs if run[1])
+        yield from (run for run in runs if is_traced(run[1]) or run[1])
         return
     period = size if mode == "wrap" else 2 * size - 2
     at = 0
