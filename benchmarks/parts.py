@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from . import exactness, models
+from . import exactness, models, new_shapes
 from .kernels import cold, packing, scaling
 from .kernels.race import race_suite
 from .kernels.suites import SUITES
@@ -31,6 +31,7 @@ PARTS: dict[str, Part] = {
     **{name: partial(suite, name) for name in SWEEPS},
     "exactness": exactness.run,
     "models": models.run,
+    "new_shapes": new_shapes.run,
     "serving": throughput.run,
     "health": health.run,
     "memory": memory.run,

@@ -41,7 +41,7 @@ def run_onnxruntime(model, feeds, optimize=False):
 
 
 def assert_agrees(model, *requests, tolerance=1e-5):
-    """Checks each request against ONNX Runtime, and returns the loaded model."""
+    """Checks each request against ONNX Runtime, and that no size was pinned. Returns the loaded model."""
     loaded = load(model)
     for feeds in requests:
         outputs, expected = loaded.run(feeds), run_onnxruntime(model, feeds)
@@ -49,6 +49,7 @@ def assert_agrees(model, *requests, tolerance=1e-5):
         for name, wanted in expected.items():
             scale = float(np.abs(wanted).max(initial=0)) if wanted.dtype.kind == "f" else 1
             np.testing.assert_allclose(outputs[name], wanted, rtol=0, atol=tolerance * scale, strict=True)
+    assert not loaded._planner.pinned_at, "these lines need a size as a plain number, which makes new shapes slow"
     return loaded
 
 

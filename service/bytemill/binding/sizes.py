@@ -100,6 +100,11 @@ def _fits(value: Any) -> bool:
 
 def _operands(left: Any, right: Any, as_reals: bool = False) -> tuple[Traced, Traced] | None:
     """Both as numbers of one open trace and of one type, or None if C could not follow."""
+    if type(left) is Traced and type(left.value) is int and left.trace.is_open and not as_reals:  # the common cases
+        if type(right) is int and right in _INT64:
+            return left, left.trace.number(right)
+        if type(right) is Traced and type(right.value) is int and right.trace is left.trace:
+            return left, right
     trace = left.trace if type(left) is Traced and left.trace.is_open else getattr(right, "trace", None)
     if trace is None or not trace.is_open:
         return None
@@ -126,7 +131,7 @@ def _apply(function: Function, code: int | None, *operands: Traced) -> Any:
     first, last = operands[0], operands[-1]
     if code is not None and first.trace.is_open:
         try:
-            value = function(*[operand.value for operand in operands])
+            value = function(first.value, last.value) if len(operands) == 2 else function(first.value)
         except (ArithmeticError, ValueError):
             pass
         else:
@@ -143,7 +148,7 @@ def _binary(function: Function, on_ints: int | None, on_reals: int | None, left:
 
 
 def _is_operand(other: object) -> bool:
-    return isinstance(other, int | float | Number | np.ndarray | np.generic)
+    return type(other) is Traced or isinstance(other, (Number, np.ndarray, np.generic))
 
 
 def _arithmetic(
@@ -246,10 +251,6 @@ class Traced:
     def __class__(self) -> type:
         return type(self.value)
 
-    def __getattr__(self, name: str) -> Any:
-        getattr(self.value, name)  # no pin for an attribute that numbers lack
-        return getattr(self.pinned(), name)
-
     __add__, __radd__ = _arithmetic(operator.add, lib.BM_SIZE_ADD, lib.BM_SIZE_REAL_ADD, neutral=0)
     __sub__, __rsub__ = _arithmetic(operator.sub, lib.BM_SIZE_SUBTRACT, lib.BM_SIZE_REAL_SUBTRACT, neutral=0)
     __mul__, __rmul__ = _arithmetic(operator.mul, lib.BM_SIZE_MULTIPLY, lib.BM_SIZE_REAL_MULTIPLY, neutral=1)
@@ -295,6 +296,9 @@ class Traced:
 
 
 # C has no operation for these, so they pin.
+for _name in {*dir(int), *dir(float)}:
+    if not _name.startswith("_"):
+        setattr(Traced, _name, property(_pinning(operator.attrgetter(_name))))
 for _name in ("pow", "lshift", "rshift", "and", "or", "xor"):
     _function = getattr(operator, f"__{_name}__")
     setattr(Traced, f"__{_name}__", lambda self, other, f=_function: f(self.pinned(), _pinned(other)))

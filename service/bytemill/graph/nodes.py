@@ -134,8 +134,8 @@ def _bound(value: Any, axes: Mapping[str, Size]) -> Any:
         return value if isinstance(size, Dim) and size == value else size
     if isinstance(value, tuple):
         parts: Iterable[tuple[Any, Any]] = enumerate(value)
-    elif hasattr(type(value), "__dataclass_fields__"):
-        parts = [(name, getattr(value, name)) for name in _field_names(type(value))]
+    elif hasattr(cls := value.__class__, "__dataclass_fields__"):
+        parts = [(name, getattr(value, name)) for name in _field_names(cls)]
     else:
         return value
     changes = {key: new for key, old in parts if type(old) not in _PLAIN and (new := _bound(old, axes)) is not old}
