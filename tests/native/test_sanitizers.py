@@ -25,6 +25,8 @@ TESTS = os.environ.get("BYTEMILL_TEST_SANITIZED", "").split() or [
     "tests/layers/test_refused_inputs.py",
     "tests/layers/test_stored.py::test_unpack_gives_the_weights_in_the_layout_given",
     "tests/layers/test_threads.py::test_any_number_of_threads_gives_the_same_bits",
+    "tests/runtime/test_sizes.py",
+    "tests/runtime/test_planning.py",
     "tests/graph/test_elementwise.py",
     "tests/graph/test_onnx_node_tests.py",
 ]
@@ -65,6 +67,27 @@ plan, short = layer.plan(x.shape), np.empty(x.nbytes - 64, np.uint8)
 lib.bm_plan_call(plan.handle, ffi.from_buffer(x), ffi.NULL, ffi.from_buffer(short))
 """
     with pytest.raises(AssertionError, match="AddressSanitizer: heap-buffer-overflow"):
+        run(sys.executable, "-c", program, BYTEMILL_ISA="portable", **sanitized)
+
+
+@pytest.mark.parametrize(("read", "written"), [(0, 64), (64, 0)])
+def test_a_stray_access_within_the_arena_is_caught(sanitized, read, written):
+    """The second of two steps is given a shorter input or output than its plan uses."""
+    program = f"""
+import bytemill, numpy as np
+from bytemill.binding.plan import aligned_bytes
+from bytemill.binding.program import Buffer, Operand, Program, Room, Step, pointer_to
+from bytemill.binding.sizes import Trace
+x = np.zeros((1, 9, 64), np.float32)
+plan = bytemill.MaxPool([1]).plan(x.shape)
+for read, written in (0, 0), ({read}, {written}):
+    first = Step("", plan, [Operand(Buffer(1), 0, x.nbytes)], Operand(Room(0), 0, x.nbytes))
+    second = Step("", plan, [Operand(Room(0), 0, x.nbytes - read)], Operand(Room(1), 0, x.nbytes - written))
+    binding = Program(Trace(), [first, second], []).bind([])
+    binding.run([pointer_to(aligned_bytes(binding.arena_bytes)), pointer_to(x)])
+    print("ran in full", flush=True)
+"""
+    with pytest.raises(AssertionError, match=r"(?s)ran in full\n.*AddressSanitizer: use-after-poison"):
         run(sys.executable, "-c", program, BYTEMILL_ISA="portable", **sanitized)
 
 
