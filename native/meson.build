@@ -6,13 +6,16 @@ plain_sources = []       # compiled once, to run on any CPU: packing and plans
 kernel_sources = []      # compiled for each instruction set that has no base
 dot_product_sources = [] # kernels that use vi_dot on bytes, compiled for every instruction set
 
+subdir('attention')
 subdir('base')
 subdir('cache')
 subdir('conv')
 subdir('float_conv')
 subdir('json')
 subdir('map')
+subdir('matmul')
 subdir('move')
+subdir('norm')
 subdir('pool')
 subdir('program')
 subdir('reduce')

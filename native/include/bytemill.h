@@ -120,6 +120,45 @@ void bm_float_conv_pack(const bm_float_conv_options *options, const bm_weight_ma
 void bm_float_conv_unpack(const void *packed, const bm_weight_matrix *weights);
 bm_status bm_float_conv_plan(const void *packed, const bm_extents *extents, bm_plan **plan);
 
+// ---- The dynamic int8 product, which quantizes each float32 row of x by itself. Inputs: x, residual.
+
+size_t bm_dynamic_dense_packed_bytes(const bm_dynamic_dense_options *options, bm_isa isa);
+
+// `weights` is [outputs][depth]. `scales` and `bias`, which may be NULL, have one value for each output.
+void bm_dynamic_dense_pack(const bm_dynamic_dense_options *options, const int8_t *weights, const float *scales,
+                           const float *bias, bm_isa isa, void *packed);
+
+// The output may be the residual.
+bm_status bm_dynamic_dense_plan(const void *packed, int64_t rows, bm_plan **plan);
+
+// ---- Attention within sequences that lie end to end. Inputs: [Q | K | V], int64 offsets, position bias, rotary.
+
+typedef struct {
+    int64_t tokens, sequences, heads, head_size;
+    float scale;
+    int64_t window; // how far from itself a query sees, or -1 for no limit
+    bool has_position_bias, has_rotary;
+    int64_t bias_radius;      // the bias is [heads][2 * bias_radius + 1], by key - query; further keys take its ends
+    int64_t rotary_positions; // the rotary table is [rotary_positions][cos | sin]
+} bm_attention_options;
+
+// The run checks the offsets.
+bm_status bm_attention_plan(const bm_attention_options *options, bm_isa isa, bm_plan **plan);
+
+// ---- Normalizing float32 rows. Inputs: x, gain, bias.
+
+typedef enum { BM_NORM_LAYER, BM_NORM_RMS, BM_NORM_L1, BM_NORM_L2 } bm_norm_kind;
+
+typedef struct {
+    bm_norm_kind kind;
+    int64_t rows, width;
+    float epsilon;
+    bool has_gain, has_bias;
+} bm_norm_options;
+
+// The output may be x.
+bm_status bm_norm_plan(const bm_norm_options *options, bm_isa isa, bm_plan **plan);
+
 // ---- Pooling
 
 typedef struct {
@@ -168,6 +207,8 @@ typedef enum {
     BM_MAP_EXP,
     BM_MAP_SIGMOID,
     BM_MAP_TANH,
+    BM_MAP_GELU,
+    BM_MAP_GELU_TANH,
     BM_MAP_INT_ADD, // wraps, as the next two do
     BM_MAP_INT_SUB,
     BM_MAP_INT_MUL,

@@ -50,7 +50,7 @@ typedef struct {
 
 // ---- Layers with packed weights
 
-typedef enum { BM_PACKED_CONV, BM_PACKED_FLOAT_CONV } bm_packed_kind;
+typedef enum { BM_PACKED_CONV, BM_PACKED_FLOAT_CONV, BM_PACKED_DYNAMIC_DENSE } bm_packed_kind;
 
 typedef enum { BM_NO_ADDEND, BM_ADDEND_THEN_BIAS, BM_BIAS_THEN_ADDEND } bm_addend;
 
@@ -61,5 +61,16 @@ typedef struct {
     float addend_factor, low, high;
     bool has_bias;
 } bm_float_conv_options;
+
+enum { BM_MAX_ROTATION = 128, BM_MAX_DYNAMIC_DEPTH = 65536 }; // no 32-bit sum of that depth can overflow
+
+typedef enum { BM_NO_ACTIVATION, BM_GELU, BM_GELU_TANH } bm_activation;
+
+typedef struct {
+    int64_t depth, outputs;
+    int rotation; // the block of the Hadamard transform: 16, 32, 64 or 128, which divides the depth, or 1 for none
+    bm_activation activation;
+    bool has_residual; // added after the activation
+} bm_dynamic_dense_options;
 
 #endif

@@ -51,6 +51,10 @@ BM_NOINLINE void run_exponential(bm_map_code code, block *values) {
     vf *x = values->reals;
     if (code == BM_MAP_SIGMOID)
         BM_UNROLLED (i, VECTORS) x[i] = vf_sigmoid(x[i]);
+    else if (code == BM_MAP_GELU)
+        BM_UNROLLED (i, VECTORS) x[i] = vf_gelu(x[i]);
+    else if (code == BM_MAP_GELU_TANH)
+        for (int i = 0; i < VECTORS; i++) x[i] = vf_gelu_tanh(x[i]);
     else
         for (int i = 0; i < VECTORS; i++) x[i] = code == BM_MAP_EXP ? vf_exp(x[i]) : vf_tanh(x[i]);
 }
@@ -189,6 +193,8 @@ BM_INLINE void compute(vi *accumulator, bm_map_code code, const uint8_t *operand
     case BM_MAP_EXP:
     case BM_MAP_SIGMOID:
     case BM_MAP_TANH:
+    case BM_MAP_GELU:
+    case BM_MAP_GELU_TANH:
         save(accumulator, spare);
         run_exponential(code, spare);
         break;

@@ -11,7 +11,7 @@
 typedef struct {
     bm_plan base;
     bm_sequence_pool_options options;
-    const bm_sequence_pool_kernels *kernels;
+    bm_isa isa;
     int64_t tasks;
     int threads;
 } sequence_plan;
@@ -29,17 +29,16 @@ static void run_task(const void *context, int64_t task, int worker) {
     const bm_sequence_pool_options *options = &run->plan->options;
     const int64_t first = bm_part_start(options->sequences, run->plan->tasks, task);
     const int64_t end = bm_part_start(options->sequences, run->plan->tasks, task + 1);
-    run->plan->kernels->reduce(options, run->x, run->offsets + first, end - first,
-                               run->output + first * options->width);
+    BM_PICK_KERNELS(bm_sequence_pool, run->plan->isa)
+        ->reduce(options, run->x, run->offsets + first, end - first, run->output + first * options->width);
 }
 
-static bm_status check_offsets(const sequence_plan *plan, const int64_t *offsets) {
-    const int64_t sequences = plan->options.sequences, rows = plan->options.rows;
+bm_status bm_check_offsets(const int64_t *offsets, int64_t sequences, int64_t rows, bm_isa isa) {
     if (offsets[0] != 0 || offsets[sequences] != rows)
         return bm_fail(BM_INVALID,
                        "offsets run from %" PRId64 " to %" PRId64 "; they must run from 0 to the %" PRId64 " rows of x",
                        offsets[0], offsets[sequences], rows);
-    if (plan->kernels->in_order(offsets, sequences)) return BM_OK;
+    if (BM_PICK_KERNELS(bm_sequence_pool, isa)->in_order(offsets, sequences)) return BM_OK;
     int64_t index = 1;
     while (index < sequences && offsets[index] >= offsets[index - 1]) index++;
     return bm_fail(BM_INVALID, "offsets[%" PRId64 "] is %" PRId64 ", after %" PRId64 "; offsets must never decrease",
@@ -50,7 +49,7 @@ static bm_status run(const bm_plan *base, const void *const *inputs, void *outpu
     const sequence_plan *plan = (const sequence_plan *)base;
     const int64_t *offsets = inputs[1];
     (void)scratch;
-    bm_status status = check_offsets(plan, offsets);
+    bm_status status = bm_check_offsets(offsets, plan->options.sequences, plan->options.rows, plan->isa);
     if (!status)
         bm_parallel_for(plan->tasks, plan->threads, run_task, &(sequence_run){plan, inputs[0], offsets, output});
     return status;
@@ -61,7 +60,7 @@ bm_status bm_sequence_pool_plan(const bm_sequence_pool_options *options, bm_isa 
     sequence_plan *plan = bm_plan_create(sizeof *plan, run);
     if (!plan) return BM_NO_MEMORY;
     plan->options = *options;
-    plan->kernels = BM_PICK_KERNELS(bm_sequence_pool, isa);
+    plan->isa = isa;
     plan->base.cost.work = (double)(options->rows + options->sequences) * options->width;
     plan->threads = bm_threads_for(plan->base.cost.work / 6);
     plan->tasks = options->width ? bm_min(options->sequences, bm_tasks_for(plan->threads)) : 0;

@@ -14,3 +14,6 @@ typedef struct {
 } bm_sequence_pool_kernels;
 
 BM_DECLARE_KERNELS(bm_sequence_pool_kernels, bm_sequence_pool);
+
+// Whether the `sequences` + 1 offsets run from 0 to `rows` without going back.
+bm_status bm_check_offsets(const int64_t *offsets, int64_t sequences, int64_t rows, bm_isa isa);

@@ -41,3 +41,28 @@ BM_INLINE vf vf_tanh(vf x) {
     vf result = vf_select(size < 0.25f, size + size * square * series, far);
     return (vf)((vi)result | ((vi)x & INT32_MIN));
 }
+
+// 2^x for x from -126 to 127, within 2 ulp. It has fewer steps than vf_exp, for callers that know their range.
+BM_INLINE vf vf_exp2(vf x) {
+    const vf shift = vf_splat(0x1.8p23f + 127); // adding it leaves the biased exponent in the low bits
+    const vf shifted = x + shift, fraction = x - (shifted - shift);
+    vf series = vf_splat(0x1.5bba3ap-10f); // a minimax fit on [-1/2, 1/2]
+    const float coefficients[] = {0x1.3cea98p-7f, 0x1.c6b752p-5f, 0x1.ebf9bcp-3f, 0x1.62e42ap-1f, 1.0f};
+    BM_UNROLLED (i, 5) series = vf_fma(series, fraction, vf_splat(coefficients[i]));
+    return series * (vf)((vu)shifted << 23);
+}
+
+// x * P(x), where P is the normal distribution function. That equals max(x, 0) - |x| * P(-|x|), and the logarithm of
+// the tail P(-|x|) is smooth enough for a short polynomial. The error is below 3e-7 * max(1, x).
+BM_INLINE vf vf_gelu(vf x) {
+    const vf size = vf_min((vf)((vi)x & INT32_MAX), vf_splat(10.0f));
+    vf log_tail = vf_splat(2.38614624e-5f);
+    const float coefficients[] = {-6.89339882e-4f, 7.8234988e-3f, -5.30276568e-2f, -0.459041522f, -1.15112184f, -1.0f};
+    BM_UNROLLED (i, 6) log_tail = vf_fma(log_tail, size, vf_splat(coefficients[i]));
+    return vf_fma(-size, vf_exp2(log_tail), vf_max(vf_splat(0), x));
+}
+
+// Gelu's tanh approximation, written with (1 + tanh(u)) / 2 = sigmoid(2u).
+BM_INLINE vf vf_gelu_tanh(vf x) {
+    return x * vf_sigmoid(x * vf_fma(x * x, vf_splat(1.59576912f * 0.044715f), vf_splat(1.59576912f)));
+}

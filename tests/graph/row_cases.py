@@ -24,6 +24,9 @@ WEIGHTS = {
     "scale": np.float32(0.02),
     "down": ints(1, 0, -1, 0),
     "across": ints(0, 1, 0, 2),
+    "gain": normal(ROWS),
+    "bytes": normal(ROWS, ROWS, scale=30).astype(np.int8),
+    "halves": normal(ROWS, ROWS).astype(np.float16),
 }
 _CUBES = "a = Reshape(x, cube)  b = Reshape(other, cube)"
 _VECTOR = "v = Gather<axis=1>(x, first)"
@@ -56,4 +59,10 @@ CASES = [
     f"{_VECTOR}  y = MatMul(v, matrix)",
     f"{_CUBES}  c = Conv<pads=[1,1]>(a, kernel)  y = MaxPool<kernel_shape=[2]>(c)",
     'y = bytemill.sequence_pool<mode="sum">(x, offsets)',
+    "a = Concat<axis=1>(x, other, x)  y = bytemill.attention(a, offsets)",
+    "p = bytemill.dynamic_dense(x, bytes, gain)  y = Add(p, other)",
+    f"{_VECTOR}  y = bytemill.dynamic_dense(v, bytes, gain)",
+    f"{_VECTOR}  y = LayerNormalization(other, v, v)",
+    f"{_VECTOR}  y = LpNormalization(v)",
+    f"{_INDICES}  h = Gather(halves, i)  y = Cast<to=1>(h)",
 ]

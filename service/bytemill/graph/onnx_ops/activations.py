@@ -1,5 +1,6 @@
 """Activation functions."""
 
+from bytemill.errors import InvalidArgument
 from bytemill.graph import build
 from bytemill.graph.nodes import Node
 from bytemill.graph.onnx_ops.onnx_node import OnnxNode, operator
@@ -34,6 +35,14 @@ def parametric_relu(node: OnnxNode) -> Node:
 @operator("Sigmoid", "Tanh")
 def squash(node: OnnxNode) -> Node:
     return build.apply(node.op_type.lower(), node.real())
+
+
+@operator("Gelu")
+def gelu(node: OnnxNode) -> Node:
+    form = node.attribute("approximate", "none")
+    if form not in ("none", "tanh"):
+        raise InvalidArgument(f"approximate is {form!r:.60}; it must be none or tanh")
+    return build.apply("gelu" if form == "none" else "gelu_tanh", node.real())
 
 
 def _ramp(x: Node, alpha: float, beta: float) -> Node:

@@ -70,6 +70,8 @@ FUNCTIONS: dict[str, Definition] = {
     "exp": Definition(1, float_code="exp"),
     "sigmoid": Definition(1, float_code="sigmoid"),
     "tanh": Definition(1, float_code="tanh"),
+    "gelu": Definition(1, float_code="gelu"),
+    "gelu_tanh": Definition(1, float_code="gelu_tanh"),
     "equal": Definition(2, np.equal, "equal", compares=True),
     "where": Definition(3, np.where, "where", selects=True),
 }

@@ -9,7 +9,7 @@ from bytemill.binding.movement import plan_gather
 from bytemill.errors import InvalidArgument
 from bytemill.graph.dims import known
 from bytemill.graph.lowering import Description, Task
-from bytemill.graph.nodes import Node, Op, Type
+from bytemill.graph.nodes import Node, Op, Source, Type
 from bytemill.tensors import Array
 
 
@@ -38,3 +38,23 @@ class Gather(Op):
 
     def describe(self, node: Node) -> Description:
         return Description("gather", "gather")
+
+
+@dataclass(frozen=True, eq=False)
+class HalfTable(Source):
+    """A float16 constant that stays float16 at run time, where a `Constant` would be widened to twice the memory."""
+
+    values: Array
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        return self.values.dtype, self.values.shape
+
+    def packed(self, node: Node) -> Op:
+        return HalfTable(np.require(self.values, requirements=("C", "A")))
+
+    @property
+    def weight_bytes(self) -> int:
+        return self.values.nbytes
+
+    def lower(self, node: Node) -> Array:
+        return self.values

@@ -10,7 +10,9 @@ from bytemill.graph.rewrites.channels_last import sink_transposes
 from bytemill.graph.rewrites.clamps import fuse_clamp, fuse_dequantized_relu, fuse_quantized_clamp
 from bytemill.graph.rewrites.constants import fold_dequantize
 from bytemill.graph.rewrites.driver import rewrite
+from bytemill.graph.rewrites.dynamic_dense import fuse_into_dynamic_dense
 from bytemill.graph.rewrites.elementwise import fuse_elementwise
+from bytemill.graph.rewrites.half_tables import gather_halves
 from bytemill.graph.rewrites.int8_layers import quantize_average_pool, quantize_conv_input, quantize_conv_output
 from bytemill.graph.rewrites.integer_moves import cancel_requantize, hoist_quantize, sink_dequantize
 from bytemill.graph.rewrites.no_ops import drop_expand, drop_round_trip, simplify_reshape
@@ -41,7 +43,15 @@ def _fuse_layer_inputs(graph: Graph) -> Graph:
 
 def _fuse_layer_outputs(graph: Graph) -> Graph:
     """In one pass, so that a layer takes in its followers one by one: scale and shift, clamp, residual, Quantize."""
-    return rewrite(graph, fuse_scale_and_shift, fuse_clamp, fuse_residual, quantize_conv_output, fuse_quantized_clamp)
+    return rewrite(
+        graph,
+        fuse_scale_and_shift,
+        fuse_clamp,
+        fuse_residual,
+        quantize_conv_output,
+        fuse_quantized_clamp,
+        fuse_into_dynamic_dense,
+    )
 
 
 def _tidy_quantization(graph: Graph) -> Graph:
@@ -51,7 +61,7 @@ def _tidy_quantization(graph: Graph) -> Graph:
 
 def _prepare_maps(graph: Graph) -> Graph:
     """Only now is it certain that no layer wants the integers of a constant Dequantize."""
-    return rewrite(graph, fold_dequantize, separate_wide_arithmetic)
+    return rewrite(graph, fold_dequantize, gather_halves, separate_wide_arithmetic)
 
 
 def _fuse_maps(graph: Graph) -> Graph:

@@ -1,0 +1,109 @@
+// Plans and runs the dynamic int8 product. A task is some panels of one band of rows. Each thread quantizes a band when
+// it first gets a task in it, so no thread ever waits for another.
+#include "matmul/dynamic_dense.h"
+
+#include "base/compiler.h"
+#include "base/plan.h"
+#include "base/thread_pool.h"
+
+enum {
+    BAND_BYTES = 160 << 10, // of quantized rows: they are read again for each panel, so they should stay in L2
+    FEWEST_BAND_ROWS = 48,  // with fewer, the weights are read too often
+    MOST_BAND_ROWS = 132,
+};
+
+typedef struct {
+    bm_plan base;
+    const bm_dense_layout *layout;
+    int64_t rows, bands, band_rows, parts, pitch, worker_bytes;
+    int threads;
+} dense_plan;
+
+typedef struct {
+    const dense_plan *plan;
+    const float *x, *residual;
+    float *y;
+    uint8_t *scratch;
+} dense_call;
+
+// Where each part of a thread's scratch starts. It begins with the number of the band that it holds.
+typedef struct {
+    int64_t bytes, scales, zero_points, long_groups, kernel, end;
+} worker_layout;
+
+static worker_layout lay_out_worker(const dense_plan *plan) {
+    worker_layout at = {.bytes = BM_CACHE_LINE};
+    at.scales = at.bytes + plan->band_rows * plan->pitch;
+    at.zero_points = at.scales + 4 * plan->band_rows;
+    at.long_groups = at.zero_points + 4 * plan->band_rows;
+    at.kernel = bm_round_up(at.long_groups + plan->band_rows * plan->pitch / BM_DENSE_GROUP, BM_CACHE_LINE);
+    at.end = bm_round_up(at.kernel + bm_dense_scratch_bytes(plan->layout, plan->band_rows, plan->pitch), BM_CACHE_LINE);
+    return at;
+}
+
+// Bands are whole tiles, but for the last.
+static int64_t band_start(const dense_plan *plan, int64_t band) {
+    const int64_t tiles = bm_divide_up(plan->rows, BM_DENSE_TILE_ROWS);
+    return bm_min(plan->rows, bm_part_start(tiles, plan->bands, band) * BM_DENSE_TILE_ROWS);
+}
+
+static void run_task(const void *context, int64_t task, int worker) {
+    const dense_call *call = context;
+    const dense_plan *plan = call->plan;
+    const bm_dense_layout *layout = plan->layout;
+    const int64_t band = task / plan->parts, part = task % plan->parts, first_row = band_start(plan, band);
+    const worker_layout at = lay_out_worker(plan);
+    uint8_t *scratch = call->scratch + worker * plan->worker_bytes;
+    const bm_dense_job job = {
+        .layout = layout,
+        .input = {.rows = band_start(plan, band + 1) - first_row,
+                  .pitch = plan->pitch,
+                  .bytes = scratch + at.bytes,
+                  .long_groups = scratch + at.long_groups,
+                  .scales = (float *)(scratch + at.scales),
+                  .zero_points = (int32_t *)(scratch + at.zero_points)},
+        .first_panel = bm_part_start(layout->panels, plan->parts, part),
+        .end_panel = bm_part_start(layout->panels, plan->parts, part + 1),
+        .residual = call->residual ? call->residual + first_row * layout->options.outputs : NULL,
+        .output = call->y + first_row * layout->options.outputs,
+        .scratch = scratch + at.kernel,
+    };
+    int64_t *held_band = (int64_t *)scratch;
+    if (*held_band != band)
+        BM_PICK_KERNELS(bm_quantize_rows, layout->header.isa)
+            ->quantize(layout, call->x + first_row * layout->options.depth, &job.input, job.scratch);
+    *held_band = band;
+    BM_PICK_KERNELS(bm_dynamic_dense, layout->header.isa)->multiply(&job);
+}
+
+static bm_status run(const bm_plan *base, const void *const *inputs, void *output, void *scratch) {
+    const dense_plan *plan = (const dense_plan *)base;
+    if (!plan->rows) return BM_OK;
+    const dense_call call = {plan, inputs[0], plan->layout->options.has_residual ? inputs[1] : NULL, output, scratch};
+    for (int worker = 0; worker < plan->threads; worker++)
+        *(int64_t *)(call.scratch + worker * plan->worker_bytes) = -1;
+    bm_parallel_for(plan->bands * plan->parts, plan->threads, run_task, &call);
+    return BM_OK;
+}
+
+bm_status bm_dynamic_dense_plan(const void *packed, int64_t rows, bm_plan **created) {
+    const bm_dense_layout *layout = packed;
+    dense_plan *plan = bm_plan_create(sizeof *plan, run);
+    if (!plan) return BM_NO_MEMORY;
+    const double weights = (double)layout->options.depth * layout->options.outputs;
+    plan->layout = layout;
+    plan->rows = rows;
+    plan->threads = bm_threads_for((rows + 4.0) * weights / 64); // reading the weights takes as long as a few rows
+    // An odd number of cache lines keeps a tile's rows in different sets of the cache.
+    plan->pitch = bm_round_up(layout->options.depth, BM_DENSE_ROW_UNIT) | BM_CACHE_LINE;
+    plan->bands = bm_max(1, bm_divide_up(rows, bm_clamp(BAND_BYTES / plan->pitch, FEWEST_BAND_ROWS, MOST_BAND_ROWS)));
+    // With rows enough for all, each thread gets bands of its own, and quantizes no row that another has.
+    if (rows >= plan->threads * FEWEST_BAND_ROWS / 2) plan->bands = bm_round_up(plan->bands, plan->threads);
+    plan->band_rows = band_start(plan, 1);
+    plan->parts = bm_min(layout->panels, bm_divide_up(bm_tasks_for(plan->threads), plan->bands));
+    plan->worker_bytes = lay_out_worker(plan).end;
+    plan->base.cost.scratch_bytes = plan->threads * plan->worker_bytes;
+    plan->base.cost.work = rows * weights;
+    *created = &plan->base;
+    return BM_OK;
+}

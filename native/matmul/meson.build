@@ -1,0 +1,2 @@
+plain_sources += files('dynamic_dense.c', 'dynamic_dense_pack.c')
+dot_product_sources += files('dynamic_dense_tile.c', 'quantize_rows.c')

@@ -1,0 +1,122 @@
+// Turns float rows into the bytes that dynamic_dense_tile.c multiplies: rotate a row, find its range, and round it.
+//
+// A few large values would set the scale of a whole row. The rotation, a Hadamard transform of each block, spreads them
+// over the block first: (8, 0, 0, 0) becomes (8, 8, 8, 8), while the other values' sums grow only by half as much.
+#include "matmul/dynamic_dense.h"
+#include "simd/lanes.h"
+
+#include <math.h>
+
+enum { SIGN_BIT = HAS_SIGNED_INPUTS ? 128 : 0 }; // flipping it centres a byte, for a dot product of signed inputs
+
+typedef struct {
+    vf low, high;
+    vf poison; // zero, until a value is infinite or NaN
+} range;
+
+BM_INLINE void widen_range(range *seen, vf low, vf high) {
+    seen->low = vf_min(low, seen->low), seen->high = vf_max(high, seen->high);
+}
+
+// Each round replaces the pairs (a, b) at one distance by (a + b, a - b), from distance 1 up.
+BM_INLINE void rotate_block(const float *x, float *rotated, int vectors, range *seen) {
+    vf block[BM_MAX_ROTATION / LANES];
+    BM_UNROLLED (v, vectors) {
+        block[v] = vf_load(x + v * LANES);
+        BM_UNROLLED (round, bm_log2(LANES)) {
+            const vf signs = vf_select((vi_lane_numbers() & 1 << round) != 0, vf_splat(-1), vf_splat(1));
+            block[v] = vf_fma(block[v], signs, vf_swap_lanes(block[v], 1 << round));
+        }
+        // A round across vectors runs as soon as both its halves are ready, which keeps the fewest vectors alive.
+        BM_UNROLLED (round, bm_log2(v + 1))
+            BM_UNROLLED (i, 1 << round) {
+                const vf a = block[v - i - (1 << round)], b = block[v - i];
+                block[v - i - (1 << round)] = a + b, block[v - i] = a - b;
+            }
+    }
+    seen->poison += block[0] * 0; // every result depends on every input, so one vector tells
+    vf lows[2] = {block[0], block[0]}, highs[2] = {block[0], block[0]};
+    BM_UNROLLED (v, vectors) {
+        lows[v % 2] = vf_min(block[v], lows[v % 2]), highs[v % 2] = vf_max(block[v], highs[v % 2]);
+        vf_store(rotated + v * LANES, block[v]);
+    }
+    widen_range(seen, vf_min(lows[0], lows[1]), vf_max(highs[0], highs[1]));
+}
+
+BM_INLINE range rotate_blocks(const float *x, float *rotated, int64_t depth, int rotation) {
+    range seen = {0};
+    for (int64_t at = 0; at < depth; at += rotation) rotate_block(x + at, rotated + at, rotation / LANES, &seen);
+    return seen;
+}
+
+BM_INLINE range rotate_row(const float *x, float *rotated, int64_t depth, int rotation) {
+    switch (rotation) {
+    case 16:
+        return rotate_blocks(x, rotated, depth, 16);
+    case 32:
+        return rotate_blocks(x, rotated, depth, 32);
+    case 64:
+        return rotate_blocks(x, rotated, depth, 64);
+    case 128:
+        return rotate_blocks(x, rotated, depth, 128);
+    }
+    range seen = {0};
+    for (int64_t at = 0; at < depth; at += LANES) {
+        const vf values = vf_load_or(x, at, depth, vf_splat(0));
+        seen.poison += values * 0;
+        widen_range(&seen, values, values);
+        vf_store(rotated + at, values);
+    }
+    return seen;
+}
+
+// Packing works within 16-byte blocks, so its result has the four vectors' quarters interleaved. This sorts them.
+BM_INLINE vi narrow_four(const vi values[4]) {
+    const vi lane = vi_lane_numbers();
+    const vi bytes = vi_pack_u8(vi_pack_i16(values[0], values[1]), vi_pack_i16(values[2], values[3]));
+    return vi_permute(bytes, lane % (LANES / 4) * 4 + lane / (LANES / 4));
+}
+
+// A 16-bit sum takes bytes 0 and 1 of each of a group's four steps, and its neighbour takes bytes 2 and 3.
+BM_INLINE void mark_long_groups(vi bytes, int32_t safe_square, uint8_t *marks) {
+    vi squares = {0};
+    BM_UNROLLED (half, 2) {
+        const vi centred = (vi)((vi16)vi_zip_u8(bytes, (vi){0}, half) - 128);
+        squares += vi_dot_words(centred, centred);
+    }
+    squares += (vi)vf_swap_lanes((vf)squares, 2);
+    const uint32_t too_long = vi_test(squares > safe_square, vi_splat(-1));
+    BM_UNROLLED (group, VECTOR_BYTES / BM_DENSE_GROUP) marks[group] = too_long >> 4 * group & 3;
+}
+
+static void quantize(const bm_dense_layout *layout, const float *x, const bm_quantized_rows *rows, void *scratch) {
+    const int64_t depth = layout->options.depth, padded = bm_round_up(depth, BM_DENSE_ROW_UNIT);
+    const int32_t safe_square = layout->safe_square;
+    float *rotated = scratch;
+    memset(rotated + depth, 0, 4 * (padded - depth));
+    for (int64_t row = 0; row < rows->rows; row++, x += depth) {
+        const range seen = rotate_row(x, rotated, depth, layout->options.rotation);
+        const float below = vf_highest(-seen.low)[0], span = vf_highest(seen.high)[0] + below;
+        uint8_t *bytes = rows->bytes + row * rows->pitch,
+                *marks = rows->long_groups + row * rows->pitch / BM_DENSE_GROUP;
+        const bool finite = span < INFINITY && !vi_test(seen.poison != 0, vi_splat(-1));
+        if (!finite || span < 0x1p-100f) { // 255 / span could overflow
+            rows->scales[row] = finite ? 0 : NAN, rows->zero_points[row] = 128;
+            memset(bytes, 128 ^ SIGN_BIT, padded);
+            memset(marks, 0, padded / BM_DENSE_GROUP);
+            continue;
+        }
+        const float steps_per_unit = 255 / span;
+        const vi zero_point = vi_round(vf_splat(below * steps_per_unit));
+        rows->scales[row] = span / 255, rows->zero_points[row] = zero_point[0];
+        for (int64_t at = 0; at < padded; at += VECTOR_BYTES) {
+            vi steps[4];
+            BM_UNROLLED (v, 4) steps[v] = vi_round(vf_load(rotated + at + v * LANES) * steps_per_unit) + zero_point;
+            const vi narrowed = narrow_four(steps);
+            vi_store(bytes + at, narrowed ^ vi_splat_u8(SIGN_BIT));
+            if (HAS_BYTE_PAIRS) mark_long_groups(narrowed, safe_square, marks + at / BM_DENSE_GROUP);
+        }
+    }
+}
+
+const bm_quantize_rows_kernels BM_FOR_THIS_ISA(bm_quantize_rows) = {quantize};

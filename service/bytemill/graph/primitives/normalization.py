@@ -1,0 +1,42 @@
+"""Normalizing along the last axis."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from bytemill.binding.reductions import plan_norm
+from bytemill.errors import InvalidArgument
+from bytemill.graph.dims import known, may_equal, show
+from bytemill.graph.lowering import Description, Task, kernel_name
+from bytemill.graph.nodes import FLOAT32, Node, Op, Type
+
+NormKind = Literal["layer", "rms", "l1", "l2"]
+
+
+@dataclass(frozen=True, eq=False)
+class Normalize(Op):
+    """(x[, gain[, bias]]) -> normalized(x) * gain + bias, where gain and bias have one value for each column.
+
+    "layer" subtracts a row's mean and divides by sqrt(variance + epsilon). "rms" does the same without the mean.
+    "l1" and "l2" divide by the row's norm, and leave a row of zeros as it is.
+    """
+
+    kind: NormKind
+    epsilon: float = 0.0
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        x, *vectors = inputs
+        for vector in vectors:
+            if vector.rank != 1 or not may_equal(vector.shape[0], x.shape[-1]):
+                raise InvalidArgument(f"the gain or bias is {show(vector.shape)}; it must be {show(x.shape[-1:])}")
+        return FLOAT32, x.shape
+
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        return index > 0 or node.rank == 1
+
+    def lower(self, node: Node) -> Task:
+        plan = plan_norm(self.kind, known(node.shape), self.epsilon, vectors=len(node.inputs) - 1)
+        return Task(plan, node.inputs, node.inputs[:1])
+
+    def describe(self, node: Node) -> Description:
+        return Description(f"{self.kind} norm", kernel_name("norm"), in_float=True)

@@ -1,0 +1,78 @@
+"""Attention over sequences that lie end to end."""
+
+import numpy as np
+import pytest
+
+import bytemill
+from tests.graph import encoder_reference as reference
+from tests.graph.onnx_files import assert_same_bits, ints, load, model_of, normal, run_everywhere
+
+
+def attention(width, heads, scale=0.25, window=-1, **tables):
+    names = ", ".join(name if name in tables else '""' for name in ("position_bias", "rotary"))
+    node = f"y = bytemill.attention<heads={heads}, scale={scale}, window={window}>(qkv, offsets, {names})"
+    return model_of(f"(float[T,{3 * width}] qkv, int64[S] offsets) => (float[] y) {{ {node} }}", **tables)
+
+
+@pytest.mark.parametrize(
+    ("heads", "head_size", "window", "radius", "rotates"),
+    [(2, 32, -1, 0, 0), (3, 10, -1, 5, 0), (1, 64, 9, 0, 1), (1, 70, 0, 200, 1), (2, 1, 30, 1, 0), (1, 6, 2**62, 0, 1)],
+)
+def test_it_matches_float64_and_a_sequence_gets_the_same_bits_alone(heads, head_size, window, radius, rotates):
+    offsets = np.cumsum([0, 1, 0, 7, 16, 17, 83, 2, 6])
+    qkv, options = normal(offsets[-1], 3 * heads * head_size, scale=2), {"window": window}
+    if radius:
+        options["position_bias"] = normal(heads, 2 * radius + 1)
+    if rotates:
+        angles = normal(83, head_size // 2, scale=3)
+        options["rotary"] = np.concatenate([np.cos(angles), np.sin(angles)], 1)
+    model = attention(heads * head_size, heads, **options)
+    y = run_everywhere(model, {"qkv": qkv, "offsets": offsets})["y"]
+    np.testing.assert_allclose(y, reference.attention(qkv, offsets, heads, 0.25, **options), rtol=0, atol=4e-5)
+    alone = load(model).run({"qkv": qkv[24:41], "offsets": ints(0, 17)})
+    assert_same_bits(alone, {"y": y[24:41]})
+
+
+def test_huge_scores_pick_one_key_and_a_nan_stays_in_its_sequence():
+    qkv, offsets = normal(40, 24, scale=1e6), ints(0, 20, 40)
+    qkv[3, 9] = np.nan
+    y = run_everywhere(attention(8, 1), {"qkv": qkv, "offsets": offsets})["y"]
+    assert np.isnan(y[:20]).all()
+    np.testing.assert_array_equal(y[20:], reference.attention(qkv[20:], ints(0, 20), 1, 0.25))
+
+
+def test_memory_grows_with_the_length():
+    model = load(attention(64, 1))
+    short, long = (model.cost({"qkv": np.empty((n, 192), np.float32), "offsets": ints(0, n)}) for n in (2048, 8192))
+    assert long.memory_bytes <= 4 * short.memory_bytes
+
+
+@pytest.mark.parametrize(
+    ("offsets", "message"),
+    [
+        ([0, 5], "must run from 0 to the 6 rows"),
+        ([0, 9, 6], "must never decrease"),
+        ([0, -(2**63), 6], "must never decrease"),
+        ([], "must hold 0"),
+        ([0, 1, 6], "sequence 1 has 5 tokens; attention takes at most 4"),
+    ],
+)
+def test_bad_offsets(offsets, message):
+    with pytest.raises(bytemill.InvalidArgument, match=message):
+        load(attention(4, 1, rotary=normal(4, 4))).run({"qkv": normal(6, 12), "offsets": ints(*offsets)})
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"heads": 0}, "qkv is"),
+        ({"heads": 4}, "qkv is"),
+        ({"heads": 2, "position_bias": normal(2, 4)}, "position_bias is"),
+        ({"heads": 2, "position_bias": normal(1, 3)}, "position_bias is"),
+        ({"heads": 2, "rotary": normal(5, 3)}, "rotary is"),
+        ({"heads": 1, "rotary": normal(5, 4)}, "rotary is"),
+    ],
+)
+def test_refusals(options, message):
+    with pytest.raises(bytemill.UnsupportedModel, match=message):
+        load(attention(6, **options))
