@@ -20,6 +20,8 @@ def test_every_example_runs(own_server):
     )
     for method, path, operation in operations:
         url = path.format(**{p["name"]: p["example"] for p in operation["parameters"] if p["in"] == "path"})
+        if path.endswith("promote"):
+            own_server.http.put(url.replace("/promote", "?stage=true"), content=onnx_times(1)).raise_for_status()
         content = operation.get("requestBody", {}).get("content", {})
         bodies = [
             {"json": example["value"]} for example in content.get("application/json", {}).get("examples", {}).values()

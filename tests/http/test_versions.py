@@ -47,7 +47,8 @@ def test_numbers_are_never_reused_while_the_model_exists(server):
 
 
 def test_a_bad_upload_leaves_the_served_version(server, tmp_path):
-    assert server.http.put(f"{MODELS}/kept", content=iter([onnx_times(2)])).json() == {"name": "kept", "version": "1"}
+    reply = server.http.put(f"{MODELS}/kept", content=iter([onnx_times(2)]))
+    assert reply.json() == {"name": "kept", "version": "1", "warnings": []}
     assert (server.repository / "kept/1/model.onnx").read_bytes() == onnx_times(2)
     nodes = [helper.make_node("Det", ["a"], ["b"]), helper.make_node("NonZero", ["b"], ["y"])]
     split = tmp_path / "split.onnx"
@@ -117,13 +118,13 @@ def test_a_triton_repository(server, policy, versions):
     for number in (1, 2, 10):
         file = place(server.repository / name / str(number), number)
         file.rename(file.with_name("net.bin"))
-    config = f'name: "{name}"\nmax_batch_size: 8\ndefault_model_filename: "net.bin"\n{policy}\n'
+    config = f'name: "{name}"\ndynamic_batching {{}}\ndefault_model_filename: "net.bin"\n{policy}\n'
     (server.repository / name / "config.pbtxt").write_text(config)
     assert server.http.get(f"/v2/models/{name}").json()["versions"] == versions
     assert factor_of(server, name) == int(versions[-1])
     for left_out in {"1", "2", "10"} - set(versions):
         refused(server.http.post(f"/v2/models/{name}/versions/{left_out}/infer", json=ONE), 404, "version_policy")
-    eventually(lambda: f'"model": "{name}", "keys": ["max_batch_size"]' in server.log())
+    eventually(lambda: f'"model": "{name}", "keys": ["dynamic_batching"]' in server.log())
 
 
 def test_the_index_says_why_other_backends_do_not_serve(server):

@@ -5,7 +5,7 @@ from collections.abc import Container, Sequence
 
 def format_columns(rows: Sequence[Sequence[str]], *, right: Container[int] = ()) -> str:
     """One line a row. The columns numbered in `right` are aligned to the right."""
-    cells = [[_printable(cell) for cell in row] for row in rows]
+    cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join(
         "  ".join(
@@ -15,6 +15,6 @@ def format_columns(rows: Sequence[Sequence[str]], *, right: Container[int] = ())
     )
 
 
-def _printable(text: str) -> str:
-    # Names and reasons come from model files, and must not break a row or steer the terminal.
+def printable(text: str) -> str:
+    """Names and reasons come from model files, and must not break a row or steer the terminal."""
     return "".join(character if character.isprintable() else " " for character in text)

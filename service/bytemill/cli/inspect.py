@@ -18,13 +18,15 @@ from bytemill.conversion.loading import default_cache, load_folder
 from bytemill.conversion.sources import local_path, needs_conversion
 from bytemill.errors import InvalidArgument
 from bytemill.graph.dims import show
-from bytemill.runtime import Model, load
+from bytemill.runtime import Cost, Model, load
 from bytemill.runtime.report import StepReport, report_steps
+from bytemill.runtime.samples import guessed_shapes, sample_feeds
+from bytemill.runtime.trial import TooCostly, try_out
 from bytemill.tensors import Array, Shape, TensorSpec
 
 _PROFILE_SECONDS, _PROFILE_RUNS = 1.0, 200
 _IMAGE_SIZE = 224
-_SAMPLE_TEXT = "Which trains run from the airport to the city after midnight?"
+_TRIAL_LIMIT = Cost(memory_bytes=2**30, work=10**12)  # the most that a server allows a request by default
 
 
 def inspect(
@@ -37,8 +39,12 @@ def inspect(
         ),
     ] = None,
 ) -> None:
-    """Show a model's inputs, outputs, fused steps, kernels and packed size, and what stayed in float."""
+    """Show a model's inputs, outputs, fused steps, kernels and packed size, and what stayed in float.
+
+    The model is also given the trial run that a server would give it.
+    """
     model = _load(file)
+    trial = _trial(model)
     feeds = _sample_feeds(model, dict(map(_parse_shape, shape or ()))) if profile or shape else None
     steps = report_steps(model, feeds)
     tensors = [("input", spec) for spec in model.inputs] + [("output", spec) for spec in model.outputs]
@@ -47,7 +53,7 @@ def inspect(
     seconds = _median_seconds(model, feeds) if profile and feeds is not None else None
     typer.echo(_step_table(steps, seconds))
     typer.echo()
-    typer.echo(format_columns(_summary(model, steps, seconds)))
+    typer.echo(format_columns([*_summary(model, steps, seconds), ("trial run", trial)]))
 
 
 def _load(source: Path) -> Model:
@@ -55,6 +61,13 @@ def _load(source: Path) -> Model:
         return load(source)
     with shown_progress() as progress:
         return load_folder(local_path(source, progress), default_cache(), progress=progress)
+
+
+def _trial(model: Model) -> str:
+    try:
+        return try_out(model, _TRIAL_LIMIT) or "passed"
+    except TooCostly as error:
+        return f"skipped: {error}, which is past a server's default limits"
 
 
 def _type_text(spec: TensorSpec) -> str:
@@ -83,16 +96,11 @@ def _sample_feeds(model: Model, shapes: dict[str, Shape]) -> dict[str, Array]:
     shapes = {name: shapes.get(name, _default_shape(spec)) for name, spec in specs.items()}
     for name, shape in shapes.items():
         check_size(name, shape)
-    return {name: np.broadcast_to(_sample_value(specs[name]), shape) for name, shape in shapes.items()}
-
-
-def _sample_value(spec: TensorSpec) -> Array:
-    return np.array(_SAMPLE_TEXT, object) if spec.dtype == object else np.zeros((), spec.dtype)
+    return sample_feeds(model.inputs, shapes)
 
 
 def _default_shape(spec: TensorSpec) -> Shape:
-    free = _IMAGE_SIZE if len(spec.shape) == 4 else 1
-    return tuple(size if size >= 0 else free if axis else 1 for axis, size in enumerate(spec.shape))
+    return guessed_shapes([spec], batch=1, size=_IMAGE_SIZE if len(spec.shape) == 4 else 1)[spec.name]
 
 
 def _median_seconds(model: Model, feeds: dict[str, Array]) -> list[float]:

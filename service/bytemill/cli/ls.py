@@ -40,7 +40,8 @@ def ls(
 
 def _row(entry: dict[str, Any]) -> list[str]:
     # Other servers send only the name, and perhaps the version, state and reason.
-    notes = [entry.get("default") and "default", entry.get("resident") and "in memory", entry.get("reason")]
+    notes = [entry.get(mark) and mark for mark in ("default", "staged", "rejected")]
+    notes += [entry.get("resident") and "in memory", entry.get("reason")]
     size = decimal(entry["size"]) if entry.get("size") else ""
     return [entry["name"], entry.get("version") or "", size, entry.get("state", ""), ", ".join(filter(None, notes))]
 

@@ -16,6 +16,7 @@ COMMANDS = {
     "convert": "Convert a Hugging Face model to one ONNX file.",
     "inspect": "Show how a model would run.",
     "push": "Upload a model to a server, as its next version.",
+    "promote": "Make a staged version of a model the default.",
     "ls": "List a server's models, or describe one.",
     "rm": "Delete a model, or one version, from a server.",
     "rollback": "Make a server go back to an earlier version of a model.",

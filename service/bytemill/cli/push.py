@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, SpinnerColumn, TextColumn, TransferSpeedColumn
 
 from bytemill.cli.progress import shown_progress
-from bytemill.cli.remote import Token, Url
+from bytemill.cli.remote import Token, Url, print_warnings
 from bytemill.client.clients import DEFAULT_URL, Client
 from bytemill.conversion.sources import default_name, needs_conversion
 from bytemill.errors import InvalidArgument
@@ -26,6 +26,9 @@ def push(
         str | None,
         typer.Option("--name", "-n", metavar="MODEL", help="The name to serve it under.  [default: the file's stem]"),
     ] = None,
+    stage: Annotated[
+        bool, typer.Option("--stage", help="Let it answer by number only, until `bytemill promote`.")
+    ] = False,
     url: Url = DEFAULT_URL,
     token: Token = None,
 ) -> None:
@@ -51,8 +54,12 @@ def push(
         def show(sent: int, total: int) -> None:
             bar.update(task, completed=sent, total=total, description="uploading" if sent < total else "packing")
 
-        version = client.push(name, path, progress=show)
-    typer.echo(f"{name} version {version} is being served")
+        version = client.push(name, path, progress=show, stage=stage)
+    print_warnings(version.warnings)
+    if stage:
+        typer.echo(f"{name} version {version} is staged; serve it with `bytemill promote {name} --version {version}`")
+    else:
+        typer.echo(f"{name} version {version} is being served")
 
 
 @contextmanager

@@ -11,12 +11,14 @@ from bytemill.client.clients import DEFAULT_URL, Client
 def rollback(
     model: ModelName,
     version: Annotated[
-        str | None, typer.Option(metavar="N", help="The version to serve.  [default: the one before the one served]")
+        str | None, typer.Option(metavar="N", help="The version to serve.  [default: the last good one]")
     ] = None,
     url: Url = DEFAULT_URL,
     token: Token = None,
 ) -> None:
     """Serve an earlier version of a model. Newer versions are kept, and the choice survives a restart.
+
+    Without --version, it passes over staged versions and those that an earlier rollback left.
 
     \b
     Example:

@@ -20,6 +20,12 @@ Version = str | int | None
 Document = dict[str, Any]
 
 
+class NewVersion(str):
+    """The number of a version that was stored or promoted, as a string, with the server's `warnings` about it."""
+
+    warnings: tuple[str, ...] = ()
+
+
 class Operations:
     """The methods of Client and AsyncClient. A `version` of None means the one being served."""
 
@@ -81,21 +87,26 @@ class Operations:
         op: str,
         attributes: Mapping[str, Any] | None = None,
         tensors: Mapping[str, Array] | None = None,
-    ) -> PreparedRequest[str]:
+        *,
+        stage: bool = False,
+    ) -> PreparedRequest[NewVersion]:
         """Store a one-layer model, described by its constructor's arguments, and return its version."""
         body, headers = messages.layer_request(op, attributes or {}, tensors or {})
-        return PreparedRequest("PUT", _path("/v2/repository/layers", name), _version, body, headers)
+        return PreparedRequest("PUT", _upload_path("layers", name, stage), _new_version, body, headers)
 
     @Operation
     def push(
-        self, name: str, path: str | os.PathLike[str], *, progress: Progress | None = None
-    ) -> PreparedRequest[str]:
+        self, name: str, path: str | os.PathLike[str], *, progress: Progress | None = None, stage: bool = False
+    ) -> PreparedRequest[NewVersion]:
         """Upload an ONNX file, inlining any external weights, and return its version.
 
         `progress` is called with the bytes sent and the total.
+        With `stage`, the version answers by number only, until `promote`.
         """
         upload = partial(prepare_upload, Path(path), progress)
-        return PreparedRequest("PUT", _path("/v2/repository/models", name), _version, upload, messages.BINARY_CONTENT)
+        return PreparedRequest(
+            "PUT", _upload_path("models", name, stage), _new_version, upload, messages.BINARY_CONTENT
+        )
 
     @Operation
     def delete(self, model: str, *, version: Version = None) -> PreparedRequest[None]:
@@ -103,11 +114,16 @@ class Operations:
         return PreparedRequest("DELETE", _path("/v2/repository/models", model, version), _nothing)
 
     @Operation
-    def rollback(self, model: str, *, version: Version = None) -> PreparedRequest[str]:
-        """Serve `version`, by default the one before the one served, and return it. Nothing is deleted."""
-        body = json.dumps({} if version is None else {"version": str(version)}).encode()
+    def promote(self, model: str, *, version: Version = None) -> PreparedRequest[NewVersion]:
+        """Make a staged version the default, by default the newest, and return it."""
         path = _path("/v2/repository/models", model)
-        return PreparedRequest("POST", f"{path}/rollback", _version, body, messages.JSON_CONTENT)
+        return PreparedRequest("POST", f"{path}/promote", _new_version, _naming(version), messages.JSON_CONTENT)
+
+    @Operation
+    def rollback(self, model: str, *, version: Version = None) -> PreparedRequest[str]:
+        """Serve `version`, by default the last one that served and was not rejected, and return it."""
+        path = _path("/v2/repository/models", model)
+        return PreparedRequest("POST", f"{path}/rollback", _version, _naming(version), messages.JSON_CONTENT)
 
     @Operation
     def load(self, model: str) -> PreparedRequest[None]:
@@ -130,6 +146,14 @@ def _path(prefix: str, name: str, version: Version = None) -> str:
     return path if version is None else f"{path}/versions/{_segment('version', str(version))}"
 
 
+def _upload_path(kind: str, name: str, stage: bool) -> str:
+    return _path(f"/v2/repository/{kind}", name) + ("?stage=true" if stage else "")
+
+
+def _naming(version: Version) -> bytes:
+    return json.dumps({} if version is None else {"version": str(version)}).encode()
+
+
 def _segment(what: str, text: str) -> str:
     # These would change the route: deleting version ".." would delete the whole model.
     if text in ("", ".", "..") or "/" in text:
@@ -147,6 +171,13 @@ def _document(response: httpx.Response) -> Document:
 
 def _version(response: httpx.Response) -> str:
     return str(response.json()["version"])
+
+
+def _new_version(response: httpx.Response) -> NewVersion:
+    document = response.json()
+    version = NewVersion(document["version"])
+    version.warnings = tuple(map(str, document.get("warnings", ())))
+    return version
 
 
 def _nothing(_: httpx.Response) -> None:

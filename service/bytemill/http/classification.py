@@ -11,12 +11,13 @@ from bytemill.tensors import Array
 _MAX_CLASSES_IN_REPLY = 2**18
 
 
-def top_classes(scores: Array, count: int, labels: Sequence[str]) -> Array:
+def top_classes(scores: Array, count: int, labels: Sequence[str], batched: bool | None = None) -> Array:
     """`value:index`, or `value:index:label`, for the best `count` of each row, or of a tensor with no batch axis.
 
+    `batched` says whether axis 0 is a batch. By default it is, in a tensor with several axes.
     Equal values come in the order of their indices, and NaN comes last.
     """
-    batch = scores.shape[:1] if scores.ndim > 1 else ()
+    batch = scores.shape[:1] if (scores.ndim > 1 if batched is None else batched) else ()
     rows = scores.reshape(math.prod(batch), math.prod(scores.shape[len(batch) :]))
     count = min(count, rows.shape[1])
     if len(rows) * count > _MAX_CLASSES_IN_REPLY:

@@ -18,7 +18,7 @@ from bytemill.serving.batching import Tensors
 from bytemill.serving.call import Call
 from bytemill.serving.engine import Engine
 from bytemill.serving.examples import EDGES_REQUEST
-from bytemill.serving.repository.catalog import Version
+from bytemill.serving.repository.version import Version
 from bytemill.serving.settings import format_size
 from bytemill.wire import HEADER_LENGTH, encode_message
 
@@ -52,7 +52,7 @@ async def infer(engine: TheEngine, exchange: TheExchange) -> Reply:
     call.allow(request.timeout)
     if request.outputs:
         check_outputs(request, (await engine.open(call)).outputs)
-    outputs = await engine.run(call, request.feeds)
+    outputs = await engine.infer(call, request.feeds)
     request.feeds.clear()  # they are views of the body, which can now be freed
     return await _write(engine, call, request, outputs)
 
@@ -121,7 +121,9 @@ def _encode(
         fields["id"] = identifier
     tensors, in_binary = {}, []
     for name, (binary, classes) in wanted.items():
-        tensors[name] = top_classes(outputs[name], classes, labels.get(name, ())) if classes else outputs[name]
+        tensors[name] = outputs[name]
+        if classes:
+            tensors[name] = top_classes(outputs[name], classes, labels.get(name, ()), version.interface.batched)
         if binary:
             in_binary.append(name)
     return encode_message(fields, "outputs", tensors, in_binary)

@@ -1,5 +1,7 @@
 """Routes that describe a model. Each also exists under `/versions/{version}`."""
 
+from typing import Any
+
 from fastapi import Response
 
 from bytemill.errors import LimitExceeded
@@ -19,13 +21,13 @@ router = Router(prefix="/v2/models", tags=["Models"])
 @router.get("/{name}")
 async def model_metadata(engine: TheEngine, name: Name, asked: Asked) -> schemas.ModelMetadata:
     """A model's versions, inputs and outputs."""
-    _, (inputs, outputs) = await engine.describe(name, asked)
+    version, (inputs, outputs) = await engine.describe(name, asked)
     return schemas.ModelMetadata(
         name=name,
-        versions=[str(version.number) for version in engine.catalog.entry(name).working()],
+        versions=[str(served.number) for served in engine.catalog.entry(name).working()],
         platform=_PLATFORM,
-        inputs=list(map(_tensor_metadata, inputs)),
-        outputs=list(map(_tensor_metadata, outputs)),
+        inputs=[_tensor_metadata(version.interface.shown(spec, is_input=True)) for spec in inputs],
+        outputs=[_tensor_metadata(version.interface.shown(spec, is_input=False)) for spec in outputs],
     )
 
 
@@ -41,19 +43,19 @@ async def model_ready(engine: TheEngine, name: Name, asked: Asked, response: Res
     return schemas.ModelReady(name=name, ready=True)
 
 
-@router.get("/{name}/versions/{version}/config")
-@router.get("/{name}/config")
+@router.get("/{name}/versions/{version}/config", response_model_exclude_none=True)
+@router.get("/{name}/config", response_model_exclude_none=True)
 async def model_config(engine: TheEngine, name: Name, asked: Asked) -> schemas.ModelConfig:
     """A model's configuration, in Triton's form."""
-    _, (inputs, outputs) = await engine.describe(name, asked)
+    version, (inputs, outputs) = await engine.describe(name, asked)
     return schemas.ModelConfig(
         name=name,
         platform=_PLATFORM,
         backend="bytemill",
-        max_batch_size=0,
+        max_batch_size=version.interface.max_batch_size or 0,
         version_policy=engine.catalog.entry(name).policy.as_config(),
-        input=list(map(_tensor_config, inputs)),
-        output=list(map(_tensor_config, outputs)),
+        input=[_tensor_config(spec, version.interface.as_config(spec, is_input=True)) for spec in inputs],
+        output=[_tensor_config(spec, version.interface.as_config(spec, is_input=False)) for spec in outputs],
     )
 
 
@@ -61,5 +63,6 @@ def _tensor_metadata(spec: TensorSpec) -> schemas.TensorMetadata:
     return schemas.TensorMetadata(name=spec.name, datatype=datatype_of(spec.dtype), shape=list(spec.shape))
 
 
-def _tensor_config(spec: TensorSpec) -> schemas.TensorConfig:
-    return schemas.TensorConfig(name=spec.name, data_type=f"TYPE_{datatype_of(spec.dtype)}", dims=list(spec.shape))
+def _tensor_config(spec: TensorSpec, fields: dict[str, Any]) -> schemas.TensorConfig:
+    datatype = "STRING" if spec.dtype == object else datatype_of(spec.dtype)  # a configuration's name for BYTES
+    return schemas.TensorConfig(name=spec.name, data_type=f"TYPE_{datatype}", **fields)

@@ -2,9 +2,9 @@
 
 import asyncio
 import reprlib
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import Response
+from fastapi import Depends, Query, Request, Response
 
 from bytemill.errors import InvalidArgument
 from bytemill.http import schemas
@@ -14,13 +14,26 @@ from bytemill.http.load_request import parse_load_request
 from bytemill.http.routing import Router
 from bytemill.serving.examples import LAYER_REQUESTS
 from bytemill.serving.index import build_index
+from bytemill.serving.management import Rollout
 from bytemill.serving.names import check_name
 from bytemill.tensors import Array
 from bytemill.wire import HEADER_LENGTH, decode_message
 
 _SMALL_BODY = Limit(64 * 1024, "this route's limit")
+_STAGE = Query(description="If true, it answers by number only until promoted.", examples=["false", "true"])
+_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 router = Router(prefix="/v2/repository", tags=["Repository"])
+
+
+async def _stage(request: Request, stage: Annotated[str, _STAGE] = "false") -> bool:
+    """Anything doubtful is refused, because a version that was meant to be staged would go live."""
+    if "staged" in request.query_params or stage.lower() not in _BOOLEANS:
+        raise InvalidArgument(f"the query is {reprlib.repr(request.url.query)}, but must be stage=true or stage=false")
+    return _BOOLEANS[stage.lower()]
+
+
+Stage = Annotated[bool, Depends(_stage)]
 
 
 @router.post("/index", response_model_exclude_none=True)
@@ -35,22 +48,23 @@ async def repository_index(engine: TheEngine, exchange: TheExchange) -> list[sch
 
 @router.put("/layers/{name}")
 @router.takes(schemas.LayerRequest, LAYER_REQUESTS, tensors=True)
-async def put_layer(admin: Admin, exchange: TheExchange, name: Name) -> schemas.ServedVersion:
+async def put_layer(admin: Admin, exchange: TheExchange, name: Name, stage: Stage) -> schemas.NewVersion:
     """Store a one-layer model as the next version. Tensors are written as an infer request's inputs are."""
     check_name(name)
     header_length = exchange.number(HEADER_LENGTH.lower().encode())
     body = await exchange.read()
-    number = await admin.put_layer(name, *await asyncio.to_thread(_parse_layer, body, header_length))
-    return schemas.ServedVersion(name=name, version=str(number))
+    layer = await asyncio.to_thread(_parse_layer, body, header_length)
+    return _new_version(name, await admin.put_layer(name, *layer, stage=stage))
 
 
 @router.put("/models/{name}")
 @router.takes(file=True)
-async def put_model(admin: Admin, engine: TheEngine, exchange: TheExchange, name: Name) -> schemas.ServedVersion:
+async def put_model(
+    admin: Admin, engine: TheEngine, exchange: TheExchange, name: Name, stage: Stage
+) -> schemas.NewVersion:
     """Store the body, an ONNX file, as the next version: `curl -T model.onnx`."""
     limit = Limit(engine.settings.max_model_size, "--max-model-size")
-    number = await admin.put_model(name, exchange.stream(limit))
-    return schemas.ServedVersion(name=name, version=str(number))
+    return _new_version(name, await admin.put_model(name, exchange.stream(limit), stage=stage))
 
 
 @router.delete("/models/{name}/versions/{version}", response_class=Response)
@@ -59,6 +73,14 @@ async def delete(admin: Admin, exchange: TheExchange, name: Name, asked: Asked) 
     """Remove one version, or every version."""
     await exchange.read(_SMALL_BODY)
     await admin.delete(name, asked)
+
+
+@router.post("/models/{name}/promote")
+@router.takes(schemas.PromoteRequest, {"the newest staged version": {}}, required=False)
+async def promote(admin: Admin, exchange: TheExchange, name: Name) -> schemas.NewVersion:
+    """Make a staged version the default. Store one first, with `stage=true` on a PUT."""
+    version = parse_document(schemas.PromoteRequest, await exchange.read(_SMALL_BODY)).version
+    return _new_version(name, await admin.promote(name, None if version is None else str(version)))
 
 
 @router.post("/models/{name}/rollback")
@@ -84,6 +106,10 @@ async def unload(admin: Admin, exchange: TheExchange, name: Name) -> None:
     """Stop serving a model and free its memory, until it is loaded or stored again."""
     await exchange.read(_SMALL_BODY)  # its one parameter concerns ensembles
     await admin.unload(name)
+
+
+def _new_version(name: str, rollout: Rollout) -> schemas.NewVersion:
+    return schemas.NewVersion(name=name, version=str(rollout.number), warnings=rollout.warnings)
 
 
 def _parse_layer(body: bytes, header_length: int | None) -> tuple[str, dict[str, Any], dict[str, Array]]:

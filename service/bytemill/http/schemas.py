@@ -54,13 +54,16 @@ class TensorConfig(BaseModel):
     name: str
     data_type: str = Field(examples=["TYPE_FP32"])
     dims: list[int]
+    reshape: dict[str, list[int]] | None = Field(default=None, description="The `shape` that the model itself has.")
+    format: str | None = Field(default=None, examples=["FORMAT_NCHW"])
+    label_filename: str | None = None
 
 
 class ModelConfig(BaseModel):
     name: str
     platform: str
     backend: str
-    max_batch_size: int = Field(description="Always 0: `dims` include the batch axis.")
+    max_batch_size: int = Field(description="As configured, or else 0. Above 0, `dims` leave out the batch axis.")
     version_policy: dict[str, Any]
     input: list[TensorConfig]
     output: list[TensorConfig]
@@ -94,6 +97,8 @@ class IndexRow(BaseModel):
     state: Literal["READY", "UNAVAILABLE"]
     reason: str
     default: bool | None = Field(default=None, description="Whether a request that names no version gets this one.")
+    staged: bool | None = Field(default=None, description="Present if it answers by number only, until promoted.")
+    rejected: bool | None = Field(default=None, description="Present if a rollback stepped back from it.")
     resident: bool | None = Field(default=None, description="Whether it is in the memory of the worker that answered.")
     size: int | None = Field(default=None, description="Bytes on disk.")
 
@@ -103,9 +108,17 @@ class ServedVersion(BaseModel):
     version: str
 
 
+class NewVersion(ServedVersion):
+    warnings: list[str] = Field(description="Changes to the inputs or outputs, and anything else worth a look.")
+
+
+class PromoteRequest(BaseModel, extra="forbid"):
+    version: str | int | None = Field(default=None, description="By default, the newest staged version.")
+
+
 class RollbackRequest(BaseModel, extra="forbid"):
     version: str | int | None = Field(
-        default=None, description="By default, the working version before the one served."
+        default=None, description="By default, the last working version that served before and was not rejected."
     )
 
 

@@ -10,6 +10,7 @@ from bytemill.http.routing import Router
 
 VERSION = metadata.version("bytemill")
 _EXTENSIONS = ["binary_tensor_data", "classification", "model_configuration", "model_repository", "statistics"]
+_NOT_PRELOADED = "the server has not finished its preloads, or one of those models cannot answer; its log says which"
 
 router = Router(tags=["Server"])
 health = Router(tags=["Server"], public=True)
@@ -32,9 +33,9 @@ async def live() -> schemas.Live:
 @health.get("/v2/health/ready", response_model_exclude_none=True)
 @health.head("/v2/health/ready", include_in_schema=False)
 async def ready(engine: TheEngine, response: Response) -> schemas.Ready:
-    """Whether to send requests here: 503 until the preloads finish, and while the server drains."""
+    """Whether to send requests here: 503 while a model to preload cannot answer, and while the server drains."""
     if engine.ready:
         return schemas.Ready(ready=True)
     response.status_code, response.headers["retry-after"] = 503, "1"
-    reason = "the server is shutting down" if engine.draining else "the server has not finished its preloads"
+    reason = "the server is shutting down" if engine.draining else _NOT_PRELOADED
     return schemas.Ready(ready=False, error=reason)

@@ -10,7 +10,7 @@ from bytemill.serving.admission import Ticket
 from bytemill.serving.clock import Clock
 from bytemill.serving.errors import CallerLeft, DeadlineExceeded
 from bytemill.serving.ledger import ERROR_SLOTS, LATENCY, NO_MODEL, QUEUE_TIME, Count, Key, Ledger
-from bytemill.serving.repository.catalog import Version
+from bytemill.serving.repository.version import Version
 from bytemill.serving.residency import Resident
 
 T = TypeVar("T")

@@ -4,16 +4,18 @@ import asyncio
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
 
-from bytemill.errors import Error, LimitExceeded
+from bytemill.errors import Error, LimitExceeded, UnsupportedModel
 from bytemill.runtime import Cost, Model, PackedCache
 from bytemill.serving.admission import Admission
 from bytemill.serving.batching import Tensors
 from bytemill.serving.call import Call
 from bytemill.serving.clock import Clock
-from bytemill.serving.errors import NotFound
+from bytemill.serving.errors import NotFound, StillChanging, Unavailable, Unreadable
 from bytemill.serving.ledger import NO_MODEL, Count, Gauge, Key, Ledger
-from bytemill.serving.repository.catalog import Catalog, Signature, Version
-from bytemill.serving.repository.layout import Repository, read_labels
+from bytemill.serving.repository.catalog import Catalog
+from bytemill.serving.repository.layout import Repository
+from bytemill.serving.repository.text_files import read_labels
+from bytemill.serving.repository.version import Signature, Version
 from bytemill.serving.residency import Residency, Resident
 from bytemill.serving.scheduler import Scheduler
 from bytemill.serving.settings import ALL_MODELS, Settings, format_size
@@ -46,7 +48,8 @@ class Engine:
         self.draining = False
         self.admission = Admission(share(settings.max_queue), share(settings.max_queue_size), ledger)
         cache = PackedCache(settings.cache_dir, settings.cache_size)
-        self.residency = Residency(share(settings.memory_budget), cache, ledger)
+        request_limit = Cost(settings.max_request_memory, int(min(settings.max_request_work, 2**63)))
+        self.residency = Residency(share(settings.memory_budget), cache, ledger, request_limit)
         self.catalog = Catalog(repository, self.residency.drop)
         self._scheduler = Scheduler(
             share(settings.threads), settings.max_request_memory, self.residency, ledger, runner, self.clock
@@ -54,7 +57,7 @@ class Engine:
 
     @property
     def ready(self) -> bool:
-        """Whether every worker has finished its preloads, and this one is not stopping."""
+        """Whether every worker can serve the models of --preload and --pin, and this one is not stopping."""
         return not self.draining and all(self.ledger.every_worker(Gauge.READY))
 
     def choose(self, name: str, asked: str | None, *, patient: bool = False) -> Version:
@@ -68,34 +71,40 @@ class Engine:
         broken = None
         for version in candidates:
             superseded = version is not entry.versions[version.number]
-            if version.problem or (superseded and not self.residency.holds(version)):
+            if version.is_broken or (superseded and not self.residency.holds(version)):
                 broken = broken or version
                 continue
             unproven = version.signature is None and not (patient or entry.is_announced(version))
             if unproven and (serving := next(filter(self.residency.holds, candidates), None)):
-                self.residency.load_in_background(version)
+                if version.problem is None:
+                    self.residency.load_in_background(version)
                 return serving
+            if version.problem:  # its files could not be read, which is no reason to answer with an older version
+                raise version.refusal()
             if asked is None and self.settings.pin and {name, ALL_MODELS}.intersection(self.settings.pin):
                 self.residency.pinned[name] = version
             return version
-        raise broken.refusal() if broken else NotFound(f"the version_policy of model {name!r} matches no version")
+        raise broken.refusal() if broken else entry.no_default()
 
     def key_for(self, name: str, asked: str | None) -> Key:
         """Where to count a request that was refused early. Only a name in the repository becomes a label."""
         try:
             entry = self.catalog.entry(name)
-        except NotFound:
+        except (NotFound, Unreadable):
             return NO_MODEL
         with suppress(Error):
-            return next((version.key for version in entry.candidates(asked) if not version.problem), (name, 0))
+            if candidates := list(entry.candidates(asked)):
+                return next((version for version in candidates if not version.is_broken), candidates[0]).key
         return name, 0
 
     async def labels(self, version: Version) -> dict[str, list[str]]:
         """The class names of each output that has a `label_filename`."""
         with suppress(NotFound):  # deleted while its request ran
             entry = self.catalog.entry(version.name)
-            if entry.contents.config.label_files:
-                return await asyncio.to_thread(read_labels, entry.location, entry.contents.config)
+            if files := entry.interface.label_files:
+                return await asyncio.to_thread(
+                    lambda: {output: read_labels(entry.location, file) for output, file in files.items()}
+                )
         return {}
 
     async def describe(self, name: str, asked: str | None) -> tuple[Version, Signature]:
@@ -119,6 +128,17 @@ class Engine:
             await asyncio.shield(resident.loading)
         finally:
             self.residency.release(resident)
+
+    async def checked(self, version: Version) -> Version:
+        """As `check`. If the version's files change meanwhile, this returns what they hold then, also checked."""
+        await self.check(version)
+        while isinstance(version.problem, StillChanging):
+            entry = self.catalog.read(version.name)
+            newer = entry.versions.get(version.number) if entry else None
+            if newer is None or newer is version or newer.problem:
+                break
+            await self.check(version := newer)
+        return version
 
     def admit(self, call: Call, size: int) -> None:
         """Give a request its place in the queue, or refuse it, before its body of `size` bytes is read."""
@@ -157,10 +177,22 @@ class Engine:
         if call.runs:
             await call.check_in()
         call.runs += 1
-        # A shape that needs a new plan of the whole network takes too long for the event loop.
-        cost = model.quick_cost(feeds) or await asyncio.to_thread(model.cost, feeds)
-        self._check_cost(resident, cost)
-        return await self._scheduler.run(resident, model, feeds, cost, call)
+        try:
+            # A shape that needs a new plan of the whole network takes too long for the event loop.
+            cost = model.quick_cost(feeds) or await asyncio.to_thread(model.cost, feeds)
+            self._check_cost(resident, cost)
+            return await self._scheduler.run(resident, model, feeds, cost, call)
+        except UnsupportedModel as error:  # the model's fault, and so not to be counted as the caller's
+            raise Unavailable(f"model {call.name!r} version {resident.version.number} failed: {error}") from None
+
+    async def infer(self, call: Call, feeds: Tensors) -> Tensors:
+        """As `run`, for tensors as the inference protocol's callers see them, which a configuration may reshape."""
+        model = await self.open(call)
+        assert call.version is not None
+        interface = call.version.interface
+        if interface.max_batch_size is None or (converted := interface.to_model(feeds, model.inputs)) is None:
+            return await self.run(call, feeds)
+        return interface.to_caller(await self.run(call, converted), model.outputs)
 
     def release(self, call: Call) -> None:
         """Let the call's model be evicted again."""

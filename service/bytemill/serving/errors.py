@@ -1,6 +1,6 @@
 """Why a valid request may still get no answer."""
 
-from bytemill.errors import Error
+from bytemill.errors import Error, LimitExceeded
 
 
 class NotFound(Error):
@@ -9,6 +9,18 @@ class NotFound(Error):
 
 class Unavailable(Error):
     """The model, or the whole server, is not serving now."""
+
+
+class Unreadable(Unavailable):
+    """A look at the disk failed, so nothing is known of what it holds."""
+
+
+class StillChanging(Unavailable):
+    """A version's files are still being written."""
+
+
+class ModelTooLarge(LimitExceeded):
+    """A model is past one of the server's limits, whatever it is asked. That is not the caller's fault."""
 
 
 class Overloaded(Error):

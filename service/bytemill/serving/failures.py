@@ -14,6 +14,7 @@ _CAUSES: dict[type[BaseException], str] = {
     errors.ReadOnly: "unauthorized",
     errors.NotFound: "not_found",
     LimitExceeded: "too_large",
+    errors.ModelTooLarge: "unavailable",
     errors.Unavailable: "unavailable",
     errors.Overloaded: "overloaded",
     errors.DeadlineExceeded: "timeout",

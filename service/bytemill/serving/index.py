@@ -4,68 +4,96 @@ import asyncio
 from contextlib import suppress
 from typing import Any
 
-from bytemill.errors import Error, InvalidArgument
+from bytemill.errors import Error
 from bytemill.serving.engine import Engine
-from bytemill.serving.names import check_name
-from bytemill.serving.repository.catalog import Entry, Version
-from bytemill.serving.repository.layout import version_folders
+from bytemill.serving.errors import Unreadable
+from bytemill.serving.repository.catalog import Entry
+from bytemill.serving.repository.strays import Stray, find_strays
+from bytemill.serving.repository.version import Version
 
 # Only a load shows that a file works. One call spends this long on files never loaded, and the next carries on.
 _CHECK_SECONDS = 3
 _UNCHECKED = "not checked yet: it loads on first use"
 
 
-async def read_entries(engine: Engine) -> list[Entry]:
-    """Every model in the repository, read now."""
+async def read_entries(engine: Engine, unread: list[Stray] | None = None) -> list[Entry]:
+    """Every model in the repository, read now. One that cannot be read is added to `unread`, or else raises."""
     entries = []
     for name in await asyncio.to_thread(engine.catalog.repository.names):
-        if entry := engine.catalog.read(name):
-            entries.append(entry)
+        try:
+            if entry := engine.catalog.read(name):
+                entries.append(entry)
+        except Unreadable as error:
+            if unread is None:
+                raise
+            unread.append(Stray(name, None, str(error)))
         await asyncio.sleep(0)
     return entries
 
 
 async def build_index(engine: Engine) -> list[dict[str, Any]]:
-    """A row for each version, by name and number."""
-    entries = await read_entries(engine)
+    """A row for each version, by name and number, and for whatever looks like one but is not served."""
+    strays: list[Stray] = []
+    entries = {entry.name: entry for entry in await read_entries(engine, strays)}
     with suppress(TimeoutError):
         async with asyncio.timeout(_CHECK_SECONDS):
             await _check_new_files(engine, entries)
-    rows = await asyncio.to_thread(_misnamed, engine)
-    for entry in entries:
-        default = None
-        with suppress(Error):
-            default = engine.choose(entry.name, None).number
-        offered = set(entry.offered())
-        for version in entry.versions.values():
-            reason = _unavailable_because(entry, version, version in offered)
-            rows.append(
-                {
-                    "name": entry.name,
-                    "version": str(version.number),
-                    "state": "UNAVAILABLE" if reason else "READY",
-                    "reason": reason or ("" if version.signature else _UNCHECKED),
-                    "default": version.number == default,
-                    "resident": engine.residency.holds(version),
-                    "size": version.file.size,
-                }
-            )
-        if not entry.versions:
-            rows.append({"name": entry.name, "state": "UNAVAILABLE", "reason": entry.closed_because()})
+    models = {entry.location: (name, entry.contents) for name, entry in entries.items()}
+    strays += await asyncio.to_thread(find_strays, engine.catalog.repository, models)
+    rows = []
+    for entry in entries.values():
+        rows += _rows(engine, entry)
         await asyncio.sleep(0)
+    rows += [{**stray._asdict(), "state": "UNAVAILABLE"} for stray in dict.fromkeys(strays)]
     return sorted(rows, key=lambda row: row["name"])
 
 
-async def _check_new_files(engine: Engine, entries: list[Entry]) -> None:
-    open_entries = [entry for entry in entries if not entry.closed_because()]
+def _rows(engine: Engine, entry: Entry) -> list[dict[str, Any]]:
+    if not entry.versions:
+        return [{"name": entry.name, "state": "UNAVAILABLE", "reason": entry.closed_because()}]
+    default = None
+    with suppress(Error):
+        default = engine.choose(entry.name, None).number
+    state, offered = entry.contents.state, set(entry.offered())
+    rows = []
+    for number, version in entry.versions.items():
+        reason = _unavailable_because(entry, version, version in offered)
+        rows.append(
+            {
+                "name": entry.name,
+                "version": str(number),
+                "state": "UNAVAILABLE" if reason else "READY",
+                "reason": reason or ("" if version.signature else _UNCHECKED),
+                "default": number == default,
+                "staged": number in state.staged or None,
+                "rejected": state.is_rejected(number) or None,
+                "resident": engine.residency.holds(version),
+                "size": version.file.size,
+            }
+        )
+    return rows
+
+
+async def _check_new_files(engine: Engine, entries: dict[str, Entry]) -> None:
+    """Load the versions that have never been, the smallest first. An entry that changes meanwhile is replaced."""
+    in_use = engine.residency.names()
+    checked: set[tuple[str, int]] = set()
     # A failure may bring an older version into a `latest` policy, hence the outer loop.
-    while unchecked := [version for entry in open_entries for version in entry.offered() if _is_unchecked(version)]:
+    while unchecked := [
+        version
+        for entry in entries.values()
+        if not entry.closed_because()
+        for version in entry.offered()
+        if _is_unchecked(version) and version.key not in checked
+    ]:
         for version in sorted(unchecked, key=lambda version: version.file.size):
+            checked.add(version.key)
             if _is_unchecked(version):
-                in_use = version.name in engine.residency.names()
-                await engine.check(version)
-                if not in_use:
-                    engine.residency.drop(version)
+                latest = await engine.checked(version)
+                if version.name not in in_use:
+                    engine.residency.drop(latest)
+                if latest is not version:
+                    entries[version.name] = engine.catalog.read(version.name) or entries[version.name]
 
 
 def _is_unchecked(version: Version) -> bool:
@@ -78,17 +106,3 @@ def _unavailable_because(entry: Entry, version: Version, offered: bool) -> str |
     if version.problem:
         return str(version.problem)
     return None if offered else "it is left out by the version_policy"
-
-
-def _misnamed(engine: Engine) -> list[dict[str, Any]]:
-    """Rows for the folders that hold versions, but whose names no URL may carry."""
-    repository = engine.catalog.repository
-    rows = []
-    for name in repository.names():
-        try:
-            check_name(name)
-        except InvalidArgument as error:
-            printable = name.encode(errors="replace").decode()
-            for number in version_folders(repository.root / name):
-                rows.append({"name": printable, "version": str(number), "state": "UNAVAILABLE", "reason": str(error)})
-    return rows

@@ -1,110 +1,230 @@
-"""Changing what is served: publishing, deleting, rolling back, loading and unloading."""
+"""Changing what is served: publishing, promoting, rolling back, deleting, loading and unloading."""
 
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any, NamedTuple
 
-from bytemill.errors import InvalidArgument, LimitExceeded, UnsupportedModel
+from bytemill.errors import Error, InvalidArgument, LimitExceeded, UnsupportedModel
 from bytemill.layers.operators import build_layer
 from bytemill.serving import logs
 from bytemill.serving.engine import Engine
-from bytemill.serving.errors import Unavailable
-from bytemill.serving.repository.catalog import Entry, Version
-from bytemill.serving.repository.layout import read_version
-from bytemill.serving.repository.store import Store, Upload, storage_errors
-from bytemill.serving.repository.triton_config import TritonConfig, VersionPolicy
+from bytemill.serving.errors import NotFound, Unreadable
+from bytemill.serving.repository.catalog import Entry
+from bytemill.serving.repository.interface import Interface
+from bytemill.serving.repository.layout import Contents, read_version
+from bytemill.serving.repository.state import ModelState
+from bytemill.serving.repository.store import Change, Store, Upload, storage_errors
+from bytemill.serving.repository.triton_config import CONFIG_FILE, TritonConfig
+from bytemill.serving.repository.version import Version
 from bytemill.serving.settings import format_size
+from bytemill.serving.signatures import signature_warnings
 from bytemill.tensors import Array
 
 
+class Rollout(NamedTuple):
+    """A version that was stored or promoted, and what its owner should know."""
+
+    number: int
+    warnings: list[str]
+
+
 class Management:
-    """Every change goes to the repository first, from where all workers and servers learn of it."""
+    """Every change goes to the repository first, from where all workers and servers learn of it.
+
+    No change makes a version the default before it has loaded and passed its trial run.
+    """
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._catalog = engine.catalog
         self._store = Store(engine.catalog.repository)
 
-    async def put_layer(self, name: str, op: str, attributes: Mapping[str, Any], tensors: Mapping[str, Array]) -> int:
-        """Publish a one-layer model, and return its version."""
+    async def put_layer(
+        self, name: str, op: str, attributes: Mapping[str, Any], tensors: Mapping[str, Array], *, stage: bool = False
+    ) -> Rollout:
+        """Publish a one-layer model."""
         async with self._upload(name) as upload:
             with storage_errors(), self._engine.residency.packing_for(name):
                 await asyncio.to_thread(lambda: build_layer(op, attributes, tensors).save(upload.file))
-            return await self._publish(name, upload, await self._check(name, upload))
+            return await self._roll_out(name, upload, stage)
 
-    async def put_model(self, name: str, chunks: AsyncIterable[bytes]) -> int:
-        """Publish an ONNX file, and return its version."""
+    async def put_model(self, name: str, chunks: AsyncIterable[bytes], *, stage: bool = False) -> Rollout:
+        """Publish an ONNX file."""
         async with self._upload(name) as upload:
             with storage_errors(), upload.file.open("wb") as file:
                 async for chunk in chunks:
                     await asyncio.to_thread(file.write, chunk)
-            return await self._publish(name, upload, await self._check(name, upload))
+            return await self._roll_out(name, upload, stage)
+
+    async def promote(self, name: str, asked: str | None) -> Rollout:
+        """Make a staged version the default: the one asked for, or the newest."""
+        entry = self._entry(name)
+        if asked is None and not entry.staged():
+            raise InvalidArgument(f"model {name!r} has no staged version; store one with `bytemill push --stage`")
+        number = (entry.staged()[-1] if asked is None else entry.find(asked)).number
+
+        def promoted(contents: Contents) -> ModelState:
+            if number not in contents.state.staged or number not in contents.files:
+                raise InvalidArgument(f"version {number} of model {name!r} is not staged; roll back to it instead")
+            if contents.problem or not (contents.state.policy or contents.config.policy).lists(number):
+                reason = contents.problem or "its version_policy leaves it out"
+                raise InvalidArgument(f"version {number} of model {name!r} would not be served: {reason}")
+            return contents.state.promoted(number, contents.files)
+
+        promoted(entry.contents)  # refuses before anything is loaded
+        former = await self._in_use(name)
+        target = await self._working(entry.versions[number])
+        await self._update(name, promoted, durable=True)
+        warnings = _warnings(former, target)
+        logs.info("promoted", model=name, version=number, warnings=warnings or None)
+        return Rollout(number, warnings)
+
+    async def roll_back(self, name: str, asked: str | None) -> int:
+        """Make an earlier version the default, and reject those that took over after it."""
+        entry = self._entry(name)
+        if asked is not None and entry.find(asked) in entry.staged():
+            raise InvalidArgument(f"version {asked} of model {name!r} is staged; promote it instead")
+        number = (await (self._previous(entry) if asked is None else self._working(entry.find(asked)))).number
+        # A version that arrives meanwhile is newer than the rollback, and is not rejected by it.
+        await self._update(name, lambda contents: contents.state.rolled_back(number, entry.versions), durable=True)
+        logs.info("rolled back", model=name, version=number)
+        return number
 
     async def delete(self, name: str, asked: str | None) -> None:
         """Remove one version, or all."""
         entry = self._catalog.entry(name)
         number = None if asked is None else entry.find(asked).number
         await asyncio.to_thread(self._store.delete, name, number)
-        self._catalog.read(name)
+        self._catalog.refresh(name)
         logs.info("deleted", model=name, version=number)
 
-    async def roll_back(self, name: str, asked: str | None) -> int:
-        """Make an earlier version the default, until a newer one than all present arrives."""
-        entry = self._catalog.entry(name)
-        if asked is None:
-            target = await self._previous(entry)
-        else:
-            await self._engine.check(target := entry.find(asked))
-            if target.problem:
-                raise UnsupportedModel(f"version {asked} of model {name!r} cannot serve: {target.problem}")
-        await self._update(name, durable=True, rollback_to=target.number, rollback_from=max(entry.versions))
-        logs.info("rolled back", model=name, version=target.number)
-        return target.number
+    async def load(self, name: str, files: Mapping[int, bytes], config: TritonConfig) -> None:
+        """Triton's load: publish `files`, under their own numbers if those are new, and serve the model now.
 
-    async def load(self, name: str, files: Mapping[int, bytes], policy: VersionPolicy | None) -> None:
-        """Triton's load: publish `files`, under their own numbers if those are new, and serve the model now."""
-        await self._publish_files(name, files)
-        for version in self._catalog.entry(name).versions.values():
+        What `config` states applies until the next load.
+        """
+        self._check_config(name, files, config)
+        policy = config.policy if config.states_policy else None
+        interface = None if config.interface == Interface() else config.interface
+
+        def loaded(contents: Contents) -> ModelState:
+            return contents.state.changed(unloaded=False, policy=policy, interface=interface)
+
+        await self._publish_files(name, files, loaded)
+        entry = self._entry(name)
+        for version in entry.versions.values():
             if not version.file.problem:
-                version.problem = None
-        await self._update(name, durable=False, unloaded=False, policy=policy)
-        try:
-            version = await self._engine.load(name)
-        except Unavailable as error:
-            raise UnsupportedModel(str(error)) from None
-        logs.info("loaded", model=name, version=version.number)
+                version.problem = version.retry_at = None
+        planned = Entry(name, entry.location, entry.contents._replace(state=loaded(entry.contents)), entry.versions)
+        version = await self._first_working(planned)
+        await self._update(name, loaded, durable=False)
+        await self._engine.check(version)  # an unloaded model's versions may have been freed again meanwhile
+        logs.info("loaded", model=name, version=version.number, ignored_keys=config.ignored_keys or None)
 
     async def unload(self, name: str) -> None:
         """Stop serving a model and free its memory, until it is loaded or published again."""
         self._catalog.entry(name)
-        await self._update(name, durable=False, unloaded=True)
+        await self._update(name, lambda contents: contents.state.changed(unloaded=True), durable=False)
         logs.info("unloaded", model=name)
 
-    async def _update(self, name: str, *, durable: bool, **changes: object) -> None:
-        await asyncio.to_thread(self._store.update_state, name, durable=durable, **changes)
-        self._catalog.read(name)
+    def _entry(self, name: str) -> Entry:
+        """The model as it is on disk at this moment."""
+        return self._catalog.read(name) or self._catalog.entry(name)  # which raises, if there is none
+
+    async def _update(self, name: str, change: Change, *, durable: bool) -> None:
+        await asyncio.to_thread(self._store.update_state, name, change, durable=durable)
+        self._catalog.refresh(name)
+
+    async def _tried(self, version: Version) -> Version:
+        """A version once it has been loaded, or found broken. Raises if its files could not even be read."""
+        if not version.is_broken:
+            version.problem = None
+            version = await self._engine.checked(version)
+        if isinstance(version.problem, Unreadable):
+            raise version.refusal()
+        return version
+
+    async def _working(self, version: Version) -> Version:
+        if not version.file.problem:
+            version.problem = version.retry_at = None  # it is asked for by name, so it gets another chance
+        if (version := await self._tried(version)).problem:
+            raise UnsupportedModel(
+                f"version {version.number} of model {version.name!r} cannot serve: {version.problem}"
+            )
+        return version
+
+    async def _first_working(self, entry: Entry) -> Version:
+        if reason := entry.closed_because():
+            raise UnsupportedModel(f"model {entry.name!r} is unavailable: {reason}")
+        broken = None
+        for offered in entry.offered():
+            if (version := await self._tried(offered)).problem is None:
+                return version
+            broken = broken or version
+        if broken is None:
+            raise entry.no_default()
+        refusal = broken.refusal()
+        raise refusal if isinstance(refusal, LimitExceeded) else UnsupportedModel(str(refusal))
 
     async def _previous(self, entry: Entry) -> Version:
         current, _ = await self._engine.describe(entry.name, None)
-        for version in reversed(entry.versions.values()):
-            if version.number < current.number and version.problem is None:
-                await self._engine.check(version)
-                if version.problem is None:
-                    return version
-        raise InvalidArgument(f"model {entry.name!r} has no working version before {current.number} to roll back to")
+        state = entry.contents.state
+        earlier = [n for n in state.by_preference(entry.versions) if state.turn(n) < state.turn(current.number)]
+        for number in earlier:
+            if not state.is_rejected(number) and not (version := await self._tried(entry.versions[number])).problem:
+                return version
+        remedy = "; name one to go back to a version that was rejected" if any(map(state.is_rejected, earlier)) else ""
+        raise InvalidArgument(
+            f"model {entry.name!r} has no working version before {current.number} to roll back to{remedy}"
+        )
 
-    async def _publish_files(self, name: str, files: Mapping[int, bytes]) -> None:
+    async def _in_use(self, name: str) -> Version | None:
+        """The version whose inputs and outputs callers know: the default, or what it was before an unload."""
+        with suppress(Error):
+            for version in self._catalog.entry(name).defaults():
+                if version.signature is None and version.problem is None:
+                    version = await self._engine.checked(version)
+                if version.signature:
+                    return version
+        return None
+
+    def _check_config(self, name: str, files: Mapping[int, bytes], config: TritonConfig) -> None:
+        """Refuse a load request's configuration if it cannot be honoured, before anything is stored."""
+        if config.other_backend:
+            raise InvalidArgument(f"config {config.other_backend}")
+        entry = self._catalog.read(name)
+        present = entry.versions if entry else {}
+        if files and not any(map(config.policy.lists, [*files, *present])):
+            raise NotFound(f"the version_policy of model {name!r} matches no version")
+        chosen = {version.file.path.name for version in present.values()}
+        if config.model_filename and present and not files and config.model_filename not in chosen:
+            raise InvalidArgument(f"a load cannot choose another default_model_filename; set it in {CONFIG_FILE}")
+
+    async def _roll_out(self, name: str, upload: Upload, stage: bool) -> Rollout:
+        former = await self._in_use(name)
+        version = await self._check(name, upload)
+        number = await self._publish(upload, version, stage=stage)
+        warnings = _warnings(former, version)
+        with suppress(Error):
+            if stage and self._catalog.entry(name).contents.state.unloaded:
+                warnings.append("the model is unloaded, so this version will not answer until a load or a promotion")
+        logs.info("staged" if stage else "published", model=name, version=number, warnings=warnings or None)
+        return Rollout(number, warnings)
+
+    async def _publish_files(self, name: str, files: Mapping[int, bytes], change: Change) -> None:
         """All are checked before any is published."""
         async with AsyncExitStack() as stack:
+            former = await self._in_use(name) if files else None
             checked = []
             for number, content in sorted(files.items()):
                 upload = await stack.enter_async_context(self._upload(name))
                 with storage_errors():
                     await asyncio.to_thread(upload.file.write_bytes, content)
                 checked.append((upload, await self._check(name, upload), number))
-            for upload, version, number in checked:
-                await self._publish(name, upload, version, number)
+            for upload, version, at_least in checked:
+                number = await self._publish(upload, version, at_least, change=change)
+                logs.info("published", model=name, version=number, warnings=_warnings(former, version) or None)
 
     @asynccontextmanager
     async def _upload(self, name: str) -> AsyncIterator[Upload]:
@@ -127,8 +247,14 @@ class Management:
             raise type(version.problem)(str(version.problem).replace(str(upload.file), "the uploaded file"))
         return version
 
-    async def _publish(self, name: str, upload: Upload, version: Version, at_least: int = 1) -> int:
+    async def _publish(
+        self, upload: Upload, version: Version, at_least: int = 1, *, stage: bool = False, change: Change | None = None
+    ) -> int:
         with self._catalog.expecting(version):
-            number = await asyncio.to_thread(self._store.publish, name, upload, at_least)
-        logs.info("published", model=name, version=number)
-        return number
+            return await asyncio.to_thread(
+                self._store.publish, version.name, upload, at_least, stage=stage, change=change
+            )
+
+
+def _warnings(former: Version | None, version: Version) -> list[str]:
+    return signature_warnings(former, version) + ([version.warning] if version.warning else [])

@@ -15,13 +15,13 @@ from pathlib import Path
 
 from bytemill import runtime
 from bytemill.errors import Error, LimitExceeded, UnsupportedModel
-from bytemill.graph.files import ModelFiles
 from bytemill.layers.allowance import packing_allowance
-from bytemill.runtime.loading import load_files
 from bytemill.serving import logs
+from bytemill.serving.errors import StillChanging
 from bytemill.serving.ledger import Count, Gauge, Ledger
+from bytemill.serving.loading import load_version
 from bytemill.serving.memory import CollectorRelief, return_free_memory
-from bytemill.serving.repository.catalog import Signature, Version
+from bytemill.serving.repository.version import Signature, Version
 from bytemill.serving.settings import format_size
 
 # Buffers past this share of the budget are dropped, rather than other models' weights.
@@ -43,11 +43,12 @@ class Resident:
 class Residency:
     """One worker's models in memory. Whoever calls `claim` or `share` must call `release`."""
 
-    def __init__(self, budget: int, cache: runtime.PackedCache, ledger: Ledger) -> None:
+    def __init__(self, budget: int, cache: runtime.PackedCache, ledger: Ledger, request_limit: runtime.Cost) -> None:
         self.pinned: dict[str, Version] = {}
         self._budget = budget
         self._cache = cache
         self._ledger = ledger
+        self._request_limit = request_limit  # which a trial run keeps to
         self._used = 0
         self._claimable: OrderedDict[Version, Resident] = OrderedDict()  # the least recently used first
         self._counted: set[Resident] = set()  # these, once loaded, and the evicted ones that are still in use
@@ -123,6 +124,8 @@ class Residency:
 
     async def _load_in_turn(self, resident: Resident) -> None:
         version = resident.version
+        if (wait := version.quiet_at - time.monotonic()) > 0:  # its files are new, and a copy may still be going on
+            await asyncio.sleep(wait)
         async with self._turn:
             if not resident.users:  # everyone who asked has given up
                 self._forget(resident)
@@ -132,6 +135,9 @@ class Residency:
             parsed = True
             try:
                 parsed = not (await self._load(resident, row)).from_cache
+            except StillChanging as error:
+                self._forget(resident)
+                version.fail(error)
             except Exception as error:
                 self._forget(resident)
                 version.fail(_as_problem(error))
@@ -167,8 +173,7 @@ class Residency:
 
     def _read(self, version: Version) -> runtime.Model:
         with self.packing_for(version.name):
-            files = ModelFiles(version.file.path, external_data=not version.uploaded)
-            return load_files(files, self._cache, current_path=lambda: version.file.path)  # an upload moves
+            return load_version(version, self._cache, self._request_limit)
 
     async def _make_room(self, size: int, newcomer: Resident) -> bool:
         """Evict until `size` more bytes fit. False if pinned models leave too little."""

@@ -6,102 +6,78 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import NamedTuple
 
-from bytemill.errors import Error, LimitExceeded, UnsupportedModel
+from bytemill.errors import Error, UnsupportedModel
 from bytemill.serving import logs
-from bytemill.serving.errors import NotFound, Unavailable
-from bytemill.serving.ledger import NO_MODEL, Key
+from bytemill.serving.errors import NotFound, Unavailable, Unreadable
 from bytemill.serving.names import version_number
-from bytemill.serving.repository.layout import Contents, ModelFile, Repository
+from bytemill.serving.repository.layout import Contents, Repository
+from bytemill.serving.repository.state import STATE_FILE
 from bytemill.serving.repository.triton_config import VersionPolicy
-from bytemill.tensors import TensorSpec
+from bytemill.serving.repository.version import Version
 
 # A change that the management routes make shows in one stat of the model's folder, on the next request.
 # Edits by hand may not, so the folder is also read again at this age.
 FRESH_SECONDS = 1.0
-_RETRY_SECONDS = 30.0
 UNLOADED = "it was unloaded; load it again to serve it"
-
-
-class Signature(NamedTuple):
-    """A model's inputs and outputs."""
-
-    inputs: tuple[TensorSpec, ...]
-    outputs: tuple[TensorSpec, ...]
-
-
-@dataclass(eq=False)
-class Version:
-    """One state of one version's files, and what loading them showed. It outlives eviction."""
-
-    name: str
-    number: int
-    file: ModelFile
-    uploaded: bool = False  # not yet published, and so not trusted to name other files
-    signature: Signature | None = None  # set once it has loaded
-    problem: Error | None = None  # set once it has failed to
-    retry_at: float | None = None
-    replaces: "Version | None" = None  # what its files held before they were overwritten in place
-
-    @property
-    def key(self) -> Key:
-        """Its row in the ledger. An upload has none yet, or refused ones could fill the ledger with names."""
-        return NO_MODEL if self.uploaded else (self.name, self.number)
-
-    def fail(self, problem: Error) -> None:
-        """Record a failure to load. One that the machine caused, not the file, is forgotten after a while."""
-        self.problem = problem
-        passing = isinstance(problem.__cause__, OSError | MemoryError)
-        self.retry_at = time.monotonic() + _RETRY_SECONDS if passing else None
-        # A traceback would keep the half-loaded model alive.
-        problem.__cause__ = problem.__context__ = problem.__traceback__ = None
-
-    def refusal(self) -> Error:
-        """The answer to a request for this version, which has a problem."""
-        if isinstance(self.problem, LimitExceeded):
-            return LimitExceeded(str(self.problem))
-        return Unavailable(f"model {self.name!r} version {self.number} is unavailable: {self.problem}")
 
 
 class Entry:
     """One model, as last read from the repository."""
 
-    def __init__(self, name: str, location: Path, contents: Contents, known: dict[int, Version]) -> None:
+    def __init__(self, name: str, location: Path, contents: Contents, versions: dict[int, Version]) -> None:
         self.name = name
         self.location = location
         self.contents = contents
-        self.policy: VersionPolicy = contents.state.policy or contents.config.policy
-        self.versions = {number: self._version(number, known.get(number)) for number in sorted(contents.files)}
-        self._by_preference = sorted(self.versions.values(), key=self._rank, reverse=True)
+        self.versions = versions  # in order of their numbers
+        state, config = contents.state, contents.config
+        self.policy: VersionPolicy = state.policy or config.policy
+        self.interface = config.interface.overridden_by(state.interface) if state.interface else config.interface
+        self._by_preference = [versions[number] for number in state.by_preference(versions)]
 
-    def offered(self) -> Iterator[Version]:
-        """The versions that requests may name, broken ones included, the preferred default first."""
+    def defaults(self) -> Iterator[Version]:
+        """The versions that could answer a request that names none, broken ones included, the preferred first."""
         working = 0
         for version in self._by_preference:
-            listed = self.policy.specific is None or version.number in self.policy.specific
-            if (listed and working != self.policy.latest) or version.number == self.contents.state.rollback_to:
+            allowed = self.policy.lists(version.number) and working != self.policy.latest
+            if allowed or version.number == self.contents.state.rollback_to:
                 yield version
-                working += version.problem is None and working != self.policy.latest
+                working += not version.is_broken and working != self.policy.latest
+
+    def offered(self) -> Iterator[Version]:
+        """The versions that requests may name, broken ones included."""
+        yield from self.defaults()
+        yield from (version for version in self.staged() if self.policy.lists(version.number))
+
+    def staged(self) -> list[Version]:
+        """The versions that wait for a promotion, by number."""
+        return [self.versions[number] for number in sorted(self.contents.state.staged) if number in self.versions]
 
     def working(self) -> list[Version]:
         """The offered versions that are not known to be broken, by number."""
-        working = [] if self.closed_because() else [version for version in self.offered() if version.problem is None]
+        working = [] if self.closed_because() else [version for version in self.offered() if not version.is_broken]
         return sorted(working, key=lambda version: version.number)
 
     def candidates(self, asked: str | None) -> Iterator[Version]:
         """The versions that could answer a request, the preferred first."""
         if reason := self.closed_because():
             raise Unavailable(f"model {self.name!r} is unavailable: {reason}")
-        versions = self.offered() if asked is None else [self.find(asked)]
+        versions = self.defaults() if asked is None else [self.find(asked)]
         for version in versions:
             if asked is not None and version not in self.offered():
                 raise NotFound(f"version {asked} of model {self.name!r} is left out by its version_policy")
             yield version
             if version.replaces:
                 yield version.replaces
+
+    def no_default(self) -> Error:
+        """The answer to a request for which there are no candidates."""
+        if self._by_preference:
+            return NotFound(f"the version_policy of model {self.name!r} matches no version")
+        return NotFound(f"model {self.name!r} has only staged versions; ask for one by number, or promote it")
 
     def find(self, asked: str) -> Version:
         """The version that a URL names, offered or not."""
@@ -118,24 +94,9 @@ class Entry:
         """Whether some worker has told a client that this version serves."""
         return version.number <= self.contents.state.last_version and version.replaces is None
 
-    def _rank(self, version: Version) -> tuple[bool, int]:
-        """Highest first, except that the versions which a rollback stepped back from come last."""
-        state = self.contents.state
-        set_aside = state.rollback_to is not None and state.rollback_to < version.number <= state.rollback_from
-        return (False, -version.number) if set_aside else (True, version.number)
 
-    def _version(self, number: int, known: Version | None) -> Version:
-        file = self.contents.files[number]
-        if known and known.file == file:
-            if known.retry_at is not None and known.retry_at < time.monotonic():
-                known.problem = known.retry_at = None
-            return known
-        previous = known and (known if known.signature else known.replaces)
-        problem = UnsupportedModel(file.problem) if file.problem else None
-        return Version(self.name, number, file, problem=problem, replaces=previous)
-
-
-class _Reading(NamedTuple):
+@dataclass(slots=True)
+class _Reading:
     entry: Entry
     watched: list[str]
     stamps: list[tuple[int, int] | None]
@@ -145,14 +106,17 @@ class _Reading(NamedTuple):
 class Catalog:
     """Entries by name, read when first asked for and kept in step with the repository.
 
-    `retire` is called with each version that has been deleted, replaced or unloaded.
+    `retire` is called with each version that has been deleted, replaced or unloaded. While the disk cannot be read,
+    a model stays as it was last seen, and one that was never seen raises Unreadable.
     """
 
     def __init__(self, repository: Repository, retire: Callable[[Version], None]) -> None:
         self.repository = repository
+        self.changed_at: dict[str, float] = {}  # when a change was last found in each model; the watcher prunes it
         self._retire = retire
         self._readings: dict[str, _Reading] = {}
         self._arrivals: set[Version] = set()
+        self._unreadable: set[str] = set()
 
     def entry(self, name: str) -> Entry:
         """The model of this name, as current as the last answer of any management route."""
@@ -163,46 +127,108 @@ class Catalog:
             return entry
         raise NotFound(f"there is no model {name[:200]!r}; POST /v2/repository/index lists the models")
 
+    def seems_unchanged(self, name: str) -> bool:
+        """A quick look, which misses only changes within a version's folder and to files that are edited in place."""
+        reading = self._readings.get(name)
+        return reading is not None and list(map(_stamp, reading.watched)) == reading.stamps
+
     @contextmanager
     def expecting(self, upload: Version) -> Iterator[None]:
         """While a loaded upload is published: the first reading to find its file takes it, with no second load."""
         self._arrivals.add(upload)
         try:
             yield
-            self.read(upload.name)
+            self.refresh(upload.name)
         finally:
             self._arrivals.remove(upload)
 
+    def refresh(self, name: str) -> None:
+        """Read a model's folder after a change to it. The change stands even if the disk cannot be read just now."""
+        try:
+            self.read(name)
+        except Unreadable:
+            self._expire(name)
+
     def read(self, name: str) -> Entry | None:
         """Read a model's folder now."""
-        reading = self._readings.pop(name, None)
-        former = reading.entry if reading else None
-        entry = None
-        if location := self.repository.locate(name):
-            watched = sorted({str(location), str(self.repository.state_file(name, location).parent)})
-            stamps = list(map(_stamp, watched))  # before the contents, so that no change can fall between the two
-            contents = self.repository.read(name, location)
-            known = _still_meant(former, contents) if former else {}
-            for arrival, (number, file) in product(self._arrivals, contents.files.items()):
-                if arrival.uploaded and arrival.name == name and arrival.file.is_moved_to(file):
-                    arrival.number, arrival.file, arrival.uploaded = number, file, False
-                    known[number] = arrival
-            if contents.files or contents.problem:
-                entry = Entry(name, location, contents, known)
-                self._readings[name] = _Reading(entry, watched, stamps, time.monotonic() + FRESH_SECONDS)
-                _log_configuration(former, entry)
-        kept = _every_version(entry) if entry and not entry.closed_because() else set()
-        for version in _every_version(former) - kept:
+        last = self._readings.get(name)
+        former = last.entry if last else None
+        try:
+            reading = self._read(name, former)
+        except Unreadable as error:
+            if last is None:
+                raise
+            if name not in self._unreadable:
+                self._unreadable.add(name)
+                logs.warning("serving the model as it was last read", model=name, reason=error)
+            for version in last.entry.versions.values():
+                version.forget_passing_problem()
+            last.expires = time.monotonic() + FRESH_SECONDS
+            return last.entry
+        self._unreadable.discard(name)
+        entry = reading.entry if reading else None
+        if reading:
+            self._readings[name] = reading
+            _log_configuration(former, reading.entry)
+        else:
+            self._readings.pop(name, None)
+        before, now = _every_version(former), _every_version(entry)
+        if former and before != now:
+            self.changed_at[name] = time.monotonic()
+        for version in before if entry is None or entry.closed_because() else before - now:
             self._retire(version)
         return entry
+
+    def _read(self, name: str, former: Entry | None) -> _Reading | None:
+        if not (location := self.repository.locate(name)):
+            return None
+        watched = sorted({str(location), str(self.repository.state_file(name, location).parent)})
+        stamps = list(map(_stamp, watched))  # before the contents, so that no change can fall between the two
+        contents = self.repository.read(name, location)
+        if not contents.files and not contents.problem:
+            return None
+        known = _still_meant(former, contents) if former else {}
+        for arrival, (number, file) in product(self._arrivals, contents.files.items()):
+            if arrival.uploaded and arrival.name == name and arrival.file.is_moved_to(file):
+                arrival.number, arrival.file, arrival.uploaded = number, file, False
+                known[number] = arrival
+        versions = {n: self._version(name, location, contents, n, known.get(n)) for n in sorted(contents.files)}
+        entry = Entry(name, location, contents, versions)
+        for version in _every_version(entry):
+            version.interface, version.read_again = entry.interface, partial(self._expire, name)
+        retries = [version.retry_at for version in versions.values() if version.retry_at]
+        return _Reading(entry, watched, stamps, min([time.monotonic() + FRESH_SECONDS, *retries]))
+
+    def _version(self, name: str, location: Path, contents: Contents, number: int, known: Version | None) -> Version:
+        file = contents.files[number]
+        weights = known.current_weights() if known else ()
+        if known and known.file.is_unchanged_in(file) and weights == known.weights:
+            known.file = file
+            known.forget_passing_problem()
+            return known
+        previous = known and (known if known.signature else known.replaces)
+        version = Version(name, number, file, weights=weights, replaces=previous)
+        if file.problem:
+            version.problem = UnsupportedModel(file.problem)
+            return version
+        # An upload's file is finished before the state that counts its number is written.
+        changed_ns = max(stamp.changed_ns for stamp in (*file.stamps, *weights))
+        was_uploaded = number <= contents.state.last_version and changed_ns <= contents.state_changed_ns
+        version.known_complete = was_uploaded or location.parent == self.repository.examples
+        version.expect_quiet(known)
+        return version
+
+    def _expire(self, name: str) -> None:
+        if reading := self._readings.get(name):
+            reading.expires = 0
 
 
 def _still_meant(former: Entry, contents: Contents) -> dict[int, Version]:
     """The versions to carry over. Those of a deleted model must not stand in for its namesake's."""
-    same_model = contents.state.identity == former.contents.state.identity
-    return {
-        number: old for number, old in former.versions.items() if same_model or old.file == contents.files.get(number)
-    }
+    if contents.state.identity == former.contents.state.identity:
+        return dict(former.versions)
+    files = contents.files
+    return {n: old for n, old in former.versions.items() if n in files and old.file.is_unchanged_in(files[n])}
 
 
 def _every_version(entry: Entry | None) -> set[Version]:
@@ -211,16 +237,18 @@ def _every_version(entry: Entry | None) -> set[Version]:
 
 
 def _log_configuration(former: Entry | None, entry: Entry) -> None:
-    config, problem = entry.contents.config, entry.contents.problem
-    if config.ignored_keys and (former is None or former.contents.config != config):
-        logs.warning("config.pbtxt keys ignored", model=entry.name, keys=config.ignored_keys)
-    if problem and (former is None or former.contents.problem != problem):
-        logs.warning("model unavailable", model=entry.name, reason=problem)
+    now, before = entry.contents, former.contents if former else Contents({})
+    if now.config.ignored_keys and now.config != before.config:
+        logs.warning("config.pbtxt keys ignored", model=entry.name, keys=now.config.ignored_keys)
+    if now.problem and now.problem != before.problem:
+        logs.warning("model unavailable", model=entry.name, reason=now.problem)
+    if now.state_is_damaged and not before.state_is_damaged:
+        logs.warning("damaged state file ignored", path=entry.location / STATE_FILE)
 
 
 def _stamp(path: str) -> tuple[int, int] | None:
     try:
         status = os.stat(path)  # noqa: PTH116  (once a request, and Path.stat takes twice as long)
     except OSError:
-        return None
+        return None  # differs from any stamp, so the folder is read, and that tells absent from unreadable
     return status.st_ino, status.st_mtime_ns

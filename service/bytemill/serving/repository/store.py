@@ -8,21 +8,28 @@ import os
 import secrets
 import shutil
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
 from bytemill.errors import InvalidArgument
+from bytemill.serving import logs
 from bytemill.serving.errors import DiskFull, NotFound, ReadOnly, Unavailable
 from bytemill.serving.names import check_name, version_number
-from bytemill.serving.repository.layout import MODEL_FILE, STATE_FILE, Contents, ModelState, Repository
+from bytemill.serving.repository.disk import is_folder
+from bytemill.serving.repository.layout import MODEL_FILE, Contents, Repository
+from bytemill.serving.repository.state import STATE_FILE, ModelState
+from bytemill.serving.repository.triton_config import VersionPolicy
 
 _LOCK_FILE = ".bytemill.lock"
 _LOCK_SECONDS = 30
 _UPLOAD, _TRASH = ".bytemill-upload-", ".bytemill-trash-"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+Change = Callable[[Contents], ModelState]
+"""Gives a model's next state. It is called under the repository's lock, and may raise to refuse the change."""
 
 
 @contextmanager
@@ -33,7 +40,7 @@ def storage_errors() -> Iterator[None]:
     except Timeout:
         raise Unavailable("another process has held the repository's lock for too long; try again") from None
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if error.errno in _NO_ROOM:
             raise DiskFull("the repository's disk is full; free some space and try again") from error
         if error.errno in (errno.EROFS, errno.EACCES, errno.EPERM, errno.ENOTDIR):
             raise ReadOnly(f"the repository is read-only ({error.strerror}); serve a writable folder") from error
@@ -71,7 +78,8 @@ class Store:
 
     def new_upload(self, name: str) -> Upload:
         """Check that `name` can take a new version, and make a place to write it."""
-        self._writable_contents(check_name(name))
+        if problem := self._writable_contents(check_name(name)).problem:
+            raise InvalidArgument(f"a new version of model {name!r} would not be served: {problem}")
         self.sweep()
         upload = Upload(self._root)
         try:
@@ -82,50 +90,58 @@ class Store:
             raise
         return upload
 
-    def publish(self, name: str, upload: Upload, at_least: int = 1) -> int:
+    def publish(
+        self, name: str, upload: Upload, at_least: int = 1, *, stage: bool = False, change: Change | None = None
+    ) -> int:
         """Make an upload the model's next version, durably, and return its number."""
         folder = self._root / name
         with storage_errors():
             _sync(upload.file)
             with _locked(self._root):
                 contents = self._writable_contents(name)
-                number = max(at_least, contents.state.last_version + 1, *(old + 1 for old in contents.files))
-                _check_next_version(name, number, contents)
+                state = change(contents) if change else contents.state
+                number = max(at_least, state.last_version + 1, *(old + 1 for old in contents.files))
+                # A load request that brings its own policy may well store versions that the policy leaves out.
+                policy = VersionPolicy() if change and state.policy else state.policy or contents.config.policy
+                _check_next_version(name, number, policy)
                 upload.file.rename(upload.folder / (contents.config.model_filename or MODEL_FILE))
                 _sync(upload.folder)
+                state = state.changed(identity=state.identity or secrets.token_hex(8), last_version=number)
+                state = state.changed(staged=(*state.staged, number)) if stage else state.changed(unloaded=False)
                 # Written first, so that a full disk refuses the whole change.
-                state = upload.folder.with_name(STATE_FILE)
-                identity = contents.state.identity or secrets.token_hex(8)
-                changes = {"identity": identity, "last_version": number, "unloaded": False}
-                _write(state, contents.state.model_copy(update=changes))
+                draft = upload.folder.with_name(STATE_FILE)
+                _write(draft, state)
                 folder.mkdir(exist_ok=True)
+                if stage:  # it must not be seen without its mark, even for a moment or after a crash
+                    draft.replace(folder / STATE_FILE)
+                    _sync(folder)
                 upload.folder.rename(folder / str(number))
-                state.replace(folder / STATE_FILE)
+                if not stage:
+                    draft.replace(folder / STATE_FILE)
                 _announce(folder)
                 _sync(self._root)
         return number
 
     def delete(self, name: str, number: int | None) -> None:
-        """Remove one version, or the whole model."""
+        """Remove one version, or the whole model. This is how a full disk is freed, so it must work on one."""
         folder, trash = self._root / name, self._root / (_TRASH + secrets.token_hex(8))
         self._writable_contents(name)
-        with storage_errors(), _locked(self._root):
+        self.sweep()
+        with storage_errors(), ExitStack() as stack:
+            # With no room to make the lock's file, nobody else holds the lock either.
+            _if_room(lambda: stack.enter_context(_locked(self._root)))
             contents = self._writable_contents(name)
-            if not folder.is_dir() or (number is not None and number not in contents.files):
+            if not is_folder(folder) or (number is not None and number not in contents.files):
                 raise NotFound(f"model {name!r} or that version of it is already deleted")
             if number is None:
-                folder.rename(trash)
+                _take_away(folder, trash)
                 _sync(self._root)
             else:
-                if number > contents.state.last_version:
-                    _replace_state(folder / STATE_FILE, contents.state.model_copy(update={"last_version": number}))
-                version = folder / str(number)
-                (version if version.exists() else contents.files[number].path).rename(trash)
-                _announce(folder)
+                self._delete_version(folder, contents, number, trash)
         _remove(trash)
 
-    def update_state(self, name: str, *, durable: bool, **changes: Any) -> None:
-        """Change fields of a model's state. Unless it must be `durable`, this works on a read-only model too."""
+    def update_state(self, name: str, change: Change, *, durable: bool) -> None:
+        """Change a model's state. Unless the change must be `durable`, this works on a read-only model too."""
         location = self._repository.locate(name)
         if location is None:
             raise NotFound(f"model {name!r} has been deleted")
@@ -138,20 +154,34 @@ class Store:
                 path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with _locked(self._root if in_repository else path.parent):
                 contents = self._repository.read(name, location)
-                newest = max(contents.state.last_version, 0, *contents.files)
-                state = contents.state.model_copy(update={**changes, "last_version": newest})
+                state = change(contents).changed(last_version=max(contents.state.last_version, 0, *contents.files))
                 if state != contents.state:
                     _replace_state(path, state)
 
     def sweep(self) -> None:
         """Remove what killed processes left behind."""
         with suppress(OSError):
-            for path in self._root.glob(_TRASH + "*"):
-                _remove(path)
-            for path in self._root.glob(_UPLOAD + "*"):
-                if (path / "version").exists() or path.stat().st_mtime < time.time() - 60:
+            names = os.listdir(self._root)  # noqa: PTH208  (thousands of Paths would take far longer)
+            for path in [self._root / name for name in names if name.startswith((_TRASH, _UPLOAD))]:
+                if path.name.startswith(_TRASH):
+                    _remove(path)
+                elif (path / "version").exists() or path.stat().st_mtime < time.time() - 60:
                     with suppress(OSError), FileLock(path / _LOCK_FILE, blocking=False):
                         _remove(path)
+
+    def _delete_version(self, folder: Path, contents: Contents, number: int, trash: Path) -> None:
+        written = contents.state
+        if number > written.last_version:  # first, so that not even a crash lets the number be given out again
+            counted = written.changed(last_version=number)
+            if _if_room(lambda: _replace_state(folder / STATE_FILE, counted)):
+                written = counted
+        version = folder / str(number)
+        _take_away(version if is_folder(version) else contents.files[number].path, trash)
+        _announce(folder)
+        if (state := written.without(number)) != written:
+            _remove(trash)  # which may make the room
+            if not _if_room(lambda: _replace_state(folder / STATE_FILE, state)):
+                logs.warning("no room to record a deletion", model=folder.name, version=number)
 
     def _writable_contents(self, name: str) -> Contents:
         location = self._repository.locate(name) or self._root / name
@@ -164,15 +194,34 @@ class Store:
         return self._repository.read(name, location)
 
 
-def _check_next_version(name: str, number: int, contents: Contents) -> None:
+def _check_next_version(name: str, number: int, policy: VersionPolicy) -> None:
     if version_number(str(number)) is None:
         raise InvalidArgument(f"model {name!r} has run out of version numbers; delete it, or use another name")
-    specific = (contents.state.policy or contents.config.policy).specific
-    if specific is not None and number not in specific:
+    if not policy.lists(number):
         raise InvalidArgument(
-            f"the version_policy of model {name!r} lists only {list(specific)}, so version {number} "
+            f"the version_policy of model {name!r} lists only {list(policy.specific or ())}, so version {number} "
             "would not be served; add it there first"
         )
+
+
+def _if_room(step: Callable[[], object]) -> bool:
+    """Take a step that a deletion can do without. False if the disk was too full for it."""
+    try:
+        step()
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        return False
+    return True
+
+
+def _take_away(path: Path, trash: Path) -> None:
+    """Remove a file or folder from view at once or, if even a rename needs more room than there is, in place."""
+    if not _if_room(lambda: path.rename(trash)):
+        if path.is_symlink() or path.is_file():
+            path.unlink()
+        else:
+            shutil.rmtree(path)
 
 
 def _locked(folder: Path) -> FileLock:
@@ -186,8 +235,11 @@ def _write(path: Path, state: ModelState) -> None:
 
 def _replace_state(path: Path, state: ModelState) -> None:
     draft = path.with_name(f".{path.name}.new")
-    _write(draft, state)
-    draft.replace(path)
+    try:
+        _write(draft, state)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
     _announce(path.parent)
 
 

@@ -1,0 +1,61 @@
+"""From a version's files to a model that may take traffic: complete files, a load, and a trial run.
+
+Every way of publishing a model ends here, because no version serves until it has been loaded.
+"""
+
+import time
+
+from bytemill.binding.machine import limit_threads
+from bytemill.errors import Error
+from bytemill.graph.files import ModelFiles
+from bytemill.runtime import Cost, Model, PackedCache
+from bytemill.runtime.loading import load_files
+from bytemill.runtime.trial import TooCostly, try_out
+from bytemill.serving import logs
+from bytemill.serving.errors import ModelTooLarge, Unreadable
+from bytemill.serving.repository.disk import is_machine_failure
+from bytemill.serving.repository.version import Version
+from bytemill.serving.settings import format_size
+
+
+def load_version(version: Version, cache: PackedCache, request_limit: Cost) -> Model:
+    """Runs on a thread. A version that has been loaded before is not tried again."""
+    try:
+        model = _read(version, cache)
+        if version.signature is None:
+            _try(version, model, request_limit)
+    except (Error, OSError) as error:
+        cause = error if isinstance(error, OSError) else error.__cause__
+        if isinstance(cause, OSError) and is_machine_failure(cause):
+            raise Unreadable(f"the server cannot read its files: {cause.strerror}") from None
+        raise
+    return model
+
+
+def _read(version: Version, cache: PackedCache) -> Model:
+    files = ModelFiles(version.file.path, external_data=not version.uploaded)
+    if version.uploaded:
+        return load_files(files, cache, current_path=lambda: version.file.path)  # it moves when it is published
+    version.check_complete()
+    began = time.monotonic()
+    try:
+        return load_files(files, cache)
+    finally:  # also after a failure, which is no verdict on a file that was changing
+        version.add_weights(files.locations, time.monotonic() - began)
+        version.check_unchanged()
+
+
+def _try(version: Version, model: Model, limit: Cost) -> None:
+    try:
+        with limit_threads(1):  # the others are for requests
+            version.warning = try_out(model, limit)
+    except TooCostly as error:
+        if error.cost.memory_bytes > limit.memory_bytes:
+            flag = f"--max-request-memory is {format_size(limit.memory_bytes)}"
+        else:
+            flag = f"--max-request-work is {limit.work:.3g}"
+        raise ModelTooLarge(f"model {version.name!r} can answer no request: {error}, but {flag}") from None
+    if version.warning:
+        logs.warning(
+            "trial run inconclusive", model=version.name, version=version.number or None, reason=version.warning
+        )

@@ -1,0 +1,71 @@
+"""Looking at the disk, without ever taking a failed look for an answer.
+
+A path that does not exist is an answer. Any other failure raises Unreadable, where `os.path` and `pathlib` would
+report a missing file: a server that has run out of descriptors must not conclude that its models are gone.
+"""
+
+import errno
+import os
+import stat
+from pathlib import Path
+
+from bytemill.serving.errors import Unreadable
+
+_ABSENT = {errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG}
+_DENIED = {errno.EACCES, errno.EPERM, errno.EISDIR}
+
+
+class Denied(Unreadable):
+    """The file itself forbids the look, so asking again will not help until someone changes it."""
+
+
+def status_of(path: Path) -> os.stat_result | None:
+    """What is at `path`, following links."""
+    try:
+        return path.stat()
+    except OSError as error:
+        _raise_unless_absent(error, path)
+        return None
+
+
+def is_folder(path: Path) -> bool:
+    status = status_of(path)
+    return status is not None and stat.S_ISDIR(status.st_mode)
+
+
+def is_file(path: Path) -> bool:
+    status = status_of(path)
+    return status is not None and stat.S_ISREG(status.st_mode)
+
+
+def names_in(folder: Path) -> list[str]:
+    """A folder's entries in order, without the hidden ones: ours, Kubernetes's, and rsync's unfinished files."""
+    try:
+        return sorted(name for name in os.listdir(folder) if name[0] != ".")  # noqa: PTH208  (Paths take far longer)
+    except OSError as error:
+        _raise_unless_absent(error, folder)
+        return []
+
+
+def content_of(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        _raise_unless_absent(error, path)
+        return None
+
+
+def is_machine_failure(error: BaseException | None) -> bool:
+    """Whether an error says nothing about the file: the descriptors are used up, say, or the disk did not answer."""
+    return isinstance(error, OSError) and error.errno not in _ABSENT | _DENIED
+
+
+def printable(name: str) -> str:
+    """A file's name as text. The name itself need not be valid UTF-8."""
+    return name.encode(errors="replace").decode()
+
+
+def _raise_unless_absent(error: OSError, path: Path) -> None:
+    if error.errno not in _ABSENT:
+        kind = Denied if error.errno in _DENIED else Unreadable
+        raise kind(f"the server cannot read {printable(path.name)!r}: {error.strerror}") from None
