@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -16,7 +18,7 @@ def test_a_repeated_header_reads_the_new_bytes(binary, dtype):
         tensors |= {name: rng.integers(0, 3, tensors[name].shape).astype(tensors[name].dtype) for name in binary}
         body, length = encode_message(fields, "inputs", tensors, binary)
         request = parser.parse(body, length)
-        assert request[1:] == parse_request(body, length)[1:]
+        assert replace(request, feeds={}) == replace(parse_request(body, length), feeds={})
         assert list(request.feeds) == list(tensors)
         for name, tensor in tensors.items():
             np.testing.assert_array_equal(request.feeds[name], tensor, strict=True)

@@ -117,14 +117,17 @@ def cpu_name() -> str:
     return platform.machine()
 
 
-@contextmanager
-def limit_threads(count: int) -> Iterator[None]:
-    """Let native calls from this thread use at most `count` threads."""
-    former = lib.bm_limit_threads(count)
-    try:
-        yield
-    finally:
-        lib.bm_limit_threads(former)
+class limit_threads:
+    """Let native calls from this thread use at most `count` threads. A server enters this for every batch."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+
+    def __enter__(self) -> None:
+        self._former = lib.bm_limit_threads(self._count)
+
+    def __exit__(self, *exception: object) -> None:
+        lib.bm_limit_threads(self._former)
 
 
 @contextmanager

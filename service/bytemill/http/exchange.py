@@ -6,7 +6,7 @@ import os
 import re
 import secrets
 from collections.abc import AsyncIterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from starlette.types import Message, Receive, Scope, Send
 
@@ -39,7 +39,8 @@ _new_id_prefix()
 os.register_at_fork(after_in_child=_new_id_prefix)
 
 
-class Limit(NamedTuple):
+@dataclass(slots=True)
+class Limit:
     """The most bytes that a body may have, and what the refusal calls that limit."""
 
     size: int
@@ -51,7 +52,8 @@ class Limit(NamedTuple):
             raise LimitExceeded(f"{what} is larger than {self.name}, which is {format_size(self.size)}")
 
 
-class Reply(NamedTuple):
+@dataclass(slots=True)
+class Reply:
     """A whole reply. `headers` has its Content-Type, and those that are particular to its route."""
 
     body: bytes
@@ -157,8 +159,9 @@ class Exchange:
     async def deliver(self, reply: Reply | None) -> None:
         """Send a whole reply. None stands for one that FastAPI has sent already."""
         if reply is not None:
-            body, headers, self.status = reply
-            headers = [(b"content-length", b"%d" % len(body)), *headers, (b"x-request-id", self.request_id.encode())]
+            body, self.status = reply.body, reply.status
+            length, request_id = (b"content-length", b"%d" % len(body)), (b"x-request-id", self.request_id.encode())
+            headers = [length, *reply.headers, request_id]
             await self._send({"type": "http.response.start", "status": self.status, "headers": headers})
             await self._send({"type": "http.response.body", "body": body})
 

@@ -9,6 +9,7 @@ from bytemill.http.context import EXCHANGE
 from bytemill.http.exchange import Exchange, Reply
 from bytemill.http.refusals import PROTOCOL_ERRORS, WrongMethod
 from bytemill.http.routing import Route, RouteTable
+from bytemill.serving.call import Call
 from bytemill.serving.errors import NotFound
 from bytemill.serving.service import Service
 
@@ -47,13 +48,18 @@ class Gateway:
         if not call.is_inference:
             await self._fastapi({**scope, EXCHANGE: exchange}, receive, exchange.send)
             return None
-        body, headers, status = await route.declared.endpoint(engine, exchange)
-        if coding := reply_coding(exchange.headers.get(b"accept-encoding"), len(body)):
+        reply: Reply = await route.declared.endpoint(engine, exchange)
+        if coding := reply_coding(exchange.headers.get(b"accept-encoding"), len(reply.body)):
             began = call.clock.now()
-            body = await call.run_in(engine.codec, compress, body, coding)
-            headers = (*headers, (b"content-encoding", coding))
+            reply.body = await call.run_in(engine.codec, compress, reply.body, coding)
+            reply.headers = (*reply.headers, (b"content-encoding", coding))
             call.encode_time += call.clock.now() - began
-        call.response_bytes = len(body)
-        times = call.decode_time, call.queue_time, call.compute_time, call.encode_time, call.elapsed
-        timing = _TIMING % tuple([nanoseconds / 1e6 for nanoseconds in times])
-        return Reply(body, (*headers, (b"server-timing", timing)), status)
+        call.response_bytes = len(reply.body)
+        reply.headers = (*reply.headers, (b"server-timing", _server_timing(call)))
+        return reply
+
+
+def _server_timing(call: Call) -> bytes:
+    """In milliseconds."""
+    decode, queue, compute, encode = call.decode_time, call.queue_time, call.compute_time, call.encode_time
+    return _TIMING % (decode / 1e6, queue / 1e6, compute / 1e6, encode / 1e6, call.elapsed / 1e6)

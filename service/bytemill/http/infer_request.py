@@ -3,6 +3,7 @@
 import math
 import reprlib
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,8 @@ class Wanted(NamedTuple):
     classes: int = 0
 
 
-class InferRequest(NamedTuple):
+@dataclass(slots=True)
+class InferRequest:
     """With no `outputs` named, all are wanted, in the form that `binary` says."""
 
     feeds: dict[str, Array]
@@ -49,7 +51,7 @@ class RequestParser:
         if known := self._known.get(key):
             request, places = known
             feeds = {name: np.ndarray(shape, dtype, body, start) for name, shape, dtype, start in places}
-            return InferRequest(feeds, *request[1:])
+            return InferRequest(feeds, request.outputs, request.binary, None, request.timeout)
         request = parse_request(body, header_length)
         places, start = [], header_length
         for name, tensor in request.feeds.items():
@@ -57,7 +59,7 @@ class RequestParser:
             start += tensor.nbytes
         # Only binary numbers are plain views of the body. A header with an id will not come again.
         if request.id is None and start == len(body) and all(dtype.kind in "iuf" for _, _, dtype, _ in places):
-            self._known[key] = request._replace(feeds={}), places
+            self._known[key] = replace(request, feeds={}), places
         return request
 
 

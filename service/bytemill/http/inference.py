@@ -24,6 +24,7 @@ from bytemill.wire import HEADER_LENGTH, encode_message
 
 _HEADER_LENGTH = HEADER_LENGTH.lower().encode()
 _BINARY = (b"content-type", b"application/octet-stream")
+_AS_BINARY, _AS_JSON = Wanted(binary=True), Wanted(binary=False)
 
 # The event loop reads or writes this much JSON, or copies this many bytes, in about a third of a millisecond.
 _INLINE_TEXT, _INLINE_BINARY = 64 * 1024, 2 * 2**20
@@ -75,7 +76,7 @@ async def _read(engine: Engine, exchange: Exchange) -> InferRequest:
 async def _write(engine: Engine, call: Call, request: InferRequest, outputs: Tensors) -> Reply:
     began, version = call.clock.now(), call.version
     assert version is not None
-    wanted = request.outputs or dict.fromkeys(outputs, Wanted(request.binary))
+    wanted = request.outputs or dict.fromkeys(outputs, _AS_BINARY if request.binary else _AS_JSON)
     text_bytes, binary_bytes = _reply_sizes(wanted, outputs)
     labels = {}
     if request.outputs and any(form.classes for form in wanted.values()):

@@ -21,6 +21,7 @@ from bytemill.serving import logs
 from bytemill.serving.errors import Stalled
 
 MAX_HEAD_BYTES = 64 * 1024
+_FRAME_BYTES = len(b"GET  HTTP/1.1\r\n\r\n")  # what a head has besides its target and its fields
 _READ_AHEAD_BYTES = 64 * 1024  # reading pauses while the app has more of a body than this to collect
 _PROGRESS_BYTES = 1024  # less than this in a whole stall timeout is a stall too
 # Closing a socket with unread bytes resets it, which can destroy a reply that the client has yet to read. So a
@@ -131,13 +132,14 @@ class Connection(asyncio.Protocol):
         # The second count catches what never reaches a callback: an unfinished field, padding, a chunk's extension.
         if self._head_bytes > MAX_HEAD_BYTES or self._unparsed_bytes > MAX_HEAD_BYTES:
             self._fail(431, InvalidArgument(f"the request's headers must fit in {MAX_HEAD_BYTES} bytes"))
-        self._regulate()
+        if self._incoming is not None or len(self._cycles) > 1:
+            self._regulate()
 
     # The parser calls these.
 
     def on_message_begin(self) -> None:
         self._url, self._headers, self._in_head = b"", [], True
-        self._head_bytes = len(b"GET  HTTP/1.1\r\n\r\n")
+        self._head_bytes = _FRAME_BYTES
         self._begun += 1
 
     def on_url(self, url: bytes) -> None:
@@ -159,13 +161,14 @@ class Connection(asyncio.Protocol):
         if parser.should_upgrade():
             return
         url, version = httptools.parse_url(self._url), parser.get_http_version()
+        path = url.path.decode("ascii")
         scope: Scope = {
             "type": "http",
             "asgi": _ASGI,
             "http_version": version,
             "method": parser.get_method().decode(),
             "scheme": "http",
-            "path": unquote(url.path.decode("ascii")),
+            "path": unquote(path) if "%" in path else path,
             "raw_path": url.path,
             "query_string": url.query or b"",
             "headers": self._headers,

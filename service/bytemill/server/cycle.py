@@ -17,14 +17,6 @@ _CLOSE = (b"connection", b"close")
 class Cycle:
     """The connection adds the body as it arrives. `on_collected` is called when the app has taken some of it."""
 
-    buffered = 0  # bytes of the body that the app has not collected
-    _more_body, _more_messages = True, True
-    _asked_for_body = _disconnected = _replied = _chunked = _bodiless = False
-    _error: Error | None = None
-    _head = b""  # of the reply: held back, to go in one packet with the start of its body
-    _arrival: asyncio.Event | None = None
-    _drained: asyncio.Event | None = None
-
     def __init__(
         self, scope: Scope, transport: asyncio.Transport, keep_alive: bool, on_collected: Callable[[], None]
     ) -> None:
@@ -33,6 +25,13 @@ class Cycle:
         self._transport = transport
         self._on_collected = on_collected
         self._chunks: list[bytes] = []
+        self.buffered = 0  # bytes of the body that the app has not collected
+        self._more_body = self._more_messages = True
+        self._asked_for_body = self._disconnected = self._replied = self._chunked = self._bodiless = False
+        self._error: Error | None = None
+        self._head = b""  # of the reply: held back, to go in one packet with the start of its body
+        self._arrival: asyncio.Event | None = None
+        self._drained: asyncio.Event | None = None
 
     @property
     def awaits_continue(self) -> bool:
@@ -81,7 +80,7 @@ class Cycle:
 
     async def receive(self) -> Message:
         """The body so far. After its end, this waits until the client leaves or the reply is complete."""
-        if self.awaits_continue and not (self._disconnected or self._replied):
+        if self._more_body and self.awaits_continue and not (self._disconnected or self._replied):
             self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         self._asked_for_body = True
         while not (self._disconnected or self._replied):
@@ -117,7 +116,7 @@ class Cycle:
     def _head_of(self, status: int, headers: list[tuple[bytes, bytes]]) -> bytes:
         named = dict(headers)
         # A client that was never asked for its body may or may not send it now, so what follows cannot be trusted.
-        if named.get(b"connection") == b"close" or self.awaits_continue:
+        if named.get(b"connection") == b"close" or (self._more_body and self.awaits_continue):
             self.keep_alive = False
         self._bodiless = self.scope["method"] == "HEAD" or status in _WITHOUT_BODY
         if b"content-length" not in named and not self._bodiless and self.scope["http_version"] == "1.1":
@@ -125,7 +124,7 @@ class Cycle:
             headers.append((b"transfer-encoding", b"chunked"))
         if not self.keep_alive and b"connection" not in named:
             headers.append(_CLOSE)
-        fields = b"".join([b"%b: %b\r\n" % (name, value) for name, value in headers])
+        fields = b"\r\n".join([*map(b": ".join, headers), b""])
         if not fields.count(b"\n") == fields.count(b"\r") == len(headers):
             raise ValueError("a header of the reply contains a line break")
         return b"%b%b\r\n" % (_STATUS_LINES.get(status) or b"HTTP/1.1 %d \r\n" % status, fields)

@@ -8,6 +8,7 @@ from bytemill.serving.settings import format_size
 
 # The rest is kept for other models, so that a backlog on one does not shut them out.
 _ONE_MODEL_SHARE = 0.75
+_REQUESTS, _BYTES = Gauge.REQUESTS_IN_FLIGHT.value, Gauge.BYTES_IN_FLIGHT.value
 
 
 @dataclass(slots=True)
@@ -40,6 +41,7 @@ class Admission:
         if self._total.requests >= self._max_requests or own.requests >= self._max_requests * _ONE_MODEL_SHARE:
             raise Overloaded(f"the server is overloaded: {self._total.requests} requests are waiting; retry shortly")
         self._check_bytes(own, held=0, more=size)
+        self._by_model[model] = own
         self._add(model, 1, size)
         return Ticket(self, model, size)
 
@@ -49,6 +51,7 @@ class Admission:
         if past_bytes or own.requests >= self._max_requests * _ONE_MODEL_SHARE:
             raise Overloaded(f"model {target!r} is overloaded: {own.requests} requests are waiting; retry shortly")
         self._add(source, -1, -size)
+        self._by_model[target] = own
         self._add(target, 1, size)
 
     def _check_bytes(self, own: _Load, held: int, more: int) -> None:
@@ -60,13 +63,13 @@ class Admission:
             raise Overloaded(f"the server is overloaded: it holds {waiting} of requests and replies; retry shortly")
 
     def _add(self, model: str, requests: int, size: int) -> None:
-        own, total = self._by_model.get(model) or self._by_model.setdefault(model, _Load()), self._total
+        own, total = self._by_model[model], self._total
         own.requests += requests
         own.bytes += size
         total.requests += requests
         total.bytes += size
-        self._gauges[Gauge.REQUESTS_IN_FLIGHT] = total.requests
-        self._gauges[Gauge.BYTES_IN_FLIGHT] = total.bytes
+        self._gauges[_REQUESTS] = total.requests
+        self._gauges[_BYTES] = total.bytes
         if not own.requests:
             del self._by_model[model]
 

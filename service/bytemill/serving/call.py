@@ -22,26 +22,25 @@ class Call:
     Times are the clock's nanoseconds. They add up over the runs of a request that is cut into slices.
     """
 
-    # Set by the transport or the route, as soon as it knows them.
-    is_inference = False  # whether it counts in a model's metrics
-    name = ""  # the model's
-    asked: str | None = None  # the version, as the client wrote it
-    id: str | None = None  # the one in its body
-    request_bytes = response_bytes = decode_time = encode_time = 0
-
-    # Set by the engine.
-    ticket: Ticket | None = None
-    version: Version | None = None  # the one that answers
-    resident: Resident | None = None
-    runs = items = queue_time = compute_time = batch_size = 0
-
-    _deadline: int | None = None
-    _left: asyncio.Future[object] | None = None
-
     def __init__(self, departure: Callable[[], Awaitable[object]], clock: Clock) -> None:
-        self._departure = departure
         self.clock = clock
         self.began = clock.now()
+        self._departure: Callable[[], Awaitable[object]] | None = departure
+        self._deadline: int | None = None
+        self._left: asyncio.Future[object] | None = None
+
+        # Set by the transport or the route, as soon as it knows them.
+        self.is_inference = False  # whether it counts in a model's metrics
+        self.name = ""  # the model's
+        self.asked: str | None = None  # the version, as the client wrote it
+        self.id: str | None = None  # the one in its body
+        self.request_bytes = self.response_bytes = self.decode_time = self.encode_time = 0
+
+        # Set by the engine.
+        self.ticket: Ticket | None = None
+        self.version: Version | None = None  # the one that answers
+        self.resident: Resident | None = None
+        self.runs = self.items = self.queue_time = self.compute_time = self.batch_size = 0
 
     @property
     def elapsed(self) -> int:
@@ -96,7 +95,7 @@ class Call:
             self.ticket.release()
         if self._left is not None:
             self._left.cancel()
-        del self._departure  # it refers back to this call, and a cycle would keep the request's memory
+        self._departure = None  # it refers back to this call, and a cycle would keep the request's memory
 
     def record_failure(self, ledger: Ledger, key: Key, cause: str) -> None:
         """Count an inference request that was refused or dropped. `cause` is one of the ledger's CAUSES."""
@@ -125,6 +124,7 @@ class Call:
     def _watch_departure(self) -> asyncio.Future[object]:
         """Started on first need, because a tiny request never waits and should not pay for a task."""
         if self._left is None:
+            assert self._departure is not None
             self._left = asyncio.ensure_future(self._departure())
         return self._left
 

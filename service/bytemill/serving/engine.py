@@ -150,7 +150,6 @@ class Engine:
         If the chosen version fails to load, the next choice is tried.
         """
         while call.resident is None or call.resident.model is None:
-            self.release(call)
             assert call.ticket is not None, "a request is admitted before it may load a model"
             version = call.version = self.choose(call.name, call.asked)
             call.ticket.move_to(call.name)
@@ -161,6 +160,8 @@ class Engine:
                 began = self.clock.now()
                 await call.wait_for(resident.loading)
                 call.queue_time += self.clock.now() - began
+                if resident.model is None:
+                    self.release(call)
             else:
                 row[Count.HITS] += 1
         return call.resident.model

@@ -41,28 +41,34 @@ class Gauge(IntEnum):
     BYTES_IN_FLIGHT = auto()
 
 
-class Count(IntEnum):
-    """A running total for one version of a model. Times are in nanoseconds."""
+class Count:
+    """A running total for one version of a model. Times are in nanoseconds.
+
+    This is not an enum, because a request looks a dozen of these up, and an enum's members are slow to reach.
+    """
 
     SUCCESSES = 0
-    SUCCESS_TIME = auto()
-    FAILURES = auto()
-    FAILURE_TIME = auto()
-    ITEMS = auto()
-    RUN_TIME = auto()  # once for each batch
-    DECODE_TIME = auto()
-    COMPUTE_TIME = auto()  # once for each request in a batch
-    ENCODE_TIME = auto()
-    REQUEST_BYTES = auto()
-    RESPONSE_BYTES = auto()
-    HITS = auto()
-    MISSES = auto()
-    LOADS = auto()
-    LOADS_FROM_CACHE = auto()
-    LOAD_FAILURES = auto()
-    LOAD_TIME = auto()
-    EVICTIONS = auto()
-    LAST_SUCCESS = auto()  # milliseconds since 1970: the one slot that is not a total
+    SUCCESS_TIME = 1
+    FAILURES = 2
+    FAILURE_TIME = 3
+    ITEMS = 4
+    RUN_TIME = 5  # once for each batch
+    DECODE_TIME = 6
+    COMPUTE_TIME = 7  # once for each request in a batch
+    ENCODE_TIME = 8
+    REQUEST_BYTES = 9
+    RESPONSE_BYTES = 10
+    HITS = 11
+    MISSES = 12
+    LOADS = 13
+    LOADS_FROM_CACHE = 14
+    LOAD_FAILURES = 15
+    LOAD_TIME = 16
+    EVICTIONS = 17
+    LAST_SUCCESS = 18  # milliseconds since 1970: the one slot that is not a total
+
+
+_COUNTS = Count.LAST_SUCCESS + 1
 
 
 class Histogram(NamedTuple):
@@ -84,8 +90,8 @@ class Histogram(NamedTuple):
 
 
 _TIME_BOUNDS = (*(int(step * 10**power) for power in range(5, 10) for step in (1, 2.5, 5)), 10**10)  # 0.1 ms to 10 s
-ERROR_SLOTS = {cause: len(Count) + index for index, cause in enumerate(CAUSES)}
-LATENCY = Histogram(len(Count) + len(CAUSES), _TIME_BOUNDS)
+ERROR_SLOTS = {cause: _COUNTS + index for index, cause in enumerate(CAUSES)}
+LATENCY = Histogram(_COUNTS + len(CAUSES), _TIME_BOUNDS)
 QUEUE_TIME = Histogram(LATENCY.sum_slot + 1, _TIME_BOUNDS)
 BATCH_SIZE = Histogram(QUEUE_TIME.sum_slot + 1, (1, 2, 4, 8, 16, 32, 64))
 SLOTS = BATCH_SIZE.sum_slot + 1
