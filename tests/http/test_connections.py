@@ -5,14 +5,18 @@ import json
 import re
 import resource
 from contextlib import ExitStack, closing
+from unittest.mock import Mock
 
 import httpx
 import pytest
+from starlette.responses import PlainTextResponse
 
 from bytemill.cli.serve import serve
+from bytemill.server.connection import Connection
 from bytemill.serving.examples import EDGES_REQUEST
 from tests.http.calls import connect, connection_to, factor_of, head, place, reply_on
 from tests.servers import eventually
+from tests.serving.workers import in_event_loop, settle
 
 EDGES = json.dumps(EDGES_REQUEST).encode()
 CHUNKED = b"POST /v2/models/edges/infer HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"
@@ -171,3 +175,18 @@ def test_a_request_in_progress_keeps_its_connection_and_a_new_caller_is_told(cra
         for connection in busy:
             connection.sendall(EDGES)
             assert reply_on(connection)[0] == 200
+
+
+@in_event_loop
+async def test_a_client_that_reads_nothing_cannot_pile_replies_up():
+    transport = Mock(**{"is_closing.return_value": False, "get_extra_info.return_value": None})
+    connection = Connection(PlainTextResponse("hello"), Mock(), Mock())
+    connection.connection_made(transport)
+    connection.pause_writing()  # which may come between two requests
+    for _ in range(3):
+        connection.data_received(b"GET / HTTP/1.1\r\n\r\n")
+        await settle()
+    assert (transport.writelines.call_count, transport.pause_reading.called) == (1, True)
+    connection.resume_writing()
+    await settle()
+    assert (transport.writelines.call_count, transport.resume_reading.called) == (3, True)

@@ -46,6 +46,8 @@ class Connection(asyncio.Protocol):
         self._cycles: deque[Cycle] = deque()  # the first is being answered, and the others were pipelined behind it
         self._incoming: Cycle | None = None  # the one whose body is arriving
         self._last_words = b""  # the refusal of a broken request, to be sent after the replies before it
+        self._writable = asyncio.Event()
+        self._writable.set()
         self._retiring = self._in_head = self._paused = False
         self._linger_bytes: int | None = None
         self._url, self._headers = b"", list[tuple[bytes, bytes]]()
@@ -53,6 +55,11 @@ class Connection(asyncio.Protocol):
         self._unparsed_bytes = 0  # that have arrived since the last complete head or piece of a body
         self._received = self._begun = 0
         self._progress = (0, 0, 0)
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether no request is being answered, and every reply has been sent."""
+        return self.task is None and not self.transport.get_write_buffer_size()
 
     def retire(self) -> None:
         """Make the next reply the last."""
@@ -84,7 +91,7 @@ class Connection(asyncio.Protocol):
         elif reading or self._in_head:
             if waited > stall_timeout:
                 self._fail(408, Stalled(f"the request stalled for {stall_timeout:g} seconds; send all of it"))
-        elif waited > keep_alive + 1:  # the last reply may be newer than the last look
+        elif waited > keep_alive + 1:  # a client with the same setting gets to close first
             self.transport.close()
 
     # The transport calls these.
@@ -100,15 +107,14 @@ class Connection(asyncio.Protocol):
         self._parser = None
         for cycle in self._cycles:
             cycle.disconnect()
+        self._writable.set()
         self._on_loss(self)
 
     def pause_writing(self) -> None:
-        if self._cycles:
-            self._cycles[0].pause_writing()
+        self._writable.clear()
 
     def resume_writing(self) -> None:
-        if self._cycles:
-            self._cycles[0].resume_writing()
+        self._writable.set()
 
     def data_received(self, data: bytes) -> None:
         if self._linger_bytes is not None:
@@ -176,7 +182,7 @@ class Connection(asyncio.Protocol):
             "server": self._server,
         }
         keep_alive = version == "1.1" and parser.should_keep_alive() and not self._retiring
-        self._incoming = Cycle(scope, self.transport, keep_alive, self._regulate)
+        self._incoming = Cycle(scope, self.transport, keep_alive, self._writable, self._regulate)
         self._in_head, self._unparsed_bytes = False, 0
         self._cycles.append(self._incoming)
         if self.task is None:
@@ -202,7 +208,7 @@ class Connection(asyncio.Protocol):
                 await self._app(cycle.scope, cycle.receive, cycle.send)
                 cycle.finish()
                 cycles.popleft()
-                self.served = True
+                self.served, self.quiet_since = True, time.monotonic()
                 if not cycle.keep_alive:
                     self._close()
                     return

@@ -90,7 +90,7 @@ class Connections:
         room = max(reserve, _descriptor_limit() - reserve - self._other_descriptors)
         if len(self._open) <= room:
             return
-        idle = sorted((one for one in self._open if one.task is None), key=lambda one: one.quiet_since, reverse=True)
+        idle = sorted((one for one in self._open if one.is_idle), key=lambda one: one.quiet_since, reverse=True)
         groups = [one for one in idle if not one.served], [one for one in idle if one.served]
         # Some more than are needed now, so that the next callers do not each pay for a search.
         for _ in range(min(len(idle), len(self._open) - room + min(room, len(idle)) // 32)):

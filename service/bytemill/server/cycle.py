@@ -15,14 +15,23 @@ _CLOSE = (b"connection", b"close")
 
 
 class Cycle:
-    """The connection adds the body as it arrives. `on_collected` is called when the app has taken some of it."""
+    """The connection adds the body as it arrives. `on_collected` is called when the app has taken some of it.
+
+    `writable` is clear while the client is behind with reading.
+    """
 
     def __init__(
-        self, scope: Scope, transport: asyncio.Transport, keep_alive: bool, on_collected: Callable[[], None]
+        self,
+        scope: Scope,
+        transport: asyncio.Transport,
+        keep_alive: bool,
+        writable: asyncio.Event,
+        on_collected: Callable[[], None],
     ) -> None:
         self.scope = scope
         self.keep_alive = keep_alive
         self._transport = transport
+        self._writable = writable
         self._on_collected = on_collected
         self._chunks: list[bytes] = []
         self.buffered = 0  # bytes of the body that the app has not collected
@@ -31,7 +40,6 @@ class Cycle:
         self._error: Error | None = None
         self._head = b""  # of the reply: held back, to go in one packet with the start of its body
         self._arrival: asyncio.Event | None = None
-        self._drained: asyncio.Event | None = None
 
     @property
     def awaits_continue(self) -> bool:
@@ -61,17 +69,6 @@ class Cycle:
         """The client has gone."""
         self._disconnected, self.keep_alive = True, False
         self._wake()
-        self.resume_writing()
-
-    def pause_writing(self) -> None:
-        """The client is not reading, so `send` must wait."""
-        self._drained = asyncio.Event()
-
-    def resume_writing(self) -> None:
-        """The client has caught up."""
-        if self._drained is not None:
-            self._drained.set()
-            self._drained = None
 
     def finish(self) -> None:
         """The app has returned. If it left its reply incomplete, only closing the connection can tell the client."""
@@ -110,8 +107,8 @@ class Cycle:
         if not more:
             self._replied = True
             self._wake()
-        if self._drained is not None:
-            await self._drained.wait()
+        if not self._writable.is_set():
+            await self._writable.wait()
 
     def _head_of(self, status: int, headers: list[tuple[bytes, bytes]]) -> bytes:
         named = dict(headers)

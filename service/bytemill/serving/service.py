@@ -62,12 +62,11 @@ class Service:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Preload models and follow the repository in the background, for as long as requests are served."""
-        upkeep = self._upkeep or self._start_upkeep()
+        upkeep = self._start_upkeep()
         try:
             yield
         finally:
             upkeep.cancel()
-            self._upkeep = None
 
     def management_for(self, caller: Credentials) -> Management:
         """The only way to change what is served, so that no route can forget to check who asks."""
