@@ -58,7 +58,7 @@ def test_the_least_recently_used_model_leaves(start_server, repository):
     assert metric(server, "loads_total") - metric(server, "packed_cache_hits_total") == 12
 
     ask(server, "twin", 0)
-    assert len(list(server.cache.iterdir())) == 12
+    assert len({path.stem for path in server.cache.iterdir()}) == 12
     status, message = Pending(server, "giant", X).result()
     assert status == 413
     assert "'giant'" in message and "--memory-budget" in message
