@@ -10,10 +10,9 @@ from bytemill.http import schemas
 from bytemill.http.context import Asked, Name, TheEngine
 from bytemill.http.routing import Router
 from bytemill.serving.engine import Engine
-from bytemill.serving.index import read_entries
 from bytemill.serving.ledger import Key
 from bytemill.serving.metrics import prometheus_text
-from bytemill.serving.statistics import triton_statistics
+from bytemill.serving.statistics import served_versions, triton_statistics
 
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 _PIECE_BYTES = 64 * 1024
@@ -31,7 +30,7 @@ async def metrics(engine: TheEngine) -> Response:
 @router.get("/v2/models/stats", response_model=schemas.Statistics)
 async def all_statistics(engine: TheEngine) -> Response:
     """Triton's statistics for every version that is served."""
-    return _statistics(engine, (version.key for entry in await read_entries(engine) for version in entry.working()))
+    return _statistics(engine, await served_versions(engine.catalog))
 
 
 @router.get("/v2/models/{name}/versions/{version}/stats", response_model=schemas.Statistics)

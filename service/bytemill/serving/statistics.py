@@ -1,10 +1,21 @@
 """The ledger as Triton's statistics."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterable
 from typing import Any
 
 from bytemill.serving.ledger import BATCH_SIZE, QUEUE_TIME, Count, Key, Ledger
 from bytemill.serving.pacing import paced
+from bytemill.serving.repository.catalog import Catalog
+
+
+async def served_versions(catalog: Catalog) -> list[Key]:
+    """Every version that is served, of every model."""
+    keys = []
+    async for name in paced(await asyncio.to_thread(catalog.repository.names)):
+        if entry := catalog.glance(name):
+            keys += [version.key for version in entry.working()]
+    return keys
 
 
 async def triton_statistics(ledger: Ledger, keys: Iterable[Key]) -> AsyncIterator[dict[str, Any]]:

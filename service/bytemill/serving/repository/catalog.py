@@ -132,6 +132,10 @@ class Catalog:
         reading = self._readings.get(name)
         return reading is not None and list(map(_stamp, reading.watched)) == reading.stamps
 
+    def glance(self, name: str) -> Entry | None:
+        """The last reading if it `seems_unchanged`, or else a new one. For a report that covers every model."""
+        return self._readings[name].entry if self.seems_unchanged(name) else self.read(name)
+
     @contextmanager
     def expecting(self, upload: Version) -> Iterator[None]:
         """While a loaded upload is published: the first reading to find its file takes it, with no second load."""
