@@ -15,7 +15,7 @@ from bytemill.graph.nodes import Graph, Node
 from bytemill.runtime.layout import Layout
 from bytemill.tensors import Shape
 
-# Most models need two or three programs, since an axis of size 1 changes the loops of copies and maps.
+# Most models need two or three programs, since an axis of size 1 changes what is broadcast.
 MAX_PROGRAMS, MAX_PROGRAM_BYTES = 32, 8 * 2**20
 
 _PYTHON_BYTES_PER_SCHEDULE = 1024
