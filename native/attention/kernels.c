@@ -94,10 +94,7 @@ static void stage_keys(const bm_attention_job *job, const staged *at) {
                     row < rows ? (vi)vf_load_or(from.first + row * from.pitch, i, job->head_size, (vf){0}) : (vi){0};
             BM_UNROLLED (j, 4) {
                 const vi four = vi_zip_u32(vi_zip_u32(x[0], x[2], j / 2), vi_zip_u32(x[1], x[3], j / 2), j % 2);
-                typedef int32_t block __attribute__((vector_size(16)));
-                BM_UNROLLED (b, LANES / 4)
-                    *(block *)(to + (i + 4 * b + j) * WIDTH) =
-                        (block){four[4 * b], four[4 * b + 1], four[4 * b + 2], four[4 * b + 3]};
+                vi_store_blocks(to + (i + j) * WIDTH, 4 * WIDTH * sizeof(float), four);
             }
         }
     }

@@ -15,7 +15,7 @@ enum {
 typedef struct {
     bm_plan base;
     const bm_dense_layout *layout;
-    int64_t rows, bands, band_rows, parts, pitch, worker_bytes;
+    int64_t rows, bands, parts, worker_bytes;
     int threads;
 } dense_plan;
 
@@ -26,20 +26,11 @@ typedef struct {
     uint8_t *scratch;
 } dense_call;
 
-// Where each part of a thread's scratch starts. It begins with the number of the band that it holds.
+// A thread's scratch. The kernels' own scratch follows the tiles.
 typedef struct {
-    int64_t bytes, scales, zero_points, long_groups, kernel, end;
-} worker_layout;
-
-static worker_layout lay_out_worker(const dense_plan *plan) {
-    worker_layout at = {.bytes = BM_CACHE_LINE};
-    at.scales = at.bytes + plan->band_rows * plan->pitch;
-    at.zero_points = at.scales + 4 * plan->band_rows;
-    at.long_groups = at.zero_points + 4 * plan->band_rows;
-    at.kernel = bm_round_up(at.long_groups + plan->band_rows * plan->pitch / BM_DENSE_GROUP, BM_CACHE_LINE);
-    at.end = bm_round_up(at.kernel + bm_dense_scratch_bytes(plan->layout, plan->band_rows, plan->pitch), BM_CACHE_LINE);
-    return at;
-}
+    int64_t band; // whose rows the tiles hold
+    _Alignas(BM_CACHE_LINE) uint8_t tiles[];
+} worker_scratch;
 
 // Bands are whole tiles, but for the last.
 static int64_t band_start(const dense_plan *plan, int64_t band) {
@@ -52,27 +43,28 @@ static void run_task(const void *context, int64_t task, int worker) {
     const dense_plan *plan = call->plan;
     const bm_dense_layout *layout = plan->layout;
     const int64_t band = task / plan->parts, part = task % plan->parts, first_row = band_start(plan, band);
-    const worker_layout at = lay_out_worker(plan);
-    uint8_t *scratch = call->scratch + worker * plan->worker_bytes;
+    const int64_t rows = band_start(plan, band + 1) - first_row, tiles = bm_divide_up(rows, BM_DENSE_TILE_ROWS);
+    const int64_t tile_bytes = bm_quantized_tile_bytes(layout);
+    worker_scratch *scratch = (worker_scratch *)(call->scratch + worker * plan->worker_bytes);
+    void *kernel_scratch = scratch->tiles + tiles * tile_bytes;
+    for (int64_t index = 0; scratch->band != band && index < tiles; index++) {
+        bm_quantized_tile *tile = (bm_quantized_tile *)(scratch->tiles + index * tile_bytes);
+        tile->first_row = bm_part_start(rows, tiles, index);
+        tile->rows = bm_part_start(rows, tiles, index + 1) - tile->first_row;
+        BM_PICK_KERNELS(bm_quantize_rows, layout->header.isa)
+            ->quantize(layout, call->x + first_row * layout->options.depth, tile, kernel_scratch);
+    }
+    scratch->band = band;
     const bm_dense_job job = {
         .layout = layout,
-        .input = {.rows = band_start(plan, band + 1) - first_row,
-                  .pitch = plan->pitch,
-                  .bytes = scratch + at.bytes,
-                  .long_groups = scratch + at.long_groups,
-                  .scales = (float *)(scratch + at.scales),
-                  .zero_points = (int32_t *)(scratch + at.zero_points)},
+        .tiles = scratch->tiles,
+        .tile_count = tiles,
         .first_panel = bm_part_start(layout->panels, plan->parts, part),
         .end_panel = bm_part_start(layout->panels, plan->parts, part + 1),
         .residual = call->residual ? call->residual + first_row * layout->options.outputs : NULL,
         .output = call->y + first_row * layout->options.outputs,
-        .scratch = scratch + at.kernel,
+        .scratch = kernel_scratch,
     };
-    int64_t *held_band = (int64_t *)scratch;
-    if (*held_band != band)
-        BM_PICK_KERNELS(bm_quantize_rows, layout->header.isa)
-            ->quantize(layout, call->x + first_row * layout->options.depth, &job.input, job.scratch);
-    *held_band = band;
     BM_PICK_KERNELS(bm_dynamic_dense, layout->header.isa)->multiply(&job);
 }
 
@@ -81,7 +73,7 @@ static bm_status run(const bm_plan *base, const void *const *inputs, void *outpu
     if (!plan->rows) return BM_OK;
     const dense_call call = {plan, inputs[0], plan->layout->options.has_residual ? inputs[1] : NULL, output, scratch};
     for (int worker = 0; worker < plan->threads; worker++)
-        *(int64_t *)(call.scratch + worker * plan->worker_bytes) = -1;
+        ((worker_scratch *)(call.scratch + worker * plan->worker_bytes))->band = -1;
     bm_parallel_for(plan->bands * plan->parts, plan->threads, run_task, &call);
     return BM_OK;
 }
@@ -94,14 +86,14 @@ bm_status bm_dynamic_dense_plan(const void *packed, int64_t rows, bm_plan **crea
     plan->layout = layout;
     plan->rows = rows;
     plan->threads = bm_threads_for((rows + 4.0) * weights / 64); // reading the weights takes as long as a few rows
-    // An odd number of cache lines keeps a tile's rows in different sets of the cache.
-    plan->pitch = bm_round_up(layout->options.depth, BM_DENSE_ROW_UNIT) | BM_CACHE_LINE;
-    plan->bands = bm_max(1, bm_divide_up(rows, bm_clamp(BAND_BYTES / plan->pitch, FEWEST_BAND_ROWS, MOST_BAND_ROWS)));
+    plan->bands =
+        bm_max(1, bm_divide_up(rows, bm_clamp(BAND_BYTES / layout->options.depth, FEWEST_BAND_ROWS, MOST_BAND_ROWS)));
     // With rows enough for all, each thread gets bands of its own, and quantizes no row that another has.
     if (rows >= plan->threads * FEWEST_BAND_ROWS / 2) plan->bands = bm_round_up(plan->bands, plan->threads);
-    plan->band_rows = band_start(plan, 1);
     plan->parts = bm_min(layout->panels, bm_divide_up(bm_tasks_for(plan->threads), plan->bands));
-    plan->worker_bytes = lay_out_worker(plan).end;
+    const int64_t most_tiles = bm_divide_up(band_start(plan, 1), BM_DENSE_TILE_ROWS);
+    plan->worker_bytes =
+        sizeof(worker_scratch) + most_tiles * bm_quantized_tile_bytes(layout) + bm_dense_scratch_bytes(layout);
     plan->base.cost.scratch_bytes = plan->threads * plan->worker_bytes;
     plan->base.cost.work = rows * weights;
     *created = &plan->base;

@@ -23,6 +23,7 @@
 // product's time, and never its result.
 #pragma once
 
+#include "base/compiler.h"
 #include "base/packed.h"
 #include "simd/isa.h"
 
@@ -40,33 +41,45 @@ typedef struct {
     int64_t groups, panel_width, panels, panel_bytes, panels_at;
 } bm_dense_layout;
 
-// Row r stands for scales[r] * (bytes - zero_points[r]).
+// The quantized rows of one tile. Row r stands for scales[r] * (its bytes - zero_points[r]). The rows alternate group
+// by group, so that a tile reads one stream at constant offsets.
 typedef struct {
-    int64_t rows, pitch;
-    uint8_t *bytes;       // [rows][pitch]
-    uint8_t *long_groups; // [rows][pitch / BM_DENSE_GROUP], non-zero where a group's inputs are past `safe_square`
-    float *scales;
-    int32_t *zero_points;
-} bm_quantized_rows;
+    float scales[BM_DENSE_TILE_ROWS];
+    int32_t zero_points[BM_DENSE_TILE_ROWS];
+    int64_t first_row, rows; // within the band
+    uint8_t bytes[];         // [padded groups][BM_DENSE_TILE_ROWS][BM_DENSE_GROUP], then the marks
+} bm_quantized_tile;
+
+// Where a tile's marks start among its bytes. There is one for each group: non-zero if a row is past `safe_square`.
+static inline int64_t bm_long_groups_at(const bm_dense_layout *layout) {
+    return bm_round_up(layout->options.depth, BM_DENSE_ROW_UNIT) * BM_DENSE_TILE_ROWS;
+}
+
+static inline int64_t bm_quantized_tile_bytes(const bm_dense_layout *layout) {
+    const int64_t marks = bm_round_up(layout->options.depth, BM_DENSE_ROW_UNIT) / BM_DENSE_GROUP;
+    return bm_round_up(sizeof(bm_quantized_tile) + bm_long_groups_at(layout) + marks, BM_CACHE_LINE);
+}
 
 // Some panels of outputs, for a band of rows. `residual`, which may be NULL, and `output` point at the band's first
 // row.
 typedef struct {
     const bm_dense_layout *layout;
-    bm_quantized_rows input;
+    const uint8_t *tiles; // each a bm_quantized_tile
+    int64_t tile_count;
     int64_t first_panel, end_panel;
     const float *residual;
     float *output;
     void *scratch; // of bm_dense_scratch_bytes
 } bm_dense_job;
 
-// Room for whichever is larger: a rotated row of floats, or a panel's starting sums and each tile's long groups.
-static inline int64_t bm_dense_scratch_bytes(const bm_dense_layout *layout, int64_t rows, int64_t pitch) {
-    return 4 * pitch + 8 * layout->groups * layout->panel_width + rows * pitch / BM_DENSE_GROUP;
+// Room for whichever is larger: a rotated row of floats, or what the 16-bit sums of a panel start from.
+static inline int64_t bm_dense_scratch_bytes(const bm_dense_layout *layout) {
+    return bm_max(4 * bm_round_up(layout->options.depth, BM_DENSE_ROW_UNIT), 8 * layout->groups * layout->panel_width);
 }
 
 typedef struct {
-    void (*quantize)(const bm_dense_layout *layout, const float *x, const bm_quantized_rows *rows, void *scratch);
+    // Fills a tile whose `first_row` and `rows` are set. `x` is the band.
+    void (*quantize)(const bm_dense_layout *layout, const float *x, bm_quantized_tile *tile, void *scratch);
 } bm_quantize_rows_kernels;
 
 typedef struct {

@@ -11,6 +11,7 @@ enum {
     STEP_BYTES = VECTORS * VECTOR_BYTES,
     GROUP_STEPS = BM_DENSE_GROUP / 4,
     GROUP_BYTES = GROUP_STEPS * STEP_BYTES,
+    INPUT_GROUP_BYTES = ROWS * BM_DENSE_GROUP,
 };
 
 #define FOR_EACH_SUM                                                                                                   \
@@ -33,7 +34,7 @@ typedef struct {
     const panel *panel;
     const uint8_t *input, *long_groups; // of the tile's rows
     const group_start *starts;          // NULL unless the tile takes 16-bit sums
-    int64_t pitch, groups;
+    int64_t groups;
     const uint8_t *prefetch; // weights that a later tile will need
     int64_t prefetch_step;   // bytes of them to fetch in each group
 } tile;
@@ -51,18 +52,17 @@ BM_INLINE void sum_exactly(const tile *at, int rows, vi totals[][VECTORS]) {
     vi sums[ROWS][VECTORS];
     FOR_EACH_SUM sums[row][v] = (vi){0};
     const uint8_t *weights = at->panel->weights, *input = at->input;
-    for (int64_t group = 0; group < at->groups; group++) {
+    for (int64_t group = 0; group < at->groups; group++, input += INPUT_GROUP_BYTES, weights += GROUP_BYTES) {
         prefetch_share(at, group);
-#pragma GCC unroll 4
-        for (int step = 0; step < GROUP_STEPS; step++, weights += STEP_BYTES, input += 4)
+        BM_UNROLLED (step, GROUP_STEPS)
             BM_UNROLLED (odd, DOT_DEPTH == 4 ? 1 : 2) {
                 vi columns[VECTORS];
                 BM_UNROLLED (v, VECTORS) {
-                    columns[v] = vi_load_once(weights + v * VECTOR_BYTES);
+                    columns[v] = vi_load_once(weights + step * STEP_BYTES + v * VECTOR_BYTES);
                     if (DOT_DEPTH == 2) columns[v] = (vi)((vi16)((vu16)columns[v] << (odd ? 0 : 8)) >> 8);
                 }
                 BM_UNROLLED (row, rows) {
-                    vi inputs = vi_load_splat(input + row * at->pitch);
+                    vi inputs = vi_load_splat(input + row * BM_DENSE_GROUP + 4 * step);
                     if (DOT_DEPTH == 2) inputs = (vi)(odd ? (vu16)inputs >> 8 : (vu16)inputs & 255);
                     BM_UNROLLED (v, VECTORS) sums[row][v] = vi_dot(sums[row][v], inputs, columns[v]);
                 }
@@ -85,15 +85,15 @@ static void find_group_starts(const panel *panel, int64_t groups, group_start *s
 }
 
 // The 16-bit sums of a group take the registers, so the 32-bit `totals` stay in memory.
-BM_INLINE void sum_group(const uint8_t *input, int64_t pitch, const uint8_t *weights, const group_start *start,
-                         bool is_long, int rows, vi (*totals)[VECTORS]) {
+BM_INLINE void sum_group(const uint8_t *input, const uint8_t *weights, const group_start *start, bool is_long, int rows,
+                         vi (*totals)[VECTORS]) {
     vi sums[ROWS][VECTORS];
     if (is_long) FOR_EACH_SUM sums[row][v] = (vi)((vu)totals[row][v] + (vu)start->wide[v]);
     BM_UNROLLED (step, GROUP_STEPS) {
         vi columns[VECTORS];
         BM_UNROLLED (v, VECTORS) columns[v] = vi_load_once(weights + step * STEP_BYTES + v * VECTOR_BYTES);
         BM_UNROLLED (row, rows) {
-            const vi inputs = vi_load_splat(input + row * pitch + 4 * step);
+            const vi inputs = vi_load_splat(input + row * BM_DENSE_GROUP + 4 * step);
             BM_UNROLLED (v, VECTORS) {
                 const vi pairs = vi_pairs(inputs, columns[v]);
                 sums[row][v] = is_long ? vi_dot(sums[row][v], pairs, word_ones())
@@ -112,15 +112,15 @@ BM_INLINE void sum_in_groups(const tile *at, int rows, vi (*totals)[VECTORS]) {
     FOR_EACH_SUM totals[row][v] = (vi){0};
     const tile local = *at;
     const uint8_t *input = local.input, *weights = local.panel->weights;
-    for (int64_t group = 0; group < local.groups; group++, input += BM_DENSE_GROUP, weights += GROUP_BYTES) {
+    for (int64_t group = 0; group < local.groups; group++, input += INPUT_GROUP_BYTES, weights += GROUP_BYTES) {
         prefetch_share(&local, group);
         BM_OPAQUE(totals);
         BM_OPAQUE(input);
         if (__builtin_expect(local.long_groups[group], 0)) {
             BM_OPAQUE(weights); // or GCC computes the products that both branches share first, and spills them
-            sum_group(input, local.pitch, weights, local.starts + group, true, rows, totals);
+            sum_group(input, weights, local.starts + group, true, rows, totals);
         } else
-            sum_group(input, local.pitch, weights, local.starts + group, false, rows, totals);
+            sum_group(input, weights, local.starts + group, false, rows, totals);
     }
 }
 
@@ -134,83 +134,65 @@ BM_NOINLINE void sum_tile(const tile *at, int rows, vi totals[][VECTORS]) {
 }
 
 // The totals are sums of (input - centre) * weight. `columns` of the panel's outputs exist.
-BM_INLINE void finish_rows(const bm_dense_job *job, const panel *panel, int64_t first_row, int rows, int64_t column,
+BM_INLINE void finish_rows(const bm_dense_job *job, const panel *panel, const bm_quantized_tile *input, int64_t column,
                            int columns, int centre, bm_activation activation, vi totals[][VECTORS]) {
-    const int64_t outputs = job->layout->options.outputs;
-    const float *scales = job->input.scales + first_row, *residual = job->residual;
-    const int32_t *zero_points = job->input.zero_points + first_row;
+    const int64_t outputs = job->layout->options.outputs, rows = input->rows;
+    const float *residual = job->residual;
     float *output = job->output;
-    for (int64_t row = 0, at = first_row * outputs + column; row < rows; row++, at += outputs)
+    for (int64_t row = 0, at = input->first_row * outputs + column; row < rows; row++, at += outputs) {
+        const vu offset = (vu)vi_splat(centre - input->zero_points[row]);
+        const vf scale = vf_splat(input->scales[row]);
         BM_UNROLLED (v, VECTORS) {
             if (v * LANES >= columns) break;
-            const vu shift = (vu)vi_load(panel->weight_sum + v * LANES) * (uint32_t)(centre - zero_points[row]);
-            vf y = vf_fma(vf_from_vi((vi)((vu)totals[row][v] + shift)), vf_load(panel->scale + v * LANES) * scales[row],
-                          vf_load(panel->bias + v * LANES));
+            const vi sum = (vi)((vu)totals[row][v] + (vu)vi_load(panel->weight_sum + v * LANES) * offset);
+            vf y = vf_fma(vf_from_vi(sum), vf_load(panel->scale + v * LANES) * scale, vf_load(panel->bias + v * LANES));
             if (activation == BM_GELU) y = vf_gelu(y);
             if (activation == BM_GELU_TANH) y = vf_gelu_tanh(y);
             if (residual) y += vf_load_or(residual + at, v * LANES, columns, vf_splat(0));
             vf_store_within(output + at, v * LANES, columns, y);
         }
+    }
 }
 
-BM_NOINLINE void finish_tile(const bm_dense_job *job, const panel *panel, int64_t first_row, int rows, int64_t column,
-                             int centre, vi totals[][VECTORS]) {
+BM_NOINLINE void finish_tile(const bm_dense_job *job, const panel *panel, const bm_quantized_tile *input,
+                             int64_t column, int centre, vi totals[][VECTORS]) {
     const bm_dynamic_dense_options *options = &job->layout->options;
     const int columns = bm_min(WIDTH, options->outputs - column);
     if (columns == WIDTH && options->activation == BM_NO_ACTIVATION)
-        finish_rows(job, panel, first_row, rows, column, WIDTH, centre, BM_NO_ACTIVATION, totals);
+        finish_rows(job, panel, input, column, WIDTH, centre, BM_NO_ACTIVATION, totals);
     else if (columns == WIDTH && options->activation == BM_GELU)
-        finish_rows(job, panel, first_row, rows, column, WIDTH, centre, BM_GELU, totals);
+        finish_rows(job, panel, input, column, WIDTH, centre, BM_GELU, totals);
     else
-        finish_rows(job, panel, first_row, rows, column, columns, centre, options->activation, totals);
+        finish_rows(job, panel, input, column, columns, centre, options->activation, totals);
 }
 
 // A tile's stores lie a row apart, which the hardware does not foresee.
-BM_INLINE void prefetch_outputs(const bm_dense_job *job, int64_t first_row, int rows, int64_t column) {
+BM_INLINE void prefetch_outputs(const bm_dense_job *job, const bm_quantized_tile *input, int64_t column) {
     const int64_t outputs = job->layout->options.outputs;
-    for (int64_t row = 0, at = first_row * outputs + column; row < rows; row++, at += outputs)
+    for (int64_t row = 0, at = input->first_row * outputs + column; row < input->rows; row++, at += outputs)
         BM_UNROLLED (line, bm_divide_up(STEP_BYTES, BM_CACHE_LINE)) {
             __builtin_prefetch((const uint8_t *)(job->output + at) + line * BM_CACHE_LINE, 1);
             if (job->residual) __builtin_prefetch((const uint8_t *)(job->residual + at) + line * BM_CACHE_LINE);
         }
 }
 
-// A group is long for a tile if it is for any of the tile's rows.
-static void merge_long_groups(const bm_quantized_rows *input, int64_t tiles, int64_t groups, uint8_t *merged) {
-    for (int64_t index = 0, row = 0; index < tiles; index++, merged += groups) {
-        memset(merged, 0, groups);
-        for (const int64_t end = bm_part_start(input->rows, tiles, index + 1); row < end; row++)
-            for (int64_t at = 0; at < groups; at += VECTOR_BYTES) {
-                const int count = bm_min(VECTOR_BYTES, groups - at);
-                const vi marks = vi_load_bytes(input->long_groups + row * input->pitch / BM_DENSE_GROUP + at, count);
-                vi_store_bytes(merged + at, marks | vi_load_bytes(merged + at, count), count);
-            }
-    }
-}
-
 static void multiply(const bm_dense_job *job) {
     const bm_dense_layout *layout = job->layout;
-    const bm_quantized_rows *input = &job->input;
-    const int64_t groups = layout->groups, tiles = bm_divide_up(input->rows, ROWS);
-    const int64_t fewest_rows = input->rows / tiles, larger_tiles = input->rows % tiles;
+    const int64_t tile_bytes = bm_quantized_tile_bytes(layout), long_groups_at = bm_long_groups_at(layout);
     const bool in_groups = HAS_BYTE_PAIRS && layout->pairs_fit;
-    group_start *starts = job->scratch;
-    uint8_t *long_groups = (uint8_t *)(starts + groups);
-    if (in_groups) merge_long_groups(input, tiles, groups, long_groups);
-
     for (int64_t number = job->first_panel; number < job->end_panel; number++) {
         const uint8_t *start = (const uint8_t *)layout + layout->panels_at + number * layout->panel_bytes;
-        tile at = {.panel = (const panel *)start, .pitch = input->pitch, .groups = groups};
-        if (in_groups) find_group_starts(at.panel, groups, starts), at.starts = starts;
-        for (int64_t index = 0, row = 0, rows; index < tiles; index++, row += rows) {
-            rows = fewest_rows + (index < larger_tiles);
-            at.input = input->bytes + row * input->pitch, at.long_groups = long_groups + index * groups;
+        tile at = {.panel = (const panel *)start, .groups = layout->groups};
+        if (in_groups) find_group_starts(at.panel, at.groups, job->scratch), at.starts = job->scratch;
+        for (int64_t index = 0; index < job->tile_count; index++) {
+            const bm_quantized_tile *input = (const bm_quantized_tile *)(job->tiles + index * tile_bytes);
+            at.input = input->bytes, at.long_groups = input->bytes + long_groups_at;
             at.prefetch_step = index < 2 ? GROUP_BYTES / 2 : 0;
-            at.prefetch = start + layout->panel_bytes + offsetof(panel, weights) + index * groups * at.prefetch_step;
-            prefetch_outputs(job, row, rows, number * WIDTH);
+            at.prefetch = start + layout->panel_bytes + offsetof(panel, weights) + index * at.groups * at.prefetch_step;
+            prefetch_outputs(job, input, number * WIDTH);
             vi totals[ROWS][VECTORS];
-            sum_tile(&at, rows, totals);
-            finish_tile(job, at.panel, row, rows, number * WIDTH, in_groups || HAS_SIGNED_INPUTS ? 128 : 0, totals);
+            sum_tile(&at, input->rows, totals);
+            finish_tile(job, at.panel, input, number * WIDTH, in_groups || HAS_SIGNED_INPUTS ? 128 : 0, totals);
         }
     }
 }

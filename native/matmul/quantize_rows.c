@@ -86,35 +86,32 @@ BM_INLINE void mark_long_groups(vi bytes, int32_t safe_square, uint8_t *marks) {
     }
     squares += (vi)vf_swap_lanes((vf)squares, 2);
     const uint32_t too_long = vi_test(squares > safe_square, vi_splat(-1));
-    BM_UNROLLED (group, VECTOR_BYTES / BM_DENSE_GROUP) marks[group] = too_long >> 4 * group & 3;
+    BM_UNROLLED (group, VECTOR_BYTES / BM_DENSE_GROUP) marks[group] |= too_long >> 4 * group & 3;
 }
 
-static void quantize(const bm_dense_layout *layout, const float *x, const bm_quantized_rows *rows, void *scratch) {
+static void quantize(const bm_dense_layout *layout, const float *x, bm_quantized_tile *tile, void *scratch) {
     const int64_t depth = layout->options.depth, padded = bm_round_up(depth, BM_DENSE_ROW_UNIT);
     const int32_t safe_square = layout->safe_square;
     float *rotated = scratch;
+    uint8_t *marks = memset(tile->bytes + bm_long_groups_at(layout), 0, padded / BM_DENSE_GROUP);
     memset(rotated + depth, 0, 4 * (padded - depth));
-    for (int64_t row = 0; row < rows->rows; row++, x += depth) {
-        const range seen = rotate_row(x, rotated, depth, layout->options.rotation);
+    for (int64_t row = 0; row < tile->rows; row++) {
+        const range seen = rotate_row(x + (tile->first_row + row) * depth, rotated, depth, layout->options.rotation);
         const float below = vf_highest(-seen.low)[0], span = vf_highest(seen.high)[0] + below;
-        uint8_t *bytes = rows->bytes + row * rows->pitch,
-                *marks = rows->long_groups + row * rows->pitch / BM_DENSE_GROUP;
         const bool finite = span < INFINITY && !vi_test(seen.poison != 0, vi_splat(-1));
-        if (!finite || span < 0x1p-100f) { // 255 / span could overflow
-            rows->scales[row] = finite ? 0 : NAN, rows->zero_points[row] = 128;
-            memset(bytes, 128 ^ SIGN_BIT, padded);
-            memset(marks, 0, padded / BM_DENSE_GROUP);
-            continue;
-        }
-        const float steps_per_unit = 255 / span;
-        const vi zero_point = vi_round(vf_splat(below * steps_per_unit));
-        rows->scales[row] = span / 255, rows->zero_points[row] = zero_point[0];
+        const bool has_range = finite && span >= 0x1p-100f; // or 255 / span could overflow
+        const float steps_per_unit = has_range ? 255 / span : 0;
+        const vi zero_point = has_range ? vi_round(vf_splat(below * steps_per_unit)) : vi_splat(128);
+        tile->scales[row] = has_range ? span / 255 : finite ? 0 : NAN;
+        tile->zero_points[row] = zero_point[0];
+        if (!has_range) memset(rotated, 0, 4 * depth);
         for (int64_t at = 0; at < padded; at += VECTOR_BYTES) {
             vi steps[4];
             BM_UNROLLED (v, 4) steps[v] = vi_round(vf_load(rotated + at + v * LANES) * steps_per_unit) + zero_point;
-            const vi narrowed = narrow_four(steps);
-            vi_store(bytes + at, narrowed ^ vi_splat_u8(SIGN_BIT));
-            if (HAS_BYTE_PAIRS) mark_long_groups(narrowed, safe_square, marks + at / BM_DENSE_GROUP);
+            const vi bytes = narrow_four(steps);
+            vi_store_blocks(tile->bytes + at * BM_DENSE_TILE_ROWS + row * BM_DENSE_GROUP,
+                            BM_DENSE_TILE_ROWS * BM_DENSE_GROUP, bytes ^ vi_splat_u8(SIGN_BIT));
+            if (HAS_BYTE_PAIRS) mark_long_groups(bytes, safe_square, marks + at / BM_DENSE_GROUP);
         }
     }
 }

@@ -55,3 +55,12 @@ BM_INLINE void vf_store_within(float *y, int64_t at, int64_t count, vf value) {
     else
         vf_store_lanes(y + at, value, count - at);
 }
+
+// Stores the vector's 16-byte blocks `pitch` bytes apart.
+BM_INLINE void vi_store_blocks(void *to, int64_t pitch, vi value) {
+    typedef int32_t block __attribute__((vector_size(16)));
+    BM_UNROLLED (i, LANES / 4) {
+        const block part = {value[4 * i], value[4 * i + 1], value[4 * i + 2], value[4 * i + 3]};
+        memcpy((uint8_t *)to + i * pitch, &part, sizeof part);
+    }
+}
