@@ -33,6 +33,7 @@ typedef struct {
     float *output;
     int64_t output_pitch;
     float *scratch;
+    int64_t next_head; // elements from these rows to those of the head that runs next, to prefetch them; or 0
 } bm_attention_job;
 
 static inline int64_t bm_attention_scratch_floats(int64_t keys, int64_t head_size, int64_t value_size) {

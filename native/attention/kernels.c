@@ -141,6 +141,16 @@ BM_INLINE float weigh_scores(float *scores, int64_t first, int64_t end, vf highe
     return vf_fold_sums(sums, SUMS)[0];
 }
 
+// A head's rows are short and far apart, so the hardware does not fetch them ahead.
+BM_INLINE void prefetch_next_head(const bm_attention_job *job, int64_t row) {
+    if (!job->next_head || row >= job->keys) return;
+    for (int64_t i = job->next_head; i < job->next_head + job->head_size; i += BM_CACHE_LINE / sizeof(float)) {
+        __builtin_prefetch(job->q.first + row * job->q.pitch + i, 0, 2);
+        __builtin_prefetch(job->k.first + row * job->k.pitch + i, 0, 2);
+        __builtin_prefetch(job->v.first + row * job->v.pitch + i, 0, 2);
+    }
+}
+
 static void attend_queries(const bm_attention_job *job, const staged *at, int64_t query, int rows) {
     const int64_t first_key = bm_clamp(query - job->look_back, 0, job->keys);
     const int64_t end_key = bm_clamp(query + rows + job->look_ahead, first_key, job->keys);
@@ -160,8 +170,10 @@ static void attend_queries(const bm_attention_job *job, const staged *at, int64_
     vf highest[ROWS];
     for (int row = 0; row < rows; row++)
         highest[row] = mask_scores(job, query + row, at->scores + row * at->score_pitch, first, end);
-    for (int row = 0; row < rows; row++)
+    for (int row = 0; row < rows; row++) {
+        prefetch_next_head(job, query + row);
         factors[row] = 1 / weigh_scores(at->scores + row * at->score_pitch, first, end, highest[row]);
+    }
 
     product sums = {.a = {at->scores + first_key, at->score_pitch}, .depth = end_key - first_key, .factors = factors};
     sums.output_pitch = job->output_pitch;

@@ -56,6 +56,7 @@ static void run_task(const void *context, int64_t task, int worker) {
         .output = call->y + first * width + head * options->head_size,
         .output_pitch = width,
         .scratch = call->scratch + worker * plan->worker_floats,
+        .next_head = head + 1 < options->heads ? options->head_size : 0,
     };
     if (call->position_bias) {
         const float *table = call->position_bias + head * (2 * options->bias_radius + 1);
