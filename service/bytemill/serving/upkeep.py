@@ -20,7 +20,7 @@ from bytemill.serving.repository.catalog import FRESH_SECONDS
 from bytemill.serving.settings import ALL_MODELS
 
 # In each round, this many models get one stat of their folder, and this many are read whole.
-_QUICK_LOOKS, _READINGS = 1000, 20
+_QUICK_LOOKS, _READINGS = 500, 10
 # A model that has just changed is likely to change again, as a copy goes on, so it is read in every round.
 _ACTIVE_SECONDS, _MOST_ACTIVE = 60, 100
 
