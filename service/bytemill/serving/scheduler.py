@@ -1,7 +1,7 @@
 """Who runs next, with whom, and on how many cores.
 
-Each model in memory has a queue, and the queues take turns. Nothing ever waits for company: a batch
-is whatever had queued up by the time a core came free. The queues belong to the event loop's thread.
+Each model in memory has a queue, and the queues take turns. No request is delayed in the hope of a larger batch:
+a batch is whatever had queued up by the time a core came free. The queues belong to the event loop's thread.
 """
 
 import asyncio
@@ -101,7 +101,10 @@ class Scheduler:
     async def _run_inline(
         self, resident: Resident, model: Model, feeds: Tensors, items: int, key: Hashable | None, call: Call
     ) -> Tensors | Exception:
-        """Let the requests that have already been read get this far too. The first to resume runs them all."""
+        """Run a tiny request on the event loop, merged with those that arrived in the same turn of the loop.
+
+        Each joins the batch and then yields once, which lets the others get this far. The first to resume runs it.
+        """
         queued_at = self._now()
         gathers = key is not None and self._gathered < _INLINE_REQUESTS
         batch = (self._gathering.get((resident, key)) if gathers else None) or _InlineBatch()
@@ -160,7 +163,7 @@ class Scheduler:
         most_work = self._most_work()
         for resident, queue in self._queues.items():
             if queue[0].cost.work <= most_work:
-                # Nobody passes a request that waits for memory, or a large one would wait for ever.
+                # A request that waits for memory blocks those behind it, or small ones would starve it.
                 return resident if queue[0].cost.memory_bytes <= free_memory or not self._running else None
         return None
 
