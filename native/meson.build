@@ -19,9 +19,12 @@ subdir('norm')
 subdir('pool')
 subdir('program')
 subdir('reduce')
+subdir('resize')
+subdir('sample')
 subdir('sequence_pool')
 subdir('simd')
 subdir('staging')
+subdir('statistics')
 
 headers = include_directories('.', 'include')
 isa_libraries = []

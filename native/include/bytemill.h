@@ -173,6 +173,14 @@ typedef struct {
 bm_status bm_pool_plan(const bm_pool_options *options, const bm_extents *extents, int64_t channels, bm_isa isa,
                        bm_plan **plan);
 
+// From float32 to the int64 index of each window's maximum, counted as if the input were channels-first.
+// `column_major` reverses the order of the spatial axes in that count.
+bm_status bm_max_indices_plan(const bm_window *window, const bm_extents *extents, int64_t channels, bool column_major,
+                              bm_plan **plan);
+
+// Inputs: `count` floats, and an int64 index for each. The output is `size` floats, zero where no index points.
+bm_status bm_unpool_plan(int64_t count, int64_t size, bm_plan **plan);
+
 typedef enum { BM_SUM, BM_AVERAGE, BM_SQRT, BM_MAX, BM_FIRST, BM_LAST } bm_sequence_mode;
 
 typedef struct {
@@ -271,6 +279,12 @@ bm_status bm_copy_plan(bm_isa isa, const bm_copy_piece *pieces, int count, bm_pl
 bm_status bm_gather_plan(int64_t outer, int64_t choices, int64_t unit, int64_t count, bm_dtype index_dtype,
                          bm_plan **plan);
 
+// Adds float32 patches, [batch, *kernel, *output], into planes of [batch, *input]. What falls outside is dropped.
+bm_status bm_fold_plan(const bm_window *window, const bm_extents *extents, bm_plan **plan);
+
+// No inputs. Writes 0, 1, 2 and so on as float32.
+bm_status bm_ramp_plan(int64_t count, bm_plan **plan);
+
 // ---- Float32 reductions
 
 bm_status bm_softmax_plan(bm_isa isa, int64_t rows, int64_t width, bm_plan **plan);
@@ -294,6 +308,91 @@ typedef struct {
 // elements and returns how many there are, or else -n if the element that starts at body[start + n] is refused.
 int64_t bm_read_json_array(const char *body, size_t start, size_t stop, const bm_json_format *format, void *output,
                            int64_t room);
+
+// ---- Resizing. Inputs: x and, to crop, a float32 region. ONNX's Resize defines the options.
+
+typedef enum { BM_NEAREST, BM_LINEAR, BM_CUBIC } bm_interpolation;
+
+typedef enum {
+    BM_HALF_PIXEL,
+    BM_HALF_PIXEL_SYMMETRIC,
+    BM_PYTORCH_HALF_PIXEL,
+    BM_ALIGN_CORNERS,
+    BM_ASYMMETRIC,
+    BM_TF_HALF_PIXEL_FOR_NN,
+    BM_TF_CROP_AND_RESIZE,
+} bm_resize_coordinates;
+
+typedef enum {
+    BM_ROUND_PREFER_FLOOR,
+    BM_ROUND_PREFER_CEIL,
+    BM_FLOOR,
+    BM_CEIL,
+    BM_CEIL_IF_SHRINKING
+} bm_resize_rounding;
+
+typedef struct {
+    int64_t input, output;
+    double scale;                 // 0 for output / input; otherwise `output` must be input * scale, rounded either way
+    int region_start, region_end; // where the region has this axis's bounds; both 0 for an axis that is not cropped
+} bm_resize_axis;
+
+// The tensor is [outer, rows, between, columns, inner].
+typedef struct {
+    int64_t outer, between, inner;
+    bm_resize_axis rows, columns;
+    bm_interpolation interpolation;
+    bm_resize_coordinates coordinates;
+    bm_resize_rounding rounding;
+    bool antialias, exclude_outside;
+    float cubic_coefficient;
+    bm_dtype input_type, output_type; // one type for BM_NEAREST; otherwise each is BM_F32, BM_U8 or BM_I8
+    int32_t input_zero, output_zero;
+    float factor;      // input_scale / output_scale, for an input of bytes
+    int64_t fill_bits; // the output element for positions outside the input, in the low bytes
+} bm_resize_options;
+
+bm_status bm_resize_plan(bm_isa isa, const bm_resize_options *options, bm_plan **plan);
+
+// ---- Sampling a float32 image at positions that are data. ONNX's GridSample and RoiAlign define the options.
+
+typedef enum { BM_PAD_ZEROS, BM_PAD_BORDER, BM_PAD_REFLECTION } bm_sample_padding;
+
+typedef struct {
+    int axes;
+    int64_t batch, sizes[3], channels; // unused leading axes have size 1
+    int64_t points;                    // for each image
+    bm_interpolation interpolation;
+    bm_sample_padding padding;
+    bool align_corners;
+    bool in_pixels; // otherwise coordinates run from -1 to 1
+} bm_grid_sample_options;
+
+// Inputs: x, and a grid of [batch, points, axes] that has the last axis's coordinate first. It may hold any values.
+bm_status bm_grid_sample_plan(bm_isa isa, const bm_grid_sample_options *options, bm_plan **plan);
+
+// BM_ROI_POOL is MaxRoiPool: the highest of whole pixels.
+typedef enum { BM_ROI_AVERAGE, BM_ROI_MAX, BM_ROI_POOL } bm_roi_mode;
+
+typedef struct {
+    int64_t batch, sizes[2], channels, boxes, bins[2];
+    int64_t samples; // along each axis of a bin; 0 for about one in each pixel
+    bm_roi_mode mode;
+    float scale;
+    bool half_pixel;
+} bm_roi_options;
+
+// Inputs: x, corners of [boxes, 4], and each box's int64 image. The run checks the last two.
+bm_status bm_roi_plan(bm_isa isa, const bm_roi_options *options, bm_plan **plan);
+
+// ---- Statistics of a float32 image
+
+// From [batch, pixels, channels] to [batch, 2, channels]: the mean, then the variance, of each channel's group.
+bm_status bm_moments_plan(bm_isa isa, int64_t batch, int64_t pixels, int64_t channels, int64_t groups, bm_plan **plan);
+
+// For each channel c of each pixel, the sum of the squares of channels c - before to c + after.
+bm_status bm_nearby_squares_plan(bm_isa isa, int64_t pixels, int64_t channels, int64_t before, int64_t after,
+                                 bm_plan **plan);
 
 // ---- Mapped files
 

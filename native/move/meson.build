@@ -1,2 +1,2 @@
-plain_sources += files('copy_plan.c', 'gather.c')
+plain_sources += files('copy_plan.c', 'fold.c', 'gather.c', 'ramp.c')
 kernel_sources += files('copy_kernels.c')

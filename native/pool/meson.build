@@ -1,2 +1,2 @@
-plain_sources += files('plan.c')
+plain_sources += files('indices.c', 'plan.c')
 kernel_sources += files('kernels.c')

@@ -27,10 +27,9 @@ FOR_SHAPES_ONLY = {"Ceil", "ConstantOfShape", "Equal", "Floor", "Mod", "Where"}
 # From a pattern in the test's name to words of its refusal.
 REFUSED = {
     r"(?i)bfloat16|float[468]e|e[45]m[23]|int[24]|string": "not supported",
-    r"float64_int..|flexattention_double": "float64",
+    r"float64_int..|flexattention_double|geglu_double|mvn_epsilon": "float64",
     r"training_mode|training_dropout(_default)?(_mask)?$": "training mode",
     r"test_(max|min)_(float64|u?int64|uint32)": "not supported on",
-    r"with_argmax": "Indices output",
     r"identity_(sequence|opt)": "must be a tensor",
     r"mod_.*(float|fmod)": "fmod",
 }
@@ -87,7 +86,8 @@ def test_node(case):
 
 def test_every_standard_operator_has_node_tests():
     tested = {node.op_type for case in CASES for node in case.model.graph.node}
-    assert tested == {op_type for domain, op_type in OPERATORS if not domain}
+    without_any = {"MaxRoiPool"}
+    assert tested == {op_type for domain, op_type in OPERATORS if not domain} - without_any
 
 
 def test_the_docs_list_every_operator():

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial, reduce
 
 import numpy as np
 
+from bytemill.errors import UnsupportedModel
 from bytemill.graph.dims import Size
 from bytemill.graph.folding import constant, is_constant, make, value_of
 from bytemill.graph.nodes import BYTE_TYPES, FLOAT16, FLOAT32, Constant, DType, Measured, Node, Order
@@ -68,6 +70,21 @@ def apply(function: str, x: Node, *others: Node | float) -> Node:
     """`function(x, *others)`, in which a plain number takes x's dtype."""
     operands = (other if isinstance(other, Node) else constant(other, x.dtype) for other in others)
     return elementwise(Function(function), x, *operands)
+
+
+def power(x: Node, exponent: float) -> Node:
+    """x to a positive power, by squares and square roots: one for each binary digit of the exponent."""
+    if not 2**-16 <= exponent <= 2**16:
+        raise UnsupportedModel(f"the exponent {exponent} is not supported; it must lie from 2^-16 to 2^16")
+    whole, fraction = divmod(round(exponent * 2**26), 2**26)
+    factors, square, root = [], x, x
+    while whole:
+        factors += [square] * (whole % 2)
+        square, whole = apply("mul", square, square), whole // 2
+    while fraction:
+        root, (digit, fraction) = apply("sqrt", root), divmod(2 * fraction, 2**26)
+        factors += [root] * digit
+    return reduce(partial(apply, "mul"), factors)
 
 
 def cast(x: Node, to: DType) -> Node:

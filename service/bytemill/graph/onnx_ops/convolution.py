@@ -1,14 +1,19 @@
 """Conv, and what it shares with the pools and the quantized convolutions."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph import build
-from bytemill.graph.dims import Size, Sizes, formula, known, show
-from bytemill.graph.folding import is_constant, make, value_of
+from bytemill.graph.dims import Dim, Size, Sizes, formula, known, may_equal, product, show
+from bytemill.graph.folding import constant, is_constant, make, value_of
 from bytemill.graph.nodes import Constant, Node
 from bytemill.graph.onnx_ops.onnx_node import OnnxNode, operator
 from bytemill.graph.primitives.convolution import Conv, Weights
+from bytemill.graph.primitives.padding import Pad
+from bytemill.graph.primitives.patches import Unfold
+from bytemill.graph.primitives.reductions import MatMul
 from bytemill.graph.primitives.windows import Window
 
 
@@ -27,13 +32,13 @@ def weights_of(node: Node, role: str = "weights") -> Weights:
     return Weights(values, scale, zero_point)
 
 
-def window_of(node: OnnxNode, x: Node, kernel: tuple[int, ...]) -> Window:
-    """The window that a node's attributes describe, over the channels-last x."""
+def window_of(node: OnnxNode, sizes: Sizes, kernel: tuple[int, ...]) -> Window:
+    """The window that a node's attributes describe, over spatial axes of these sizes."""
     rank = len(kernel)
     if rank > 3:
         raise UnsupportedModel(f"it has {rank} spatial axes; at most 3 are supported")
-    if x.rank != rank + 2 or not rank:
-        raise InvalidArgument(f"a kernel of {show(kernel)} does not fit an input of {x.rank} axes")
+    if len(sizes) != rank or not rank:
+        raise InvalidArgument(f"a kernel of {show(kernel)} does not fit an input of {len(sizes) + 2} axes")
 
     def listed(name: str, count: int, least: int, default: tuple[int, ...]) -> tuple[int, ...]:
         values = known(node.sizes(name) or default)
@@ -48,7 +53,7 @@ def window_of(node: OnnxNode, x: Node, kernel: tuple[int, ...]) -> Window:
     if auto_pad in ("NOTSET", ""):
         pads = listed("pads", 2 * rank, 0, (0,) * 2 * rank)
         return Window(kernel, strides, pads, dilations, bool(node.attribute("ceil_mode", 0)))
-    axes = zip(x.shape[1:-1], kernel, strides, dilations, strict=True)
+    axes = zip(sizes, kernel, strides, dilations, strict=True)
     totals = [_same_padding(*axis) for axis in axes]
     return Window(kernel, strides, _split_padding(auto_pad, totals), dilations)
 
@@ -77,16 +82,52 @@ def spatial_input(x: Node) -> Node:
     return build.channels_last(x)
 
 
-def conv_of(node: OnnxNode, x: Node, weights: Weights, bias: Weights | None = None) -> Conv:
+def groups_of(node: OnnxNode) -> int:
     groups = node.attribute("group", 1)
     if groups < 1:
         raise InvalidArgument(f"group is {groups}; it must be positive")
-    return Conv(weights, bias, window_of(node, x, weights.values.shape[2:]), groups)
+    return groups
+
+
+def conv_of(node: OnnxNode, x: Node, weights: Weights, bias: Weights | None = None) -> Conv:
+    return Conv(weights, bias, window_of(node, x.shape[1:-1], weights.values.shape[2:]), groups_of(node))
+
+
+def add_bias(y: Node, bias: Node | None) -> Node:
+    """For a channels-first y, and a bias that no layer could take."""
+    if bias and (bias.rank != 1 or not may_equal(bias.shape[0], y.shape[1])):
+        raise InvalidArgument(f"the bias is {show(bias.shape)}, not {show(y.shape[1:2])}")
+    return build.apply("add", y, build.reshape(bias, (y.shape[1], *(1,) * (y.rank - 2)))) if bias else y
+
+
+def _by_product(node: OnnxNode, x: Node, weights: Node) -> Node:
+    """For weights that are data: each group's filters, as a matrix, times the patches of its channels."""
+    if any(isinstance(size, Dim) for size in weights.shape[2:]):
+        raise UnsupportedModel("the size of its kernel must not depend on the request")
+    window, groups = window_of(node, x.shape[2:], known(weights.shape[2:])), groups_of(node)
+    rank, (filters, per_group) = x.rank - 2, weights.shape[:2]
+    if not may_equal(x.shape[1], per_group * groups):
+        raise InvalidArgument(f"the input has {x.shape[1]} channels; the weights take {per_group * groups}")
+    if any(pad != 0 for pad in window.pads):
+        widths = ((0, 0), (0, 0), *zip(window.pads[:rank], window.pads[rank:], strict=True))
+        x = make(Pad(widths), x, constant(0, x.dtype))
+    patches = make(Unfold(replace(window, pads=(0,) * 2 * rank, ceil_mode=False)), x)
+    batch, positions, depth = x.shape[0], patches.shape[2:], product(weights.shape[1:])
+    matrices = build.expand(build.reshape(weights, (groups, filters // groups, depth)), (batch, 1, 1, 1))
+    y = make(MatMul(), matrices, build.reshape(patches, (batch, groups, depth, product(positions))))
+    return build.reshape(y, (batch, filters, *positions))
+
+
+def convolve(node: OnnxNode, x: Node, weights: Node, bias: Node | None) -> Node:
+    """The convolution that the node's attributes describe. Any operand may be data."""
+    last = spatial_input(x)
+    if not is_constant(weights):
+        return add_bias(_by_product(node, x, weights), bias)
+    fixed_bias = weights_of(bias, "bias") if bias and is_constant(bias) else None
+    y = build.channels_first(make(conv_of(node, last, weights_of(weights), fixed_bias), last))
+    return y if fixed_bias else add_bias(y, bias)
 
 
 @operator("Conv")
 def conv(node: OnnxNode) -> Node:
-    weights = weights_of(node.real(1))
-    bias = weights_of(node.real(2), "bias") if node.optional(2) else None
-    x = spatial_input(node.real())
-    return build.channels_first(make(conv_of(node, x, weights, bias), x))
+    return convolve(node, node.real(), node.real(1), node.optional(2) and node.real(2))

@@ -68,6 +68,13 @@ class OnnxNode:
             raise InvalidArgument(f"{name} is {value!r:.60}; it must be {type(default).__name__}")
         return value
 
+    def choice(self, name: str, choices: Sequence[str]) -> str:
+        """An attribute that must be one of `choices`, of which the first is the default."""
+        value = self.attribute(name, choices[0])
+        if value not in choices:
+            raise InvalidArgument(f"{name} is {value!r:.60}; it must be one of {list(choices)}")
+        return value
+
     def sizes(self, name: str, index: int | None = None) -> Sizes | None:
         """A list of sizes: input `index`, or the attribute that older opsets use for it."""
         node = None if index is None else self.optional(index)
@@ -96,7 +103,7 @@ class OnnxNode:
     def axis(self, rank: int, default: int) -> int:
         return _positive_axis(self.attribute("axis", default), rank)
 
-    def axes(self, rank: int, index: int) -> tuple[int, ...] | None:
+    def axes(self, rank: int, index: int | None = None) -> tuple[int, ...] | None:
         listed = self.sizes("axes", index)
         if listed is None:
             return None

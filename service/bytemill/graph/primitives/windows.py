@@ -11,6 +11,7 @@ from bytemill.graph.dims import Size, Sizes, formula, known, show
 from bytemill.graph.nodes import DType
 from bytemill.graph.primitives.layer_op import LayerOp
 from bytemill.layers.layer import Layer
+from bytemill.layers.window import AXES, NativeWindow
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,14 @@ class Window:
         """As a layer's constructor takes it. A pad that depends on the request is put in later, by `WindowLayer`."""
         pads = [pad if isinstance(pad, int) else 0 for pad in self.pads]
         return {"strides": self.strides, "pads": pads, "dilations": self.dilations}
+
+    def native(self, batch: int, inputs: Sequence[int], outputs: Sequence[int]) -> tuple[object, object]:
+        """The `bm_window` and the `bm_extents`, for a kernel that has no layer."""
+        rank = len(self.kernel)
+        unused, pads = [1] * (AXES - rank), known(self.pads[:rank])
+        window = NativeWindow(self.kernel, self.strides, self.dilations, pads, pads).native()
+        sizes = {"input": [*unused, *inputs], "output": [*unused, *outputs], "pad": [*(0 for _ in unused), *pads]}
+        return window, {"batch": batch, **sizes}
 
     def words(self) -> tuple[str, list[str]]:
         """The kernel, such as "3x3", and the strides and dilations that are not 1."""

@@ -15,20 +15,27 @@ from bytemill.graph.rewrites.elementwise import fuse_elementwise
 from bytemill.graph.rewrites.half_tables import gather_halves
 from bytemill.graph.rewrites.int8_layers import quantize_average_pool, quantize_conv_input, quantize_conv_output
 from bytemill.graph.rewrites.integer_moves import cancel_requantize, hoist_quantize, sink_dequantize
-from bytemill.graph.rewrites.no_ops import drop_expand, drop_round_trip, simplify_reshape
+from bytemill.graph.rewrites.interleaving import hoist_over_interleave
+from bytemill.graph.rewrites.no_ops import drop_expand, drop_round_trip, merge_reshapes, simplify_reshape
 from bytemill.graph.rewrites.padding import fuse_padding, pad_after_transposing
 from bytemill.graph.rewrites.residuals import fuse_residual
+from bytemill.graph.rewrites.resizing import quantize_resize
 from bytemill.graph.rewrites.wide_arithmetic import separate_wide_arithmetic
 
 
 def _drop_no_ops(graph: Graph) -> Graph:
     """First, because an Expand or a pair of casts would hide the real producer of a tensor from every later rule."""
-    return rewrite(graph, drop_expand, drop_round_trip)
+    return rewrite(graph, drop_expand, drop_round_trip, merge_reshapes)
 
 
 def _go_channels_last(graph: Graph) -> Graph:
     """Before any fusion: until the transposes around each layer have cancelled, no layer touches its neighbours."""
     return sink_transposes(graph)
+
+
+def _finish_before_interleaving(graph: Graph) -> Graph:
+    """Once nothing lies between a transposed convolution and the ops that its layers can absorb."""
+    return rewrite(graph, hoist_over_interleave)
 
 
 def _move_quantization(graph: Graph) -> Graph:
@@ -38,7 +45,9 @@ def _move_quantization(graph: Graph) -> Graph:
 
 def _fuse_layer_inputs(graph: Graph) -> Graph:
     """A layer's input decides whether it computes in int8, and that decides what it can absorb after it."""
-    return rewrite(graph, pad_after_transposing, quantize_conv_input, quantize_average_pool, fuse_padding)
+    return rewrite(
+        graph, pad_after_transposing, quantize_conv_input, quantize_average_pool, quantize_resize, fuse_padding
+    )
 
 
 def _fuse_layer_outputs(graph: Graph) -> Graph:
@@ -72,6 +81,7 @@ def _fuse_maps(graph: Graph) -> Graph:
 PHASES: tuple[Callable[[Graph], Graph], ...] = (
     _drop_no_ops,
     _go_channels_last,
+    _finish_before_interleaving,
     _move_quantization,
     _fuse_layer_inputs,
     _fuse_layer_outputs,

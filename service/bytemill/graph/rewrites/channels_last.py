@@ -4,12 +4,13 @@ Each convolution and pool arrives between two transposes. The one after it is ca
 and cancels against the one before the next.
 """
 
+import math
 from itertools import accumulate, pairwise
 from operator import mul
 from typing import NamedTuple
 
 from bytemill.graph import build
-from bytemill.graph.dims import Sizes
+from bytemill.graph.dims import Dim, Sizes
 from bytemill.graph.folding import is_constant
 from bytemill.graph.nodes import Graph, Node, Order, named
 from bytemill.graph.primitives.movement import Reshape, Transpose
@@ -76,7 +77,13 @@ class _Sinker:
     def reshape(self, x: Node, shape: Sizes) -> _Deferred:
         """Axes that split or merge together must be stored together, but such groups can lie in any order."""
         position = self.deferred[x].order
-        groups = sorted(_groups(x.shape, shape), key=lambda pair: min((position[axis] for axis in pair[0]), default=0))
+
+        def place(axes: list[int]) -> int:
+            """A group goes where its longest axis lies, so that a block of pixels never drags the channels along."""
+            lengths = {axis: math.inf if isinstance(size := x.shape[axis], Dim) else size for axis in axes}
+            return position[max(axes, key=lengths.__getitem__)] if axes else 0
+
+        groups = sorted(_groups(x.shape, shape), key=lambda pair: place(pair[0]))
         source = _with_unit_axes([axis for before, _ in groups for axis in before], x.rank)
         target = _with_unit_axes([axis for _, after in groups for axis in after], len(shape))
         stored = build.reshape(self.actual(x, source), [shape[axis] for axis in target])

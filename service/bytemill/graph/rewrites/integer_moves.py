@@ -5,12 +5,15 @@ That brings them next to the layers that can absorb them, or next to each other,
 
 from bytemill.graph import build
 from bytemill.graph.folding import is_constant, make
-from bytemill.graph.nodes import Node, named
+from bytemill.graph.nodes import Node, Op, named
 from bytemill.graph.primitives.elementwise import Dequantize, Quantize
 from bytemill.graph.primitives.gather import Gather
+from bytemill.graph.primitives.interleave import Interleave
 from bytemill.graph.primitives.movement import Concat, Reshape, Slice, Transpose
 from bytemill.graph.primitives.padding import Pad
 from bytemill.graph.primitives.pooling import Pool
+from bytemill.graph.primitives.resize import Resize
+from bytemill.graph.primitives.tiling import Tile
 from bytemill.graph.rewrites.driver import Users
 
 
@@ -22,9 +25,11 @@ def sink_dequantize(node: Node, users: Users) -> Node | None:
     if not quantization:
         return None
     match node.op:
-        case Reshape() | Transpose() | Slice() | Gather() | Pool(kind="max"):
+        case Reshape() | Transpose() | Slice() | Gather() | Tile() | Pool(kind="max") | Resize(only_selects=True):
             pass
-        case Concat() if all(isinstance(x.op, Dequantize) and build.quantization_of(x) == quantization for x in others):
+        case Concat() | Interleave() if all(
+            isinstance(x.op, Dequantize) and build.quantization_of(x) == quantization for x in others
+        ):
             others = [x.inputs[0] for x in others]
         case Pad() if build.scalar_of(others[0]) == 0:
             others = [build.quantize(others[0], quantization)]
@@ -33,9 +38,13 @@ def sink_dequantize(node: Node, users: Users) -> Node | None:
     return build.dequantize(make(node.op, first.inputs[0], *others), quantization)
 
 
+def _only_moves(op: Op) -> bool:
+    return isinstance(op, Reshape | Transpose | Concat | Pad | Tile) or (isinstance(op, Resize) and op.only_selects)
+
+
 def hoist_quantize(node: Node, users: Users) -> Node | None:
     match node:
-        case Node(Quantize(), (Node(Reshape() | Transpose() | Concat() | Pad()) as moved, *_)) if users[moved] == 1:
+        case Node(Quantize(), (moved, *_)) if users[moved] == 1 and _only_moves(moved.op):
             if (quantization := build.quantization_of(node)) and not is_constant(moved):
                 with named(moved.name):
                     return make(moved.op, *(build.quantize(x, quantization) for x in moved.inputs))

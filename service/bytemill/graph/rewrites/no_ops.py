@@ -15,6 +15,11 @@ def simplify_reshape(node: Node, users: Users) -> Node | None:
             moved = [axis for axis in order if x.shape[axis] != 1]
             if moved == sorted(moved):
                 return build.reshape(x.inputs[0] if isinstance(x.op, Reshape) else x, node.shape)
+    return merge_reshapes(node, users)
+
+
+def merge_reshapes(node: Node, users: Users) -> Node | None:
+    match node:
         case Node(Reshape(), (Node(Reshape(), (x,)),)):
             return build.reshape(x, node.shape)
     return None

@@ -1,0 +1,66 @@
+"""Between a channels-first image and the patches that a window sees in it: [batch, channels * taps, *positions].
+
+With a matrix product, they make a convolution or a transposed one whose weights are data.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from bytemill._native import lib
+from bytemill.binding.movement import Piece, View
+from bytemill.binding.plan import Plan
+from bytemill.errors import InvalidArgument
+from bytemill.graph.dims import Sizes, known
+from bytemill.graph.lowering import Description, Task
+from bytemill.graph.nodes import FLOAT32, Node, Op, Type
+from bytemill.graph.primitives.movement import Copy
+from bytemill.graph.primitives.windows import Window
+
+
+@dataclass(frozen=True, eq=False)
+class Unfold(Copy):
+    """An image's patches. The window has no pads."""
+
+    window: Window
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        (x,) = inputs
+        batch, *positions, _ = self.window.output_shape((x.shape[0], *x.shape[2:], 1), 1)
+        return x.dtype, (batch, x.shape[1] * math.prod(self.window.kernel), *positions)
+
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        return False
+
+    def pieces(self, node: Node, source: View, target: View) -> Iterator[Piece]:
+        window, steps = self.window, source.strides[2:]
+        shape = (*source.shape[:2], *window.kernel, *target.shape[2:])
+        moves = (move * step for move, step in zip(window.dilations + window.strides, steps * 2, strict=True))
+        yield Piece(0, View(shape, (*source.strides[:2], *moves)), View.of(shape))
+
+
+@dataclass(frozen=True, eq=False)
+class Fold(Op):
+    """An image of `sizes` that is the sum of the patches, each in its place. What falls outside it is dropped."""
+
+    window: Window
+    sizes: Sizes
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        batch, rows = inputs[0].shape[:2]
+        taps = math.prod(self.window.kernel)
+        if isinstance(rows, int) and rows % taps:
+            raise InvalidArgument(f"{rows} rows do not divide into patches of {taps}")
+        return FLOAT32, (batch, rows // taps, *self.sizes)
+
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        return False
+
+    def lower(self, node: Node) -> Task:
+        shape, positions = known(node.shape), known(node.inputs[0].shape[2:])
+        window, extents = self.window.native(shape[0] * shape[1], shape[2:], positions)
+        return Task(Plan(lib.bm_fold_plan, window, extents, output_shape=shape, output_dtype=FLOAT32), node.inputs)
+
+    def describe(self, node: Node) -> Description:
+        kernel, steps = self.window.words()
+        return Description(" ".join(["fold", kernel, *steps]), "fold", in_float=True)

@@ -1,0 +1,63 @@
+"""The indices of a max pool's values, and the unpooling that uses them. They count through the whole batch."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bytemill._native import lib
+from bytemill.binding.plan import Plan
+from bytemill.errors import InvalidArgument
+from bytemill.graph.dims import Sizes, known, may_equal, show
+from bytemill.graph.lowering import Description, Task
+from bytemill.graph.nodes import FLOAT32, INT64, Node, Op, Type
+from bytemill.graph.primitives.windows import Window
+
+
+@dataclass(frozen=True, eq=False)
+class MaxIndices(Op):
+    """Where each window of a channels-last x has its maximum, as a position in the flattened channels-first x."""
+
+    window: Window
+    column_major: bool
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        (x,) = inputs
+        return INT64, self.window.output_shape(x.shape, x.shape[-1])
+
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        return True
+
+    def lower(self, node: Node) -> Task:
+        (batch, *sizes, channels), shape = known(node.inputs[0].shape), known(node.shape)
+        arguments = (*self.window.native(batch, sizes, shape[1:-1]), channels, self.column_major)
+        return Task(Plan(lib.bm_max_indices_plan, *arguments, output_shape=shape, output_dtype=INT64), node.inputs)
+
+    def describe(self, node: Node) -> Description:
+        kernel, steps = self.window.words()
+        return Description(" ".join(["max indices", kernel, *steps]), "max_indices")
+
+
+@dataclass(frozen=True, eq=False)
+class Unpool(Op):
+    """(x, indices) -> zeros of `shape`, with each element of x at its index into the flattened result."""
+
+    shape: Sizes
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        x, indices = inputs
+        if indices.dtype != INT64 or indices.rank != x.rank or not all(map(may_equal, indices.shape, x.shape)):
+            raise InvalidArgument(
+                f"indices are {indices.dtype} {show(indices.shape)}; they must be int64 {show(x.shape)}"
+            )
+        return FLOAT32, self.shape
+
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        return True
+
+    def lower(self, node: Node) -> Task:
+        shape = known(node.shape)
+        counts = (math.prod(known(node.inputs[0].shape)), math.prod(shape))
+        return Task(Plan(lib.bm_unpool_plan, *counts, output_shape=shape, output_dtype=FLOAT32), node.inputs)
+
+    def describe(self, node: Node) -> Description:
+        return Description("unpool", "unpool")

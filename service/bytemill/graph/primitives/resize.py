@@ -1,0 +1,144 @@
+"""Resizing one or two axes, by the nearest element or by interpolation."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from bytemill._native import ffi, lib
+from bytemill.binding import machine
+from bytemill.binding.plan import NATIVE_DTYPES, Plan, check
+from bytemill.errors import InvalidArgument, UnsupportedModel
+from bytemill.graph.dims import Dim, Size, known
+from bytemill.graph.lowering import Description, Task, kernel_name
+from bytemill.graph.nodes import FLOAT32, Constant, DType, Node, Op, Order, Type
+from bytemill.graph.primitives.elementwise import Cast, Quantize
+from bytemill.graph.primitives.windows import Quantization
+from bytemill.tensors import Array, Shape
+
+Interpolation = Literal["nearest", "linear", "cubic"]
+CROP = "tf_crop_and_resize"
+
+# What resizing a constant may take while a model loads.
+MAX_FOLDED_WORK, MAX_FOLDED_SCRATCH = 2**32, 2**28
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """One axis. A `scale` of 0 is the ratio of the sizes. `region` indexes its start and end in the crop's bounds."""
+
+    axis: int
+    size: Size
+    scale: float | Dim = 0.0
+    region: tuple[int, int] = (0, 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Resize(Op):
+    """(x[, bounds of the crop]) -> x with one or two axes resized. The options are those of ONNX's Resize.
+
+    `coordinates` and `rounding` name a `bm_resize_coordinates` and a `bm_resize_rounding`. "nearest" moves elements of
+    any dtype. The other interpolations compute in float32, from and to bytes on the sides that have a quantization.
+    """
+
+    scalings: tuple[Scaling, ...]
+    interpolation: Interpolation
+    coordinates: str
+    rounding: str = "floor"
+    antialias: bool = False
+    exclude_outside: bool = False
+    cubic_coefficient: float = -0.75
+    fill: float = 0.0
+    input: Quantization | None = None
+    output: Quantization | None = None
+
+    @property
+    def only_selects(self) -> bool:
+        """Whether every element of the result is one of the input's."""
+        return self.interpolation == "nearest" and self.coordinates != CROP
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        x = inputs[0]
+        shape = list(x.shape)
+        for scaling in self.scalings:
+            if shape[scaling.axis] == 0 and not isinstance(scaling.size, Dim) and scaling.size > 0:
+                raise InvalidArgument(f"an empty axis cannot be resized to {scaling.size}")
+            shape[scaling.axis] = scaling.size
+        if self.interpolation == "nearest":
+            return x.dtype, tuple(shape)
+        return self.output.dtype if self.output else FLOAT32, tuple(shape)
+
+    def permuted(self, order: Order) -> Op | None:
+        moved = tuple(replace(scaling, axis=order.index(scaling.axis)) for scaling in self.scalings)
+        return None if self.coordinates == CROP else replace(self, scalings=moved)
+
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        return index == 1 or any(scaling.axis == 0 for scaling in self.scalings)
+
+    def evaluate(self, inputs: Sequence[Array]) -> Array:
+        """By the kernel itself, so that a constant gets the bits that a request would."""
+        plan = self.lower(Node(self, [Node(Constant(values)) for values in inputs])).plan
+        if plan.work > MAX_FOLDED_WORK or plan.scratch_bytes > MAX_FOLDED_SCRATCH:
+            raise UnsupportedModel("resizing this constant would take too much time or memory")
+        x, *bounds = (ffi.from_buffer(np.require(values, requirements=("C", "A"))) for values in inputs)
+        result = plan.new_output()
+        check(lib.bm_plan_call(plan.handle, x, bounds[0] if bounds else ffi.NULL, ffi.from_buffer(result)))
+        return result
+
+    def lower(self, node: Node) -> Task:
+        x, real = node.inputs[0], Quantization(FLOAT32)
+        source, target = self.input or real, self.output or real
+        options = {
+            **self._layout(known(x.shape)),
+            "interpolation": getattr(lib, f"BM_{self.interpolation.upper()}"),
+            "coordinates": getattr(lib, f"BM_{self.coordinates.upper()}"),
+            "rounding": getattr(lib, f"BM_{self.rounding.upper()}"),
+            "antialias": self.antialias,
+            "exclude_outside": self.exclude_outside,
+            "cubic_coefficient": self.cubic_coefficient,
+            "input_type": NATIVE_DTYPES[x.dtype],
+            "output_type": NATIVE_DTYPES[node.dtype],
+            "input_zero": source.zero_point,
+            "output_zero": target.zero_point,
+            "factor": source.scale / target.scale,
+            "fill_bits": self._fill_bits(node.dtype) if self.coordinates == CROP else 0,
+        }
+        isa, shape = machine.native_isa(), known(node.shape)
+        return Task(Plan(lib.bm_resize_plan, isa, options, output_shape=shape, output_dtype=node.dtype), node.inputs)
+
+    def _layout(self, shape: Shape) -> dict[str, object]:
+        """The input as [outer, rows, between, columns, inner]. With one axis to resize, there is one row."""
+        scalings = sorted(self.scalings, key=lambda scaling: scaling.axis)
+        first, last = scalings[0].axis, scalings[-1].axis
+        axes = [
+            {
+                "input": shape[scaling.axis],
+                "output": scaling.size,
+                "scale": scaling.scale * 1.0,  # type: ignore[operator]
+                "region_start": scaling.region[0],
+                "region_end": scaling.region[1],
+            }
+            for scaling in scalings
+        ]
+        return {
+            "outer": math.prod(shape[:first]),
+            "rows": axes[0] if len(axes) == 2 else {"input": 1, "output": 1},
+            "between": math.prod(shape[first + 1 : last]),
+            "columns": axes[-1],
+            "inner": math.prod(shape[last + 1 :]),
+        }
+
+    @np.errstate(all="ignore")
+    def _fill_bits(self, dtype: DType) -> int:
+        fill = np.array([self.fill], np.float32)
+        if to := self.output:
+            element = Quantize().evaluate([fill, np.array(to.scale, np.float32), np.array(to.zero_point, dtype)])
+        else:
+            element = Cast(dtype).evaluate([fill])
+        return int.from_bytes(element.tobytes(), "little", signed=True)
+
+    def describe(self, node: Node) -> Description:
+        in_float = self.interpolation != "nearest" and not (self.input and self.output)
+        return Description(f"resize {self.interpolation}", kernel_name("resize"), in_float)

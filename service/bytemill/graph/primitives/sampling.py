@@ -1,0 +1,122 @@
+"""Reading a channels-last float32 image at positions that are data, and the ramp that such positions start from."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from bytemill._native import lib
+from bytemill.binding import machine
+from bytemill.binding.plan import Plan
+from bytemill.errors import InvalidArgument
+from bytemill.graph.dims import Size, known, may_equal, show
+from bytemill.graph.lowering import Description, Task, kernel_name
+from bytemill.graph.nodes import FLOAT32, INT64, Node, Op, Type
+
+
+@dataclass(frozen=True, eq=False)
+class GridSample(Op):
+    """(x, grid of [batch, *points, axes]) -> [batch, *points, channels]. A point has its last axis's coordinate first.
+
+    `interpolation` and `padding` name a `bm_interpolation` and a `bm_sample_padding`.
+    """
+
+    interpolation: str = "linear"
+    padding: str = "zeros"
+    align_corners: bool = False
+    in_pixels: bool = False
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        x, grid = inputs
+        if grid.rank < 2 or not may_equal(grid.shape[0], x.shape[0]) or not may_equal(grid.shape[-1], x.rank - 2):
+            wanted = (x.shape[0], *grid.shape[1:-1], x.rank - 2)
+            raise InvalidArgument(f"the grid is {show(grid.shape)}; it must be {show(wanted)}")
+        return FLOAT32, (x.shape[0], *grid.shape[1:-1], x.shape[-1])
+
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        return False
+
+    def lower(self, node: Node) -> Task:
+        (batch, *sizes, channels), shape = known(node.inputs[0].shape), known(node.shape)
+        options = {
+            "axes": len(sizes),
+            "batch": batch,
+            "sizes": [1] * (3 - len(sizes)) + sizes,
+            "channels": channels,
+            "points": math.prod(shape[1:-1]),
+            "interpolation": getattr(lib, f"BM_{self.interpolation.upper()}"),
+            "padding": getattr(lib, f"BM_PAD_{self.padding.upper()}"),
+            "align_corners": self.align_corners,
+            "in_pixels": self.in_pixels,
+        }
+        plan = Plan(lib.bm_grid_sample_plan, machine.native_isa(), options, output_shape=shape, output_dtype=FLOAT32)
+        return Task(plan, node.inputs)
+
+    def describe(self, node: Node) -> Description:
+        return Description(f"grid sample {self.interpolation}", kernel_name("sample"), in_float=True)
+
+
+@dataclass(frozen=True, eq=False)
+class BoxPool(Op):
+    """(x, corners of [boxes, 4], each box's image) -> [boxes, *bins, channels]. `mode` names a `bm_roi_mode`."""
+
+    mode: Literal["average", "max", "pool"]
+    bins: tuple[int, ...]
+    scale: float
+    samples: int = 0
+    half_pixel: bool = False
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        x, corners, images = inputs
+        if x.rank != 4 or corners.rank != 2 or not may_equal(corners.shape[1], 4):
+            raise InvalidArgument(
+                f"it needs an image of 4 axes and boxes of [?, 4], not {x.rank} and {show(corners.shape)}"
+            )
+        if images.dtype != INT64 or images.rank != 1 or not may_equal(images.shape[0], corners.shape[0]):
+            raise InvalidArgument(
+                f"batch_indices is {images.dtype} {show(images.shape)}; it must be int64 {show(corners.shape[:1])}"
+            )
+        return FLOAT32, (corners.shape[0], *self.bins, x.shape[-1])
+
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        return index == 0
+
+    def lower(self, node: Node) -> Task:
+        (batch, *sizes, channels), shape = known(node.inputs[0].shape), known(node.shape)
+        options = {
+            "batch": batch,
+            "sizes": sizes,
+            "channels": channels,
+            "boxes": shape[0],
+            "bins": list(self.bins),
+            "samples": self.samples,
+            "mode": getattr(lib, f"BM_ROI_{self.mode.upper()}"),
+            "scale": self.scale,
+            "half_pixel": self.half_pixel,
+        }
+        plan = Plan(lib.bm_roi_plan, machine.native_isa(), options, output_shape=shape, output_dtype=FLOAT32)
+        return Task(plan, node.inputs)
+
+    def describe(self, node: Node) -> Description:
+        action = "roi pool" if self.mode == "pool" else f"roi align {self.mode}"
+        return Description(action, kernel_name("sample"), in_float=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Ramp(Op):
+    """0, 1, 2 and so on, in float32."""
+
+    count: Size
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        return FLOAT32, (self.count,)
+
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        raise IndexError(index)
+
+    def lower(self, node: Node) -> Task:
+        shape = known(node.shape)
+        return Task(Plan(lib.bm_ramp_plan, *shape, output_shape=shape, output_dtype=FLOAT32), ())
+
+    def describe(self, node: Node) -> Description:
+        return Description("ramp", "ramp")

@@ -1,0 +1,64 @@
+"""The statistics that normalize a channels-last float32 image. A map applies them, along with whatever follows."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bytemill._native import lib
+from bytemill.binding import machine
+from bytemill.binding.plan import Plan
+from bytemill.errors import InvalidArgument
+from bytemill.graph.dims import known
+from bytemill.graph.lowering import Description, Task, kernel_name
+from bytemill.graph.nodes import FLOAT32, Node, Op, Type
+
+
+@dataclass(frozen=True, eq=False)
+class Moments(Op):
+    """[batch, ..., channels] -> [batch, 2, channels]: the mean, then the variance, of each channel's group.
+
+    With `groups` None, each channel is a group.
+    """
+
+    groups: int | None = None
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        batch, *_, channels = inputs[0].shape
+        if self.groups and isinstance(channels, int) and channels % self.groups:
+            raise InvalidArgument(f"{channels} channels do not divide into {self.groups} groups")
+        return FLOAT32, (batch, 2, channels)
+
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        return False
+
+    def lower(self, node: Node) -> Task:
+        batch, *sizes, channels = known(node.inputs[0].shape)
+        arguments = (machine.native_isa(), batch, math.prod(sizes), channels, self.groups or channels)
+        return Task(
+            Plan(lib.bm_moments_plan, *arguments, output_shape=known(node.shape), output_dtype=FLOAT32), node.inputs
+        )
+
+    def describe(self, node: Node) -> Description:
+        return Description("moments", kernel_name("statistics"), in_float=True)
+
+
+@dataclass(frozen=True, eq=False)
+class NearbySquares(Op):
+    """For each element, the sum of the squares from `before` it to `after` it along the last axis."""
+
+    before: int
+    after: int
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        return FLOAT32, inputs[0].shape
+
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        return node.rank == 1
+
+    def lower(self, node: Node) -> Task:
+        shape = known(node.shape)
+        arguments = (machine.native_isa(), math.prod(shape[:-1]), shape[-1], self.before, self.after)
+        return Task(Plan(lib.bm_nearby_squares_plan, *arguments, output_shape=shape, output_dtype=FLOAT32), node.inputs)
+
+    def describe(self, node: Node) -> Description:
+        return Description("nearby squares", kernel_name("statistics"), in_float=True)

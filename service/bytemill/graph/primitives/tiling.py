@@ -1,0 +1,40 @@
+"""Repeating a tensor along an axis."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bytemill.binding.movement import Piece, View
+from bytemill.graph.dims import Size, known
+from bytemill.graph.nodes import Node, Op, Order, Type
+from bytemill.graph.primitives.movement import Copy
+from bytemill.tensors import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Tile(Copy):
+    """`repeats` copies of x, joined along `axis`."""
+
+    axis: int
+    repeats: Size
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        (x,) = inputs
+        return x.dtype, tuple(size * self.repeats if axis == self.axis else size for axis, size in enumerate(x.shape))
+
+    def evaluate(self, inputs: Sequence[Array]) -> Array:
+        (x,) = inputs
+        return np.tile(x, known([self.repeats]) + (1,) * (x.ndim - self.axis - 1))
+
+    def permuted(self, order: Order) -> Op:
+        return Tile(order.index(self.axis), self.repeats)
+
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        return self.axis == 0
+
+    def pieces(self, node: Node, source: View, target: View) -> Iterator[Piece]:
+        outer, inner = math.prod(source.shape[: self.axis]), math.prod(source.shape[self.axis :])
+        shape = known((outer, self.repeats, inner))
+        yield Piece(0, View(shape, (inner, 0, 1)), View.of(shape))
