@@ -24,7 +24,8 @@ RUN install -d -o 10001 -g 10001 /models /var/cache/bytemill
 ENV PATH=/opt/bytemill/bin:$PATH \
     BYTEMILL_HOST=0.0.0.0 \
     BYTEMILL_REPOSITORY=/models \
-    BYTEMILL_CACHE_DIR=/var/cache/bytemill
+    BYTEMILL_CACHE_DIR=/var/cache/bytemill \
+    HF_HOME=/var/cache/bytemill/huggingface
 USER 10001:10001
 EXPOSE 8000
 HEALTHCHECK --interval=10s --timeout=5s --start-period=60s CMD ["python", "-I", "-c", \

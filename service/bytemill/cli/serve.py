@@ -14,6 +14,8 @@ import typer
 from bytemill.binding import machine
 from bytemill.cli import serve_values as values
 from bytemill.cli.quantities import positive_seconds, seconds
+from bytemill.cli.serve_source import with_model_prepared
+from bytemill.conversion.sources import parse_hub_name
 from bytemill.errors import InvalidArgument
 from bytemill.server.start import run_server
 from bytemill.serving import logs
@@ -50,7 +52,8 @@ def serve(
             metavar="REPOSITORY",
             envvar="BYTEMILL_REPOSITORY",
             show_envvar=False,
-            help="A folder of <name>/<version>/model.onnx, or one ONNX file.  [default: in your data folder]",
+            help="A folder of <name>/<version>/model.onnx, one ONNX file, a Hugging Face folder, or hf://owner/name."
+            "  [default: in your data folder]",
         ),
     ] = None,
     examples: Annotated[bool, _option("--examples", None, "Also serve a small built-in model for each layer.")] = False,
@@ -129,6 +132,7 @@ def serve(
     Examples:
       bytemill serve --examples
       bytemill serve model.onnx
+      bytemill serve hf://sentence-transformers/all-MiniLM-L6-v2
       bytemill serve models --host 0.0.0.0 --memory-budget 512MiB --admin-token "$TOKEN"
     """
     machine.isa()  # a wrong BYTEMILL_ISA is an error now, not at the first request
@@ -163,12 +167,15 @@ def serve(
         access_log=access_log,
         **{name: value for name, value in given.items() if value},
     )
-    run_server(settings, partial(_announce, settings))
+    title = parse_hub_name(settings.repository) or settings.repository
+    run_server(with_model_prepared(settings), partial(_announce, settings, str(title)))
     logs.flush()
     os._exit(0)  # without waiting for threads that still compute for abandoned requests
 
 
 def _repository(given: Path | None) -> Path:
+    if given and parse_hub_name(given):
+        return given
     path = (given or platformdirs.user_data_path("bytemill") / "models").expanduser().absolute()
     if path.exists():
         return path
@@ -180,12 +187,12 @@ def _repository(given: Path | None) -> Path:
     return path
 
 
-def _announce(settings: Settings, port: int) -> None:
+def _announce(settings: Settings, title: str, port: int) -> None:
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     everywhere = "" if host == settings.host else " and every other address"
     lines = [
-        f"Bytemill is serving {settings.repository} on {url}{everywhere}",
+        f"Bytemill is serving {title} on {url}{everywhere}",
         f"  {machine.isa()}, threads: {settings.threads}, workers: {settings.workers}, "
         f"memory budget: {format_size(settings.memory_budget)}",
         f"  The API is described at {url}/docs",

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bytemill.conversion.config import Config
+from bytemill.conversion.int8_weights import quantize
 from bytemill.conversion.weights import Weights
 from bytemill.tensors import Array
 
@@ -99,8 +100,6 @@ class Builder:
         biases = np.concatenate([module.read("bias", (outputs,)) for module in modules]) if bias else None
         if precision != "int8":
             return self._float_product(x, name, _narrowed(read().T, precision), biases)
-        from bytemill.conversion.int8_weights import quantize  # type: ignore[import-not-found,unused-ignore]
-
         values, scale, rotation = self._once(name, precision, lambda: quantize(read()))
         arrays = {"weight": values, "weight_scale": scale} | ({} if biases is None else {"bias": biases})
         inputs = [self.constant(f"{name}.{role}", array) for role, array in arrays.items()]

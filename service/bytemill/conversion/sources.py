@@ -13,7 +13,6 @@ Source = str | os.PathLike[str]
 
 _HUB_PREFIX = "hf:/"  # a Path has lost the second slash
 _HUB_NAME = re.compile(r"hf://?((?:\w[\w.-]*/)?\w[\w.-]*)/?(?:@(\w[\w./-]*))?", re.ASCII)
-_WEIGHT_FILES = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
 
 
 class HubName(NamedTuple):
@@ -42,21 +41,12 @@ def needs_conversion(source: Source) -> bool:
     return parse_hub_name(source) is not None or os.path.isdir(source)  # noqa: PTH112 (it never raises)
 
 
-def is_model_folder(path: Path) -> bool:
-    """Whether a folder holds one Hugging Face model, rather than other things. It may yet be refused."""
-
-    def has(*names: str) -> bool:
-        return any(os.path.isfile(path / name) for name in names)  # noqa: PTH113 (it never raises)
-
-    return has("modules.json") or (has("config.json") and has(*_WEIGHT_FILES))
-
-
 def default_name(source: Source) -> str:
     """The last part of a source. A folder in the hub's cache is named after its model, not its commit."""
     if name := parse_hub_name(source):
         return name.repository.rpartition("/")[2]
     path = Path(os.path.abspath(source))  # noqa: PTH100 (links keep the name that they were given)
-    if not path.is_dir():
+    if path.is_file():
         return path.stem
     return (hub_name_of(path) or path.name).rpartition("/")[2]
 

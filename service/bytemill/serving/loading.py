@@ -6,6 +6,10 @@ Every way of publishing a model ends here, because no version serves until it ha
 import time
 
 from bytemill.binding.machine import limit_threads
+from bytemill.conversion.contents import needed_files
+from bytemill.conversion.folder import Folder
+from bytemill.conversion.loading import load_folder
+from bytemill.conversion.report import Report
 from bytemill.errors import Error
 from bytemill.graph.files import ModelFiles
 from bytemill.runtime import Cost, Model, PackedCache
@@ -39,10 +43,20 @@ def _read(version: Version, cache: PackedCache) -> Model:
     version.check_complete()
     began = time.monotonic()
     try:
+        if version.file.needs_conversion:
+            files.locations += needed_files(Folder(version.file.path.parent))
+            return _convert(version, cache)
         return load_files(files, cache)
     finally:  # also after a failure, which is no verdict on a file that was changing
         version.add_weights(files.locations, time.monotonic() - began)
         version.check_unchanged()
+
+
+def _convert(version: Version, cache: PackedCache) -> Model:
+    def log(report: Report) -> None:
+        logs.info("converted", model=version.name, version=version.number, result="; ".join(report.lines()))
+
+    return load_folder(version.file.path.parent, cache, in_child=True, converted=log)
 
 
 def _try(version: Version, model: Model, limit: Cost) -> None:

@@ -150,9 +150,9 @@ class Residency:
 
     async def _load(self, resident: Resident, row: memoryview) -> runtime.Model:
         version = resident.version
-        if version.file.size > self._budget:
-            raise self._too_large(version.name, version.file.size)
-        await self._make_room(version.file.size, resident)
+        if (least := version.file.least_resident_bytes) > self._budget:
+            raise self._too_large(version.name, least)
+        await self._make_room(least, resident)
         began = time.monotonic_ns()
         model = await asyncio.get_running_loop().run_in_executor(self._loader, self._read, version)
         elapsed, size = time.monotonic_ns() - began, model.resident_bytes

@@ -10,9 +10,11 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
+from bytemill.conversion.sources import default_name
 from bytemill.errors import InvalidArgument
 from bytemill.serving.names import is_name, name_like, version_number
 from bytemill.serving.repository.disk import Denied, content_of, is_file, is_folder, names_in, printable
+from bytemill.serving.repository.hugging_face import settings_file, watched_names
 from bytemill.serving.repository.stamps import Stamp, stamps_of
 from bytemill.serving.repository.state import STATE_FILE, ModelState
 from bytemill.serving.repository.text_files import decode
@@ -31,6 +33,12 @@ class ModelFile(NamedTuple):
     size: int  # with its external weight files
     stamps: tuple[Stamp, ...]  # of the file, and of the weight files that it is likely to have
     problem: str | None = None
+    needs_conversion: bool = False  # then `path` is a settings file in a Hugging Face folder
+
+    @property
+    def least_resident_bytes(self) -> int:
+        """What loading it will take at least. Converting to int8 can leave a quarter of the weights."""
+        return self.size // 4 if self.needs_conversion else self.size
 
     def is_unchanged_in(self, other: "ModelFile") -> bool:
         """Whether another reading found the same files, in the same state."""
@@ -63,7 +71,7 @@ class Repository:
         self.examples = scratch / "examples"
         self._scratch = scratch
         self._named = model_name is not None
-        self._own_name = model_name or name_like(root.stem if root.is_file() else root.name)
+        self._own_name = model_name or name_like(default_name(root))
 
     def names(self) -> list[str]:
         """Every valid name that may lead to a model."""
@@ -117,7 +125,7 @@ class Repository:
 
     def _own_model(self) -> Path | None:
         """What the repository's own name stands for, when it is one model rather than a folder of them."""
-        if is_file(self.root):
+        if is_file(self.root) or settings_file(self.root):
             return self.root
         config, _ = _read_config(self.root)
         for folder in version_folders(self.root).values():
@@ -148,11 +156,13 @@ def read_version(folder: Path, config: TritonConfig) -> ModelFile:
         if (path := _choose_file(folder, config)) is None:
             found = printable(", ".join(names_in(folder)[:5])) or "nothing"
             wanted = config.model_filename or MODEL_FILE
-            return ModelFile(folder, 0, (), f"its folder holds {found}, but no {wanted}: only ONNX models are served")
+            remedy = "only ONNX models and Hugging Face folders are served"
+            return ModelFile(folder, 0, (), f"its folder holds {found}, but no {wanted}: {remedy}")
+        if (file := _model_file(path)).needs_conversion:
+            return file
         others = [name for name in names_in(path.parent) if name != path.name and not name.endswith(ONNX_SUFFIXES)]
         if config.infers_backend and path.name != MODEL_FILE and _PYTHON_MODEL_FILE in others:
             return ModelFile(folder, 0, (), f"Triton would run its {_PYTHON_MODEL_FILE}: only ONNX models are served")
-        file = _model_file(path)
         return file._replace(size=file.stamps[0].size + sum(stamp.size for stamp in stamps_of(path.parent, others)))
     except Denied as error:
         return ModelFile(folder, 0, (), str(error))
@@ -167,6 +177,8 @@ def _read_folder(location: Path) -> Contents:
 
 
 def _choose_file(folder: Path, config: TritonConfig) -> Path | None:
+    if not config.model_filename and (marker := settings_file(folder)):
+        return marker
     path = folder / (config.model_filename or MODEL_FILE)
     if is_file(path):
         return path
@@ -178,6 +190,9 @@ def _choose_file(folder: Path, config: TritonConfig) -> Path | None:
 
 
 def _model_file(path: Path) -> ModelFile:
+    if path.suffix == ".json" and path == settings_file(path.parent):
+        stamps = stamps_of(path.parent, dict.fromkeys([path.name, *watched_names(path.parent)]))
+        return ModelFile(path, sum(stamp.size for stamp in stamps), stamps, needs_conversion=True)
     stamps = stamps_of(path.parent, [path.name, *(path.name + ending for ending in _WEIGHT_ENDINGS)])
     return ModelFile(path, sum(stamp.size for stamp in stamps), stamps)
 

@@ -10,6 +10,7 @@ from bytemill.errors import InvalidArgument
 from bytemill.serving.errors import Unreadable
 from bytemill.serving.names import check_name, name_like, version_number
 from bytemill.serving.repository.disk import Denied, is_file, is_folder, names_in, printable, status_of
+from bytemill.serving.repository.hugging_face import settings_file
 from bytemill.serving.repository.layout import MODEL_FILE, Contents, Repository, version_folders
 from bytemill.serving.repository.triton_config import CONFIG_FILE
 
@@ -66,6 +67,8 @@ def _in_root(repository: Repository, path: Path) -> Iterator[Stray]:
 
 def _in_model(model: str, location: Path, served: set[Path]) -> Iterator[Stray]:
     """What to say of the entries of a model's folder, other than its version folders and the files in `served`."""
+    if settings_file(location) in served:  # a Hugging Face folder's subfolders hold its modules and other exports
+        return
     for name in names_in(location):
         path = location / name
         if path in served or path / MODEL_FILE in served or (version_number(name) and is_folder(path)):
