@@ -1,0 +1,18 @@
+import pytest
+
+from tests.text.hub import Hub
+from tests.text.tiny import copy_of
+
+
+@pytest.fixture(autouse=True)
+def away_from_the_developers_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("BYTEMILL_CACHE_DIR", str(tmp_path / "default-cache"))
+
+
+@pytest.fixture
+def hub(tmp_path):
+    """A hub with one model, `an/embedder`. Only a process that is given `hub.env` uses it."""
+    running = Hub(tmp_path / "hub-home")
+    running.models["an/embedder"] = copy_of("bert-embedder", tmp_path / "published")
+    yield running
+    running.close()
