@@ -120,6 +120,22 @@ void bm_float_conv_pack(const bm_float_conv_options *options, const bm_weight_ma
 void bm_float_conv_unpack(const void *packed, const bm_weight_matrix *weights);
 bm_status bm_float_conv_plan(const void *packed, const bm_extents *extents, bm_plan **plan);
 
+// ---- Float 3x3 convolution at stride 1 by Winograd's algorithm, which rounds differently. Inputs: x, residual.
+
+typedef struct {
+    int64_t in_channels, out_channels;
+    int patch; // 2 or 4: the outputs along one side of the square that is computed at once
+    bool has_residual;
+    float low, high;
+} bm_float_winograd_options;
+
+size_t bm_float_winograd_packed_bytes(const bm_float_winograd_options *options, bm_isa isa);
+
+// `weights` is [out_channels][in_channels][3][3]. `bias` may be NULL.
+void bm_float_winograd_pack(const bm_float_winograd_options *options, const float *weights, const float *bias,
+                            bm_isa isa, void *packed);
+bm_status bm_float_winograd_plan(const void *packed, const bm_extents *extents, bm_plan **plan);
+
 // ---- The dynamic int8 product, which quantizes each float32 row of x by itself. Inputs: x, residual.
 
 size_t bm_dynamic_dense_packed_bytes(const bm_dynamic_dense_options *options, bm_isa isa);

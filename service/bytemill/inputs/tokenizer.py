@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeVar
 import orjson
 import tokenizers
 
+from bytemill.binding.allowance import reserve
 from bytemill.errors import InvalidArgument, UnsupportedModel
-from bytemill.layers.allowance import reserve
 
 # The library frees a Unigram vocabulary by recursion, one level for each byte of a token.
 _MAX_TOKEN_BYTES = 1024

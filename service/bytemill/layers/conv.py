@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from bytemill._native import ffi, lib
 from bytemill.binding import machine
+from bytemill.binding.allowance import new_packed
 from bytemill.binding.plan import NATIVE_DTYPES, Plan, check
 from bytemill.layers import checks
-from bytemill.layers.allowance import new_packed
 from bytemill.layers.conv_shape import LAYOUTS, ConvShape, conv_arguments
 from bytemill.layers.layer import PackedLayer
 from bytemill.layers.window import PerAxis

@@ -6,8 +6,8 @@ import numpy as np
 
 from bytemill._native import ffi, lib
 from bytemill.binding import machine
+from bytemill.binding.allowance import new_packed
 from bytemill.binding.plan import NATIVE_DTYPES, Plan
-from bytemill.layers.allowance import new_packed
 from bytemill.layers.layer import PackedLayer
 from bytemill.tensors import Array, Shape
 

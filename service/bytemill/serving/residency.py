@@ -14,8 +14,8 @@ from functools import partial
 from pathlib import Path
 
 from bytemill import runtime
+from bytemill.binding.allowance import packing_allowance
 from bytemill.errors import Error, LimitExceeded, UnsupportedModel
-from bytemill.layers.allowance import packing_allowance
 from bytemill.serving import logs
 from bytemill.serving.errors import StillChanging
 from bytemill.serving.ledger import Count, Gauge, Ledger

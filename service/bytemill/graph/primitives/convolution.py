@@ -7,10 +7,12 @@ from typing import Literal, Self
 
 import numpy as np
 
+from bytemill.binding.float_winograd import pack_winograd
 from bytemill.errors import InvalidArgument
 from bytemill.graph.dims import known, may_equal, product, show
 from bytemill.graph.lowering import Description, Task, laid_out_like
 from bytemill.graph.nodes import FLOAT16, FLOAT32, Intermediate, Node, Op, Type
+from bytemill.graph.primitives.float_winograd import WinogradConv, patch_for
 from bytemill.graph.primitives.windows import Quantization, Window, WindowLayer
 from bytemill.layers import conv
 from bytemill.layers.conv_shape import ConvShape
@@ -71,11 +73,8 @@ class Conv(Intermediate):
         return "float16" if half else "float32"
 
     def infer(self, inputs: Sequence[Node]) -> Type:
-        x = inputs[0]
         filters, per_group = self.weights.values.shape[:2]
-        shape = self.window.output_shape(x.shape, filters)
-        if not may_equal(x.shape[-1], per_group * self.groups):
-            raise InvalidArgument(f"the input has {x.shape[-1]} channels; the weights take {per_group * self.groups}")
+        shape = self.window.convolved_shape(inputs, per_group * self.groups, filters)
         if filters % self.groups:
             raise InvalidArgument(f"{filters} filters do not divide into {self.groups} groups")
         if self.bias and self.bias.values.shape != (filters,):
@@ -86,7 +85,11 @@ class Conv(Intermediate):
         return index == 0 and node.rank == 1  # the only axis of a vector is the one that is summed over
 
     def packed(self, node: Node) -> Op:
-        return PackedConv(_conv_layer(self, has_residual=len(node.inputs) > 1), self.window)
+        has_residual, values = len(node.inputs) > 1, self.weights.values
+        if self.groups == 1 and (patch := patch_for(values, self.window, node.shape)):
+            weights = pack_winograd(values, self.bias.real() if self.bias else None, patch, has_residual, self.clamp)
+            return WinogradConv(weights, self.window, self.clamp != UNCLAMPED)
+        return PackedConv(_conv_layer(self, has_residual), self.window)
 
 
 @dataclass(frozen=True, eq=False)

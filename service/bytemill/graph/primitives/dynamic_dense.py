@@ -4,22 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bytemill.binding import dynamic_dense as native
-from bytemill.errors import InvalidArgument
-from bytemill.graph.dims import known, may_equal, product, show
+from bytemill.binding.packed import PackedWeights
+from bytemill.graph.dims import known, product
 from bytemill.graph.lowering import Description, Task, laid_out_like
 from bytemill.graph.nodes import FLOAT32, Intermediate, Node, Op, Type
+from bytemill.graph.primitives.windows import Window
 from bytemill.tensors import Array
-
-
-def _infer(inputs: Sequence[Node], depth: int, outputs: int) -> Type:
-    x, *residuals = inputs
-    if not x.rank or not may_equal(x.shape[-1], depth):
-        raise InvalidArgument(f"the input is {show(x.shape)}; the weights take {depth} channels")
-    shape = (*x.shape[:-1], outputs)
-    for residual in residuals:
-        if not all(map(may_equal, residual.shape, shape)):
-            raise InvalidArgument(f"the residual is {show(residual.shape)}; it must be {show(shape)}")
-    return FLOAT32, shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,46 +28,40 @@ class DynamicDense(Intermediate):
 
     def infer(self, inputs: Sequence[Node]) -> Type:
         outputs, depth = self.weights.shape
-        return _infer(inputs, depth, outputs)
+        return FLOAT32, Window().convolved_shape(inputs, depth, outputs)
 
     def mixes_rows(self, node: Node, index: int) -> bool:
         return index == 0 and node.rank == 1  # the only axis of a vector is the one that is summed over
 
     def packed(self, node: Node) -> Op:
-        outputs, depth = self.weights.shape
         has_residual = len(node.inputs) > 1
-        block = native.pack_dynamic_dense(
+        weights = native.pack_dynamic_dense(
             self.weights, self.scales, self.bias, self.rotation, self.activation, has_residual
         )
-        return PackedDynamicDense(block, depth, outputs, self.activation)
+        return PackedDynamicDense(weights, self.activation)
 
 
 @dataclass(frozen=True, eq=False)
 class PackedDynamicDense(Op):
-    block: Array
-    depth: int
-    outputs: int
+    weights: PackedWeights
     activation: str | None
 
-    def __post_init__(self) -> None:
-        native.check_dynamic_dense(self.block, self.depth, self.outputs)
-
     def infer(self, inputs: Sequence[Node]) -> Type:
-        return _infer(inputs, self.depth, self.outputs)
+        return FLOAT32, Window().convolved_shape(inputs, self.weights.depth, self.weights.outputs)
 
     def mixes_rows(self, node: Node, index: int) -> bool:
         return index == 0 and node.rank == 1
 
     @property
     def weight_bytes(self) -> int:
-        return self.block.nbytes
+        return self.weights.block.nbytes
 
     def lower(self, node: Node) -> Task:
-        plan = native.plan_dynamic_dense(self.block, known(node.shape))
+        plan = native.plan_dynamic_dense(self.weights, known(node.shape))
         return Task(plan, node.inputs, laid_out_like(node, node.inputs[1:]))
 
     def describe(self, node: Node) -> Description:
-        words = [f"dynamic matmul from {self.depth}", self.activation, "residual" if node.inputs[1:] else None]
+        words = [f"dynamic matmul from {self.weights.depth}", self.activation, "residual" if node.inputs[1:] else None]
         results = product(node.shape)
-        operations = 2 * self.depth * results if isinstance(results, int) else 0
-        return Description(" + ".join(filter(None, words)), native.packed_kernel_name(self.block), False, operations)
+        operations = 2 * self.weights.depth * results if isinstance(results, int) else 0
+        return Description(" + ".join(filter(None, words)), self.weights.kernel_name, False, operations)

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 from bytemill.binding.sizes import is_traced
 from bytemill.errors import InvalidArgument
-from bytemill.graph.dims import Size, Sizes, formula, known, show
-from bytemill.graph.nodes import DType
+from bytemill.graph.dims import Size, Sizes, formula, known, may_equal, show
+from bytemill.graph.nodes import DType, Node
 from bytemill.graph.primitives.layer_op import LayerOp
 from bytemill.layers.layer import Layer
 from bytemill.layers.window import AXES, NativeWindow
@@ -45,6 +45,17 @@ class Window:
             return (*shape[:-1], channels)
         sizes = (self._positions(axis, size) for axis, size in enumerate(shape[1:-1]))
         return (shape[0], *sizes, channels)
+
+    def convolved_shape(self, inputs: Sequence[Node], channels: int, outputs: int) -> Sizes:
+        """The result's shape for an input and perhaps a residual, after checking both against the weights."""
+        x, *residuals = inputs
+        shape = self.output_shape(x.shape, outputs)
+        if not may_equal(x.shape[-1], channels):
+            raise InvalidArgument(f"the input has {x.shape[-1]} channels; the weights take {channels}")
+        for residual in residuals:
+            if not all(map(may_equal, residual.shape, shape)):
+                raise InvalidArgument(f"the residual is {show(residual.shape)}; it must be {show(shape)}")
+        return shape
 
     def _positions(self, axis: int, size: Size) -> Size:
         if self.kernel[axis] == -1:
