@@ -48,8 +48,11 @@ class RequestParser:
         if header_length is None or header_length >= min(len(body), _REMEMBERED_HEADER_BYTES):
             return parse_request(body, header_length)
         key = body[:header_length], len(body)
-        if known := self._known.get(key):
-            request, places = known
+        try:
+            request, places = self._known[key]
+        except KeyError:
+            pass
+        else:
             feeds = {name: np.ndarray(shape, dtype, body, start) for name, shape, dtype, start in places}
             return InferRequest(feeds, request.outputs, request.binary, None, request.timeout)
         request = parse_request(body, header_length)

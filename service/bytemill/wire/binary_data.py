@@ -9,6 +9,7 @@ from bytemill.errors import InvalidArgument
 from bytemill.tensors import Array, Shape
 
 _PREFIX_BYTES = 4  # the length before each BYTES element
+_QUICKER_COPIED = 4096  # up to this many bytes, making a view takes longer than a copy
 
 
 def read_binary(data: memoryview, dtype: np.dtype[Any], shape: Shape) -> Array:
@@ -26,13 +27,13 @@ def read_binary(data: memoryview, dtype: np.dtype[Any], shape: Shape) -> Array:
 
 
 def write_binary(tensor: Array) -> bytes | memoryview:
-    """The bytes of a tensor, as a view of it where it is already laid out so."""
+    """The bytes of a tensor, as a view of it where it is large and already laid out so."""
     if tensor.dtype.kind in "OSUT":
         strings = [as_bytes(element) for element in tensor.ravel().tolist()]
         return b"".join(len(string).to_bytes(_PREFIX_BYTES, "little") + string for string in strings)
     if tensor.dtype.byteorder == ">":
         tensor = tensor.astype(tensor.dtype.newbyteorder("<"))
-    return tensor.ravel().view(np.uint8).data
+    return tensor.tobytes() if tensor.nbytes <= _QUICKER_COPIED else tensor.ravel().view(np.uint8).data
 
 
 def as_bytes(element: object) -> bytes:
