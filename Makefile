@@ -2,8 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 BUILD := $(CURDIR)/build/editable
-INSTALL = $(BIN)/pip install --quiet --no-build-isolation --config-settings=build-dir=$(BUILD) \
-  --config-settings=setup-args=-Dwerror=$(WERROR) --editable
+# pip is the default because it follows the user's own configuration, such as a mirror. INSTALLER=uv is quicker.
+INSTALLER ?= pip
+pip_install = $(BIN)/pip install --quiet
+uv_install = $(BIN)/uv pip install --quiet --python $(BIN)/python
+# The wheel is built with the same settings as the editable install, so ccache, if it is there, compiles the C only once.
+BUILD_SETTINGS = --config-settings=build-dir=build/editable --config-settings=setup-args=-Dwerror=$(WERROR)
+INSTALL = $($(INSTALLER)_install) --no-build-isolation $(BUILD_SETTINGS) --editable
 C_FILES = $(shell find native tests benchmarks -name '*.[ch]' 2>/dev/null)
 
 # The editable install rebuilds the C code on import, with the ninja in this folder.
@@ -21,7 +26,8 @@ $(VENV)/installed $(VENV)/runnable: pyproject.toml
 	@command -v $(firstword $(CC)) >/dev/null || { \
 	  echo "Bytemill needs a C compiler, and '$(CC)' was not found. On Debian or Ubuntu: apt-get install build-essential" >&2; exit 1; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet meson-python ninja 'cffi>=2.1'
+	test $(INSTALLER) = pip || $(pip_install) uv
+	$($(INSTALLER)_install) meson-python ninja 'cffi>=2.1'
 	@echo "Compiling the kernels and installing the dependencies. The first time, this takes a few minutes."
 	$(INSTALL) '.$(EXTRAS)'
 	touch $@ $(VENV)/runnable
@@ -34,7 +40,7 @@ run: $(VENV)/runnable
 	@exec $(BIN)/bytemill serve --examples $(ARGS)
 
 test: setup
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup --no-loadscope-reorder
 
 lint: setup
 	$(BIN)/ruff check .
@@ -69,14 +75,13 @@ image:
 	$(PYTHON) -m tests.image $(IMAGE_FLAGS)
 
 # The sdist holds what is committed, and the wheel is built from the sdist.
-package:
+package: setup
 	rm -rf dist
-	$(PYTHON) -m venv build/packager
-	build/packager/bin/pip install --quiet build
-	build/packager/bin/pyproject-build
+	$(BIN)/uv build --quiet --python $(BIN)/python $(BUILD_SETTINGS)
 
 check-package: package
-	.ci/check-install dist/*-abi3-*.whl
+	PYTHON=$(BIN)/python .ci/check-floors dist/*-abi3-*.whl
+	.ci/dependencies wheels
 
 clean:
 	rm -rf build dist $(VENV)

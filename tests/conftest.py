@@ -6,9 +6,19 @@ from tests.ports import reserved_port
 from tests.servers import Server
 
 
-def pytest_collection_modifyitems(items):
-    """The tests that compile take minutes. Started first, they end while other workers run the rest."""
+SPREAD_FILES = {"test_random.py"}  # thousands of cases that share no fixture
+CASES_PER_GROUP = 100
+
+
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
+def pytest_collection_modifyitems(config, items):
+    """Order the tests, and say which of them stay in one process: a file's, since they share servers and builds."""
+    # The tests that compile take minutes. Started first, they end while other workers run the rest.
     items.sort(key=lambda item: item.path.parent.name != "native")
+    if config.pluginmanager.hasplugin("xdist"):
+        for index, item in enumerate(items):
+            part = index // CASES_PER_GROUP if item.path.name in SPREAD_FILES else ""
+            item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}.{item.path.stem}{part}"))
 
 
 @pytest.fixture(scope="session", autouse=True)
