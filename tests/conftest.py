@@ -5,7 +5,6 @@ import pytest
 from tests.ports import reserved_port
 from tests.servers import Server
 
-
 SPREAD_FILES = {"test_random.py"}  # thousands of cases that share no fixture
 CASES_PER_GROUP = 100
 

@@ -68,7 +68,7 @@ def test_infer_with_several_inputs_and_top():
     ("arguments", "cause"),
     [
         ("push absent.onnx", "absent.onnx: No such file"),
-        ("push .", "choose one, as in --name"),
+        ("push .", "no file config.json"),
         ("push net(1).onnx", "--name net-1"),
         ("push m.onnx --name ..", "plain name"),
         ("push a.npy", "not an ONNX model"),

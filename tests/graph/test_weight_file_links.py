@@ -8,7 +8,8 @@ import onnx
 import pytest
 
 import bytemill
-from tests.graph.onnx_files import model_of
+from bytemill.client.upload import prepare_upload
+from tests.graph.onnx_files import load, model_of
 
 
 def save(folder):
@@ -17,7 +18,12 @@ def save(folder):
 
 
 def answer(folder):
-    return bytemill.load(folder / "model.onnx").run({"x": np.float32([10, 20])})["y"].tolist()
+    """The model's answer, after checking that what `push` would send gives the same."""
+    feeds = {"x": np.float32([10, 20])}
+    loaded = bytemill.load(folder / "model.onnx").run(feeds)["y"].tolist()
+    _, chunks = prepare_upload(folder / "model.onnx", None)
+    assert load(onnx.load_from_string(b"".join(chunks))).run(feeds)["y"].tolist() == loaded
+    return loaded
 
 
 @pytest.fixture
@@ -64,3 +70,5 @@ def test_hugging_faces_cache_loads_and_leads_nowhere_else(tmp_path, shared):
     (blobs / "weights").symlink_to(tmp_path / "secret")
     with pytest.raises(bytemill.UnsupportedModel, match="outside the model's own folder"):
         answer(snapshot)
+    with pytest.raises(bytemill.InvalidArgument, match="outside the model's own folder"):
+        prepare_upload(snapshot / "model.onnx", None)

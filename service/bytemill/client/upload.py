@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from bytemill.errors import InvalidArgument
+from bytemill.errors import InvalidArgument, UnsupportedModel
+from bytemill.graph.files import ModelFiles
 
 Progress = Callable[[int, int], None]
 """Called with the bytes sent so far and the total."""
@@ -29,6 +30,8 @@ def _self_contained(path: Path) -> bytes:
     import onnx
     from google.protobuf.message import DecodeError, EncodeError
 
+    from bytemill.graph.inlining import inline_weights
+
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
     except DecodeError as error:
@@ -36,9 +39,8 @@ def _self_contained(path: Path) -> bytes:
     if not model.HasField("graph"):
         raise InvalidArgument(f"{path} is not an ONNX model: it holds no graph")
     try:
-        # onnx opens only regular files inside the model's own folder.
-        onnx.load_external_data_for_model(model, str(path.absolute().parent))
-    except (onnx.checker.ValidationError, ValueError) as error:
+        inline_weights(model, ModelFiles(path, external_data=True))
+    except (UnsupportedModel, ValueError) as error:
         raise InvalidArgument(f"cannot inline the external weights of {path}: {error}") from error
     try:
         content: bytes = model.SerializeToString()

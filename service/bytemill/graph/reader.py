@@ -121,15 +121,10 @@ class Reader:
 
     def _inlined(self, tensor: TensorProto) -> TensorProto:
         """onnx would open whatever path an external tensor names, so it is never given one."""
-        fields = _external_fields(tensor)
-        if not fields:
+        if not _external_fields(tensor):
             return tensor
-        content = self._weight_files[fields["location"]]
-        start = int(fields.get("offset", 0))
-        stop = start + int(fields["length"]) if "length" in fields else len(content)
-        if not 0 <= start <= stop <= len(content):
-            raise ValueError(f"{fields['location']!r} is truncated, with {len(content)} bytes where {stop} are needed")
-        return TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=content[start:stop])
+        content = external_bytes(tensor, self._weight_files.__getitem__)
+        return TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=content)
 
     def attributes(self, node: NodeProto) -> dict[str, Any]:
         return {attribute.name: self._attribute(attribute) for attribute in node.attribute}
@@ -156,6 +151,17 @@ def _own_metadata(model: onnx.ModelProto) -> dict[str, Array]:
 def _check_count(owner: str, count: int, things: str, limit: int) -> None:
     if count > limit:
         raise UnsupportedModel(f"{owner} has {count:,} {things}; the limit is {limit:,}")
+
+
+def external_bytes(tensor: TensorProto, read_file: Callable[[str], bytes]) -> bytes:
+    """An external tensor's part of its weight file."""
+    fields = _external_fields(tensor)
+    content = read_file(fields["location"])
+    start = int(fields.get("offset", 0))
+    stop = start + int(fields["length"]) if "length" in fields else len(content)
+    if not 0 <= start <= stop <= len(content):
+        raise ValueError(f"{fields['location']!r} is truncated, with {len(content)} bytes where {stop} are needed")
+    return content[start:stop]
 
 
 def _external_fields(tensor: TensorProto) -> dict[str, str]:
