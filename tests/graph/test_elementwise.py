@@ -10,12 +10,16 @@ LENGTHS = [1, 3, 17, 64, 127, 128, 129, 4099]
 SPECIAL = np.float32([2.25, np.nan, np.inf, -np.inf, -0.0, 0.15, 0.45, -0.75, 1e30, -1e30, 1e-40])
 
 
-def run(body, feeds, opset=21, **weights):
+def model_for(body, feeds, opset=21, **weights):
     types = {"float32": "float", "float64": "double"}
     inputs = ", ".join(
         f"{types.get(x.dtype.name, x.dtype.name)}{list(x.shape) or ''} {name}" for name, x in feeds.items()
     )
-    return run_everywhere(model_of(f"({inputs}) => (y) {{ {body} }}", opset, **weights), feeds)["y"]
+    return model_of(f"({inputs}) => (y) {{ {body} }}", opset, **weights)
+
+
+def run(body, feeds, opset=21, **weights):
+    return run_everywhere(model_for(body, feeds, opset, **weights), feeds)["y"]
 
 
 def assert_equal(result, expected):

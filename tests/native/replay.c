@@ -1,43 +1,46 @@
-// Plans and runs layers on a machine that has no Python here, such as an emulated aarch64.
-// A job on standard input is seven blocks, each an int64 length and that many bytes. Its output goes to standard
-// output.
+// Plans and runs steps on a machine that has no Python here, such as an emulated aarch64.
+//
+// A job on standard input is an image of all the memory that its steps use, in which each pointer is an offset from the
+// image's start. replay.py writes it. The image goes to standard output once the steps have run.
 #include "bytemill.h"
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
-enum { PORTABLE }; // the first instruction set
-enum { PLANNER, WEIGHTS_OR_OPTIONS, EXTENTS, CHANNELS, FIRST, SECOND, OUTPUT, BLOCKS };
+typedef struct {
+    const char *planner;
+    const bm_value *arguments;
+    void *output;
+    const void *const *inputs;
+} step;
 
-static void *read_block(int64_t *bytes) {
-    if (!fread(bytes, sizeof *bytes, 1, stdin)) exit(EXIT_SUCCESS);
-    void *block = aligned_alloc(64, *bytes / 64 * 64 + 64);
-    if (!block || fread(block, 1, *bytes, stdin) != (size_t)*bytes) abort();
-    return block;
-}
+typedef struct {
+    int64_t bytes, steps_at, step_count, pointers_at, pointer_count;
+} job;
 
-static bm_status make_plan(void *const *job, bm_plan **plan) {
-    const void *layer = job[WEIGHTS_OR_OPTIONS];
-    if (!strcmp(job[PLANNER], "bm_conv_plan")) return bm_conv_plan(layer, job[EXTENTS], plan);
-    if (!strcmp(job[PLANNER], "bm_float_conv_plan")) return bm_float_conv_plan(layer, job[EXTENTS], plan);
-    if (!strcmp(job[PLANNER], "bm_sequence_pool_plan")) return bm_sequence_pool_plan(layer, PORTABLE, plan);
-    return bm_pool_plan(layer, job[EXTENTS], *(int64_t *)job[CHANNELS], PORTABLE, plan);
+static void *aligned_bytes(size_t bytes) { return aligned_alloc(64, bytes / 64 * 64 + 64); }
+
+static void run(const step *next) {
+    bm_plan *plan;
+    void *scratch = NULL;
+    if (bm_find_planner(next->planner)(next->arguments, &plan) ||
+        bm_plan_run(plan, next->inputs, next->output, scratch = aligned_bytes(bm_plan_get_cost(plan).scratch_bytes))) {
+        fprintf(stderr, "%s: %s\n", next->planner, bm_last_error());
+        exit(EXIT_FAILURE);
+    }
+    free(scratch);
+    bm_plan_destroy(plan);
 }
 
 int main(void) {
     bm_set_threads(2);
-    for (;;) {
-        void *job[BLOCKS];
-        int64_t bytes[BLOCKS];
-        bm_plan *plan;
-        for (int block = 0; block < BLOCKS; block++) job[block] = read_block(&bytes[block]);
-        if (make_plan(job, &plan) || bm_plan_call(plan, job[FIRST], job[SECOND], job[OUTPUT])) {
-            fprintf(stderr, "%s\n", bm_last_error());
-            return EXIT_FAILURE;
-        }
-        fwrite(job[OUTPUT], 1, bytes[OUTPUT], stdout);
-        bm_plan_destroy(plan);
-        for (int block = 0; block < BLOCKS; block++) free(job[block]);
+    for (job next; fread(&next, sizeof next, 1, stdin);) {
+        uint8_t *image = aligned_bytes(next.bytes);
+        if (!image || !fread(image, next.bytes, 1, stdin)) abort();
+        const int64_t *pointers = (const int64_t *)(image + next.pointers_at);
+        for (int64_t i = 0; i < next.pointer_count; i++) *(uintptr_t *)(image + pointers[i]) += (uintptr_t)image;
+        for (int64_t i = 0; i < next.step_count; i++) run((const step *)(image + next.steps_at) + i);
+        fwrite(image, 1, next.bytes, stdout);
+        free(image);
     }
 }

@@ -1,18 +1,26 @@
 """Older x86 CPUs under emulation, and the portable path on aarch64."""
 
+import itertools
 import platform
 import sys
 
+import numpy as np
 import pytest
+from onnx.helper import np_dtype_to_tensor_dtype
 
+from tests.graph.onnx_files import ints, normal
+from tests.graph.test_edge_values import FLOATS, INTEGERS, edge_values
+from tests.graph.test_elementwise import LENGTHS, SPECIAL, model_for
 from tests.layers import draws
 from tests.layers.trials import LARGE
 from tests.programs import find_program
 
 from .builds import HERE, build, run
-from .replay import check_in
+from .replay import check_in, layer_job, model_job
 
 pytestmark = [pytest.mark.timeout(600), pytest.mark.skipif(platform.machine() != "x86_64", reason="starts from x86-64")]
+
+UNARY = ["Exp", "Sigmoid", "Tanh", "Sqrt", "Relu", "LeakyRelu", "HardSwish"]
 
 
 @pytest.mark.parametrize(("cpu", "best_isa"), [("Haswell", "avx2"), ("Nehalem", "portable")])
@@ -23,12 +31,52 @@ def test_every_operator_on_an_older_cpu(cpu, best_isa):
     assert "gave the reference's bits" in printed
 
 
-def test_aarch64_builds_without_a_warning_and_gives_the_same_bits(tmp_path):
+@pytest.fixture(scope="module")
+def aarch64():
+    """The command that runs replay.c there. A warning fails the build."""
     compiler, emulator = find_program("aarch64-linux-gnu-gcc"), find_program("qemu-aarch64")
     folder = build("aarch64", "--cross-file", HERE / "aarch64.ini", "-Dpython=false", "-Dwerror=true")
+    run(sys.executable, "native/program/write_planners.py", "native/include/bytemill.h", folder / "planners.c")
     # Linking all of it shows any x86 kernel that the other code still names.
     whole = ["-Wl,--whole-archive", folder / "native" / "libbytemill.a", "-Wl,--no-whole-archive"]
-    run(compiler, "-static", "-Inative/include", HERE / "replay.c", *whole, "-lm", "-o", tmp_path / "replay")
+    sources = HERE / "replay.c", folder / "planners.c"
+    run(compiler, "-static", "-Inative/include", *sources, *whole, "-lm", "-o", folder / "replay")
+    return [emulator, folder / "replay"]
 
+
+def test_layers_give_the_same_bits_on_aarch64(aarch64):
     ops = draws.conv, draws.float_conv, draws.gemm, draws.sequence_pool, draws.max_pool, draws.average_pool
-    check_in([emulator, tmp_path / "replay"], [*LARGE.values(), *(op(seed) for op in ops for seed in range(25))])
+    trials = [*LARGE.values(), *(op(seed) for op in ops for seed in range(25))]
+    check_in(aarch64, list(map(layer_job, trials)))
+
+
+def graph_job(body, feeds, **weights):
+    return model_job(body, model_for(body, feeds, **weights), feeds)
+
+
+def test_maps_give_the_same_bits_on_aarch64(aarch64):
+    x = np.concatenate([np.linspace(-110, 95, 5001, dtype=np.float32), normal(2000, scale=0.3), SPECIAL])
+    jobs = [graph_job(f"y = {op}(x)", {"x": x}) for op in UNARY]
+    for op in ("Add", "Sub", "Mul", "Div", "Min", "Max"):
+        jobs.append(graph_job(f"y = {op}(a, b)", {"a": x[-200:, None], "b": x[-131:]}))
+    for op, dtype in itertools.product(("Add", "Sub", "Mul", "Div"), ("int8", "int32", "int64", "float64")):
+        jobs.append(graph_job(f"y = {op}(a, b)", {"a": edge_values(dtype)[:, None], "b": edge_values(dtype)}))
+    for dtype in [*FLOATS, *INTEGERS, "bool"]:
+        cast = f"y = Cast<to={np_dtype_to_tensor_dtype(np.dtype(dtype))}>(x)"
+        jobs.append(graph_job(cast, {"x": edge_values("float32")}))
+        jobs.append(graph_job("y = Cast<to=1>(x)", {"x": edge_values(dtype)}))
+    table = "d = DequantizeLinear(x, s)  t = Tanh(d)  y = QuantizeLinear(t, s)"
+    jobs.append(graph_job(table, {"x": np.arange(256, dtype=np.uint8)}, s=np.float32(0.01)))
+    jobs.append(graph_job("y = QuantizeLinear(x, s, z)", {"x": x}, s=np.float32(0.3), z=np.int8(5)))
+    check_in(aarch64, jobs)
+
+
+def test_reductions_and_moves_give_the_same_bits_on_aarch64(aarch64):
+    jobs = [graph_job("y = Softmax(x)", {"x": normal(3, width, scale=20)}) for width in LENGTHS]
+    jobs += [
+        graph_job("y = MatMul(a, b)", {"a": normal(2, 1, 11, 37), "b": normal(3, 37, 19)}),
+        graph_job("y, s, z = DynamicQuantizeLinear(x)", {"x": normal(4099)}),
+        graph_job("y = Transpose<perm=[0,2,3,1]>(x)", {"x": normal(2, 3, 19, 23)}),
+        graph_job("y = Gather(x, i)", {"x": normal(9, 5), "i": ints(8, -9, 3)}),
+    ]
+    check_in(aarch64, jobs)

@@ -1,32 +1,33 @@
-"""The C code under AddressSanitizer, UndefinedBehaviorSanitizer and ThreadSanitizer."""
+"""The C code under AddressSanitizer, UndefinedBehaviorSanitizer and ThreadSanitizer.
+
+The sanitized build also emulates the wider instruction sets, so it is where their tiles are tested on any CPU.
+"""
 
 import os
 import platform
 import sys
-from pathlib import Path
 
 import pytest
 
-from bytemill import _native
 from tests.programs import find_program
 
-from .builds import build, compile_stress_test, run
+from . import emulated
+from .builds import compile_stress_test, run
 
 pytestmark = [pytest.mark.timeout(900), pytest.mark.skipif(sys.platform != "linux", reason="preloads GCC's runtime")]
 
-CHECKS = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
-# Unrolled tiles take long to instrument, and make the same accesses.
-QUICKLY = "-O1 -g1 -fdisable-tree-cunroll -fdisable-tree-cunrolli -fno-sanitize-address-use-after-scope"
 # These reach every kernel. BYTEMILL_TEST_SANITIZED=tests/layers runs all of the layers' tests, in several minutes.
 TESTS = os.environ.get("BYTEMILL_TEST_SANITIZED", "").split() or [
     "tests/layers/test_random.py",
     "tests/layers/test_cases.py",
+    "tests/layers/test_conv_balance.py",
     "tests/layers/test_conv_winograd.py::test_channel_counts",
     "tests/layers/test_refused_inputs.py",
     "tests/layers/test_stored.py::test_unpack_gives_the_weights_in_the_layout_given",
     "tests/layers/test_threads.py::test_any_number_of_threads_gives_the_same_bits",
     "tests/runtime/test_sizes.py",
     "tests/runtime/test_planning.py",
+    "tests/graph/test_edge_values.py",
     "tests/graph/test_elementwise.py",
     "tests/graph/test_onnx_node_tests.py",
 ]
@@ -34,27 +35,7 @@ TESTS = os.environ.get("BYTEMILL_TEST_SANITIZED", "").split() or [
 
 @pytest.fixture(scope="module")
 def sanitized():
-    """The variables under which Python imports a sanitized Bytemill."""
-    gcc = find_program("gcc")
-    folder = build(
-        "sanitized",
-        f"-Dc_args={CHECKS} {QUICKLY}",
-        f"-Dc_link_args={CHECKS}",
-        "-Dpython.platlibdir=/site",
-        "-Dpython.purelibdir=/site",
-        "-Dpython.bytecompile=-1",
-        CC=gcc,
-    )
-    run("meson", "install", "-C", folder, "--destdir", folder)
-    # C++ libraries in the same process need their runtime loaded before the sanitizer looks for it.
-    runtimes = [run(gcc, f"-print-file-name={name}").strip() for name in ("libasan.so", "libstdc++.so.6")]
-    return {
-        "PYTHONPATH": folder / "site",
-        "MESONPY_EDITABLE_SKIP": Path(_native.__file__).parent,
-        "LD_PRELOAD": " ".join(runtimes),
-        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1:malloc_context_size=2",
-        "UBSAN_OPTIONS": "print_stacktrace=1",
-    }
+    return emulated.sanitized()
 
 
 def test_a_stray_write_is_caught(sanitized):
@@ -89,6 +70,11 @@ for read, written in (0, 0), ({read}, {written}):
 """
     with pytest.raises(AssertionError, match=r"(?s)ran in full\n.*AddressSanitizer: use-after-poison"):
         run(sys.executable, "-c", program, BYTEMILL_ISA="portable", **sanitized)
+
+
+def test_every_instruction_set_is_available(sanitized):
+    printed = run(sys.executable, "-c", "import bytemill; print(*bytemill.available_isas())", **sanitized)
+    assert set(printed.split()) >= {"portable", *emulated.EMULATED}
 
 
 def test_no_memory_fault_or_undefined_behaviour(sanitized):
