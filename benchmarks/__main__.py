@@ -40,7 +40,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 def installed_peers(isa: str | None) -> list[str]:
     # Neither of these two can be held to an instruction set.
-    left_out = ["onnxruntime", "numpy"] if isa in ("portable", "avx2", "avx512") else []
+    left_out = ["onnxruntime", "numpy"] if isa in ("portable", "avx2", "avxvnni", "avx512") else []
     cpu = Path("/proc/cpuinfo").read_text()
     if isa == "avx2" and "avx512bw" in cpu and "avx512_vnni" not in cpu:
         print("Not raced: fbgemm, whose convolutions corrupt the heap on this CPU when held to AVX2", file=sys.stderr)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from onnx.helper import np_dtype_to_tensor_dtype
 
+from tests.graph import row_cases
 from tests.graph.onnx_files import ints, normal
 from tests.graph.test_edge_values import FLOATS, INTEGERS, edge_values
 from tests.graph.test_elementwise import LENGTHS, SPECIAL, model_for
@@ -20,7 +21,7 @@ from .replay import check_in, layer_job, model_job
 
 pytestmark = [pytest.mark.timeout(600), pytest.mark.skipif(platform.machine() != "x86_64", reason="starts from x86-64")]
 
-UNARY = ["Exp", "Sigmoid", "Tanh", "Sqrt", "Relu", "LeakyRelu", "HardSwish"]
+UNARY = ["Exp", "Sigmoid", "Tanh", "Sqrt", "Relu", "LeakyRelu", "HardSwish", "Gelu"]
 
 
 @pytest.mark.parametrize(("cpu", "best_isa"), [("Haswell", "avx2"), ("Nehalem", "portable")])
@@ -80,3 +81,19 @@ def test_reductions_and_moves_give_the_same_bits_on_aarch64(aarch64):
         graph_job("y = Gather(x, i)", {"x": normal(9, 5), "i": ints(8, -9, 3)}),
     ]
     check_in(aarch64, jobs)
+
+
+def test_every_primitive_gives_the_same_bits_on_aarch64(aarch64):
+    rows = row_cases.ROWS
+    feeds = {"x": normal(rows, rows), "other": normal(rows, rows, seed=1)}
+    check_in(aarch64, [graph_job(body, feeds, **row_cases.WEIGHTS) for body in row_cases.CASES])
+
+
+def test_an_encoder_layer_gives_the_same_bits_on_aarch64(aarch64):
+    body = """
+        qkv = bytemill.dynamic_dense<rotation=16>(x, w, scale)
+        a = bytemill.attention<heads=2>(qkv, offsets)  g = Gelu(a)  r = Add(g, x)  y = LayerNormalization(r, gain)
+    """
+    weights = {"w": normal(144, 48, scale=30).astype(np.int8), "scale": np.full(144, 0.001, np.float32)}
+    feeds = {"x": normal(41, 48), "offsets": ints(0, 1, 30, 41)}
+    check_in(aarch64, [graph_job(body, feeds, gain=normal(48), **weights)])

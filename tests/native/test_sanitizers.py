@@ -27,6 +27,8 @@ TESTS = os.environ.get("BYTEMILL_TEST_SANITIZED", "").split() or [
     "tests/layers/test_threads.py::test_any_number_of_threads_gives_the_same_bits",
     "tests/runtime/test_sizes.py",
     "tests/runtime/test_planning.py",
+    "tests/graph/test_attention.py",
+    "tests/graph/test_dynamic_dense.py",
     "tests/graph/test_edge_values.py",
     "tests/graph/test_elementwise.py",
     "tests/graph/test_onnx_node_tests.py",
