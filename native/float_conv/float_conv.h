@@ -5,9 +5,10 @@
 //   bias      [group][padded channels]
 //   weights   [group][panel][depth][the panel's channels], float16 or float32
 //
-// A panel is one tile wide, except that a group's last is only as many vectors as it needs. A depthwise layer is
-// packed as one group whose depth is its taps. Every sum is one chain of FMAs in order of depth, whatever the tile, so
-// its bits do not depend on the instruction set.
+// A panel is one tile wide, except that a group's last is only as many vectors as it needs. Groups that are no
+// wider than a vector, as in a depthwise layer or ResNeXt, would leave most of a tile idle. They are packed side by
+// side as one group, and each lane picks its own group's input. Every sum is one chain of FMAs in order of depth,
+// whatever the tile, so its bits do not depend on the instruction set.
 #pragma once
 
 #include "base/packed.h"
@@ -16,7 +17,7 @@
 typedef struct {
     bm_packed_header header;
     bm_float_conv_options options;
-    bool depthwise;
+    int lanes_per_group; // where groups lie side by side; otherwise 0
     int64_t groups, depth, channels, padded_channels, panel_channels, panels; // all but the first are for one group
     int64_t bias_at, weights_at, bytes;
 } bm_float_layout;
@@ -37,7 +38,7 @@ typedef struct {
 typedef void bm_float_kernel(const bm_float_job *job);
 
 typedef struct {
-    bm_float_kernel *half_weights, *float_weights, *depthwise;
+    bm_float_kernel *half_weights, *float_weights, *depthwise, *groups_within_vectors, *one_group_per_vector;
     // For panels that were packed for vectors twice as wide, and so are 8 of this set's vectors: see plan.c.
     bm_float_kernel *one_row_of_wide_panels;
 } bm_float_kernels;

@@ -12,10 +12,12 @@ static void lay_out(bm_float_layout *layout, const bm_float_conv_options *option
     const bm_conv_shape *shape = &options->shape;
     memset(layout, 0, sizeof *layout);
     layout->options = *options;
-    layout->depthwise = shape->groups > 1 && shape->in_channels == shape->groups &&
-                        shape->out_channels == shape->groups && options->weight_type == BM_F32;
-    layout->groups = layout->depthwise ? 1 : shape->groups;
-    layout->depth = bm_window_taps(&shape->window) * (shape->in_channels / shape->groups);
+    const int64_t per_group = shape->in_channels / shape->groups;
+    const bool side_by_side = shape->groups > 1 && shape->in_channels == shape->out_channels &&
+                              bm_isas[isa].lanes % per_group == 0 && options->weight_type == BM_F32;
+    layout->lanes_per_group = side_by_side ? per_group : 0;
+    layout->groups = side_by_side ? 1 : shape->groups;
+    layout->depth = bm_window_taps(&shape->window) * per_group;
     layout->channels = shape->out_channels / layout->groups;
     layout->padded_channels = bm_round_up(layout->channels, bm_isas[isa].lanes);
     layout->panel_channels = bm_isa_tile_vectors(isa) * bm_isas[isa].lanes;
@@ -74,7 +76,8 @@ void bm_float_conv_pack(const bm_float_conv_options *options, const bm_weight_ma
     bm_float_layout *layout = packed;
     lay_out(layout, options, isa);
     memset(layout + 1, 0, layout->weights_at - sizeof *layout);
-    const char *algorithm = layout->depthwise                ? "depthwise_f32"
+    const char *algorithm = layout->lanes_per_group == 1     ? "depthwise_f32"
+                            : layout->lanes_per_group        ? "grouped_f32"
                             : options->weight_type == BM_F16 ? "gemm_f16"
                                                              : "gemm_f32";
     bm_write_packed_header(&layout->header, BM_PACKED_FLOAT_CONV, bm_isas[isa].base, layout->bytes, algorithm,

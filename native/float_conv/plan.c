@@ -29,7 +29,8 @@ static void compute(const bm_region_plan *regions, const bm_region *region, int6
             kernel = plan->one_row, panels = bm_min(panels, whole_panels);
         kernel(&(bm_float_job){
             .options = &layout->options,
-            .input = region->input + 4 * (layout->depthwise ? channel : group * (shape->in_channels / shape->groups)),
+            .input =
+                region->input + 4 * (layout->lanes_per_group ? channel : group * (shape->in_channels / shape->groups)),
             .pixel_offsets = regions->pixel_offsets,
             .segment_offsets = regions->step_offsets,
             .pixels = region->pixels,
@@ -54,14 +55,14 @@ bm_status bm_float_conv_plan(const void *packed, const bm_extents *extents, bm_p
         .isa = isa,
         .format = {.conversion = options->input_type == BM_F16 ? BM_STAGE_HALVES_AS_FLOATS : BM_STAGE_BYTES},
         .element_bytes = bm_dtype_bytes(options->input_type),
-        .reads_exactly = !layout->depthwise,
+        .reads_exactly = !layout->lanes_per_group,
         .has_addend = options->addend != BM_NO_ADDEND,
         .blocks = layout->groups * layout->panels,
         .weight_bytes = layout->bytes - layout->weights_at,
         .pixel_cycles = (layout->depth + 4.0) * layout->groups * layout->padded_channels / bm_isas[isa].lanes,
         .tile_pixels = 6,
-        .region_bytes = layout->depthwise ? 128 << 10 : 384 << 10,
-        .least_pixels = layout->depthwise ? 12 : 66,
+        .region_bytes = layout->lanes_per_group ? 128 << 10 : 384 << 10,
+        .least_pixels = layout->lanes_per_group ? 12 : 66,
         .most_pixels = 1024,
     };
     const int64_t segment_taps = bm_segment_taps(&options->shape),
@@ -72,9 +73,11 @@ bm_status bm_float_conv_plan(const void *packed, const bm_extents *extents, bm_p
     float_conv_plan *plan = (float_conv_plan *)*created;
     const bm_float_kernels *kernels = BM_PICK_KERNELS(bm_float, isa);
     plan->layout = layout;
-    plan->kernel = layout->depthwise                ? kernels->depthwise
-                   : options->weight_type == BM_F16 ? kernels->half_weights
-                                                    : kernels->float_weights;
+    plan->kernel = layout->lanes_per_group == 1                    ? kernels->depthwise
+                   : layout->lanes_per_group == bm_isas[isa].lanes ? kernels->one_group_per_vector
+                   : layout->lanes_per_group                       ? kernels->groups_within_vectors
+                   : options->weight_type == BM_F16                ? kernels->half_weights
+                                                                   : kernels->float_weights;
     // One row does little but convert weights, which Zen 4 does 1.5 times as fast in 256-bit vectors.
     if (bm_isas[isa].narrower != isa && bm_splits_vectors() && options->weight_type == BM_F16)
         plan->one_row = BM_PICK_KERNELS(bm_float, bm_isas[isa].narrower)->one_row_of_wide_panels;

@@ -1,6 +1,6 @@
 #include "float_conv/float_conv.h"
 
-#include "simd/simd.h"
+#include "simd/lanes.h"
 
 enum {
     PANEL_VECTORS = VECTOR_REGISTERS == 32 ? 4 : 2,
@@ -9,7 +9,28 @@ enum {
     BUSY_SUMS = 8, // independent chains that it takes to hide the latency of an FMA
 };
 
-typedef enum { HALF_WEIGHTS, HALF_WEIGHTS_IN_WIDE_PANELS, FLOAT_WEIGHTS, DEPTHWISE } tile_kind;
+typedef enum {
+    HALF_WEIGHTS,
+    HALF_WEIGHTS_IN_WIDE_PANELS,
+    FLOAT_WEIGHTS,
+    // From here on, groups lie side by side, and each vector has inputs of its own.
+    DEPTHWISE,
+    GROUPS_WITHIN_VECTORS,
+    ONE_GROUP_PER_VECTOR,
+} tile_kind;
+
+// What `pick_lanes` takes to give each lane the first input of its group. Adding PICK_STEP moves on to the next input.
+// A shuffle of bytes is the faster instruction, and serves as long as a group lies within a 16-byte block.
+enum { PICKS_BYTES = LANES <= 8, PICK_STEP = PICKS_BYTES ? 0x04040404 : 1 };
+
+BM_INLINE vi first_picks(int lanes_per_group) {
+    const vi lanes = vi_lane_numbers() & -lanes_per_group;
+    return PICKS_BYTES ? (lanes & 3) * PICK_STEP + 0x03020100 : lanes;
+}
+
+BM_INLINE vf pick_lanes(vi inputs, vi picks) {
+    return (vf)(PICKS_BYTES ? vi_shuffle_bytes(inputs, picks) : vi_permute(inputs, picks));
+}
 
 BM_INLINE int weight_bytes(tile_kind kind) { return kind < FLOAT_WEIGHTS ? 2 : 4; }
 
@@ -52,30 +73,35 @@ BM_INLINE void tile(const bm_float_job *job, int64_t pixel, int64_t channel, int
     const uint8_t *weights = job->weights + channel * channel_bytes, *windows[FULL_ROWS];
     vf sums[FULL_ROWS][BUSY_SUMS];
     BM_UNROLLED (row, rows) {
-        windows[row] = job->input + job->pixel_offsets[pixel + row] + (kind == DEPTHWISE ? 4 * channel : 0);
+        windows[row] = job->input + job->pixel_offsets[pixel + row] + (kind >= DEPTHWISE ? 4 * channel : 0);
         BM_UNROLLED (v, vectors) sums[row][v] = (vf){0};
     }
     const int32_t *segment = job->segment_offsets, *last_segment = segment + job->segments;
     do {
         int64_t offset = *segment;
         const int64_t end = offset + 4 * job->segment_length;
+        vi picks = first_picks(job->segment_length);
         do {
             // Whichever are fewer, the inputs or the weights, stay in registers, and the others are loaded in turn.
             BM_UNROLLED (i, rows * vectors) {
                 const int row = vectors > PANEL_VECTORS ? i % rows : i / vectors,
                           v = vectors > PANEL_VECTORS ? i / rows : i % vectors;
                 const uint8_t *weight = weights + v / across * panel_bytes + v % across * vector_bytes;
-                const uint8_t *input = windows[row] + offset;
+                const uint8_t *input = windows[row] + (kind == GROUPS_WITHIN_VECTORS ? *segment : offset) +
+                                       (kind >= DEPTHWISE ? v * VECTOR_BYTES : 0);
+                const vf inputs = kind == DEPTHWISE               ? vf_load(input)
+                                  : kind == GROUPS_WITHIN_VECTORS ? pick_lanes(vi_load(input), picks)
+                                                                  : vf_splat(*(const float *)input);
                 sums[row][v] =
-                    vf_fma(kind == DEPTHWISE ? vf_load(input + v * VECTOR_BYTES) : vf_splat(*(const float *)input),
-                           weight_bytes(kind) == 2 ? vf_load_halves(weight) : vf_load(weight), sums[row][v]);
+                    vf_fma(inputs, weight_bytes(kind) == 2 ? vf_load_halves(weight) : vf_load(weight), sums[row][v]);
             }
-            if (kind != DEPTHWISE && panels <= 2) // with more, the prefetches would crowd out the loads
+            if (kind < DEPTHWISE && panels <= 2) // with more, the prefetches would crowd out the loads
                 BM_UNROLLED (i, panels)
                     BM_UNROLLED (line, bm_divide_up(step_bytes, BM_CACHE_LINE))
                         __builtin_prefetch(weights + i * panel_bytes + BM_PREFETCH_BYTES / panels +
                                            line * BM_CACHE_LINE);
-            weights += step_bytes;
+            weights += step_bytes, picks += PICK_STEP;
+            if (kind == GROUPS_WITHIN_VECTORS) BM_OPAQUE(segment); // or GCC loads the inputs once, and spills them
         } while (kind != DEPTHWISE && (offset += 4) < end);
     } while (++segment < last_segment);
     finish_sums(job, sums, pixel, channel, rows, vectors);
@@ -103,7 +129,7 @@ BM_INLINE int64_t wide_tiles(const bm_float_job *job, int rows, tile_kind kind) 
 BM_INLINE void all_panels(const bm_float_job *job, tile_kind kind) {
     int64_t channel = 0;
 #define WIDE_TILES(n) channel = wide_tiles(job, n, kind)
-    if (kind != DEPTHWISE) BM_WITH_CONSTANT(job->pixels, BUSY_SUMS / PANEL_VECTORS - 1, WIDE_TILES);
+    if (kind < DEPTHWISE) BM_WITH_CONSTANT(job->pixels, BUSY_SUMS / PANEL_VECTORS - 1, WIDE_TILES);
 #define PANEL(n) panel(job, channel, n, kind)
     for (; channel < job->channels; channel += PANEL_CHANNELS)
         BM_WITH_CONSTANT(bm_min(bm_divide_up(job->channels - channel, LANES), PANEL_VECTORS), PANEL_VECTORS, PANEL);
@@ -113,5 +139,8 @@ static void half_weights(const bm_float_job *job) { all_panels(job, HALF_WEIGHTS
 static void one_row_of_wide_panels(const bm_float_job *job) { wide_tiles(job, 1, HALF_WEIGHTS_IN_WIDE_PANELS); }
 static void float_weights(const bm_float_job *job) { all_panels(job, FLOAT_WEIGHTS); }
 static void depthwise(const bm_float_job *job) { all_panels(job, DEPTHWISE); }
+static void groups_within_vectors(const bm_float_job *job) { all_panels(job, GROUPS_WITHIN_VECTORS); }
+static void one_group_per_vector(const bm_float_job *job) { all_panels(job, ONE_GROUP_PER_VECTOR); }
 
-const bm_float_kernels BM_FOR_THIS_ISA(bm_float) = {half_weights, float_weights, depthwise, one_row_of_wide_panels};
+const bm_float_kernels BM_FOR_THIS_ISA(bm_float) = {
+    half_weights, float_weights, depthwise, groups_within_vectors, one_group_per_vector, one_row_of_wide_panels};

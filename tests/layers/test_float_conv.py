@@ -79,3 +79,9 @@ def test_each_step_rounds_once():
     trial = Trial("FloatConv", {"weight": weight}, (x,))
     assert trial.expected.item() == 1 + 2.0**-23
     check(trial)
+
+
+@pytest.mark.parametrize(("per_group", "groups"), [(2, 3), (2, 37), (4, 19), (8, 11), (16, 5)])
+def test_narrow_groups_side_by_side(isa, per_group, groups):
+    channels = per_group * groups
+    check(float_conv((2, 3, 5, channels), channels, (3, 2), pads=1, groups=groups, add_residual=True))
