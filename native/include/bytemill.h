@@ -147,6 +147,11 @@ void bm_dynamic_dense_pack(const bm_dynamic_dense_options *options, const int8_t
 // The output may be the residual.
 bm_status bm_dynamic_dense_plan(const void *packed, int64_t rows, bm_plan **plan);
 
+// ---- A float32 product with very few columns. Inputs: x [rows][depth], weights [columns][depth], bias [columns].
+
+// Each sum has 16 partial sums, so that it can fill a vector.
+bm_status bm_narrow_product_plan(bm_isa isa, int64_t rows, int64_t depth, int64_t columns, bm_plan **plan);
+
 // ---- Attention within sequences that lie end to end. Inputs: [Q | K | V], int64 offsets, position bias, rotary.
 
 typedef struct {

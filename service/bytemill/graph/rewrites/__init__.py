@@ -16,6 +16,7 @@ from bytemill.graph.rewrites.half_tables import gather_halves
 from bytemill.graph.rewrites.int8_layers import quantize_average_pool, quantize_conv_input, quantize_conv_output
 from bytemill.graph.rewrites.integer_moves import cancel_requantize, hoist_quantize, sink_dequantize
 from bytemill.graph.rewrites.interleaving import hoist_over_interleave
+from bytemill.graph.rewrites.narrow_products import use_narrow_product
 from bytemill.graph.rewrites.no_ops import drop_expand, drop_round_trip, merge_reshapes, simplify_reshape
 from bytemill.graph.rewrites.padding import fuse_padding, pad_after_transposing
 from bytemill.graph.rewrites.residuals import fuse_residual
@@ -68,6 +69,11 @@ def _tidy_quantization(graph: Graph) -> Graph:
     return rewrite(graph, fuse_dequantized_relu, sink_dequantize, cancel_requantize)
 
 
+def _choose_narrow_products(graph: Graph) -> Graph:
+    """Once a layer has taken in its bias, and before maps are fused, since its clamp and residual become one."""
+    return rewrite(graph, use_narrow_product)
+
+
 def _prepare_maps(graph: Graph) -> Graph:
     """Only now is it certain that no layer wants the integers of a constant Dequantize."""
     return rewrite(graph, fold_dequantize, gather_halves, separate_wide_arithmetic)
@@ -86,6 +92,7 @@ PHASES: tuple[Callable[[Graph], Graph], ...] = (
     _fuse_layer_inputs,
     _fuse_layer_outputs,
     _tidy_quantization,
+    _choose_narrow_products,
     _prepare_maps,
     _fuse_maps,
 )
