@@ -7,6 +7,7 @@ from typing import Any
 from bytemill.errors import Error
 from bytemill.serving.engine import Engine
 from bytemill.serving.errors import Unreadable
+from bytemill.serving.pacing import paced
 from bytemill.serving.repository.catalog import Entry
 from bytemill.serving.repository.strays import Stray, find_strays
 from bytemill.serving.repository.version import Version
@@ -19,7 +20,7 @@ _UNCHECKED = "not checked yet: it loads on first use"
 async def read_entries(engine: Engine, unread: list[Stray] | None = None) -> list[Entry]:
     """Every model in the repository, read now. One that cannot be read is added to `unread`, or else raises."""
     entries = []
-    for name in await asyncio.to_thread(engine.catalog.repository.names):
+    async for name in paced(await asyncio.to_thread(engine.catalog.repository.names)):
         try:
             if entry := engine.catalog.read(name):
                 entries.append(entry)
@@ -27,7 +28,6 @@ async def read_entries(engine: Engine, unread: list[Stray] | None = None) -> lis
             if unread is None:
                 raise
             unread.append(Stray(name, None, str(error)))
-        await asyncio.sleep(0)
     return entries
 
 
@@ -39,11 +39,11 @@ async def build_index(engine: Engine) -> list[dict[str, Any]]:
         async with asyncio.timeout(_CHECK_SECONDS):
             await _check_new_files(engine, entries)
     models = {entry.location: (name, entry.contents) for name, entry in entries.items()}
-    strays += await asyncio.to_thread(find_strays, engine.catalog.repository, models)
+    async for found in paced(find_strays(engine.catalog.repository, models)):
+        strays += found
     rows = []
-    for entry in entries.values():
+    async for entry in paced(entries.values()):
         rows += _rows(engine, entry)
-        await asyncio.sleep(0)
     rows += [{**stray._asdict(), "state": "UNAVAILABLE"} for stray in dict.fromkeys(strays)]
     return sorted(rows, key=lambda row: row["name"])
 

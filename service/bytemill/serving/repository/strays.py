@@ -24,25 +24,24 @@ class Stray(NamedTuple):
     reason: str
 
 
-def find_strays(repository: Repository, models: dict[Path, tuple[str, Contents]]) -> list[Stray]:
-    """`models` has the name and contents of each model that was found, by its location."""
-    strays: list[Stray] = []
+def find_strays(repository: Repository, models: dict[Path, tuple[str, Contents]]) -> Iterator[list[Stray]]:
+    """The strays of one folder at a time. `models` has each model's name and contents, by its location."""
     for location, (name, contents) in models.items():
-        strays += _listed(name, _in_model(name, location, {file.path for file in contents.files.values()}))
+        yield _listed(name, _in_model(name, location, {file.path for file in contents.files.values()}))
     if repository.root not in models:
         for name in names_in(repository.root):
-            if repository.root / name not in models:
-                strays += _listed(name, _in_root(repository, repository.root / name))
-    return [Stray(printable(name), version and printable(version), printable(why)) for name, version, why in strays]
+            path = repository.root / name
+            yield [] if path in models else _listed(name, _in_root(repository, path))
 
 
-def _listed(name: str, strays: Iterator[Stray]) -> list[Stray]:
+def _listed(entry: str, strays: Iterator[Stray]) -> list[Stray]:
     try:
-        return list(strays)
+        found = list(strays)
     except Denied:  # lost+found. A model's own row says so if its folder is forbidden
         return []
     except Unreadable as error:
-        return [Stray(name, None, str(error))]
+        found = [Stray(entry, None, str(error))]
+    return [Stray(printable(name), version and printable(version), printable(why)) for name, version, why in found]
 
 
 def _in_root(repository: Repository, path: Path) -> Iterator[Stray]:
@@ -85,7 +84,7 @@ def _bad_name(name: str) -> str | None:
     try:
         check_name(name)
     except InvalidArgument as error:
-        return f"{error}; rename it, to {name_like(name)} for example"
+        return f"{error}; rename it, to {name_like(name).rstrip('-')} for example"
     return None
 
 
