@@ -64,9 +64,7 @@ def test_a_model_that_can_answer_nothing_is_refused(save, name):
 
 @pytest.mark.parametrize("name", PASSING)
 def test_sizes_that_suit_a_model_are_found(save, name):
-    model = bytemill.load(save(PASSING[name]))
-    before = model.resident_bytes
-    assert (try_out(model, LIMIT), model.resident_bytes) == (None, before)
+    assert try_out(bytemill.load(save(PASSING[name])), LIMIT) is None
 
 
 @pytest.mark.parametrize("name", UNTESTED)

@@ -44,12 +44,10 @@ def try_out(model: Model, limit: Cost) -> str | None:
     Raises UnsupportedModel if the model can answer no request, and TooCostly if it can answer none within the limit.
     """
     failures: list[_Failure] = []
-    try:
-        for shapes in _shapes_to_try(model, failures):
-            if _answers(model, shapes, limit, failures):
-                return None
-    finally:
-        model.trim()
+    for shapes in _shapes_to_try(model, failures):
+        if _answers(model, shapes, limit, failures):
+            return None  # the model keeps its plan, which the first request is likely to need
+    model.trim()
     first = failures[0]
     always_the_same = all(not one.is_too_large and one.message == first.message for one in failures)
     if reason := first.message if always_the_same and _every_size_varies(model) else _impossible_reshape(model):

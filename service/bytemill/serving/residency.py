@@ -155,6 +155,8 @@ class Residency:
         await self._make_room(least, resident)
         began = time.monotonic_ns()
         model = await asyncio.get_running_loop().run_in_executor(self._loader, self._read, version)
+        if self._used + model.resident_bytes > self._budget:
+            model.trim()  # what its trial run left behind is not worth an eviction
         elapsed, size = time.monotonic_ns() - began, model.resident_bytes
         if size > self._budget or not await self._make_room(size, resident):
             raise self._too_large(version.name, size)
