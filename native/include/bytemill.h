@@ -217,40 +217,87 @@ bm_status bm_sequence_pool_plan(const bm_sequence_pool_options *options, bm_isa 
 
 enum { BM_MAX_RANK = 8, BM_MAP_MAX_INPUTS = 64 };
 
-// A map is a short program for a machine with one accumulator, run for every element. A value is a float32 or an int32.
+// A map is a short program for a machine with one accumulator, run for every element. A value is a float or an integer
+// of the map's lanes. A bool is the integer 0 or 1.
 typedef enum {
     BM_MAP_LOAD_FLOAT,
     BM_MAP_LOAD_FOR_HALF, // a float64 on its way to float16, rounded so that the two roundings act as one
     BM_MAP_LOAD_INT,
     BM_MAP_RECALL,
     BM_MAP_SAVE,
+    // On the bits of any value.
+    BM_MAP_KEEP_IF, // zero bits unless the operand is true
+    BM_MAP_KEEP_UNLESS,
+    BM_MAP_AND,
+    BM_MAP_OR,
+    BM_MAP_XOR,
+    // On floats.
     BM_MAP_ADD,
     BM_MAP_SUB,
     BM_MAP_MUL,
     BM_MAP_DIV,
+    BM_MAP_MOD,  // with the sign of the divisor
+    BM_MAP_FMOD, // with the sign of the dividend
+    BM_MAP_POW,
     BM_MAP_AT_LEAST, // NaN if either is, as the next is
     BM_MAP_AT_MOST,
     BM_MAP_LEAKY,
     BM_MAP_NONZERO_OR,
+    BM_MAP_EQUAL,
+    BM_MAP_LESS,
+    BM_MAP_LESS_EQUAL,
+    BM_MAP_IS_NAN,
+    BM_MAP_ABS,
+    BM_MAP_FLOOR,
+    BM_MAP_CEIL,
+    BM_MAP_NEAREST, // ties to even
     BM_MAP_SQRT,
     BM_MAP_EXP,
+    BM_MAP_EXPM1,
+    BM_MAP_LOG,
+    BM_MAP_LOG1P,
     BM_MAP_SIGMOID,
+    BM_MAP_ERF,
+    BM_MAP_SIN,
+    BM_MAP_COS,
+    BM_MAP_TAN,
+    BM_MAP_ASIN,
+    BM_MAP_ACOS,
+    BM_MAP_ATAN,
+    BM_MAP_SINH,
+    BM_MAP_COSH,
     BM_MAP_TANH,
-    BM_MAP_GELU,
-    BM_MAP_GELU_TANH,
-    BM_MAP_INT_ADD, // wraps, as the next two do
+    BM_MAP_ASINH,
+    BM_MAP_ACOSH,
+    BM_MAP_ATANH,
+    BM_MAP_TRUNCATE, // to an integer
+    // On integers.
+    BM_MAP_INT_ADD, // wraps, as all of these do
     BM_MAP_INT_SUB,
     BM_MAP_INT_MUL,
-    BM_MAP_INT_DIV, // toward zero; by zero it gives zero
+    BM_MAP_INT_DIV, // toward zero; by zero it gives zero, as the next two do
+    BM_MAP_INT_MOD,
+    BM_MAP_INT_FMOD,
+    BM_MAP_INT_POW,
     BM_MAP_INT_AT_LEAST,
     BM_MAP_INT_AT_MOST,
+    BM_MAP_INT_EQUAL,
+    BM_MAP_INT_LESS,
+    BM_MAP_INT_LESS_EQUAL,
+    BM_MAP_INT_SHIFT_LEFT, // a count that is negative or too large shifts every bit out
+    BM_MAP_INT_SHIFT_RIGHT,
     BM_MAP_TO_FLOAT,
+    // From here on: on float32 only.
     BM_MAP_ROUND, // to int32, ties to even, within +-2^30; NaN gives zero
-    BM_MAP_TRUNCATE,
+    BM_MAP_GELU,
+    BM_MAP_GELU_TANH,
     BM_MAP_CODE_COUNT,
 } bm_map_code;
 
-// What an operand numbers. Only a load takes an input that is not float32 or int32.
+// Float32 and int32; float64 and int64; or float64 and uint64.
+typedef enum { BM_MAP_NARROW, BM_MAP_WIDE, BM_MAP_WIDE_UNSIGNED } bm_map_lanes;
+
+// What an operand numbers. Only a load takes an input whose type is not one of the lanes' two.
 typedef enum { BM_MAP_SLOT, BM_MAP_CONSTANT, BM_MAP_INPUT } bm_map_source;
 
 typedef struct {
@@ -270,7 +317,8 @@ typedef struct {
     int input_count, instruction_count, slot_count;
     const bm_map_input *inputs;
     const bm_map_instruction *instructions;
-    const int32_t *constants; // their bits
+    const int64_t *constants; // their bits, of which narrow lanes take the low half
+    bm_map_lanes lanes;
     bool result_is_float;
     bool saturates; // where an int32 result is stored in a byte; otherwise it wraps
     bm_dtype output_dtype;
@@ -278,11 +326,6 @@ typedef struct {
 
 // The plan points into `map`. Its output may be an input of the same shape and element size.
 bm_status bm_map_plan(bm_isa isa, const bm_map *map, bm_plan **plan);
-
-typedef enum { BM_WIDE_ADD, BM_WIDE_SUB, BM_WIDE_MUL, BM_WIDE_DIV } bm_wide_code;
-
-// On two inputs of `count` elements: BM_I64, BM_U64, BM_U32 or BM_F64. Integers wrap and divide as a map's do.
-bm_status bm_wide_arithmetic_plan(bm_wide_code code, bm_dtype dtype, int64_t count, bm_plan **plan);
 
 // ---- Moving elements
 
@@ -305,6 +348,58 @@ bm_status bm_fold_plan(const bm_window *window, const bm_extents *extents, bm_pl
 
 // No inputs. Writes 0, 1, 2 and so on as float32.
 bm_status bm_ramp_plan(int64_t count, bm_plan **plan);
+
+// Writes the int64 numbers from 0 to count - 1. It has no input.
+bm_status bm_iota_plan(int64_t count, bm_plan **plan);
+
+// ---- Reductions along an axis
+
+// Integers wrap. The maximum and the minimum are NaN if any element is.
+typedef enum { BM_REDUCE_SUM, BM_REDUCE_MEAN, BM_REDUCE_PRODUCT, BM_REDUCE_MAX, BM_REDUCE_MIN } bm_reduction;
+
+// The middle axis of a tensor [outer, length, inner] of BM_F32, BM_F64 or BM_I64.
+typedef struct {
+    bm_dtype dtype;
+    int64_t outer, length, inner;
+} bm_axis;
+
+bm_status bm_reduce_plan(bm_isa isa, bm_reduction kind, const bm_axis *axis, bm_plan **plan);
+
+// Reduces the result of a map, and takes the map's inputs. The plan points into `map`.
+bm_status bm_reduce_map_plan(bm_isa isa, bm_reduction kind, const bm_axis *axis, const bm_map *map, bm_plan **plan);
+
+// The result so far at each place, which leaves out the element there if `exclusive`. Not for the mean.
+bm_status bm_scan_plan(bm_reduction kind, const bm_axis *axis, bool reverse, bool exclusive, bm_plan **plan);
+
+typedef struct {
+    bm_axis axis;
+    int64_t count; // at most the axis's length
+    bool largest;
+    bool prefers_last; // among equal elements
+    bool nan_wins;     // among the smallest too; otherwise NaN counts as the largest number
+} bm_top_options;
+
+// Writes the int64 places of the best elements as [outer, count, inner], the best first.
+bm_status bm_top_plan(bm_isa isa, const bm_top_options *options, bm_plan **plan);
+
+// ---- Gathering and scattering with indices for each position
+
+// Each position in `shape` names `unit` elements of the data. They start at the sum of its coordinates times `strides`
+// and of its `depth` indices times `index_strides`. A negative index counts back from its limit.
+typedef struct {
+    bm_dtype dtype, index_dtype;
+    int rank, depth; // the rank is at least 1
+    int64_t unit;
+    int64_t shape[8], strides[8], limits[8], index_strides[8];
+} bm_indexing;
+
+// Inputs: data, indices.
+bm_status bm_gather_at_plan(const bm_indexing *indexing, bm_plan **plan);
+
+// Inputs: data of `elements`, indices, updates. The output may be the data. An update replaces what is there, unless
+// the plan `combines` the two by `kind`.
+bm_status bm_scatter_plan(const bm_indexing *indexing, int64_t elements, bool combines, bm_reduction kind,
+                          bm_plan **plan);
 
 // ---- Float32 reductions
 

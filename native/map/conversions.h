@@ -60,11 +60,14 @@ BM_INLINE int64_t bm_read_integer(bm_dtype dtype, const void *from, int index) {
     case BM_F64:
         return bm_truncate_to_low_bits(((const double *)from)[index]);
     case BM_U8:
+        return ((const uint8_t *)from)[index];
     case BM_I8:
+        return ((const int8_t *)from)[index];
     case BM_I32:
+        return ((const int32_t *)from)[index];
     case BM_F16:
     case BM_F32:
-        break; // these are loaded as vectors
+        break; // these are only ever loaded as floats
     }
     __builtin_trap();
 }
@@ -73,6 +76,14 @@ BM_INLINE float bm_read_float(bm_dtype dtype, const void *from, int index) {
     if (dtype == BM_F64) return (float)((const double *)from)[index];
     if (dtype == BM_U64) return (float)((const uint64_t *)from)[index];
     return (float)bm_read_integer(dtype, from, index);
+}
+
+// Any type but float16, which a narrow map widens first.
+BM_INLINE double bm_read_double(bm_dtype dtype, const void *from, int index) {
+    if (dtype == BM_F64) return ((const double *)from)[index];
+    if (dtype == BM_F32) return ((const float *)from)[index];
+    if (dtype == BM_U64) return (double)((const uint64_t *)from)[index];
+    return (double)bm_read_integer(dtype, from, index);
 }
 
 // A double holds any float32 and any int32.

@@ -3,7 +3,7 @@
 
 #include "base/dtype.h"
 #include "map/conversions.h"
-#include "simd/exponential.h"
+#include "simd/float_functions.h"
 
 enum { VECTORS = 8, BLOCK = VECTORS * LANES };
 
@@ -20,6 +20,10 @@ _Static_assert(sizeof(block) <= BM_MAP_SLOT_BYTES, "a slot holds a block");
     BM_UNROLLED (i, VECTORS) accumulator[i] = (vi)(value)
 
 BM_NOINLINE void read_rare(bm_dtype dtype, bm_map_code code, const void *from, block *to) {
+    if (dtype == BM_I64 && code == BM_MAP_LOAD_FLOAT) { // a mask, usually
+        for (int i = 0; i < BLOCK; i++) to->floats[i] = (float)((const int64_t *)from)[i];
+        return;
+    }
     for (int i = 0; i < BLOCK; i++) {
         if (code == BM_MAP_LOAD_FOR_HALF && dtype == BM_F64)
             to->floats[i] = bm_round_to_odd(((const double *)from)[i]);
@@ -34,29 +38,47 @@ BM_NOINLINE void write_rare(bm_dtype dtype, bool is_float, const block *from, vo
     for (int i = 0; i < BLOCK; i++) bm_write(dtype, to, i, is_float ? from->floats[i] : (double)from->integers[i]);
 }
 
-// The instructions that have no vector form on every CPU.
-BM_NOINLINE void run_rare(bm_map_code code, block *values, const int32_t *operands, int step) {
-    for (int i = 0; i < BLOCK; i++, operands += step) {
-        if (code == BM_MAP_SQRT)
-            values->floats[i] = sqrtf(values->floats[i]);
-        else if (code == BM_MAP_TRUNCATE)
-            values->integers[i] = bm_truncate_to_low_bits(values->floats[i]);
-        else if (code == BM_MAP_INT_DIV)
-            values->integers[i] = *operands ? (int32_t)((int64_t)values->integers[i] / *operands) : 0;
-    }
+// For the instructions that have no 32-bit vector form.
+BM_NOINLINE void run_widened(bm_map_code code, block *values, const uint8_t *operand, bool is_constant) {
+    block operands;
+    BM_UNROLLED (i, VECTORS)
+        operands.vectors[i] = is_constant ? vi_load_splat(operand) : vi_load(operand + VECTOR_BYTES * i);
+    BM_FOR_THIS_ISA(bm_wide_map_kernels).compute_widened(code, values, &operands, BLOCK);
 }
 
 // Out of line, to leave the registers to the accumulator.
-BM_NOINLINE void run_exponential(bm_map_code code, block *values) {
+BM_NOINLINE void run_function(bm_map_code code, block *values) {
     vf *x = values->reals;
-    if (code == BM_MAP_SIGMOID)
-        BM_UNROLLED (i, VECTORS) x[i] = vf_sigmoid(x[i]);
-    else if (code == BM_MAP_GELU)
+#define FUNCTION(name, function)                                                                                       \
+    case BM_MAP_##name:                                                                                                \
+        for (int i = 0; i < VECTORS; i++) x[i] = function(x[i]);                                                       \
+        return;
+    switch (code) {
+        // clang-format off
+    FUNCTION(EXP, vf_exp)
+    FUNCTION(EXPM1, vf_expm1)
+    FUNCTION(LOG, vf_log)
+    FUNCTION(LOG1P, vf_log1p)
+    FUNCTION(TANH, vf_tanh)
+    FUNCTION(ERF, vf_erf)
+    FUNCTION(GELU_TANH, vf_gelu_tanh)
+    // clang-format on
+    case BM_MAP_GELU:
         BM_UNROLLED (i, VECTORS) x[i] = vf_gelu(x[i]);
-    else if (code == BM_MAP_GELU_TANH)
-        for (int i = 0; i < VECTORS; i++) x[i] = vf_gelu_tanh(x[i]);
-    else
-        for (int i = 0; i < VECTORS; i++) x[i] = code == BM_MAP_EXP ? vf_exp(x[i]) : vf_tanh(x[i]);
+        return;
+    case BM_MAP_SIGMOID:
+        BM_UNROLLED (i, VECTORS) x[i] = vf_sigmoid(x[i]);
+        return;
+    case BM_MAP_SQRT:
+        for (int i = 0; i < BLOCK; i++) values->floats[i] = sqrtf(values->floats[i]);
+        return;
+    case BM_MAP_TRUNCATE:
+        for (int i = 0; i < BLOCK; i++) values->integers[i] = bm_truncate_to_low_bits(values->floats[i]);
+        return;
+    default:
+        __builtin_trap();
+    }
+#undef FUNCTION
 }
 
 BM_INLINE void save(const vi *accumulator, block *to) {
@@ -77,6 +99,9 @@ BM_INLINE void load(vi *accumulator, bm_dtype dtype, bm_map_code code, const uin
         break;
     case BM_I8:
         EACH(vi_widen_i8(vi_load_bytes(from + LANES * i, LANES)));
+        break;
+    case BM_BOOL:
+        EACH((vi_widen_u8(vi_load_bytes(from + LANES * i, LANES)) != 0) & 1);
         break;
     case BM_I32:
         EACH(vi_load(from + 4 * LANES * i));
@@ -104,7 +129,7 @@ BM_INLINE void store_saturated(const vi *accumulator, bool is_signed, uint8_t *t
 
 BM_INLINE void store(const vi *accumulator, const bm_map *map, uint8_t *to, block *spare) {
     const bm_dtype dtype = map->output_dtype;
-    if (map->saturates) {
+    if (map->saturates || dtype == BM_BOOL) {
         store_saturated(accumulator, dtype == BM_I8, to);
     } else if (dtype == (map->result_is_float ? BM_F32 : BM_I32)) {
         BM_UNROLLED (i, VECTORS) vi_store(to + 4 * LANES * i, accumulator[i]);
@@ -139,6 +164,21 @@ BM_INLINE void compute(vi *accumulator, bm_map_code code, const uint8_t *operand
     case BM_MAP_RECALL:
         EACH(B);
         return;
+    case BM_MAP_KEEP_IF:
+        EACH(A & (B != 0));
+        return;
+    case BM_MAP_KEEP_UNLESS:
+        EACH(A & (B == 0));
+        return;
+    case BM_MAP_AND:
+        EACH(A & B);
+        return;
+    case BM_MAP_OR:
+        EACH(A | B);
+        return;
+    case BM_MAP_XOR:
+        EACH(A ^ B);
+        return;
     case BM_MAP_ADD:
         EACH((vf)A + (vf)B);
         return;
@@ -169,6 +209,45 @@ BM_INLINE void compute(vi *accumulator, bm_map_code code, const uint8_t *operand
     case BM_MAP_NONZERO_OR:
         EACH(vi_select((vf)A == 0.0f, B, A));
         return;
+    case BM_MAP_EQUAL:
+        EACH(((vf)A == (vf)B) & 1);
+        return;
+    case BM_MAP_LESS:
+        EACH(((vf)A < (vf)B) & 1);
+        return;
+    case BM_MAP_LESS_EQUAL:
+        EACH(((vf)A <= (vf)B) & 1);
+        return;
+    case BM_MAP_IS_NAN:
+        EACH(((vf)A != (vf)A) & 1);
+        return;
+    case BM_MAP_ABS:
+        EACH(vf_magnitude((vf)A));
+        return;
+    case BM_MAP_FLOOR:
+        EACH(vf_signed_like(vf_floor((vf)A), (vf)A));
+        return;
+    case BM_MAP_CEIL:
+        EACH(-vf_signed_like(vf_floor(-(vf)A), -(vf)A));
+        return;
+    case BM_MAP_NEAREST:
+        EACH(vf_signed_like(vf_nearest((vf)A), (vf)A));
+        return;
+    case BM_MAP_INT_EQUAL:
+        EACH((A == B) & 1);
+        return;
+    case BM_MAP_INT_LESS:
+        EACH((A < B) & 1);
+        return;
+    case BM_MAP_INT_LESS_EQUAL:
+        EACH((A <= B) & 1);
+        return;
+    case BM_MAP_INT_SHIFT_LEFT:
+        EACH((vi)((vu)A << ((vu)B & 31)) & ((vu)B < 32));
+        return;
+    case BM_MAP_INT_SHIFT_RIGHT:
+        EACH(A >> vi_select((vu)B < 32, B, vi_splat(31)));
+        return;
     case BM_MAP_INT_ADD:
         EACH((vu)A + (vu)B);
         return;
@@ -190,19 +269,40 @@ BM_INLINE void compute(vi *accumulator, bm_map_code code, const uint8_t *operand
     case BM_MAP_ROUND:
         EACH(round_saturating((vf)A));
         return;
+    case BM_MAP_SQRT:
     case BM_MAP_EXP:
+    case BM_MAP_EXPM1:
+    case BM_MAP_LOG:
+    case BM_MAP_LOG1P:
     case BM_MAP_SIGMOID:
     case BM_MAP_TANH:
+    case BM_MAP_ERF:
     case BM_MAP_GELU:
     case BM_MAP_GELU_TANH:
-        save(accumulator, spare);
-        run_exponential(code, spare);
-        break;
-    case BM_MAP_SQRT:
     case BM_MAP_TRUNCATE:
-    case BM_MAP_INT_DIV:
         save(accumulator, spare);
-        run_rare(code, spare, (const int32_t *)operand, !is_constant);
+        run_function(code, spare);
+        break;
+    case BM_MAP_MOD:
+    case BM_MAP_FMOD:
+    case BM_MAP_POW:
+    case BM_MAP_SIN:
+    case BM_MAP_COS:
+    case BM_MAP_TAN:
+    case BM_MAP_ASIN:
+    case BM_MAP_ACOS:
+    case BM_MAP_ATAN:
+    case BM_MAP_SINH:
+    case BM_MAP_COSH:
+    case BM_MAP_ASINH:
+    case BM_MAP_ACOSH:
+    case BM_MAP_ATANH:
+    case BM_MAP_INT_DIV:
+    case BM_MAP_INT_MOD:
+    case BM_MAP_INT_FMOD:
+    case BM_MAP_INT_POW:
+        save(accumulator, spare);
+        run_widened(code, spare, operand, is_constant);
         break;
     case BM_MAP_LOAD_FLOAT: // run_blocks takes these four, and the plan has refused any other code
     case BM_MAP_LOAD_FOR_HALF:

@@ -1,2 +1,2 @@
-plain_sources += files('plan.c', 'wide_arithmetic.c')
-kernel_sources += files('kernels.c')
+plain_sources += files('plan.c', 'quarter_turns.c', 'runner.c')
+kernel_sources += files('kernels.c', 'wide_kernels.c')

@@ -1,2 +1,2 @@
-plain_sources += files('plan.c')
-kernel_sources += files('kernels.c')
+plain_sources += files('axis_plan.c', 'plan.c', 'top.c')
+kernel_sources += files('axis_kernels.c', 'kernels.c')

@@ -43,6 +43,7 @@ WEIGHTS = {
 _CUBES = "a = Reshape(x, cube)  b = Reshape(other, cube)"
 _VECTOR = "v = Gather<axis=1>(x, first)"
 _INDICES = f"{_VECTOR}  s = Sigmoid(v)  t = Add(s, s)  i = Cast<to=7>(t)"
+_PLACES = "s = Sigmoid(x)  t = Add(s, s)  i = Cast<to=7>(t)"
 
 CASES = [
     "s = Sub(x, other)  q = QuantizeLinear(s, scale)  y = DequantizeLinear(q, scale)",
@@ -62,6 +63,19 @@ CASES = [
     "y = Gather<axis=1>(x, order)",
     f"{_INDICES}  y = Gather(other, i)",
     f"{_INDICES}  y = Gather<axis=1>(other, i)",
+    f"{_PLACES}  y = GatherElements<axis=0>(other, i)",
+    f"{_PLACES}  y = GatherElements<axis=1>(other, i)",
+    f"{_PLACES}  y = ScatterElements<axis=0>(other, i, x)",
+    f'{_PLACES}  y = ScatterElements<axis=1, reduction="add">(other, i, x)',
+    f"{_INDICES}  j = Unsqueeze(i, one)  y = GatherND(other, j)",
+    f"{_INDICES}  j = Unsqueeze(i, one)  y = GatherND<batch_dims=1>(other, j)",
+    f"{_INDICES}  j = Unsqueeze(i, one)  y = ScatterND(other, j, x)",
+    "y = ReduceSum(x, zero)",
+    "p = Mul(x, other)  y = ReduceSum(p, one)",
+    "y = CumSum(x, first)",
+    "y = CumSum(x, back)",
+    "y, i = TopK<axis=0>(x, one)",
+    "y, i = TopK<axis=1>(x, one)",
     "y = Softmax(x)",
     f"{_VECTOR}  y = Softmax(v)",
     "q, s, z = DynamicQuantizeLinear(x)  y = DequantizeLinear(q, s, z)",

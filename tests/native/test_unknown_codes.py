@@ -20,8 +20,12 @@ def test_a_map_code(code):
 
 
 def test_other_codes_and_types():
-    assert "no operation 99" in refusal_of(lib.bm_wide_arithmetic_plan, 99, lib.BM_I64, 1)
-    assert "not type" in refusal_of(lib.bm_wide_arithmetic_plan, lib.BM_WIDE_ADD, lib.BM_U8, 1)
+    assert "no reduction 99" in refusal_of(
+        lib.bm_reduce_plan, PORTABLE, 99, ffi.new("bm_axis *", {"dtype": lib.BM_I64})
+    )
+    assert "not type" in refusal_of(lib.bm_scan_plan, lib.BM_REDUCE_SUM, ffi.new("bm_axis *"), False, False)
+    assert "not type" in refusal_of(lib.bm_top_plan, PORTABLE, ffi.new("bm_top_options *"))
+    assert "not type" in refusal_of(lib.bm_gather_at_plan, ffi.new("bm_indexing *"))
     assert "not type" in refusal_of(lib.bm_gather_plan, 1, 1, 1, 1, lib.BM_U8)
     pool = ffi.new("bm_pool_options *", {"type": lib.BM_I32})
     assert "not type" in refusal_of(lib.bm_pool_plan, pool, ffi.new("bm_extents *"), 1, PORTABLE)

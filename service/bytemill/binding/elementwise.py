@@ -1,9 +1,8 @@
 """Elementwise formulas, compiled for the native map: one pass over memory for any chain of operations."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -13,11 +12,17 @@ from bytemill.binding.plan import NATIVE_DTYPES, Plan
 from bytemill.binding.strides import at_least_two, broadcast_strides, merged_axes
 from bytemill.tensors import Shape
 
-_COMMUTATIVE = {"add", "mul", "int_add", "int_mul"}
+_COMMUTATIVE = {"add", "mul", "equal", "int_add", "int_mul", "int_equal", "and", "or", "xor"}
+_ON_BITS = {"keep_if", "keep_unless", "and", "or", "xor"}  # their result is of the kind of their first operand
+_FLOAT_TO_INTEGER = {"round", "truncate", "equal", "less", "less_equal", "is_nan"}
+
+Lanes = Literal["narrow", "wide", "wide_unsigned"]
+# The types of a map's floats and integers.
+_LANE_TYPES = {"narrow": ("f4", "i4"), "wide": ("f8", "i8"), "wide_unsigned": ("f8", "u8")}
 
 
 class Value(NamedTuple):
-    """A float32 or int32 within a formula. `code` is "constant" or a `bm_map_code` in lower case."""
+    """A float or an integer within a formula. `code` is "constant" or a `bm_map_code` in lower case."""
 
     code: str
     is_float: bool
@@ -28,8 +33,8 @@ class Value(NamedTuple):
 class Formula:
     """A function of some inputs' elements, built up value by value. Each method returns a value's number."""
 
-    def __init__(self, input_dtypes: Sequence[np.dtype[Any]]) -> None:
-        self.input_dtypes = tuple(input_dtypes)
+    def __init__(self, input_dtypes: Sequence[np.dtype[Any]], lanes: Lanes) -> None:
+        self.input_dtypes, self.lanes = tuple(input_dtypes), lanes
         self.values: list[Value] = []
 
     def _number(self, value: Value) -> int:
@@ -46,16 +51,22 @@ class Formula:
     def load_for_half(self, index: int) -> int:
         return self._number(Value("load_for_half", True, detail=index))
 
+    def lane_type(self, is_float: bool) -> np.dtype[Any]:
+        return np.dtype(_LANE_TYPES[self.lanes][not is_float])
+
     def constant(self, number: float, as_float: bool) -> int:
-        bits = np.array(number).astype(np.float32 if as_float else np.int32).view(np.int32)
+        dtype = self.lane_type(as_float)
+        bits = np.array(number).astype(dtype).view(f"i{dtype.itemsize}")
         return self._number(Value("constant", as_float, detail=int(bits)))
 
     def apply(self, code: str, *operands: int) -> int:
-        is_float = not code.startswith("int_") and code not in ("round", "truncate")
-        return self._number(Value(code, is_float, operands))
+        gives_float = not code.startswith("int_") and code not in _FLOAT_TO_INTEGER
+        return self._number(Value(code, self.is_float(operands[0]) if code in _ON_BITS else gives_float, operands))
 
-    def plan(self, result: int, dtype: np.dtype[Any], shapes: Sequence[Shape], shape: Shape, saturate: bool) -> Plan:
-        """Compute `result` for inputs of these `shapes`, broadcast to `shape`, and store it as `dtype`.
+    def native_map(
+        self, result: int, dtype: np.dtype[Any], shapes: Sequence[Shape], shape: Shape, saturate: bool
+    ) -> dict[str, object]:
+        """The `bm_map` that computes `result` for inputs of these `shapes`, broadcast to `shape`, as `dtype`.
 
         An int32 that is stored in a byte wraps, unless told to `saturate`.
         """
@@ -63,7 +74,7 @@ class Formula:
         axes = at_least_two(merged_axes(shape, [broadcast_strides(own, rank) for own in shapes]), len(shapes))
         inputs = [(NATIVE_DTYPES[own], [axis.strides[i] for axis in axes]) for i, own in enumerate(self.input_dtypes)]
         code = _Assembler(self, result)
-        fields = {
+        return {
             "rank": len(axes),
             "shape": [axis.size for axis in axes],
             "inputs": inputs,
@@ -71,18 +82,16 @@ class Formula:
             "instructions": code.instructions,
             "instruction_count": len(code.instructions),
             "constants": code.constants,
+            "lanes": getattr(lib, f"BM_MAP_{self.lanes.upper()}"),
             "slot_count": code.slot_count + 1,
             "result_is_float": self.values[result].is_float,
             "saturates": saturate,
             "output_dtype": NATIVE_DTYPES[dtype],
         }
-        return Plan(lib.bm_map_plan, machine.native_isa(), fields, output_shape=shape, output_dtype=dtype)
 
 
-def plan_wide_arithmetic(name: str, dtype: np.dtype[Any], shape: Shape) -> Plan:
-    """Add, sub, mul or div on two tensors of a type that no map can compute in."""
-    arguments = getattr(lib, f"BM_WIDE_{name.upper()}"), NATIVE_DTYPES[dtype], math.prod(shape)
-    return Plan(lib.bm_wide_arithmetic_plan, *arguments, output_shape=shape, output_dtype=dtype)
+def plan_map(native_map: dict[str, object], shape: Shape, dtype: np.dtype[Any]) -> Plan:
+    return Plan(lib.bm_map_plan, machine.native_isa(), native_map, output_shape=shape, output_dtype=dtype)
 
 
 class _Assembler:
@@ -101,7 +110,7 @@ class _Assembler:
             if code == "constant":
                 self.at_hand[number] = lib.BM_MAP_CONSTANT, len(self.constants)
                 self.constants.append(detail)
-            elif code.startswith("load") and formula.input_dtypes[detail] == (np.float32 if is_float else np.int32):
+            elif code.startswith("load") and formula.input_dtypes[detail] == formula.lane_type(is_float):
                 self.at_hand[number] = lib.BM_MAP_INPUT, detail
         self.instructions: list[tuple[int, int, int]] = []
         self._compute(result)

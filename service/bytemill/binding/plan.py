@@ -1,7 +1,7 @@
 """A native plan and its life: made for fixed shapes, run many times, freed with its last reference."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -112,6 +112,13 @@ class Plan:
             self.scratch_bytes: int = cost.scratch_bytes
             self.nbytes: int = cost.plan_bytes
             self.work = int(cost.work)
+
+    def run_once(self, inputs: Sequence[Array]) -> Array:
+        """The result for these arrays, on scratch of its own. It is for folding constants, and makes no haste."""
+        buffers = [ffi.from_buffer(np.require(x, requirements=("C", "A"))) for x in inputs]
+        output, scratch = self.new_output(), aligned_bytes(self.scratch_bytes)
+        check(lib.bm_plan_run(self.handle, buffers, ffi.from_buffer(output), ffi.from_buffer(scratch)))
+        return output
 
     def new_output(self) -> Array:
         if self.output_bytes < ALIGNED_OUTPUT_BYTES:

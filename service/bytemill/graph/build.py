@@ -1,16 +1,17 @@
 """Shorthand for making nodes, for operators and rewrites alike."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 
 import numpy as np
 
 from bytemill.errors import UnsupportedModel
-from bytemill.graph.dims import Size
-from bytemill.graph.folding import constant, is_constant, make, value_of
-from bytemill.graph.nodes import BYTE_TYPES, FLOAT16, FLOAT32, Constant, DType, Measured, Node, Order
+from bytemill.graph.dims import Size, product
+from bytemill.graph.folding import constant, is_constant, make, measured, value_of
+from bytemill.graph.nodes import BYTE_TYPES, FLOAT16, FLOAT32, INT64, Constant, DType, Measured, Node, Order
 from bytemill.graph.primitives.elementwise import Cast, Dequantize, Elementwise, Function, Quantize
+from bytemill.graph.primitives.indexing import Iota
 from bytemill.graph.primitives.movement import Expand, Reshape, Slice, Transpose
 from bytemill.graph.primitives.windows import Quantization
 
@@ -85,6 +86,24 @@ def power(x: Node, exponent: float) -> Node:
         root, (digit, fraction) = apply("sqrt", root), divmod(2 * fraction, 2**26)
         factors += [root] * digit
     return reduce(partial(apply, "mul"), factors)
+
+
+def where(condition: Node, yes: Node | float, no: Node | float) -> Node:
+    """A plain number takes the dtype of the other choice."""
+    dtype = next((x.dtype for x in (yes, no) if isinstance(x, Node)), FLOAT32)
+    return elementwise(
+        Function("where"), condition, *(x if isinstance(x, Node) else constant(x, dtype) for x in (yes, no))
+    )
+
+
+def iota(count: Size, axis: int = 0, rank: int = 1) -> Node:
+    """The int64 numbers from 0 to `count` - 1, along one axis of `rank`."""
+    return reshape(make(Iota(count)), [count if i == axis else 1 for i in range(rank)])
+
+
+def element_count(x: Node, axes: Iterable[int]) -> Node:
+    """The product of the sizes of some axes, as an int64 scalar."""
+    return measured(np.array(product(x.shape[axis] for axis in axes), object), INT64)
 
 
 def cast(x: Node, to: DType) -> Node:

@@ -13,9 +13,11 @@ import numpy as np
 from bytemill.errors import UnsupportedModel
 from bytemill.graph import size_arithmetic
 from bytemill.graph.dims import Dim, Size, known
+from bytemill.graph.lowering import Task
 from bytemill.graph.nodes import FLOAT16, FLOAT32, Constant, DType, Measured, Node, Op
 from bytemill.graph.primitives.elementwise import Cast, Dequantize, Elementwise, Function
 from bytemill.graph.primitives.gather import Gather
+from bytemill.graph.primitives.maps import Fused, Stage
 from bytemill.graph.primitives.movement import Concat, Expand, Reshape, Slice, Transpose
 from bytemill.graph.primitives.parts import Bundle, Part
 from bytemill.tensors import Array
@@ -88,7 +90,18 @@ def _fold(node: Node) -> Node:
         return _fold_sizes(node) if small else node
     if isinstance(op, Dequantize):
         return Node(op, (constant(value_of(source)) for source in inputs))
-    return constant(op.evaluate(_operands(op, inputs)))
+    return constant(_run(node) if op.folds_by_running else op.evaluate(_operands(op, inputs)))
+
+
+def _run(node: Node) -> Array:
+    """Compute a node of constants with its own kernel."""
+    op = node.op
+    op.check_kernel(node.inputs)
+    if isinstance(op, Elementwise):
+        op = Fused((Stage(op, tuple(range(len(node.inputs))), node.dtype),))
+    task = op.lower(Node(op, node.inputs))
+    assert isinstance(task, Task)
+    return task.plan.run_once([value_of(x) for x in task.inputs])
 
 
 def _operands(op: Op, inputs: Sequence[Node]) -> list[Array]:
@@ -107,9 +120,9 @@ def _fold_sizes(node: Node) -> Node:
     source, result = (FLOAT16 if is_half and x.dtype == FLOAT32 else x.dtype for x in (node.inputs[-1], node))
     function: Callable[..., Size]
     match node.op:
-        case Cast(to) if to.kind in "fi":
+        case Cast(to) if to.kind in "fib":
             function, result = partial(size_arithmetic.cast, source=source, to=to), to
-        case Function(name) as op if op.definition.on_sizes:
+        case Function(name) as op if op.definition.on_sizes and op.definition.code_for(node.inputs[-1].dtype):
             function = partial(size_arithmetic.apply, name, source)
         case Gather() if is_constant(node.inputs[1]):
             moved = node.op.evaluate([operands[0], value_of(node.inputs[1])])

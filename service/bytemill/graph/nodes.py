@@ -26,6 +26,7 @@ Type = tuple[DType, Sizes]
 Order = tuple[int, ...]
 
 FLOAT16, FLOAT32 = np.dtype(np.float16), np.dtype(np.float32)
+BOOL, FLOAT64 = np.dtype(np.bool), np.dtype(np.float64)
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
 BYTE_TYPES = (np.dtype(np.uint8), np.dtype(np.int8))
 
@@ -70,8 +71,13 @@ class Op(ABC):
 
     @property
     def foldable(self) -> bool:
-        """Whether `evaluate` exists. It must give the same bits on every CPU."""
-        return type(self).evaluate is not Op.evaluate
+        """Whether constant inputs give a constant. An `evaluate` must give the same bits on every CPU."""
+        return self.folds_by_running or type(self).evaluate is not Op.evaluate
+
+    @property
+    def folds_by_running(self) -> bool:
+        """Whether its own kernel folds constants, in place of `evaluate`. Its time must be about linear."""
+        return False
 
     def evaluate(self, inputs: Sequence[Array]) -> Array:
         """The result for constant inputs."""

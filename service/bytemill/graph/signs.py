@@ -20,7 +20,7 @@ def _function(term: Term) -> str:
 
 def _term_never_negative(term: Term) -> bool:
     match _function(term), term.arguments:
-        case (_, ()) | ("slice_length" | "broadcast" | "equal", _):
+        case (_, ()) | ("slice_length" | "broadcast" | "magnitude" | "equal" | "less" | "less_equal", _):
             return True
         case "max", arguments:
             return any(map(never_negative, arguments))

@@ -10,6 +10,8 @@ from bytemill.graph.signs import never_negative
 
 
 def cast(size: Size, source: DType, to: DType) -> Size:
+    if to.kind == "b":
+        return formula("equal", formula("equal", size, 0), False)
     if to.kind == "f":
         return size if source.kind == "f" and source.itemsize <= to.itemsize else formula(to.name, size)
     return _wrapped(formula("truncate", size) if source.kind == "f" else size, to)
@@ -43,6 +45,11 @@ def _equal(left: Size, right: Size) -> Size:
     return formula("equal", left, right)
 
 
+def _less(left: Size, right: Size) -> Size:
+    """Exporters test whether a size is negative, to count it from the end."""
+    return False if right == 0 and never_negative(left) else formula("less", left, right)
+
+
 # On integers these keep a size in the form `factor * terms + offset`, in which equal sizes can be seen to be equal.
 _INTEGER_RULES: dict[str, Callable[..., Size]] = {
     "add": lambda a, b: a + b,
@@ -50,5 +57,6 @@ _INTEGER_RULES: dict[str, Callable[..., Size]] = {
     "mul": lambda a, b: a * b,
     "div": dims.quotient,
     "equal": _equal,
+    "less": _less,
     "where": lambda c, a, b: formula("where", c, a, b) if isinstance(c, Dim) else a if c else b,
 }

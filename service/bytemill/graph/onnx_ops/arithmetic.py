@@ -2,31 +2,47 @@
 
 from functools import reduce
 
+import numpy as np
+
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph import build
-from bytemill.graph.folding import is_constant
-from bytemill.graph.nodes import Node
+from bytemill.graph.folding import constant, is_constant
+from bytemill.graph.nodes import FLOAT16, FLOAT32, FLOAT64, INT64, Constant, Node
 from bytemill.graph.onnx_ops.onnx_node import OnnxNode, dtype_of, operator
-from bytemill.graph.primitives.elementwise import Function
+from bytemill.graph.primitives.elementwise import Cast
 
 
-@operator("Add", "Sub", "Mul", "Div", "Equal")
+@operator("Add", "Sub", "Mul", "Div")
 def binary(node: OnnxNode) -> Node:
     return build.apply(node.op_type.lower(), node.input(0), node.input(1))
 
 
-@operator("Sqrt", "Exp", "Floor", "Ceil")
+@operator("Sqrt", "Exp", "Expm1", "Log", "Log1p")
+@operator("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh")
 def unary(node: OnnxNode) -> Node:
     return build.apply(node.op_type.lower(), node.input())
 
 
-@operator("Sum", "Max", "Min")
+@operator("Floor", "Ceil", "Round")
+def to_whole_number(node: OnnxNode) -> Node:
+    x = node.input()
+    return x if x.dtype.kind in "iu" else build.apply("nearest" if node.op_type == "Round" else node.op_type.lower(), x)
+
+
+@operator("Erf")
+def error_function(node: OnnxNode) -> Node:
+    x = node.input()
+    return build.cast(build.apply("erf", x if x.dtype.kind == "f" else build.cast(x, FLOAT64)), x.dtype)
+
+
+@operator("Sum", "Mean", "Max", "Min")
 def variadic(node: OnnxNode) -> Node:
-    function = {"Sum": "add", "Max": "at_least", "Min": "at_most"}[node.op_type]
+    function = {"Max": "at_least", "Min": "at_most"}.get(node.op_type, "add")
     operands = [node.input(), *map(node.input, range(1, len(node.inputs)))]
     if function != "add":  # with the constants last, it is a clamp, which fuses with the layer before it
         operands.sort(key=is_constant)
-    return reduce(lambda a, b: build.apply(function, a, b), operands)
+    result = reduce(lambda a, b: build.apply(function, a, b), operands)
+    return build.apply("div", result, len(operands)) if node.op_type == "Mean" else result
 
 
 @operator("Neg")
@@ -34,21 +50,76 @@ def negate(node: OnnxNode) -> Node:
     return build.apply("mul", node.input(), -1)
 
 
+def magnitude(x: Node) -> Node:
+    if x.dtype.kind == "i":
+        return build.apply("at_least", x, build.apply("mul", x, -1))
+    return x if x.dtype.kind == "u" else build.apply("abs", x)
+
+
+@operator("Abs")
+def absolute(node: OnnxNode) -> Node:
+    return magnitude(node.input())
+
+
+@operator("Sign")
+def sign(node: OnnxNode) -> Node:
+    x = node.input()
+    if x.dtype.kind == "f":  # a NaN stays
+        return build.where(
+            build.apply("less", constant(0, x.dtype), x), 1, build.where(build.apply("less", x, 0), -1, x)
+        )
+    return build.apply("at_most", x if x.dtype.kind == "u" else build.apply("at_least", x, -1), 1)
+
+
+def _reciprocal(x: Node) -> Node:
+    return build.apply("div", constant(1, x.dtype), x)
+
+
+@operator("Reciprocal")
+def reciprocal(node: OnnxNode) -> Node:
+    return _reciprocal(node.input())
+
+
+def _simple_power(x: Node, exponent: float | None) -> Node | None:
+    """The powers that models use most, by multiplying and by square roots, as PyTorch computes them too."""
+    if exponent in (-0.5, -1, -2) and x.dtype.kind == "f" and (inverse := _simple_power(x, -exponent)):
+        return _reciprocal(inverse)
+    if exponent == 0.5 and x.dtype.kind == "f":
+        return build.apply("sqrt", x)
+    if exponent in (1, 2, 3, 4):
+        return reduce(lambda a, b: build.apply("mul", a, b), [x] * int(exponent))
+    return None
+
+
+@operator("Pow")
+def power(node: OnnxNode) -> Node:
+    x, exponent = node.input(0), node.input(1)
+    if simple := _simple_power(x, build.scalar_of(exponent)):
+        return build.with_rank(simple, max(x.rank, exponent.rank))
+    if x.dtype.kind == "f" or exponent.dtype.kind == "f":
+        common = x.dtype if np.can_cast(exponent.dtype, x.dtype) else FLOAT64
+    else:
+        common = x.dtype if x.dtype == exponent.dtype else INT64
+    return build.cast(build.apply("pow", build.cast(x, common), build.cast(exponent, common)), x.dtype)
+
+
 @operator("Mod")
 def remainder(node: OnnxNode) -> Node:
-    if node.attribute("fmod", 0):
-        raise UnsupportedModel("fmod is not supported")
-    return build.apply("mod", node.input(0), node.input(1))
-
-
-@operator("Where")
-def where(node: OnnxNode) -> Node:
-    return build.elementwise(Function("where"), *map(node.input, range(3)))
+    return build.apply("fmod" if node.attribute("fmod", 0) else "mod", node.input(0), node.input(1))
 
 
 @operator("Cast")
 def cast(node: OnnxNode) -> Node:
     return build.cast(node.input(), dtype_of(node.attribute("to", 0)))
+
+
+@operator("CastLike")
+def cast_like(node: OnnxNode) -> Node:
+    """The graph calls float16 tensors float32, and only a constant or a cast shows that it was one."""
+    match like := node.input(1):
+        case Node(Constant(stored)) | Node(Cast(), (Node() as stored,)) if stored.dtype == FLOAT16:
+            return build.cast(node.input(), FLOAT16 if like.dtype == FLOAT32 else like.dtype)
+    return build.cast(node.input(), like.dtype)
 
 
 @operator("BatchNormalization")

@@ -1,14 +1,12 @@
 """The normalizations that take their statistics from the trailing axes, or from one axis."""
 
-from dataclasses import replace
-
 from bytemill.errors import InvalidArgument
 from bytemill.graph import build
+from bytemill.graph.build_reductions import reduce
 from bytemill.graph.dims import may_equal, product, show
 from bytemill.graph.folding import constant, make
 from bytemill.graph.nodes import FLOAT32, Node
 from bytemill.graph.onnx_ops.onnx_node import OnnxNode, operator
-from bytemill.graph.onnx_ops.pooling import reduce_mean
 from bytemill.graph.primitives.normalization import Normalize
 
 
@@ -29,11 +27,6 @@ def normalize(op: Normalize, x: Node, axis: int, factors: list[Node]) -> Node:
     return y
 
 
-def _mean(node: OnnxNode, x: Node, axis: int) -> Node:
-    """Over the axes from `axis` on, which stay with size 1."""
-    return reduce_mean(replace(node, inputs=[x], attributes={"axes": list(range(axis, x.rank))}))
-
-
 @operator("LayerNormalization")
 def layer_normalization(node: OnnxNode) -> list[Node]:
     x, epsilon = node.real(), node.attribute("epsilon", 1e-5)
@@ -42,9 +35,9 @@ def layer_normalization(node: OnnxNode) -> list[Node]:
     y = normalize(Normalize("layer", epsilon), x, axis, factors)
     if node.output_count == 1:
         return [y]
-    mean = _mean(node, x, axis)
+    mean = reduce("mean", x, range(axis, x.rank))
     centred = build.apply("sub", x, mean)
-    variance = _mean(node, build.apply("mul", centred, centred), axis)
+    variance = reduce("mean", build.apply("mul", centred, centred), range(axis, x.rank))
     deviation = build.apply("sqrt", build.apply("add", variance, epsilon))
     return [y, mean, build.apply("div", constant(1, FLOAT32), deviation)]
 

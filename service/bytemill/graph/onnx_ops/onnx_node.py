@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 
 from bytemill.errors import InvalidArgument, UnsupportedModel
-from bytemill.graph.dims import Sizes, known, show
+from bytemill.graph.dims import Size, Sizes, known, show
 from bytemill.graph.folding import MAX_MEASURED_ELEMENTS, is_constant, sizes_of, value_of
 from bytemill.graph.nodes import FLOAT32, DType, Measured, Node
 from bytemill.tensors import Array
@@ -93,6 +93,22 @@ class OnnxNode:
         if not isinstance(values, list) or not all(isinstance(value, int) for value in values):
             raise InvalidArgument(f"{name} is {values!r:.60}; it must be a list of integers")
         return tuple(values)
+
+    def number(self, name: str, index: int) -> Size:
+        """An input of one element, of any numeric type, that is known before the request's values are."""
+        node = self.input(index)
+        if not is_constant(node) and not isinstance(node.op, Measured):
+            raise UnsupportedModel(f"its {name} must not depend on the values of a tensor")
+        if any(size != 1 for size in node.shape):
+            raise InvalidArgument(f"{name} is {show(node.shape)}; it must be one number")
+        number: Size = sizes_of(node).item()
+        return number
+
+    def size(self, name: str, index: int) -> Size:
+        """A `number` that must be an integer."""
+        if self.input(index).dtype.kind not in "iu":
+            raise InvalidArgument(f"{name} is {self.input(index).dtype}; it must be an integer")
+        return self.number(name, index)
 
     def required_sizes(self, name: str, index: int | None = None) -> Sizes:
         sizes = self.sizes(name, index)

@@ -1,4 +1,4 @@
-"""The pools, and ReduceMean, which is a global pool over any axes."""
+"""The pools."""
 
 from dataclasses import replace
 from typing import Literal
@@ -72,7 +72,7 @@ def lp_pool(node: OnnxNode) -> Node:
     powers = build.power(build.apply("at_least", x, build.apply("mul", x, -1)) if p % 2 else x, p)
     last = spatial_input(powers)
     if node.op_type == "GlobalLpPool":
-        means, count = _reduce("average", powers, tuple(range(2, x.rank))), product(x.shape[2:])
+        means, count = pool_axes("average", powers, tuple(range(2, x.rank))), product(x.shape[2:])
     else:
         window = _window(node, last)
         window = _padded_for_last_window(window, last.shape) if window.ceil_mode else window
@@ -83,7 +83,7 @@ def lp_pool(node: OnnxNode) -> Node:
     return build.power(build.apply("mul", means, build.cast(measured(np.array(count, object), INT64), FLOAT32)), 1 / p)
 
 
-def _reduce(kind: Literal["max", "average"], x: Node, axes: tuple[int, ...]) -> Node:
+def pool_axes(kind: Literal["max", "average"], x: Node, axes: tuple[int, ...]) -> Node:
     """Pool `axes` down to size 1. For an image's two axes the transposes cancel later."""
     batch = () if 0 in axes else (0,)
     channels = tuple(axis for axis in range(1, x.rank) if axis not in axes)
@@ -100,17 +100,4 @@ def _reduce(kind: Literal["max", "average"], x: Node, axes: tuple[int, ...]) -> 
 def global_pool(node: OnnxNode) -> Node:
     x = node.real()
     axes = tuple(range(2, spatial_input(x).rank))
-    return _reduce("max" if node.op_type == "GlobalMaxPool" else "average", x, axes)
-
-
-@operator("ReduceMean")
-def reduce_mean(node: OnnxNode) -> Node:
-    x = node.real()
-    axes = node.axes(x.rank, 1)
-    if not x.rank or (not axes and node.attribute("noop_with_empty_axes", 0)):
-        return x
-    axes = axes or tuple(range(x.rank))
-    mean = _reduce("average", x, axes)
-    if node.attribute("keepdims", 1):
-        return mean
-    return build.reshape(mean, [size for axis, size in enumerate(x.shape) if axis not in axes])
+    return pool_axes("max" if node.op_type == "GlobalMaxPool" else "average", x, axes)

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bytemill.binding.elementwise import Lanes
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.dims import broadcast_shapes
 from bytemill.graph.nodes import FLOAT16, FLOAT32, DType, Intermediate, Node, Op, Order, Type, check_dtype
 from bytemill.graph.primitives.formula_writer import FormulaWriter
-from bytemill.graph.primitives.functions import FUNCTIONS, Definition, fits_int32
+from bytemill.graph.primitives.functions import FUNCTIONS, WIDE_TYPES, Definition
 from bytemill.tensors import Array
 
 
@@ -26,6 +27,10 @@ class Elementwise(Intermediate):
     @abstractmethod
     def write(self, writer: FormulaWriter, operands: Sequence[int]) -> int:
         """Add the op to a map's formula, and return the number of its value there."""
+
+    def lanes(self, dtypes: Sequence[DType]) -> Lanes:
+        """The kind of map that can compute it from operands of these types."""
+        return "wide_unsigned" if np.uint64 in dtypes else "wide" if set(dtypes) & set(WIDE_TYPES) else "narrow"
 
     def infer(self, inputs: Sequence[Node]) -> Type:
         return self.result_dtype(inputs), broadcast_shapes(*(node.shape for node in inputs))
@@ -51,31 +56,37 @@ class Function(Elementwise):
         if len(inputs) != self.definition.arity:
             raise InvalidArgument(f"{self.name} has {len(inputs)} operands; it takes {self.definition.arity}")
         operands = inputs[1:] if self.definition.selects else inputs
+        if self.definition.selects and inputs[0].dtype.kind != "b":
+            raise InvalidArgument(f"its condition is {inputs[0].dtype}; it must be bool")
         if len({node.dtype for node in operands}) > 1:
             listed = " and ".join(node.dtype.name for node in operands)
             raise InvalidArgument(f"its operands are {listed}; they must have one type")
         return np.dtype(bool) if self.definition.compares else operands[0].dtype
 
     @property
-    def foldable(self) -> bool:
-        return self.definition.evaluate is not None
+    def folds_by_running(self) -> bool:
+        return self.definition.evaluate is None
 
     def evaluate(self, inputs: Sequence[Array]) -> Array:
         assert self.definition.evaluate
         return np.asarray(self.definition.evaluate(*inputs))
 
     def check_kernel(self, inputs: Sequence[Node]) -> None:
-        definition, dtype = self.definition, inputs[-1].dtype
-        if not (definition.float_code or definition.int_code or definition.wide_code):
-            raise UnsupportedModel("it is supported on shapes and constants only")
-        if not definition.code_for(dtype):
+        check_dtype(dtype := inputs[-1].dtype)
+        if not self.definition.code_for(dtype):
             raise UnsupportedModel(f"it is not supported on {dtype} tensors")
 
     def write(self, writer: FormulaWriter, operands: Sequence[int]) -> int:
-        dtype = writer.dtypes[operands[-1]]
-        code = self.definition.code_for(dtype)
+        code = self.definition.code_for(writer.dtypes[operands[-1]])
         assert code
-        return writer.formula.apply(code, *(writer.value(operand, dtype.kind == "f") for operand in operands))
+        values = [writer.value(operand, writer.dtypes[operand].kind == "f") for operand in operands]
+        if self.definition.selects:
+            condition, yes, no = values
+            values = [
+                writer.formula.apply("keep_if", yes, condition),
+                writer.formula.apply("keep_unless", no, condition),
+            ]
+        return writer.formula.apply(code, *values)
 
 
 def _truncate(values: Array, to: DType) -> Array:
@@ -101,12 +112,12 @@ class Cast(Elementwise):
         return self.to
 
     def check_kernel(self, inputs: Sequence[Node]) -> None:
-        pair = (inputs[0].dtype, self.to)
-        for dtype in pair:
-            check_dtype(dtype)
-        # Kernels compute in 32 bits, which must hold all of one side.
-        if not any(dtype in (FLOAT16, FLOAT32) or fits_int32(dtype) for dtype in pair) and pair[0].kind != "b":
-            raise UnsupportedModel(f"casting a tensor from {pair[0]} to {pair[1]} is not supported")
+        check_dtype(inputs[0].dtype)
+        check_dtype(self.to)
+
+    def lanes(self, dtypes: Sequence[DType]) -> Lanes:
+        """A narrow map can load any type, and go on computing with the result. But a test for zero needs every bit."""
+        return "wide" if self.to in WIDE_TYPES or (self.to.kind == "b" and dtypes[0] in WIDE_TYPES) else "narrow"
 
     def evaluate(self, inputs: Sequence[Array]) -> Array:
         values = inputs[0]
@@ -116,13 +127,20 @@ class Cast(Elementwise):
 
     def write(self, writer: FormulaWriter, operands: Sequence[int]) -> int:
         (x,) = operands
-        source = writer.dtypes[x]
-        if source.kind == "f" and source.itemsize <= 4:
+        source, formula = writer.dtypes[x], writer.formula
+        if self.to.kind == "b":
+            is_float = source.kind == "f"
+            code, zero = "equal" if is_float else "int_equal", formula.constant(0, is_float)
+            return formula.apply(
+                "xor", formula.apply(code, writer.value(x, is_float), zero), formula.constant(1, False)
+            )
+        if source.kind == "f" and source.itemsize <= formula.lane_type(True).itemsize:
             real = writer.value(x, as_float=True)
-            return writer.formula.apply("truncate", real) if self.to == np.int32 else real  # storing does the rest
+            # For any other type, storing does the rest.
+            return formula.apply("truncate", real) if self.to == formula.lane_type(False) else real
         if source == np.float64 and self.to == FLOAT16:
             return writer.load_for_half(x)
-        return writer.value(x, as_float=self.to.kind == "f" and self.to.itemsize <= 4)
+        return writer.value(x, as_float=self.to.kind == "f")
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,14 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bytemill.binding.elementwise import Formula
+from bytemill.binding.elementwise import Formula, Lanes
 from bytemill.graph.nodes import Constant, DType, Node
-from bytemill.graph.primitives.functions import fits_int32
 
 
 def _literal(node: Node) -> float | None:
-    fits = node.dtype.kind == "f" or fits_int32(node.dtype)
-    return node.op.values.item() if isinstance(node.op, Constant) and not node.rank and fits else None
+    return node.op.values.item() if isinstance(node.op, Constant) and not node.rank else None
 
 
 class FormulaWriter:
@@ -20,11 +18,11 @@ class FormulaWriter:
     `read` has the inputs that the map loads. The others are scalars, which become numbers within the formula.
     """
 
-    def __init__(self, inputs: Sequence[Node]) -> None:
+    def __init__(self, inputs: Sequence[Node], lanes: Lanes) -> None:
         self._inputs = inputs
         self.read = [x for x in inputs if _literal(x) is None]
         self.dtypes = [x.dtype for x in inputs]
-        self.formula = Formula([x.dtype for x in self.read])
+        self.formula = Formula([x.dtype for x in self.read], lanes)
         self.results: list[int] = []
 
     def add_stage(self, result: int, dtype: DType) -> None:
@@ -35,7 +33,7 @@ class FormulaWriter:
         return _literal(self._inputs[operand]) if operand < len(self._inputs) else None
 
     def value(self, operand: int, as_float: bool) -> int:
-        """The formula's value for an operand, as a float32 or an int32."""
+        """The formula's value for an operand, as a float or an integer."""
         if (number := self.literal(operand)) is not None:
             return self.formula.constant(number, as_float)
         if operand < len(self._inputs):

@@ -6,15 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from bytemill.graph.nodes import FLOAT32, DType
+from bytemill.graph.nodes import DType
 from bytemill.tensors import Array
 
-# A map computes in 32-bit lanes, which these types do not fit.
+# A map usually computes in 32-bit lanes, which these types do not fit.
 WIDE_TYPES = tuple(map(np.dtype, ("int64", "uint64", "uint32", "float64")))
-
-
-def fits_int32(dtype: DType) -> bool:
-    return dtype.kind in "iu" and np.can_cast(dtype, np.int32)
 
 
 @dataclass(frozen=True)
@@ -22,22 +18,22 @@ class Definition:
     """One function. Its operands share a dtype, which the result has too unless it `compares`."""
 
     arity: int
-    # Folds constants. None unless NumPy gives the same bits as our kernel on every CPU.
+    # Folds constants, if NumPy gives the same bits as our kernel on every CPU. Otherwise the kernel itself folds them.
     evaluate: Callable[..., Any] | None = None
     # The entry of `dims.FUNCTIONS` that computes it on sizes which depend on the request.
     on_sizes: str | None = None
-    # The `bm_map_code` for float32 and for integers that fit int32, and the `bm_wide_code` for `WIDE_TYPES`,
-    # in lower case and without their prefix. None where there is no kernel.
+    # The `bm_map_code` for floats and for integers, in lower case and without its prefix, if there is one.
     float_code: str | None = None
     int_code: str | None = None
-    wide_code: str | None = None
+    takes_bool: bool = False
+    takes_float64: bool = True
     compares: bool = False  # the result is bool
-    selects: bool = False  # the first operand is a condition, of any dtype
+    selects: bool = False  # the first operand is a condition
 
     def code_for(self, dtype: DType) -> str | None:
-        if dtype in WIDE_TYPES:
-            return self.wide_code
-        return self.float_code if dtype == FLOAT32 else self.int_code if fits_int32(dtype) else None
+        if dtype.kind == "f":
+            return self.float_code if self.takes_float64 or dtype != np.float64 else None
+        return self.int_code if self.takes_bool or dtype.kind != "b" else None
 
 
 def _divide(a: Array, b: Array) -> Array:
@@ -54,24 +50,38 @@ def _at_most(x: Array, high: Array) -> Array:
     return np.where((x > high) | (high != high), high, x)
 
 
+_ELEMENTARY = ("exp", "expm1", "log", "log1p", "sigmoid", "erf")
+_TRIGONOMETRIC = ("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh")
+
 FUNCTIONS: dict[str, Definition] = {
-    "add": Definition(2, np.add, "sum", "add", "int_add", "add"),
-    "sub": Definition(2, np.subtract, "difference", "sub", "int_sub", "sub"),
-    "mul": Definition(2, np.multiply, "product", "mul", "int_mul", "mul"),
-    "div": Definition(2, _divide, "ratio", "div", "int_div", "div"),
-    "mod": Definition(2, np.mod, "remainder"),
+    "add": Definition(2, np.add, "sum", "add", "int_add"),
+    "sub": Definition(2, np.subtract, "difference", "sub", "int_sub"),
+    "mul": Definition(2, np.multiply, "product", "mul", "int_mul"),
+    "div": Definition(2, _divide, "ratio", "div", "int_div"),
+    "mod": Definition(2, np.mod, "remainder", "mod", "int_mod"),
+    "fmod": Definition(2, np.fmod, "truncated_remainder", "fmod", "int_fmod"),
+    "pow": Definition(2, float_code="pow", int_code="int_pow"),
     "at_least": Definition(2, _at_least, "max", "at_least", "int_at_least"),
     "at_most": Definition(2, _at_most, "min", "at_most", "int_at_most"),
     "leaky": Definition(2, lambda x, slope: np.where(x < 0, x * slope, x), float_code="leaky"),
     "nonzero_or": Definition(2, lambda x, other: np.where(x == 0, other, x), float_code="nonzero_or"),
+    "abs": Definition(1, np.abs, "magnitude", "abs"),
     "sqrt": Definition(1, np.sqrt, "sqrt", "sqrt"),
-    "floor": Definition(1, np.floor, "floor"),
-    "ceil": Definition(1, np.ceil, "ceil"),
-    "exp": Definition(1, float_code="exp"),
-    "sigmoid": Definition(1, float_code="sigmoid"),
-    "tanh": Definition(1, float_code="tanh"),
-    "gelu": Definition(1, float_code="gelu"),
-    "gelu_tanh": Definition(1, float_code="gelu_tanh"),
-    "equal": Definition(2, np.equal, "equal", compares=True),
-    "where": Definition(3, np.where, "where", selects=True),
+    "floor": Definition(1, np.floor, "floor", "floor"),
+    "ceil": Definition(1, np.ceil, "ceil", "ceil"),
+    "nearest": Definition(1, np.rint, "nearest", "nearest"),
+    **{name: Definition(1, float_code=name) for name in _ELEMENTARY + _TRIGONOMETRIC},
+    "gelu": Definition(1, float_code="gelu", takes_float64=False),
+    "gelu_tanh": Definition(1, float_code="gelu_tanh", takes_float64=False),
+    "equal": Definition(2, np.equal, "equal", "equal", "int_equal", takes_bool=True, compares=True),
+    "less": Definition(2, np.less, "less", "less", "int_less", compares=True),
+    "less_equal": Definition(2, np.less_equal, "less_equal", "less_equal", "int_less_equal", compares=True),
+    "is_nan": Definition(1, np.isnan, float_code="is_nan", compares=True),
+    "and": Definition(2, np.bitwise_and, "and", int_code="and", takes_bool=True),
+    "or": Definition(2, np.bitwise_or, "or", int_code="or", takes_bool=True),
+    "xor": Definition(2, np.bitwise_xor, "xor", int_code="xor", takes_bool=True),
+    "shift_left": Definition(2, int_code="int_shift_left"),
+    "shift_right": Definition(2, int_code="int_shift_right"),
+    # The code joins the two choices, of which the condition has cleared one.
+    "where": Definition(3, np.where, "where", "or", "or", takes_bool=True, selects=True),
 }

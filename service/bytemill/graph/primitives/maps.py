@@ -1,10 +1,10 @@
-"""The steps that elementwise primitives become: a fused map, or plain arithmetic on types too wide for one."""
+"""The step that elementwise primitives become: a fused map."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from bytemill.binding.elementwise import plan_wide_arithmetic
+from bytemill.binding.elementwise import plan_map
 from bytemill.graph.dims import broadcast_shapes, known
 from bytemill.graph.lowering import Description, Task, kernel_name, laid_out_like
 from bytemill.graph.nodes import BYTE_TYPES, DType, Node, Op, Type
@@ -25,7 +25,7 @@ class Stage:
 class Fused(Op):
     """One or more elementwise ops in one pass over memory."""
 
-    stages: tuple[Stage, ...]
+    stages: tuple[Stage, ...]  # all for one kind of lanes
 
     def infer(self, inputs: Sequence[Node]) -> Type:
         return self.stages[-1].dtype, broadcast_shapes(*(node.shape for node in inputs))
@@ -34,7 +34,13 @@ class Fused(Op):
         return False
 
     def lower(self, node: Node) -> Task:
-        writer, last = FormulaWriter(node.inputs), self.stages[-1]
+        native_map, read = self.native_map(node)
+        return Task(plan_map(native_map, known(node.shape), node.dtype), read, laid_out_like(node, read))
+
+    def native_map(self, node: Node) -> tuple[dict[str, object], list[Node]]:
+        """The fields of its `bm_map`, and the inputs which that reads."""
+        first, last = self.stages[0], self.stages[-1]
+        writer = FormulaWriter(node.inputs, first.op.lanes([node.inputs[index].dtype for index in first.operands]))
         store_saturates = isinstance(last.op, Quantize) and last.dtype in BYTE_TYPES
         for stage in self.stages:
             result = stage.op.write(writer, stage.operands)
@@ -42,8 +48,8 @@ class Fused(Op):
                 result = writer.saturate(result, stage.dtype)
             writer.add_stage(result, stage.dtype)
         shapes = [known(x.shape) for x in writer.read]
-        plan = writer.formula.plan(writer.results[-1], node.dtype, shapes, known(node.shape), store_saturates)
-        return Task(plan, writer.read, laid_out_like(node, writer.read))
+        result, shape = writer.results[-1], known(node.shape)
+        return writer.formula.native_map(result, node.dtype, shapes, shape, store_saturates), writer.read
 
     def describe(self, node: Node) -> Description:
         ops = [stage.op for stage in self.stages]
@@ -56,22 +62,3 @@ class Fused(Op):
             kernel_name("table" if is_table else "map"),
             in_float=computes and any(x.dtype.kind == "f" for x in (node, *tensors)),
         )
-
-
-@dataclass(frozen=True, eq=False)
-class WideArithmetic(Op):
-    """A `Function` of two tensors of one shape, and of one of the `WIDE_TYPES`. `code` is its `wide_code`."""
-
-    code: str
-
-    def infer(self, inputs: Sequence[Node]) -> Type:
-        return inputs[0].dtype, inputs[0].shape
-
-    def mixes_rows(self, node: Node, index: int) -> bool:
-        return False
-
-    def lower(self, node: Node) -> Task:
-        return Task(plan_wide_arithmetic(self.code, node.dtype, known(node.shape)), node.inputs, node.inputs)
-
-    def describe(self, node: Node) -> Description:
-        return Description(self.code, "wide_arithmetic")

@@ -19,9 +19,9 @@ from bytemill.graph.rewrites.interleaving import hoist_over_interleave
 from bytemill.graph.rewrites.narrow_products import use_narrow_product
 from bytemill.graph.rewrites.no_ops import drop_expand, drop_round_trip, merge_reshapes, simplify_reshape
 from bytemill.graph.rewrites.padding import fuse_padding, pad_after_transposing
+from bytemill.graph.rewrites.reductions import reduce_map, split_reduction
 from bytemill.graph.rewrites.residuals import fuse_residual
 from bytemill.graph.rewrites.resizing import quantize_resize
-from bytemill.graph.rewrites.wide_arithmetic import separate_wide_arithmetic
 
 
 def _drop_no_ops(graph: Graph) -> Graph:
@@ -76,12 +76,12 @@ def _choose_narrow_products(graph: Graph) -> Graph:
 
 def _prepare_maps(graph: Graph) -> Graph:
     """Only now is it certain that no layer wants the integers of a constant Dequantize."""
-    return rewrite(graph, fold_dequantize, gather_halves, separate_wide_arithmetic)
+    return rewrite(graph, fold_dequantize, gather_halves, split_reduction)
 
 
 def _fuse_maps(graph: Graph) -> Graph:
     """Last, because no rule can look inside a map."""
-    return fuse_elementwise(graph)
+    return rewrite(fuse_elementwise(graph), reduce_map)
 
 
 PHASES: tuple[Callable[[Graph], Graph], ...] = (

@@ -5,11 +5,13 @@ A pass from one byte tensor to another, such as a quantized hard-swish, runs as 
 
 from collections import defaultdict
 
-from bytemill.graph.nodes import BYTE_TYPES, FLOAT32, INT32, Constant, Graph, Node
+from bytemill.graph.nodes import BYTE_TYPES, FLOAT32, Constant, Graph, Node
 from bytemill.graph.primitives.elementwise import Cast, Dequantize, Elementwise, Quantize
 from bytemill.graph.primitives.maps import Fused, Stage
 
 MAX_STAGES = 20
+# Any other type wraps or rounds only when it is stored, so it ends a map.
+_WHOLE_IN_LANES = ("bool", "float32", "int32", "float64", "int64")
 
 
 def fuse_elementwise(graph: Graph) -> Graph:
@@ -78,9 +80,16 @@ def _group(nodes: list[Node], outputs: set[Node]) -> dict[Node, list[Node]]:
 def _pays_to_join(node: Node, root: Node, tabulated: set[Node]) -> bool:
     if node.shape != root.shape:  # it would be computed again for each element that it is broadcast to
         return False
+    if _lanes(node) != _lanes(root):
+        return False
     if isinstance(node.op, Quantize):
         return node not in tabulated or (root in tabulated and root.dtype in BYTE_TYPES)
-    return node.dtype in (FLOAT32, INT32)  # a narrower type wraps or rounds only when it is stored
+    return node.dtype.name in _WHOLE_IN_LANES
+
+
+def _lanes(node: Node) -> str:
+    assert isinstance(node.op, Elementwise)
+    return node.op.lanes([x.dtype for x in node.inputs])
 
 
 def _fused(members: list[Node]) -> tuple[Fused, list[Node]]:

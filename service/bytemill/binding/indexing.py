@@ -1,0 +1,56 @@
+"""Plans for indices: making them, and gathering and scattering with indices of its own for each position."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bytemill._native import lib
+from bytemill.binding.plan import NATIVE_DTYPES, Plan
+from bytemill.binding.reductions import Reduction, native_reduction
+from bytemill.binding.strides import contiguous_strides
+from bytemill.tensors import Shape
+
+
+class Indexing(NamedTuple):
+    """Which elements of the data each position names. `bm_indexing` explains the fields."""
+
+    shape: Shape
+    strides: tuple[int, ...]
+    limits: Shape
+    index_strides: tuple[int, ...]
+    unit: int
+
+    @classmethod
+    def of_elements(cls, data: Shape, indices: Shape, axis: int) -> "Indexing":
+        """A position names the element with its own coordinates, but for the one on `axis`."""
+        strides = contiguous_strides(data)
+        return cls(indices, (*strides[:axis], 0, *strides[axis + 1 :]), (data[axis],), (strides[axis],), 1)
+
+    @classmethod
+    def of_slices(cls, data: Shape, indices: Shape, batch_axes: int) -> "Indexing":
+        """The last axis of the indices holds coordinates for the data's axes that follow the batch axes."""
+        end = batch_axes + indices[-1]
+        positions = math.prod(indices[:batch_axes]), math.prod(indices[batch_axes:-1])
+        indexed = data[batch_axes:end], contiguous_strides(data)[batch_axes:end]
+        return cls(positions, (math.prod(data[batch_axes:]), 0), *indexed, math.prod(data[end:]))
+
+    def fields(self, dtype: np.dtype[Any], index_dtype: np.dtype[Any]) -> dict[str, object]:
+        arrays = {name: list(getattr(self, name)) for name in ("shape", "strides", "limits", "index_strides")}
+        types = {"dtype": NATIVE_DTYPES[dtype], "index_dtype": NATIVE_DTYPES[index_dtype]}
+        return {"rank": len(self.shape), "depth": len(self.limits), "unit": self.unit, **arrays, **types}
+
+
+def plan_iota(count: int) -> Plan:
+    return Plan(lib.bm_iota_plan, count, output_shape=(count,), output_dtype=np.dtype(np.int64))
+
+
+def plan_gather_at(indexing: Indexing, shape: Shape, dtype: np.dtype[Any], index_dtype: np.dtype[Any]) -> Plan:
+    return Plan(lib.bm_gather_at_plan, indexing.fields(dtype, index_dtype), output_shape=shape, output_dtype=dtype)
+
+
+def plan_scatter(
+    indexing: Indexing, shape: Shape, dtype: np.dtype[Any], index_dtype: np.dtype[Any], kind: Reduction | None
+) -> Plan:
+    arguments = indexing.fields(dtype, index_dtype), math.prod(shape), bool(kind), native_reduction(kind or "sum")
+    return Plan(lib.bm_scatter_plan, *arguments, output_shape=shape, output_dtype=dtype)

@@ -1,0 +1,115 @@
+"""Primitives that reduce, accumulate or search along axes. `build_reductions` makes them, for any dtype."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from bytemill.binding.reductions import Reduction, plan_reduce, plan_scan, plan_top
+from bytemill.errors import InvalidArgument
+from bytemill.graph.dims import Size, known
+from bytemill.graph.lowering import Description, Task, kernel_name
+from bytemill.graph.nodes import FLOAT32, FLOAT64, INT64, Node, Op, Order, Type
+from bytemill.graph.primitives.maps import Fused
+
+# The types that the kernels take.
+REDUCED_TYPES = (FLOAT32, FLOAT64, INT64)
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Op):
+    """Reduces `axes`, which are in order, to size 1. By the time it runs, only axes of size 1 may lie between them.
+
+    With a `source`, it reduces the result of that map, whose inputs it takes.
+    """
+
+    kind: Reduction
+    axes: tuple[int, ...]
+    source: Fused | None = None
+
+    @property
+    def folds_by_running(self) -> bool:
+        return True
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        dtype, shape = self.source.infer(inputs) if self.source else (inputs[0].dtype, inputs[0].shape)
+        return dtype, tuple(1 if axis in self.axes else size for axis, size in enumerate(shape))
+
+    def permuted(self, order: Order) -> Op:
+        return replace(self, axes=tuple(sorted(map(order.index, self.axes))))
+
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        return 0 in self.axes
+
+    def lower(self, node: Node) -> Task:
+        x = Node(self.source, node.inputs) if self.source else node.inputs[0]
+        native_map, read = self.source.native_map(x) if self.source else (None, [x])
+        return Task(plan_reduce(self.kind, known(x.shape), x.dtype, self.axes[0], self.axes[-1], native_map), read)
+
+    def describe(self, node: Node) -> Description:
+        source = f" of {self.source.describe(Node(self.source, node.inputs)).action}" if self.source else ""
+        return Description(f"{self.kind}{source}", kernel_name("reduce"), node.dtype.kind == "f")
+
+
+@dataclass(frozen=True, eq=False)
+class Scan(Op):
+    """The result so far at each place along an axis. If `exclusive`, it leaves out the element at that place."""
+
+    kind: Reduction
+    axis: int
+    reverse: bool
+    exclusive: bool
+
+    @property
+    def folds_by_running(self) -> bool:
+        return True
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        return inputs[0].dtype, inputs[0].shape
+
+    def permuted(self, order: Order) -> Op:
+        return replace(self, axis=order.index(self.axis))
+
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        return self.axis == 0
+
+    def lower(self, node: Node) -> Task:
+        plan = plan_scan(self.kind, known(node.shape), node.dtype, self.axis, self.reverse, self.exclusive)
+        return Task(plan, node.inputs)
+
+    def describe(self, node: Node) -> Description:
+        return Description(f"cumulative {self.kind}", "scan", node.dtype.kind == "f")
+
+
+@dataclass(frozen=True, eq=False)
+class Top(Op):
+    """The places of the best `count` elements along an axis, the best first. `bm_top_options` explains the flags."""
+
+    axis: int
+    count: Size
+    largest: bool
+    prefers_last: bool = False
+    nan_wins: bool = False
+
+    @property
+    def folds_by_running(self) -> bool:
+        return True
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        shape = inputs[0].shape
+        length = shape[self.axis]
+        if isinstance(length, int) and isinstance(self.count, int) and self.count > length:
+            raise InvalidArgument(f"cannot choose {self.count} from an axis of {length}")
+        return INT64, (*shape[: self.axis], self.count, *shape[self.axis + 1 :])
+
+    def permuted(self, order: Order) -> Op:
+        return replace(self, axis=order.index(self.axis))
+
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        return self.axis == 0
+
+    def lower(self, node: Node) -> Task:
+        (x,) = node.inputs
+        choices = {"largest": self.largest, "prefers_last": self.prefers_last, "nan_wins": self.nan_wins}
+        return Task(plan_top(known(x.shape), x.dtype, self.axis, known(node.shape)[self.axis], **choices), node.inputs)
+
+    def describe(self, node: Node) -> Description:
+        return Description(f"find {'largest' if self.largest else 'smallest'}", kernel_name("top"))

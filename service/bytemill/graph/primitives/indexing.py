@@ -1,0 +1,152 @@
+"""Primitives that make indices, or that gather and scatter with indices of its own for each position."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bytemill.binding.indexing import Indexing, plan_gather_at, plan_iota, plan_scatter
+from bytemill.binding.reductions import Reduction
+from bytemill.errors import InvalidArgument, UnsupportedModel
+from bytemill.graph.dims import Dim, Size, Sizes, known, may_equal, show
+from bytemill.graph.lowering import Description, Task
+from bytemill.graph.nodes import INT32, INT64, Node, Op, Type
+from bytemill.tensors import Array, Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Iota(Op):
+    """The int64 numbers from 0 to `count` - 1. It has no input."""
+
+    count: Size
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        return INT64, (self.count,)
+
+    def evaluate(self, inputs: Sequence[Array]) -> Array:
+        return np.arange(*known([self.count]), dtype=INT64)
+
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        raise IndexError(index)
+
+    def lower(self, node: Node) -> Task:
+        return Task(plan_iota(*known(node.shape)), ())
+
+    def describe(self, node: Node) -> Description:
+        return Description("range", "iota")
+
+
+@dataclass(frozen=True, eq=False)
+class GatherAt(Op):
+    """(data, indices) -> what the indices name. A subclass says how they do."""
+
+    @abstractmethod
+    def gathered_shape(self, data: Sizes, indices: Sizes) -> Sizes:
+        """Raises InvalidArgument if the two do not fit."""
+
+    @abstractmethod
+    def indexing(self, data: Shape, indices: Shape) -> Indexing: ...
+
+    @property
+    def folds_by_running(self) -> bool:
+        return True
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        data, indices = inputs
+        if indices.dtype not in (INT32, INT64):
+            raise InvalidArgument(f"indices are {indices.dtype}; they must be int32 or int64")
+        return data.dtype, self.gathered_shape(data.shape, indices.shape)
+
+    def lower(self, node: Node) -> Task:
+        data, indices = node.inputs
+        indexing = self.indexing(known(data.shape), known(indices.shape))
+        return Task(plan_gather_at(indexing, known(node.shape), node.dtype, indices.dtype), node.inputs)
+
+    def describe(self, node: Node) -> Description:
+        return Description("gather", "indexing")
+
+
+@dataclass(frozen=True, eq=False)
+class GatherElements(GatherAt):
+    """Each index replaces its own coordinate on `axis`."""
+
+    axis: int
+
+    def gathered_shape(self, data: Sizes, indices: Sizes) -> Sizes:
+        others = [pair for axis, pair in enumerate(zip(data, indices, strict=False)) if axis != self.axis]
+        if len(data) != len(indices) or any(isinstance(a, int) and isinstance(b, int) and b > a for a, b in others):
+            raise InvalidArgument(f"indices {show(indices)} do not fit within {show(data)}, axis {self.axis} aside")
+        return indices
+
+    def indexing(self, data: Shape, indices: Shape) -> Indexing:
+        return Indexing.of_elements(data, indices, self.axis)
+
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        data, indices = node.inputs
+        if self.axis == 0:
+            return index == 0
+        return data.shape[0] != indices.shape[0]  # it does not broadcast
+
+
+@dataclass(frozen=True, eq=False)
+class GatherSlices(GatherAt):
+    """The last axis of the indices holds coordinates for the data's axes that follow the `batch_axes`."""
+
+    batch_axes: int
+
+    def gathered_shape(self, data: Sizes, indices: Sizes) -> Sizes:
+        batch = self.batch_axes
+        if indices and isinstance(indices[-1], Dim):
+            raise UnsupportedModel("the last axis of its indices must have a fixed size")
+        fits = 0 <= batch < len(indices) and all(map(may_equal, data[:batch], indices[:batch]))
+        if not fits or (end := batch + known(indices[-1:])[0]) > len(data):
+            raise InvalidArgument(f"indices {show(indices)} do not fit {show(data)} with {batch} batch axes")
+        return indices[:-1] + data[end:]
+
+    def indexing(self, data: Shape, indices: Shape) -> Indexing:
+        return Indexing.of_slices(data, indices, self.batch_axes)
+
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        data, indices = node.inputs
+        if self.batch_axes:
+            return data.shape[0] != indices.shape[0]
+        return index == 0 or indices.rank == 1
+
+
+@dataclass(frozen=True, eq=False)
+class Scatter(Op):
+    """(data, indices, updates) -> the data, with the updates in the places that `gather` would read.
+
+    With a `kind`, each is combined with what is there, and the type must be one of `REDUCED_TYPES`.
+    """
+
+    gather: GatherAt
+    kind: Reduction | None
+
+    @property
+    def folds_by_running(self) -> bool:
+        return True
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        data, _, updates = inputs
+        dtype, shape = self.gather.infer(inputs[:2])
+        if updates.dtype != dtype or updates.rank != len(shape) or not all(map(may_equal, updates.shape, shape)):
+            raise InvalidArgument(
+                f"updates are {updates.dtype} {show(updates.shape)}; they must be {dtype} {show(shape)}"
+            )
+        return dtype, data.shape
+
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        by_row = isinstance(self.gather, GatherElements) and self.gather.axis != 0
+        return not by_row or any(x.shape[0] != node.shape[0] for x in node.inputs)
+
+    def lower(self, node: Node) -> Task:
+        data, indices, _ = node.inputs
+        indexing = self.gather.indexing(known(data.shape), known(indices.shape))
+        return Task(
+            plan_scatter(indexing, known(node.shape), node.dtype, indices.dtype, self.kind), node.inputs, [data]
+        )
+
+    def describe(self, node: Node) -> Description:
+        return Description(f"scatter ({self.kind})" if self.kind else "scatter", "indexing")

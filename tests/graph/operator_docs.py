@@ -1,0 +1,57 @@
+"""Writes the generated parts of docs/onnx-models.md: the operators and, with --count, how many node tests pass.
+
+python -m tests.graph.operator_docs [--count]
+"""
+
+import re
+import sys
+import textwrap
+from collections import Counter
+from pathlib import Path
+
+import onnx
+
+from bytemill.graph.onnx_ops import OPERATORS
+
+PAGE = Path(__file__).parents[2] / "docs" / "onnx-models.md"
+
+
+def with_part(page, name, text):
+    pattern = rf"(?s)(<!-- generated: {name} -->\n).*?(<!-- end -->)"
+    page, count = re.subn(pattern, lambda found: f"{found[1]}{text}\n{found[2]}", page)
+    assert count == 1, f"the page needs one part named {name!r}"
+    return page
+
+
+def paragraph(title, names):
+    return textwrap.fill(f"**{title} ({len(names)}):** {', '.join(sorted(names, key=str.lower))}.", 120)
+
+
+def with_list(page):
+    parts = [
+        paragraph(f"Domain `{domain}`" if domain else "Standard", [name for own, name in OPERATORS if own == domain])
+        for domain in sorted({domain for domain, _ in OPERATORS})
+    ]
+    return with_part(page, "operators", "\n\n".join(parts))
+
+
+def with_counts(page):
+    from tests.graph.node_tests import ALL_CASES, CASES, refusal_of
+
+    reasons = Counter(map(refusal_of, CASES))
+    summary = (
+        f"Of the {len(ALL_CASES):,} node tests in onnx {onnx.__version__}, {len(CASES):,} use only these operators, "
+        f"and {reasons.pop(None):,} pass. The others are refused at load, unless their row says otherwise:"
+    )
+    rows = [f"| {reason} | {count} |" for reason, count in reasons.most_common()]
+    standard = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
+    missing = paragraph(
+        "Standard operators that do not load", [name for name in standard if ("", name) not in OPERATORS]
+    )
+    lines = [textwrap.fill(summary, 120), "", "| Reason | Tests |", "|---|---|", *rows, "", missing]
+    return with_part(page, "node tests", "\n".join(lines))
+
+
+if __name__ == "__main__":
+    listed = with_list(PAGE.read_text())
+    PAGE.write_text(with_counts(listed) if "--count" in sys.argv else listed)
