@@ -66,6 +66,50 @@ BM_INLINE void interleave_lanes(int planes, const uint8_t *from, int64_t plane_s
     }
 }
 
+typedef int32_t quad __attribute__((vector_size(16)));
+
+BM_INLINE quad zip_quads(quad a, quad b, int half) {
+    return (quad){a[2 * half], b[2 * half], a[2 * half + 1], b[2 * half + 1]};
+}
+
+// Up to 16 by 16 elements, a multiple of 4 each way. It passes through a buffer so that each cache line is visited only
+// once: an image's planes often lie a power of two apart, where their lines would evict each other.
+BM_INLINE void transpose_tile(grid g, int rows, int columns, const uint8_t *from, uint8_t *to) {
+    quad tile[16][4];
+    for (int column = 0; column < columns; column++)
+        for (int row = 0; row < rows; row += 4)
+            memcpy(&tile[column][row / 4], from + column * g.from_column + 4 * row, 16);
+    for (int row = 0; row < rows; row += 4) {
+        for (int column = 0; column < columns; column += 4) {
+            BM_UNROLLED (i, 4) {
+                const quad even = zip_quads(tile[column][row / 4], tile[column + 2][row / 4], i / 2);
+                const quad odd = zip_quads(tile[column + 1][row / 4], tile[column + 3][row / 4], i / 2);
+                const quad result = zip_quads(even, odd, i % 2);
+                memcpy(to + (row + i) * g.to_row + 4 * column, &result, 16);
+            }
+        }
+    }
+}
+
+// The source runs along the rows and the target along the columns, of which there are at least 4 each.
+static void transpose_lanes(grid g, const uint8_t *from, uint8_t *to) {
+    enum { TILE = 16, BAND = 256 };
+    for (int64_t band = 0; band < g.columns; band += BAND) {
+        for (int64_t r = 0, rows; r < g.rows; r += rows) {
+            // A last tile starts early, and so copies a few elements again.
+            rows = bm_clamp((g.rows - r) & -4, 4, TILE), r = bm_min(r, g.rows - rows);
+            for (int64_t c = band, columns; c < bm_min(band + BAND, g.columns); c += columns) {
+                columns = bm_clamp((g.columns - c) & -4, 4, TILE), c = bm_min(c, g.columns - columns);
+                const uint8_t *source = from + 4 * r + c * g.from_column;
+                if (rows == TILE && columns == TILE)
+                    transpose_tile(g, TILE, TILE, source, to + r * g.to_row + 4 * c);
+                else
+                    transpose_tile(g, rows, columns, source, to + r * g.to_row + 4 * c);
+            }
+        }
+    }
+}
+
 static void copy_lanes(grid g, const uint8_t *from, uint8_t *to) {
     bool makes_pixels = g.from_row == 4 && g.to_column == 4 && g.to_row == 4 * g.columns;
     if (makes_pixels && g.columns == 2)
@@ -74,6 +118,8 @@ static void copy_lanes(grid g, const uint8_t *from, uint8_t *to) {
         interleave_lanes(3, from, g.from_column, to, g.rows);
     else if (makes_pixels && g.columns == 4)
         interleave_lanes(4, from, g.from_column, to, g.rows);
+    else if (g.from_row == 4 && g.to_column == 4 && g.rows >= 4 && g.columns >= 4)
+        transpose_lanes(g, from, to);
     else
         copy_units(g, 4, from, to);
 }

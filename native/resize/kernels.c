@@ -55,9 +55,21 @@ BM_INLINE void columns_of(bm_resize_taps taps, int64_t count, const float *from,
     }
 }
 
+// The same sums for a plane, whose pixels would fill only one lane.
+BM_INLINE void single_columns_of(bm_resize_taps taps, int64_t count, const float *from, int64_t pixels, float *to) {
+    for (int64_t i = 0; i < pixels; i++) {
+        const float *pixel = from + taps.first[i], *weights = taps.weights + i * count;
+        float sum = weights[0] * pixel[0];
+        _Pragma("GCC unroll 4") for (int64_t k = 1; k < count; k++) sum += weights[k] * pixel[k];
+        to[i] = sum;
+    }
+}
+
 static void blend_columns(const bm_resize_taps *taps, const float *from, int64_t pixels, int64_t channels, float *to) {
     if (taps->count == 2 && channels == 1)
-        columns_of(*taps, 2, from, pixels, 1, to);
+        single_columns_of(*taps, 2, from, pixels, to);
+    else if (channels == 1)
+        single_columns_of(*taps, taps->count, from, pixels, to);
     else if (taps->count == 2)
         columns_of(*taps, 2, from, pixels, channels, to);
     else

@@ -12,7 +12,7 @@ BM_INLINE void combine_block(const float *x, const bm_tap *taps, int count, int 
                              bool continues, float initial, float *y) {
     vf results[BLOCK_VECTORS];
     BM_UNROLLED (v, vectors) results[v] = continues ? vf_load_lanes(y + v * LANES, lanes) : vf_splat(initial);
-    for (int k = 0; k < count; k++) {
+    _Pragma("GCC unroll 4") for (int k = 0; k < count; k++) {
         BM_UNROLLED (v, vectors) {
             const vf term = taps[k].weight * vf_load_lanes(x + taps[k].offset + v * LANES, lanes);
             results[v] = highest ? vf_maximum(results[v], term) : results[v] + term;
@@ -66,13 +66,30 @@ BM_INLINE int taps_of_point(const bm_grid_sample_options *options, bm_interpolat
         weights[0] = a * after * before * before, weights[1] = ((a + 2) * after - (a + 3)) * after * after + 1;
         weights[3] = a * before * after * after, weights[2] = ((a + 2) * before - (a + 3)) * before * before + 1;
     }
+    const int64_t first = (int64_t)whole - (interpolation == BM_CUBIC);
+    const int side = bm_taps_along(interpolation);
+    if (first >= 0 && first + side <= size) {
+        BM_UNROLLED (k, side) taps[k] = (bm_tap){(first + k) * stride, weights[k]};
+        return side;
+    }
     int count = 0;
-    for (int k = 0; k < (interpolation == BM_CUBIC ? 4 : interpolation == BM_LINEAR ? 2 : 1); k++) {
-        int64_t at = (int64_t)whole + k - (interpolation == BM_CUBIC);
+    for (int k = 0; k < side; k++) {
+        int64_t at = first + k;
         if (at < 0 || at >= size) at = padded_pixel(options, at, size);
         if (at >= 0) taps[count++] = (bm_tap){at * stride, weights[k]};
     }
     return count;
+}
+
+BM_INLINE void blend_point(const float *x, bm_tap along[3][4], const int counts[3], int64_t channels, float *y) {
+    bm_tap taps[MOST_TAPS];
+    int count = 0;
+    for (int k = 0; k < counts[2]; k++)
+        _Pragma("GCC unroll 2") for (int j = 0; j < counts[1]; j++)
+            _Pragma("GCC unroll 2") for (int i = 0; i < counts[0]; i++) taps[count++] =
+                (bm_tap){along[2][k].offset + along[1][j].offset + along[0][i].offset,
+                         along[2][k].weight * along[1][j].weight * along[0][i].weight};
+    combine(x, taps, count, channels, false, false, 0, y);
 }
 
 BM_INLINE void points_of(const bm_grid_sample_options *options, int axes, bm_interpolation interpolation,
@@ -82,20 +99,19 @@ BM_INLINE void points_of(const bm_grid_sample_options *options, int axes, bm_int
     x += start / options->points * strides[3];
     for (int64_t point = start, in_image = start % options->points; point < end; point++, in_image++) {
         if (in_image == options->points) in_image = 0, x += strides[3];
-        bm_tap along[3][4], taps[MOST_TAPS];
-        int counts[3], count = 0;
+        bm_tap along[3][4];
+        int counts[3];
         BM_UNROLLED (i, 3) {
             along[i][0] = (bm_tap){0, 1}, counts[i] = 1;
             if (i < axes)
                 counts[i] = taps_of_point(options, interpolation, grid[point * axes + i], options->sizes[2 - i],
                                           strides[i], along[i]);
         }
-        for (int k = 0; k < counts[2]; k++)
-            for (int j = 0; j < counts[1]; j++)
-                for (int i = 0; i < counts[0]; i++)
-                    taps[count++] = (bm_tap){along[2][k].offset + along[1][j].offset + along[0][i].offset,
-                                             along[2][k].weight * along[1][j].weight * along[0][i].weight};
-        combine(x, taps, count, options->channels, false, false, 0, y + point * options->channels);
+        float *pixel = y + point * options->channels;
+        if (axes == 2 && counts[0] == 2 && counts[1] == 2) // the usual case, with its loops unrolled
+            blend_point(x, along, (int[]){2, 2, 1}, options->channels, pixel);
+        else
+            blend_point(x, along, counts, options->channels, pixel);
     }
 }
 

@@ -55,7 +55,7 @@ static bm_status run_grid(const bm_plan *base, const void *const *inputs, void *
 
 bm_status bm_grid_sample_plan(bm_isa isa, const bm_grid_sample_options *options, bm_plan **created) {
     const int64_t points = options->batch * options->points;
-    const int side = options->interpolation == BM_CUBIC ? 4 : options->interpolation == BM_LINEAR ? 2 : 1;
+    const int side = bm_taps_along(options->interpolation);
     sample_plan *plan = create(isa, run_grid, points, points * pow(side, options->axes), options->channels);
     if (!plan) return BM_NO_MEMORY;
     plan->grid = *options;

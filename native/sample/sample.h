@@ -10,6 +10,11 @@ typedef struct {
     float weight;
 } bm_tap;
 
+// The taps of a grid's point along one axis.
+static inline int bm_taps_along(bm_interpolation interpolation) {
+    return interpolation == BM_CUBIC ? 4 : interpolation == BM_LINEAR ? 2 : 1;
+}
+
 // The most taps that one bin can have along an axis of `size`.
 static inline int64_t bm_most_bin_taps(const bm_roi_options *options, int64_t size) {
     return options->mode != BM_ROI_POOL && options->samples ? 2 * options->samples : 4 * size + 16;

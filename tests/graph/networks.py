@@ -92,6 +92,20 @@ def branching_network():
     return model_of(text, 17, **weights, **shapes, **norm, margins=ints(0, 0, 1, 0, 0, 0, 0, 1))
 
 
+def segmenter():
+    text = """(float[N,3,H,W] x) => (float[N,4,H,W] y) {
+        c1 = Conv<pads=[1,1,1,1]>(x, w1, b1)  r1 = Relu(c1)
+        p = MaxPool<kernel_shape=[4,4], strides=[4,4]>(r1)
+        t2 = ConvTranspose<strides=[2,2], pads=[1,1,1,1], output_padding=[1,1]>(p, w2, b2)  r2 = Relu(t2)
+        smooth = Resize<mode="linear">(r2, , twice)  blocky = Resize(p, , four_times)
+        c3 = Conv(p, w3, b3)  shuffled = DepthToSpace<blocksize=4, mode="CRD">(c3)
+        joined = Concat<axis=1>(smooth, blocky, shuffled, r1)  y = Conv(joined, w4, b4)
+    }"""
+    weights = layers(**{"1": (8, 3, 3, 3), "2": (6, 8, 3, 3), "3": (32, 8, 1, 1), "4": (4, 24, 1, 1)})
+    weights["w2"] = np.ascontiguousarray(weights["w2"].swapaxes(0, 1))
+    return model_of(text, 17, **weights, twice=np.float32([1, 1, 2, 2]), four_times=np.float32([1, 1, 4, 4]))
+
+
 def perceptron():
     text = """(float[N,5,33] x) => (float[N,10] y) {
         m1 = MatMul(x, w1)  a1 = Add(m1, b1)  r1 = Relu(a1)
@@ -106,6 +120,7 @@ NETWORKS = {
     "residual": (residual_network, (3, 32, 29)),
     "mobile": (mobile_network, (3, 23, 24)),
     "branching": (branching_network, (3, 20, 20)),
+    "segmenter": (segmenter, (3, 12, 16)),
     "perceptron": (perceptron, (5, 33)),
 }
 

@@ -32,7 +32,9 @@ def test_quantized_networks_agree_with_onnxruntime(name, form, tmp_path):
 
     loaded = load(model)
     if not form.startswith(("qdq-partly", "dynamic")):
-        assert not [step for step in report_steps(loaded) if step.packed_bytes and step.in_float]
+        in_float = [step.name for step in report_steps(loaded) if step.packed_bytes and step.in_float]
+        # ConvTranspose has no QOperator form, so such a file keeps its weights in float.
+        assert [name for name in in_float if not (form.startswith("qoperator") and "ConvTranspose" in name)] == []
     if form.startswith("dynamic"):
         assert loaded.batching is None
     else:
@@ -47,6 +49,16 @@ def test_a_quantized_residual_network_is_only_its_layers(form, tmp_path):
     kinds = [step.split()[0] for step in steps]
     assert kinds == ["map", "transpose", "conv", "max_pool", "conv", "conv", "conv", "average_pool", "matmul", "map"]
     assert sum("residual" in step for step in steps) == 1
+
+
+@pytest.mark.parametrize("form", ["qdq-signed", "qdq-unsigned-per-channel", "qdq-symmetric"])
+def test_a_quantized_segmenter_stays_in_int8_and_channels_last(form, tmp_path):
+    make, shape = NETWORKS["segmenter"]
+    steps = load(quantized(make(), form, normal(4, *shape), tmp_path)).steps({"x": normal(1, *shape)})
+    assert [node.dtype.itemsize for node in steps] == [1] * (len(steps) - 1) + [4]
+    kinds = [type(node.op).__name__ for node in steps]
+    assert (kinds.count("Resize"), kinds.count("Interleave"), kinds.count("Concat")) == (2, 1, 1)
+    assert kinds.count("Transpose") == 3  # of the input, of the output, and DepthToSpace itself
 
 
 @pytest.mark.parametrize("name", ["residual", "mobile"])
@@ -75,7 +87,7 @@ def test_half_exports_keep_float16_and_compute_in_float32(name):
     assert y.dtype == np.float16
     np.testing.assert_allclose(y, run_onnxruntime(rounded, {"x": x.astype(np.float32)})["y"], rtol=1e-3, atol=1e-5)
     matrices = [step for step in report_steps(load(half)) if step.action.startswith("matmul")]
-    assert matrices and all("f16" in step.kernel for step in matrices)
+    assert (matrices or name == "segmenter") and all("f16" in step.kernel for step in matrices)
 
 
 @pytest.mark.parametrize("form", OTHER_WIDTHS)

@@ -17,6 +17,7 @@ class RandomGraph:
         self.tensors, self.lines, self.weights = [("x", self.shape)], [], {}
         moves = [self.transpose, self.reshape, self.slice, self.pad, self.gather, self.concat, self.mean]
         others = [self.activate, self.combine, self.combine, self.conv, self.conv, self.pool, self.requantize]
+        others += [self.resize, self.conv_transpose, self.tile, self.instance_norm]
         for _ in range(self.random.randint(2, 12)):
             source = self.random.choice(self.tensors[-3:])
             self.tensors.append(self.random.choice(moves + others)(*source))
@@ -98,6 +99,33 @@ class RandomGraph:
             return self.activate(x, shape)
         op, rank = self.random.choice(["MaxPool", "AveragePool"]), len(shape) - 2
         return self.node(f"{op}<kernel_shape={[3] * rank}, pads={[1] * 2 * rank}>", x), shape
+
+    def resize(self, x, shape):
+        mode, size = self.random.choice(["nearest", "linear"]), self.random.choice([2, 3, 8])
+        # ONNX Runtime interpolates only along the last axes.
+        if mode == "nearest" or len(shape) in (2, 4):
+            axis = self.axis(shape) if mode == "nearest" else len(shape) - self.random.randint(1, 2)
+            shape = resized(shape, axis, size)
+            x = self.node(f'Resize<mode="{mode}">', x, np.float32([]), np.float32([]), ints(*shape))
+        return self.activate(x, shape)
+
+    def conv_transpose(self, x, shape):
+        if len(shape) in (2, 6) or np.prod(shape) > 5000:
+            return self.activate(x, shape)
+        rank, groups, kernel = len(shape) - 2, self.random.choice([1, shape[1]]), self.random.choice([2, 3, 4])
+        w = normal(shape[1], shape[1] // groups, *[kernel] * rank, scale=(shape[1] // groups) ** -0.5)
+        pads = [(kernel - 1) // 2] * rank + [(kernel - 2) // 2] * rank
+        y = self.node(f"ConvTranspose<strides={[2] * rank}, pads={pads}, group={groups}>", x, w, normal(shape[1]))
+        return y, (*shape[:2], *(2 * size for size in shape[2:]))
+
+    def tile(self, x, shape):
+        repeats = resized((1,) * len(shape), self.axis(shape), 2)
+        return self.node("Tile", x, ints(*repeats)), tuple(np.multiply(shape, repeats).tolist())
+
+    def instance_norm(self, x, shape):
+        if len(shape) == 2:
+            return self.activate(x, shape)
+        return self.node("InstanceNormalization<epsilon=0.1>", x, normal(shape[1]), normal(shape[1], seed=1)), shape
 
     def requantize(self, x, shape):
         if x != "x":  # elsewhere a last-bit difference could round the other way

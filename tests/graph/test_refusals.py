@@ -161,7 +161,9 @@ def damage_and_run(whole, shape, seed, path):
     return "loaded"
 
 
-@pytest.mark.parametrize(("name", "form"), [("branching", "qdq-signed"), ("mobile", "qoperator-unsigned")])
+@pytest.mark.parametrize(
+    ("name", "form"), [("branching", "qdq-signed"), ("mobile", "qoperator-unsigned"), ("segmenter", "qdq-signed")]
+)
 def test_damaged_files_load_or_are_refused(name, form, tmp_path):
     make, shape = NETWORKS[name]
     whole = quantized(make(), form, normal(2, *shape), tmp_path).SerializeToString()

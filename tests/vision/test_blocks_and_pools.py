@@ -32,6 +32,13 @@ def test_blocks_move_in_one_copy_between_layers(op):
     ]
 
 
+@pytest.mark.parametrize("pixels", [4, 7, 16, 259, 1030])
+@pytest.mark.parametrize("channels", [4, 5, 21, 32, 67])
+def test_between_planes_and_pixels(channels, pixels):
+    for x in (normal(2, channels, pixels), normal(2, pixels, channels)):
+        check(*node_model("Transpose", Live(x), perm=[0, 2, 1]), [x.swapaxes(1, 2)], tolerance=0)
+
+
 def test_an_image_that_blocks_do_not_divide_is_refused():
     model, feeds = node_model("SpaceToDepth", Live(normal(1, 1, 5, 4), free=True), blocksize=2)
     with pytest.raises(bytemill.InvalidArgument, match="cannot reshape"):

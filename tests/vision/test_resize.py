@@ -102,6 +102,15 @@ def test_sizes_and_scales_computed_from_shapes():
     assert_agrees(model_of(text), *({"x": normal(2, 3, h, w), "like": normal(2, 3, a, b)} for h, w, a, b in sizes))
 
 
+def test_scores_go_channels_first_before_they_are_enlarged():
+    text = """(float[N,1,H,W] x) => (float[] y) {
+        c = Conv<strides=[4,4]>(x, w)  sizes = Shape<start=2>(x)  y = Resize<mode="linear", axes=[2,3]>(c, , , sizes)
+    }"""
+    feeds = {"x": normal(2, 1, 16, 24)}
+    loaded = assert_agrees(model_of(text, w=normal(5, 1, 4, 4)), feeds)
+    assert actions(loaded, feeds)[1:] == ["transpose", "resize linear"]
+
+
 def test_a_constant_is_resized_at_load_with_the_same_bits():
     x, options = normal(1, 6, 5, 5), {"mode": "cubic", "antialias": 1}
     folded, _ = node_model("Resize", x, None, None, ints(1, 6, 3, 8), **options)

@@ -82,9 +82,11 @@ def _resized(op: Resize, x: Node, scalings: list[Scaling], *bounds: Node) -> Nod
     if op.interpolation != "nearest" and not as_bytes and x.dtype != FLOAT32:
         raise UnsupportedModel(f"{op.interpolation} interpolation is not supported on {x.dtype} tensors")
     y = build.dequantize(x, as_bytes) if as_bytes else x
-    scalings = sorted(scalings, key=lambda scaling: -scaling.axis)
-    for first in range(0, len(scalings), 2):
-        y = make(replace(op, scalings=tuple(scalings[first : first + 2])), y, *bounds)
+    # An antialiased image shrinks by many taps, which costs least along the outer axes, so those go first and alone.
+    together = 1 if op.antialias else 2
+    scalings = sorted(scalings, key=lambda scaling: scaling.axis, reverse=not op.antialias)
+    for first in range(0, len(scalings), together):
+        y = make(replace(op, scalings=tuple(scalings[first : first + together])), y, *bounds)
     return build.quantize(y, as_bytes) if as_bytes else y
 
 

@@ -21,7 +21,7 @@ from bytemill.graph.rewrites.no_ops import drop_expand, drop_round_trip, merge_r
 from bytemill.graph.rewrites.padding import fuse_padding, pad_after_transposing
 from bytemill.graph.rewrites.reductions import reduce_map, split_reduction
 from bytemill.graph.rewrites.residuals import fuse_residual
-from bytemill.graph.rewrites.resizing import quantize_resize
+from bytemill.graph.rewrites.resizing import quantize_resize, transpose_before_enlarging
 
 
 def _drop_no_ops(graph: Graph) -> Graph:
@@ -74,6 +74,11 @@ def _choose_narrow_products(graph: Graph) -> Graph:
     return rewrite(graph, use_narrow_product)
 
 
+def _shrink_transposes(graph: Graph) -> Graph:
+    """Once no Quantize or Dequantize stands between a Resize and the transpose after it."""
+    return rewrite(graph, transpose_before_enlarging)
+
+
 def _prepare_maps(graph: Graph) -> Graph:
     """Only now is it certain that no layer wants the integers of a constant Dequantize."""
     return rewrite(graph, fold_dequantize, gather_halves, split_reduction)
@@ -93,6 +98,7 @@ PHASES: tuple[Callable[[Graph], Graph], ...] = (
     _fuse_layer_outputs,
     _tidy_quantization,
     _choose_narrow_products,
+    _shrink_transposes,
     _prepare_maps,
     _fuse_maps,
 )

@@ -1,11 +1,13 @@
-"""Keeps a Resize on bytes within a quantized network."""
+"""Makes a Resize cheaper: on bytes within a quantized network, and after a transpose rather than before it."""
 
 from dataclasses import replace
 
 from bytemill.graph import build
+from bytemill.graph.dims import Dim, Size
 from bytemill.graph.nodes import Node
 from bytemill.graph.primitives.elementwise import Dequantize, Quantize
-from bytemill.graph.primitives.resize import Resize
+from bytemill.graph.primitives.movement import Transpose
+from bytemill.graph.primitives.resize import Resize, Scaling
 from bytemill.graph.rewrites.driver import Users
 
 
@@ -19,3 +21,20 @@ def quantize_resize(node: Node, users: Users) -> Node | None:
             if resize.interpolation != "nearest" and (quantization := build.quantization_of(node)):
                 return Node(replace(resize, output=quantization), y.inputs, y.name)
     return None
+
+
+def transpose_before_enlarging(node: Node, users: Users) -> Node | None:
+    """A segmenter enlarges its scores last of all. They go back to channels-first while they are still small."""
+    match node:
+        case Node(Transpose(order), (Node(Resize() as resize, (x,)) as y,)) if users[y] == 1:
+            enlarges = all(_enlarges(scaling, x.shape[scaling.axis]) for scaling in resize.scalings)
+            if enlarges and (permuted := resize.permuted(order)):
+                return Node(permuted, [build.transpose(x, order)], y.name)
+    return None
+
+
+def _enlarges(scaling: Scaling, size: Size) -> bool:
+    """A size that comes from the request is nearly always that of the whole image, so it counts as larger."""
+    if scaling.scale and not isinstance(scaling.scale, Dim):
+        return scaling.scale > 1
+    return isinstance(scaling.size, Dim) or (isinstance(size, int) and scaling.size > size)

@@ -1,0 +1,75 @@
+"""Nodes with wild attributes and damaged bytes. Each runs or is refused, and the sanitizers watch the ones that run."""
+
+import contextlib
+import random
+
+import numpy as np
+import pytest
+
+import bytemill
+from tests.graph.onnx_files import ints, normal
+from tests.vision.checks import Live, floats, node_model
+
+IMAGE, WINDOW = Live(normal(2, 4, 5, 6), free=True), {"strides": [2, 2], "pads": [1, 1, 1, 1], "dilations": [1, 1]}
+BOXES = Live(floats(0, 1, 4, 5, -9, 2, 30, 3).reshape(2, 4))
+CROP = {"coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": 1.0}
+NODES = [
+    ("Resize", [IMAGE, None, floats(1, 1, 0.5, 2.5)], {"mode": "cubic", "antialias": 1, "cubic_coeff_a": -0.5}),
+    ("Resize", [IMAGE, floats(0, 0.2, 1, 0.9), None, ints(7, 3)], {"axes": [1, 3], **CROP}),
+    ("Resize", [IMAGE, None, None, ints(7, 3)], {"axes": [2, 3], "keep_aspect_ratio_policy": "not_larger"}),
+    ("ConvTranspose", [IMAGE, normal(4, 1, 3, 2)], {"group": 2, "output_padding": [1, 0], **WINDOW}),
+    ("ConvTranspose", [IMAGE, normal(4, 1, 3, 2)], {"output_shape": [9, 12], **WINDOW}),
+    ("ConvTranspose", [IMAGE, Live(normal(4, 1, 3, 2))], {"group": 2, **WINDOW}),
+    ("Conv", [IMAGE, Live(normal(2, 2, 3, 2))], {"group": 2, **WINDOW}),
+    ("DeformConv", [IMAGE, normal(1, 4, 2, 1), Live(normal(2, 8, 3, 4), free=True)], {"offset_group": 2, **WINDOW}),
+    ("Col2Im", [Live(normal(1, 4, 9), free=True), ints(4, 4), ints(2, 2)], WINDOW),
+    ("RoiAlign", [IMAGE, BOXES, ints(0, 1)], {"output_height": 2, "sampling_ratio": 0, "spatial_scale": 0.5}),
+    ("MaxRoiPool", [IMAGE, floats(1, 0, 0, 3, 9)[None]], {"pooled_shape": [2, 3], "spatial_scale": 0.5}),
+    ("AffineGrid", [Live(normal(2, 2, 3)), ints(2, 1, 3, 4)], {"align_corners": 1}),
+    ("GroupNormalization", [IMAGE, normal(4), normal(4)], {"num_groups": 2}),
+    ("LRN", [IMAGE], {"size": 3, "beta": 0.75}),
+    ("MaxPool", [IMAGE], {"outputs": 2, "kernel_shape": [2, 3], "ceil_mode": 1, **WINDOW}),
+    ("LpPool", [IMAGE], {"kernel_shape": [2, 3], "p": 3, "ceil_mode": 1, **WINDOW}),
+    ("MaxUnpool", [Live(normal(1, 1, 2)), ints(0, 3).reshape(1, 1, 2)], {"kernel_shape": [2], "strides": [2]}),
+    ("Tile", [IMAGE, ints(1, 2, 1, 3)], {}),
+    ("CenterCropPad", [IMAGE, ints(3, 9)], {"axes": [2, 3]}),
+    ("SpaceToDepth", [Live(normal(1, 2, 4, 6), free=True)], {"blocksize": 2}),
+]
+WILD_INTS = [0, 1, 2, 3, 7, -1, -5, 1000, 2**31 - 1, 2**31, 2**40, 2**63 - 1, -(2**63)]
+WILD_FLOATS = [0.0, -1.0, 0.01, 1e-30, 1e-44, 77.7, 1e9, 3e38, np.inf, np.nan]
+
+
+def wild(value, draw):
+    """The value with one of its numbers replaced."""
+    if value is None or isinstance(value, Live | str):
+        return value
+    numbers = np.array(value, np.float32 if np.asarray(value).dtype.kind == "f" else np.int64)
+    numbers.flat[draw.randrange(numbers.size)] = draw.choice(WILD_FLOATS if numbers.dtype.kind == "f" else WILD_INTS)
+    return numbers if isinstance(value, np.ndarray) else numbers.tolist()
+
+
+def damaged(op_type, inputs, attributes, draw):
+    inputs = [wild(value, draw) if draw.random() < 0.5 else value for value in inputs]
+    attributes = {
+        name: wild(value, draw) if name != "outputs" and draw.random() < 0.3 else value
+        for name, value in attributes.items()
+    }
+    model, feeds = node_model(op_type, *inputs, **attributes)
+    content = bytearray(model.SerializeToString())
+    if draw.random() < 0.3:
+        content[draw.randrange(len(content))] = draw.choice([0, 1, 2, 127, 255])
+    return content, feeds
+
+
+@pytest.mark.parametrize(("op_type", "inputs", "attributes"), NODES, ids=[node[0] for node in NODES])
+def test_a_damaged_node_runs_or_is_refused(op_type, inputs, attributes, tmp_path):
+    runs = 0
+    for seed in range(60):
+        content, feeds = damaged(op_type, inputs, attributes, random.Random(seed))
+        (path := tmp_path / "damaged.onnx").write_bytes(content)
+        with contextlib.suppress(bytemill.UnsupportedModel, bytemill.InvalidArgument, bytemill.LimitExceeded):
+            model = bytemill.load(path)
+            if (cost := model.cost(feeds)).memory_bytes < 2**22 and cost.work < 2**27:
+                model.run(feeds)
+                runs += 1
+    assert 0 < runs < 60
