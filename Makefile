@@ -14,7 +14,7 @@ C_FILES = $(shell find native tests benchmarks -name '*.[ch]' 2>/dev/null)
 # The editable install rebuilds the C code on import, with the ninja in this folder.
 export PATH := $(BIN):$(PATH)
 
-.PHONY: setup run test lint format clean
+.PHONY: setup run test test-published lint format clean
 
 setup: $(VENV)/installed
 
@@ -39,8 +39,14 @@ $(VENV)/extra-%: $(VENV)/installed
 run: $(VENV)/runnable
 	@exec $(BIN)/bytemill serve --examples $(ARGS)
 
+PYTEST = $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup --no-loadscope-reorder
+
 test: setup
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup --no-loadscope-reorder
+	$(PYTEST) $(ARGS)
+
+# Downloads several gigabytes into Hugging Face's cache, so a test gets longer than usual. -rP shows what each measured.
+test-published: $(VENV)/extra-published
+	$(PYTEST) --timeout 1200 -rP tests/published $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

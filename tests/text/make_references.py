@@ -1,7 +1,7 @@
 """Writes the tiny models, and the outputs that transformers and sentence-transformers give in float32.
 
     python -m tests.text.make_references tiny         tiny_models/, and tiny_models/references.npz
-    python -m tests.text.make_references published    published_references.npz
+    python -m tests.text.make_references published    ../published/text_references.npz
 
 Run it in an environment with sentence-transformers. The tests need only what it writes.
 """
@@ -20,7 +20,7 @@ from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.base.modules import Dense, Normalize, Transformer
 from sentence_transformers.sentence_transformer.modules import LayerNorm, Pooling
 
-from tests.text.published import PUBLISHED
+from tests.published.text_models import PUBLISHED
 from tests.text.texts import MULTILINGUAL, PASSAGES, PLAIN, QUERIES, TEXTS
 
 HERE = Path(__file__).parent
@@ -152,6 +152,7 @@ if __name__ == "__main__":
         outputs = {name: reference(name, kind) for name, kind in PUBLISHED.items()}
         # Float16 halves the file, and moves a cosine by less than 1e-7.
         outputs = {name: rows.astype(np.float16) if rows.size > 1000 else rows for name, rows in outputs.items()}
-        np.savez_compressed(HERE / "published_references.npz", **{k.split("/")[1]: v for k, v in outputs.items()})
+        by_name = {name.split("/")[1]: rows for name, rows in outputs.items()}
+        np.savez_compressed(HERE.parent / "published/text_references.npz", **by_name)
     else:
         sys.exit(__doc__)

@@ -1,4 +1,4 @@
-"""The published models that `make test-published` checks, and the kind of each."""
+"""The published text models that `make test-published` checks, and the kind of each."""
 
 PUBLISHED = {
     "sentence-transformers/all-MiniLM-L6-v2": "embedder",

@@ -1,7 +1,4 @@
-"""The published models against sentence-transformers and transformers in float32. `make test-published` runs this.
-
-It downloads about 4 GB, so its name keeps it out of `make test`.
-"""
+"""Published text models against sentence-transformers and transformers in float32. They are about 4 GB."""
 
 from pathlib import Path
 
@@ -9,13 +6,12 @@ import numpy as np
 import pytest
 
 import bytemill
-from tests.text.published import PUBLISHED
+from tests.published.text_models import PUBLISHED
 from tests.text.tiny import cosines, outputs
 
-REFERENCES = np.load(Path(__file__).parent / "published_references.npz")
+REFERENCES = np.load(Path(__file__).parent / "text_references.npz")
 
 
-@pytest.mark.timeout(1200)
 @pytest.mark.parametrize("precision", ["int8", "float32"])
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_a_published_model_agrees_with_its_reference(name, precision, tmp_path):
