@@ -4,11 +4,14 @@ import sys
 import pytest
 
 from tests.http.calls import onnx_times
+from tests.text.served import add_text_models
 
 
 @pytest.fixture(scope="module")
 def own_server(start_module_server):
-    return start_module_server("--examples")
+    server = start_module_server("--examples")
+    add_text_models(server)
+    return server
 
 
 def test_every_example_runs(own_server):

@@ -38,7 +38,7 @@ def test_a_model_describes_itself(server, model):
 @pytest.mark.parametrize(
     ("method", "path", "status", "word"),
     [
-        ("GET", "/v1/models", 404, "route"),
+        ("GET", "/v3/models", 404, "route"),
         ("GET", "/v2/models/luma/", 404, "route"),
         *[("GET", f"/v2/models/absent{end}", 404, "'absent'") for end in ("", "/ready", "/config", "/stats")],
         *[("GET", f"/v2/models/luma/versions/{v}/stats", 404, "it has 1") for v in ("2", "0", "01", "x", "9" * 40)],

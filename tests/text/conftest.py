@@ -1,6 +1,8 @@
 import pytest
 
+from tests.servers import Server
 from tests.text.hub import Hub
+from tests.text.served import add_text_models
 from tests.text.tiny import copy_of
 
 
@@ -16,3 +18,14 @@ def hub(tmp_path):
     running.models["an/embedder"] = copy_of("bert-embedder", tmp_path / "published")
     yield running
     running.close()
+
+
+@pytest.fixture(scope="session")
+def text_server(tmp_path_factory):
+    """A server with the examples, and `embedder`, `reranker` and `classifier`. Remove whatever you add to it."""
+    running = Server(tmp_path_factory.mktemp("text-server"), "--examples", "--threads", 2)
+    try:
+        add_text_models(running)
+        yield running
+    finally:
+        running.kill()

@@ -22,6 +22,7 @@ from bytemill.serving import logs
 from bytemill.serving.examples import EDGES_REQUEST
 from bytemill.serving.names import check_name
 from bytemill.serving.settings import Settings, default_request_memory, format_size
+from bytemill.wire.messages import MAX_STRINGS
 
 
 class LogFormat(StrEnum):
@@ -92,6 +93,9 @@ def serve(
     max_request_work: Annotated[
         float, _option("--max-request-work", "N", "The most operations in one request.", parser=values.amount)
     ] = Settings.max_request_work,
+    max_texts: Annotated[
+        int, _option("--max-texts", "N", "The most texts in one request.", min=1, max=MAX_STRINGS)
+    ] = Settings.max_texts,
     max_queue: Annotated[
         int, _option("--max-queue", "N", "Requests in flight, over all workers.", min=1)
     ] = Settings.max_queue,
@@ -157,6 +161,7 @@ def serve(
         max_model_size=max_model_size,
         max_request_memory=max_request_memory or default_request_memory(workers),
         max_request_work=max_request_work,
+        max_texts=max_texts,
         max_queue=max_queue,
         stall_timeout=stall_timeout,
         keep_alive=max(1, round(keep_alive)),

@@ -9,19 +9,35 @@ from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import JSONResponse, RedirectResponse
 from starlette.types import ASGIApp
 
-from bytemill.http import inference, model_routes, openapi, repository_routes, server_routes, statistics_routes
+from bytemill.http import (
+    classify,
+    inference,
+    model_routes,
+    openapi,
+    repository_routes,
+    server_routes,
+    statistics_routes,
+)
 from bytemill.http.gateway import Gateway
 from bytemill.http.routing import Router, RouteTable
+from bytemill.http.text import cohere, openai, tei
 from bytemill.serving.service import Service
 
 # The table is searched in this order, so the routes that must be quickest come first.
 ROUTERS = (
     inference.router,
+    openai.router,
+    tei.router,
+    cohere.router,
+    classify.router,
     server_routes.health,
+    tei.health,
     server_routes.router,
     statistics_routes.router,  # before the models' routes, which would take `stats` for a name
     model_routes.router,
     repository_routes.router,
+    openai.models,
+    tei.about,
 )
 
 

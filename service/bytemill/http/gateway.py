@@ -56,6 +56,8 @@ class Gateway:
             call.encode_time += call.clock.now() - began
         call.response_bytes = len(reply.body)
         reply.headers = (*reply.headers, (b"server-timing", _server_timing(call)))
+        if call.tokens:
+            reply.headers = (*reply.headers, (b"bytemill-truncated", b"%d" % call.truncated))
         return reply
 
 

@@ -10,6 +10,8 @@ import numpy as np
 from cachetools import FIFOCache
 
 from bytemill.errors import InvalidArgument
+from bytemill.serving.text_checks import text_options_in
+from bytemill.serving.texts import DEFAULT_OPTIONS, TextOptions
 from bytemill.tensors import Array, Shape, TensorSpec
 from bytemill.wire import HEADER_LENGTH, datatype_of, decode_message
 from bytemill.wire.binary_data import read_binary
@@ -35,6 +37,7 @@ class InferRequest:
     binary: bool
     id: str | None = None
     timeout: int = 0  # microseconds; 0 for none
+    text_options: TextOptions = DEFAULT_OPTIONS
 
 
 class RequestParser:
@@ -73,9 +76,12 @@ def parse_request(body: bytes, header_length: int | None) -> InferRequest:
     binary = _flag(parameters, "binary_data_output", default=False)
     if not isinstance(identifier := fields.get("id"), str | None):
         raise InvalidArgument(f"id is {reprlib.repr(identifier)}, but must be a string")
-    return InferRequest(
+    request = InferRequest(
         feeds, _outputs(fields.get("outputs"), binary), binary, identifier, _count(parameters, "timeout")
     )
+    if parameters and any(tensor.dtype.hasobject for tensor in feeds.values()):
+        request.text_options = text_options_in(parameters)
+    return request
 
 
 def parse_raw_request(body: bytes, inputs: Sequence[TensorSpec]) -> InferRequest:
@@ -83,6 +89,8 @@ def parse_raw_request(body: bytes, inputs: Sequence[TensorSpec]) -> InferRequest
     if len(inputs) != 1:
         raise InvalidArgument(f"{HEADER_LENGTH} is 0, which needs a model with one input; this has {len(inputs)}")
     name, dtype, declared = inputs[0]
+    if dtype.hasobject and declared in ((-1,), (1,)):  # the body is one text or file, with no length before it
+        return InferRequest({name: np.array([body], object)}, {}, binary=True)
     shape = list(declared)
     if shape.count(-1) > 1 and shape[0] == -1:
         shape[0] = 1

@@ -53,7 +53,7 @@ async def infer(engine: TheEngine, exchange: TheExchange) -> Reply:
     call.allow(request.timeout)
     if request.outputs:
         check_outputs(request, (await engine.open(call)).outputs)
-    outputs = await engine.infer(call, request.feeds)
+    outputs = await engine.infer(call, request.feeds, request.text_options)
     request.feeds.clear()  # they are views of the body, which can now be freed
     return await _write(engine, call, request, outputs)
 

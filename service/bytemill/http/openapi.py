@@ -17,7 +17,8 @@ Document = dict[str, Any]
 _DESCRIPTION = """The Open Inference Protocol (KServe v2), with Triton's extensions and routes for uploading models.
 
 The examples run as they stand on a server started with `--examples`. On any other, first store the layer
-`edges` with `PUT /v2/repository/layers/edges`."""
+`edges` with `PUT /v2/repository/layers/edges`. The examples for text need a model of the right kind, such as
+`hf://sentence-transformers/all-MiniLM-L6-v2`."""
 _REFUSALS = {
     "400": "A bad tensor, attribute, JSON text or model.",
     "401": "A missing or wrong token.",
@@ -25,6 +26,7 @@ _REFUSALS = {
     "404": "No such model or version.",
     "413": "Past a limit on size, memory or work.",
     "422": "A request that is well formed, but not valid.",
+    "429": "Overloaded. See `Retry-After`.",
     "503": "Not ready, overloaded or past the request's timeout. See `Retry-After`.",
     "507": "The disk is full.",
 }
@@ -70,7 +72,7 @@ def _complete(operation: Document, route: Route) -> None:
 
 def _path_parameters(path: str) -> list[Document]:
     # The built-in examples are read-only, so the routes that change a model suggest another name.
-    name = "my-layer" if path.startswith("/v2/repository") else "edges"
+    name = "my-layer" if path.startswith("/v2/repository") else "classifier" if "classify" in path else "edges"
     parameters = {"name": (NAME_PATTERN, name), "version": (VERSION_PATTERN, "1")}
     return [
         {"name": key, "in": "path", "required": True, "schema": {"type": "string", "pattern": f"^{pattern}$"}}
@@ -84,11 +86,11 @@ def _refusals(route: Route) -> set[str]:
     """The statuses of the errors that a route may answer with."""
     path = route.declared.path
     if route.router.public:
-        return {"503"} if path.endswith("ready") else set()
+        return {"503"} if path.endswith(("ready", "health")) else set()
     statuses = {"401", *map(str, route.router.errors.own_statuses)}
     if "POST" in route.methods:
         statuses |= {"400", "413", "503"}
-    if "{name}" in path or route.router.inference:
+    if "{name}" in path or route.router.inference or path == "/info":
         statuses |= {"404", "413", "503"}
     if "{name}" in path and path.startswith("/v2/repository"):
         statuses |= {"400", "403", "507"}

@@ -61,7 +61,7 @@ PROTOCOL_ERRORS = ErrorForm(schemas.Refusal, lambda failure, status: (status, {"
 
 def headers_for(failure: Failure, status: int) -> list[tuple[bytes, bytes]]:
     """The headers that HTTP wants with a refusal."""
-    if status == 503:
+    if status in (429, 503):
         return [(b"retry-after", b"1")]
     if status == 401:
         return [(b"www-authenticate", b"Bearer")]

@@ -153,6 +153,11 @@ class RequestedOutput(BaseModel):
 class InferParameters(BaseModel):
     binary_data_output: bool = False
     timeout: Count = Field(0, description="Microseconds after which the request is dropped. 0 is no limit.")
+    truncate: bool = Field(True, description="For a text model: false refuses a text that is past its token limit.")
+    truncation_direction: Literal["left", "right"] | None = None
+    prompt_name: str | None = None
+    normalize: bool | None = Field(None, description="For an embedder. By default, as the model says.")
+    dimensions: int | None = Field(None, ge=1, description="For an embedder: keep this many values.")
 
 
 class InferRequest(BaseModel):

@@ -7,6 +7,7 @@ from fastapi import Response
 from bytemill.http import schemas
 from bytemill.http.context import TheEngine
 from bytemill.http.routing import Router
+from bytemill.serving.engine import Engine
 
 VERSION = metadata.version("bytemill")
 _EXTENSIONS = ["binary_tensor_data", "classification", "model_configuration", "model_repository", "statistics"]
@@ -34,8 +35,13 @@ async def live() -> schemas.Live:
 @health.head("/v2/health/ready", include_in_schema=False)
 async def ready(engine: TheEngine, response: Response) -> schemas.Ready:
     """Whether to send requests here: 503 while a model to preload cannot answer, and while the server drains."""
-    if engine.ready:
+    if (reason := not_ready_because(engine)) is None:
         return schemas.Ready(ready=True)
     response.status_code, response.headers["retry-after"] = 503, "1"
-    reason = "the server is shutting down" if engine.draining else _NOT_PRELOADED
     return schemas.Ready(ready=False, error=reason)
+
+
+def not_ready_because(engine: Engine) -> str | None:
+    if engine.ready:
+        return None
+    return "the server is shutting down" if engine.draining else _NOT_PRELOADED

@@ -89,13 +89,13 @@ class TextFrontEnd:
         for start in range(0, len(texts), _TEXTS_PER_CALL):
             items = texts[start : start + _TEXTS_PER_CALL]
             strings = [
-                _string(item[-1], index) if isinstance(item, tuple) else prompt + _string(item, index)
+                checked_text(item[-1], index) if isinstance(item, tuple) else prompt + checked_text(item, index)
                 for index, item in enumerate(items, first_index + start)
             ]
             for item, last in zip(items, self._parts(strings, from_left), strict=True):
                 if isinstance(item, tuple):
                     if not isinstance(item[0], Text) or item[0] not in queries:
-                        query = prompt + _string(item[0], first_index + len(results), "query")
+                        query = prompt + checked_text(item[0], first_index + len(results), "query")
                         queries = {item[0]: self._parts([query], from_left)[0]}
                     results.append(self._pair(queries[item[0]], _cut(last, max_second_tokens, from_left), from_left))
                 else:
@@ -104,7 +104,7 @@ class TextFrontEnd:
 
     def pieces(self, text: Text, *, prompt_name: str | None = None, add_special_tokens: bool = True) -> list[Piece]:
         """Every token of a text, uncut, with its place in the prompt and text."""
-        string = self._prompt(prompt_name) + _string(text, 0)
+        string = self._prompt(prompt_name) + checked_text(text, 0)
         if len(string) > self._last_window:
             raise LimitExceeded(f"the text has {len(string):,} characters; the limit is {self._last_window:,}")
         return self._tokenizer.pieces(string, add_special_tokens)
@@ -184,7 +184,8 @@ def slices(tokens: Sequence[Tokens], most_tokens: int = SLICE_TOKENS) -> Iterato
         yield tokens[start:]
 
 
-def _string(text: object, index: int, role: str = "text") -> str:
+def checked_text(text: object, index: int, role: str = "text") -> str:
+    """A text as a string that the tokenizer can take. `role` and `index` are for the error."""
     try:
         if isinstance(text, str):
             if not text.isascii():

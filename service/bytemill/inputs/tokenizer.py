@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import orjson
-import tokenizers
 
 from bytemill.binding.allowance import reserve
 from bytemill.errors import InvalidArgument, UnsupportedModel
@@ -46,6 +45,8 @@ class Tokenizer:
     """Splits texts into token ids, on the calling thread. Any number of threads may use it at once."""
 
     def __init__(self, document: bytes) -> None:
+        import tokenizers  # only now, so that a server without text models does not carry it
+
         # This variable is the library's only switch. Without it, a batch starts a thread on every core of the machine.
         if os.environ.get("TOKENIZERS_PARALLELISM") != "false":
             os.environ["TOKENIZERS_PARALLELISM"] = "false"

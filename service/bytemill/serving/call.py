@@ -41,6 +41,7 @@ class Call:
         self.version: Version | None = None  # the one that answers
         self.resident: Resident | None = None
         self.runs = self.items = self.queue_time = self.compute_time = self.batch_size = 0
+        self.tokens = self.truncated = 0  # of a request to a text model; `truncated` counts texts
 
     @property
     def elapsed(self) -> int:
@@ -115,6 +116,9 @@ class Call:
         row[Count.SUCCESSES] += 1
         row[Count.SUCCESS_TIME] += elapsed
         row[Count.ITEMS] += self.items
+        if self.tokens:
+            row[Count.TOKENS] += self.tokens
+            row[Count.TRUNCATED_TEXTS] += self.truncated
         row[Count.DECODE_TIME] += self.decode_time
         row[Count.COMPUTE_TIME] += self.compute_time
         row[Count.ENCODE_TIME] += self.encode_time

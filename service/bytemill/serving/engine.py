@@ -1,15 +1,20 @@
 """One worker's models: from a name and tensors to outputs."""
 
 import asyncio
+import math
+from collections.abc import Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
 
 from bytemill.errors import Error, LimitExceeded, UnsupportedModel
+from bytemill.inputs.description import Kind
 from bytemill.runtime import Cost, Model, PackedCache
+from bytemill.runtime.text_model import TextModel
 from bytemill.serving.admission import Admission
 from bytemill.serving.batching import Tensors
 from bytemill.serving.call import Call
 from bytemill.serving.clock import Clock
+from bytemill.serving.directory import Directory
 from bytemill.serving.errors import NotFound, StillChanging, Unavailable, Unreadable
 from bytemill.serving.ledger import NO_MODEL, Count, Gauge, Key, Ledger
 from bytemill.serving.repository.catalog import Catalog
@@ -18,9 +23,12 @@ from bytemill.serving.repository.text_files import read_labels
 from bytemill.serving.repository.version import Signature, Version
 from bytemill.serving.residency import Residency, Resident
 from bytemill.serving.scheduler import Scheduler
-from bytemill.serving.settings import ALL_MODELS, Settings, format_size
+from bytemill.serving.settings import ALL_MODELS, Settings
+from bytemill.serving.text_checks import check_count, check_kind, check_options, items_in
+from bytemill.serving.texts import DEFAULT_OPTIONS, Item, TextOptions, TextWork
 
 _NOT_INFERENCE = "/"  # other requests are admitted as one more model, under a name that none can have
+_INLINE_TEXT_BYTES = 2**18  # the event loop decodes this much UTF-8 in a fraction of a millisecond
 
 
 class Engine:
@@ -51,8 +59,9 @@ class Engine:
         request_limit = Cost(settings.max_request_memory, int(min(settings.max_request_work, 2**63)))
         self.residency = Residency(share(settings.memory_budget), cache, ledger, request_limit)
         self.catalog = Catalog(repository, self.residency.drop)
+        self.directory = Directory(self.catalog)
         self._scheduler = Scheduler(
-            share(settings.threads), settings.max_request_memory, self.residency, ledger, runner, self.clock
+            share(settings.threads), request_limit, settings.check_cost, self.residency, ledger, runner, self.clock
         )
 
     @property
@@ -166,13 +175,51 @@ class Engine:
                 row[Count.HITS] += 1
         return call.resident.model
 
-    async def run(self, call: Call, feeds: Tensors) -> Tensors:
-        """Run the call's model once.
+    async def open_text_model(self, call: Call, wanted: str | None, kinds: Sequence[Kind]) -> TextModel:
+        """As `open`, for a request that needs one of these kinds of model. See `Directory.resolve` for `wanted`."""
+        call.name = await self.directory.resolve(wanted, kinds)
+        try:
+            model = await self.open(call)
+        except NotFound:
+            if self.key_for(call.name, None) != NO_MODEL:
+                raise
+            raise await self.directory.not_found(wanted, kinds) from None
+        return check_kind(call.name, model, kinds)
 
-        A large request calls this for each of its slices in turn. Each slice is held to the limits on work and memory,
+    async def run_texts(
+        self, call: Call, model: TextModel, items: Sequence[Item], options: TextOptions, reply_row_bytes: int = 0
+    ) -> Tensors:
+        """Run texts on the model that the call has opened, in slices, and add to its `tokens` and `truncated`.
+
+        The outputs and the reply count against the queue's limit from now, so that no overload is found after the work.
+        """
+        check_count(len(items), self.settings.max_texts)
+        check_options(model, options)
+        row_bytes = 4 * math.prod(model.outputs[0].shape[1:]) + reply_row_bytes
+        call.hold(call.request_bytes + len(items) * row_bytes)
+        return await self.run_work(call, TextWork(model, items, options))
+
+    async def run_work(self, call: Call, work: TextWork) -> Tensors:
+        """As `run_texts`, for a request that has been checked."""
+        assert call.resident is not None
+        try:
+            return await self._scheduler.run_texts(call.resident, work, call)
+        except UnsupportedModel as error:
+            raise _model_failed(call.resident, error) from None
+
+    async def run(self, call: Call, feeds: Tensors, options: TextOptions = DEFAULT_OPTIONS) -> Tensors:
+        """Run the call's model once. `options` apply if it is a text model, which cuts its own slices.
+
+        A large request may call this for each of its parts in turn. Each part is held to the limits on work and memory,
         and joins the back of the queue, and the deadline and the client's presence are checked before it.
         """
         model = await self.open(call)
+        if isinstance(model, TextModel):
+            if call.request_bytes <= _INLINE_TEXT_BYTES:
+                items = items_in(model, feeds, self.settings.max_texts)
+            else:
+                items = await call.run_in(self.codec, items_in, model, feeds, self.settings.max_texts)
+            return await self.run_texts(call, model, items, options)
         resident = call.resident
         assert resident is not None
         if call.runs:
@@ -183,17 +230,17 @@ class Engine:
             cost = model.quick_cost(feeds) or await asyncio.to_thread(model.cost, feeds)
             self._check_cost(resident, cost)
             return await self._scheduler.run(resident, model, feeds, cost, call)
-        except UnsupportedModel as error:  # the model's fault, and so not to be counted as the caller's
-            raise Unavailable(f"model {call.name!r} version {resident.version.number} failed: {error}") from None
+        except UnsupportedModel as error:
+            raise _model_failed(resident, error) from None
 
-    async def infer(self, call: Call, feeds: Tensors) -> Tensors:
+    async def infer(self, call: Call, feeds: Tensors, options: TextOptions = DEFAULT_OPTIONS) -> Tensors:
         """As `run`, for tensors as the inference protocol's callers see them, which a configuration may reshape."""
         model = await self.open(call)
         assert call.version is not None
         interface = call.version.interface
         if interface.max_batch_size is None or (converted := interface.to_model(feeds, model.inputs)) is None:
-            return await self.run(call, feeds)
-        return interface.to_caller(await self.run(call, converted), model.outputs)
+            return await self.run(call, feeds, options)
+        return interface.to_caller(await self.run(call, converted, options), model.outputs)
 
     def release(self, call: Call) -> None:
         """Let the call's model be evicted again."""
@@ -202,16 +249,13 @@ class Engine:
             call.resident = None
 
     def _check_cost(self, resident: Resident, cost: Cost) -> None:
-        most_memory, most_work = self.settings.max_request_memory, self.settings.max_request_work
-        if cost.memory_bytes <= most_memory and cost.work <= most_work:
-            return
-        self.residency.recount(resident)  # its plan stays, and no run will count it
-        if cost.memory_bytes > most_memory:
-            raise LimitExceeded(
-                f"the request would need {format_size(cost.memory_bytes)} of memory, but --max-request-memory is "
-                f"{format_size(most_memory)}; send smaller inputs"
-            )
-        raise LimitExceeded(
-            f"the request would take {cost.work:.3g} operations, but --max-request-work is {most_work:.3g}; "
-            "send smaller inputs"
-        )
+        try:
+            self.settings.check_cost(cost)
+        except LimitExceeded:
+            self.residency.recount(resident)  # its plan stays, and no run will count it
+            raise
+
+
+def _model_failed(resident: Resident, error: UnsupportedModel) -> Unavailable:
+    """It is the model's fault, and so not to be counted as the caller's."""
+    return Unavailable(f"model {resident.version.name!r} version {resident.version.number} failed: {error}")

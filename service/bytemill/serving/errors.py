@@ -1,6 +1,6 @@
 """Why a valid request may still get no answer."""
 
-from bytemill.errors import Error, LimitExceeded
+from bytemill.errors import Error, InvalidArgument, LimitExceeded
 
 
 class NotFound(Error):
@@ -21,6 +21,22 @@ class StillChanging(Unavailable):
 
 class ModelTooLarge(LimitExceeded):
     """A model is past one of the server's limits, whatever it is asked. That is not the caller's fault."""
+
+
+class BadField(InvalidArgument):
+    """One field of a request is wrong. Some APIs report its name apart from the message."""
+
+    def __init__(self, field: str, message: str) -> None:
+        super().__init__(message)
+        self.field = field
+
+
+class EmptyInput(BadField):
+    """A request to a text model holds no text."""
+
+
+class TextLimit(LimitExceeded):
+    """A request has too many texts, or a text that is too long. Text APIs count that as invalid, not as too large."""
 
 
 class Overloaded(Error):

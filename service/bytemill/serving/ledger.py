@@ -65,7 +65,9 @@ class Count:
     LOAD_FAILURES = 15
     LOAD_TIME = 16
     EVICTIONS = 17
-    LAST_SUCCESS = 18  # milliseconds since 1970: the one slot that is not a total
+    TOKENS = 18
+    TRUNCATED_TEXTS = 19
+    LAST_SUCCESS = 20  # milliseconds since 1970: the one slot that is not a total
 
 
 _COUNTS = Count.LAST_SUCCESS + 1

@@ -21,6 +21,8 @@ _COUNTERS = {
     "compute_seconds": ((Count.RUN_TIME,), "Time spent running the model."),
     "request_bytes": ((Count.REQUEST_BYTES,), "Bytes of inference request bodies, once inflated."),
     "response_bytes": ((Count.RESPONSE_BYTES,), "Bytes of successful inference replies."),
+    "tokens": ((Count.TOKENS,), "Tokens in successful requests to a text model, after any cut."),
+    "truncated_texts": ((Count.TRUNCATED_TEXTS,), "Texts in those requests that were cut to the token limit."),
     "cache_hits": ((Count.HITS,), "Inference requests that found their model in memory."),
     "cache_misses": ((Count.MISSES,), "Inference requests that waited for their model to load."),
     "loads": ((Count.LOADS,), "Successful loads."),

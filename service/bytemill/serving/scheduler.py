@@ -2,17 +2,22 @@
 
 Each model in memory has a queue, and the queues take turns. No request is delayed in the hope of a larger batch:
 a batch is whatever had queued up by the time a core came free. The queues belong to the event loop's thread.
+
+A text model has two queues, one for queries and one for longer requests, and its batches are slices (see texts.py).
+A request that a slice did not finish goes to the back of its queue, and every waiting query is then served first.
 """
 
 import asyncio
 import math
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Literal, NamedTuple
 
 from bytemill.binding.machine import limit_threads
+from bytemill.inputs.text import SLICE_TOKENS
 from bytemill.runtime import Cost, Model
 from bytemill.serving.batching import Tensors, items_of, merge_key, run_batch
 from bytemill.serving.call import Call
@@ -20,6 +25,7 @@ from bytemill.serving.clock import Clock
 from bytemill.serving.ledger import BATCH_SIZE, Count, Ledger
 from bytemill.serving.residency import Residency, Resident
 from bytemill.serving.settings import MIB
+from bytemill.serving.texts import TextWork, run_slice
 
 # Below this much work, the trip to a thread and back would take about as long as the run.
 INLINE_WORK = 2**20
@@ -27,13 +33,25 @@ INLINE_WORK = 2**20
 _INLINE_REQUESTS = 32
 
 # Batches save on weight traffic and calls. Past these sizes they only push activations out of cache and add latency.
-_BATCH_REQUESTS = 64
+BATCH_REQUESTS = 64
 _BATCH_WORK = 2**29
 _BATCH_BYTES = 8 * MIB
 
 # With every core taken, a request this many times smaller than each running batch starts anyway, on a spare thread.
 _OVERTAKING_RATIO = 4
 _SPARE_THREADS = 3
+
+# The tokens of a slice are not known until it runs. It is given this much memory, which is ample, and keeps within it.
+_SLICE_BYTES = 32 * MIB
+
+_Outcome = Tensors | Exception | None  # None for a request that needs more slices
+
+
+class _Lane(NamedTuple):
+    """Names one queue."""
+
+    resident: Resident
+    holds: Literal["tensors", "queries", "texts"]
 
 
 @dataclass(eq=False, slots=True)
@@ -45,16 +63,22 @@ class _Job:
     key: Hashable | None
     outcome: asyncio.Future[Tensors | Exception]
     queued_at: int
+    texts: TextWork | None = None  # in place of `feeds`; `cost` is then a guess at its next slice
+    turns: int = 0  # those of `texts`, when it was queued
 
 
 @dataclass(eq=False, slots=True)
 class _Batch:
-    resident: Resident
+    lane: _Lane
     jobs: list[_Job]
     work: int
     memory_bytes: int
     started_at: int = 0
     run_time: int = 0
+
+    @property
+    def resident(self) -> Resident:
+        return self.lane.resident
 
 
 @dataclass(slots=True)
@@ -67,16 +91,27 @@ class _InlineBatch:
 
 
 class Scheduler:
-    """Runs requests on `cores` cores, in at most `max_memory` bytes of tensors at a time."""
+    """Runs requests on `cores` cores, in at most `limit.memory_bytes` of tensors at a time.
+
+    `check_cost` raises for a cost that is past `limit`.
+    """
 
     def __init__(
-        self, cores: int, max_memory: int, residency: Residency, ledger: Ledger, runner: Executor | None, clock: Clock
+        self,
+        cores: int,
+        limit: Cost,
+        check_cost: Callable[[Cost], None],
+        residency: Residency,
+        ledger: Ledger,
+        runner: Executor | None,
+        clock: Clock,
     ) -> None:
         self._cores = cores
-        self._max_memory = max_memory
+        self._max_memory, self._max_work = limit
+        self._check_cost = check_cost
         self._residency = residency
         self._ledger = ledger
-        self._queues: dict[Resident, deque[_Job]] = {}  # in turn order, and none empty
+        self._queues: dict[_Lane, deque[_Job]] = {}  # in turn order, and none empty
         self._running: set[_Batch] = set()
         self._gathering: dict[tuple[Resident, Hashable], _InlineBatch] = {}
         self._gathered = 0
@@ -92,10 +127,23 @@ class Scheduler:
             outcome = await self._run_inline(resident, model, feeds, items, key if small else None, call)
         else:
             job = _Job(call, feeds, items, cost, key, asyncio.get_running_loop().create_future(), self._now())
-            outcome = await self._run_in_turn(resident, job)
+            outcome = await self._run_in_turn(_Lane(resident, "tensors"), job)
         if isinstance(outcome, Exception):
             raise outcome
         call.items += items
+        return outcome
+
+    async def run_texts(self, resident: Resident, work: TextWork, call: Call) -> Tensors:
+        """Run a request to a text model, in as many slices as it takes. The caller holds a claim on `resident`."""
+        call.check_deadline()
+        future = asyncio.get_running_loop().create_future()
+        job = _Job(call, {}, len(work.items), self._guess_cost(work), None, future, self._now(), work)
+        outcome = await self._run_in_turn(_Lane(resident, "queries" if work.is_query else "texts"), job)
+        if isinstance(outcome, Exception):
+            raise outcome
+        call.items += job.items
+        call.tokens += work.tokens
+        call.truncated += work.truncated
         return outcome
 
     async def _run_inline(
@@ -131,40 +179,43 @@ class Scheduler:
         call.batch_size = len(batch.requests)
         return batch.outcomes[place]
 
-    async def _run_in_turn(self, resident: Resident, job: _Job) -> Tensors | Exception:
-        self._queues.setdefault(resident, deque()).append(job)
+    async def _run_in_turn(self, lane: _Lane, job: _Job) -> Tensors | Exception:
+        self._queues.setdefault(lane, deque()).append(job)
         try:
             self._dispatch()
             await job.call.wait_for(job.outcome)
         except BaseException:
-            self._withdraw(resident, job)
+            self._withdraw(lane, job)
             raise
         return job.outcome.result()
 
-    def _withdraw(self, resident: Resident, job: _Job) -> None:
-        if job in (queue := self._queues.get(resident, deque())):
+    def _withdraw(self, lane: _Lane, job: _Job) -> None:
+        job.outcome.cancel()  # if it is in a slice now, it gets no other
+        if job in (queue := self._queues.get(lane, deque())):
             queue.remove(job)
             if not queue:
-                del self._queues[resident]
+                del self._queues[lane]
             self._dispatch()
 
     def _dispatch(self) -> None:
-        while resident := self._next_in_turn():
-            queue = self._queues.pop(resident)
-            batch = self._take_batch(resident, queue)
+        while lane := self._next_in_turn():
+            queue = self._queues.pop(lane)
+            batch = self._take_batch(lane, queue) if lane.holds == "tensors" else self._take_slice(lane, queue)
             if queue:
-                self._queues[resident] = queue
+                self._queues[lane] = queue
             self._start(batch)
 
-    def _next_in_turn(self) -> Resident | None:
+    def _next_in_turn(self) -> _Lane | None:
         if len(self._running) >= self._cores + _SPARE_THREADS:
             return None
         free_memory = self._max_memory - sum(batch.memory_bytes for batch in self._running)
         most_work = self._most_work()
-        for resident, queue in self._queues.items():
-            if queue[0].cost.work <= most_work:
+        # Texts do not overtake a slice. It ends soon, and meanwhile they gather into a fuller one.
+        texts_wait = most_work < math.inf and any(batch.lane.holds != "tensors" for batch in self._running)
+        for lane, queue in self._queues.items():
+            if queue[0].cost.work <= most_work and not (texts_wait and lane.holds != "tensors"):
                 # A request that waits for memory blocks those behind it, or small ones would starve it.
-                return resident if queue[0].cost.memory_bytes <= free_memory or not self._running else None
+                return lane if queue[0].cost.memory_bytes <= free_memory or not self._running else None
         return None
 
     def _most_work(self) -> float:
@@ -173,12 +224,12 @@ class Scheduler:
             return math.inf
         return min(batch.work for batch in self._running) / _OVERTAKING_RATIO
 
-    def _take_batch(self, resident: Resident, queue: deque[_Job]) -> _Batch:
+    def _take_batch(self, lane: _Lane, queue: deque[_Job]) -> _Batch:
         """The first in the queue, and those behind it that merge with it, leaving the other cores their share."""
-        most_requests = min(_BATCH_REQUESTS, math.ceil(len(queue) / self._cores))
+        most_requests = min(BATCH_REQUESTS, math.ceil(len(queue) / self._cores))
         most_work, most_bytes = min(_BATCH_WORK, self._most_work()), min(_BATCH_BYTES, self._max_memory)
         first = queue.popleft()
-        batch = _Batch(resident, [first], first.cost.work, first.cost.memory_bytes)
+        batch = _Batch(lane, [first], first.cost.work, first.cost.memory_bytes)
         if first.key is not None:
             for job in [job for job in queue if job.key == first.key]:
                 work, memory_bytes = batch.work + job.cost.work, batch.memory_bytes + job.cost.memory_bytes
@@ -189,6 +240,22 @@ class Scheduler:
                 batch.work, batch.memory_bytes = work, memory_bytes
         return batch
 
+    def _take_slice(self, lane: _Lane, queue: deque[_Job]) -> _Batch:
+        """The first in the queue, and as many behind it as may fill a slice, leaving idle cores their share."""
+        most_requests = min(BATCH_REQUESTS, math.ceil(len(queue) / max(1, self._cores - len(self._running))))
+        batch, tokens = _Batch(lane, [], 0, queue[0].cost.memory_bytes), 0
+        while len(batch.jobs) < most_requests and tokens < SLICE_TOKENS:
+            batch.jobs.append(job := queue.popleft())
+            assert job.texts is not None
+            batch.work += job.cost.work
+            tokens += job.texts.guessed_tokens
+        return batch
+
+    def _guess_cost(self, work: TextWork) -> Cost:
+        """Each token meets most weights once. The guess at the work only decides who may overtake whom."""
+        memory_bytes = max(min(_SLICE_BYTES, self._max_memory // self._cores), work.memory_needed)
+        return Cost(memory_bytes, min(work.guessed_tokens, SLICE_TOKENS) * work.model.packed_bytes // 2)
+
     def _start(self, batch: _Batch) -> None:
         others = len(self._running) + sum(map(len, self._queues.values()))
         self._running.add(batch)
@@ -198,16 +265,44 @@ class Scheduler:
         )
         running.add_done_callback(partial(self._finish, batch))
 
-    def _finish(self, batch: _Batch, running: asyncio.Future[list[Tensors | Exception]]) -> None:
+    def _finish(self, batch: _Batch, running: asyncio.Future[Sequence[_Outcome]]) -> None:
         self._running.remove(batch)
-        self._dispatch()
+        ended, unfinished = [], []
         for job, outcome in zip(batch.jobs, running.result(), strict=True):
             job.call.queue_time += batch.started_at - job.queued_at
             job.call.compute_time += batch.run_time
             job.call.batch_size = len(batch.jobs)
+            if job.outcome.cancelled():
+                continue
+            if outcome is None:
+                job.queued_at = batch.started_at + batch.run_time
+                unfinished.append(job)
+            else:
+                ended.append((job, outcome))
+        self._queue_again(batch.lane, unfinished)
+        if batch.lane.holds == "texts":
+            queries = {lane: queue for lane, queue in self._queues.items() if lane.holds == "queries"}
+            self._queues = queries | self._queues
+        self._dispatch()
+        for job, outcome in ended:
             job.outcome.set_result(outcome)
         self._account(batch.resident, len(batch.jobs), batch.run_time)
         self._residency.release(batch.resident)
+
+    def _queue_again(self, lane: _Lane, jobs: list[_Job]) -> None:
+        """A request that has had its turn goes to the back. One for which the slice had no room keeps its place."""
+        passed_over = []
+        for job in jobs:
+            assert job.texts is not None
+            queue = self._queues.setdefault(lane, deque())
+            had_turn = job.texts.turns > job.turns
+            job.cost, job.turns = self._guess_cost(job.texts), job.texts.turns
+            if had_turn and lane.holds == "texts":
+                queue.append(job)
+            else:
+                passed_over.append(job)
+        if passed_over:
+            queue.extendleft(reversed(passed_over))
 
     def _account(self, resident: Resident, requests: int, run_time: int) -> None:
         row = self._ledger.row(resident.version.key)
@@ -215,14 +310,18 @@ class Scheduler:
         row[Count.RUN_TIME] += run_time
         self._residency.recount(resident)
 
-    def _run(self, batch: _Batch, threads: int) -> list[Tensors | Exception]:
+    def _run(self, batch: _Batch, threads: int) -> Sequence[_Outcome]:
         """On a compute thread."""
         model, jobs = batch.resident.model, batch.jobs
         assert model is not None
         batch.started_at = self._now()
         try:
             with limit_threads(threads):
-                return run_batch(model, [job.feeds for job in jobs], [job.items for job in jobs])
+                if batch.lane.holds == "tensors":
+                    return run_batch(model, [job.feeds for job in jobs], [job.items for job in jobs])
+                works = [job.texts for job in jobs if job.texts]
+                run_slice(works, Cost(batch.memory_bytes, self._max_work), self._check_cost)
+                return [work.error or (work.outputs if work.done else None) for work in works]
         except MemoryError as error:  # while merging
             return [error] * len(jobs)
         finally:

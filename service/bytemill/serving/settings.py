@@ -6,6 +6,8 @@ from pathlib import Path
 import platformdirs
 
 from bytemill.binding.machine import usable_cpus
+from bytemill.errors import LimitExceeded
+from bytemill.runtime import Cost
 from bytemill.serving.memory import memory_limit
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
@@ -37,6 +39,7 @@ class Settings:
     max_model_size: int = 2 * GIB
     max_request_memory: int = field(default_factory=default_request_memory)
     max_request_work: float = 1e12
+    max_texts: int = 2048
     max_queue: int = 1024
     max_queue_size: int = field(default_factory=lambda: min(memory_limit() // 8, 512 * MIB))
     stall_timeout: float = 30
@@ -50,6 +53,19 @@ class Settings:
     def per_worker(self, total: int) -> int:
         """One worker's share of a total."""
         return max(1, total // self.workers)
+
+    def check_cost(self, cost: Cost) -> None:
+        """Refuse a run that is past the limits on one request."""
+        if cost.memory_bytes > self.max_request_memory:
+            raise LimitExceeded(
+                f"the request would need {format_size(cost.memory_bytes)} of memory, but --max-request-memory is "
+                f"{format_size(self.max_request_memory)}; send smaller inputs"
+            )
+        if cost.work > self.max_request_work:
+            raise LimitExceeded(
+                f"the request would take {cost.work:.3g} operations, but --max-request-work is "
+                f"{self.max_request_work:.3g}; send smaller inputs"
+            )
 
 
 def format_size(size: float) -> str:

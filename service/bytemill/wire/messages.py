@@ -16,14 +16,19 @@ from bytemill.wire.json_data import read_list, read_text, write_text
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
 
-# A request's JSON apart from numeric data becomes Python objects, at up to 30 times its size.
+# A request's JSON apart from numeric data and texts becomes Python objects, at up to 30 times its size.
 MAX_OUTLINE_BYTES = 2**20
+MAX_STRINGS = MAX_OUTLINE_BYTES // 16
 MAX_AXES = 32
 _MAX_ELEMENTS = 2**56
 
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _DATA_START = re.compile(rb'(?<!\\)"data"\s*:\s*\[')
 _MEMBER_END = re.compile(rb'\s*+(?:\}|,\s*+"(?:[^"\\]|\\.)*+"\s*:)')
+# The closing quote is optional, so that a string without one is not searched again from each quote inside it.
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_NEXT_STRING = re.compile(rb"[\s,\[\]]{0,256}+(%b)" % _STRING.pattern, re.DOTALL)
+_KEY_END = re.compile(rb"\s{0,256}+:")
 _SPAN = "\0data"  # stands in the outline for a numeric `data` array, and holds its index in the list of spans
 
 
@@ -104,10 +109,25 @@ def parse_object(text: bytes) -> dict[str, Any]:
     except orjson.JSONDecodeError as error:
         near = error.doc[max(0, error.pos - 20) : error.pos + 20]
         place = f" near {near!r}" if near else ""
-        raise InvalidArgument(f"the body is not valid JSON: {error.msg}{place}") from None
+        form = "Unicode" if "surrogate" in error.msg or "UTF-8" in error.msg else "JSON"
+        raise InvalidArgument(f"the body is not valid {form}: {error.msg}{place}") from None
     if not isinstance(fields, dict):
         raise InvalidArgument(f"the body is {reprlib.repr(fields)}, but must be a JSON object")
     return fields
+
+
+def parse_texts(body: bytes) -> dict[str, Any]:
+    """Parse a JSON object whose strings may be of any size. The rest is held to MAX_OUTLINE_BYTES."""
+    if len(body) > MAX_OUTLINE_BYTES:
+        size = position = 0
+        for string in _STRING.finditer(body):
+            size += string.start() - position + 2
+            position = string.end()
+            if size > MAX_OUTLINE_BYTES:
+                break
+        if size + len(body) - position > MAX_OUTLINE_BYTES:
+            raise InvalidArgument(f"the JSON has more than {MAX_OUTLINE_BYTES} bytes besides its texts; send fewer")
+    return parse_object(body)
 
 
 def _parse_outline(body: bytes, end: int, limit: float) -> tuple[dict[str, Any], list[tuple[int, int]]]:
@@ -123,10 +143,13 @@ def _parse_outline(body: bytes, end: int, limit: float) -> tuple[dict[str, Any],
             size += len(parts[-2]) + len(parts[-1])
             spans.append((position - 1, stop))
             position = copied = stop
+        elif end > limit:
+            position, text_bytes = _pass_strings(body, position, end)
+            size -= text_bytes
     if size + end - copied > limit:
         raise InvalidArgument(
-            f"the JSON has more than {limit} bytes besides numeric tensor data: data must hold numbers, "
-            f"not strings, and binary data needs the {HEADER_LENGTH} header"
+            f"the JSON has more than {limit} bytes besides tensor data: data must hold only numbers or only "
+            f"strings, and binary data needs the {HEADER_LENGTH} header"
         )
     return parse_object(b"".join((*parts, body[copied:end]))), spans
 
@@ -140,6 +163,17 @@ def _numeric_array_end(body: bytes, start: int, end: int) -> int | None:
     return stop if stop and _MEMBER_END.match(body, stop) else None
 
 
+def _pass_strings(body: bytes, position: int, end: int) -> tuple[int, int]:
+    """Where the strings of an array end, and how many bytes they hold. Only so many are passed."""
+    text_bytes = 0
+    for _ in range(MAX_STRINGS):
+        if not (match := _NEXT_STRING.match(body, position, end)) or _KEY_END.match(body, match.end(), end):
+            break
+        position = match.end()
+        text_bytes += max(0, position - match.start(1) - 2)
+    return position, text_bytes
+
+
 class _TensorReader:
     """Reads one body's tensors in order, each from its JSON data or from the next binary bytes."""
 
@@ -151,8 +185,8 @@ class _TensorReader:
 
     def read(self, entry: dict[str, Any]) -> Array:
         dtype, shape = dtype_of(entry.get("datatype")), _checked_shape(entry.get("shape"))
-        if dtype.hasobject and not self.reply and math.prod(shape) > MAX_OUTLINE_BYTES // 16:
-            raise InvalidArgument(f"a BYTES tensor may have at most {MAX_OUTLINE_BYTES // 16} elements")
+        if dtype.hasobject and not self.reply and math.prod(shape) > MAX_STRINGS:
+            raise InvalidArgument(f"a BYTES tensor may have at most {MAX_STRINGS} elements")
         size = parameters_of(entry).get("binary_data_size")
         if (size is not None) == (_SPAN in entry or "data" in entry):
             raise InvalidArgument("it must have either data or the parameter binary_data_size")

@@ -1,0 +1,77 @@
+"""What kind of text model a version is, and where it came from, from a look at its files that loads nothing."""
+
+import os
+from io import BufferedReader
+from pathlib import Path
+from typing import NamedTuple
+
+from bytemill.conversion.folder import Folder, within
+from bytemill.conversion.sentence_modules import read_modules
+from bytemill.errors import UnsupportedModel
+from bytemill.graph.files import open_regular
+from bytemill.inputs.description import DESCRIPTION_KEY, Description, Kind
+from bytemill.serving.repository.layout import ModelFile
+
+# In protobuf's wire format: the tag of a model's `metadata_props`, and how the entry that we want begins.
+_METADATA_TAG = 14 << 3 | 2
+_DESCRIPTION_START = b"\x0a%c%b\x12" % (len(DESCRIPTION_KEY), DESCRIPTION_KEY.encode())
+_VARINT, _LENGTH_DELIMITED = 0, 2
+_MOST_FIELDS, _MOST_DESCRIPTION_BYTES = 10_000, 2**26
+
+
+class Purpose(NamedTuple):
+    """`source` is the `owner/name` on the Hugging Face Hub."""
+
+    kind: Kind
+    source: str | None
+
+
+def purpose_of(file: ModelFile) -> Purpose | None:
+    """None for anything but a text model, and for damaged files. Raises OSError if the disk fails."""
+    try:
+        return _of_folder(Folder(file.path.parent)) if file.needs_conversion else _of_onnx_file(file.path)
+    except UnsupportedModel as error:
+        if isinstance(error.__cause__, OSError):
+            raise error.__cause__ from None
+        return None
+
+
+def _of_folder(folder: Folder) -> Purpose | None:
+    if folder.has("preprocessor_config.json"):  # its inputs are images or sound
+        return None
+    modules = read_modules(folder)
+    config = folder.config(within(modules.path, "config.json"))
+    kind: Kind = "reranker" if modules.is_cross_encoder else "embedder"
+    has_head = any(str(name).endswith("SequenceClassification") for name in config.get("architectures", list[str]()))
+    if has_head and not modules.pooling:
+        labels = len(config.section("id2label").values) or config.count("num_labels", 2)
+        kind = "reranker" if labels == 1 else "classifier"
+    return Purpose(kind, folder.hub_name)
+
+
+def _of_onnx_file(path: Path) -> Purpose | None:
+    """Steps from one top-level field to the next, and so passes over the graph and its weights."""
+    with open_regular(path, path.name) as file:
+        end = os.fstat(file.fileno()).st_size
+        for _ in range(_MOST_FIELDS):
+            tag, value = _varint(file), _varint(file)
+            if tag & 7 == _VARINT and tag:
+                continue
+            if tag & 7 != _LENGTH_DELIMITED or (following := file.tell() + value) > end:
+                break
+            if tag == _METADATA_TAG and file.read(len(_DESCRIPTION_START)) == _DESCRIPTION_START:
+                description = Description.parse(file.read(min(_varint(file), _MOST_DESCRIPTION_BYTES)))
+                return Purpose(description.kind, description.source) if description.text else None
+            file.seek(following)
+    return None
+
+
+def _varint(file: BufferedReader) -> int:
+    """0 at the end of the file."""
+    value = 0
+    for shift in range(0, 70, 7):
+        byte = int.from_bytes(file.read(1))
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            break
+    return value

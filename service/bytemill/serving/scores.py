@@ -1,0 +1,48 @@
+"""From a classifier's logits to probabilities and ranks, with the same bits on every CPU.
+
+NumPy's `exp` and `sum` give other bits with other instruction sets, so only exactly rounded operations are used.
+"""
+
+import math
+
+import numpy as np
+
+from bytemill.tensors import Array
+
+_LN_2 = 0.6931471805599453
+_TAYLOR_SERIES = [1 / math.factorial(power) for power in range(10, -1, -1)]
+_LOWEST_EXPONENT = -200.0  # its exponential is zero in float32
+
+
+def sigmoid(logits: Array) -> Array:
+    """A probability for each logit by itself."""
+    small = _exp(-np.abs(logits.astype(np.float64)))
+    return np.asarray(np.where(logits < 0, small, 1) / (1 + small), np.float32)
+
+
+def softmax(logits: Array) -> Array:
+    """Probabilities that add up to 1 along the last axis."""
+    wide = logits.astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        weights = _exp(wide - wide.max(axis=-1, keepdims=True))
+    return np.asarray(weights / np.cumsum(weights, axis=-1)[..., -1:], np.float32)
+
+
+def probabilities(logits: Array, multi_label: bool) -> Array:
+    """For `[inputs, classes]`. A single class is a yes or no, as each class of a multi-label model is."""
+    return sigmoid(logits) if multi_label or logits.shape[-1] == 1 else softmax(logits)
+
+
+def best_first(logits: Array, count: int | None = None) -> Array:
+    """The indices of the `count` largest along the last axis. Equal values keep their order, and NaN comes last.
+
+    Ranks come from the logits, because large ones all round to a probability of 1.
+    """
+    return np.argsort(-logits, axis=-1, kind="stable")[..., :count]
+
+
+def _exp(x: Array) -> Array:
+    """For `x` of at most 0."""
+    x = np.maximum(x, _LOWEST_EXPONENT)
+    halvings = np.rint(np.fmax(x, _LOWEST_EXPONENT) / _LN_2)  # fmax, since a NaN has no integer
+    return np.asarray(np.ldexp(np.polyval(_TAYLOR_SERIES, x - halvings * _LN_2), halvings.astype(np.int32)))

@@ -1,0 +1,252 @@
+"""A request to a text model, and the slices that it runs in.
+
+A slice is about SLICE_TOKENS tokens, from any number of requests. One trip to a compute thread tokenizes as many texts
+as the slice needs and runs them, so tokenizing counts among the compute threads and costs no hand-over of its own.
+"""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import groupby, islice
+from operator import itemgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from bytemill.errors import Error
+from bytemill.inputs.description import Side
+from bytemill.inputs.text import SLICE_TOKENS, Tokens
+from bytemill.inputs.tokenizer import Piece
+from bytemill.runtime import Cost
+from bytemill.runtime.text_model import TextModel
+from bytemill.serving.errors import TextLimit
+from bytemill.tensors import Array
+
+Item = str | tuple[str, str]
+"""A text, or a query and a text."""
+
+_CHARACTERS_PER_TOKEN = 4  # in English. Only the order of work depends on this guess
+_QUERY_TOKENS = SLICE_TOKENS // 4
+# Texts are tokenized this many characters at a time. A slice ends early once a request has had the larger number.
+_CHUNK_CHARACTERS, _SLICE_CHARACTERS = 2**13, 2**17
+# Each token that /tokenize lists takes several Python objects.
+MAX_LISTED_CHARACTERS = 2**18
+
+
+class TextOptions(NamedTuple):
+    """How to treat a request's texts. None leaves the choice to the model."""
+
+    truncate: bool = True
+    truncation_side: Side | None = None
+    prompt_name: str | None = None
+    max_second_tokens: int | None = None
+    normalize: bool | None = None
+    dimensions: int | None = None
+
+
+DEFAULT_OPTIONS = TextOptions()
+
+
+class TextWork:
+    """One request's progress through its texts. It is in at most one slice at a time, and so on one thread."""
+
+    def __init__(self, model: TextModel, items: Sequence[Item], options: TextOptions) -> None:
+        self.model = model
+        self.items = items
+        self.options = options
+        self.tokens = self.truncated = 0
+        self.turns = 0  # the slices in which it has moved on
+        self.memory_needed = 0  # set if its next text needs more than a slice is usually given
+        self.done = False
+        self.error: Exception | None = None
+        self.outputs: dict[str, Array] = {}
+        self._sizes = [len(item) if isinstance(item, str) else len(item[0]) + len(item[1]) for item in items]
+        self._characters_left = sum(self._sizes)
+        self._ready: deque[Tokens] = deque()  # tokenized, and not yet run
+        self._tokenized = self._answered = 0
+        # A request that forbids cuts is looked through first, so that it is not refused after most of its work.
+        self._checked = len(items) if options.truncate or self._characters_left <= _CHUNK_CHARACTERS else 0
+        self._rows: list[dict[str, Array]] = []
+        # A query is one text, or a few short ones. Someone is waiting for it, so it goes before longer requests.
+        self.is_query = self.guessed_tokens <= (SLICE_TOKENS if len(items) == 1 else _QUERY_TOKENS)
+
+    @property
+    def guessed_tokens(self) -> int:
+        """About how many tokens are left to run."""
+        texts, most = len(self.items) - self._answered, self.model.front_end.settings.max_tokens
+        return min(self._characters_left // _CHARACTERS_PER_TOKEN + 2 * texts, most * texts)
+
+    @property
+    def is_plain_query(self) -> bool:
+        """Whether it can be tokenized together with others."""
+        options = self.options
+        is_plain = (options.prompt_name, options.truncation_side, options.max_second_tokens) == (None, None, None)
+        return self.is_query and is_plain and not self._tokenized
+
+    def offer(self, room: int, at_least_one: bool) -> list[Tokens] | None:
+        """Its next texts, within `room` tokens. None if it has spent this slice on tokenizing alone."""
+        if self._checked < len(self.items):
+            start, self._checked = self._checked, self._chunk_end(self._checked, _SLICE_CHARACTERS)
+            self._check_uncut(self._tokenize(start, self._checked), start)
+            return None
+        offered: list[Tokens] = []
+        characters = 0
+        while room > 0:
+            if len(offered) == len(self._ready):
+                if self._tokenized == len(self.items) or characters >= _SLICE_CHARACTERS:
+                    break
+                end = self._chunk_end(self._tokenized, _CHUNK_CHARACTERS)
+                characters += sum(self._sizes[self._tokenized : end])
+                self.accept_tokens(self._tokenize(self._tokenized, end))
+            text = self._ready[len(offered)]
+            room -= text.length
+            if room >= 0 or (at_least_one and not offered):
+                offered.append(text)
+        return offered
+
+    def accept_tokens(self, tokens: Sequence[Tokens]) -> None:
+        """Take the tokens of its next texts."""
+        if not self.options.truncate:
+            self._check_uncut(tokens, self._tokenized)
+        self._ready += tokens
+        self._tokenized += len(tokens)
+
+    def accept_rows(self, rows: dict[str, Array], count: int) -> None:
+        """Take the network's outputs for the first `count` texts that it offered."""
+        self._rows.append(self.model.answer(rows, normalize=self.options.normalize, dimensions=self.options.dimensions))
+        for _ in range(count):
+            text = self._ready.popleft()
+            self.tokens += text.length
+            self.truncated += text.was_cut
+        self._characters_left -= sum(self._sizes[self._answered : self._answered + count])
+        self._answered += count
+        self.turns += 1
+        self.memory_needed = 0
+        if self._answered == len(self.items):
+            first, *others = parts = self._rows
+            self.outputs = {name: np.concatenate([p[name] for p in parts]) for name in first} if others else first
+            self._rows, self.done = [], True
+
+    def fail(self, error: Exception) -> None:
+        self.error, self.done = error, True
+
+    def _chunk_end(self, start: int, characters: int) -> int:
+        for index in range(start, len(self.items)):
+            characters -= self._sizes[index]
+            if characters < 0:
+                return max(index, start + 1)
+        return len(self.items)
+
+    def _tokenize(self, start: int, stop: int) -> list[Tokens]:
+        options = self.options
+        return self.model.front_end.tokenize(
+            self.items[start:stop],
+            prompt_name=options.prompt_name,
+            truncation_side=options.truncation_side,
+            max_second_tokens=options.max_second_tokens,
+            first_index=start,
+        )
+
+    def _check_uncut(self, tokens: Sequence[Tokens], first_index: int) -> None:
+        for index, text in enumerate(tokens, first_index):
+            if text.was_cut:
+                most = self.model.front_end.settings.max_tokens
+                other = ", or than max_tokens_per_doc" if self.options.max_second_tokens else ""
+                raise TextLimit(
+                    f"text {index} is longer than the model's limit of {most} tokens{other}, and truncate is false; "
+                    "shorten it, or let it be cut"
+                )
+
+
+class TokenListing(TextWork):
+    """A request that wants only the tokens of its texts. It takes its turns like any other, and runs nothing."""
+
+    def __init__(self, model: TextModel, texts: Sequence[str], prompt_name: str | None, add_special: bool) -> None:
+        super().__init__(model, texts, TextOptions(prompt_name=prompt_name))
+        if self._characters_left > MAX_LISTED_CHARACTERS:
+            raise TextLimit(
+                f"the texts have {self._characters_left:,} characters, and one request can list the tokens of "
+                f"{MAX_LISTED_CHARACTERS:,}; send fewer"
+            )
+        self.pieces: list[list[Piece]] = []
+        self._texts, self._add_special = texts, add_special
+
+    @property
+    def is_plain_query(self) -> bool:
+        return False
+
+    def offer(self, room: int, at_least_one: bool) -> None:
+        pieces_of, start = self.model.front_end.pieces, len(self.pieces)
+        for text in self._texts[start : self._chunk_end(start, _CHUNK_CHARACTERS)]:
+            self.pieces.append(
+                pieces_of(text, prompt_name=self.options.prompt_name, add_special_tokens=self._add_special)
+            )
+        self.done = len(self.pieces) == len(self._texts)
+
+
+def run_slice(works: Sequence[TextWork], allowed: Cost, check_cost: Callable[[Cost], None]) -> None:
+    """Move requests for one model on by one slice, in their order. Those that find no room are left as they are.
+
+    The slice shrinks until it costs no more than is `allowed`. `check_cost` raises for a text that could never run.
+    """
+    model = works[0].model
+    _tokenize_together(model, [work for work in works if work.is_plain_query])
+    picked: list[tuple[TextWork, Tokens]] = []
+    room = SLICE_TOKENS
+    for work in works:
+        try:
+            offered = work.offer(room, at_least_one=not picked)
+        except Exception as error:
+            work.fail(error)
+            continue
+        if offered is None:
+            work.turns += 1
+            if work.is_query:
+                continue
+        picked += [(work, text) for text in offered or ()]
+        room -= sum(text.length for text in offered or ())
+        if not offered or room <= 0:
+            break
+    if picked:
+        _run(model, picked, allowed, check_cost)
+
+
+def _tokenize_together(model: TextModel, works: Sequence[TextWork]) -> None:
+    """One call to the library takes half as long as one for each. After a failure, each tries for itself."""
+    if len(works) > 1:
+        with suppress(Error):
+            tokens = iter(model.front_end.tokenize([item for work in works for item in work.items]))
+            for work in works:
+                work.accept_tokens(list(islice(tokens, len(work.items))))
+
+
+def _run(
+    model: TextModel, picked: list[tuple[TextWork, Tokens]], allowed: Cost, check_cost: Callable[[Cost], None]
+) -> None:
+    first = picked[0][0]
+    try:
+        while True:
+            tokens = [text for _, text in picked]
+            cost = model.cost_of_tokens(tokens)
+            if cost.memory_bytes <= allowed.memory_bytes and cost.work <= allowed.work:
+                break
+            if len(picked) == 1:
+                check_cost(cost)
+                first.memory_needed = cost.memory_bytes
+                return
+            picked = picked[: len(picked) // 2]
+        rows, start = model.run_tokens(tokens), 0
+    except Exception as error:
+        if picked[-1][0] is first:
+            first.fail(error)
+        else:  # one request's texts must not fail another's
+            for _, own in groupby(picked, itemgetter(0)):
+                _run(model, list(own), allowed, check_cost)
+        return
+    for work, own in groupby(picked, itemgetter(0)):
+        count = len(list(own))
+        try:
+            work.accept_rows({name: output[start : start + count] for name, output in rows.items()}, count)
+        except (Error, MemoryError) as error:
+            work.fail(error)
+        start += count
