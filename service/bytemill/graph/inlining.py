@@ -4,29 +4,45 @@ onnx can do that too, but which links it follows and which lengths it checks dep
 found by the same rules as when a model is loaded.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 
 from google.protobuf.message import Message  # type: ignore[import-untyped,unused-ignore]
 from onnx import ModelProto, TensorProto
 
 from bytemill.graph.files import ModelFiles
-from bytemill.graph.reader import external_bytes
 
 
 def inline_weights(model: ModelProto, files: ModelFiles) -> None:
     """Raises UnsupportedModel for a file that may not or cannot be read, and ValueError for one that is too short."""
     read_file = cache(files.read)
-    for tensor in _tensors_in(model):
+    for tensor in tensors_in(model):
         if tensor.data_location == TensorProto.EXTERNAL:
             tensor.raw_data = external_bytes(tensor, read_file)
             tensor.ClearField("data_location")
             tensor.ClearField("external_data")
 
 
-def _tensors_in(message: Message) -> Iterator[TensorProto]:
+def tensors_in(message: Message) -> Iterator[TensorProto]:
     """At any depth: among the initializers, and in attributes, subgraphs and functions."""
     for field, value in message.ListFields():
         if field.message_type:
             for child in [value] if isinstance(value, Message) else value:
-                yield from [child] if isinstance(child, TensorProto) else _tensors_in(child)
+                yield from [child] if isinstance(child, TensorProto) else tensors_in(child)
+
+
+def external_bytes(tensor: TensorProto, read_file: Callable[[str], bytes]) -> bytes:
+    """An external tensor's part of its weight file."""
+    fields = external_fields(tensor)
+    content = read_file(fields["location"])
+    start = int(fields.get("offset", 0))
+    stop = start + int(fields["length"]) if "length" in fields else len(content)
+    if not 0 <= start <= stop <= len(content):
+        raise ValueError(f"{fields['location']!r} is truncated, with {len(content)} bytes where {stop} are needed")
+    return content[start:stop]
+
+
+def external_fields(tensor: TensorProto) -> dict[str, str]:
+    if tensor.data_location != TensorProto.EXTERNAL:
+        return {}
+    return {"location": "", **{entry.key: str(entry.value) for entry in tensor.external_data}}

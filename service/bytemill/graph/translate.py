@@ -9,9 +9,11 @@ from bytemill.graph.free_axes import FreeAxes
 from bytemill.graph.nodes import FLOAT16, FLOAT32, Constant, Graph, Input, Node, check_dtype, named
 from bytemill.graph.onnx_ops import OPERATORS, OnnxNode
 from bytemill.graph.onnx_ops.onnx_node import dtype_of
+from bytemill.graph.opset_6 import in_opset_7
 from bytemill.graph.primitives.elementwise import Cast
 from bytemill.graph.problems import Problems
-from bytemill.graph.reader import NEWEST_OPSET, Reader, domain_of, name_of, op_type_of, title_of
+from bytemill.graph.reader import NEWEST_OPSET, Reader
+from bytemill.graph.subgraphs import domain_of, name_of, op_type_of, running_order, title_of
 
 # What a malformed node can provoke in NumPy or in an operator's own indexing.
 _MALFORMED = (Error, ArithmeticError, LookupError, TypeError, ValueError)
@@ -44,7 +46,7 @@ class _Translator:
             if len(set(names)) < len(names) or not all(name and isinstance(name, str) for name in names):
                 raise UnsupportedModel(f"each {role} needs a name of its own; the model has {names!r:.200}")
         self.inputs = tuple(self._input(entry) for entry in declared.input if entry.name not in self.initializers)
-        for node in reader.nodes():
+        for node in running_order(declared):
             self._node(node)
 
     def graph(self) -> Graph:
@@ -114,7 +116,8 @@ class _Translator:
         domain = domain_of(node.domain)
         translation = OPERATORS[domain, node.op_type]
         opset = self.reader.opsets.get(domain, 1 if domain else NEWEST_OPSET)
-        made = translation(OnnxNode(node.op_type, opset, inputs, self.reader.attributes(node), count))
+        given = OnnxNode(node.op_type, opset, inputs, self.reader.attributes(node), count)
+        made = translation(in_opset_7(given) if opset < 7 and not domain else given)
         results = [made] if isinstance(made, Node) else list(made)
         if len(results) < count:
             raise UnsupportedModel(f"it names {count} outputs, and has {len(results)}")
