@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 
 import bytemill
+from bytemill.http.app import ROUTERS
 from tests.deploy.manifests import DEPLOY
 from tests.ports import reserved_port
 from tests.programs import find_program
@@ -158,3 +159,18 @@ def test_a_change_goes_past_a_replica_that_is_down(tmp_path, ports, method, size
         reply = httpx.request(method, url + STAGE, content=bytes(size), trust_env=False, verify=False)
     assert "Connection refused" in (tmp_path / "error.log").read_text()
     assert (reply.status_code, received) == (200, [(method, STAGE, size)])
+
+
+def test_inference_on_every_route_is_repeated(tmp_path, ports):
+    routes = [route for router in ROUTERS if router.inference for route in router.routes]
+    paths = [route.path.format(name="m", version=1) for route in routes]
+    assert {"/v1/embeddings", "/embed", "/v2/models/m/classify"} < set(paths)
+    for path in paths:  # a new nginx each time, because it soon stops trying a replica that fails
+        lost, received = [], []
+        with (
+            stand_in(lost, answers=False) as first,
+            stand_in(received, answers=True) as second,
+            nginx(find_program("nginx"), tmp_path, ports[0], first, second) as url,
+        ):
+            reply = httpx.post(url + path, content=b"{}", trust_env=False, verify=False)
+        assert (reply.status_code, lost, received) == (200, [("POST", path, 2)], [("POST", path, 2)])

@@ -1,9 +1,11 @@
 import json
 
+import numpy as np
 import pytest
+from onnx import helper
 
 from bytemill.serving.examples import EDGES_REQUEST
-from tests.http.calls import ONE, factor_of, metric, put_times, refused, times
+from tests.http.calls import ONE, factor_of, metric, onnx_file, put_times, refused, times
 from tests.servers import eventually
 
 
@@ -186,3 +188,14 @@ def test_without_a_token_the_docs_page_manages(server):
 def test_management_is_off_until_there_is_a_token(start_server, flags):
     reply = start_server(*flags).http.put("/v2/repository/layers/m", json=times(1), headers=bearer("key"))
     refused(reply, 403, "--admin-token")
+
+
+def test_a_refused_upload_names_types_as_the_protocol_does(server):
+    node = helper.make_node("Gather", ["a", "w"], ["y"], name="float32")
+    model = onnx_file([node], {"a": [2]}, {"y": [1]}, w=np.float32([0]))
+    refused(server.http.put("/v2/repository/models/typed", content=model), 400, "'float32'", "are FP32", "INT64")
+    weight = {"name": "weight", "datatype": "FP64", "shape": [1, 1, 1, 1], "data": [1]}
+    layer = {"op": "conv", "tensors": [weight]}
+    refused(server.http.put("/v2/repository/layers/typed", json=layer), 400, "weight is FP64", "INT8")
+    layer = {"op": "conv", "tensors": [weight | {"datatype": "INT8"}], "attributes": {"output_dtype": "INT8"}}
+    refused(server.http.put("/v2/repository/layers/typed", json=layer), 400, "uint8, int8")

@@ -31,5 +31,9 @@ def test_a_sweep_agrees_with_the_servers_own_count(server, tmp_path):
     assert (report["version"], report["steps"][0]["versions"]) == ("1", ["1"])
     assert [step["concurrency"] for step in report["steps"]] == [1, 2, 4]
     assert 5 * (1 + sum(step["requests"] for step in report["steps"])) == counted["inference_count"]
-    assert [line.split()[0] for line in out.splitlines()] == ["concurrency", "1", "2", "4"]
+    levels, split = out.split("\n\n")
+    assert [line.split()[0] for line in levels.splitlines()] == ["concurrency", "1", "2", "4"]
+    assert split.split()[:8] == ["concurrency", "mean", "ms", "decode", "queue", "compute", "encode", "other"]
+    for step in report["steps"]:
+        assert 0 < step["mean_ms"]["compute"] < sum(step["mean_ms"].values()) <= step["latency_ms"]["max"] + 0.01
     assert (tmp_path / "report.html").read_text().count("<circle") == 9

@@ -1,4 +1,5 @@
 from array import array
+from collections import defaultdict
 from xml.etree import ElementTree
 
 import pytest
@@ -18,6 +19,13 @@ def test_percentiles_are_by_nearest_rank():
     step = step_of(range(200, 0, -1))
     assert step.latency_ms == {"p50": 100, "p95": 190, "p99": 198, "max": 200}
     assert step.throughput == 100
+
+
+def test_the_mean_latency_is_split_only_if_every_reply_says_how():
+    sums = defaultdict(float, decode=2, queue=10, compute=20)
+    wanted = {"decode": 1, "queue": 5, "compute": 10, "encode": 0, "other": 4}
+    assert step_of([10, 30], timed=2, server_ms=sums).mean_ms == wanted
+    assert step_of([10, 30], timed=1, server_ms=sums).mean_ms == step_of([10, 30]).mean_ms == {}
 
 
 def test_a_threshold_may_be_met_exactly():

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 import typer
 
 from bytemill.cli.remote import ModelName, Token, Url, Version
@@ -11,6 +12,9 @@ from bytemill.cli.tensor_files import read_inputs, write_outputs
 from bytemill.client.clients import DEFAULT_URL, Client
 from bytemill.client.messages import tensor_specs
 from bytemill.errors import InvalidArgument
+from bytemill.tensors import Array
+
+_TEXTS_PER_REQUEST = 256
 
 
 def infer(
@@ -19,7 +23,8 @@ def infer(
         list[str],
         typer.Argument(
             metavar="INPUT",
-            help="FILE.npy for a model with one input; otherwise NAME=FILE.npy for each, or one FILE.npz of them all.",
+            help="A .npy or .npz file; or else texts, .txt files with a text on each line, or image files. "
+            "NAME= before one says which input it is for.",
         ),
     ],
     output: Annotated[
@@ -30,19 +35,21 @@ def infer(
         list[str] | None, typer.Option(metavar="NAME", help="Ask only for this output. May be repeated.")
     ] = None,
     top: Annotated[
-        int | None, typer.Option(min=1, metavar="K", help="Give each output's K highest scores, as score:index.")
+        int | None, typer.Option(min=1, metavar="K", help="Give each output's K highest scores, as score:index:label.")
     ] = None,
     version: Version = None,
     url: Url = DEFAULT_URL,
     token: Token = None,
 ) -> None:
-    """Run a served model on arrays saved by NumPy, and print or save its outputs.
+    """Run a served model on texts, images or arrays saved by NumPy, and print or save its outputs.
 
     `bytemill ls MODEL` shows the inputs that it takes. An array of another dtype is converted if its values fit.
 
     \b
     Examples:
-      bytemill infer resnet photo.npy --top 5
+      bytemill infer resnet-50 cat.jpg --top 5
+      bytemill infer all-MiniLM-L6-v2 "a cat" "a dog" -o vectors.npy
+      bytemill infer reranker query="Where do penguins live?" passages.txt --top 3
       bytemill infer pool x=rows.npy offsets=offsets.npy -o pooled.npy
     """
     with Client(url, token=token) as client:
@@ -51,13 +58,27 @@ def infer(
         if output:
             _check_destination(output, names)
         inputs = read_inputs(files, tensor_specs(metadata["inputs"]))
-        outputs = client.infer(model, inputs, version=version, outputs=names, classification=top or 0)
+        ranks_texts = top and "query" in inputs  # which needs them all in one request
+        replies = [
+            client.infer(model, part, version=version, outputs=names, classification=top or 0)
+            for part in ([inputs] if ranks_texts else _in_requests(inputs))
+        ]
+    outputs = {name: np.concatenate([r[name] for r in replies]) for name in names} if replies[1:] else replies[0]
     if output:
         write_outputs(output, outputs)
     for name, array in outputs.items():
-        shown = array.astype(bytes).astype(str) if top else array
+        shown = np.char.decode(array.astype(bytes), errors="replace") if top else array
         heading = f"{name}: {f'top {top}' if top else array.dtype} {list(array.shape)}"
         typer.echo(f"{heading} written to {output}" if output else f"{heading}\n{shown}")
+
+
+def _in_requests(inputs: dict[str, Array]) -> list[dict[str, Array]]:
+    """A text model answers each text by itself, so a file may have more lines than one request can hold."""
+    count = inputs["text"].size if "text" in inputs and inputs.keys() <= {"query", "text"} else 0
+    if not count or not all(array.dtype.hasobject and array.shape in ((1,), (count,)) for array in inputs.values()):
+        return [inputs]
+    parts = (slice(start, start + _TEXTS_PER_REQUEST) for start in range(0, count, _TEXTS_PER_REQUEST))
+    return [{name: array[part] if len(array) > 1 else array for name, array in inputs.items()} for part in parts]
 
 
 def _check_destination(path: Path, names: Sequence[str]) -> None:

@@ -17,7 +17,7 @@ from bytemill.cli.tensor_files import read_inputs
 from bytemill.client.clients import DEFAULT_URL, Client
 from bytemill.client.messages import tensor_specs
 from bytemill.errors import InvalidArgument
-from bytemill.loadtest.inputs import FREE_AXIS, check_batch, complete_inputs
+from bytemill.loadtest.inputs import FREE_AXIS, MAX_WORDS, WORDS, check_batch, complete_inputs
 from bytemill.loadtest.page import render_page
 from bytemill.loadtest.plan import Level, Period, Target
 from bytemill.loadtest.prepare import prepare_target
@@ -65,9 +65,17 @@ def load(
     ] = None,
     files: Annotated[
         list[str] | None,
-        typer.Option("--input", "-i", metavar="[NAME=]FILE", help="Take inputs from .npy or .npz. May be repeated."),
+        typer.Option(
+            "--input",
+            "-i",
+            metavar="[NAME=]INPUT",
+            help="A .npy, .npz, .txt or image file, or a text. May be repeated.",
+        ),
     ] = None,
-    batch: Annotated[int, typer.Option(min=1, metavar="N", help="Rows, or sequences, in generated inputs.")] = 1,
+    batch: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Rows, sequences, texts or images in generated inputs.")
+    ] = 1,
+    words: Annotated[int, typer.Option(min=1, max=MAX_WORDS, metavar="N", help="In each generated text.")] = WORDS,
     shape: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=1,3,224,224", help=f"A generated input's shape; else free axes are {FREE_AXIS}."),
@@ -111,7 +119,7 @@ def load(
     with Client(url, token=token) as client:
         server = client.server_metadata()
         specs = tensor_specs(client.metadata(model, version=version).get("inputs", []))
-        inputs = complete_inputs(specs, read_inputs(files or [], specs), shapes, batch)
+        inputs = complete_inputs(specs, read_inputs(files or [], specs), shapes, batch, words)
         check_batch(specs, inputs, batch)
         binary = encoding == "binary" if encoding else "binary_tensor_data" in server.get("extensions", [])
         target, answered_by = prepare_target(client, model, version, inputs, binary=binary, timeout=timeout)

@@ -50,7 +50,9 @@ def _figures_so_far(window: Period, elapsed: float, tally: Tally) -> str:
 
 
 def format_figures(report: Report) -> str:
-    """The table of levels, and the errors by cause."""
-    steps, errors = tables.step_rows(report), tables.error_rows(report)
-    text = format_columns(steps, right=range(len(steps[0])))
-    return f"{text}\n\n{format_columns(errors, right=(0, 1))}" if errors else text
+    """The table of levels, where their latency went, and the errors by cause."""
+    figures = filter(None, (tables.step_rows(report), tables.split_rows(report)))
+    parts = [format_columns(rows, right=range(len(rows[0]))) for rows in figures]
+    if errors := tables.error_rows(report):
+        parts.append(format_columns(errors, right=(0, 1)))
+    return "\n\n".join(parts)

@@ -10,21 +10,35 @@ from typing import Any
 import numpy as np
 import typer
 
+from bytemill.cli.text_arguments import elements_in
 from bytemill.errors import InvalidArgument
 from bytemill.tensors import Array, TensorSpec
 
 
 def read_inputs(arguments: Sequence[str], specs: Sequence[TensorSpec]) -> dict[str, Array]:
-    """Read arguments of the forms `FILE.npz`, `NAME=FILE.npy` and `FILE.npy` as arrays of the model's dtypes."""
+    """Read arguments of the forms `FILE.npz`, `NAME=FILE.npy` and `FILE.npy` as arrays of the model's dtypes.
+
+    A BYTES input also takes any number of texts, text files or images.
+    """
     dtypes = {spec.name: spec.dtype for spec in specs}
     inputs: dict[str, Array] = {}
+    elements: dict[str, list[bytes]] = {}
     for argument in arguments:
+        if found := elements_in(argument, specs):
+            elements.setdefault(found[0], []).extend(found[1])
+            continue
         for name, array in _named_arrays(argument, list(dtypes)):
             if name not in dtypes:
                 raise InvalidArgument(f"{argument} gives {name!r}, but the model's inputs are {', '.join(dtypes)}")
             if name in inputs:
                 raise InvalidArgument(f"input {name!r} is given twice")
             inputs[name] = _convert(name, array, dtypes[name])
+    for name, _, shape in specs:
+        if name in elements:
+            if name in inputs:
+                raise InvalidArgument(f"input {name!r} is given twice")
+            # Triton's models declare a list of strings as [-1, 1].
+            inputs[name] = np.array(elements[name], object).reshape(-1, *[1] * (len(shape) - 1))
     return inputs
 
 

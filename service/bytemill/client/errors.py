@@ -27,8 +27,10 @@ class ConnectionFailed(Error):
 def refusal(response: httpx.Response) -> ServerError:
     """The error that a reply other than 200 stands for."""
     try:
-        message = str(response.json()["error"])
-    except (ValueError, KeyError, TypeError):
+        document = response.json()
+        error = document.get("error", document)  # OpenAI's form holds an object there, and Cohere's has no such key
+        message = str(error["message"] if isinstance(error, dict) else error)
+    except (ValueError, KeyError, AttributeError):
         message = response.reason_phrase  # a proxy's error page
     return ServerError(message, response.status_code)
 

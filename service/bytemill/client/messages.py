@@ -13,16 +13,20 @@ from bytemill.wire import HEADER_LENGTH, decode_message, dtype_of, encode_messag
 JSON_CONTENT = {"Content-Type": "application/json"}
 BINARY_CONTENT = {"Content-Type": "application/octet-stream"}
 
+Input = Array | str | bytes | Sequence[str | bytes]
+"""A tensor, or the texts or files of a BYTES input."""
+
 Request = tuple[bytes, Mapping[str, str]]
 """A body and its headers."""
 
 
 def infer_request(
-    inputs: Mapping[str, Array],
+    inputs: Mapping[str, Input],
     *,
     outputs: Sequence[str] = (),
     classification: int = 0,
     timeout: float | None = None,
+    parameters: Mapping[str, Any] | None = None,
     binary: bool = True,
 ) -> Request:
     """An infer request whose tensors, and those of its reply, are all binary or all JSON."""
@@ -30,7 +34,9 @@ def infer_request(
         raise InvalidArgument(f"inputs is a {type(inputs).__name__}, but must map each input's name to an array")
     if classification and not outputs:
         raise InvalidArgument("classification needs `outputs`, naming the outputs to classify")
-    parameters: dict[str, Any] = {"binary_data_output": True} if binary else {}
+    parameters = dict(parameters or {})
+    if binary:
+        parameters["binary_data_output"] = True
     if timeout is not None:
         parameters["timeout"] = max(1, round(timeout * 1e6))
     fields: dict[str, Any] = {"parameters": parameters} if parameters else {}
@@ -72,7 +78,18 @@ def _is_beyond_json(value: object) -> bool:
     return any(isinstance(number, float | np.floating) and not np.isfinite(number) for number in numbers)
 
 
-def _request(fields: Mapping[str, Any], key: str, tensors: Mapping[str, Array], *, binary: bool) -> Request:
-    arrays = {name: np.asarray(tensor) for name, tensor in tensors.items()}
-    body, length = encode_message(fields, key, arrays, binary=arrays if binary else ())
+def _as_array(value: Input) -> Array:
+    """NumPy's own strings would lose their trailing NULs, and each take the room of the longest."""
+    first: object = value
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    return np.array(value, object, ndmin=1) if isinstance(first, str | bytes) else np.asarray(value)
+
+
+def _request(fields: Mapping[str, Any], key: str, tensors: Mapping[str, Input], *, binary: bool) -> Request:
+    arrays = {name: _as_array(tensor) for name, tensor in tensors.items()}
+    try:
+        body, length = encode_message(fields, key, arrays, binary=arrays if binary else ())
+    except UnicodeEncodeError as error:
+        raise InvalidArgument(f"a text is not valid Unicode at {error.start}: {error.reason}") from None
     return body, JSON_CONTENT if length is None else {**BINARY_CONTENT, HEADER_LENGTH: str(length)}

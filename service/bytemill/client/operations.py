@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import httpx
 
-from bytemill.client import messages
+from bytemill.client import messages, tasks
 from bytemill.client.prepared import Operation, PreparedRequest
 from bytemill.client.upload import Progress, prepare_upload
 from bytemill.errors import InvalidArgument
@@ -33,20 +33,57 @@ class Operations:
     def infer(
         self,
         model: str,
-        inputs: Mapping[str, Array],
+        inputs: Mapping[str, messages.Input],
         *,
         version: Version = None,
         outputs: Sequence[str] = (),
         classification: int = 0,
         timeout: float | None = None,
+        parameters: Mapping[str, Any] | None = None,
     ) -> PreparedRequest[dict[str, Array]]:
         """Run a model and return its outputs by name: all of them, or those in `outputs`.
 
         `classification=k` turns each of `outputs` into its top k, as `b"value:index"`.
         `timeout` is the seconds after which the server should drop the request if it has not run.
+        A BYTES input may be a list of `str` or `bytes`. `parameters` are the request's, such as `{"truncate": False}`.
         """
-        body, headers = messages.infer_request(inputs, outputs=outputs, classification=classification, timeout=timeout)
+        body, headers = messages.infer_request(
+            inputs, outputs=outputs, classification=classification, timeout=timeout, parameters=parameters
+        )
         return PreparedRequest("POST", infer_path(model, version), messages.read_outputs, body, headers)
+
+    @Operation
+    def embed(
+        self,
+        model: str,
+        texts: tasks.Texts,
+        *,
+        prompt_name: str | None = None,
+        dimensions: int | None = None,
+        truncate: bool = True,
+    ) -> PreparedRequest[Array]:
+        """An embedder's vectors, a row for each text. `truncate=False` refuses a text past the model's limit."""
+        options = {"prompt_name": prompt_name, "dimensions": dimensions, "truncate": truncate}
+        body = tasks.json_body(model=model, input=tasks.listed(texts), encoding_format="base64", **options)
+        return PreparedRequest("POST", "/v1/embeddings", tasks.read_embeddings, body, messages.JSON_CONTENT)
+
+    @Operation
+    def rerank(
+        self, model: str, query: str, documents: tasks.Texts, *, top: int | None = None, truncate: bool = True
+    ) -> PreparedRequest[list[tasks.Ranked]]:
+        """The documents, or the `top` few, in the order of how well they answer the query."""
+        body = tasks.json_body(
+            model=model, query=query, documents=tasks.listed(documents), top_n=top, truncate=truncate
+        )
+        return PreparedRequest("POST", "/v2/rerank", tasks.read_ranking, body, messages.JSON_CONTENT)
+
+    @Operation
+    def classify(
+        self, model: str, inputs: tasks.Texts | tasks.Image, *, top: int = 5, version: Version = None
+    ) -> PreparedRequest[list[list[tasks.Prediction]]]:
+        """For each input, its `top` classes, the best first. A `str` is a text; an image is `bytes` or a `Path`."""
+        path = f"{_path('/v2/models', model, version)}/classify?top={quote(str(top))}"
+        return PreparedRequest("POST", path, tasks.read_predictions, *tasks.classify_request(inputs))
 
     @Operation
     def live(self) -> PreparedRequest[bool]:

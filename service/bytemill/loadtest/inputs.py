@@ -10,10 +10,21 @@ from bytemill.tensors import Array, Shape, TensorSpec
 
 FREE_AXIS = 32  # the size of a free axis other than the batch, and the rows in a sequence
 MAX_INPUT_BYTES = 1 << 30
+WORDS, MAX_WORDS = 16, 100_000  # in a generated text
+_QUERY_WORDS = 8
+# Each is one token in the usual vocabularies, so a text's words are its tokens, besides the special ones.
+_VOCABULARY = (
+    b"the of and to in is for with on from time people water city school house book music game road light "
+    b"small old new good long make take find read work play open live"
+).split()
 
 
 def complete_inputs(
-    specs: Sequence[TensorSpec], given: Mapping[str, Array], shapes: Mapping[str, Shape], batch: int
+    specs: Sequence[TensorSpec],
+    given: Mapping[str, Array],
+    shapes: Mapping[str, Shape],
+    batch: int,
+    words: int = WORDS,
 ) -> dict[str, Array]:
     """`given`, plus seeded random values for every other input. `shapes` overrides the shapes that are guessed."""
     names = [spec.name for spec in specs]
@@ -28,13 +39,18 @@ def complete_inputs(
     # Inputs share their first axis, so one whose shape is known sets it for the rest.
     known = {name: array.shape for name, array in given.items()} | dict(shapes)
     tensors = [spec for spec in specs if spec is not offsets]
+    has_query = names == ["query", "text"]  # a reranker's one query stands for all of its texts
+    if has_query and known.get("query") == (1,):
+        del known["query"]
     rows = next((known[spec.name][0] for spec in tensors if known.get(spec.name) and spec.shape[:1] == (-1,)), rows)
 
     generator = np.random.default_rng(0)
     inputs = dict(given)
     for spec in tensors:
         if spec.name not in inputs:
-            inputs[spec.name] = _random(generator, spec, shapes.get(spec.name, _guess_shape(spec, rows)))
+            is_query = has_query and spec.name == "query"
+            shape = shapes.get(spec.name, _guess_shape(spec, 1 if is_query else rows))
+            inputs[spec.name] = _random(generator, spec, shape, min(words, _QUERY_WORDS) if is_query else words)
     if offsets and offsets.name not in inputs:
         sequences = batch if offsets.shape == (-1,) else offsets.shape[0] - 1
         rows = len(inputs[tensors[0].name])
@@ -65,11 +81,12 @@ def _guess_shape(spec: TensorSpec, rows: int) -> Shape:
     return tuple(size if size >= 0 else FREE_AXIS if axis else rows for axis, size in enumerate(spec.shape))
 
 
-def _random(generator: np.random.Generator, spec: TensorSpec, shape: Shape) -> Array:
-    if math.prod(shape) * spec.dtype.itemsize > MAX_INPUT_BYTES:
+def _random(generator: np.random.Generator, spec: TensorSpec, shape: Shape, words: int) -> Array:
+    if math.prod(shape) * spec.dtype.itemsize * (words if spec.dtype.hasobject else 1) > MAX_INPUT_BYTES:
         raise InvalidArgument(f"input {spec.name!r} of shape {list(shape)} would pass 1 GiB")
     if spec.dtype.kind == "O":
-        return np.full(shape, b"text", dtype=object)
+        texts = [b" ".join(generator.choice(_VOCABULARY, words)) for _ in range(math.prod(shape))]
+        return np.array(texts, object).reshape(shape)
     if spec.dtype.kind == "f":
         return np.asarray(generator.standard_normal(shape, dtype=np.float32), dtype=spec.dtype)
     if spec.dtype.kind in "iu" and spec.dtype.itemsize == 1:

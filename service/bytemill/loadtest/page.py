@@ -15,7 +15,7 @@ Notices = list[tuple[str, str]]
 
 def render_page(report: Report) -> str:
     """The page. Whatever came from the user or the server is escaped."""
-    errors = tables.error_rows(report)
+    split, errors = tables.split_rows(report), tables.error_rows(report)
     return Template(files("bytemill.loadtest").joinpath("page.html").read_text(encoding="utf-8")).substitute(
         model=escape(report.model),
         summary=escape(_summary(report)),
@@ -23,6 +23,7 @@ def render_page(report: Report) -> str:
         details=_notices(_details(report)),
         chart=latency_chart(report.steps),
         steps=_table(tables.step_rows(report)),
+        split=_table(split) if split else "<tr><td>The server did not say.</td></tr>",
         errors=_table(errors) if errors else "<tr><td>No request failed.</td></tr>",
         setup="\n".join(_row("td", row) for row in tables.setup_rows(report)),
     )

@@ -20,6 +20,8 @@ def prepare_target(
 
     Also returns the version that answered, if the server says.
     """
+    if not binary:
+        _check_utf_8(inputs)
     body, headers = messages.infer_request(inputs, binary=binary)
     path = infer_path(model, version)
     try:
@@ -34,3 +36,12 @@ def prepare_target(
     request = client.http.build_request("POST", path, headers=headers)
     kept = {name: value for name, value in request.headers.raw if name.lower() != b"content-length"}
     return Target(str(request.url), kept, body, timeout), answered_by
+
+
+def _check_utf_8(inputs: Mapping[str, Array]) -> None:
+    for name, array in inputs.items():
+        for element in array.flat if array.dtype.hasobject else ():
+            try:
+                element.decode()
+            except UnicodeDecodeError:
+                raise InvalidArgument(f"JSON cannot carry the bytes of {name!r}; use --encoding binary") from None

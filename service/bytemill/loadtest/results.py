@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bytemill.loadtest.plan import Level, Period
-from bytemill.loadtest.tally import Tally
+from bytemill.loadtest.tally import STAGES, Tally
 
 PERCENTILES = {"p50": 50, "p95": 95, "p99": 99, "max": 100}
 SATURATED = 0.8  # of a core: past this, a Python process queues its own work
@@ -25,6 +25,7 @@ class Step:
     requests: int
     throughput: float  # successes a second
     latency_ms: dict[str, float]  # of the successes; empty without any
+    mean_ms: dict[str, float]  # the mean latency in parts; empty unless every success had a Server-Timing header
     error_rate: float
     errors: dict[str, int]
     error_messages: dict[str, str]
@@ -65,6 +66,7 @@ def summarize(level: Level, window: Period, tally: Tally, busy: Sequence[float])
         requests=requests,
         throughput=round(throughput, 2),
         latency_ms=latency_ms,
+        mean_ms=_split_of_mean(tally),
         error_rate=failures / requests if requests else 0.0,
         errors=dict(tally.errors.most_common()),
         error_messages=tally.messages,
@@ -75,6 +77,15 @@ def summarize(level: Level, window: Period, tally: Tally, busy: Sequence[float])
         versions=sorted(tally.versions, key=lambda version: (len(version), version)),
         warnings=_warnings(level, tally, requests, max(busy), overloaded),
     )
+
+
+def _split_of_mean(tally: Tally) -> dict[str, float]:
+    """Means, because they add up and percentiles do not. `other` is the network, the client and any proxy."""
+    if not tally.timed or tally.timed != len(tally.latencies):
+        return {}
+    sums = {stage: tally.server_ms[stage] for stage in STAGES}
+    sums["other"] = max(0, 1000 * sum(tally.latencies) - sum(sums.values()))
+    return {part: round(total / tally.timed, 3) for part, total in sums.items()}
 
 
 def _is_overloaded(level: Level, tally: Tally, throughput: float) -> bool:

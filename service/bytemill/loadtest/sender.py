@@ -17,13 +17,14 @@ import httpx
 
 from bytemill.client.errors import refusal
 from bytemill.loadtest.plan import Level, Period, Target
-from bytemill.loadtest.tally import Tally
+from bytemill.loadtest.tally import STAGES, Tally
 
 REPORT_SECONDS = 0.2
 LATE_SECONDS = 0.005  # a sleeping caller that wakes later than this was starved of CPU
 
 _VERSION = re.compile(rb'"model_version"\s*:\s*"([\w.-]{1,64})"')
 _VERSION_WITHIN_BYTES = 1024  # servers name it before the outputs, and parsing whole replies would slow the client
+_STAGE = re.compile(rf"(?:^|[ ,])({'|'.join(STAGES)});dur=(\d{{1,9}}(?:\.\d+)?)")
 
 
 def version_in(reply: httpx.Response) -> str | None:
@@ -36,6 +37,7 @@ class Success(NamedTuple):
     """A reply with status 200."""
 
     version: str | None
+    stages: list[tuple[str, str]]  # the names and milliseconds in its Server-Timing header
 
 
 class Failure(NamedTuple):
@@ -89,7 +91,7 @@ class Connections:
         finally:
             self._idle.append(transport)
         if response.status_code == 200:
-            return Success(version_in(response))
+            return Success(version_in(response), _STAGE.findall(response.headers.get("server-timing", "")))
         return Failure(f"HTTP {response.status_code}", refusal(response).message)
 
 
@@ -161,6 +163,9 @@ class Callers:
                 tally.latencies.append(finished - due)
                 if outcome.version:
                     tally.versions.add(outcome.version)
+                tally.timed += bool(outcome.stages)
+                for stage, milliseconds in outcome.stages:
+                    tally.server_ms[stage] += float(milliseconds)
             else:
                 tally.errors[outcome.cause] += 1
                 tally.messages.setdefault(*outcome)

@@ -27,6 +27,13 @@ def step_rows(report: Report) -> Rows:
     ]
 
 
+def split_rows(report: Report) -> Rows:
+    """Where the mean latency went, a row for each level; not even a heading if the server does not say."""
+    steps = [step for step in report.steps if step.mean_ms]
+    rows = [[step.label, *map(figure, (sum(step.mean_ms.values()), *step.mean_ms.values()))] for step in steps]
+    return [[steps[0].kind, "mean ms", *steps[0].mean_ms], *rows] if rows else []
+
+
 def error_rows(report: Report) -> Rows:
     """A row for each cause of failure at each level; not even a heading if there was none."""
     rows = [

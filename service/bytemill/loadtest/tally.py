@@ -2,8 +2,11 @@
 
 import math
 from array import array
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from functools import partial
+
+STAGES = ("decode", "queue", "compute", "encode")
 
 
 @dataclass
@@ -17,6 +20,8 @@ class Tally:
     late: int = 0  # requests sent late because the client itself was slow to wake
     held: int = 0  # requests sent late, or never, because every connection was in use
     versions: set[str] = field(default_factory=set)  # of the model, as the replies name them
+    timed: int = 0  # successes whose reply had a Server-Timing header
+    server_ms: defaultdict[str, float] = field(default_factory=partial(defaultdict, float))  # their sum, by stage
     # From a request's sending to its end. Against the fastest reply, these show whether the server makes requests wait.
     sent: int = 0
     unanswered: int = 0  # of those sent, within --timeout
@@ -32,6 +37,9 @@ class Tally:
         self.late += other.late
         self.held += other.held
         self.versions |= other.versions
+        self.timed += other.timed
+        for stage, milliseconds in other.server_ms.items():
+            self.server_ms[stage] += milliseconds
         self.sent += other.sent
         self.unanswered += other.unanswered
         self.seconds_in_flight += other.seconds_in_flight

@@ -10,7 +10,7 @@ from bytemill.conversion.contents import needed_files
 from bytemill.conversion.folder import Folder
 from bytemill.conversion.loading import load_folder
 from bytemill.conversion.report import Report
-from bytemill.errors import Error
+from bytemill.errors import Error, UnsupportedModel
 from bytemill.graph.files import ModelFiles
 from bytemill.runtime import Cost, Model, PackedCache
 from bytemill.runtime.loading import load_files
@@ -20,6 +20,7 @@ from bytemill.serving.errors import ModelTooLarge, Unreadable
 from bytemill.serving.repository.disk import is_machine_failure
 from bytemill.serving.repository.version import Version
 from bytemill.serving.settings import format_size
+from bytemill.wire.datatypes import with_datatype_names
 
 
 def load_version(version: Version, cache: PackedCache, request_limit: Cost) -> Model:
@@ -32,6 +33,8 @@ def load_version(version: Version, cache: PackedCache, request_limit: Cost) -> M
         cause = error if isinstance(error, OSError) else error.__cause__
         if isinstance(cause, OSError) and is_machine_failure(cause):
             raise Unreadable(f"the server cannot read its files: {cause.strerror}") from None
+        if isinstance(error, UnsupportedModel) and not version.file.needs_conversion:  # there, int8 is a precision
+            error.args = (with_datatype_names(str(error)),)
         raise
     return model
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from bytemill.errors import Error, InvalidArgument, LimitExceeded, UnsupportedModel
@@ -20,6 +21,7 @@ from bytemill.serving.repository.version import Version
 from bytemill.serving.settings import format_size
 from bytemill.serving.signatures import signature_warnings
 from bytemill.tensors import Array
+from bytemill.wire.datatypes import with_datatype_names
 
 
 class Rollout(NamedTuple):
@@ -46,7 +48,7 @@ class Management:
         """Publish a one-layer model."""
         async with self._upload(name) as upload:
             with storage_errors(), self._engine.residency.packing_for(name):
-                await asyncio.to_thread(lambda: build_layer(op, attributes, tensors).save(upload.file))
+                await asyncio.to_thread(_save_layer, op, attributes, tensors, upload.file)
             return await self._roll_out(name, upload, stage)
 
     async def put_model(self, name: str, chunks: AsyncIterable[bytes], *, stage: bool = False) -> Rollout:
@@ -258,3 +260,12 @@ class Management:
 
 def _warnings(former: Version | None, version: Version) -> list[str]:
     return signature_warnings(former, version) + ([version.warning] if version.warning else [])
+
+
+def _save_layer(op: str, attributes: Mapping[str, Any], tensors: Mapping[str, Array], path: Path) -> None:
+    try:
+        build_layer(op, attributes, tensors).save(path)
+    except InvalidArgument as error:
+        if "_dtype" in str(error):  # those attributes do take NumPy's names
+            raise
+        raise InvalidArgument(with_datatype_names(str(error))) from None

@@ -1,5 +1,6 @@
 """The protocol's datatype names and their NumPy dtypes."""
 
+import re
 import reprlib
 from typing import Any
 
@@ -23,6 +24,10 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "BYTES": np.dtype(object),  # each element is a `bytes`
 }
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
+# Quoted names and files such as `resnet.int8.onnx` are not types, so a quotation is matched too, and left alone.
+_DTYPE_IN_TEXT = re.compile(
+    r"""(?<!\w)'[^']*'|"[^"]*"|(?<![\w./-])(u?int(?:8|16|32|64)|float(?:16|32|64)|bool)\b(?![./-]\w)"""
+)
 
 
 def dtype_of(datatype: object) -> np.dtype[Any]:
@@ -39,3 +44,8 @@ def datatype_of(dtype: np.dtype[Any]) -> str:
     if name := _NAMES.get(dtype) or _NAMES.get(dtype.newbyteorder("<")):
         return name
     raise InvalidArgument(f"dtype {dtype} has no datatype in the protocol, which has {', '.join(DTYPES)}")
+
+
+def with_datatype_names(message: str) -> str:
+    """A message of the library's, with the protocol's names in place of NumPy's: FP32 for float32."""
+    return _DTYPE_IN_TEXT.sub(lambda found: _NAMES[np.dtype(found[1])] if found[1] else found[0], message)

@@ -1,0 +1,66 @@
+"""The requests that embed, rerank and classify, and the values that their replies hold."""
+
+import base64
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import httpx
+import numpy as np
+import orjson
+
+from bytemill.client.messages import BINARY_CONTENT, JSON_CONTENT, Request
+from bytemill.errors import InvalidArgument
+from bytemill.tensors import Array
+
+Texts = str | Iterable[str]
+Image = bytes | os.PathLike[str]
+"""An image file's bytes, or its path."""
+
+
+class Ranked(NamedTuple):
+    """One document: its `position` among those sent, and its relevance from 0 to 1."""
+
+    position: int
+    score: float
+
+
+class Prediction(NamedTuple):
+    """One class and its probability. `label` is None if the model has no labels."""
+
+    class_index: int
+    label: str | None
+    score: float
+
+
+def listed(texts: Texts) -> list[str]:
+    """One string counts as a list of one."""
+    return [texts] if isinstance(texts, str) else list(texts)
+
+
+def json_body(**fields: object) -> bytes:
+    """A body without the fields that are None."""
+    try:
+        return orjson.dumps({name: value for name, value in fields.items() if value is not None})
+    except TypeError as error:
+        raise InvalidArgument(f"texts must be strings of valid Unicode: {error}") from None
+
+
+def classify_request(inputs: Texts | Image) -> Request:
+    if isinstance(inputs, os.PathLike):
+        inputs = Path(inputs).read_bytes()
+    return (inputs, BINARY_CONTENT) if isinstance(inputs, bytes) else (json_body(text=listed(inputs)), JSON_CONTENT)
+
+
+def read_embeddings(response: httpx.Response) -> Array:
+    return np.stack([np.frombuffer(base64.b64decode(row["embedding"]), "<f4") for row in response.json()["data"]])
+
+
+def read_ranking(response: httpx.Response) -> list[Ranked]:
+    return [Ranked(row["index"], row["relevance_score"]) for row in response.json()["results"]]
+
+
+def read_predictions(response: httpx.Response) -> list[list[Prediction]]:
+    results = response.json()["results"]
+    return [[Prediction(row["index"], row["label"], row["score"]) for row in rows] for rows in results]
