@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from . import exactness, models, new_shapes
+from . import exactness, models, new_shapes, text
 from .kernels import cold, packing, scaling
 from .kernels.race import race_suite
 from .kernels.suites import SUITES
 from .kernels.sweep import SWEEPS
 from .report import Table
 from .service import health, memory, throughput
+from .service import text as text_serving
 from .settings import Settings
 
 Part = Callable[[Settings], Iterable[Table]]
@@ -32,7 +33,9 @@ PARTS: dict[str, Part] = {
     "exactness": exactness.run,
     "models": models.run,
     "new_shapes": new_shapes.run,
+    "text": text.run,
     "serving": throughput.run,
+    "text_serving": text_serving.run,
     "health": health.run,
     "memory": memory.run,
 }

@@ -37,10 +37,19 @@ def place_models(folder: Path, settings: Settings) -> dict[str, Feeds]:
     return {"dense-512x512": dense_feeds, "mobilenetv2-int8": {"image": images(1)}}
 
 
-def load_with_wrk(server: Server, request: Request, settings: Settings) -> Figures:
+def can_run_wrk(part: str, settings: Settings) -> bool:
+    if shutil.which("wrk") and len(settings.cpus) > settings.threads:
+        return True
+    print(f"Skipping {part}: it needs wrk (apt-get install wrk) and one CPU more than --threads", file=sys.stderr)
+    return False
+
+
+def load_with_wrk(
+    server: Server, request: Request, settings: Settings, connections: int = CONNECTIONS, body_per_line: bool = False
+) -> Figures:
     with tempfile.NamedTemporaryFile() as body:
         Path(body.name).write_bytes(request.body)
-        flags = ["--threads=1", f"--connections={CONNECTIONS}", f"--duration={TURN_SECONDS}", "--timeout=10"]
+        flags = ["--threads=1", f"--connections={connections}", f"--duration={TURN_SECONDS}", "--timeout=10"]
         script = [
             "--script",
             Path(__file__).with_name("post.lua"),
@@ -48,7 +57,7 @@ def load_with_wrk(server: Server, request: Request, settings: Settings) -> Figur
             "--",
             body.name,
         ]
-        form = [] if request.header_length is None else [request.header_length]
+        form = ["lines"] if body_per_line else [] if request.header_length is None else [request.header_length]
         command = ["taskset", "--cpu-list", settings.cpus[-1], "wrk", *flags, *script, *form]
         printed = subprocess.check_output([str(word) for word in command], text=True)
     figures: Figures = json.loads(printed.splitlines()[-1])
@@ -86,8 +95,7 @@ def race_servers(folder: Path, models: Mapping[str, Feeds], servers: Mapping[str
 
 
 def run(settings: Settings) -> Iterator[Table]:
-    if not shutil.which("wrk") or len(settings.cpus) <= settings.threads:
-        print("Skipping serving: it needs wrk (apt-get install wrk) and one CPU more than --threads", file=sys.stderr)
+    if not can_run_wrk("serving", settings):
         return
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))

@@ -1,0 +1,97 @@
+"""A published BERT in ONNX Runtime, with that engine's fused transformer operators, from texts to vectors."""
+
+import json
+import logging
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnx
+from safetensors.numpy import load_file
+from tokenizers import Tokenizer
+
+from bytemill.tensors import Array
+
+from ..onnx_builder import GraphBuilder
+
+FUSED = "com.microsoft"
+Embed = Callable[[list[str]], Array]
+
+
+def fused_bert(folder: Path) -> onnx.ModelProto:
+    """Written directly, because ONNX Runtime's optimizer no longer finds the attention in PyTorch's exports."""
+    config, graph = json.loads((folder / "config.json").read_text()), GraphBuilder()
+    stored = {
+        name.removeprefix("bert.").replace(".gamma", ".weight").replace(".beta", ".bias"): tensor
+        for name, tensor in load_file(folder / "model.safetensors").items()
+    }
+    common = {"domain": FUSED, "epsilon": config["layer_norm_eps"]}
+
+    def pair(prefix: str) -> tuple[Array, Array]:
+        return stored[f"{prefix}.weight"].T.copy(), stored[f"{prefix}.bias"]
+
+    def close_block(prefix: str, branch: str, trunk: str) -> str:
+        weight, bias = pair(f"{prefix}.dense")
+        projected = graph.node("MatMul", branch, weight)
+        return graph.node("SkipLayerNormalization", projected, trunk, *pair(f"{prefix}.LayerNorm"), bias, **common)
+
+    ids, lengths = graph.input("ids", np.int32, ["texts", "tokens"]), graph.input("lengths", np.int32, ["texts"])
+    positions = stored["embeddings.position_embeddings.weight"] + stored["embeddings.token_type_embeddings.weight"][0]
+    tables = stored["embeddings.word_embeddings.weight"], positions
+    trunk = graph.node("EmbedLayerNormalization", ids, "", *tables, "", *pair("embeddings.LayerNorm"), **common)
+    graph.nodes[-1].output.append("mask_index")  # required, though `lengths` takes its place
+    for block in (f"encoder.layer.{number}" for number in range(config["num_hidden_layers"])):
+        projections = zip(*(pair(f"{block}.attention.self.{role}") for role in ("query", "key", "value")), strict=True)
+        heads = config["num_attention_heads"]
+        mixed = graph.node("Attention", trunk, *map(np.hstack, projections), lengths, domain=FUSED, num_heads=heads)
+        trunk = close_block(f"{block}.attention.output", mixed, trunk)
+        weight, bias = pair(f"{block}.intermediate.dense")
+        widened = graph.node("BiasGelu", graph.node("MatMul", trunk, weight), bias, domain=FUSED)
+        trunk = close_block(f"{block}.output", widened, trunk)
+    model = graph.model("states", np.float32, ["texts", "tokens", config["hidden_size"]])
+    model.opset_import.append(onnx.helper.make_opsetid(FUSED, 1))
+    return model
+
+
+def encoder_file(folder: Path, precision: str, path: Path) -> Path:
+    """Made at first use. int8 is ONNX Runtime's dynamic quantization, with a scale for each output."""
+    from onnxruntime.quantization import quantize_dynamic
+
+    if not path.exists():
+        model, draft = fused_bert(folder), path.with_suffix(".part")
+        if precision == "float32":
+            onnx.save(model, draft)
+        else:
+            logging.getLogger().setLevel(logging.ERROR)  # its advice to optimize the graph first
+            options = {"DefaultTensorType": onnx.TensorProto.FLOAT}
+            quantize_dynamic(model, draft, ["MatMul", "Attention"], per_channel=True, extra_options=options)
+        draft.rename(path)
+    return path
+
+
+def embedders(folder: Path, path: Path, max_tokens: int, threads: int) -> Callable[[int], Embed]:
+    """For a batch size, a function that sorts texts by length to keep the padding small, and mean-pools them."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(max_tokens)
+
+    def run_batch(rows: list[list[int]]) -> list[Array]:
+        lengths = np.array(list(map(len, rows)), np.int32)
+        ids = np.array([row + [0] * (len(rows[-1]) - len(row)) for row in rows], np.int32)
+        (states,) = session.run(None, {"ids": ids, "lengths": lengths})
+        return [text[:length].sum(0) for text, length in zip(states, lengths, strict=True)]
+
+    def embed(batch: int, texts: list[str]) -> Array:
+        rows = [encoding.ids for encoding in tokenizer.encode_batch_fast(texts)]
+        order = np.argsort(list(map(len, rows)))
+        batches = ([rows[index] for index in order[start : start + batch]] for start in range(0, len(rows), batch))
+        sums = np.array([total for part in batches for total in run_batch(part)])[order.argsort()]
+        return np.asarray(sums / np.linalg.norm(sums, axis=1, keepdims=True))
+
+    return lambda batch: partial(embed, batch)

@@ -1,0 +1,37 @@
+"""English to embed, with no download: the standard library's docstrings."""
+
+import importlib
+import inspect
+import random
+import re
+from functools import cache
+
+MODULES = (
+    "argparse asyncio collections decimal difflib doctest email.message inspect logging pickle socket ssl threading"
+)
+
+
+@cache
+def sentences() -> list[str]:
+    found = {}
+    for module in map(importlib.import_module, MODULES.split()):
+        owners = [module, *(member for _, member in inspect.getmembers(module, inspect.isclass))]
+        for member in (member for owner in owners for _, member in inspect.getmembers(owner, inspect.isroutine)):
+            text = " ".join((member.__doc__ or "").split())
+            found |= dict.fromkeys(re.findall(r"(?:^|(?<=\. ))[A-Z][A-Za-z ,'-]{25,240}\.", text))
+    return sorted(found)
+
+
+def short_texts(count: int) -> list[str]:
+    """About a dozen tokens each, as a search query has."""
+    return random.Random(0).sample([text for text in sentences() if len(text) < 70], count)
+
+
+def workloads() -> dict[str, list[list[str]]]:
+    """The requests of each kind of traffic. Their texts differ in length, as real ones do."""
+    draw = random.Random(0)
+    return {
+        "1 query": [[text] for text in short_texts(16)],
+        "32 sentences": [draw.sample(sentences(), 32)],
+        "8 passages": [[" ".join(draw.sample(sentences(), draw.randint(5, 14))) for _ in range(8)]],
+    }
