@@ -134,15 +134,25 @@ def test_efficientnet_pools_with_a_window_as_wide_as_its_channels(side):
     np.testing.assert_allclose(load(model_of(text)).run({"x": x})["y"], x.mean((2, 3), keepdims=True), atol=1e-6)
 
 
-def test_axes_of_one_name_are_one_size():
+def test_in_a_transformer_axes_of_one_name_are_one_size():
     text = """(float[N,S,4] a, float[N,S,4] b, float[S,N] c) => (float[] y) {
-        m = MatMul(a, w)  sum = Add(m, b)  t = Transpose(c)  column = Unsqueeze(t, last)  y = Mul(sum, column)
+        m = MatMul(a, w)  sum = Add(m, b)  t = Transpose(c)  column = Unsqueeze(t, last)  p = Mul(sum, column)
+        y = LayerNormalization(p, gain)
     }"""
     feeds = {"a": normal(2, 3, 4), "b": normal(2, 3, 4, seed=1), "c": normal(3, 2)}
-    model = assert_agrees(model_of(text, w=normal(4, 4), last=ints(2)), feeds)
+    model = assert_agrees(model_of(text, w=normal(4, 4), last=ints(2), gain=normal(4)), feeds)
     assert actions(model)[0] == "matmul from 4 + residual"
     with pytest.raises(bytemill.InvalidArgument, match="'b' has 5 on axis 1; it must match the 3 on axis 1 of 'a'"):
         model.run(feeds | {"b": normal(2, 5, 4)})
+
+
+@pytest.mark.parametrize("lengths", [(3, 3), (3, 1), (1, 3)])
+def test_elsewhere_a_size_of_1_is_broadcast_as_in_the_first_release(lengths):
+    text = """(float[N,S,4] a, float[N,S,4] b) => (float[] y, float[] z) {
+        m = MatMul(a, w)  sum = Add(m, b)  y = Softmax(sum)  z = Relu(b)
+    }"""
+    feeds = {"a": normal(2, lengths[0], 4), "b": normal(2, lengths[1], 4, seed=1)}
+    assert_agrees(model_of(text, w=normal(4, 4)), feeds)
 
 
 def test_a_name_can_make_a_size_known():

@@ -1,8 +1,9 @@
 """Decides which free axes of a model's inputs are one size.
 
 ONNX says that axes of one name are, and knowing it lets shapes cancel and steps fuse. But no runtime checks it, so
-real files call a height and a width both "size", or every axis "?", and are fed different numbers. We therefore hold
-a name to its word on axis 0, and on other axes wherever the graph itself lines the two up element by element.
+real files call a height and a width both "size", or every axis "?", and are fed different numbers. Callers also give
+an axis a size of 1, for it to be broadcast. So past axis 0 we hold a name to its word in only two cases: the model
+cannot be translated otherwise, or it is a transformer, whose attention fuses only if the mask is as long as the tokens.
 """
 
 import re
@@ -12,6 +13,8 @@ from bytemill.graph.dims import Dim, Size, Term, free_axis
 from bytemill.graph.nodes import Node
 
 _PLACEHOLDER = re.compile(r"[\W\d_]*|none|null|unk|unknown|dynamic|any", re.IGNORECASE)
+# Older exports spell a layer normalization out, with Pow.
+_TRANSFORMER_OPERATOR = re.compile(r"LayerNormalization|RMSNormalization|Attention|^Pow$")
 
 
 class FreeAxes:
@@ -34,9 +37,9 @@ class FreeAxes:
         firsts: dict[str, Dim] = {}
         return sum(self._join(firsts.setdefault(name, size), size) for size, name in self._names.items()) > 0
 
-    def join_lined_up(self, nodes: Iterable[Node]) -> bool:
-        """The same for the axes that these nodes broadcast against each other."""
-        if len(set(self._names.values())) == len(self._names):
+    def join_lined_up(self, nodes: Iterable[Node], op_types: Iterable[str]) -> bool:
+        """The same for the axes that these nodes broadcast against each other, if `op_types` are a transformer's."""
+        if len(set(self._names.values())) == len(self._names) or not any(map(_TRANSFORMER_OPERATOR.search, op_types)):
             return False
         sizes = dict.fromkeys(size for node in nodes for size in node.shape if isinstance(size, Dim))
         pairs = (term.arguments for size in sizes for term in size.terms if term.name == "broadcast")

@@ -24,7 +24,8 @@ def translate(reader: Reader) -> Graph:
         axes = FreeAxes()
         translator = _Translator(reader, axes)
         # Only a translation shows which axes the graph lines up. One that failed may have needed them to be equal.
-        if axes.join_all() if translator.failed else axes.join_lined_up(translator.graph().nodes()):
+        op_types = map(op_type_of, reader.graph.node)
+        if axes.join_all() if translator.failed else axes.join_lined_up(translator.graph().nodes(), op_types):
             del translator  # it holds a copy of every weight
             translator = _Translator(reader, axes)
         return translator.graph()
