@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from . import exactness, models, new_shapes, text
+from . import crowding, exactness, models, new_shapes, text
 from .kernels import cold, packing, scaling
 from .kernels.race import race_suite
 from .kernels.suites import SUITES
@@ -34,6 +34,7 @@ PARTS: dict[str, Part] = {
     "models": models.run,
     "new_shapes": new_shapes.run,
     "text": text.run,
+    "crowding": crowding.run,
     "serving": throughput.run,
     "text_serving": text_serving.run,
     "health": health.run,

@@ -1,5 +1,6 @@
 plain_sources += files(
   'cpu.c',
+  'crowding.c',
   'float_mode.c',
   'memory.c',
   'packed.c',

@@ -14,5 +14,5 @@ int bm_threads_for(double cycles);
 static inline int64_t bm_tasks_for(int threads) { return threads == 1 ? 1 : 4 * threads; }
 
 // Runs every task on at most `threads` threads, the caller's among them, and returns when all are done.
-// While another loop has the pool, the caller works alone.
+// While another loop has the pool, the caller works alone. On a crowded machine it gets fewer threads (crowding.h).
 void bm_parallel_for(int64_t tasks, int threads, bm_task run, const void *context);

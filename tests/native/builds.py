@@ -30,7 +30,10 @@ def build(name, *options, **variables):
 
 def compile_stress_test(compiler, program, *flags):
     """The thread pool with thread_pool_stress.c as its caller."""
-    sources = [HERE / "thread_pool_stress.c", "native/base/thread_pool.c", "native/base/float_mode.c"]
+    sources = [
+        HERE / "thread_pool_stress.c",
+        *(f"native/base/{name}.c" for name in ("thread_pool", "crowding", "float_mode")),
+    ]
     run(
         compiler,
         "-O1",

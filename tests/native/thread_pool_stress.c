@@ -56,6 +56,22 @@ static void *run_loops(void *first_seed) {
     return (void *)helped;
 }
 
+// To the pool, a task that sleeps looks like one whose thread has lost its CPU.
+static void stalling_task(const void *context, int64_t task, int worker) {
+    usleep(3 * NAP_MICROSECONDS);
+    count_task(context, task, worker);
+}
+
+// Returns once a loop of stalling tasks has been run by the caller alone, or else with help.
+static void stall_until(bool is_helped, const char *promise) {
+    for (int loop = 0; loop < LOOPS; loop++) {
+        tally counts = {.caller = pthread_self(), .threads = MOST_THREADS}, *shared = &counts;
+        bm_parallel_for(MOST_THREADS, MOST_THREADS, stalling_task, &shared);
+        if ((counts.by_worker[0] < MOST_THREADS) == is_helped) return;
+    }
+    require(false, promise);
+}
+
 int main(void) {
     bm_set_threads(MOST_THREADS);
     require(run_loops(NULL), "its workers take tasks");
@@ -63,5 +79,10 @@ int main(void) {
     pthread_t callers[CALLERS];
     for (uintptr_t i = 0; i < CALLERS; i++) pthread_create(&callers[i], NULL, run_loops, (void *)(i + 1));
     for (int i = 0; i < CALLERS; i++) pthread_join(callers[i], NULL);
+
+    bm_limit_threads(0);
+    stall_until(true, "it tries its workers again");
+    stall_until(false, "it gives up workers that stall");
+    stall_until(true, "it tries its workers again");
     printf("The thread pool ran %d loops\n", (CALLERS + 1) * LOOPS);
 }
