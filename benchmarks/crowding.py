@@ -21,8 +21,8 @@ from .timing import seconds_of
 
 TURNS, TURN_SECONDS = 2, 2.5
 NOTE = (
-    "Milliseconds for one image on int8 MobileNetV2, called without a pause. To see the effect of a CPU quota, run this "
-    "part under one, as with `systemd-run --scope -p CPUQuota=100%`."
+    "Milliseconds for one image on int8 MobileNetV2, called without a pause. To see the effect of a CPU quota, run "
+    "this part under one, as with `systemd-run --scope -p CPUQuota=100%`."
 )
 
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bytemill._native import lib
 from bytemill.binding import machine
+from bytemill.binding.names import planner
 from bytemill.binding.plan import Plan
 from bytemill.graph.dims import known, product
 from bytemill.graph.lowering import Description, Task, kernel_name
@@ -27,7 +27,7 @@ class NarrowProduct(Op):
     def lower(self, node: Node) -> Task:
         shape, (columns, depth) = known(node.shape), known(node.inputs[1].shape)
         sizes = (math.prod(shape[:-1]), depth, columns)
-        plan = Plan(lib.bm_narrow_product_plan, machine.native_isa(), *sizes, output_shape=shape, output_dtype=FLOAT32)
+        plan = Plan(planner("narrow_product"), machine.native_isa(), *sizes, output_shape=shape, output_dtype=FLOAT32)
         return Task(plan, node.inputs)
 
     def describe(self, node: Node) -> Description:

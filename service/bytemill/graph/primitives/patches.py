@@ -7,8 +7,8 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from bytemill._native import lib
 from bytemill.binding.movement import Piece, View
+from bytemill.binding.names import planner
 from bytemill.binding.plan import Plan
 from bytemill.errors import InvalidArgument
 from bytemill.graph.dims import Sizes, known
@@ -59,7 +59,7 @@ class Fold(Op):
     def lower(self, node: Node) -> Task:
         shape, positions = known(node.shape), known(node.inputs[0].shape[2:])
         window, extents = self.window.native(shape[0] * shape[1], shape[2:], positions)
-        return Task(Plan(lib.bm_fold_plan, window, extents, output_shape=shape, output_dtype=FLOAT32), node.inputs)
+        return Task(Plan(planner("fold"), window, extents, output_shape=shape, output_dtype=FLOAT32), node.inputs)
 
     def describe(self, node: Node) -> Description:
         kernel, steps = self.window.words()

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bytemill._native import lib
+from bytemill.binding.names import planner
 from bytemill.binding.plan import Plan
 from bytemill.errors import InvalidArgument
 from bytemill.graph.dims import Sizes, known, may_equal, show
@@ -30,7 +30,7 @@ class MaxIndices(Op):
     def lower(self, node: Node) -> Task:
         (batch, *sizes, channels), shape = known(node.inputs[0].shape), known(node.shape)
         arguments = (*self.window.native(batch, sizes, shape[1:-1]), channels, self.column_major)
-        return Task(Plan(lib.bm_max_indices_plan, *arguments, output_shape=shape, output_dtype=INT64), node.inputs)
+        return Task(Plan(planner("max_indices"), *arguments, output_shape=shape, output_dtype=INT64), node.inputs)
 
     def describe(self, node: Node) -> Description:
         kernel, steps = self.window.words()
@@ -57,7 +57,7 @@ class Unpool(Op):
     def lower(self, node: Node) -> Task:
         shape = known(node.shape)
         counts = (math.prod(known(node.inputs[0].shape)), math.prod(shape))
-        return Task(Plan(lib.bm_unpool_plan, *counts, output_shape=shape, output_dtype=FLOAT32), node.inputs)
+        return Task(Plan(planner("unpool"), *counts, output_shape=shape, output_dtype=FLOAT32), node.inputs)
 
     def describe(self, node: Node) -> Description:
         return Description("unpool", "unpool")

@@ -7,9 +7,9 @@ from typing import Literal
 
 import numpy as np
 
-from bytemill._native import ffi, lib
 from bytemill.binding import machine
-from bytemill.binding.plan import NATIVE_DTYPES, Plan, check
+from bytemill.binding.names import code, planner
+from bytemill.binding.plan import NATIVE_DTYPES, Plan
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.dims import Dim, Size, known
 from bytemill.graph.lowering import Description, Task, kernel_name
@@ -82,19 +82,16 @@ class Resize(Op):
         plan = self.lower(Node(self, [Node(Constant(values)) for values in inputs])).plan
         if plan.work > MAX_FOLDED_WORK or plan.scratch_bytes > MAX_FOLDED_SCRATCH:
             raise UnsupportedModel("resizing this constant would take too much time or memory")
-        x, *bounds = (ffi.from_buffer(np.require(values, requirements=("C", "A"))) for values in inputs)
-        result = plan.new_output()
-        check(lib.bm_plan_call(plan.handle, x, bounds[0] if bounds else ffi.NULL, ffi.from_buffer(result)))
-        return result
+        return plan.run_once(inputs)
 
     def lower(self, node: Node) -> Task:
         x, real = node.inputs[0], Quantization(FLOAT32)
         source, target = self.input or real, self.output or real
         options = {
             **self._layout(known(x.shape)),
-            "interpolation": getattr(lib, f"BM_{self.interpolation.upper()}"),
-            "coordinates": getattr(lib, f"BM_{self.coordinates.upper()}"),
-            "rounding": getattr(lib, f"BM_{self.rounding.upper()}"),
+            "interpolation": code(self.interpolation),
+            "coordinates": code(self.coordinates),
+            "rounding": code(self.rounding),
             "antialias": self.antialias,
             "exclude_outside": self.exclude_outside,
             "cubic_coefficient": self.cubic_coefficient,
@@ -106,7 +103,7 @@ class Resize(Op):
             "fill_bits": self._fill_bits(node.dtype) if self.coordinates == CROP else 0,
         }
         isa, shape = machine.native_isa(), known(node.shape)
-        return Task(Plan(lib.bm_resize_plan, isa, options, output_shape=shape, output_dtype=node.dtype), node.inputs)
+        return Task(Plan(planner("resize"), isa, options, output_shape=shape, output_dtype=node.dtype), node.inputs)
 
     def _layout(self, shape: Shape) -> dict[str, object]:
         """The input as [outer, rows, between, columns, inner]. With one axis to resize, there is one row."""

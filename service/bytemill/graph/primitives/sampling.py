@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from bytemill._native import lib
 from bytemill.binding import machine
+from bytemill.binding.names import code, planner
 from bytemill.binding.plan import Plan
 from bytemill.errors import InvalidArgument
 from bytemill.graph.dims import Size, known, may_equal, show
@@ -44,12 +44,12 @@ class GridSample(Op):
             "sizes": [1] * (3 - len(sizes)) + sizes,
             "channels": channels,
             "points": math.prod(shape[1:-1]),
-            "interpolation": getattr(lib, f"BM_{self.interpolation.upper()}"),
-            "padding": getattr(lib, f"BM_PAD_{self.padding.upper()}"),
+            "interpolation": code(self.interpolation),
+            "padding": code(f"pad_{self.padding}"),
             "align_corners": self.align_corners,
             "in_pixels": self.in_pixels,
         }
-        plan = Plan(lib.bm_grid_sample_plan, machine.native_isa(), options, output_shape=shape, output_dtype=FLOAT32)
+        plan = Plan(planner("grid_sample"), machine.native_isa(), options, output_shape=shape, output_dtype=FLOAT32)
         return Task(plan, node.inputs)
 
     def describe(self, node: Node) -> Description:
@@ -90,11 +90,11 @@ class BoxPool(Op):
             "boxes": shape[0],
             "bins": list(self.bins),
             "samples": self.samples,
-            "mode": getattr(lib, f"BM_ROI_{self.mode.upper()}"),
+            "mode": code(f"roi_{self.mode}"),
             "scale": self.scale,
             "half_pixel": self.half_pixel,
         }
-        plan = Plan(lib.bm_roi_plan, machine.native_isa(), options, output_shape=shape, output_dtype=FLOAT32)
+        plan = Plan(planner("roi"), machine.native_isa(), options, output_shape=shape, output_dtype=FLOAT32)
         return Task(plan, node.inputs)
 
     def describe(self, node: Node) -> Description:
@@ -116,7 +116,7 @@ class Ramp(Op):
 
     def lower(self, node: Node) -> Task:
         shape = known(node.shape)
-        return Task(Plan(lib.bm_ramp_plan, *shape, output_shape=shape, output_dtype=FLOAT32), ())
+        return Task(Plan(planner("ramp"), *shape, output_shape=shape, output_dtype=FLOAT32), ())
 
     def describe(self, node: Node) -> Description:
         return Description("ramp", "ramp")

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bytemill._native import lib
 from bytemill.binding import machine
+from bytemill.binding.names import planner
 from bytemill.binding.plan import Plan
 from bytemill.errors import InvalidArgument
 from bytemill.graph.dims import known
@@ -35,7 +35,7 @@ class Moments(Op):
         batch, *sizes, channels = known(node.inputs[0].shape)
         arguments = (machine.native_isa(), batch, math.prod(sizes), channels, self.groups or channels)
         return Task(
-            Plan(lib.bm_moments_plan, *arguments, output_shape=known(node.shape), output_dtype=FLOAT32), node.inputs
+            Plan(planner("moments"), *arguments, output_shape=known(node.shape), output_dtype=FLOAT32), node.inputs
         )
 
     def describe(self, node: Node) -> Description:
@@ -58,7 +58,7 @@ class NearbySquares(Op):
     def lower(self, node: Node) -> Task:
         shape = known(node.shape)
         arguments = (machine.native_isa(), math.prod(shape[:-1]), shape[-1], self.before, self.after)
-        return Task(Plan(lib.bm_nearby_squares_plan, *arguments, output_shape=shape, output_dtype=FLOAT32), node.inputs)
+        return Task(Plan(planner("nearby_squares"), *arguments, output_shape=shape, output_dtype=FLOAT32), node.inputs)
 
     def describe(self, node: Node) -> Description:
         return Description("nearby squares", kernel_name("statistics"), in_float=True)

@@ -1,0 +1,17 @@
+"""The planners and constants of bytemill.h by name, for the packages that do not use cffi themselves."""
+
+from collections.abc import Callable
+
+from bytemill._native import lib
+
+
+def planner(operator: str) -> Callable[..., int]:
+    """`bm_<operator>_plan`, to give to a `Plan`."""
+    function: Callable[..., int] = getattr(lib, f"bm_{operator}_plan")
+    return function
+
+
+def code(name: str) -> int:
+    """The enumerator `BM_<NAME>`."""
+    value: int = getattr(lib, f"BM_{name.upper()}")
+    return value
