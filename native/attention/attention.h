@@ -1,5 +1,5 @@
-// Attention in float32: softmax(scale * Q K^T + bias) V. plan.c finds each sequence and head in its inputs, and
-// kernels.c computes one head of one sequence.
+// Attention in float32: softmax(scale * Q K^T + bias) V. plan.c finds each sequence and head among tokens that lie end
+// to end, batched.c does so in a padded batch, and kernels.c computes one head of one sequence.
 //
 // The kernel copies the head's keys and values into scratch, and then takes six queries at a time: their scores against
 // all keys, a softmax of each row, and the weighted sums of the values. Only those six rows of scores ever exist, so
@@ -7,18 +7,14 @@
 #pragma once
 
 #include "base/compiler.h"
+#include "matmul/matrices.h"
 #include "simd/isa.h"
 
 enum {
     BM_ATTENTION_QUERIES = 6,
-    BM_ATTENTION_PADDING = 64, // rows in scratch are padded to a multiple of this, the widest tile
+    BM_MAX_KEYS = INT32_MAX / 2, // the kernel numbers them in 32-bit lanes
+    BM_ATTENTION_PADDING = 64,   // rows in scratch are padded to a multiple of this, the widest tile
 };
-
-// Rows of floats, `pitch` elements apart.
-typedef struct {
-    const float *first;
-    int64_t pitch;
-} bm_float_rows;
 
 typedef struct {
     bm_float_rows q, k, v;
@@ -30,6 +26,7 @@ typedef struct {
     int64_t queries, keys, head_size, value_size;
     int64_t look_back, look_ahead; // query i sees the keys from i - look_back to i + look_ahead
     float scale;
+    bool zero_for_nan; // as in bm_batched_attention_options
     float *output;
     int64_t output_pitch;
     float *scratch;

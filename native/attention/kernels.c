@@ -1,17 +1,13 @@
 // One head of one sequence. Each score is one chain of FMAs in order of depth, each result one chain in order of keys,
 // and a softmax has 16 partial sums, so the vector's width never shows in the bits.
 #include "attention/attention.h"
+#include "matmul/float_tile.h"
 #include "simd/exponential.h"
-#include "simd/lanes.h"
 
 #include <math.h>
 
-enum {
-    ROWS = BM_ATTENTION_QUERIES,
-    VECTORS = VECTOR_REGISTERS == 32 ? 4 : 2,
-    WIDTH = VECTORS * LANES,
-    SUMS = 16,
-};
+enum { ROWS = TILE_ROWS, VECTORS = TILE_VECTORS, WIDTH = TILE_WIDTH, SUMS = 16 };
+_Static_assert((int)ROWS == BM_ATTENTION_QUERIES, "the scratch has room for one tile's scores");
 
 // The parts of the scratch.
 typedef struct {
@@ -34,14 +30,9 @@ typedef struct {
 
 BM_INLINE void multiply_tile(const product *job, int rows, int vectors) {
     vf sums[ROWS][VECTORS];
-    const float *a[ROWS], *b = job->b.first;
-    BM_UNROLLED (row, rows) {
-        a[row] = job->a.first + row * job->a.pitch;
+    BM_UNROLLED (row, rows)
         BM_UNROLLED (v, vectors) sums[row][v] = (vf){0};
-    }
-    for (int64_t k = 0; k < job->depth; k++, b += job->b.pitch)
-        BM_UNROLLED (row, rows)
-            BM_UNROLLED (v, vectors) sums[row][v] = vf_fma(vf_splat(a[row][k]), vf_load(b + v * LANES), sums[row][v]);
+    add_products(sums, job->a, 1, job->b, job->depth, rows, vectors);
     float *output = job->output;
     const int64_t pitch = job->output_pitch;
     const int last_lanes = job->columns - (vectors - 1) * LANES;
@@ -81,22 +72,12 @@ static bm_float_rows turn(const bm_attention_job *job, const staged *at, bm_floa
     return (bm_float_rows){at->turned, at->head_pitch};
 }
 
-// Transposes four keys at a time, in 16-byte blocks. The keys that fill up the last vector are zeros.
+// The keys that fill up the last vector are zeros.
 static void stage_keys(const bm_attention_job *job, const staged *at) {
     for (int64_t key = 0; key < bm_round_up(job->keys, SUMS); key += 4) {
         const int rows = bm_clamp(job->keys - key, 0, 4);
         const bm_float_rows from = turn(job, at, job->k, rows ? key : 0, rows);
-        float *to = at->keys + key / WIDTH * at->head_pitch * WIDTH + key % WIDTH;
-        for (int64_t i = 0; i < job->head_size; i += LANES) {
-            vi x[4];
-            BM_UNROLLED (row, 4)
-                x[row] =
-                    row < rows ? (vi)vf_load_or(from.first + row * from.pitch, i, job->head_size, (vf){0}) : (vi){0};
-            BM_UNROLLED (j, 4) {
-                const vi four = vi_zip_u32(vi_zip_u32(x[0], x[2], j / 2), vi_zip_u32(x[1], x[3], j / 2), j % 2);
-                vi_store_blocks(to + (i + j) * WIDTH, 4 * WIDTH * sizeof(float), four);
-            }
-        }
+        transpose_four(from, rows, job->head_size, at->keys + key / WIDTH * at->head_pitch * WIDTH + key % WIDTH);
     }
 }
 
@@ -110,10 +91,10 @@ static void stage_values(const bm_attention_job *job, const staged *at) {
 
 // Adds the bias to the scores of keys [first, end), hides those that the query does not see, and gives the highest.
 BM_INLINE vf mask_scores(const bm_attention_job *job, int64_t query, float *scores, int64_t first, int64_t end) {
-    const int64_t seen_first = query - job->look_back, seen_end = bm_min(job->keys, query + job->look_ahead + 1);
+    const int64_t seen_first = query - job->look_back, seen_end = bm_min(end, query + job->look_ahead + 1);
     const float *bias = job->bias.first ? job->bias.first + query * job->bias.pitch : NULL;
     vf highest = vf_splat(-INFINITY);
-    for (int64_t key = first; key < end; key += LANES) {
+    for (int64_t key = first; key < bm_round_up(end, SUMS); key += LANES) {
         vf score = vf_load(scores + key);
         if (bias) score += vf_load_or(bias, key, job->keys, (vf){0});
         if (key < seen_first || key + LANES > seen_end) {
@@ -151,9 +132,27 @@ BM_INLINE void prefetch_next_head(const bm_attention_job *job, int64_t row) {
     }
 }
 
+// How many keys come before those that the bias hides from all of these queries, as padding or a causal mask does.
+// Those would get a weight of exactly zero, unless a query has no other key.
+static int64_t keys_before_hidden(const bm_attention_job *job, int64_t query, int rows) {
+    const vf hidden = vf_splat(-1e30f);
+    int64_t most = 0;
+    for (int row = 0; row < (job->bias.pitch ? rows : 1); row++) {
+        const float *bias = job->bias.first + (query + row) * job->bias.pitch;
+        int64_t key = bm_round_up(job->keys, LANES);
+        uint32_t seen = 0;
+        while (!seen && (key -= LANES) >= 0)
+            seen = vi_test(~(vf_load_or(bias, key, job->keys, hidden) <= hidden), vi_splat(-1));
+        most = bm_max(most, seen ? key + 32 - __builtin_clz(seen) : job->keys);
+    }
+    return most;
+}
+
 static void attend_queries(const bm_attention_job *job, const staged *at, int64_t query, int rows) {
     const int64_t first_key = bm_clamp(query - job->look_back, 0, job->keys);
-    const int64_t end_key = bm_clamp(query + rows + job->look_ahead, first_key, job->keys);
+    const bool may_hide = job->bias.first && job->bias.pitch >= 0;
+    const int64_t keys = may_hide ? keys_before_hidden(job, query, rows) : job->keys;
+    const int64_t end_key = bm_clamp(query + rows + job->look_ahead, first_key, keys);
     const int64_t first = first_key / SUMS * SUMS, end = bm_round_up(end_key, SUMS);
     float factors[ROWS];
     BM_UNROLLED (row, ROWS) factors[row] = job->scale;
@@ -169,7 +168,7 @@ static void attend_queries(const bm_attention_job *job, const staged *at, int64_
 
     vf highest[ROWS];
     for (int row = 0; row < rows; row++)
-        highest[row] = mask_scores(job, query + row, at->scores + row * at->score_pitch, first, end);
+        highest[row] = mask_scores(job, query + row, at->scores + row * at->score_pitch, first, end_key);
     for (int row = 0; row < rows; row++) {
         prefetch_next_head(job, query + row);
         factors[row] = 1 / weigh_scores(at->scores + row * at->score_pitch, first, end, highest[row]);
@@ -183,6 +182,8 @@ static void attend_queries(const bm_attention_job *job, const staged *at, int64_
         sums.columns = bm_min(WIDTH, job->value_size - column);
         multiply(&sums, rows);
     }
+    for (int row = 0; job->zero_for_nan && row < rows; row++)
+        if (!isfinite(factors[row])) memset(job->output + (query + row) * job->output_pitch, 0, 4 * job->value_size);
 }
 
 static void attend(const bm_attention_job *job) {
@@ -196,10 +197,8 @@ static void attend(const bm_attention_job *job) {
     at.turned = at.scores + ROWS * at.score_pitch;
     stage_keys(job, &at);
     stage_values(job, &at);
-    // The last tiles share their queries evenly, so that none has too few to keep the FMA units busy.
     for (int64_t query = 0, rows; query < job->queries; query += rows) {
-        const int64_t left = job->queries - query;
-        rows = left >= 2 * ROWS || left == ROWS ? ROWS : left > ROWS ? (left + 1) / 2 : left;
+        rows = next_tile_rows(job->queries - query);
         attend_queries(job, &at, query, rows);
     }
 }

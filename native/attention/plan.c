@@ -93,7 +93,7 @@ bm_status bm_attention_plan(const bm_attention_options *options, bm_isa isa, bm_
     if (!plan) return BM_NO_MEMORY;
     plan->options = *options;
     plan->isa = isa;
-    plan->longest = bm_min(options->tokens, options->has_rotary ? options->rotary_positions : INT32_MAX / 2);
+    plan->longest = bm_min(options->tokens, options->has_rotary ? options->rotary_positions : BM_MAX_KEYS);
     plan->kernel_floats = bm_attention_scratch_floats(plan->longest, options->head_size, options->head_size);
     plan->worker_floats = bm_round_up(plan->kernel_floats + 2 * plan->longest, BM_CACHE_LINE / 4);
 

@@ -152,6 +152,37 @@ bm_status bm_dynamic_dense_plan(const void *packed, int64_t rows, bm_plan **plan
 // Each sum has 16 partial sums, so that it can fill a vector.
 bm_status bm_narrow_product_plan(bm_isa isa, int64_t rows, int64_t depth, int64_t columns, bm_plan **plan);
 
+// ---- Batched products and attention, which read and write float32 matrices wherever they lie within a tensor
+
+// The matrices are numbered like the elements of an array of shape `counts`. Strides and the offset are in elements.
+typedef struct {
+    int rank;
+    int64_t counts[8], strides[8];
+    int64_t offset, row_stride, column_stride;
+} bm_matrices;
+
+// `count` products of [rows, depth] by [depth, columns]. One of b's two strides is 1, and so is y's column stride.
+typedef struct {
+    int64_t count, rows, depth, columns;
+    bm_matrices a, b, y;
+    bool as_integers; // the operands are whole numbers within +-255, and y is their exact int32 product
+} bm_matmul_options;
+
+// Inputs: a, b. Each sum is a chain of FMAs, in order.
+bm_status bm_matmul_plan(const bm_matmul_options *options, bm_isa isa, bm_plan **plan);
+
+// softmax(scale * Q K^T + bias) V for `count` heads. Every column stride is 1.
+typedef struct {
+    int64_t count, queries, keys, head_size, value_size;
+    bm_matrices q, k, v, bias, y;
+    float scale;
+    bool has_bias;
+    bool zero_for_nan; // a query whose softmax is NaN, as when every key is masked, gives zeros
+} bm_batched_attention_options;
+
+// Inputs: Q, K, V, bias.
+bm_status bm_batched_attention_plan(const bm_batched_attention_options *options, bm_isa isa, bm_plan **plan);
+
 // ---- Attention within sequences that lie end to end. Inputs: [Q | K | V], int64 offsets, position bias, rotary.
 
 typedef struct {
@@ -407,9 +438,6 @@ bm_status bm_softmax_plan(bm_isa isa, int64_t rows, int64_t width, bm_plan **pla
 
 // Writes the lowest and the highest of zero and the elements, NaN left out.
 bm_status bm_extent_plan(bm_isa isa, int64_t count, bm_plan **plan);
-
-// [batch, rows, depth] by [batch, depth, columns]. Each sum is a chain of FMAs, in order.
-bm_status bm_matmul_plan(bm_isa isa, int64_t batch, int64_t rows, int64_t depth, int64_t columns, bm_plan **plan);
 
 // ---- JSON
 

@@ -46,19 +46,4 @@ static void extent(const float *x, int64_t count, float low_and_high[2]) {
     low_and_high[0] = low, low_and_high[1] = high;
 }
 
-static void matmul(const float *a, const float *b, float *y, int rows, int64_t depth, int64_t columns) {
-    const float *a_rows[BM_MATMUL_ROWS]; // rows past the last repeat it, and are not stored
-    BM_UNROLLED (row, BM_MATMUL_ROWS) a_rows[row] = a + bm_min(row, rows - 1) * depth;
-    for (int64_t column = 0; column < columns; column += LANES) {
-        int lanes = bm_min(LANES, columns - column);
-        vf sums[BM_MATMUL_ROWS] = {0};
-        for (int64_t k = 0; k < depth; k++) {
-            vf weights = vf_load_lanes(b + k * columns + column, lanes);
-            BM_UNROLLED (row, BM_MATMUL_ROWS) sums[row] = vf_fma(vf_splat(a_rows[row][k]), weights, sums[row]);
-        }
-        BM_UNROLLED (row, BM_MATMUL_ROWS)
-            if (row < rows) vf_store_lanes(y + row * columns + column, sums[row], lanes);
-    }
-}
-
-const bm_reduction_kernels BM_FOR_THIS_ISA(bm_reduction_kernels) = {softmax, extent, matmul};
+const bm_reduction_kernels BM_FOR_THIS_ISA(bm_reduction_kernels) = {softmax, extent};

@@ -1,4 +1,4 @@
-// Softmax, the extent of a tensor, and the product of two matrices that are both data.
+// Softmax, and the extent of a tensor.
 #include "reduce/reduce.h"
 
 #include "base/compiler.h"
@@ -9,7 +9,7 @@ typedef struct {
     bm_plan base;
     const bm_reduction_kernels *kernels;
     bm_task run_task;
-    int64_t tasks, rows, depth, columns;
+    int64_t tasks, rows, columns;
     int threads;
 } reduction_plan;
 
@@ -63,24 +63,4 @@ static void find_extent(const void *context, int64_t task, int worker) {
 
 bm_status bm_extent_plan(bm_isa isa, int64_t count, bm_plan **result) {
     return create(isa, (reduction_plan){.run_task = find_extent, .tasks = 1, .columns = count}, count, 0, result);
-}
-
-static void multiply_rows(const void *context, int64_t task, int worker) {
-    (void)worker;
-    const reduction_call *call = context;
-    const reduction_plan *plan = call->plan;
-    int64_t tiles = bm_divide_up(plan->rows, BM_MATMUL_ROWS), matrix = task / tiles,
-            row = task % tiles * BM_MATMUL_ROWS;
-    const float *a = (const float *)call->inputs[0] + (matrix * plan->rows + row) * plan->depth;
-    const float *b = (const float *)call->inputs[1] + matrix * plan->depth * plan->columns;
-    float *y = call->y + (matrix * plan->rows + row) * plan->columns;
-    plan->kernels->matmul(a, b, y, bm_min(BM_MATMUL_ROWS, plan->rows - row), plan->depth, plan->columns);
-}
-
-bm_status bm_matmul_plan(bm_isa isa, int64_t batch, int64_t rows, int64_t depth, int64_t columns, bm_plan **result) {
-    double work = (double)batch * rows * depth * columns;
-    int64_t tasks = columns ? batch * bm_divide_up(rows, BM_MATMUL_ROWS) : 0;
-    reduction_plan fields = {
-        .run_task = multiply_rows, .tasks = tasks, .rows = rows, .depth = depth, .columns = columns};
-    return create(isa, fields, work, work / 12, result);
 }

@@ -4,13 +4,9 @@
 
 #include "simd/isa.h"
 
-enum { BM_MATMUL_ROWS = 8 };
-
 typedef struct {
     void (*softmax)(const float *x, float *y, int64_t width);
     void (*extent)(const float *x, int64_t count, float low_and_high[2]);
-    // At most BM_MATMUL_ROWS rows.
-    void (*matmul)(const float *a, const float *b, float *y, int rows, int64_t depth, int64_t columns);
 } bm_reduction_kernels;
 
 BM_DECLARE_KERNELS(bm_reduction_kernels, bm_reduction_kernels);

@@ -81,6 +81,11 @@ CASES = [
     "q, s, z = DynamicQuantizeLinear(x)  y = DequantizeLinear(q, s, z)",
     "y = MatMul(x, other)",
     f"{_CUBES}  y = MatMul(a, b)",
+    f"{_CUBES}  t = Transpose<perm=[1,0,2]>(b)  u = Transpose<perm=[1,2,0]>(a)  p = MatMul(t, u)"
+    "  y = Transpose<perm=[1,0,2]>(p)",
+    "t = Transpose(x)  y = MatMul(t, other)",
+    "p = MatMul(x, other)  s = Softmax(p)  y = MatMul(s, x)",
+    f"{_CUBES}  p = MatMul(a, b)  m = Add(p, a)  s = Softmax(m)  y = MatMul(s, b)",
     "p = MatMul(x, matrix)  y = Add(p, other)",
     f"{_VECTOR}  y = MatMul(v, matrix)",
     f"{_CUBES}  c = Conv<pads=[1,1]>(a, kernel)  y = MaxPool<kernel_shape=[2]>(c)",

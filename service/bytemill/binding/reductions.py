@@ -28,11 +28,6 @@ def plan_extent(shape: Shape) -> Plan:
     return _plan(lib.bm_extent_plan, (math.prod(shape),), (2,))
 
 
-def plan_matmul(a: Shape, b: Shape) -> Plan:
-    """[..., M, K] by [..., K, N], with equal leading axes."""
-    return _plan(lib.bm_matmul_plan, (math.prod(a[:-2]), *a[-2:], b[-1]), (*a[:-1], b[-1]))
-
-
 def plan_norm(kind: str, shape: Shape, epsilon: float, vectors: int) -> Plan:
     """Normalize along the last axis. With one vector of inputs there is a gain, and with two a bias as well."""
     code = getattr(lib, f"BM_NORM_{kind.upper()}")

@@ -4,6 +4,7 @@ from bytemill.errors import Error
 from bytemill.graph.dims import Dim, Sizes, depends_on, free_axis
 from bytemill.graph.nodes import Graph, Node
 from bytemill.graph.primitives.movement import Expand, Reshape
+from bytemill.graph.primitives.on_matrices import OnMatrices
 from bytemill.graph.primitives.parts import Bundle
 
 _ROWS = free_axis(-1)
@@ -36,8 +37,10 @@ def _has_rows(shape: Sizes) -> bool:
 
 
 def _counts_rows(node: Node) -> bool:
-    """Whether the op's own attributes change with the number of rows. Only a target shape may."""
-    return not isinstance(node.op, Reshape | Expand) and any(depends_on(size, _ROWS) for size in node.op.dims())
+    """Whether the op's own attributes change with the number of rows. Only a target shape may, and a view, which
+    `mixes_rows` answers for."""
+    may = isinstance(node.op, Reshape | Expand | OnMatrices)
+    return not may and any(depends_on(size, _ROWS) for size in node.op.dims())
 
 
 def _keeps_rows_apart(node: Node, with_rows: set[Node]) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from bytemill.errors import UnsupportedModel
 from bytemill.graph.dims import Size, product
 from bytemill.graph.folding import constant, is_constant, make, measured, value_of
-from bytemill.graph.nodes import BYTE_TYPES, FLOAT16, FLOAT32, INT64, Constant, DType, Measured, Node, Order
+from bytemill.graph.nodes import BYTE_TYPES, FLOAT16, FLOAT32, INT64, Constant, DType, Measured, Node, Op, Order
 from bytemill.graph.primitives.elementwise import Cast, Dequantize, Elementwise, Function, Quantize
 from bytemill.graph.primitives.indexing import Iota
 from bytemill.graph.primitives.movement import Expand, Reshape, Slice, Transpose
@@ -40,6 +40,16 @@ def transpose(x: Node, order: Sequence[int]) -> Node:
 
 def inverse(order: Order) -> Order:
     return tuple(order.index(axis) for axis in range(len(order)))
+
+
+def swap_last_axes(x: Node) -> Node:
+    return transpose(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2))
+
+
+def along_last_axis(op: Op, x: Node, axis: int) -> Node:
+    """Apply along `axis` an op that works on the last one."""
+    order = (*range(axis), *range(axis + 1, x.rank), axis)
+    return transpose(make(op, transpose(x, order)), inverse(order))
 
 
 def channels_last(x: Node) -> Node:

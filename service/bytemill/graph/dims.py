@@ -10,7 +10,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 from bytemill.binding.sizes import larger, smaller, square_root, to_float16, to_float32
@@ -149,7 +149,27 @@ def broadcast(left: Size, right: Size) -> Size:
         return right
     if isinstance(left, int) != isinstance(right, int):
         return left if isinstance(left, int) else right
-    return formula("broadcast", left, right)
+    if isinstance(left, int):
+        return formula("broadcast", left, right)
+    # One form for any order and repetition, so that tensors which have met the same sizes have equal shapes.
+    sizes = _broadcast_parts(left) | _broadcast_parts(right)
+    kept = sorted((size for size in sizes if _prefix_asked(size) not in sizes), key=repr)
+    return reduce(partial(formula, "broadcast"), kept)
+
+
+def _broadcast_parts(size: Size) -> set[Size]:
+    match size:
+        case Dim((Term("broadcast", arguments),), 1, 0):
+            return set().union(*map(_broadcast_parts, arguments))
+    return {size}
+
+
+def _prefix_asked(size: Size) -> Size | None:
+    """n, if the size is the length of `table[:n]`, as of a text's positions. Broadcast with n, it gives n or fails."""
+    match size:
+        case Dim((Term("slice_length", (int(length), 0, asked, 1)),), 1, 0) if length > 1:
+            return asked
+    return None
 
 
 def may_equal(left: Size, right: Size) -> bool:

@@ -53,7 +53,4 @@ def lp_normalization(node: OnnxNode) -> Node:
     x, power = node.real(), node.attribute("p", 2)
     if power not in (1, 2):
         raise InvalidArgument(f"p is {power}; it must be 1 or 2")
-    axis = node.axis(x.rank, default=-1)
-    order = (*range(axis), *range(axis + 1, x.rank), axis)
-    y = make(Normalize("l1" if power == 1 else "l2"), build.transpose(x, order))
-    return build.transpose(y, build.inverse(order))
+    return build.along_last_axis(Normalize("l1" if power == 1 else "l2"), x, node.axis(x.rank, default=-1))

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from bytemill.graph import build, build_reductions
 from bytemill.graph.dims import product
-from bytemill.graph.folding import make
 from bytemill.graph.nodes import FLOAT32, Node
 from bytemill.graph.onnx_ops.onnx_node import OnnxNode, operator
 from bytemill.graph.primitives.reductions import Softmax
@@ -22,8 +21,7 @@ def _softmax(x: Node, axis: int) -> Node:
     if x.dtype != FLOAT32:
         powers = build.apply("exp", build.apply("sub", x, build_reductions.reduce("max", x, [axis])))
         return build.apply("div", powers, build_reductions.reduce("sum", powers, [axis]))
-    order = (*range(axis), *range(axis + 1, x.rank), axis)
-    return build.transpose(make(Softmax(), build.transpose(x, order)), build.inverse(order))
+    return build.along_last_axis(Softmax(), x, axis)
 
 
 def _log_softmax(x: Node, axis: int) -> Node:

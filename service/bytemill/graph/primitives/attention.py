@@ -1,13 +1,15 @@
-"""Attention over sequences without padding."""
+"""Attention, over sequences without padding and over a padded batch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bytemill.binding.attention import plan_attention
+from bytemill.binding.matrices import plan_batched_attention
 from bytemill.errors import InvalidArgument
-from bytemill.graph.dims import known, show
+from bytemill.graph.dims import Size, Sizes, broadcast_shapes, known, may_equal, show
 from bytemill.graph.lowering import Description, Task, kernel_name
 from bytemill.graph.nodes import FLOAT32, Node, Op, Type
+from bytemill.graph.primitives.on_matrices import OnMatrices
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,3 +54,36 @@ class SequenceAttention(Op):
 
     def describe(self, node: Node) -> Description:
         return Description(f"attention, {self.heads} heads", kernel_name("attention"), in_float=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Attention(OnMatrices):
+    """(queries, keys, values[, bias]) -> softmax(scale * queries @ keys.T + bias) @ values, all of one rank.
+
+    The bias has a column for each key, and a row for each query or one for all. With `zero_for_nan`, a query whose
+    softmax is NaN, as when every key is masked, gives zeros.
+    """
+
+    scale: float = 1.0
+    zero_for_nan: bool = False
+
+    def infer_result(self, shapes: Sequence[Sizes]) -> Type:
+        queries, keys, values, *biases = shapes
+        fits = may_equal(queries[-1], keys[-1]) and all(
+            may_equal(keys[-2], n) for n in (values[-2], *(x[-1] for x in biases))
+        )
+        rows = broadcast_shapes(queries[:-1], (*keys[:-2], 1), (*values[:-2], 1), *(x[:-1] for x in biases))
+        if not fits or not may_equal(rows[-1], queries[-2]) or len(set(map(len, shapes))) > 1:
+            raise InvalidArgument(f"the operands of attention do not fit each other: {', '.join(map(show, shapes))}")
+        return FLOAT32, (*rows, values[-1])
+
+    def takes(self, index: int, row_stride: Size, column_stride: Size) -> bool:
+        return column_stride == 1
+
+    def lower(self, node: Node) -> Task:
+        operands, y = self.matrices(node)
+        operands[3:] = [replace(bias, row_stride=0) if bias.rows == 1 else bias for bias in operands[3:]]
+        return Task(plan_batched_attention(operands, y, known(node.shape), self.scale, self.zero_for_nan), node.inputs)
+
+    def describe(self, node: Node) -> Description:
+        return Description("attention + mask" if node.inputs[3:] else "attention", kernel_name("attention"), True)

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bytemill.binding.reductions import plan_extent, plan_matmul, plan_softmax
+from bytemill.binding.matrices import plan_matmul
+from bytemill.binding.reductions import plan_extent, plan_softmax
 from bytemill.errors import InvalidArgument
-from bytemill.graph.dims import known, may_equal, show
+from bytemill.graph.dims import Size, Sizes, known, may_equal, show
 from bytemill.graph.lowering import Description, Task, kernel_name
-from bytemill.graph.nodes import FLOAT32, Node, Op, Type
+from bytemill.graph.nodes import FLOAT32, INT32, Node, Op, Type
+from bytemill.graph.primitives.on_matrices import OnMatrices
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,20 +47,26 @@ class Extent(Op):
 
 
 @dataclass(frozen=True, eq=False)
-class MatMul(Op):
-    """[..., M, K] by [..., K, N], with equal leading axes."""
+class MatMul(OnMatrices):
+    """[..., M, K] by [..., K, N], with equal leading axes.
 
-    def infer(self, inputs: Sequence[Node]) -> Type:
-        a, b = inputs
-        if not may_equal(a.shape[-1], b.shape[-2]):
-            raise InvalidArgument(f"cannot multiply {show(a.shape)} by {show(b.shape)}")
-        return FLOAT32, (*a.shape[:-1], b.shape[-1])
+    With `as_integers`, the operands hold whole numbers within +-255, and the result is their exact product in int32.
+    """
 
-    def mixes_rows(self, node: Node, index: int) -> bool:
-        return index == 1 and node.rank == 2  # the rows of a plain right matrix are summed over
+    as_integers: bool = False
+
+    def infer_result(self, shapes: Sequence[Sizes]) -> Type:
+        a, b = shapes
+        if len(a) != len(b) or not all(map(may_equal, (*a[:-2], a[-1]), b[:-1])):
+            raise InvalidArgument(f"cannot multiply {show(a)} by {show(b)}")
+        return INT32 if self.as_integers else FLOAT32, (*a[:-1], b[-1])
+
+    def takes(self, index: int, row_stride: Size, column_stride: Size) -> bool:
+        return index == 0 or 1 in (row_stride, column_stride)
 
     def lower(self, node: Node) -> Task:
-        return Task(plan_matmul(*(known(x.shape) for x in node.inputs)), node.inputs)
+        (a, b), y = self.matrices(node)
+        return Task(plan_matmul(a, b, y, known(node.shape), self.as_integers), node.inputs)
 
     def describe(self, node: Node) -> Description:
         return Description("matmul", kernel_name("matmul"), in_float=True)

@@ -6,6 +6,7 @@ import numpy as np
 
 from bytemill.graph.nodes import Graph
 from bytemill.graph.rewrites.affine import fuse_scale_and_shift
+from bytemill.graph.rewrites.attention import fuse_attention
 from bytemill.graph.rewrites.channels_last import sink_transposes
 from bytemill.graph.rewrites.clamps import fuse_clamp, fuse_dequantized_relu, fuse_quantized_clamp
 from bytemill.graph.rewrites.constants import fold_dequantize
@@ -22,11 +23,19 @@ from bytemill.graph.rewrites.padding import fuse_padding, pad_after_transposing
 from bytemill.graph.rewrites.reductions import reduce_map, split_reduction
 from bytemill.graph.rewrites.residuals import fuse_residual
 from bytemill.graph.rewrites.resizing import quantize_resize, transpose_before_enlarging
+from bytemill.graph.rewrites.row_wise import reshape_first
+from bytemill.graph.rewrites.spelled_out import SpelledOut, fuse_gain_and_bias, recognize_softmax
+from bytemill.graph.rewrites.views import read_in_place, write_in_place
 
 
 def _drop_no_ops(graph: Graph) -> Graph:
     """First, because an Expand or a pair of casts would hide the real producer of a tensor from every later rule."""
     return rewrite(graph, drop_expand, drop_round_trip, merge_reshapes)
+
+
+def _recognize_transformers(graph: Graph) -> Graph:
+    """While the patterns still stand as their exporter wrote them. Attention needs its softmax found first."""
+    return rewrite(rewrite(graph, SpelledOut(), recognize_softmax), fuse_attention)
 
 
 def _go_channels_last(graph: Graph) -> Graph:
@@ -61,6 +70,8 @@ def _fuse_layer_outputs(graph: Graph) -> Graph:
         quantize_conv_output,
         fuse_quantized_clamp,
         fuse_into_dynamic_dense,
+        fuse_gain_and_bias,
+        reshape_first,
     )
 
 
@@ -79,6 +90,11 @@ def _shrink_transposes(graph: Graph) -> Graph:
     return rewrite(graph, transpose_before_enlarging)
 
 
+def _use_views(graph: Graph) -> Graph:
+    """Once every transpose is where it will stay."""
+    return rewrite(graph, read_in_place, write_in_place)
+
+
 def _prepare_maps(graph: Graph) -> Graph:
     """Only now is it certain that no layer wants the integers of a constant Dequantize."""
     return rewrite(graph, fold_dequantize, gather_halves, split_reduction)
@@ -91,6 +107,7 @@ def _fuse_maps(graph: Graph) -> Graph:
 
 PHASES: tuple[Callable[[Graph], Graph], ...] = (
     _drop_no_ops,
+    _recognize_transformers,
     _go_channels_last,
     _finish_before_interleaving,
     _move_quantization,
@@ -99,6 +116,7 @@ PHASES: tuple[Callable[[Graph], Graph], ...] = (
     _tidy_quantization,
     _choose_narrow_products,
     _shrink_transposes,
+    _use_views,
     _prepare_maps,
     _fuse_maps,
 )

@@ -29,8 +29,11 @@ def drop_expand(node: Node, users: Users) -> Node | None:
     """Arithmetic broadcasts by itself."""
     if isinstance(node.op, Function) and any(isinstance(x.op, Expand) for x in node.inputs):
         operands = [x.inputs[0] if isinstance(x.op, Expand) else x for x in node.inputs]
-        if broadcast_shapes(*(x.shape for x in operands)) == node.shape:
+        shape = broadcast_shapes(*(x.shape for x in operands))
+        if shape == node.shape:
             return build.elementwise(node.op, *operands)
+        if sum(x.rank > 0 for x in operands) <= 1:  # so that a mask is converted before it is repeated
+            return Node(Expand(node.shape), [build.elementwise(node.op, *operands)])
     return None
 
 

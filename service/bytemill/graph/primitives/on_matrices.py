@@ -1,0 +1,74 @@
+"""What the primitives share that read and write their matrices in place, however those are transposed or sliced."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bytemill.binding.matrices import Matrices
+from bytemill.graph.dims import Dim, Size, Sizes, depends_on, known, product
+from bytemill.graph.nodes import Node, Op, Type
+from bytemill.graph.strided import Strided
+
+
+@dataclass(frozen=True, eq=False)
+class OnMatrices(Op):
+    """An op on the last two axes of its operands, whose other axes broadcast.
+
+    Each operand is its input, or else that input seen through its entry in `views`. The result is the node, or else
+    the view `target` of a node that has `target_shape`.
+    """
+
+    views: tuple[Strided, ...] = ()
+    target: Strided | None = None
+    target_shape: Sizes = ()
+
+    @abstractmethod
+    def infer_result(self, shapes: Sequence[Sizes]) -> Type:
+        """The result's dtype and shape, for operands of these shapes."""
+
+    @abstractmethod
+    def takes(self, index: int, row_stride: Size, column_stride: Size) -> bool:
+        """Whether the kernel can read operand `index` with these strides."""
+
+    def operands(self, inputs: Sequence[Node]) -> Sequence[Strided]:
+        return self.views or [Strided.of(x.shape) for x in inputs]
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        dtype, shape = self.infer_result([view.shape for view in self.views] or [x.shape for x in inputs])
+        return dtype, self.target_shape if self.target else shape
+
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        result, operands = self.target or Strided.of(node.shape), self.operands(node.inputs)
+        rows = node.shape[0]
+        if isinstance(rows, Dim) and any(depends_on(size, rows) for x in operands for size in _within_a_row(x)):
+            return True
+        # Where there is only one matrix, the rows of the first operand are those of the result.
+        keeps_rows = len(result.axes) > 2 or index == 0
+        source = node.inputs[index].shape
+        return not (
+            keeps_rows and source[:1] == (rows,) and _by_row(operands[index], source) and _by_row(result, node.shape)
+        )
+
+    def matrices(self, node: Node) -> tuple[list[Matrices], Matrices]:
+        """The operands and the result, as kernels take them."""
+        result = self.target or Strided.of(node.shape)
+        batch = result.shape[:-2]
+        return [_matrices(view, batch) for view in self.operands(node.inputs)], _matrices(result, batch)
+
+
+def _by_row(view: Strided, shape: Sizes) -> bool:
+    """Whether the view's outermost loop runs over axis 0 of the tensor."""
+    return view.axes[0][:1] == ((shape[0], product(shape[1:])),)
+
+
+def _within_a_row(view: Strided) -> list[Size]:
+    inner = (*view.axes[0][1:], *(loop for axis in view.axes[1:] for loop in axis))
+    return [view.offset, *(size for loop in inner for size in loop)]
+
+
+def _matrices(view: Strided, batch: Sizes) -> Matrices:
+    loops: list[tuple[int, int]] = []
+    for axis, size, wanted in zip(view.axes, view.shape, batch, strict=False):
+        loops += [(count, stride) for count, stride in map(known, axis if size == wanted else [(wanted, 0)])]
+    (rows, row_stride), (columns, column_stride) = (known(axis[0]) if axis else (1, 1) for axis in view.axes[-2:])
+    return Matrices(loops, known([view.offset])[0], rows, columns, row_stride, column_stride)
