@@ -14,7 +14,7 @@ C_FILES = $(shell find native tests benchmarks -name '*.[ch]' 2>/dev/null)
 # The editable install rebuilds the C code on import, with the ninja in this folder.
 export PATH := $(BIN):$(PATH)
 
-.PHONY: setup run test test-published lint format clean
+.PHONY: setup run protos test test-published lint format clean
 
 setup: $(VENV)/installed
 
@@ -59,6 +59,10 @@ format: setup
 	$(BIN)/ruff check --quiet --fix-only .
 	$(BIN)/ruff format --quiet .
 	@$(BIN)/clang-format -i $(C_FILES)
+
+# The result is committed, so that installing needs no protoc.
+protos: setup
+	cd service/bytemill/grpc && $(BIN)/python -m grpc_tools.protoc -I. --descriptor_set_out=descriptors.binpb inference.proto health.proto
 
 .PHONY: bench exactness peers
 

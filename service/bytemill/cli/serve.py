@@ -65,6 +65,9 @@ def serve(
     port: Annotated[
         int, _option("--port", "PORT", "The port; 0 for any free one.", parser=values.port)
     ] = Settings.port,
+    grpc_port: Annotated[
+        int | None, _option("--grpc-port", "PORT", "Also serve gRPC, on this port.", parser=values.grpc_port)
+    ] = None,
     workers: Annotated[int, _option("--workers", "N", "Server processes.", min=1, max=256)] = Settings.workers,
     threads: Annotated[
         int | None, _option("--threads", "N", "Compute threads, over all workers.  [default: the usable CPUs]", min=1)
@@ -121,13 +124,16 @@ def serve(
     api_key: Annotated[
         str | None, _option("--api-key", "KEY", "The token for everything else, except health.", parser=values.secret)
     ] = None,
+    cors_origin: Annotated[
+        list[str] | None, _option("--cors-origin", "ORIGIN", "A site whose pages may call inference, or '*'.")
+    ] = None,
     access_log: Annotated[bool, _option("--access-log", None, "Log every request, not only refusals.")] = False,
     log_format: Annotated[
         LogFormat | None,
         _option("--log-format", "text|json", "[default: text on a terminal, else json]", case_sensitive=False),
     ] = None,
 ) -> None:
-    """Serve models over HTTP, by the Open Inference Protocol (KServe v2, as Triton does).
+    """Serve models over HTTP and gRPC, by the Open Inference Protocol (KServe v2, as Triton does).
 
     Every flag is also a variable: BYTEMILL_MEMORY_BUDGET, BYTEMILL_REPOSITORY. "The limit" is the cgroup's memory
     limit, or else the machine's memory.
@@ -153,6 +159,8 @@ def serve(
         examples=examples,
         host=host.strip().strip("[]"),
         port=port,
+        grpc_port=grpc_port,
+        cors_origin=values.origins(cors_origin),
         workers=workers,
         cache_size=cache_size,
         preload=values.names(preload),
@@ -192,9 +200,10 @@ def _repository(given: Path | None) -> Path:
     return path
 
 
-def _announce(settings: Settings, title: str, port: int) -> None:
+def _announce(settings: Settings, title: str, port: int, grpc_port: int | None) -> None:
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
-    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    address = f"[{host}]" if ":" in host else host
+    url = f"http://{address}:{port}"
     everywhere = "" if host == settings.host else " and every other address"
     lines = [
         f"Bytemill is serving {title} on {url}{everywhere}",
@@ -202,6 +211,8 @@ def _announce(settings: Settings, title: str, port: int) -> None:
         f"memory budget: {format_size(settings.memory_budget)}",
         f"  The API is described at {url}/docs",
     ]
+    if grpc_port is not None:
+        lines.append(f"  gRPC is on {address}:{grpc_port}")
     if settings.examples:
         key = ' -H "Authorization: Bearer $BYTEMILL_API_KEY"' if settings.api_key else ""
         curl = f"curl{key} {url}/v2/models/edges/infer -d '{json.dumps(EDGES_REQUEST, separators=(',', ':'))}'"

@@ -2,7 +2,9 @@
 
 import math
 import re
+from contextlib import suppress
 
+import httpx
 import typer
 
 from bytemill.cli.quantities import NUMBER
@@ -42,6 +44,16 @@ def port(text: str | int) -> int:
     return int(text)
 
 
+def grpc_port(text: str) -> int | None:
+    """As `port`. Beside a Service named bytemill-grpc, Kubernetes sets BYTEMILL_GRPC_PORT to a URL."""
+    return None if text.strip().startswith("tcp://") else port(text)
+
+
+def origins(given: list[str] | None) -> tuple[str, ...]:
+    """Origins as a browser writes them, from a flag that may be repeated and may hold a list."""
+    return tuple(text if text == "*" else _origin(text) for text in _listed(given))
+
+
 def secret(text: str) -> str:
     """A token, without the newline that a file of secrets leaves on it."""
     if not re.fullmatch("[ -~]+", text := text.strip()):
@@ -51,4 +63,16 @@ def secret(text: str) -> str:
 
 def names(given: list[str] | None) -> tuple[str, ...]:
     """Model names, from a flag that may be repeated and may hold a list."""
-    return tuple(map(check_name, re.findall(r"[^,\s]+", ",".join(given or ()))))
+    return tuple(map(check_name, _listed(given)))
+
+
+def _listed(given: list[str] | None) -> list[str]:
+    return re.findall(r"[^,\s]+", ",".join(given or ()))
+
+
+def _origin(text: str) -> str:
+    with suppress(httpx.InvalidURL):
+        url = httpx.URL(text.lower())
+        if url.scheme and url.host and url.raw_path == b"/" and "*" not in text:
+            return f"{url.scheme}://{url.netloc.decode()}"
+    raise typer.BadParameter(f"{text!r} is not an origin, such as https://app.example.com", param_hint="--cors-origin")

@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NoReturn
 
-from fastapi import FastAPI, Request, Response
-from fastapi.openapi.docs import get_swagger_ui_html
-from fastapi.responses import JSONResponse, RedirectResponse
+from fastapi import FastAPI, Request
 from starlette.types import ASGIApp
 
 from bytemill.http import (
@@ -18,9 +16,12 @@ from bytemill.http import (
     server_routes,
     statistics_routes,
 )
+from bytemill.http.cors import CrossOrigin
 from bytemill.http.gateway import Gateway
+from bytemill.http.pages import pages_router
 from bytemill.http.routing import Router, RouteTable
 from bytemill.http.text import cohere, openai, tei
+from bytemill.serving.descriptions import VERSION
 from bytemill.serving.service import Service
 
 # The table is searched in this order, so the routes that must be quickest come first.
@@ -43,22 +44,8 @@ ROUTERS = (
 
 def create_app(service: Service, routers: Sequence[Router] = ROUTERS) -> ASGIApp:
     """A plain ASGI app. Its lifespan runs the service's background work."""
-    pages = Router(include_in_schema=False)
-
-    @pages.get("/")
-    async def front_page() -> Response:
-        return RedirectResponse("docs")
-
-    @pages.get("/docs")
-    async def docs() -> Response:
-        return get_swagger_ui_html(openapi_url="openapi.json", title="Bytemill")
-
-    @pages.get("/openapi.json")
-    async def description() -> Response:
-        return JSONResponse(document())
-
+    pages = pages_router(cache(lambda: openapi.describe(table, VERSION)))
     table = RouteTable([*routers, pages])
-    document = cache(lambda: openapi.describe(table, server_routes.VERSION))
     fastapi = FastAPI(
         openapi_url=None,
         redirect_slashes=False,
@@ -68,7 +55,8 @@ def create_app(service: Service, routers: Sequence[Router] = ROUTERS) -> ASGIApp
     for router in (*routers, pages):
         if not router.inference:
             fastapi.include_router(router)
-    return Gateway(service, table, fastapi)
+    gateway, origins = Gateway(service, table, fastapi), service.engine.settings.cors_origin
+    return CrossOrigin(gateway, table, origins) if origins else gateway
 
 
 async def _leave_to_the_service(request: Request, error: Exception) -> NoReturn:

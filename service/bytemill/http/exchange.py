@@ -1,55 +1,30 @@
 """One request and its reply, straight on ASGI: headers in, a bounded body in, bytes out."""
 
 import asyncio
-import itertools
-import os
 import re
-import secrets
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 
 from starlette.types import Message, Receive, Scope, Send
 
-from bytemill.errors import InvalidArgument, LimitExceeded
+from bytemill.errors import InvalidArgument
 from bytemill.http.compression import Inflater
-from bytemill.http.refusals import ErrorForm, headers_for
+from bytemill.http.refusals import PROTOCOL_ERRORS, headers_for
+from bytemill.http.routing import Route
 from bytemill.serving.access import is_loopback
 from bytemill.serving.call import Call
 from bytemill.serving.errors import CallerLeft
 from bytemill.serving.failures import Failure
+from bytemill.serving.limits import Limit
+from bytemill.serving.request_ids import request_id_for
 from bytemill.serving.service import Service
-from bytemill.serving.settings import format_size
+from bytemill.serving.trace_settings import SpanFacts
 
 Headers = Sequence[tuple[bytes, bytes]]
 JSON = (b"content-type", b"application/json")
 
 _FORWARDING = (b"forwarded", b"x-forwarded", b"x-real-ip", b"via")
 _HOST_AND_PORT = re.compile(r"(?:\[(.+)\]|([^:]+))(?::\d*)?")
-_CLIENT_ID = re.compile(rb"[!-~]{1,128}")
-
-_id_prefix, _id_numbers = "", itertools.count(1)
-
-
-def _new_id_prefix() -> None:
-    global _id_prefix
-    _id_prefix = secrets.token_hex(6)
-
-
-_new_id_prefix()
-os.register_at_fork(after_in_child=_new_id_prefix)
-
-
-@dataclass(slots=True)
-class Limit:
-    """The most bytes that a body may have, and what the refusal calls that limit."""
-
-    size: int
-    name: str
-
-    def check(self, size: int, what: str = "the body") -> None:
-        """Refuse a body of this size, if it is too large."""
-        if size > self.size:
-            raise LimitExceeded(f"{what} is larger than {self.name}, which is {format_size(self.size)}")
 
 
 @dataclass(slots=True)
@@ -67,9 +42,9 @@ class Exchange:
     `headers` has lower-case names, and the last value of a repeated one.
     """
 
-    __slots__ = ("_errors", "_receive", "_send", "call", "headers", "request_id", "scope", "service", "status")
+    __slots__ = ("_receive", "_route", "_send", "call", "headers", "request_id", "scope", "service", "status")
 
-    def __init__(self, service: Service, scope: Scope, receive: Receive, send: Send, errors: ErrorForm) -> None:
+    def __init__(self, service: Service, scope: Scope, receive: Receive, send: Send, route: Route | None) -> None:
         self.service = service
         self.call = Call(self._departure, service.engine.clock)
         self.scope = scope
@@ -77,11 +52,8 @@ class Exchange:
         self.status = 0  # until the reply begins
         self._receive = receive
         self._send = send
-        self._errors = errors
-        given = self.headers.get(b"x-request-id")
-        self.request_id = (
-            given.decode() if given and _CLIENT_ID.fullmatch(given) else f"{_id_prefix}-{next(_id_numbers)}"
-        )
+        self._route = route
+        self.request_id = request_id_for(self.headers.get(b"x-request-id"))
 
     @property
     def authorization(self) -> bytes | None:
@@ -114,6 +86,20 @@ class Exchange:
             "status": status,
             "client": client and client[0],
         }
+
+    def span_facts(self) -> SpanFacts:
+        """The request by OpenTelemetry's conventions for HTTP."""
+        fields, route = self.log_fields(), self._route and self._route.declared.path
+        attributes = {
+            "http.request.method": fields["method"],
+            "http.route": route,
+            "http.response.status_code": fields["status"],
+            "url.path": fields["path"],
+            "url.scheme": self.scope.get("scheme"),
+            "client.address": fields["client"],
+        }
+        headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in self.headers.items()}
+        return SpanFacts(f"{fields['method']} {route or ''}".strip(), attributes, headers)
 
     def number(self, name: bytes) -> int | None:
         """A header that holds a count of bytes."""
@@ -167,7 +153,7 @@ class Exchange:
 
     async def refuse(self, failure: Failure) -> None:
         """Send an error, in the form of the route's API."""
-        status, body = self._errors.render(failure)
+        status, body = (self._route.router.errors if self._route else PROTOCOL_ERRORS).render(failure)
         await self.deliver(Reply(body, (JSON, *headers_for(failure, status)), status))
 
     def _declared_size(self, limit: Limit) -> int:

@@ -7,13 +7,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from bytemill.http.compression import compress, reply_coding
 from bytemill.http.context import EXCHANGE
 from bytemill.http.exchange import Exchange, Reply
-from bytemill.http.refusals import PROTOCOL_ERRORS, WrongMethod
-from bytemill.http.routing import Route, RouteTable
-from bytemill.serving.call import Call
+from bytemill.http.refusals import WrongMethod
+from bytemill.http.routing import Route, RouteTable, path_of
 from bytemill.serving.errors import NotFound
 from bytemill.serving.service import Service
-
-_TIMING = b"decode;dur=%.3f, queue;dur=%.3f, compute;dur=%.3f, encode;dur=%.3f, total;dur=%.3f"
 
 
 class Gateway:
@@ -28,11 +25,9 @@ class Gateway:
         if scope["type"] != "http":
             await self._fastapi(scope, receive, send)
             return
-        method, path = scope["method"], scope["path"]
-        if root := scope.get("root_path"):  # the app is mounted under a prefix
-            path = path.removeprefix(root)
+        method, path = scope["method"], path_of(scope)
         route, parameters = self._table.find(method, path)
-        exchange = Exchange(self._service, scope, receive, send, route.router.errors if route else PROTOCOL_ERRORS)
+        exchange = Exchange(self._service, scope, receive, send, route)
         if route and route.router.inference:
             call = exchange.call
             call.is_inference, call.name, call.asked = True, parameters.get("name", ""), parameters.get("version")
@@ -53,15 +48,9 @@ class Gateway:
             began = call.clock.now()
             reply.body = await call.run_in(engine.codec, compress, reply.body, coding)
             reply.headers = (*reply.headers, (b"content-encoding", coding))
-            call.encode_time += call.clock.now() - began
+            call.encoded(began)
         call.response_bytes = len(reply.body)
-        reply.headers = (*reply.headers, (b"server-timing", _server_timing(call)))
+        reply.headers = (*reply.headers, (b"server-timing", call.server_timing()))
         if call.tokens:
             reply.headers = (*reply.headers, (b"bytemill-truncated", b"%d" % call.truncated))
         return reply
-
-
-def _server_timing(call: Call) -> bytes:
-    """In milliseconds."""
-    decode, queue, compute, encode = call.decode_time, call.queue_time, call.compute_time, call.encode_time
-    return _TIMING % (decode / 1e6, queue / 1e6, compute / 1e6, encode / 1e6, call.elapsed / 1e6)

@@ -1,43 +1,21 @@
-"""What an inference request asks for, beyond its tensors."""
+"""Reading an inference request's body."""
 
 import math
-import reprlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from cachetools import FIFOCache
 
 from bytemill.errors import InvalidArgument
-from bytemill.serving.text_checks import text_options_in
-from bytemill.serving.texts import DEFAULT_OPTIONS, TextOptions
-from bytemill.tensors import Array, Shape, TensorSpec
+from bytemill.serving.infer_request import InferRequest, request_in
+from bytemill.tensors import Shape, TensorSpec
 from bytemill.wire import HEADER_LENGTH, datatype_of, decode_message
 from bytemill.wire.binary_data import read_binary
-from bytemill.wire.messages import parameters_of
 
 _REMEMBERED_HEADERS, _REMEMBERED_HEADER_BYTES = 256, 2048
 _Place = tuple[str, Shape, np.dtype[Any], int]  # a tensor's name, shape and type, and its offset in the body
-
-
-class Wanted(NamedTuple):
-    """The form in which an output is asked for."""
-
-    binary: bool
-    classes: int = 0
-
-
-@dataclass(slots=True)
-class InferRequest:
-    """With no `outputs` named, all are wanted, in the form that `binary` says."""
-
-    feeds: dict[str, Array]
-    outputs: dict[str, Wanted]
-    binary: bool
-    id: str | None = None
-    timeout: int = 0  # microseconds; 0 for none
-    text_options: TextOptions = DEFAULT_OPTIONS
 
 
 class RequestParser:
@@ -71,17 +49,7 @@ class RequestParser:
 
 def parse_request(body: bytes, header_length: int | None) -> InferRequest:
     """Read a body in JSON, binary or both."""
-    fields, feeds = decode_message(body, header_length, "inputs")
-    parameters = parameters_of(fields)
-    binary = _flag(parameters, "binary_data_output", default=False)
-    if not isinstance(identifier := fields.get("id"), str | None):
-        raise InvalidArgument(f"id is {reprlib.repr(identifier)}, but must be a string")
-    request = InferRequest(
-        feeds, _outputs(fields.get("outputs"), binary), binary, identifier, _count(parameters, "timeout")
-    )
-    if parameters and any(tensor.dtype.hasobject for tensor in feeds.values()):
-        request.text_options = text_options_in(parameters)
-    return request
+    return request_in(*decode_message(body, header_length, "inputs"))
 
 
 def parse_raw_request(body: bytes, inputs: Sequence[TensorSpec]) -> InferRequest:
@@ -106,40 +74,3 @@ def parse_raw_request(body: bytes, inputs: Sequence[TensorSpec]) -> InferRequest
         wanted = f"{datatype_of(dtype)} {list(declared)}"
         raise InvalidArgument(f"the body has {len(body)} bytes, which do not fill {name!r}: {wanted}")
     return InferRequest({name: read_binary(memoryview(body), dtype, tuple(shape))}, {}, binary=True)
-
-
-def check_outputs(request: InferRequest, outputs: Sequence[TensorSpec]) -> None:
-    """Refuse a request for an output that the model lacks."""
-    names = [spec.name for spec in outputs]
-    for name in request.outputs:
-        if name not in names:
-            raise InvalidArgument(f"there is no output {name[:200]!r}; the model gives {names}")
-
-
-def _outputs(entries: object, binary: bool) -> dict[str, Wanted]:
-    outputs: dict[str, Wanted] = {}
-    if entries is None:
-        return outputs
-    if not isinstance(entries, list):
-        raise InvalidArgument(f"outputs is {reprlib.repr(entries)}, but must be an array")
-    for entry in entries:
-        if not isinstance(entry, dict) or not isinstance(name := entry.get("name"), str):
-            raise InvalidArgument("each of outputs must be an object with a name")
-        if name in outputs:
-            raise InvalidArgument(f"output {name[:200]!r} is repeated, but must appear once")
-        parameters = parameters_of(entry)
-        outputs[name] = Wanted(_flag(parameters, "binary_data", default=binary), _count(parameters, "classification"))
-    return outputs
-
-
-def _flag(parameters: Mapping[str, Any], name: str, *, default: bool) -> bool:
-    if type(value := parameters.get(name, default)) is not bool:
-        raise InvalidArgument(f"parameter {name} is {reprlib.repr(value)}, but must be true or false")
-    return value
-
-
-def _count(parameters: Mapping[str, Any], name: str) -> int:
-    value = parameters.get(name, 0)
-    if type(value) not in (int, float) or not 0 <= value < 2**64 or value % 1:
-        raise InvalidArgument(f"parameter {name} is {reprlib.repr(value)}, but must be a whole number, 0 or more")
-    return int(value)

@@ -2,22 +2,16 @@
 
 from bytemill.errors import LimitExceeded
 from bytemill.http import schemas
-from bytemill.http.classification import top_classes
 from bytemill.http.context import TheEngine, TheExchange
 from bytemill.http.exchange import JSON, Exchange, Reply
-from bytemill.http.infer_request import (
-    InferRequest,
-    RequestParser,
-    Wanted,
-    check_outputs,
-    parse_raw_request,
-    parse_request,
-)
+from bytemill.http.infer_request import RequestParser, parse_raw_request, parse_request
 from bytemill.http.routing import BYTES, Router
 from bytemill.serving.batching import Tensors
 from bytemill.serving.call import Call
+from bytemill.serving.classification import SORT_BYTES
 from bytemill.serving.engine import Engine
 from bytemill.serving.examples import EDGES_REQUEST
+from bytemill.serving.infer_request import InferRequest, Wanted, run_request
 from bytemill.serving.repository.version import Version
 from bytemill.serving.settings import format_size
 from bytemill.wire import HEADER_LENGTH, encode_message
@@ -30,7 +24,6 @@ _AS_BINARY, _AS_JSON = Wanted(binary=True), Wanted(binary=False)
 _INLINE_TEXT, _INLINE_BINARY = 64 * 1024, 2 * 2**20
 # The longest JSON number with its comma, by the element's size in bytes.
 _TEXT_BYTES = {1: 6, 2: 16, 4: 16, 8: 25}
-_SORT_BYTES = 16  # for each element, while classifying
 
 router = Router(prefix="/v2/models", tags=["Inference"], inference=True)
 _parser = RequestParser()
@@ -49,13 +42,7 @@ async def infer(engine: TheEngine, exchange: TheExchange) -> Reply:
     """Run a model. Tensors travel as JSON or in binary, and the body may be gzip or deflate."""
     call = exchange.call
     request = await _read(engine, exchange)
-    call.id = request.id
-    call.allow(request.timeout)
-    if request.outputs:
-        check_outputs(request, (await engine.open(call)).outputs)
-    outputs = await engine.infer(call, request.feeds, request.text_options)
-    request.feeds.clear()  # they are views of the body, which can now be freed
-    return await _write(engine, call, request, outputs)
+    return await _write(engine, call, request, await run_request(engine, call, request))
 
 
 async def _read(engine: Engine, exchange: Exchange) -> InferRequest:
@@ -69,7 +56,7 @@ async def _read(engine: Engine, exchange: Exchange) -> InferRequest:
     else:
         request = await call.run_in(engine.codec, parse_request, body, header_length)
         call.hold(sum(tensor.nbytes for tensor in request.feeds.values()))
-    call.decode_time = call.clock.now() - began
+    call.decoded(began)
     return request
 
 
@@ -83,12 +70,12 @@ async def _write(engine: Engine, call: Call, request: InferRequest, outputs: Ten
         labels = await engine.labels(version)
     if text_bytes <= _INLINE_TEXT and binary_bytes <= _INLINE_BINARY:
         call.hold(text_bytes + binary_bytes)
-        body, header_length = _encode(request.id, version, wanted, outputs, labels)
+        body, header_length = _encode(request, version, wanted, outputs, labels)
     else:
         _check_text(text_bytes, engine.settings.max_request_memory)
         call.hold(text_bytes + binary_bytes + sum(tensor.nbytes for tensor in outputs.values()))
-        body, header_length = await call.run_in(engine.codec, _encode, request.id, version, wanted, outputs, labels)
-    call.encode_time = call.clock.now() - began
+        body, header_length = await call.run_in(engine.codec, _encode, request, version, wanted, outputs, labels)
+    call.encoded(began)
     return Reply(body, (JSON,) if header_length is None else (_BINARY, (_HEADER_LENGTH, b"%d" % header_length)))
 
 
@@ -106,7 +93,7 @@ def _reply_sizes(wanted: dict[str, Wanted], outputs: Tensors) -> tuple[int, int]
     for name, (binary, classes) in wanted.items():
         tensor = outputs[name]
         if classes:
-            text_bytes += tensor.size * _SORT_BYTES
+            text_bytes += tensor.size * SORT_BYTES
         elif binary:
             binary_bytes += tensor.nbytes
         else:
@@ -115,16 +102,10 @@ def _reply_sizes(wanted: dict[str, Wanted], outputs: Tensors) -> tuple[int, int]
 
 
 def _encode(
-    identifier: str | None, version: Version, wanted: dict[str, Wanted], outputs: Tensors, labels: dict[str, list[str]]
+    request: InferRequest, version: Version, wanted: dict[str, Wanted], outputs: Tensors, labels: dict[str, list[str]]
 ) -> tuple[bytes, int | None]:
     fields = {"model_name": version.name, "model_version": str(version.number)}
-    if identifier is not None:
-        fields["id"] = identifier
-    tensors, in_binary = {}, []
-    for name, (binary, classes) in wanted.items():
-        tensors[name] = outputs[name]
-        if classes:
-            tensors[name] = top_classes(outputs[name], classes, labels.get(name, ()), version.interface.batched)
-        if binary:
-            in_binary.append(name)
-    return encode_message(fields, "outputs", tensors, in_binary)
+    if request.id is not None:
+        fields["id"] = request.id
+    in_binary = [name for name, form in wanted.items() if form.binary]
+    return encode_message(fields, "outputs", request.as_wanted(outputs, version, labels), in_binary)

@@ -9,17 +9,16 @@ from fastapi import Depends, Query, Request, Response
 from bytemill.errors import InvalidArgument
 from bytemill.http import schemas
 from bytemill.http.context import Admin, Asked, Name, TheEngine, TheExchange, parse_document
-from bytemill.http.exchange import Limit
 from bytemill.http.load_request import parse_load_request
 from bytemill.http.routing import Router
 from bytemill.serving.examples import LAYER_REQUESTS
 from bytemill.serving.index import build_index
+from bytemill.serving.limits import SMALL_BODY, Limit
 from bytemill.serving.management import Rollout
 from bytemill.serving.names import check_name
 from bytemill.tensors import Array
 from bytemill.wire import HEADER_LENGTH, decode_message
 
-_SMALL_BODY = Limit(64 * 1024, "this route's limit")
 _STAGE = Query(description="If true, it answers by number only until promoted.", examples=["false", "true"])
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
@@ -40,7 +39,7 @@ Stage = Annotated[bool, Depends(_stage)]
 @router.takes(schemas.IndexRequest, {"all": {}}, required=False)
 async def repository_index(engine: TheEngine, exchange: TheExchange) -> list[schemas.IndexRow]:
     """Every version of every model, and why any of them does not serve."""
-    body = await exchange.read(_SMALL_BODY)
+    body = await exchange.read(SMALL_BODY)
     only_ready = parse_document(schemas.IndexRequest, body).ready
     rows = map(schemas.IndexRow.model_validate, await build_index(engine))
     return [row for row in rows if row.state == "READY" or not only_ready]
@@ -71,7 +70,7 @@ async def put_model(
 @router.delete("/models/{name}", response_class=Response)
 async def delete(admin: Admin, exchange: TheExchange, name: Name, asked: Asked) -> None:
     """Remove one version, or every version."""
-    await exchange.read(_SMALL_BODY)
+    await exchange.read(SMALL_BODY)
     await admin.delete(name, asked)
 
 
@@ -79,7 +78,7 @@ async def delete(admin: Admin, exchange: TheExchange, name: Name, asked: Asked) 
 @router.takes(schemas.PromoteRequest, {"the newest staged version": {}}, required=False)
 async def promote(admin: Admin, exchange: TheExchange, name: Name) -> schemas.NewVersion:
     """Make a staged version the default. Store one first, with `stage=true` on a PUT."""
-    version = parse_document(schemas.PromoteRequest, await exchange.read(_SMALL_BODY)).version
+    version = parse_document(schemas.PromoteRequest, await exchange.read(SMALL_BODY)).version
     return _new_version(name, await admin.promote(name, None if version is None else str(version)))
 
 
@@ -87,7 +86,7 @@ async def promote(admin: Admin, exchange: TheExchange, name: Name) -> schemas.Ne
 @router.takes(schemas.RollbackRequest, {"to version 1": {"version": "1"}}, required=False)
 async def rollback(admin: Admin, exchange: TheExchange, name: Name) -> schemas.ServedVersion:
     """Make an earlier version the default, until a new one arrives. Nothing is deleted."""
-    body = await exchange.read(_SMALL_BODY)
+    body = await exchange.read(SMALL_BODY)
     version = parse_document(schemas.RollbackRequest, body).version
     number = await admin.roll_back(name, None if version is None else str(version))
     return schemas.ServedVersion(name=name, version=str(number))
@@ -104,7 +103,7 @@ async def load(admin: Admin, exchange: TheExchange, name: Name) -> None:
 @router.post("/models/{name}/unload", response_class=Response)
 async def unload(admin: Admin, exchange: TheExchange, name: Name) -> None:
     """Stop serving a model and free its memory, until it is loaded or stored again."""
-    await exchange.read(_SMALL_BODY)  # its one parameter concerns ensembles
+    await exchange.read(SMALL_BODY)  # its one parameter concerns ensembles
     await admin.unload(name)
 
 

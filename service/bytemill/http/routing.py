@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 from fastapi import APIRouter
 from fastapi.routing import APIRoute
 from pydantic import BaseModel
+from starlette.types import Scope
 
 from bytemill.http.refusals import PROTOCOL_ERRORS, ErrorForm
 
@@ -27,7 +28,8 @@ class Body(NamedTuple):
 class Router(APIRouter):
     """FastAPI's router, with what the gateway must know of its routes.
 
-    `errors` is the form of their refusals, and `public` routes need no token.
+    `errors` is the form of their refusals, and `public` routes need no token. The pages that --cors-origin allows may
+    call `cross_origin` routes, as they may public and inference ones.
 
     `inference` routes count in a model's metrics, and take the fast path: the gateway calls each as
     `await endpoint(engine, exchange)` for a `Reply`, because FastAPI's own dispatch takes longer than a small model
@@ -35,12 +37,19 @@ class Router(APIRouter):
     """
 
     def __init__(
-        self, *, errors: ErrorForm = PROTOCOL_ERRORS, public: bool = False, inference: bool = False, **options: Any
+        self,
+        *,
+        errors: ErrorForm = PROTOCOL_ERRORS,
+        public: bool = False,
+        inference: bool = False,
+        cross_origin: bool = False,
+        **options: Any,
     ) -> None:
         super().__init__(**options)
         self.errors = errors
         self.public = public
         self.inference = inference
+        self.cross_origin = cross_origin or public or inference
         self.bodies: dict[Callable[..., Any], Body] = {}
 
     def takes(
@@ -101,3 +110,9 @@ class RouteTable:
     def methods_for(self, path: str) -> list[str]:
         """The methods that a path takes."""
         return sorted({method for match, route in self._matchers if match(path) for method in route.methods})
+
+
+def path_of(scope: Scope) -> str:
+    """A request's path, without the prefix that the app may be mounted under."""
+    path: str = scope["path"]
+    return path.removeprefix(scope.get("root_path") or "")

@@ -1,19 +1,16 @@
 """Routes about the server as a whole."""
 
-from importlib import metadata
-
 from fastapi import Response
 
 from bytemill.http import schemas
 from bytemill.http.context import TheEngine
 from bytemill.http.routing import Router
+from bytemill.serving.descriptions import SERVER
 from bytemill.serving.engine import Engine
 
-VERSION = metadata.version("bytemill")
-_EXTENSIONS = ["binary_tensor_data", "classification", "model_configuration", "model_repository", "statistics"]
 _NOT_PRELOADED = "the server has not finished its preloads, or one of those models cannot answer; its log says which"
 
-router = Router(tags=["Server"])
+router = Router(tags=["Server"], cross_origin=True)
 health = Router(tags=["Server"], public=True)
 
 
@@ -21,7 +18,7 @@ health = Router(tags=["Server"], public=True)
 @router.get("/v2/", include_in_schema=False)
 async def server_metadata() -> schemas.ServerMetadata:
     """The server's name, version and protocol extensions."""
-    return schemas.ServerMetadata(name="bytemill", version=VERSION, extensions=_EXTENSIONS)
+    return schemas.ServerMetadata(**SERVER)
 
 
 @health.get("/v2/health/live")

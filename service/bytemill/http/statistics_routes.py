@@ -12,7 +12,7 @@ from bytemill.http.routing import Router
 from bytemill.serving.engine import Engine
 from bytemill.serving.ledger import Key
 from bytemill.serving.metrics import prometheus_text
-from bytemill.serving.statistics import served_versions, triton_statistics
+from bytemill.serving.statistics import served_versions, triton_statistics, versions_of
 
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 _PIECE_BYTES = 64 * 1024
@@ -37,8 +37,7 @@ async def all_statistics(engine: TheEngine) -> Response:
 @router.get("/v2/models/{name}/stats", response_model=schemas.Statistics)
 async def model_statistics(engine: TheEngine, name: Name, asked: Asked) -> Response:
     """Triton's statistics for one model, added up over the workers."""
-    entry = engine.catalog.entry(name)
-    return _statistics(engine, [version.key for version in (entry.working() if asked is None else [entry.find(asked)])])
+    return _statistics(engine, versions_of(engine.catalog, name, asked))
 
 
 def _statistics(engine: Engine, keys: Iterable[Key]) -> Response:

@@ -17,15 +17,19 @@ from bytemill.serving.examples import write_examples
 from bytemill.serving.ledger import Ledger
 from bytemill.serving.repository.layout import Repository
 from bytemill.serving.settings import Settings
+from bytemill.serving.trace_settings import wanted_exporters
 
 
-def run_server(settings: Settings, announce: Callable[[int], None]) -> None:
-    """Serve until stopped. `announce` is given the port, once connections to it will be answered.
+def run_server(settings: Settings, announce: Callable[[int, int | None], None]) -> None:
+    """Serve until stopped. `announce` is given the HTTP and gRPC ports, once connections to the first will be answered.
 
     Threads that are still computing for abandoned requests may outlive this call.
     """
     _allow_many_connections()
-    listeners = _listen(settings.host, settings.port, settings.workers)
+    wanted_exporters()  # a wrong variable is an error now, and not one in each worker
+    listeners = _listen(settings.host, settings.port, settings.workers, "--port")
+    reserved = None if settings.grpc_port is None else _reserve(settings.host, settings.grpc_port)
+    grpc_address = None if reserved is None else reserved.getsockname()[:2]
     # Importing onnx takes a while. Done before the fork, it is shared by the workers and no request waits for it.
     import_module("bytemill.runtime.compiling")
     with scratch_folder() as scratch:
@@ -34,10 +38,10 @@ def run_server(settings: Settings, announce: Callable[[int], None]) -> None:
 
         def work(index: int) -> None:
             ledger.open_section(index)
-            run_worker(settings, repository, ledger, listeners[index], supervisor)
+            run_worker(settings, repository, ledger, listeners[index], grpc_address, supervisor)
 
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # until something is there to handle them
-        announce(listeners[0].getsockname()[1])
+        announce(listeners[0].getsockname()[1], grpc_address[1] if grpc_address else None)
         if supervisor:
             supervise(listeners, work)
         else:
@@ -52,7 +56,7 @@ def open_repository(settings: Settings, scratch: Path) -> Repository:
     return repository
 
 
-def _listen(host: str, port: int, count: int) -> list[socket.socket]:
+def _listen(host: str, port: int, count: int, flag: str) -> list[socket.socket]:
     """A socket for each worker, among which the kernel spreads connections. On a shared one, the quickest takes all."""
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
@@ -67,7 +71,17 @@ def _listen(host: str, port: int, count: int) -> list[socket.socket]:
         return [socket.create_server(address, reuse_port=True, **options) for _ in range(count)]  # type: ignore[arg-type]
     except (OSError, UnicodeError) as error:
         reason = str(getattr(error, "strerror", error)).partition(" (while")[0]
-        raise InvalidArgument(f"cannot listen on {host} port {port}: {reason}; change --host or --port") from None
+        raise InvalidArgument(f"cannot listen on {host} port {port}: {reason}; change --host or {flag}") from None
+
+
+def _reserve(host: str, port: int) -> socket.socket:
+    """A socket that holds a free port without listening on it. grpcio takes no socket, so each worker opens its own."""
+    with _listen(host, port, 1, "--grpc-port")[0] as trial:
+        family, address = trial.family, trial.getsockname()
+    holder = socket.socket(family)
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(address)
+    return holder
 
 
 def scratch_folder() -> tempfile.TemporaryDirectory[str]:

@@ -8,6 +8,7 @@ import socket
 import sys
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import uvloop
 
@@ -23,6 +24,9 @@ from bytemill.serving.repository.layout import Repository
 from bytemill.serving.service import Service
 from bytemill.serving.settings import Settings
 
+if TYPE_CHECKING:
+    from bytemill.grpc.listener import Listener
+
 STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
 BACKLOG = 2048
 _WATCH_SECONDS = 0.5
@@ -30,7 +34,12 @@ _LAST_REPLIES_SECONDS = 1
 
 
 def run_worker(
-    settings: Settings, repository: Repository, ledger: Ledger, listener: socket.socket, supervisor: int | None
+    settings: Settings,
+    repository: Repository,
+    ledger: Ledger,
+    listener: socket.socket,
+    grpc_address: tuple[str, int] | None,
+    supervisor: int | None,
 ) -> None:
     """Serve until told to stop, or until the process `supervisor` is gone. STOP_SIGNALS are blocked on entry."""
     tune_allocator()
@@ -38,7 +47,8 @@ def run_worker(
     sys.setswitchinterval(0.001)  # how long a thread that parses JSON may keep the event loop waiting
     service = Service(Engine(settings, repository, ledger), local=is_loopback(listener.getsockname()[0]))
     # Not `uvloop.run`, which would wait for threads that still work for abandoned requests.
-    uvloop.new_event_loop().run_until_complete(_Worker(service, supervisor).serve(listener))
+    uvloop.new_event_loop().run_until_complete(_Worker(service, supervisor).serve(listener, grpc_address))
+    service.flush()
 
 
 class _Worker:
@@ -47,11 +57,17 @@ class _Worker:
         self._engine = service.engine
         self._supervisor = supervisor
         self._connections = Connections(create_app(service), service.engine.settings)
+        self._grpc: Listener | None = None
         self._stopping = asyncio.Event()
         self._impatient = False
 
-    async def serve(self, listener: socket.socket) -> None:
+    async def serve(self, listener: socket.socket, grpc_address: tuple[str, int] | None) -> None:
         loop = asyncio.get_running_loop()
+        if grpc_address is not None:  # first, so that a server which says it is ready also answers gRPC
+            from bytemill.grpc.listener import Listener  # only now: gRPC's threads would not survive the fork
+
+            self._grpc = Listener(self._service, grpc_address)
+            await self._grpc.start()
         async with self._service.running():
             server = await loop.create_server(self._connections.accept, sock=listener, backlog=BACKLOG)
             watching = asyncio.create_task(self._watch())
@@ -63,6 +79,8 @@ class _Worker:
             await self._drain()
             watching.cancel()
         server.close()
+        if self._grpc is not None:
+            await self._grpc.close(_LAST_REPLIES_SECONDS)
         await self._connections.close(_LAST_REPLIES_SECONDS)
 
     def _on_signal(self, number: int) -> None:
@@ -81,12 +99,14 @@ class _Worker:
                 self._on_signal(signal.SIGTERM)
 
     async def _drain(self) -> None:
-        """Keep listening throughout, so that probes get an answer and late requests a 503."""
+        """HTTP keeps listening throughout, so that probes get an answer and late requests a 503."""
         settings, admission = self._engine.settings, self._engine.admission
         logs.info("draining", requests=admission.in_flight)
         self._connections.retire()
         await self._wait(settings.drain_delay, until=lambda: False)
         admission.closed = True
+        if self._grpc is not None:
+            self._grpc.retire()
         await self._wait(settings.drain_timeout, until=lambda: not admission.in_flight)
         if admission.in_flight:
             logs.warning("stopping with requests unfinished", requests=admission.in_flight)

@@ -14,6 +14,7 @@ from bytemill.serving.repository.version import Version
 from bytemill.serving.residency import Resident
 
 T = TypeVar("T")
+_TIMING = b"decode;dur=%.3f, queue;dur=%.3f, compute;dur=%.3f, encode;dur=%.3f, total;dur=%.3f"
 
 
 class Call:
@@ -28,6 +29,7 @@ class Call:
         self._departure: Callable[[], Awaitable[object]] | None = departure
         self._deadline: int | None = None
         self._left: asyncio.Future[object] | None = None
+        self.timeline: list[tuple[str, int, int]] | None = None  # if it is traced: each step's name, start and end
 
         # Set by the transport or the route, as soon as it knows them.
         self.is_inference = False  # whether it counts in a model's metrics
@@ -56,6 +58,44 @@ class Call:
         """Count `size` bytes in all against the queue's limit, or refuse the request. It has been admitted."""
         assert self.ticket is not None
         self.ticket.grow(size)
+
+    def decoded(self, began: int) -> None:
+        """Note that the request has been decoded, from `began` until now."""
+        self.decode_time += self._step("decode", began, self.clock.now())
+
+    def waited_for_load(self, began: int) -> None:
+        """Note a wait for the model to come into memory, which counts as time in the queue."""
+        self.queue_time += self._step("load", began, self.clock.now())
+
+    def ran(self, queued_at: int, started_at: int, run_time: int, batch_size: int) -> None:
+        """Note a wait for a core, and then a run that `batch_size` requests shared."""
+        self.queue_time += self._step("queue", queued_at, started_at)
+        self.compute_time += self._step("compute", started_at, started_at + run_time)
+        self.batch_size = batch_size
+
+    def gave_up(self, queued_at: int) -> None:
+        """Note a wait that the request did not see the end of."""
+        self.queue_time += self._step("queue", queued_at, self.clock.now())
+
+    def encoded(self, began: int) -> None:
+        """Note that the reply has been encoded or compressed, from `began` until now."""
+        self.encode_time += self._step("encode", began, self.clock.now())
+
+    def figures(self) -> dict[str, float | None]:
+        """What the log and a trace say of an inference request. A step that it did not reach is None."""
+        times = {
+            "decode": self.decode_time,
+            "queue": self.queue_time,
+            "compute": self.compute_time,
+            "encode": self.encode_time,
+        }
+        figures = {f"{step}_ms": round(spent / 1e6, 3) if spent else None for step, spent in times.items()}
+        return figures | {"batch_size": self.batch_size or None, "tokens": self.tokens or None}
+
+    def server_timing(self) -> bytes:
+        """The times so far, in milliseconds, as the value of a Server-Timing header."""
+        decode, queue, compute, encode = self.decode_time, self.queue_time, self.compute_time, self.encode_time
+        return _TIMING % (decode / 1e6, queue / 1e6, compute / 1e6, encode / 1e6, self.elapsed / 1e6)
 
     def check_deadline(self) -> None:
         """Give up if the request's timeout has passed."""
@@ -124,6 +164,11 @@ class Call:
         row[Count.ENCODE_TIME] += self.encode_time
         row[Count.RESPONSE_BYTES] += self.response_bytes
         row[Count.LAST_SUCCESS] = time.time_ns() // 1_000_000
+
+    def _step(self, name: str, began: int, ended: int) -> int:
+        if self.timeline is not None:
+            self.timeline.append((name, began, ended))
+        return ended - began
 
     def _watch_departure(self) -> asyncio.Future[object]:
         """Started on first need, because a tiny request never waits and should not pay for a task."""

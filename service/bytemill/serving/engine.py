@@ -167,8 +167,10 @@ class Engine:
             if resident.model is None:
                 row[Count.MISSES] += 1
                 began = self.clock.now()
-                await call.wait_for(resident.loading)
-                call.queue_time += self.clock.now() - began
+                try:
+                    await call.wait_for(resident.loading)
+                finally:
+                    call.waited_for_load(began)
                 if resident.model is None:
                     self.release(call)
             else:

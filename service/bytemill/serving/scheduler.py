@@ -174,9 +174,7 @@ class Scheduler:
                 batch.outcomes = run_batch(model, batch.requests, batch.counts)
             batch.run_time = self._now() - batch.started_at
             self._account(resident, len(batch.requests), batch.run_time)
-        call.queue_time += batch.started_at - queued_at
-        call.compute_time += batch.run_time
-        call.batch_size = len(batch.requests)
+        call.ran(queued_at, batch.started_at, batch.run_time, len(batch.requests))
         return batch.outcomes[place]
 
     async def _run_in_turn(self, lane: _Lane, job: _Job) -> Tensors | Exception:
@@ -192,6 +190,7 @@ class Scheduler:
     def _withdraw(self, lane: _Lane, job: _Job) -> None:
         job.outcome.cancel()  # if it is in a slice now, it gets no other
         if job in (queue := self._queues.get(lane, deque())):
+            job.call.gave_up(job.queued_at)
             queue.remove(job)
             if not queue:
                 del self._queues[lane]
@@ -269,9 +268,7 @@ class Scheduler:
         self._running.remove(batch)
         ended, unfinished = [], []
         for job, outcome in zip(batch.jobs, running.result(), strict=True):
-            job.call.queue_time += batch.started_at - job.queued_at
-            job.call.compute_time += batch.run_time
-            job.call.batch_size = len(batch.jobs)
+            job.call.ran(job.queued_at, batch.started_at, batch.run_time, len(batch.jobs))
             if job.outcome.cancelled():
                 continue
             if outcome is None:

@@ -2,24 +2,28 @@
 
 A transport makes a `Call`, and hands `Service.serve` a coroutine function that works out the reply. That function reads
 the body after `Engine.admit`, and runs the model with `Engine.run`. Around it, `serve` checks access, counts the
-request, turns any exception into a refusal, gives back whatever the call holds, and writes the log.
+request, turns any exception into a refusal, gives back whatever the call holds, and writes the trace and the log.
 """
 
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from bytemill.serving import logs
 from bytemill.serving.access import Access, Credentials
 from bytemill.serving.call import Call
 from bytemill.serving.engine import Engine
-from bytemill.serving.errors import CallerLeft, Unavailable
+from bytemill.serving.errors import CallerLeft, Unauthorized, Unavailable
 from bytemill.serving.failures import Failure, failure_of
 from bytemill.serving.ledger import ERROR_SLOTS, NO_MODEL
 from bytemill.serving.management import Management
+from bytemill.serving.trace_settings import SpanFacts, wanted_exporters
 from bytemill.serving.upkeep import keep_up
+
+if TYPE_CHECKING:
+    from bytemill.serving.tracing import Tracer
 
 # Under overload, a line for each refusal would cost more than the refusal. The metrics count them all.
 _REFUSALS_LOGGED_A_SECOND = 20
@@ -47,6 +51,9 @@ class Caller(Credentials, Protocol[R_contra]):
     def log_fields(self) -> dict[str, object]:
         """What the log says of the request in the transport's terms, such as its path and status."""
 
+    def span_facts(self) -> SpanFacts:
+        """The same for a trace."""
+
 
 class Service:
     """One worker, as its transports see it. `local` says whether the server listens on loopback alone."""
@@ -57,6 +64,7 @@ class Service:
         self._management = Management(engine)
         self._log_all = engine.settings.access_log
         self._second = self._logged = 0
+        self._tracer = _start_tracer()
         self._upkeep: asyncio.Task[None] | None = None
 
     @asynccontextmanager
@@ -67,6 +75,19 @@ class Service:
             yield
         finally:
             upkeep.cancel()
+
+    def flush(self) -> None:
+        """Send the last traces, once no more requests will be answered."""
+        if self._tracer is not None:
+            self._tracer.close()
+
+    def allows(self, caller: Credentials) -> bool:
+        """Whether `serve` would take this caller's requests, for a transport that reads many after one token."""
+        try:
+            self._access.check_use(caller)
+        except Unauthorized:
+            return False
+        return True
 
     def management_for(self, caller: Credentials) -> Management:
         """The only way to change what is served, so that no route can forget to check who asks."""
@@ -79,6 +100,8 @@ class Service:
         if self._upkeep is None:  # an app that is mounted in another is never told that its server has started
             self._start_upkeep()
         logs.request_id.set(caller.request_id)
+        if self._tracer is not None and not public:  # health checks would drown the traces
+            call.timeline = []
         failure = None
         try:
             try:
@@ -96,7 +119,7 @@ class Service:
             if not engine.admission.closed:  # some servers cancel a request when its client leaves
                 failure = failure_of(CallerLeft("the request was cancelled"))
                 self._count(caller, failure)
-                self._log_refusal(caller, failure)
+                self._report(caller, failure)
                 raise
             failure = failure_of(Unavailable("the server stopped before this request was done; try another replica"))
         finally:
@@ -105,9 +128,7 @@ class Service:
             self._count(caller, failure)
             if not caller.reply_begun:
                 await caller.refuse(failure)
-            self._log_refusal(caller, failure)
-        elif self._log_all:
-            _log(caller, None)
+        self._report(caller, failure)
 
     def _start_upkeep(self) -> asyncio.Task[None]:
         self._upkeep = asyncio.create_task(keep_up(self.engine))
@@ -123,22 +144,43 @@ class Service:
         else:
             engine.ledger.row(NO_MODEL)[ERROR_SLOTS[failure.cause]] += 1
 
-    def _log_refusal(self, caller: Caller[R], failure: Failure) -> None:
+    def _report(self, caller: Caller[R], failure: Failure | None) -> None:
+        trace_id = None
+        if self._tracer is not None and caller.call.timeline is not None:
+            trace_id = self._tracer.record(caller.call, caller.span_facts(), caller.request_id, failure)
+        if self._log_all or (failure is not None and self._may_log_refusal()):
+            _log(caller, failure, trace_id)
+
+    def _may_log_refusal(self) -> bool:
         if (second := int(time.monotonic())) != self._second:
             self._second, self._logged = second, 0
         self._logged += 1
-        if self._log_all or self._logged <= _REFUSALS_LOGGED_A_SECOND:
-            _log(caller, failure)
+        return self._logged <= _REFUSALS_LOGGED_A_SECOND
 
 
-def _log(caller: Caller[R], failure: Failure | None) -> None:
+def _start_tracer() -> "Tracer | None":
+    """A cluster may set the variables for all of its pods, so a missing extra is no reason to refuse to start."""
+    if not (exporters := wanted_exporters()):
+        return None
+    try:
+        from bytemill.serving.tracing import Tracer
+
+        return Tracer(exporters)
+    except ImportError as error:
+        logs.warning("no traces are sent, because Bytemill was installed without its extra [tracing]", error=str(error))
+        return None
+
+
+def _log(caller: Caller[R], failure: Failure | None, trace_id: str | None) -> None:
     call = caller.call
     logs.info(
         "request",
         **caller.log_fields(),
         ms=round(call.elapsed / 1e6, 3),
+        **call.figures(),
         model=call.version and call.version.name,
         version=call.version and call.version.number,
         id=call.id and call.id[:200],
+        trace_id=trace_id,
         error=failure and failure.message[:1000],
     )

@@ -28,6 +28,8 @@ class Settings:
     examples: bool = False
     host: str = "127.0.0.1"
     port: int = 8000
+    grpc_port: int | None = None
+    cors_origin: tuple[str, ...] = ()
     workers: int = 1
     threads: int = field(default_factory=usable_cpus)
     cache_dir: Path = field(default_factory=lambda: platformdirs.user_cache_path("bytemill"))

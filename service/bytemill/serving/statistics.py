@@ -18,6 +18,12 @@ async def served_versions(catalog: Catalog) -> list[Key]:
     return keys
 
 
+def versions_of(catalog: Catalog, name: str, asked: str | None) -> list[Key]:
+    """The version of a model that is asked for, or else all that are served."""
+    entry = catalog.entry(name)
+    return [version.key for version in (entry.working() if asked is None else [entry.find(asked)])]
+
+
 async def triton_statistics(ledger: Ledger, keys: Iterable[Key]) -> AsyncIterator[dict[str, Any]]:
     """The entries of `model_stats` for these versions, over all workers."""
     await ledger.catch_up()

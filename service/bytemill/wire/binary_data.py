@@ -12,14 +12,14 @@ _PREFIX_BYTES = 4  # the length before each BYTES element
 _QUICKER_COPIED = 4096  # up to this many bytes, making a view takes longer than a copy
 
 
-def read_binary(data: memoryview, dtype: np.dtype[Any], shape: Shape) -> Array:
-    """View `data` as a tensor. Numbers are not copied, so the result may be unaligned."""
+def read_binary(data: memoryview, dtype: np.dtype[Any], shape: Shape, size_name: str = "binary_data_size") -> Array:
+    """View `data` as a tensor. Numbers are not copied, so the result may be unaligned. `size_name` is for errors."""
     count = math.prod(shape)
     if dtype.hasobject:
         return _read_strings(data, count).reshape(shape)
     if len(data) != count * dtype.itemsize:
         raise InvalidArgument(
-            f"binary_data_size is {len(data)}, but shape {list(shape)} takes {count * dtype.itemsize} bytes"
+            f"{size_name} is {len(data)}, but shape {list(shape)} takes {count * dtype.itemsize} bytes"
         )
     if dtype.kind == "b":
         return np.frombuffer(data, np.uint8).astype(bool).reshape(shape)

@@ -6,6 +6,7 @@ import reprlib
 from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import orjson
 
 from bytemill.errors import InvalidArgument
@@ -184,9 +185,9 @@ class _TensorReader:
         self.reply = reply
 
     def read(self, entry: dict[str, Any]) -> Array:
-        dtype, shape = dtype_of(entry.get("datatype")), _checked_shape(entry.get("shape"))
-        if dtype.hasobject and not self.reply and math.prod(shape) > MAX_STRINGS:
-            raise InvalidArgument(f"a BYTES tensor may have at most {MAX_STRINGS} elements")
+        dtype, shape = dtype_of(entry.get("datatype")), checked_shape(entry.get("shape"))
+        if not self.reply:
+            check_strings(dtype, shape)
         size = parameters_of(entry).get("binary_data_size")
         if (size is not None) == (_SPAN in entry or "data" in entry):
             raise InvalidArgument("it must have either data or the parameter binary_data_size")
@@ -206,7 +207,14 @@ class _TensorReader:
         return memoryview(self.body)[self.position - size : self.position]
 
 
-def _checked_shape(shape: object) -> Shape:
+def check_strings(dtype: np.dtype[Any], shape: Shape) -> None:
+    """Refuse a request's BYTES tensor if it has too many elements, each of which would become a Python object."""
+    if dtype.hasobject and math.prod(shape) > MAX_STRINGS:
+        raise InvalidArgument(f"a BYTES tensor may have at most {MAX_STRINGS} elements")
+
+
+def checked_shape(shape: object) -> Shape:
+    """A tensor's shape, from the list that a message gives."""
     if isinstance(shape, list) and len(shape) <= MAX_AXES:
         elements = 1
         for axis, size in enumerate(shape):

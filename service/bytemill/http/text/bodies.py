@@ -63,7 +63,7 @@ async def parse_request(engine: Engine, call: Call, kind: type[Request], body: b
     """As `read_request`, for a route that has read the body itself."""
     began = call.clock.now()
     request = _parse(kind, body) if len(body) <= _INLINE_BYTES else await call.run_in(engine.codec, _parse, kind, body)
-    call.decode_time = call.clock.now() - began
+    call.decoded(began)
     if request.parameters:
         call.allow(request.parameters.timeout)
     return request
@@ -104,7 +104,7 @@ async def json_reply(engine: Engine, call: Call, size: int, build: Callable[[], 
     """The document that `build` gives, which may hold arrays. A large one is built and written on a thread."""
     began = call.clock.now()
     body = _write(build) if size <= _INLINE_BYTES else await call.run_in(engine.codec, _write, build)
-    call.encode_time = call.clock.now() - began
+    call.encoded(began)
     return Reply(body)
 
 

@@ -87,7 +87,7 @@ def _refusal(failure: Failure, status: int) -> tuple[int, object]:
 
 _ERRORS = ErrorForm(OpenAIRefusal, _refusal)
 router = Router(prefix="/v1", tags=["Text: OpenAI"], errors=_ERRORS, inference=True)
-models = Router(prefix="/v1", tags=["Text: OpenAI"], errors=_ERRORS)
+models = Router(prefix="/v1", tags=["Text: OpenAI"], errors=_ERRORS, cross_origin=True)
 
 
 @router.post("/embeddings", response_model=EmbeddingsReply)

@@ -9,10 +9,11 @@ from bytemill.http.context import TheEngine, TheExchange
 from bytemill.http.exchange import Reply
 from bytemill.http.refusals import ErrorForm
 from bytemill.http.routing import Router
-from bytemill.http.server_routes import VERSION, not_ready_because
+from bytemill.http.server_routes import not_ready_because
 from bytemill.http.text import bodies
 from bytemill.inputs.description import Description
 from bytemill.inputs.text import SLICE_TOKENS
+from bytemill.serving.descriptions import VERSION
 from bytemill.serving.directory import ANY_KIND
 from bytemill.serving.errors import BadField, EmptyInput, TextLimit, Unavailable
 from bytemill.serving.failures import Failure
@@ -106,7 +107,7 @@ def _refusal(failure: Failure, status: int) -> tuple[int, object]:
 
 _ERRORS, _TAG = ErrorForm(TeiRefusal, _refusal, own_statuses=(422, 429)), "Text: text-embeddings-inference"
 router = Router(tags=[_TAG], errors=_ERRORS, inference=True)
-about = Router(tags=[_TAG], errors=_ERRORS)
+about = Router(tags=[_TAG], errors=_ERRORS, cross_origin=True)
 health = Router(tags=[_TAG], errors=_ERRORS, public=True)
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from bytemill import LimitExceeded
-from bytemill.http.classification import top_classes
+from bytemill.serving.classification import top_classes
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import numpy as np
 from bytemill.errors import LimitExceeded
 from bytemill.tensors import Array
 
+SORT_BYTES = 16  # of memory for each element, while classifying
 _MAX_CLASSES_IN_REPLY = 2**18
 
 

@@ -1,0 +1,106 @@
+"""What a request of the inference protocol asks for, whichever transport brought it."""
+
+import reprlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from bytemill.errors import InvalidArgument
+from bytemill.serving.batching import Tensors
+from bytemill.serving.call import Call
+from bytemill.serving.classification import top_classes
+from bytemill.serving.engine import Engine
+from bytemill.serving.repository.version import Version
+from bytemill.serving.text_checks import text_options_in
+from bytemill.serving.texts import DEFAULT_OPTIONS, TextOptions
+from bytemill.tensors import TensorSpec
+from bytemill.wire.messages import parameters_of
+
+
+class Wanted(NamedTuple):
+    """The form in which an output is asked for. Only HTTP has a choice between text and binary."""
+
+    binary: bool
+    classes: int = 0
+
+
+@dataclass(slots=True)
+class InferRequest:
+    """With no `outputs` named, all are wanted, in the form that `binary` says."""
+
+    feeds: Tensors
+    outputs: dict[str, Wanted]
+    binary: bool
+    id: str | None = None
+    timeout: int = 0  # microseconds; 0 for none
+    text_options: TextOptions = DEFAULT_OPTIONS
+
+    def as_wanted(self, outputs: Tensors, version: Version, labels: Mapping[str, Sequence[str]]) -> Tensors:
+        """The outputs that are asked for, in that order, each as it is or as its top classes."""
+        tensors = {name: outputs[name] for name in self.outputs} or outputs
+        for name, (_, classes) in self.outputs.items():
+            if classes:
+                tensors[name] = top_classes(outputs[name], classes, labels.get(name, ()), version.interface.batched)
+        return tensors
+
+
+def request_in(fields: Mapping[str, Any], feeds: Tensors) -> InferRequest:
+    """A request from its inputs, and from its `id`, `parameters` and `outputs` as the protocol's JSON has them."""
+    parameters = parameters_of(fields)
+    binary = _flag(parameters, "binary_data_output", default=False)
+    if not isinstance(identifier := fields.get("id"), str | None):
+        raise InvalidArgument(f"id is {reprlib.repr(identifier)}, but must be a string")
+    request = InferRequest(
+        feeds, _outputs(fields.get("outputs"), binary), binary, identifier, _count(parameters, "timeout")
+    )
+    if parameters and any(tensor.dtype.hasobject for tensor in feeds.values()):
+        request.text_options = text_options_in(parameters)
+    return request
+
+
+async def run_request(engine: Engine, call: Call, request: InferRequest) -> Tensors:
+    """All of the model's outputs. The request is left without its inputs."""
+    call.id = request.id
+    call.allow(request.timeout)
+    if request.outputs:
+        _check_outputs(request, (await engine.open(call)).outputs)
+    outputs = await engine.infer(call, request.feeds, request.text_options)
+    request.feeds.clear()  # they are views of the body, which can now be freed
+    return outputs
+
+
+def _check_outputs(request: InferRequest, outputs: Sequence[TensorSpec]) -> None:
+    """Refuse a request for an output that the model lacks."""
+    names = [spec.name for spec in outputs]
+    for name in request.outputs:
+        if name not in names:
+            raise InvalidArgument(f"there is no output {name[:200]!r}; the model gives {names}")
+
+
+def _outputs(entries: object, binary: bool) -> dict[str, Wanted]:
+    outputs: dict[str, Wanted] = {}
+    if entries is None:
+        return outputs
+    if not isinstance(entries, list):
+        raise InvalidArgument(f"outputs is {reprlib.repr(entries)}, but must be an array")
+    for entry in entries:
+        if not isinstance(entry, dict) or not isinstance(name := entry.get("name"), str):
+            raise InvalidArgument("each of outputs must be an object with a name")
+        if name in outputs:
+            raise InvalidArgument(f"output {name[:200]!r} is repeated, but must appear once")
+        parameters = parameters_of(entry)
+        outputs[name] = Wanted(_flag(parameters, "binary_data", default=binary), _count(parameters, "classification"))
+    return outputs
+
+
+def _flag(parameters: Mapping[str, Any], name: str, *, default: bool) -> bool:
+    if type(value := parameters.get(name, default)) is not bool:
+        raise InvalidArgument(f"parameter {name} is {reprlib.repr(value)}, but must be true or false")
+    return value
+
+
+def _count(parameters: Mapping[str, Any], name: str) -> int:
+    value = parameters.get(name, 0)
+    if type(value) not in (int, float) or not 0 <= value < 2**64 or value % 1:
+        raise InvalidArgument(f"parameter {name} is {reprlib.repr(value)}, but must be a whole number, 0 or more")
+    return int(value)
