@@ -1,6 +1,6 @@
 """The manual's commands are run as written.
 
-`sh` and `python` blocks run in order, in an empty folder, with a port of our own in place of 8000. A `text` block that
+`sh` and `python` blocks run in order, in an empty folder, with ports of our own for 8000 and 8001. A `text` block that
 directly follows one must appear in its output, line by line; `...` stands for anything.
 """
 
@@ -43,8 +43,8 @@ def commands_in(script):
 class Reader:
     """Someone who follows a page, with one terminal for the server and one for the rest."""
 
-    def __init__(self, folder, port):
-        self.folder, self.port, self.server = folder, port, None
+    def __init__(self, folder, port, grpc_port):
+        self.folder, self.port, self.grpc_port, self.server = folder, port, grpc_port, None
         self.env = os.environ | {
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "XDG_DATA_HOME": str(folder / "data"),
@@ -55,7 +55,7 @@ class Reader:
 
     def follow(self, language, code):
         """What a block prints."""
-        code = re.sub(r"\b8000\b", str(self.port), code)
+        code = re.sub(r"\b800[01]\b", lambda port: str(self.port if port[0] == "8000" else self.grpc_port), code)
         if language == "python":
             assert not re.search(r'Client\((?!")', code), "name the URL, so that the port can be replaced"
             return self.run(sys.executable, "-c", code)
@@ -90,10 +90,10 @@ class Reader:
             self.server.wait()
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/quick-start.md", "docs/client.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/quick-start.md", "docs/client.md", "docs/grpc.md"])
 def test_the_commands_run(page, tmp_path):
     find_program("curl")
-    with reserved_port() as port, closing(Reader(tmp_path, port)) as reader:
+    with reserved_port() as port, reserved_port() as grpc_port, closing(Reader(tmp_path, port, grpc_port)) as reader:
         for language, code, expected in BLOCK.findall((ROOT / page).read_text()):
             pieces = re.split(r"\n|\.\.\.", expected)
             printed = reader.follow(language, code)
