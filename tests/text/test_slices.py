@@ -1,0 +1,170 @@
+"""How texts are merged and sliced. The test decides when each slice ends and how the clock moves, so nothing races."""
+
+import numpy as np
+import pytest
+
+from bytemill.inputs.text import SLICE_TOKENS
+from bytemill.inputs.tokenizer import Tokenizer
+from bytemill.runtime.text_model import TextModel
+from bytemill.serving.ledger import Count
+from tests.http.calls import metric
+from tests.serving.workers import Worker, in_event_loop
+from tests.text.served import add_text_models, expected, local, model_files
+from tests.text.texts import LONG, PLAIN, TEXTS
+
+MANY = PLAIN * 20  # many slices
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sliced")
+    for name, content in model_files().items():
+        (folder / f"{name}.onnx").write_bytes(content)
+    return folder
+
+
+@pytest.fixture
+def worker_with(repository, tmp_path):
+    async def make(**options):
+        worker = Worker(repository, tmp_path, **options)
+        await worker.prepare("classifier", texts("a"))
+        await worker.prepare("embedder", texts("a"))
+        return worker
+
+    return make
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """The lengths of the texts in each run of a network."""
+    seen, run_tokens = [], TextModel.run_tokens
+
+    def watched(model, tokens):
+        seen.append([text.length for text in tokens])
+        return run_tokens(model, tokens)
+
+    monkeypatch.setattr(TextModel, "run_tokens", watched)
+    return seen
+
+
+def texts(*strings):
+    return {"text": np.array([text.encode() for text in strings], object)}
+
+
+def is_answered(caller, name, strings):
+    ((output,),) = (outputs.values() for outputs in caller.outcome)
+    alone = dict(zip(set(strings), expected(name, set(strings)), strict=True))
+    return np.array_equal(output, [alone[text] for text in strings])
+
+
+@in_event_loop
+async def test_waiting_texts_merge_at_any_lengths(worker_with, runs):
+    worker, strings = await worker_with(), ["first", "a", LONG[1], "", *PLAIN[:4]]
+    callers = [await worker.ask("classifier", texts(text)) for text in strings]
+    runs.clear()
+    await worker.runner.finish_all()
+    assert list(map(len, runs)) == [1, 7] and len(set(runs[1])) > 3
+    assert all(is_answered(caller, "classifier", [text]) for caller, text in zip(callers, strings, strict=True))
+
+
+@in_event_loop
+async def test_slices_are_full_and_no_more(worker_with, runs):
+    worker, requests = await worker_with(), [MANY, TEXTS, PLAIN, TEXTS[::-1]]
+    callers = [await worker.ask("classifier", texts(*strings)) for strings in requests]
+    runs.clear()
+    await worker.runner.finish_all()
+    longest = local("classifier").front_end.settings.max_tokens
+    assert all(SLICE_TOKENS - longest < sum(run) <= SLICE_TOKENS for run in runs[:-1])
+    assert (await worker.counts("classifier"))[Count.TOKENS] == sum(map(sum, runs)) + 3
+    assert all(is_answered(caller, "classifier", strings) for caller, strings in zip(callers, requests, strict=True))
+
+
+@pytest.mark.parametrize("queried", ["embedder", "classifier"])
+@in_event_loop
+async def test_a_query_waits_for_one_slice_however_many_are_queued(worker_with, queried):
+    worker = await worker_with()
+    bulk = [await worker.ask(name, texts(*MANY)) for name in ("embedder", "classifier") * 3]
+    for _ in range(3):
+        query = await worker.ask(queried, texts("a cat"))
+        await worker.runner.finish()
+        await worker.runner.finish()
+        assert is_answered(query, queried, ["a cat"])
+    assert not any(caller.outcome for caller in bulk)
+
+
+@in_event_loop
+async def test_endless_queries_do_not_starve_a_long_request(worker_with):
+    worker = await worker_with()
+    bulk = await worker.ask("embedder", texts(*MANY))
+    for _ in range(100):
+        await worker.ask("embedder", texts("a cat"))
+        await worker.runner.finish()
+    assert is_answered(bulk, "embedder", MANY)
+
+
+@in_event_loop
+async def test_long_requests_take_turns(worker_with):
+    worker = await worker_with()
+    longer, shorter = [await worker.ask("embedder", texts(*strings)) for strings in (MANY, PLAIN * 2)]
+    while not shorter.outcome:
+        await worker.runner.finish()
+    assert not longer.outcome
+
+
+@in_event_loop
+async def test_a_lone_request_gets_every_thread_and_two_get_one_each(worker_with):
+    worker = await worker_with(threads=2)
+    await worker.ask("embedder", texts(*MANY))
+    assert worker.running() == [("embedder", 1, 2)]
+    await worker.ask("embedder", texts(*MANY))
+    await worker.runner.finish()
+    assert worker.running() == [("embedder", 1, 1)] * 2
+
+
+@pytest.mark.parametrize("cause", ["timeout", "client_left"])
+@in_event_loop
+async def test_a_request_that_is_given_up_gets_no_more_slices(worker_with, cause):
+    worker = await worker_with()
+    caller = await worker.ask("embedder", texts(*MANY), timeout=5000)
+    await worker.runner.finish()
+    await (worker.clock.advance(milliseconds=5) if cause == "timeout" else caller.leave())
+    assert caller.outcome.cause == cause
+    await worker.runner.finish()
+    assert (worker.running(), worker.engine.admission.in_flight) == ([], 0)
+
+
+@pytest.mark.parametrize(("flag", "part"), [("max_request_work", "work"), ("max_request_memory", "memory_bytes")])
+@in_event_loop
+async def test_the_limits_apply_to_each_slice(worker_with, runs, flag, part):
+    model, short = local("classifier"), ["a cat", "a dog"] * 100
+    limit = sum(getattr(model.cost(texts(text)), part) for text in ("a cat", LONG[1])) // 2
+    worker = await worker_with(**{flag: limit})
+    callers = [await worker.ask("classifier", texts(*strings)) for strings in (short, ["a"], [LONG[1]], ["b"])]
+    runs.clear()
+    await worker.runner.finish_all()
+    assert max(map(sum, runs)) < 2 * model.front_end.settings.max_tokens
+    assert f"--{flag.replace('_', '-')} is" in callers.pop(2).outcome.message
+    assert all(map(is_answered, callers, ["classifier"] * 3, (short, ["a"], ["b"])))
+
+
+@in_event_loop
+async def test_texts_are_tokenized_only_within_a_turn_on_a_compute_thread(worker_with, monkeypatch):
+    worker, tokenized, ids = await worker_with(), [], Tokenizer.ids
+    monkeypatch.setattr(Tokenizer, "ids", lambda self, strings: tokenized.extend(strings) or ids(self, strings))
+    for strings in (MANY * 5, ["a cat"], MANY):
+        await worker.ask("embedder", texts(*strings))
+    assert (len(worker.running()), tokenized) == (1, [])
+    await worker.runner.finish()
+    assert 0 < len(tokenized) < len(MANY)
+
+
+def test_tokenizers_count_against_the_budget(start_server):
+    """The weights of all three would fit many times over."""
+    sizes = [local(name).resident_bytes for name in model_files()]
+    assert sum(local(name).packed_bytes for name in model_files()) < min(sizes) / 4
+    server = start_server("--memory-budget", int(2.5 * max(sizes)))
+    add_text_models(server)
+    for name in [*model_files()] * 2:
+        reply = server.http.post("/tokenize", json={"inputs": "a", "model": name})
+        assert (reply.status_code, metric(server, "resident_models")) == (200, 2)
+    assert server.http.post("/embed", json={"inputs": "a cat"}).status_code == 200  # it is found while evicted
