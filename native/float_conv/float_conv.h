@@ -1,5 +1,6 @@
 // Float convolution, which also runs GEMM as a convolution with no spatial axes. pack.c writes the form below once.
 // plan.c cuts each input shape into regions (staging/regions.h), and hands jobs to the tiles of tiles.c.
+// A depthwise layer has a plan and tiles of its own (depthwise.h).
 //
 //   bm_float_layout
 //   bias      [group][padded channels]
@@ -12,6 +13,7 @@
 #pragma once
 
 #include "base/packed.h"
+#include "bytemill.h"
 #include "simd/isa.h"
 
 typedef struct {
@@ -33,14 +35,19 @@ typedef struct {
     int64_t channels;
     const float *bias, *addend;
     float *output;
+    bm_activation activation;
 } bm_float_job;
 
 typedef void bm_float_kernel(const bm_float_job *job);
 
 typedef struct {
-    bm_float_kernel *half_weights, *float_weights, *depthwise, *groups_within_vectors, *one_group_per_vector;
+    bm_float_kernel *half_weights, *float_weights, *groups_within_vectors, *one_group_per_vector;
     // For panels that were packed for vectors twice as wide, and so are 8 of this set's vectors: see plan.c.
     bm_float_kernel *one_row_of_wide_panels;
 } bm_float_kernels;
 
 BM_DECLARE_KERNELS(bm_float_kernels, bm_float);
+
+// A plan of regions, for any layer but a depthwise one.
+bm_status bm_float_region_plan(const bm_float_layout *layout, const bm_extents *extents, bm_activation activation,
+                               bm_plan **plan);

@@ -10,6 +10,7 @@ typedef struct {
     const bm_float_layout *layout;
     bm_float_kernel *kernel, *one_row; // the second, unless NULL, is for a region of one pixel
     int64_t segments;
+    bm_activation activation;
 } float_conv_plan;
 
 static void compute(const bm_region_plan *regions, const bm_region *region, int64_t first_block, int64_t end_block,
@@ -42,12 +43,13 @@ static void compute(const bm_region_plan *regions, const bm_region *region, int6
             .bias = (const float *)(packed + layout->bias_at) + packed_channel,
             .addend = addend ? (const float *)addend + at : NULL,
             .output = (float *)output + at,
+            .activation = plan->activation,
         });
     }
 }
 
-bm_status bm_float_conv_plan(const void *packed, const bm_extents *extents, bm_plan **created) {
-    const bm_float_layout *layout = packed;
+bm_status bm_float_region_plan(const bm_float_layout *layout, const bm_extents *extents, bm_activation activation,
+                               bm_plan **created) {
     const bm_float_conv_options *options = &layout->options;
     const bm_isa isa = layout->header.isa;
     const bm_region_request request = {
@@ -73,11 +75,11 @@ bm_status bm_float_conv_plan(const void *packed, const bm_extents *extents, bm_p
     float_conv_plan *plan = (float_conv_plan *)*created;
     const bm_float_kernels *kernels = BM_PICK_KERNELS(bm_float, isa);
     plan->layout = layout;
-    plan->kernel = layout->lanes_per_group == 1                    ? kernels->depthwise
-                   : layout->lanes_per_group == bm_isas[isa].lanes ? kernels->one_group_per_vector
-                   : layout->lanes_per_group                       ? kernels->groups_within_vectors
-                   : options->weight_type == BM_F16                ? kernels->half_weights
-                                                                   : kernels->float_weights;
+    plan->activation = activation;
+    plan->kernel = layout->lanes_per_group == bm_isas[isa].lanes ? kernels->one_group_per_vector
+                   : layout->lanes_per_group                     ? kernels->groups_within_vectors
+                   : options->weight_type == BM_F16              ? kernels->half_weights
+                                                                 : kernels->float_weights;
     // One row does little but convert weights, which Zen 4 does 1.5 times as fast in 256-bit vectors.
     if (bm_isas[isa].narrower != isa && bm_splits_vectors() && options->weight_type == BM_F16)
         plan->one_row = BM_PICK_KERNELS(bm_float, bm_isas[isa].narrower)->one_row_of_wide_panels;

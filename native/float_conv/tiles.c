@@ -1,6 +1,6 @@
 #include "float_conv/float_conv.h"
 
-#include "simd/lanes.h"
+#include "simd/activations.h"
 
 enum {
     PANEL_VECTORS = VECTOR_REGISTERS == 32 ? 4 : 2,
@@ -14,7 +14,6 @@ typedef enum {
     HALF_WEIGHTS_IN_WIDE_PANELS,
     FLOAT_WEIGHTS,
     // From here on, groups lie side by side, and each vector has inputs of its own.
-    DEPTHWISE,
     GROUPS_WITHIN_VECTORS,
     ONE_GROUP_PER_VECTOR,
 } tile_kind;
@@ -62,6 +61,7 @@ BM_INLINE void finish_sums(const bm_float_job *job, vf sums[][BUSY_SUMS], int64_
         else
             vf_store_lanes(output + row * pitch + v * LANES, value, last_lanes);
     }
+    if (job->activation) bm_activate(job->activation, output, pitch, rows, (vectors - 1) * LANES + last_lanes);
 }
 
 // With more `vectors` than a panel has, the tile walks several whole panels side by side.
@@ -73,7 +73,7 @@ BM_INLINE void tile(const bm_float_job *job, int64_t pixel, int64_t channel, int
     const uint8_t *weights = job->weights + channel * channel_bytes, *windows[FULL_ROWS];
     vf sums[FULL_ROWS][BUSY_SUMS];
     BM_UNROLLED (row, rows) {
-        windows[row] = job->input + job->pixel_offsets[pixel + row] + (kind >= DEPTHWISE ? 4 * channel : 0);
+        windows[row] = job->input + job->pixel_offsets[pixel + row] + (kind >= GROUPS_WITHIN_VECTORS ? 4 * channel : 0);
         BM_UNROLLED (v, vectors) sums[row][v] = (vf){0};
     }
     const int32_t *segment = job->segment_offsets, *last_segment = segment + job->segments;
@@ -88,21 +88,20 @@ BM_INLINE void tile(const bm_float_job *job, int64_t pixel, int64_t channel, int
                           v = vectors > PANEL_VECTORS ? i / rows : i % vectors;
                 const uint8_t *weight = weights + v / across * panel_bytes + v % across * vector_bytes;
                 const uint8_t *input = windows[row] + (kind == GROUPS_WITHIN_VECTORS ? *segment : offset) +
-                                       (kind >= DEPTHWISE ? v * VECTOR_BYTES : 0);
-                const vf inputs = kind == DEPTHWISE               ? vf_load(input)
-                                  : kind == GROUPS_WITHIN_VECTORS ? pick_lanes(vi_load(input), picks)
-                                                                  : vf_splat(*(const float *)input);
+                                       (kind >= GROUPS_WITHIN_VECTORS ? v * VECTOR_BYTES : 0);
+                const vf inputs =
+                    kind == GROUPS_WITHIN_VECTORS ? pick_lanes(vi_load(input), picks) : vf_splat(*(const float *)input);
                 sums[row][v] =
                     vf_fma(inputs, weight_bytes(kind) == 2 ? vf_load_halves(weight) : vf_load(weight), sums[row][v]);
             }
-            if (kind < DEPTHWISE && panels <= 2) // with more, the prefetches would crowd out the loads
+            if (kind < GROUPS_WITHIN_VECTORS && panels <= 2) // with more, the prefetches would crowd out the loads
                 BM_UNROLLED (i, panels)
                     BM_UNROLLED (line, bm_divide_up(step_bytes, BM_CACHE_LINE))
                         __builtin_prefetch(weights + i * panel_bytes + BM_PREFETCH_BYTES / panels +
                                            line * BM_CACHE_LINE);
             weights += step_bytes, picks += PICK_STEP;
             if (kind == GROUPS_WITHIN_VECTORS) BM_OPAQUE(segment); // or GCC loads the inputs once, and spills them
-        } while (kind != DEPTHWISE && (offset += 4) < end);
+        } while ((offset += 4) < end);
     } while (++segment < last_segment);
     finish_sums(job, sums, pixel, channel, rows, vectors);
 }
@@ -129,7 +128,7 @@ BM_INLINE int64_t wide_tiles(const bm_float_job *job, int rows, tile_kind kind) 
 BM_INLINE void all_panels(const bm_float_job *job, tile_kind kind) {
     int64_t channel = 0;
 #define WIDE_TILES(n) channel = wide_tiles(job, n, kind)
-    if (kind < DEPTHWISE) BM_WITH_CONSTANT(job->pixels, BUSY_SUMS / PANEL_VECTORS - 1, WIDE_TILES);
+    if (kind < GROUPS_WITHIN_VECTORS) BM_WITH_CONSTANT(job->pixels, BUSY_SUMS / PANEL_VECTORS - 1, WIDE_TILES);
 #define PANEL(n) panel(job, channel, n, kind)
     for (; channel < job->channels; channel += PANEL_CHANNELS)
         BM_WITH_CONSTANT(bm_min(bm_divide_up(job->channels - channel, LANES), PANEL_VECTORS), PANEL_VECTORS, PANEL);
@@ -138,9 +137,8 @@ BM_INLINE void all_panels(const bm_float_job *job, tile_kind kind) {
 static void half_weights(const bm_float_job *job) { all_panels(job, HALF_WEIGHTS); }
 static void one_row_of_wide_panels(const bm_float_job *job) { wide_tiles(job, 1, HALF_WEIGHTS_IN_WIDE_PANELS); }
 static void float_weights(const bm_float_job *job) { all_panels(job, FLOAT_WEIGHTS); }
-static void depthwise(const bm_float_job *job) { all_panels(job, DEPTHWISE); }
 static void groups_within_vectors(const bm_float_job *job) { all_panels(job, GROUPS_WITHIN_VECTORS); }
 static void one_group_per_vector(const bm_float_job *job) { all_panels(job, ONE_GROUP_PER_VECTOR); }
 
-const bm_float_kernels BM_FOR_THIS_ISA(bm_float) = {
-    half_weights, float_weights, depthwise, groups_within_vectors, one_group_per_vector, one_row_of_wide_panels};
+const bm_float_kernels BM_FOR_THIS_ISA(bm_float) = {half_weights, float_weights, groups_within_vectors,
+                                                    one_group_per_vector, one_row_of_wide_panels};

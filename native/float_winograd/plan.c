@@ -4,6 +4,7 @@
 #include "base/compiler.h"
 #include "base/thread_pool.h"
 #include "float_winograd/float_winograd.h"
+#include "staging/stage.h"
 
 #include <string.h>
 
@@ -19,7 +20,7 @@ enum {
 
 typedef struct {
     bm_plan base;
-    bm_extents extents;
+    const bm_joined_input *input;
     bm_winograd_band band; // the fields that all bands share
     int64_t patches, bands, parts, products_at, zeros_at, worker_bytes;
     int threads;
@@ -27,7 +28,8 @@ typedef struct {
 
 typedef struct {
     const winograd_plan *plan;
-    const float *x, *residual;
+    const void *const *inputs;
+    const float *residual;
     float *y;
     uint8_t *scratch;
 } winograd_call;
@@ -43,6 +45,15 @@ static int64_t band_start(const winograd_plan *plan, int64_t band) {
     return bm_min(plan->patches, bm_part_start(tiles, plan->bands, band) * BM_WINOGRAD_TILE_ROWS);
 }
 
+static void transform_inputs(const winograd_call *call, const bm_winograd_band *band) {
+    const bm_joined_input *input = call->plan->input;
+    const int64_t depth = band->layout->header.shape.in_channels;
+    const bm_channel_range whole = {0, depth, depth}, *range = input->range_count ? input->ranges : &whole;
+    for (int64_t index = 0, channel = 0; channel < depth; channel += range[index++].count)
+        BM_PICK_KERNELS(bm_float_winograd, band->layout->header.isa)
+            ->transform_inputs(band, call->inputs[index], range + index, channel);
+}
+
 static void run_task(const void *context, int64_t task, int worker) {
     const winograd_call *call = context;
     const winograd_plan *plan = call->plan;
@@ -56,7 +67,7 @@ static void run_task(const void *context, int64_t task, int worker) {
     band.transformed = scratch->floats;
     band.products = scratch->floats + plan->products_at;
     band.zeros = memset(scratch->floats + plan->zeros_at, 0, 4 * band.channel_pitch);
-    if (scratch->band != number) kernels->transform_inputs(&band, call->x);
+    if (scratch->band != number) transform_inputs(call, &band);
     scratch->band = number;
     const int64_t end = bm_part_start(layout->panels, plan->parts, part + 1);
     for (int64_t panel = bm_part_start(layout->panels, plan->parts, part); panel < end; panel++)
@@ -66,24 +77,37 @@ static void run_task(const void *context, int64_t task, int worker) {
 static bm_status run(const bm_plan *base, const void *const *inputs, void *output, void *scratch) {
     const winograd_plan *plan = (const winograd_plan *)base;
     if (!plan->patches) return BM_OK;
-    const winograd_call call = {plan, inputs[0], plan->band.layout->has_residual ? inputs[1] : NULL, output, scratch};
+    const float *residual = plan->band.layout->has_residual ? inputs[bm_residual_index(plan->input)] : NULL;
+    const winograd_call call = {plan, inputs, residual, output, scratch};
     for (int worker = 0; worker < plan->threads; worker++)
         ((worker_scratch *)(call.scratch + worker * plan->worker_bytes))->band = -1;
     bm_parallel_for(plan->bands * plan->parts, plan->threads, run_task, &call);
     return BM_OK;
 }
 
-bm_status bm_float_winograd_plan(const void *packed, const bm_extents *extents, bm_plan **created) {
-    const bm_winograd_layout *layout = packed;
+// `axis` is 1 or 2 of the extents.
+static bm_winograd_axis axis_of(const bm_extents *extents, int axis, int patch) {
+    return (bm_winograd_axis){
+        .inputs = extents->input[axis],
+        .outputs = extents->output[axis],
+        .pad = extents->pad[axis],
+        .input_step = axis == 1 ? extents->input[2] : 1,
+        .output_step = axis == 1 ? extents->output[2] : 1,
+        .patches = bm_divide_up(extents->output[axis], patch),
+    };
+}
+
+bm_status bm_float_winograd_plan(const bm_winograd_layout *layout, const bm_extents *extents,
+                                 const bm_joined_input *input, bm_activation activation, bm_plan **created) {
     winograd_plan *plan = bm_plan_create(sizeof *plan, run);
     if (!plan) return BM_NO_MEMORY;
-    const int64_t depth = layout->header.shape.in_channels, points = (layout->patch + 2) * (layout->patch + 2);
+    const int64_t depth = layout->header.shape.in_channels, points = layout->points;
     bm_winograd_band *band = &plan->band;
-    plan->extents = *extents;
-    band->layout = layout, band->extents = &plan->extents;
-    band->patches_down = bm_divide_up(extents->output[1], layout->patch);
-    band->patches_across = bm_divide_up(extents->output[2], layout->patch);
-    plan->patches = extents->batch * band->patches_down * band->patches_across;
+    plan->input = input;
+    band->layout = layout, band->activation = activation;
+    band->down = axis_of(extents, layout->runs_down ? 2 : 1, layout->axes == 2 ? layout->patch : 1);
+    band->across = axis_of(extents, layout->runs_down ? 1 : 2, layout->patch);
+    plan->patches = extents->batch * band->down.patches * band->across.patches;
     plan->base.cost.work = (double)plan->patches * points * depth * layout->header.shape.out_channels;
     plan->threads = bm_threads_for(plan->base.cost.work / 16);
 

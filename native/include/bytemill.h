@@ -120,21 +120,28 @@ void bm_float_conv_pack(const bm_float_conv_options *options, const bm_weight_ma
 void bm_float_conv_unpack(const void *packed, const bm_weight_matrix *weights);
 bm_status bm_float_conv_plan(const void *packed, const bm_extents *extents, bm_plan **plan);
 
-// ---- Float 3x3 convolution at stride 1 by Winograd's algorithm, which rounds differently. Inputs: x, residual.
+// ---- Float convolution at stride 1 by Winograd's algorithm, which rounds differently. bm_fused_conv_plan plans it.
 
 typedef struct {
     int64_t in_channels, out_channels;
-    int patch; // 2 or 4: the outputs along one side of the square that is computed at once
+    int kernel[2]; // rows and columns: a square, or a line along either axis
+    int patch;     // the outputs along one side of what is computed at once. float_winograd.h lists the forms.
     bool has_residual;
     float low, high;
 } bm_float_winograd_options;
 
 size_t bm_float_winograd_packed_bytes(const bm_float_winograd_options *options, bm_isa isa);
 
-// `weights` is [out_channels][in_channels][3][3]. `bias` may be NULL.
+// `weights` is [out_channels][in_channels][rows][columns]. `bias` may be NULL.
 void bm_float_winograd_pack(const bm_float_winograd_options *options, const float *weights, const float *bias,
                             bm_isa isa, void *packed);
-bm_status bm_float_winograd_plan(const void *packed, const bm_extents *extents, bm_plan **plan);
+
+// ---- Any of these convolutions, with the steps around it in a network. Inputs: those of `input`, then the residual.
+
+// A joined input needs a layer of one group, and Winograd's algorithm cannot normalize it. The activation comes last,
+// and only float layers have one.
+bm_status bm_fused_conv_plan(const void *packed, const bm_extents *extents, const bm_joined_input *input,
+                             bm_activation activation, bm_plan **plan);
 
 // ---- The dynamic int8 product, which quantizes each float32 row of x by itself. Inputs: x, residual.
 

@@ -48,9 +48,24 @@ typedef struct {
     int64_t groups, in_channels, out_channels;
 } bm_conv_shape;
 
+// Some channels of a channels-last tensor whose pixels have `pitch` channels in all.
+typedef struct {
+    int64_t first, count, pitch;
+} bm_channel_range;
+
+// A convolution's input, where it is no tensor of its own: ranges of the plan's first inputs, joined along the
+// channels. With `normalizes`, two more inputs hold a float32 scale and shift for each channel, and the result is
+// clamped.
+typedef struct {
+    int range_count; // 0 for a plain input
+    const bm_channel_range *ranges;
+    bool normalizes;
+    float low, high;
+} bm_joined_input;
+
 // ---- Layers with packed weights
 
-typedef enum { BM_PACKED_CONV, BM_PACKED_FLOAT_CONV, BM_PACKED_DYNAMIC_DENSE } bm_packed_kind;
+typedef enum { BM_PACKED_CONV, BM_PACKED_FLOAT_CONV, BM_PACKED_DYNAMIC_DENSE, BM_PACKED_FLOAT_WINOGRAD } bm_packed_kind;
 
 typedef enum { BM_NO_ADDEND, BM_ADDEND_THEN_BIAS, BM_BIAS_THEN_ADDEND } bm_addend;
 
@@ -64,7 +79,8 @@ typedef struct {
 
 enum { BM_MAX_ROTATION = 128, BM_MAX_DYNAMIC_DEPTH = 65536 }; // no 32-bit sum of that depth can overflow
 
-typedef enum { BM_NO_ACTIVATION, BM_GELU, BM_GELU_TANH } bm_activation;
+// The dynamic int8 product takes only the Gelus.
+typedef enum { BM_NO_ACTIVATION, BM_GELU, BM_GELU_TANH, BM_SILU, BM_HARD_SWISH } bm_activation;
 
 typedef struct {
     int64_t depth, outputs;

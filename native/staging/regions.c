@@ -100,6 +100,12 @@ static void fill_pixel_offsets(const bm_region_plan *plan, int32_t *offsets) {
     }
 }
 
+static void stage_input(bm_region_plan *plan, bm_isa isa) {
+    plan->stage_line = BM_PICK_KERNELS(bm_stage, isa)->line;
+    plan->staged_bytes = bm_round_up(plan->input_bytes, BM_CACHE_LINE) + STAGING_SLACK;
+    bm_add_region_scratch(plan, plan->staged_bytes);
+}
+
 bm_status bm_region_plan_create(const bm_region_request *request, const bm_extents *extents,
                                 bm_region_function *compute, size_t plan_bytes, int64_t steps, bm_plan **created) {
     const bm_conv_shape *shape = &request->shape;
@@ -108,6 +114,7 @@ bm_status bm_region_plan_create(const bm_region_request *request, const bm_exten
                             .window = shape->window,
                             .blocks = request->blocks,
                             .has_addend = request->has_addend,
+                            .element_bytes = request->element_bytes,
                             .pixel_bytes = shape->in_channels * request->element_bytes};
     int64_t pixels = 1;
     for (int axis = 0; axis < 4; axis++) {
@@ -119,8 +126,8 @@ bm_status bm_region_plan_create(const bm_region_request *request, const bm_exten
     draft.threads = bm_threads_for(pixels * request->pixel_cycles);
 
     const bool converts = request->format.conversion != BM_STAGE_BYTES;
-    if (!flatten_if_pointwise(&draft, pixels) || converts || request->format.flip || !request->reads_exactly)
-        draft.stage_line = BM_PICK_KERNELS(bm_stage, request->isa)->line;
+    const bool stages =
+        !flatten_if_pointwise(&draft, pixels) || converts || request->format.flip || !request->reads_exactly;
     int64_t pitch = draft.pixel_bytes * (converts ? 2 : 1);
     if (pixels && choose_region(&draft, request, pixels, pitch) > INT32_MAX)
         return bm_fail(BM_NO_MEMORY, "one window of the kernel spans more than 2 GiB of input");
@@ -132,8 +139,8 @@ bm_status bm_region_plan_create(const bm_region_request *request, const bm_exten
         pitch *= staged->runs * staged->length;
     }
     draft.input_bytes = pitch;
-    if (draft.stage_line) draft.staged_bytes = bm_round_up(pitch, BM_CACHE_LINE) + STAGING_SLACK;
-    draft.worker_bytes = BM_CACHE_LINE + draft.staged_bytes;
+    draft.worker_bytes = BM_CACHE_LINE;
+    if (stages) stage_input(&draft, request->isa);
 
     bm_region_plan *plan = bm_plan_create(plan_bytes + (draft.region_pixels + steps) * sizeof(int32_t), bm_run_regions);
     if (!plan) return BM_NO_MEMORY;
@@ -150,6 +157,13 @@ bm_status bm_region_plan_create(const bm_region_request *request, const bm_exten
     fill_pixel_offsets(plan, plan->step_offsets + steps);
     *created = &plan->base;
     return BM_OK;
+}
+
+void bm_join_region_input(bm_region_plan *plan, bm_isa isa, const bm_joined_input *input) {
+    if (!input->range_count) return;
+    if (!plan->stage_line) stage_input(plan, isa);
+    plan->stage_joined = BM_PICK_KERNELS(bm_stage, isa)->joined;
+    plan->joined = input;
 }
 
 int64_t bm_add_region_scratch(bm_region_plan *plan, int64_t bytes) {

@@ -55,13 +55,15 @@ typedef void bm_region_function(const bm_region_plan *plan, const bm_region *reg
 struct bm_region_plan {
     bm_plan base;
     bm_region_function *compute;
-    bm_stage_line *stage_line; // NULL if the tiles read the input where it is
+    bm_stage_line *stage_line;     // NULL if the tiles read the input where it is
+    bm_stage_joined *stage_joined; // NULL unless the input is `joined`
+    const bm_joined_input *joined;
     bm_stage_format format;
     bm_window window;
     int64_t input[4], output[4], region[4], pad[3];
     bm_staged_axis axes[4];
     bool has_addend; // a second input, shaped like the output
-    int cut_axis, threads;
+    int element_bytes, cut_axis, threads;
     int64_t regions, region_pixels, blocks, block_parts;
     int64_t pixel_bytes, input_bytes, staged_bytes, worker_bytes; // `input_bytes` is of a whole region
     const int32_t *pixel_offsets;
@@ -71,6 +73,9 @@ struct bm_region_plan {
 // Makes a plan of `plan_bytes` that starts with a bm_region_plan, with room for `steps` step offsets.
 bm_status bm_region_plan_create(const bm_region_request *request, const bm_extents *extents,
                                 bm_region_function *compute, size_t plan_bytes, int64_t steps, bm_plan **plan);
+
+// Makes the plan stage its regions from a joined input, which must outlive it. A plain input changes nothing.
+void bm_join_region_input(bm_region_plan *plan, bm_isa isa, const bm_joined_input *input);
 
 // Gives each worker more scratch, and returns where that starts in a region's.
 int64_t bm_add_region_scratch(bm_region_plan *plan, int64_t bytes);

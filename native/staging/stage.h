@@ -17,8 +17,25 @@ typedef struct {
 typedef void bm_stage_line(const bm_stage_format *format, uint8_t *staged, int64_t before, const uint8_t *source,
                            int64_t bytes, int64_t after);
 
+// Where the pixels of a joined input come from. `tensors` are the plan's inputs.
+typedef struct {
+    const bm_joined_input *input;
+    const void *const *tensors;
+    int element_bytes;
+} bm_stage_sources;
+
+// Which of a plan's inputs is the residual. `input` may be NULL.
+static inline int bm_residual_index(const bm_joined_input *input) {
+    return input && input->range_count ? input->range_count + 2 * input->normalizes : 1;
+}
+
+// Writes `count` pixels of a joined input from `first` on, without padding. It reads and writes as bm_stage_line does.
+typedef void bm_stage_joined(const bm_stage_format *format, uint8_t *staged, const bm_stage_sources *sources,
+                             int64_t first, int64_t count);
+
 typedef struct {
     bm_stage_line *line;
+    bm_stage_joined *joined;
 } bm_stage_kernels;
 
 BM_DECLARE_KERNELS(bm_stage_kernels, bm_stage);

@@ -1,4 +1,4 @@
-"""Float 3x3 layers of a network, which run by Winograd's algorithm."""
+"""Float layers of a network that run by Winograd's algorithm."""
 
 import numpy as np
 import pytest
@@ -11,7 +11,7 @@ from tests.graph.onnx_files import assert_agrees, assert_same_bits, load, model_
 def direct(x, w, pads):
     """In float64."""
     padded = np.pad(x.astype(np.float64), [(0, 0), (0, 0), pads[0::2], pads[1::2]])
-    return np.einsum("nchwij,kcij->nkhw", sliding_window_view(padded, (3, 3), (2, 3)), w, optimize=True)
+    return np.einsum("nchwij,kcij->nkhw", sliding_window_view(padded, w.shape[2:], (2, 3)), w, optimize=True)
 
 
 def kernels(model):
@@ -19,17 +19,22 @@ def kernels(model):
 
 
 @pytest.mark.parametrize(
-    ("kernel", "shape", "outputs", "pads"),
+    ("kernel", "window", "shape", "outputs", "pads"),
     [
-        ("winograd4", (2, 16, 20, 20), 16, [1, 1, 1, 1]),
-        ("winograd4", (3, 21, 23, 27), 75, [0, 2, 1, 0]),
-        ("winograd4", (1, 128, 1, 401), 17, [1, 1, 1, 1]),
-        ("winograd2", (1, 256, 7, 7), 200, [1, 1, 1, 1]),
-        ("winograd2", (9, 19, 3, 9), 33, [5, 0, 0, 1]),
+        ("winograd4", (3, 3), (2, 16, 20, 20), 16, [1, 1, 1, 1]),
+        ("winograd4", (3, 3), (3, 21, 23, 27), 75, [0, 2, 1, 0]),
+        ("winograd4", (3, 3), (1, 128, 1, 401), 17, [1, 1, 1, 1]),
+        ("winograd2", (3, 3), (1, 256, 7, 7), 200, [1, 1, 1, 1]),
+        ("winograd2", (3, 3), (9, 19, 3, 9), 33, [5, 0, 0, 1]),
+        ("winograd2", (5, 5), (2, 17, 9, 12), 50, [2, 1, 2, 4]),
+        ("winograd4", (1, 3), (2, 33, 3, 30), 97, [1, 1, 0, 1]),
+        ("winograd4", (5, 1), (2, 256, 61, 1), 40, [2, 0, 2, 0]),
+        ("winograd4", (1, 5), (1, 40, 1, 61), 40, [0, 4, 0, 0]),
+        ("winograd2", (7, 1), (2, 32, 17, 6), 32, [3, 1, 3, 0]),
     ],
 )
-def test_it_is_close_to_float64_with_the_same_bits_everywhere(kernel, shape, outputs, pads):
-    x, w, b = normal(*shape), normal(outputs, shape[1], 3, 3), normal(outputs)
+def test_it_is_close_to_float64_with_the_same_bits_everywhere(kernel, window, shape, outputs, pads):
+    x, w, b = normal(*shape), normal(outputs, shape[1], *window), normal(outputs)
     text = f"(float[N,{','.join(map(str, shape[1:]))}] x) => (float[] y) {{ y = Conv<pads={pads}>(x, w, b) }}"
     model = model_of(text, w=w, b=b)
     assert kernels(model) == [kernel]
@@ -37,6 +42,12 @@ def test_it_is_close_to_float64_with_the_same_bits_everywhere(kernel, shape, out
     assert np.linalg.norm(y - expected) < 2e-6 * np.linalg.norm(expected)
     assert abs(y - expected).max() < 5e-6 * abs(expected).max()
     assert_same_bits(load(model).run({"x": x[-1:]}), {"y": y[-1:]})
+
+
+def test_a_signal_of_free_length():
+    model = model_of("(float[N,32,T] x) => (float[] y) { y = Conv<pads=[2,2]>(x, w) }", w=normal(48, 32, 5))
+    assert kernels(model) == ["winograd4"]
+    assert_agrees(model, *({"x": normal(n, 32, length)} for n, length in [(1, 1), (3, 50), (2, 401)]))
 
 
 def test_free_sizes_with_a_residual_and_a_clamp():

@@ -21,7 +21,7 @@ def test_a_sum_has_sixteen_parts_in_a_fixed_tree(rows, depth, columns):
 
 
 def test_a_1x1_convolution_keeps_its_residual_and_clamp():
-    nodes = "a = Conv(x, wide) c = Conv(a, narrow) s = Add(c, x) y = Clip(s, low, high)"
+    nodes = "a = Conv(x, wide) r = Relu(a) c = Conv(r, narrow) s = Add(c, x) y = Clip(s, low, high)"
     weights = {"wide": normal(40, 2, 1, 1), "narrow": normal(2, 40, 1, 1), "low": np.float32(-1), "high": np.float32(6)}
     feeds = {"x": normal(2, 2, 5, 3)}
     model = assert_agrees(model_of(f"(float[N,2,H,W] x) => (float[] y) {{ {nodes} }}", **weights), feeds)

@@ -57,7 +57,8 @@ def test_a_quantized_segmenter_stays_in_int8_and_channels_last(form, tmp_path):
     steps = load(quantized(make(), form, normal(4, *shape), tmp_path)).steps({"x": normal(1, *shape)})
     assert [node.dtype.itemsize for node in steps] == [1] * (len(steps) - 1) + [4]
     kinds = [type(node.op).__name__ for node in steps]
-    assert (kinds.count("Resize"), kinds.count("Interleave"), kinds.count("Concat")) == (2, 1, 1)
+    assert (kinds.count("Resize"), kinds.count("Interleave")) == (2, 1)
+    assert kinds.count("Concat") <= 1  # with a dot product of bytes, the next layer reads around it
     assert kinds.count("Transpose") == 3  # of the input, of the output, and DepthToSpace itself
 
 

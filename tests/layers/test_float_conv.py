@@ -85,3 +85,14 @@ def test_each_step_rounds_once():
 def test_narrow_groups_side_by_side(isa, per_group, groups):
     channels = per_group * groups
     check(float_conv((2, 3, 5, channels), channels, (3, 2), pads=1, groups=groups, add_residual=True))
+
+
+@pytest.mark.parametrize(("taps", "stride"), [(1, 1), (2, 3), (3, 1), (3, 2), (5, 1), (5, 2), (7, 1), (7, 2)])
+@pytest.mark.parametrize("width", [7, 29, 47])
+def test_depthwise_lines_of_every_tile(isa, taps, stride, width):
+    arguments = {"strides": stride, "pads": [1, taps // 2, 1, 2], "groups": 70, "add_residual": width > 40}
+    check(float_conv((2, 3, width, 70), 70, (2, taps), clamp=(-2.0, 9.0), **arguments))
+
+
+def test_depthwise_over_an_image_one_pixel_wide(isa):
+    check(float_conv((2, 45, 1, 5), 5, (5, 1), strides=[2, 3], pads=[3, 0, 1, 0], groups=5))

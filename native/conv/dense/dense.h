@@ -24,6 +24,8 @@ bm_block bm_dense_block(const bm_conv_layout *layout, int64_t index);
 void bm_dense_weight_positions(const bm_conv_layout *layout, const bm_block *block, int channel, int64_t *positions);
 void bm_pack_ones(bm_conv_layout *packed);
 bm_status bm_dense_plan(const bm_conv_layout *packed, const bm_extents *extents, bm_plan **plan);
+// Always a plan of regions, where bm_dense_plan may choose Winograd's algorithm.
+bm_status bm_direct_plan(const bm_conv_layout *packed, const bm_extents *extents, bm_plan **plan);
 
 // ---- dense_pairs. Its table has one bm_repeats for each block, whose weights end with [repeat][vector][lane][4].
 

@@ -128,7 +128,10 @@ static bm_region_request region_request(const bm_conv_layout *layout, const bm_e
 }
 
 bm_status bm_dense_plan(const bm_conv_layout *layout, const bm_extents *extents, bm_plan **created) {
-    if (bm_winograd_pays(layout, extents)) return bm_winograd_plan(layout, extents, created);
+    return (bm_winograd_pays(layout, extents) ? bm_winograd_plan : bm_direct_plan)(layout, extents, created);
+}
+
+bm_status bm_direct_plan(const bm_conv_layout *layout, const bm_extents *extents, bm_plan **created) {
     const bool skips_borders = bm_skipping_borders_pays(layout, extents);
     const bm_region_request request = region_request(layout, extents, skips_borders);
     const int64_t steps = layout->steps + layout->blocks * layout->dense.repeats;

@@ -7,11 +7,12 @@ from typing import Literal, Self
 
 import numpy as np
 
-from bytemill.binding.float_winograd import pack_winograd
+from bytemill.binding.convolution import pack_winograd
 from bytemill.errors import InvalidArgument
-from bytemill.graph.dims import known, may_equal, product, show
+from bytemill.graph.dims import Sizes, known, may_equal, product, show
 from bytemill.graph.lowering import Description, Task, laid_out_like
 from bytemill.graph.nodes import FLOAT16, FLOAT32, Intermediate, Node, Op, Type
+from bytemill.graph.primitives.conv_fusion import UNFUSED, Fusion
 from bytemill.graph.primitives.float_winograd import WinogradConv, patch_for
 from bytemill.graph.primitives.windows import Quantization, Window, WindowLayer
 from bytemill.layers import conv
@@ -63,6 +64,7 @@ class Conv(Intermediate):
     output: Quantization | None = None
     clamp_before_sum: Clamp = UNCLAMPED
     clamp: Clamp = UNCLAMPED
+    fusion: Fusion = UNFUSED  # set by the last rewrites that look at layers, so the others need not know of it
 
     @property
     def arithmetic(self) -> Literal["int8", "float16", "float32"]:
@@ -72,9 +74,17 @@ class Conv(Intermediate):
         half = self.weights.values.dtype == FLOAT16 and not self.window.kernel
         return "float16" if half else "float32"
 
+    @property
+    def is_float32_product(self) -> bool:
+        """Whether it multiplies each pixel by one float32 matrix, as a MatMul or a 1x1 convolution does."""
+        window = self.window
+        pointwise = all(size == 1 for size in window.kernel + window.strides) and all(pad == 0 for pad in window.pads)
+        return pointwise and self.groups == 1 and self.weights.values.dtype == FLOAT32
+
     def infer(self, inputs: Sequence[Node]) -> Type:
         filters, per_group = self.weights.values.shape[:2]
-        shape = self.window.convolved_shape(inputs, per_group * self.groups, filters)
+        source, residuals = self.fusion.input_shape(inputs), self.fusion.residuals(inputs)
+        shape = self.window.convolved_shape(source, residuals, per_group * self.groups, filters)
         if filters % self.groups:
             raise InvalidArgument(f"{filters} filters do not divide into {self.groups} groups")
         if self.bias and self.bias.values.shape != (filters,):
@@ -82,14 +92,18 @@ class Conv(Intermediate):
         return self.output.dtype if self.output else FLOAT32, shape
 
     def mixes_rows(self, node: Node, index: int) -> bool:
-        return index == 0 and node.rank == 1  # the only axis of a vector is the one that is summed over
+        return self.fusion.mixes_rows(node, index)
 
     def packed(self, node: Node) -> Op:
-        has_residual, values = len(node.inputs) > 1, self.weights.values
-        if self.groups == 1 and (patch := patch_for(values, self.window, node.shape)):
+        has_residual = bool(self.fusion.residuals(node.inputs))
+        if patch := self.winograd_patch(node.shape):
+            values = self.weights.values if len(self.window.kernel) == 2 else self.weights.values[:, :, None]
             weights = pack_winograd(values, self.bias.real() if self.bias else None, patch, has_residual, self.clamp)
-            return WinogradConv(weights, self.window, self.clamp != UNCLAMPED)
-        return PackedConv(_conv_layer(self, has_residual), self.window)
+            return WinogradConv(weights, self.window, self.clamp != UNCLAMPED, self.fusion)
+        return PackedConv(_conv_layer(self, has_residual), self.window, self.fusion)
+
+    def winograd_patch(self, output_shape: Sizes) -> int | None:
+        return patch_for(self.weights.values, self.window, output_shape) if self.groups == 1 else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +112,8 @@ class PackedConv(WindowLayer):
 
     runs = (conv.Conv, FloatConv, GemmF16)
 
+    fusion: Fusion = UNFUSED
+
     @classmethod
     def of(cls, layer: Layer) -> Self:
         if isinstance(layer, GemmF16):
@@ -105,20 +121,23 @@ class PackedConv(WindowLayer):
         return cls(layer, Window.of(ConvShape.of(layer.arguments).window.kernel, layer))
 
     def infer(self, inputs: Sequence[Node]) -> Type:
-        x, *addends = inputs
+        source, addends = self.fusion.input_shape(inputs), self.fusion.residuals(inputs)
         first, output = self.layer.inputs[0], self.layer.output
-        shape = self.window.output_shape(x.shape, output.shape[-1])
-        if not may_equal(x.shape[-1], first.shape[-1]):
-            raise InvalidArgument(f"{first.name} has {x.shape[-1]} channels; the weights take {first.shape[-1]}")
+        shape = self.window.output_shape(source, output.shape[-1])
+        if not may_equal(source[-1], first.shape[-1]):
+            raise InvalidArgument(f"{first.name} has {source[-1]} channels; the weights take {first.shape[-1]}")
         for spec, addend in zip(self.layer.inputs[1:], addends, strict=True):
             if not all(map(may_equal, addend.shape, shape)):
                 raise InvalidArgument(f"{spec.name} has shape {show(addend.shape)}; it must be {show(shape)}")
         return output.dtype, shape
 
     def mixes_rows(self, node: Node, index: int) -> bool:
-        return index == 0 and node.rank == 1
+        return self.fusion.mixes_rows(node, index)
 
     def lower(self, node: Node) -> Task:
+        if self.fusion != UNFUSED:
+            assert self.layer.packed is not None
+            return self.fusion.task(node, self.layer.packed, self.window)
         shapes = [known(x.shape) for x in node.inputs]
         if self.window.kernel:
             plan = self.padded_layer().plan(*shapes)
@@ -136,6 +155,7 @@ class PackedConv(WindowLayer):
             words.append("+ residual")
         if arguments.get("clamp") or arguments.get("relu") or "relu" in arguments.get("post_ops", ()):
             words.append("+ clamp")
+        words += self.fusion.words()
         positions = product(node.shape[:-1])
         operations = 2 * math.prod(arguments["weight_shape"]) * positions if isinstance(positions, int) else 0
         return Description(" ".join(words), layer.kernel_name, layer.inputs[0].dtype.kind == "f", operations)

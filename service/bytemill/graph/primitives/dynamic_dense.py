@@ -28,7 +28,7 @@ class DynamicDense(Intermediate):
 
     def infer(self, inputs: Sequence[Node]) -> Type:
         outputs, depth = self.weights.shape
-        return FLOAT32, Window().convolved_shape(inputs, depth, outputs)
+        return FLOAT32, Window().convolved_shape(inputs[0].shape, inputs[1:], depth, outputs)
 
     def mixes_rows(self, node: Node, index: int) -> bool:
         return index == 0 and node.rank == 1  # the only axis of a vector is the one that is summed over
@@ -47,7 +47,7 @@ class PackedDynamicDense(Op):
     activation: str | None
 
     def infer(self, inputs: Sequence[Node]) -> Type:
-        return FLOAT32, Window().convolved_shape(inputs, self.weights.depth, self.weights.outputs)
+        return FLOAT32, Window().convolved_shape(inputs[0].shape, inputs[1:], self.weights.depth, self.weights.outputs)
 
     def mixes_rows(self, node: Node, index: int) -> bool:
         return index == 0 and node.rank == 1

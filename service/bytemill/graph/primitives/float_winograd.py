@@ -1,23 +1,30 @@
-"""Float 3x3 convolution with fewer multiplications, by Winograd's algorithm, and which layers of a network get it."""
+"""Float convolution with fewer multiplications, by Winograd's algorithm, and which layers of a network get it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from bytemill.binding.float_winograd import plan_winograd
 from bytemill.binding.packed import PackedWeights
-from bytemill.graph.dims import Sizes, known, product
-from bytemill.graph.lowering import Description, Task, laid_out_like
+from bytemill.graph.dims import Sizes, product
+from bytemill.graph.lowering import Description, Task
 from bytemill.graph.nodes import FLOAT32, Node, Op, Type
+from bytemill.graph.primitives.conv_fusion import Fusion
 from bytemill.graph.primitives.windows import Window
 from bytemill.tensors import Array
 
-# With fewer channels the transforms cost more than they save.
-_FEWEST_CHANNELS = 16
-# A patch of 4 makes the weights 4 times as large, and a patch of 2 1.8 times. It takes this many output pixels to repay
-# reading them.
-_FEWEST_PIXELS = {4: 400, 2: 36}
+# With fewer channels the transforms cost more than they save. A line's transform saves less than a square's.
+_FEWEST_CHANNELS = {1: 32, 2: 16}
+# For the window's sides that are not 1: each patch, and how many output pixels it takes to repay reading its weights.
+# They are larger than the layer's own: for 3x3, 4 times with a patch of 4, and 1.8 times with a patch of 2.
+_FEWEST_PIXELS: dict[tuple[int, ...], dict[int, int]] = {
+    (3, 3): {4: 400, 2: 36},
+    (5, 5): {2: 25},
+    (3,): {4: 48},
+    (5,): {4: 32},
+    (7,): {2: 16},
+}
 # Where the image's size is free, the channels hint at it: networks widen as their images shrink.
 _MOST_FILTERS_FOR_LARGE_PATCH = 128 * 128
 
@@ -28,15 +35,17 @@ def patch_for(weights: Array, window: Window, output_shape: Sizes) -> int | None
     The choice changes the result's bits, so it rests on the file alone: never on the CPU, the batch or the request.
     """
     outputs, channels = weights.shape[:2]
-    plain_3x3 = window.kernel == (3, 3) and window.strides == window.dilations == (1, 1)
-    if not plain_3x3 or weights.dtype != FLOAT32 or min(outputs, channels) < _FEWEST_CHANNELS:
+    sides = tuple(side for side in window.kernel if side > 1)
+    if sides not in _FEWEST_PIXELS or len(window.kernel) > 2 or max(window.strides + window.dilations) > 1:
+        return None
+    if weights.dtype != FLOAT32 or min(outputs, channels) < _FEWEST_CHANNELS[len(sides)]:
         return None
     if not np.isfinite(weights).all():  # the transform would turn an infinite weight into NaN
         return None
-    pixels = product(output_shape[1:3])
+    patches, pixels = _FEWEST_PIXELS[sides], product(output_shape[1:-1])
     if not isinstance(pixels, int):
-        return 4 if outputs * channels <= _MOST_FILTERS_FOR_LARGE_PATCH else 2
-    return next((patch for patch, fewest in _FEWEST_PIXELS.items() if pixels >= fewest), None)
+        return max(patches) if outputs * channels <= _MOST_FILTERS_FOR_LARGE_PATCH else min(patches)
+    return next((patch for patch, fewest in patches.items() if pixels >= fewest), None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,9 +55,11 @@ class WinogradConv(Op):
     weights: PackedWeights
     window: Window
     clamps: bool
+    fusion: Fusion
 
     def infer(self, inputs: Sequence[Node]) -> Type:
-        return FLOAT32, self.window.convolved_shape(inputs, self.weights.depth, self.weights.outputs)
+        source, residuals = self.fusion.input_shape(inputs), self.fusion.residuals(inputs)
+        return FLOAT32, self.window.convolved_shape(source, residuals, self.weights.depth, self.weights.outputs)
 
     def mixes_rows(self, node: Node, index: int) -> bool:
         return False
@@ -58,11 +69,11 @@ class WinogradConv(Op):
         return self.weights.block.nbytes
 
     def lower(self, node: Node) -> Task:
-        plan = plan_winograd(self.weights, known(node.inputs[0].shape), known(self.window.pads), known(node.shape))
-        return Task(plan, node.inputs, laid_out_like(node, node.inputs[1:]))
+        return self.fusion.task(node, self.weights.block, self.window)
 
     def describe(self, node: Node) -> Description:
-        words = [f"float_conv 3x3 from {self.weights.depth}", "residual" * len(node.inputs[1:]), "clamp" * self.clamps]
+        words = [f"float_conv {self.window.words()[0]} from {self.weights.depth}"]
+        words += ["+ residual"] * len(self.fusion.residuals(node.inputs)) + ["+ clamp"] * self.clamps
         results = product(node.shape)
-        operations = 18 * self.weights.depth * results if isinstance(results, int) else 0
-        return Description(" + ".join(filter(None, words)), self.weights.kernel_name, True, operations)
+        operations = 2 * math.prod(self.window.kernel) * self.weights.depth * results if isinstance(results, int) else 0
+        return Description(" ".join(words + self.fusion.words()), self.weights.kernel_name, True, operations)

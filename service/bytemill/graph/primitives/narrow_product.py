@@ -19,7 +19,7 @@ class NarrowProduct(Op):
 
     def infer(self, inputs: Sequence[Node]) -> Type:
         columns, depth = known(inputs[1].shape)
-        return FLOAT32, Window().convolved_shape(inputs[:1], depth, columns)
+        return FLOAT32, Window().convolved_shape(inputs[0].shape, (), depth, columns)
 
     def mixes_rows(self, node: Node, index: int) -> bool:
         return index > 0 or node.rank == 1

@@ -46,12 +46,11 @@ class Window:
         sizes = (self._positions(axis, size) for axis, size in enumerate(shape[1:-1]))
         return (shape[0], *sizes, channels)
 
-    def convolved_shape(self, inputs: Sequence[Node], channels: int, outputs: int) -> Sizes:
-        """The result's shape for an input and perhaps a residual, after checking both against the weights."""
-        x, *residuals = inputs
-        shape = self.output_shape(x.shape, outputs)
-        if not may_equal(x.shape[-1], channels):
-            raise InvalidArgument(f"the input has {x.shape[-1]} channels; the weights take {channels}")
+    def convolved_shape(self, source: Sizes, residuals: Sequence[Node], channels: int, outputs: int) -> Sizes:
+        """The result's shape for an input of shape `source` and perhaps a residual, once both fit the weights."""
+        shape = self.output_shape(source, outputs)
+        if not may_equal(source[-1], channels):
+            raise InvalidArgument(f"the input has {source[-1]} channels; the weights take {channels}")
         for residual in residuals:
             if not all(map(may_equal, residual.shape, shape)):
                 raise InvalidArgument(f"the residual is {show(residual.shape)}; it must be {show(shape)}")

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from bytemill.graph.nodes import Graph
+from bytemill.graph.rewrites.activations import fuse_activation
 from bytemill.graph.rewrites.affine import fuse_scale_and_shift
 from bytemill.graph.rewrites.attention import fuse_attention
 from bytemill.graph.rewrites.channels_last import sink_transposes
@@ -17,6 +18,8 @@ from bytemill.graph.rewrites.half_tables import gather_halves
 from bytemill.graph.rewrites.int8_layers import quantize_average_pool, quantize_conv_input, quantize_conv_output
 from bytemill.graph.rewrites.integer_moves import cancel_requantize, hoist_quantize, sink_dequantize
 from bytemill.graph.rewrites.interleaving import hoist_over_interleave
+from bytemill.graph.rewrites.joined_inputs import join_conv_input, merge_concats
+from bytemill.graph.rewrites.linear_maps import look_up_one_hot, merge_layers, mix_before_enlarging
 from bytemill.graph.rewrites.narrow_products import use_narrow_product
 from bytemill.graph.rewrites.no_ops import drop_expand, drop_round_trip, merge_reshapes, simplify_reshape
 from bytemill.graph.rewrites.padding import fuse_padding, pad_after_transposing
@@ -80,9 +83,19 @@ def _tidy_quantization(graph: Graph) -> Graph:
     return rewrite(graph, fuse_dequantized_relu, sink_dequantize, cancel_requantize)
 
 
+def _multiply_less(graph: Graph) -> Graph:
+    """Once each layer holds its batch normalization. Moving a layer before a Resize may bring it next to another."""
+    return rewrite(rewrite(graph, look_up_one_hot, mix_before_enlarging), merge_layers)
+
+
 def _choose_narrow_products(graph: Graph) -> Graph:
     """Once a layer has taken in its bias, and before maps are fused, since its clamp and residual become one."""
     return rewrite(graph, use_narrow_product)
+
+
+def _fuse_around_layers(graph: Graph) -> Graph:
+    """After every other rule on layers, since none of them expects a layer with an activation or a joined input."""
+    return rewrite(rewrite(graph, fuse_activation, join_conv_input), merge_concats)
 
 
 def _shrink_transposes(graph: Graph) -> Graph:
@@ -114,7 +127,9 @@ PHASES: tuple[Callable[[Graph], Graph], ...] = (
     _fuse_layer_inputs,
     _fuse_layer_outputs,
     _tidy_quantization,
+    _multiply_less,
     _choose_narrow_products,
+    _fuse_around_layers,
     _shrink_transposes,
     _use_views,
     _prepare_maps,

@@ -1,19 +1,20 @@
 """Fuses Relu and Clip into the layer before them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from bytemill.graph import build
 from bytemill.graph.nodes import FLOAT32, Node
-from bytemill.graph.primitives.convolution import RELU, Clamp, Conv
+from bytemill.graph.primitives.convolution import RELU, UNCLAMPED, Clamp, Conv
 from bytemill.graph.primitives.elementwise import Dequantize, Function, Quantize
 from bytemill.graph.primitives.windows import Quantization
 from bytemill.graph.rewrites.driver import Users
 
 
-def _clamp_of(node: Node) -> Clamp | None:
+def clamp_of(node: Node) -> Clamp | None:
     match node:
         case Node(Function("at_least" | "at_most" as side), (x, bound)) if x.shape == node.shape:
             limit = build.scalar_of(bound)
@@ -28,6 +29,15 @@ def chained(first: Clamp, second: Clamp) -> Clamp:
     return low, high
 
 
+def with_epilogue(y: Node, residuals: Sequence[Node], clamp: Clamp) -> Node:
+    """A layer's residual and clamp as steps of their own, for when something else has computed its product `y`."""
+    for residual in residuals:
+        y = build.apply("add", y, residual)
+    for function, limit, unclamped in zip(("at_least", "at_most"), clamp, UNCLAMPED, strict=True):
+        y = y if limit == unclamped else build.apply(function, y, limit)
+    return y
+
+
 def range_of(quantization: Quantization) -> Clamp:
     limits = np.iinfo(quantization.dtype)
     low, high = ((limit - quantization.zero_point) * quantization.scale for limit in (limits.min, limits.max))
@@ -35,7 +45,7 @@ def range_of(quantization: Quantization) -> Clamp:
 
 
 def fuse_clamp(node: Node, users: Users) -> Node | None:
-    if clamp := _clamp_of(node):
+    if clamp := clamp_of(node):
         match node.inputs[0]:
             case Node(Conv(output=None) as conv) as y if users[y] == 1:
                 clamp = chained(conv.clamp, clamp)
@@ -47,7 +57,7 @@ def fuse_clamp(node: Node, users: Users) -> Node | None:
 def fuse_dequantized_relu(node: Node, users: Users) -> Node | None:
     """A Relu that a partly quantized model left in float. Zero is a whole step, so it may come before the rounding."""
     match node.inputs:
-        case (Node(Dequantize(), (Node(Conv() as conv) as y, *_)) as real, _) if _clamp_of(node) == RELU:
+        case (Node(Dequantize(), (Node(Conv() as conv) as y, *_)) as real, _) if clamp_of(node) == RELU:
             if users[real] == users[y] == 1 and conv.output and conv.output == build.quantization_of(real):
                 return build.dequantize(
                     Node(replace(conv, clamp=chained(conv.clamp, RELU)), y.inputs, y.name), conv.output
@@ -61,7 +71,7 @@ def fuse_quantized_clamp(node: Node, users: Users) -> Node | None:
     if not quantization:
         return None
     real, total = node.inputs[0], None
-    while users[real] == 1 and (clamp := _clamp_of(real)):
+    while users[real] == 1 and (clamp := clamp_of(real)):
         real, total = real.inputs[0], chained(clamp, total) if total else clamp
     match real:
         case Node(Dequantize(), (Node(Conv() as conv) as y, *_)) if total and users[real] == users[y] == 1:

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from bytemill.graph import build
 from bytemill.graph.folding import constant
 from bytemill.graph.nodes import FLOAT32, Node
-from bytemill.graph.primitives.convolution import UNCLAMPED, Conv
+from bytemill.graph.primitives.convolution import Conv
 from bytemill.graph.primitives.narrow_product import NarrowProduct
+from bytemill.graph.rewrites.clamps import with_epilogue
 from bytemill.graph.rewrites.driver import Users
 
 # Each sum ends by adding its partial sums up, which takes as long as this much depth does in the usual tile.
@@ -16,17 +16,12 @@ _MOST_OUTPUTS = 4
 
 def use_narrow_product(node: Node, users: Users) -> Node | None:
     conv = node.op
-    if not isinstance(conv, Conv) or conv.weights.values.dtype != FLOAT32 or conv.groups > 1:
+    if not isinstance(conv, Conv) or not conv.is_float32_product:
         return None
-    window, (outputs, depth) = conv.window, conv.weights.values.shape[:2]
-    pointwise = all(size == 1 for size in window.kernel + window.strides) and all(pad == 0 for pad in window.pads)
-    if not pointwise or outputs > _MOST_OUTPUTS or depth < _LEAST_DEPTH_PER_OUTPUT * max(outputs, 2):
+    outputs, depth = conv.weights.values.shape[:2]
+    if outputs > _MOST_OUTPUTS or depth < _LEAST_DEPTH_PER_OUTPUT * max(outputs, 2):
         return None
     x, *residuals = node.inputs
     weights = constant(conv.weights.values.reshape(outputs, depth))
     y = Node(NarrowProduct(), [x, weights, constant(conv.bias.real() if conv.bias else np.zeros(outputs), FLOAT32)])
-    for residual in residuals:
-        y = build.apply("add", y, residual)
-    for function, limit, unclamped in zip(("at_least", "at_most"), conv.clamp, UNCLAMPED, strict=True):
-        y = y if limit == unclamped else build.apply(function, y, limit)
-    return y
+    return with_epilogue(y, residuals, conv.clamp)

@@ -27,13 +27,13 @@ def transpose_before_enlarging(node: Node, users: Users) -> Node | None:
     """A segmenter enlarges its scores last of all. They go back to channels-first while they are still small."""
     match node:
         case Node(Transpose(order), (Node(Resize() as resize, (x,)) as y,)) if users[y] == 1:
-            enlarges = all(_enlarges(scaling, x.shape[scaling.axis]) for scaling in resize.scalings)
-            if enlarges and (permuted := resize.permuted(order)):
+            grows = all(enlarges(scaling, x.shape[scaling.axis]) for scaling in resize.scalings)
+            if grows and (permuted := resize.permuted(order)):
                 return Node(permuted, [build.transpose(x, order)], y.name)
     return None
 
 
-def _enlarges(scaling: Scaling, size: Size) -> bool:
+def enlarges(scaling: Scaling, size: Size) -> bool:
     """A size that comes from the request is nearly always that of the whole image, so it counts as larger."""
     if scaling.scale and not isinstance(scaling.scale, Dim):
         return scaling.scale > 1
