@@ -84,10 +84,12 @@ peers: $(VENV)/extra-peers
 image:
 	$(PYTHON) -m tests.image $(IMAGE_FLAGS)
 
-# The sdist holds what is committed, and the wheel is built from the sdist.
+# The sdist holds what is committed, and the wheel is built from the sdist. auditwheel gives it its manylinux tag.
 package: setup
 	rm -rf dist
 	$(BIN)/uv build --quiet --python $(BIN)/python $(BUILD_SETTINGS)
+	$(BIN)/auditwheel repair --wheel-dir dist dist/*-linux_*.whl 2>build/auditwheel.log || { cat build/auditwheel.log >&2; exit 1; }
+	rm dist/*-linux_*.whl
 
 check-package: package
 	PYTHON=$(BIN)/python .ci/check-floors dist/*-abi3-*.whl

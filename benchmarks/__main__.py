@@ -3,7 +3,7 @@
 Parts: kernels (the suites conv_dense, conv_grouped, conv_depthwise, gemm_f16_small,
 gemm_f16_large, sequence_pool and pooling), gemm_f16_cold, packing, scaling, sweep (the suites
 sweep_channels, sweep_groups, sweep_depthwise, sweep_windows, sweep_options, sweep_linear,
-sweep_gemm_rows and sweep_gemm_shapes), exactness, models, new_shapes, crowding, text, serving,
+sweep_gemm_rows and sweep_gemm_shapes), exactness, models, new_shapes, crowding, text, serving, grpc,
 text_serving, health and memory. The text parts download their models from the Hugging Face Hub.
 """
 

@@ -10,7 +10,7 @@ from .kernels.race import race_suite
 from .kernels.suites import SUITES
 from .kernels.sweep import SWEEPS
 from .report import Table
-from .service import health, memory, throughput
+from .service import health, memory, over_grpc, throughput
 from .service import text as text_serving
 from .settings import Settings
 
@@ -37,6 +37,7 @@ PARTS: dict[str, Part] = {
     "crowding": crowding.run,
     "serving": throughput.run,
     "text_serving": text_serving.run,
+    "grpc": over_grpc.run,
     "health": health.run,
     "memory": memory.run,
 }

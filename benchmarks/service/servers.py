@@ -64,11 +64,15 @@ class Server:
             return False
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        return int(spare.getsockname()[1])
+
+
 @contextmanager
 def running(command: Sequence[object], port_flag: str, variables: Mapping[str, str]) -> Iterator[Server]:
     """The server inherits this process's CPUs."""
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
+    port = free_port()
     words = [str(word) for word in (*command, port_flag, port)]
     with (
         tempfile.TemporaryFile("w+") as log,

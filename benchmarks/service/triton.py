@@ -37,7 +37,9 @@ def mirror_repository(source: Path, target: Path, threads: int) -> None:
         (version.parent / "config.pbtxt").write_text(CONFIG.format(file=file, threads=threads, **specs))
 
 
-def triton_server(site: Path, folder: Path, threads: int) -> AbstractContextManager[Server]:
+def triton_server(
+    site: Path, folder: Path, threads: int, grpc_port: int | None = None
+) -> AbstractContextManager[Server]:
     """Serve the same files as `bytemill_server(folder)`. `site` is where pip put the wheel and ONNX Runtime."""
     site = site.resolve()
     shipped, backends, repository = site / "pytriton" / "tritonserver", folder / "backends", folder / "triton"
@@ -51,5 +53,6 @@ def triton_server(site: Path, folder: Path, threads: int) -> AbstractContextMana
 
     flags = [f"--model-repository={repository}", f"--backend-directory={backends}", "--http-address=127.0.0.1"]
     libraries = f"{site / 'nvidia_pytriton.libs'}:{sysconfig.get_config_var('LIBDIR')}"
-    command = [program, *flags, "--allow-grpc=false", "--allow-metrics=false"]
+    flags += ["--grpc-address=127.0.0.1", f"--grpc-port={grpc_port}"] if grpc_port else ["--allow-grpc=false"]
+    command = [program, *flags, "--allow-metrics=false"]
     return running(command, "--http-port", {"LD_LIBRARY_PATH": libraries, "TRITON_SITE": str(site)})

@@ -8,10 +8,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import grpc
 import numpy as np
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+import bytemill
 from tests.grpc.calls import (
     GRPC,
     INFER,
@@ -173,6 +175,21 @@ def test_a_cancelled_stream_leaves_nothing_behind(shared, channel):
     stream.cancel()
     requests.put(None)
     in_flight(shared, 0)
+
+
+def test_a_client_that_takes_no_replies_is_dropped(small):
+    place(small.repository / "wide/1", bytemill.Conv(np.ones((1, 1, 1, 1), np.int8), pads=1000))  # 4 MB from one pixel
+    requests = queue.Queue()
+    options = [("grpc.http2.bdp_probe", 0), ("grpc.max_receive_message_length", -1)]  # so its window stays small
+    with grpc.insecure_channel(address_of(small), options) as channel:
+        stream = stream_on(channel, requests)
+        for _ in range(3):
+            requests.put(message("wide", np.ones((1, 1, 1, 1), np.uint8), "x"))
+        eventually(lambda: metric(small, "requests_total", model="wide") == 3)
+        in_flight(small, 0)
+        with refusal("CANCELLED"):
+            list(stream)
+    requests.put(None)
 
 
 def test_a_refusal_on_a_stream_names_its_request(small):

@@ -9,7 +9,7 @@ from google.protobuf.json_format import ParseDict
 
 from bytemill.errors import InvalidArgument, LimitExceeded
 from bytemill.grpc.messages import HEALTH, INFERENCE, POOL, Message, message_class, parse, values_of
-from bytemill.grpc.rpc import Rpc
+from bytemill.grpc.rpc import Answer, Rpc
 from bytemill.serving import descriptions
 from bytemill.serving.engine import Engine
 from bytemill.serving.errors import NotFound, Unavailable
@@ -25,7 +25,7 @@ _LIVENESS = "liveness"
 class Method(NamedTuple):
     """One call that takes a message and returns one. A `public` one needs no token."""
 
-    answer: Callable[[Rpc], Awaitable[bytes]]
+    answer: Answer
     public: bool = False
 
 
@@ -95,7 +95,7 @@ async def _load(rpc: Rpc) -> bytes:
     request = await asyncio.to_thread(parse, message_class("inference.RepositoryModelLoadRequest"), await rpc.read())
     _check_repository(request)
     files, config = await asyncio.to_thread(read_load_parameters, values_of(request.parameters), _file_content)
-    await asyncio.shield(admin.load(request.model_name, files, config))  # a client that leaves must not half undo it
+    await admin.load(request.model_name, files, config)
     return b""
 
 
@@ -103,7 +103,7 @@ async def _unload(rpc: Rpc) -> bytes:
     admin = rpc.service.management_for(rpc)
     request = parse(message_class("inference.RepositoryModelUnloadRequest"), await rpc.read(SMALL_BODY))
     _check_repository(request)
-    await asyncio.shield(admin.unload(request.model_name))
+    await admin.unload(request.model_name)
     return b""
 
 

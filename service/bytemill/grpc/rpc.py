@@ -1,52 +1,51 @@
-"""One request and its reply on grpcio: metadata in, a bounded message in, bytes out."""
+"""One request and its reply over gRPC: metadata in, a bounded message in, bytes and a status out."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any, cast
+from contextlib import suppress
+from typing import Any, TypeVar
 
-import grpc
+from grpc import StatusCode
 
 from bytemill.errors import InvalidArgument
+from bytemill.grpc.core import CoreCall
 from bytemill.grpc.statuses import code_of, details_of
 from bytemill.serving.call import Call
-from bytemill.serving.errors import DeadlineExceeded, Stalled
+from bytemill.serving.errors import CallerLeft, DeadlineExceeded, Stalled
 from bytemill.serving.failures import Failure
 from bytemill.serving.limits import Limit
 from bytemill.serving.request_ids import request_id_for
 from bytemill.serving.service import Service
 from bytemill.serving.trace_settings import SpanFacts
 
-Context = grpc.aio.ServicerContext[bytes, bytes]
+Answer = Callable[["Rpc"], Awaitable[bytes]]
+T = TypeVar("T")
 
-# How far apart the signs of a call's end may be. A client, for one, times its deadline from before we do.
+# How far apart the signs of a call's end may be. A client, for one, starts the clock of its deadline before we do.
 _SLACK_SECONDS = 0.05
 
 
 class Rpc:
-    """gRPC's side of a request: the `Caller` that the service answers.
+    """gRPC's side of a request: the `Caller` that the service answers."""
 
-    `metadata` has the last value of a repeated key. The outcome is left in `reply` or `failure`.
-    """
-
-    def __init__(self, service: Service, context: Context, method: str) -> None:
+    def __init__(self, service: Service, wire: CoreCall) -> None:
         self.service = service
-        self.context = context
-        self.method = method
-        self.call = Call(_never, service.engine.clock)
-        self.metadata: dict[str, Any] = dict(cast(Any, context.invocation_metadata()))
-        self.request_id = request_id_for(self._bytes_of("x-request-id"))
-        self.reply: bytes | None = None
-        self.failure: Failure | None = None
+        self.wire = wire
+        self.call = Call(wire.cancelled.wait, service.engine.clock)
+        self.request_id = request_id_for(self._metadata("x-request-id"))
+        self.status: StatusCode | None = None  # until the reply begins
+        self._transfer: asyncio.Future[Any] | None = None  # the message that is arriving or leaving
+        self._transfer_began = 0
 
     @property
     def authorization(self) -> bytes | None:
         """The metadata that carries a token."""
-        return self._bytes_of("authorization")
+        return self._metadata("authorization")
 
     @property
     def reply_begun(self) -> bool:
-        """Whether it has its outcome."""
-        return self.reply is not None or self.failure is not None
+        """Whether it has its status."""
+        return self.status is not None
 
     def not_local_because(self) -> str:
         """A proxy on this machine leaves no sure trace in a call, so gRPC is never trusted without a token."""
@@ -54,38 +53,30 @@ class Rpc:
 
     def log_fields(self) -> dict[str, object]:
         """The method, the status and the client's address."""
-        return {"method": "gRPC", "path": self.method[:300], "status": self._status().name, "client": self._client()}
+        status = self.status and self.status.name
+        return {"method": "gRPC", "path": self.wire.method[:300], "status": status, "client": self.wire.client}
 
     def span_facts(self) -> SpanFacts:
         """The call by OpenTelemetry's conventions for gRPC."""
-        name = self.method.removeprefix("/")[:300]
+        name = self.wire.method.removeprefix("/")[:300]
         service, _, method = name.partition("/")
         attributes = {
             "rpc.system": "grpc",
             "rpc.service": service,
             "rpc.method": method,
-            "rpc.grpc.status_code": self._status().value[0],
-            "client.address": self._client(),
+            "rpc.grpc.status_code": self.status and self.status.value[0],
+            "client.address": self.wire.client,
         }
-        return SpanFacts(name, attributes, self.metadata)
+        return SpanFacts(name, attributes, self.wire.metadata)
 
-    async def respond(self, answer: Callable[["Rpc"], Awaitable[bytes]], *, public: bool = False) -> bytes:
-        """Take the request through the service, and return its reply or else abort the call."""
-        await self.serve(answer, public=public)
-        self.context.set_trailing_metadata(self._trailers())
-        if self.failure is not None:
-            await self.context.abort(code_of(self.failure), details_of(self.failure))
-        assert self.reply is not None
-        return self.reply
-
-    async def serve(self, answer: Callable[["Rpc"], Awaitable[bytes]], *, public: bool = False) -> None:
-        """Take the request through the service. grpcio cancels this if the client leaves or its deadline passes."""
+    async def serve(self, answer: Answer, *, public: bool = False) -> None:
+        """Take the request through the service."""
 
         async def answer_in_time() -> bytes:
             try:
                 return await answer(self)
-            except asyncio.CancelledError:
-                if (left := self.context.time_remaining()) is None or left > _SLACK_SECONDS:
+            except CallerLeft:  # the core cancels a call at its deadline, just as when its client leaves
+                if self.wire.seconds_left > _SLACK_SECONDS:
                     raise
                 raise DeadlineExceeded("the call's deadline passed; allow more, or send fewer") from None
 
@@ -96,7 +87,7 @@ class Rpc:
         engine, call = self.service.engine, self.call
         if queued:
             engine.admit(call, 0)  # gRPC tells a message's size only once all of it is here
-        body = await self._message()
+        body = await self._receive()
         (limit or Limit(engine.settings.max_request_size, "--max-request-size")).check(len(body), "the message")
         if queued:
             call.hold(len(body))
@@ -104,51 +95,54 @@ class Rpc:
         return body
 
     async def deliver(self, reply: bytes) -> None:
-        """grpcio sends the reply after the handler returns, so the place in the queue is kept until the call ends."""
-        self.reply = reply
-        if (ticket := self.call.ticket) is not None:
-            self.call.ticket = None
-            self.context.add_done_callback(lambda _: ticket.release())  # type: ignore[arg-type]
+        """Send the reply, and end the call."""
+        call, trailers = self.call, [("x-request-id", self.request_id)]
+        if call.is_inference:
+            trailers.append(("server-timing", call.server_timing().decode()))
+        if call.tokens:
+            trailers.append(("bytemill-truncated", str(call.truncated)))
+        self.status = StatusCode.OK
+        await self._sent(self.wire.finish(self.status, "", trailers, reply))
 
     async def refuse(self, failure: Failure) -> None:
-        """Note the error that the call will end with."""
-        self.failure = failure
+        """End the call with an error."""
+        self.status = code_of(failure)
+        await self._sent(self.wire.finish(self.status, details_of(failure), [("x-request-id", self.request_id)]))
 
-    async def _message(self) -> bytes:
-        seconds = self.service.engine.settings.stall_timeout
+    def watch(self) -> None:
+        """Give up on a message that has been arriving or leaving for too long. Call this about twice a second."""
+        seconds, transfer = self.service.engine.settings.stall_timeout, self._transfer
+        if (
+            transfer is not None
+            and not transfer.done()
+            and self.call.clock.now() - self._transfer_began > seconds * 1e9
+        ):
+            transfer.set_exception(
+                Stalled(f"the message did not arrive within --stall-timeout, which is {seconds:g} s")
+            )
+
+    async def _receive(self) -> bytes:
+        if (body := await self._watched(self.wire.receive())) is not None:
+            return body
+        with suppress(TimeoutError):  # a call that is cancelled reads as empty first
+            await asyncio.wait_for(self.wire.cancelled.wait(), _SLACK_SECONDS)
+            raise CallerLeft("the call was cancelled before its message arrived, or the message was far too large")
+        raise InvalidArgument("the call ended without a message")
+
+    async def _sent(self, sending: asyncio.Future[bool]) -> None:
+        """As over HTTP, a reply counts as given whether or not its client stays to take it."""
         try:
-            async with asyncio.timeout(seconds):
-                body = await self.context.read()
-        except TimeoutError:
-            raise Stalled(f"the message did not arrive within --stall-timeout, which is {seconds:g} s") from None
-        if not isinstance(body, bytes):
-            await asyncio.sleep(_SLACK_SECONDS)  # a call that is cancelled reads as empty first
-            raise InvalidArgument("the call ended without a message")
-        return body
+            await self._watched(sending)
+        except Stalled:
+            self.wire.cancel()
 
-    def _status(self) -> grpc.StatusCode:
-        if self.failure is not None:
-            return code_of(self.failure)
-        return grpc.StatusCode.CANCELLED if self.reply is None else grpc.StatusCode.OK
+    async def _watched(self, transfer: asyncio.Future[T]) -> T:
+        self._transfer, self._transfer_began = transfer, self.call.clock.now()
+        try:
+            return await transfer
+        finally:
+            self._transfer = None
 
-    def _trailers(self) -> tuple[tuple[str, str], ...]:
-        call, request_id = self.call, ("x-request-id", self.request_id)
-        if self.reply is None or not call.is_inference:
-            return (request_id,)
-        timing = ("server-timing", call.server_timing().decode())
-        return (
-            (request_id, timing, ("bytemill-truncated", str(call.truncated))) if call.tokens else (request_id, timing)
-        )
-
-    def _bytes_of(self, key: str) -> bytes | None:
-        text = self.metadata.get(key)
+    def _metadata(self, key: str) -> bytes | None:
+        text = self.wire.metadata.get(key)
         return None if text is None else str(text).encode(errors="replace")
-
-    def _client(self) -> str:
-        """A peer is written as `ipv4:10.0.0.1:5000` or `ipv6:%5B::1%5D:5000`."""
-        return self.context.peer().partition(":")[2].rpartition(":")[0].removeprefix("%5B").removesuffix("%5D")
-
-
-def _never() -> asyncio.Future[object]:
-    """A call needs no watch for its client's departure, because grpcio then cancels its task."""
-    return asyncio.get_running_loop().create_future()
