@@ -251,6 +251,25 @@ typedef struct {
 // Inputs: x, int64 offsets. The run checks the offsets.
 bm_status bm_sequence_pool_plan(const bm_sequence_pool_options *options, bm_isa isa, bm_plan **plan);
 
+// ---- Embedding bags: sequence pooling over rows that indices pick from a table
+
+// A quantized row holds its codes, then its scale and its bias: float32 at 8 bits, and float16 at 4. Of two codes in a
+// byte, the first has the low bits.
+typedef enum { BM_ROWS_FLOAT32, BM_ROWS_FLOAT16, BM_ROWS_8_BITS, BM_ROWS_4_BITS } bm_row_format;
+
+typedef struct {
+    bm_row_format format;
+    bm_sequence_mode mode; // BM_SUM, BM_AVERAGE or BM_MAX
+    float pad_value;       // the result for an empty bag
+    int64_t rows, width, indices, bags;
+    bool has_offsets; // otherwise all bags are equally long
+    bool has_weights;
+    bool wraps; // whether -1 is the last row
+} bm_bag_options;
+
+// Inputs: the table, int64 indices, then any int64 offsets and any float32 weights. The run checks indices and offsets.
+bm_status bm_bag_plan(const bm_bag_options *options, bm_isa isa, bm_plan **plan);
+
 // ---- Elementwise maps
 
 enum { BM_MAX_RANK = 8, BM_MAP_MAX_INPUTS = 64 };

@@ -7,6 +7,7 @@ from bytemill.binding.machine import available_isas, isa
 from bytemill.conversion.loading import load
 from bytemill.errors import Error, InvalidArgument, LimitExceeded, UnsupportedModel
 from bytemill.layers.conv import Conv
+from bytemill.layers.embedding_bag import EmbeddingBag
 from bytemill.layers.float_conv import FloatConv
 from bytemill.layers.gemm_f16 import GemmF16
 from bytemill.layers.pool import AveragePool, MaxPool
@@ -23,6 +24,7 @@ __all__ = [
     "Client",
     "ConnectionFailed",
     "Conv",
+    "EmbeddingBag",
     "Error",
     "FloatConv",
     "GemmF16",

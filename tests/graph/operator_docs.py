@@ -11,6 +11,7 @@ from pathlib import Path
 
 import onnx
 
+from bytemill.graph import bag_loops
 from bytemill.graph.onnx_ops import OPERATORS
 
 PAGE = Path(__file__).parents[2] / "docs" / "onnx-models.md"
@@ -30,7 +31,7 @@ def paragraph(title, names):
 def with_list(page):
     parts = [
         paragraph(f"Domain `{domain}`" if domain else "Standard", [name for own, name in OPERATORS if own == domain])
-        for domain in sorted({domain for domain, _ in OPERATORS})
+        for domain in sorted({domain for domain, _ in OPERATORS} - {bag_loops.DOMAIN})
     ]
     return with_part(page, "operators", "\n\n".join(parts))
 

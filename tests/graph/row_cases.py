@@ -13,6 +13,7 @@ WEIGHTS = {
     "matrix": normal(ROWS, ROWS),
     "kernel": normal(2, 2, 2),
     "cube": ints(ROWS, 2, 2),
+    "columns": ints(ROWS, ROWS, 1),
     "flat": ints(-1),
     "order": ints(2, 0, 3, 1),
     "offsets": ints(0, 2, 2, 3, 4),
@@ -110,5 +111,8 @@ CASES = [
     f"{_VECTOR}  y = bytemill.dynamic_dense(v, bytes, gain)",
     f"{_VECTOR}  y = LayerNormalization(other, v, v)",
     f"{_VECTOR}  y = LpNormalization(v)",
+    f"{_PLACES}  g = Gather(other, i)  w = Reshape(x, columns)  p = Mul(g, w)  y = ReduceSum(p, one)",
+    f'{_INDICES}  g = Gather(other, i)  y = bytemill.sequence_pool<mode="max">(g, offsets)',
+    f"{_INDICES}  g = Gather(other, i)  y = ReduceSum(g, zero)",
     f"{_INDICES}  h = Gather(halves, i)  y = Cast<to=1>(h)",
 ]

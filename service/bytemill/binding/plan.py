@@ -64,6 +64,19 @@ def aligned_array(shape: Shape, dtype: np.dtype[Any], nbytes: int) -> Array:
     return np.ndarray(shape, dtype, block, lib.bm_bytes_to_alignment(ffi.from_buffer(block)))
 
 
+def aligned_copy(values: Array) -> Array:
+    copy = aligned_array(values.shape, values.dtype, values.nbytes)
+    copy[...] = values
+    return copy
+
+
+def on_cache_line(values: Array) -> Array:
+    """A constant as kernels read it: contiguous and, if it is large, aligned so that a row spans the fewest lines."""
+    if values.nbytes < ALIGNED_OUTPUT_BYTES:
+        return np.require(values, requirements=("C", "A"))
+    return values if values.flags.c_contiguous and not values.ctypes.data % ALIGNMENT else aligned_copy(values)
+
+
 class Plan:
     """An operator fixed to its input shapes. `handle` is the `bm_plan *` that `planner(*arguments, &handle)` makes.
 

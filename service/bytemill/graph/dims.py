@@ -128,6 +128,12 @@ def product(sizes: Iterable[Size]) -> Size:
 
 def quotient(dividend: Size, divisor: Size) -> Size:
     """Divide, rounding toward zero as ONNX does, and cancel common terms where that is exact."""
+    exact = exact_quotient(dividend, divisor)
+    return formula("quotient", dividend, divisor) if exact is None else exact
+
+
+def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
+    """The quotient, if the formulas alone show that there is no remainder."""
     if divisor == 1:
         return dividend
     if isinstance(dividend, Dim) and divisor != 0:
@@ -139,7 +145,7 @@ def quotient(dividend: Size, divisor: Size) -> Size:
             by_text = {term.text: term for term in top.terms}
             left = (_names(top.terms) - cancelled).elements()
             return _linear((by_text[text] for text in left), top.factor // factor, 0)
-    return formula("quotient", dividend, divisor)
+    return None
 
 
 def broadcast(left: Size, right: Size) -> Size:

@@ -14,6 +14,7 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
+from bytemill.binding.plan import on_cache_line
 from bytemill.binding.sizes import larger
 from bytemill.binding.templates import Template, size_tensor
 from bytemill.errors import InvalidArgument, LimitExceeded, UnsupportedModel
@@ -204,7 +205,7 @@ class Constant(Source):
         return FLOAT32 if self.values.dtype == FLOAT16 else self.values.dtype, self.values.shape
 
     def packed(self, node: Node) -> Op:
-        return Constant(np.require(self.values, node.dtype, ("C", "A")))
+        return Constant(on_cache_line(self.values.astype(node.dtype, copy=False)))
 
     @property
     def weight_bytes(self) -> int:

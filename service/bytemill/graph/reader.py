@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped,u
 from onnx import AttributeProto, NodeProto, TensorProto
 
 from bytemill.errors import UnsupportedModel
+from bytemill.graph.bag_loops import replace_bag_loops
 from bytemill.graph.inlining import external_bytes, external_fields
 from bytemill.graph.subgraphs import domain_of, graphs_in, title_of
 from bytemill.graph.upgrading import held_tensor, needs_upgrade, upgraded
@@ -43,6 +44,7 @@ class Reader:
             if location is not None and location not in self._weight_files:
                 self._weight_files[location] = read_file(location)
                 self.stored_bytes += len(self._weight_files[location])
+        replace_bag_loops(self.graph, self.array)
 
     def _adopt(self, model: onnx.ModelProto) -> None:
         self.graph = model.graph

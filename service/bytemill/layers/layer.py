@@ -2,6 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
@@ -108,19 +109,23 @@ class Layer(ABC):
     def _run(self, first: Array, second: Array | None, out: Array | None) -> Array:
         """The call. The smallest take a few microseconds, so ordinary arrays pass with the fewest tests."""
         first_dtype, second_dtype = self._dtypes
-        if not _is_ready(first, first_dtype):
+        if not is_ready(first, first_dtype):
             first = self._prepare(0, first)
         if second is None and second_dtype is None:
             key: object = first.shape
         else:
-            if second is None or not _is_ready(second, second_dtype):
+            if second is None or not is_ready(second, second_dtype):
                 second = self._prepare(1, second)
             key = first.shape, second.shape
         last_key, plan = self._last_used
         if key != last_key:
             plan = self._plan_for(key, first, second)
 
-        y = plan.new_output() if out is None else self._target(out, plan, first, second)
+        y = (
+            plan.new_output()
+            if out is None
+            else self._target(out, plan, [first] if second is None else [first, second])
+        )
         if status := _call(plan.handle, _pointer(first), _NULL if second is None else _pointer(second), _pointer(y)):
             check(status)
         if out is None or out is y:
@@ -143,17 +148,18 @@ class Layer(ABC):
         self._last_used = key, plan
         return plan
 
-    def _target(self, out: Array, plan: Plan, first: Array, second: Array | None) -> Array:
+    def _target(self, out: Array, plan: Plan, inputs: Sequence[Array]) -> Array:
         """Check `out`, and return it or, if it is unaligned, an array to copy into it."""
         if not isinstance(out, np.ndarray) or (out.dtype, out.shape) != (plan.output_dtype, plan.output_shape):
             raise checks.refusal("out", out, f"an array of {plan.output_dtype}{list(plan.output_shape)}")
         flags = out.flags
         if not (flags.c_contiguous and flags.writeable):
             raise InvalidArgument("out is strided or read-only; it must be contiguous and writeable")
-        if np.may_share_memory(out, first):
+        if np.may_share_memory(out, inputs[0]):
             raise InvalidArgument(f"out overlaps {self.call_names[0]}; it must not")
-        if second is not None and np.may_share_memory(out, second) and not _is_same_array(out, second):
-            raise InvalidArgument(f"out overlaps {self.call_names[1]} without being that very array")
+        for name, other in zip(self.call_names[1:], inputs[1:], strict=False):
+            if np.may_share_memory(out, other) and not _is_same_array(out, other):
+                raise InvalidArgument(f"out overlaps {name} without being that very array")
         return out if flags.aligned else plan.new_output()
 
 
@@ -194,7 +200,7 @@ class PackedLayer(Layer):
         return Plan(create, self._weights, extents, output_shape=output_shape, output_dtype=self.output.dtype)
 
 
-def _is_ready(value: Array, dtype: object) -> bool:
+def is_ready(value: Array, dtype: object) -> bool:
     return (
         type(value) is np.ndarray
         and value.dtype is dtype

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from bytemill.errors import InvalidArgument
 from bytemill.layers import checks
 from bytemill.layers.conv import Conv
+from bytemill.layers.embedding_bag import EmbeddingBag
 from bytemill.layers.float_conv import FloatConv
 from bytemill.layers.gemm_f16 import GemmF16
 from bytemill.layers.layer import Layer
@@ -13,7 +14,7 @@ from bytemill.layers.pool import AveragePool, MaxPool
 from bytemill.layers.sequence_pool import SequencePool
 from bytemill.tensors import Array
 
-_CLASSES: tuple[type[Layer], ...] = (Conv, GemmF16, SequencePool, MaxPool, AveragePool, FloatConv)
+_CLASSES: tuple[type[Layer], ...] = (Conv, GemmF16, SequencePool, MaxPool, AveragePool, FloatConv, EmbeddingBag)
 OPERATORS = {cls.op: cls for cls in _CLASSES}
 
 

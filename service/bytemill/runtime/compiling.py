@@ -8,8 +8,9 @@ from bytemill.binding import machine
 from bytemill.errors import InvalidArgument, LimitExceeded, UnsupportedModel
 from bytemill.graph.batching import rows_are_independent
 from bytemill.graph.dims import Dim
-from bytemill.graph.nodes import Graph
+from bytemill.graph.nodes import Graph, Source
 from bytemill.graph.packing import pack
+from bytemill.graph.primitives.bags import Bags
 from bytemill.graph.primitives.sequence_pool import PackedSequencePool
 from bytemill.graph.reader import Reader
 from bytemill.graph.rewrites import optimize
@@ -36,6 +37,8 @@ def _batching(graph: Graph) -> Batching:
     if rows_are_independent(graph):
         return "rows"
     last, *others = set(graph.outputs.values())
-    only_pools = not others and isinstance(last.op, PackedSequencePool) and last.inputs == graph.inputs
+    is_bags = isinstance(last.op, Bags) and last.op.has_offsets and isinstance(last.inputs[0].op, Source)
+    pooled = last.inputs[1:] if is_bags else last.inputs if isinstance(last.op, PackedSequencePool) else ()
+    only_pools = not others and len(pooled) == 2 and pooled == graph.inputs
     sizes = {node.shape[0] for node in graph.inputs} if only_pools else set()
     return "sequences" if len(sizes) == 2 and all(isinstance(size, Dim) for size in sizes) else None

@@ -12,6 +12,7 @@ from bytemill.caches import SharedCache
 from bytemill.errors import LimitExceeded
 from bytemill.graph.dims import Dim
 from bytemill.graph.nodes import INT64, Graph, Node
+from bytemill.graph.primitives.bags import Bags
 from bytemill.graph.primitives.sequence_pool import PackedSequencePool
 from bytemill.runtime.feeds import free_axes_of
 from bytemill.runtime.schedule import Cost, Planner, Schedule
@@ -57,10 +58,8 @@ class Model:
         self._fixed_bytes = self.packed_bytes + _PYTHON_BYTES_PER_NODE * len(nodes)
         # A batch reads the weights once for all its rows, which pays only until its activations outweigh them.
         self._most_arena_bytes = max(self.packed_bytes // 2, _CACHE_BYTES)
-        pools = (node for node in nodes if isinstance(node.op, PackedSequencePool))
-        self._offsets = [
-            x.name for x in {node.inputs[1] for node in pools} if x in self.graph.inputs and x.dtype == INT64
-        ]
+        offsets = {x for node in nodes if isinstance(node.op, PackedSequencePool | Bags) for x in node.inputs}
+        self._offsets = [x.name for x in offsets if x in self.graph.inputs and x.dtype == INT64]
         self._node_count = len(nodes)
         # Threads share these without waiting for a lock, which a fork could leave held.
         self._planner = Planner(self.graph)

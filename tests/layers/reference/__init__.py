@@ -5,7 +5,8 @@ the layer must give. Nothing here imports Bytemill.
 """
 
 from .convolution import Conv, FloatConv
+from .embedding import EmbeddingBag
 from .gemm import GemmF16
 from .pooling import AveragePool, MaxPool, SequencePool
 
-__all__ = ["AveragePool", "Conv", "FloatConv", "GemmF16", "MaxPool", "SequencePool"]
+__all__ = ["AveragePool", "Conv", "EmbeddingBag", "FloatConv", "GemmF16", "MaxPool", "SequencePool"]

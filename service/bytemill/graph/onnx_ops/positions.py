@@ -4,7 +4,7 @@ import numpy as np
 
 from bytemill.errors import InvalidArgument
 from bytemill.graph import build
-from bytemill.graph.dims import Dim, Size, formula, show
+from bytemill.graph.dims import Dim, Size, exact_quotient, formula, show
 from bytemill.graph.folding import constant, measured
 from bytemill.graph.nodes import INT32, INT64, MAX_ELEMENTS, Node
 from bytemill.graph.onnx_ops.onnx_node import OnnxNode, dtype_of, operator
@@ -16,6 +16,8 @@ def _count_of_range(start: Size, limit: Size, delta: Size, is_float: bool) -> Si
         raise InvalidArgument("delta must not be 0")
     if is_float:
         count = formula("truncate", formula("ceil", formula("ratio", formula("difference", limit, start), delta)))
+    elif isinstance(delta, Dim) and (whole := exact_quotient(limit - start, delta)) is not None:
+        count = whole
     elif isinstance(delta, Dim):
         count = formula("floor_quotient", start - limit, delta) * -1
     else:

@@ -6,8 +6,11 @@ from bytemill.graph.folding import make
 from bytemill.graph.nodes import FLOAT16, FLOAT32, INT32, INT64, Constant, Node
 from bytemill.graph.onnx_ops.onnx_node import OnnxNode, operator
 from bytemill.graph.primitives import all_classes
+from bytemill.graph.primitives.bags import Bags
 from bytemill.graph.primitives.elementwise import Cast
+from bytemill.graph.primitives.gather import HalfTable
 from bytemill.graph.primitives.layer_op import LayerOp
+from bytemill.layers.embedding_bag import EmbeddingBag
 from bytemill.layers.layer import Layer
 from bytemill.layers.operators import OPERATORS, build_layer
 from bytemill.layers.stored import DOMAIN, OPSET
@@ -28,6 +31,9 @@ def stored_layer(node: OnnxNode) -> Node:
     if list(given) != (wanted := [spec.name for spec in layer.inputs]):
         raise InvalidArgument(f"it is given {list(given)}; with these attributes it takes {wanted}")
     operands = (_operand(node.input(given[spec.name]), spec) for spec in layer.inputs)
+    if isinstance(layer, EmbeddingBag):
+        op = Bags(layer.arguments["mode"], layer.table.width, layer.table.bits, has_offsets=True)
+        return make(op, Node((HalfTable if layer.packed.dtype == FLOAT16 else Constant)(layer.packed)), *operands)
     return make(_op_for(layer), *operands)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bytemill.binding.movement import plan_gather
+from bytemill.binding.plan import on_cache_line
 from bytemill.errors import InvalidArgument
 from bytemill.graph.dims import known
 from bytemill.graph.lowering import Description, Task
@@ -50,7 +51,7 @@ class HalfTable(Source):
         return self.values.dtype, self.values.shape
 
     def packed(self, node: Node) -> Op:
-        return HalfTable(np.require(self.values, requirements=("C", "A")))
+        return HalfTable(on_cache_line(self.values))
 
     @property
     def weight_bytes(self) -> int:

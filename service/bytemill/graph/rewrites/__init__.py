@@ -8,6 +8,7 @@ from bytemill.graph.nodes import Graph
 from bytemill.graph.rewrites.activations import fuse_activation
 from bytemill.graph.rewrites.affine import fuse_scale_and_shift
 from bytemill.graph.rewrites.attention import fuse_attention
+from bytemill.graph.rewrites.bags import gather_before_dequantizing, use_bags
 from bytemill.graph.rewrites.channels_last import sink_transposes
 from bytemill.graph.rewrites.clamps import fuse_clamp, fuse_dequantized_relu, fuse_quantized_clamp
 from bytemill.graph.rewrites.constants import fold_dequantize
@@ -39,6 +40,11 @@ def _drop_no_ops(graph: Graph) -> Graph:
 def _recognize_transformers(graph: Graph) -> Graph:
     """While the patterns still stand as their exporter wrote them. Attention needs its softmax found first."""
     return rewrite(rewrite(graph, SpelledOut(), recognize_softmax), fuse_attention)
+
+
+def _keep_tables(graph: Graph) -> Graph:
+    """Before a transpose or a Dequantize can come between a lookup and the reduction of its rows."""
+    return rewrite(rewrite(graph, use_bags), gather_before_dequantizing)
 
 
 def _go_channels_last(graph: Graph) -> Graph:
@@ -121,6 +127,7 @@ def _fuse_maps(graph: Graph) -> Graph:
 PHASES: tuple[Callable[[Graph], Graph], ...] = (
     _drop_no_ops,
     _recognize_transformers,
+    _keep_tables,
     _go_channels_last,
     _finish_before_interleaving,
     _move_quantization,
