@@ -23,7 +23,7 @@ REFUSED = {
     ),
     "Strings": r"tensors of string",
     "A sequence or an optional as the model's input or output": r"must be a tensor",
-    "Float64 in a matrix product, a layer or Gelu": r"is float64; it must be float32",
+    "Float64 in a layer or Gelu": r"is float64; it must be float32",
     "Training mode": r"training mode",
 }
 # From a reason to a pattern in the names of tests that run, and miss their tolerance. The operators that these expand

@@ -18,7 +18,7 @@ def test_node(case):
 
 
 def test_every_standard_operator_has_node_tests():
-    tested = {node.op_type for case in CASES for node in case.model.graph.node}
+    tested = {node.op_type for case in CASES for node in case.model.graph.node if not node.domain}
     without_any = {"MaxRoiPool"}
     assert tested == {op_type for domain, op_type in OPERATORS if not domain} - without_any
 

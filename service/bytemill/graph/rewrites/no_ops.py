@@ -22,6 +22,8 @@ def merge_reshapes(node: Node, users: Users) -> Node | None:
     match node:
         case Node(Reshape(), (Node(Reshape(), (x,)),)):
             return build.reshape(x, node.shape)
+        case Node(Reshape(), (Node(Cast() as cast, (Node(Reshape(), (x,)),)) as middle,)) if users[middle] == 1:
+            return Node(cast, [build.reshape(x, node.shape)])
     return None
 
 
