@@ -28,10 +28,10 @@ BM_INLINE int unit_of(int load, strip shape) {
     return load < shape.loads - 1 || !load ? load * LANES : (load - 1) * LANES + shape.last_units;
 }
 
-// A masked load of a whole vector would also fetch the cache lines that its unused lanes lie in.
+// Compilers make one widening load of this. A masked load would also fetch the cache lines that its unused bytes lie in.
 BM_INLINE vi load_codes(const uint8_t *from) {
     vi codes = {0};
-    memcpy(&codes, from, LANES);
+    BM_UNROLLED (lane, LANES) codes[lane] = from[lane];
     return codes;
 }
 
@@ -55,7 +55,7 @@ BM_INLINE void take_row(const uint8_t *units, const uint8_t *row_end, vf weight,
             } else if (shape.format == BM_ROWS_FLOAT16) {
                 x = shape.loads == 1 ? vf_load_halves(&part) : vf_load_halves(from);
             } else {
-                vi codes = vi_widen_u8(shape.loads == 1 ? part : load_codes(from));
+                vi codes = shape.loads == 1 ? vi_widen_u8(part) : load_codes(from);
                 if (shape.format == BM_ROWS_4_BITS) codes = half ? codes >> 4 : codes & 15;
                 x = vf_fma(vf_from_vi(codes), scale, bias);
             }
