@@ -110,6 +110,13 @@ BM_INLINE void add_residual(const bm_conv_job *job, vf values[][TILE_VECTORS], i
     }
 }
 
+// Lane i takes lane i + count.
+BM_INLINE vi vi_shift_lanes(vi value, int count) {
+    vi shifted = value;
+    BM_UNROLLED (lane, LANES) shifted[lane] = value[(lane + count) % LANES];
+    return shifted;
+}
+
 BM_INLINE void finish_in_registers(const bm_conv_job *job, vi sums[][TILE_VECTORS], int rows, int vectors,
                                    bm_lane_order order, bm_places at) {
     const bm_epilogue *epilogue = job->epilogue;
@@ -131,28 +138,35 @@ BM_INLINE void finish_in_registers(const bm_conv_job *job, vi sums[][TILE_VECTOR
         }
     if (epilogue->has_residual) add_residual(job, values, rows, vectors, order, at);
 
-    // Clamping gives the same result after rounding, so it waits until four vectors have become one of bytes.
+    // Clamping gives the same result after rounding, so it waits until four vectors have become one of bytes. In a
+    // narrow tile, those four come from several rows.
+    const int together = vectors < 3 && rows % (4 / vectors) == 0 ? 4 / vectors : 1;
     const vi zero = vi_splat(epilogue->zero_words);
     vi bytes[MAX_TILE_ROWS];
-    BM_UNROLLED (row, rows) {
+    BM_UNROLLED (i, rows / together) {
         vi whole[TILE_VECTORS];
-        BM_UNROLLED (v, TILE_VECTORS) whole[v] = v < vectors ? vi_round(values[row][v]) : whole[v - 1];
+        BM_UNROLLED (v, TILE_VECTORS)
+            whole[v] =
+                v < together * vectors ? vi_round(values[i * together + v / vectors][v % vectors]) : whole[v - 1];
         vi first = vi_add_saturating_i16(vi_pack_i16(whole[0], whole[1]), zero);
-        vi second = vectors > 2 ? vi_add_saturating_i16(vi_pack_i16(whole[2], whole[3]), zero) : first;
-        bytes[row] = reorder_bytes(vi_pack_u8(first, second), order, false);
+        vi second = together * vectors > 2 ? vi_add_saturating_i16(vi_pack_i16(whole[2], whole[3]), zero) : first;
+        bytes[i] = reorder_bytes(vi_pack_u8(first, second), order, false);
     }
     if (__builtin_expect(epilogue->adjusts_bytes, false)) {
         vi low = vi_splat(epilogue->low_bytes), high = vi_splat(epilogue->high_bytes),
            flip = vi_splat(epilogue->flip_bytes);
-        BM_UNROLLED (row, rows) bytes[row] = vi_min_u8(vi_max_u8(bytes[row], low), high) ^ flip;
+        BM_UNROLLED (i, rows / together) bytes[i] = vi_min_u8(vi_max_u8(bytes[i], low), high) ^ flip;
     }
     const bm_conv_job copy = *job; // the compiler must assume that byte stores change *job, but not a copy
     const int channels = copy.channels;
     const bool masks_always = rows == 1 && VECTOR_BYTES == 64; // one masked store costs less than the test
-    if (!masks_always && vectors != 3 && channels == vectors * LANES)
-        BM_UNROLLED (row, rows) memcpy(copy.output + place(&copy, at, row, order), &bytes[row], vectors * LANES);
+#define ROW_BYTES vi_shift_lanes(bytes[row / together], row % together * vectors * LANES / 4)
+    if (together > 1 && copy.output_pitch == vectors * LANES && channels == vectors * LANES)
+        BM_UNROLLED (i, rows / together) vi_store(copy.output + at.first + i * VECTOR_BYTES, bytes[i]);
+    else if (!masks_always && vectors != 3 && channels == vectors * LANES)
+        BM_UNROLLED (row, rows) memcpy(copy.output + place(&copy, at, row, order), (vi[]){ROW_BYTES}, vectors * LANES);
     else
-        BM_UNROLLED (row, rows) vi_store_bytes(copy.output + place(&copy, at, row, order), bytes[row], channels);
+        BM_UNROLLED (row, rows) vi_store_bytes(copy.output + place(&copy, at, row, order), ROW_BYTES, channels);
 }
 
 // Turns a tile's sums into output. Only a kernel's `usual`, full-sized tile is worth an inlined copy of the epilogue.

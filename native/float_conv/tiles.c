@@ -70,12 +70,18 @@ BM_INLINE void tile(const bm_float_job *job, int64_t pixel, int64_t channel, int
     const int vector_bytes = LANES * weight_bytes(kind), step_bytes = bm_min(vectors, across) * vector_bytes;
     const int64_t channel_bytes = job->segments * job->segment_length * weight_bytes(kind);
     const int64_t panels = bm_divide_up(vectors, across), panel_bytes = across * LANES * channel_bytes;
-    const uint8_t *weights = job->weights + channel * channel_bytes, *windows[FULL_ROWS];
-    vf sums[FULL_ROWS][BUSY_SUMS];
+    const uint8_t *weights = job->weights + channel * channel_bytes, *windows[BUSY_SUMS];
+    vf sums[BUSY_SUMS][BUSY_SUMS];
     BM_UNROLLED (row, rows) {
         windows[row] = job->input + job->pixel_offsets[pixel + row] + (kind >= GROUPS_WITHIN_VECTORS ? 4 * channel : 0);
         BM_UNROLLED (v, vectors) sums[row][v] = (vf){0};
     }
+    // The epilogue's loads and stores lie a pixel apart, which the hardware does not foresee.
+    const int64_t pitch = job->options->shape.out_channels;
+    const float *needed = (job->addend ? job->addend : job->output) + pixel * pitch + channel;
+    BM_UNROLLED (row, rows)
+        BM_UNROLLED (line, vectors * VECTOR_BYTES / BM_CACHE_LINE)
+            __builtin_prefetch((const uint8_t *)(needed + row * pitch) + line * BM_CACHE_LINE);
     const int32_t *segment = job->segment_offsets, *last_segment = segment + job->segments;
     do {
         int64_t offset = *segment;
@@ -108,11 +114,12 @@ BM_INLINE void tile(const bm_float_job *job, int64_t pixel, int64_t channel, int
 
 // The last rows are shared out evenly, so that no tile has too few to keep the FMA units busy.
 BM_INLINE void panel(const bm_float_job *job, int64_t channel, int vectors, tile_kind kind) {
+    const int full_rows = vectors == 1 ? BUSY_SUMS : FULL_ROWS;
     for (int64_t pixel = 0, rows; pixel < job->pixels; pixel += rows) {
         const int64_t left = job->pixels - pixel;
-        rows = left > 3 * FULL_ROWS ? FULL_ROWS : bm_divide_up(left, bm_divide_up(left, FULL_ROWS));
+        rows = left > 3 * full_rows ? full_rows : bm_divide_up(left, bm_divide_up(left, full_rows));
 #define TILE(n) tile(job, pixel, channel, n, vectors, kind)
-        BM_WITH_CONSTANT(rows, FULL_ROWS, TILE);
+        BM_WITH_CONSTANT(rows, full_rows, TILE);
     }
 }
 

@@ -134,11 +134,18 @@ BM_INLINE void sum_by_dots(const bm_conv_job *job, vi sums[][TILE_VECTORS], int6
     take_steps(job, sums, NULL, first, rows, vectors, DOT);
 }
 
+BM_INLINE bm_places places_of(const bm_conv_job *job, int64_t first) {
+    return (bm_places){first * job->output_pitch, job->output_offsets + (job->output_pitch ? 0 : first)};
+}
+
 BM_INLINE void dense_tile(const bm_conv_job *job, int64_t first, int rows, int vectors, bool by_pairs) {
     vi sums[MAX_TILE_ROWS][TILE_VECTORS];
+    // The epilogue's loads and stores lie a pixel apart, which the hardware does not foresee.
+    const uint8_t *needed = job->residual ? job->residual : job->output;
+    if (vectors * LANES >= BM_CACHE_LINE / 2 && job->epilogue->in_registers)
+        BM_UNROLLED (row, rows) __builtin_prefetch(needed + place(job, places_of(job, first), row, BM_BY_VECTOR));
     by_pairs ? sum_by_pairs(job, sums, first, rows, vectors) : sum_by_dots(job, sums, first, rows, vectors);
-    const bm_places at = {first * job->output_pitch, job->output_offsets + (job->output_pitch ? 0 : first)};
-    finish_sums(job, sums, rows, vectors, BM_BY_VECTOR, at, rows == FULL_ROWS(vectors));
+    finish_sums(job, sums, rows, vectors, BM_BY_VECTOR, places_of(job, first), rows == FULL_ROWS(vectors));
 }
 
 BM_INLINE void dense(const bm_conv_job *job, int vectors, bool by_pairs) {
