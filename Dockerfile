@@ -12,7 +12,7 @@ COPY pyproject.toml meson.build meson.options README.md ./
 COPY native native
 COPY service service
 # The dependencies' own tests are never imported, and are large.
-RUN /opt/tools/bin/pip --python /opt/bytemill/bin/python install --no-cache-dir . \
+RUN /opt/tools/bin/pip --python /opt/bytemill/bin/python install --no-cache-dir ".[tracing]" \
     && cd /opt/bytemill/lib/python3*/site-packages \
     && rm -rf onnx/backend/test onnx/test \
     && find numpy -type d -name tests -prune -exec rm -rf {} +
@@ -27,7 +27,8 @@ ENV PATH=/opt/bytemill/bin:$PATH \
     BYTEMILL_CACHE_DIR=/var/cache/bytemill \
     HF_HOME=/var/cache/bytemill/huggingface
 USER 10001:10001
-EXPOSE 8000
+# gRPC is off until BYTEMILL_GRPC_PORT=8001 is set.
+EXPOSE 8000 8001
 HEALTHCHECK --interval=10s --timeout=5s --start-period=60s CMD ["python", "-I", "-c", \
     "import os, urllib.request as web; web.build_opener(web.ProxyHandler({})).open('http://127.0.0.1:%s/v2/health/ready' % os.getenv('BYTEMILL_PORT', 8000))"]
 STOPSIGNAL SIGTERM

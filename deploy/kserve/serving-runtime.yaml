@@ -20,8 +20,7 @@ spec:
         - --port=8080
         - --cache-dir=/var/cache/bytemill
         - --preload={{.Name}} # by name, since `all` passes over a broken model and lets the pod turn ready
-      ports:
-        - {containerPort: 8080, protocol: TCP}
+      # No `ports`: 8080 is the default, and a service that names its gRPC port must end up with only that one.
       readinessProbe:
         httpGet: {path: /v2/health/ready, port: 8080}
         periodSeconds: 5 # Knative refuses a timeout without a period

@@ -6,6 +6,7 @@ resources:
   - service.yaml
   - autoscaler.yaml
   - disruption-budget.yaml
+# components: [grpc] # also serve gRPC
 images:
   - name: bytemill
     newName: registry.example.com/bytemill # where you pushed the image

@@ -1,13 +1,18 @@
 """The manifests are valid, agree with each other, and their arguments start a real server."""
 
+import copy
+import functools
+import operator
 import re
 
 import kubernetes_validate
 import numpy as np
 import pytest
+import yaml
 
 import bytemill
 from tests.deploy.manifests import DEPLOY, ROOT, kubernetes, read
+from tests.grpc.calls import client_of, feed
 from tests.servers import eventually
 
 KUBERNETES_VERSION = "1.32"
@@ -50,7 +55,7 @@ def assert_fits(value, type_name):
         assert type(value).__name__ == ("dict" if type_name.startswith(("V1", "dict")) else type_name)
 
 
-@pytest.mark.parametrize("file", ["serving-runtime.yaml", "inference-service.yaml"])
+@pytest.mark.parametrize("file", ["serving-runtime.yaml", "inference-service.yaml", "grpc/inference-service.yaml"])
 def test_kserve_knows_every_field(file):
     resource = read(f"kserve/{file}")
     type_name = resource["apiVersion"].removeprefix("serving.kserve.io/").capitalize() + resource["kind"]
@@ -70,10 +75,7 @@ def test_the_kserve_runtime_is_a_valid_pod_and_the_service_selects_it():
         False,
     )
     assert [model["protocolVersion"]] == RUNTIME["protocolVersions"] == ["v2"]
-    assert (RUNTIME["containers"][0]["name"], RUNTIME["containers"][0]["ports"][0]["containerPort"]) == (
-        "kserve-container",
-        8080,
-    )
+    assert RUNTIME["containers"][0]["name"] == "kserve-container"
 
 
 @pytest.fixture
@@ -99,6 +101,8 @@ def start_container(start_server, tmp_path):
         assert {repository, *(cache or [variables["BYTEMILL_CACHE_DIR"]])} <= set(mounts)
         variables = {name: moved(value) for name, value in variables.items()}
         flags = *map(moved, arguments), "--host=127.0.0.1", "--port=0"
+        if any(word.startswith("--grpc-port=") for word in arguments):
+            flags += ("--grpc-port=0",)
         return start_server(*flags, repository=moved(repository), env=variables, wait=not broken)
 
     return start
@@ -112,7 +116,7 @@ def assert_answers(server, name):
 def assert_probes_pass(server, container):
     probes = [value["httpGet"] for key, value in container.items() if key.endswith("Probe")]
     assert {server.http.get(probe["path"]).status_code for probe in probes} == {200}
-    (port,) = container["ports"]
+    (port,) = container.get("ports", [{"containerPort": 8080}])  # KServe's default
     assert {probe["port"] for probe in probes} <= set(port.values())
     assert f"--port={port['containerPort']}" in container["args"]
 
@@ -130,10 +134,31 @@ def test_the_deployment_starts_the_server(start_container):
     assert draining < POD["spec"]["terminationGracePeriodSeconds"]
 
 
-def start_predictor(start_container, layout, **options):
+def assert_answers_grpc(server, name):
+    with client_of(server) as client:
+        assert client.infer(name, feed(a=np.float32([[2, 4]]))).as_numpy("y").tolist() == [[42]]
+
+
+def test_the_grpc_component_opens_its_port(start_container):
+    resources = copy.deepcopy(kubernetes())
+    for patch in read("kubernetes/grpc/kustomization.yaml")["patches"]:
+        resource = resources[patch["target"]["kind"]]
+        for step in yaml.safe_load(patch["patch"]):
+            *keys, end = [int(key) if key.isdigit() else key for key in step["path"].split("/")[1:]]
+            assert (step["op"], end) == ("add", "-")
+            functools.reduce(operator.getitem, keys, resource).append(step["value"])
+        kubernetes_validate.validate(resource, KUBERNETES_VERSION, strict=True)
+    (container,) = resources["Deployment"]["spec"]["template"]["spec"]["containers"]
+    port = container["ports"][-1]
+    assert resources["Service"]["spec"]["ports"][-1]["targetPort"] == port["name"]
+    assert f"--grpc-port={port['containerPort']}" in container["args"]
+    assert_answers_grpc(start_container(container["args"], mounts_of(container), "/models/m/1/model.onnx"), "m")
+
+
+def start_predictor(start_container, layout, service=SERVICE, **options):
     (container,), name = RUNTIME["containers"], SERVICE["metadata"]["name"]
     arguments = [word.replace("{{.Name}}", name) for word in container["args"]]
-    arguments += SERVICE["spec"]["predictor"]["model"]["args"]
+    arguments += service["spec"]["predictor"]["model"]["args"]
     return start_container(arguments, ["/mnt/models", *mounts_of(container)], f"/mnt/models/{layout}", **options)
 
 
@@ -142,6 +167,14 @@ def test_the_kserve_runtime_starts_the_server(start_container, layout):
     server = start_predictor(start_container, layout)
     assert_probes_pass(server, RUNTIME["containers"][0])
     assert_answers(server, SERVICE["metadata"]["name"])
+
+
+def test_the_kserve_service_for_grpc(start_container):
+    service = read("kserve/grpc/inference-service.yaml")
+    model = service["spec"]["predictor"]["model"]
+    (port,) = RUNTIME["containers"][0].get("ports", []) + model["ports"]
+    assert (port["name"], f"--grpc-port={port['containerPort']}" in model["args"]) == ("h2c", True)
+    assert_answers_grpc(start_predictor(start_container, "exported.onnx", service), service["metadata"]["name"])
 
 
 def test_a_kserve_pod_with_a_broken_model_is_not_ready(start_container):

@@ -145,6 +145,7 @@ def test_management_needs_the_admin_token(guarded, method, path):
 def test_the_api_key_guards_everything_but_health(guarded):
     put_times(guarded, "keyed", 1, headers=bearer("admin"))
     reads = ["/v2", "/metrics", "/docs", "/openapi.json", "/v2/models/stats", "/v2/models/keyed/ready"]
+    reads += ["/docs/swagger-ui-bundle.js", "/docs/swagger-ui.css", "/docs/favicon.png"]
     for method, path in [
         ("POST", "/v2/models/keyed/infer"),
         ("POST", "/v2/repository/index"),

@@ -2,24 +2,38 @@
 
 import argparse
 import json
+import math
+import os
 import re
 import shutil
 import subprocess
 import time
 import urllib.request
+from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from tests.image.engines import ENGINES, Buildah, Docker
+from tests.image.engines import ENGINES, Buildah, Docker, output
 from tests.ports import reserved_port
 
 ROOT = Path(__file__).resolve().parents[2]
 MAX_ADDED_MEGABYTES = 200
 TOKEN = "image-check"
 WEIGHT = {"name": "weight", "datatype": "FP32", "shape": [3, 1], "data": [1, 10, 100]}
+TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+# Run inside the container, with the image's own gRPC and message classes.
+GRPC_CLIENT = """
+import os, grpc
+from bytemill.grpc.messages import INFERENCE, message_class
+text = {"name": "text", "datatype": "BYTES", "shape": [1], "contents": {"bytes_contents": [b"a cat"]}}
+request = message_class("inference.ModelInferRequest")(model_name="embedder", inputs=[text]).SerializeToString()
+with grpc.insecure_channel("127.0.0.1:" + os.environ["BYTEMILL_GRPC_PORT"], [("grpc.enable_http_proxy", 0)]) as channel:
+    reply = channel.unary_unary(f"/{INFERENCE}/ModelInfer")(request, timeout=30)
+print(message_class("inference.ModelInferResponse").FromString(reply).raw_output_contents[0].hex())
+"""
 INPUT = {"name": "a", "datatype": "FP32", "shape": [1, 3], "data": [3, 2, 1]}
 
 
@@ -41,7 +55,7 @@ def infer(url: str, model: str) -> list[float]:
 
 
 def becomes_ready(url: str, server: subprocess.Popen[bytes]) -> bool:
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + 300  # the first start with a text model downloads and converts it
     while server.poll() is None and time.monotonic() < deadline:
         with suppress(OSError):
             return bool(request(f"{url}/v2/health/ready")["ready"])
@@ -52,8 +66,8 @@ def becomes_ready(url: str, server: subprocess.Popen[bytes]) -> bool:
 @contextmanager
 def serving(
     engine: Docker | Buildah, image: str, volumes: Sequence[str], variables: Mapping[str, str], *arguments: str
-) -> Iterator[str]:
-    """The URL of a running container, whose health check and shutdown are checked too."""
+) -> Iterator[tuple[str, list[str]]]:
+    """A running container's URL, and the prefix that runs a program in it. Its health and shutdown are checked too."""
     with reserved_port() as port, engine.container(image, port, volumes, variables) as (start, beside):
         url = f"http://127.0.0.1:{port}"
         server = subprocess.Popen([*start, *arguments])
@@ -61,7 +75,7 @@ def serving(
             check(becomes_ready(url, server), "it becomes ready with a read-only root")
             health_check = engine.config(image)["Healthcheck"]["Test"][1:]
             check(subprocess.run([*beside, *health_check]).returncode == 0, "its health check passes")
-            yield url
+            yield url, beside
         finally:
             engine.terminate(server)
             status = server.wait(40)
@@ -78,19 +92,41 @@ def check_contents(engine: Docker | Buildah, image: str, base: str) -> None:
 
 
 def check_serving(engine: Docker | Buildah, image: str) -> None:
-    with serving(engine, image, [], {}, "--examples") as url:
+    with serving(engine, image, [], {}, "--examples") as (url, _):
         check(1 < infer(url, "luma")[0] < 3, "it serves the examples")
     with TemporaryDirectory() as folder:
         Path(folder).chmod(0o777)
         volume = f"{folder}:/models"
         try:
-            with serving(engine, image, [volume], {"BYTEMILL_ADMIN_TOKEN": TOKEN}) as url:
+            with serving(engine, image, [volume], {"BYTEMILL_ADMIN_TOKEN": TOKEN}) as (url, _):
                 stored = request(f"{url}/v2/repository/layers/digits", "PUT", {"op": "gemm_f16", "tensors": [WEIGHT]})
                 check(stored["version"] == "1", "with a token and a volume, it takes an upload")
-            with serving(engine, image, [f"{volume}:ro"], {}) as url:
+            with serving(engine, image, [f"{volume}:ro"], {}) as (url, _):
                 check(infer(url, "digits") == [123], "it serves a read-only folder")
         finally:
             engine.shell(image, "find /models -mindepth 1 -delete", [volume])  # the files are the image user's
+
+
+def check_text_model(engine: Docker | Buildah, image: str, volumes: Sequence[str]) -> None:
+    """`volumes` are those that the build was given, such as the certificates of a network that signs its own."""
+    arguments = f"hf://{TEXT_MODEL}", "--model-name=embedder", "--preload=embedder"
+    texts = {"inputs": ["a cat", "a kitten", "the tax code"]}
+    download = {name: value for name, value in os.environ.items() if re.match("HF_(HUB_(?!CACHE)|ENDPOINT)", name)}
+    download |= {name: os.environ[name] for name in ["SSL_CERT_FILE"] if name in os.environ}
+    with TemporaryDirectory() as folder, reserved_port() as grpc_port:
+        Path(folder).chmod(0o777)
+        cache = f"{folder}:/var/cache/bytemill"
+        try:
+            with serving(engine, image, [cache, *volumes], download, *arguments) as (url, _):
+                cat, kitten, tax = embeddings = request(f"{url}/embed", "POST", texts)
+                check(math.dist(cat, kitten) < math.dist(cat, tax), "it downloads a text model, and embeds with it")
+            offline = {"HF_HUB_OFFLINE": "1", "BYTEMILL_GRPC_PORT": str(grpc_port)}
+            with serving(engine, image, [cache], offline, *arguments) as (url, beside):
+                check(request(f"{url}/embed", "POST", texts) == embeddings, "with that volume it starts offline")
+                raw = output(*beside, "python", "-c", GRPC_CLIENT)
+                check(bytes.fromhex(raw) == array("f", cat).tobytes(), "gRPC gives the same bits")
+        finally:
+            engine.shell(image, "find /var/cache/bytemill -mindepth 1 -delete", [cache])
 
 
 def main() -> None:
@@ -109,6 +145,7 @@ def main() -> None:
         check(subprocess.run(build).returncode == 0, "it builds")
     check_contents(engine, options.tag, options.base)
     check_serving(engine, options.tag)
+    check_text_model(engine, options.tag, [flag.partition("=")[2] for flag in flags if flag.startswith("--volume=")])
 
 
 if __name__ == "__main__":
