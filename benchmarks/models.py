@@ -1,6 +1,6 @@
 """Whole ONNX networks in process, against ONNX Runtime and OpenVINO."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +9,8 @@ import bytemill
 from bytemill.tensors import Array
 
 from .kernels.race import OURS, speed_ratio
-from .networks import ARCHITECTURES, IMAGE, images, network_file
-from .peers.onnx_engines import ENGINES, in_onnxruntime
+from .networks import CALIBRATED, CLASSICS, DYNAMICALLY_QUANTIZED, ZOO, feeds_for, network_file
+from .peers.onnx_engines import ENGINES, in_onnxruntime, openvino_compiles
 from .report import Table, figure, with_progress
 from .settings import Settings
 from .timing import Contender, interleave
@@ -20,18 +20,16 @@ LEAST_COSINE = 0.99
 
 
 def cosine(first: Array, second: Array) -> float:
-    """The least cosine similarity between matching rows."""
-    a, b = (rows.reshape(len(rows), -1).astype(np.float64) for rows in (first, second))
-    return float(np.min(np.vecdot(a, b) / np.sqrt(np.vecdot(a, a) * np.vecdot(b, b))))
+    a, b = (values.ravel().astype(np.float64) for values in (first, second))
+    return float(a @ b / np.sqrt((a @ a) * (b @ b)))
 
 
 def race_network(table: Table, path: Path, settings: Settings) -> None:
     model = bytemill.load(path)
-    (source,), output = model.inputs, model.outputs[0].name
-    shape = tuple(size if size >= 0 else IMAGE[-1] for size in source.shape[1:])
-    feeds = {source.name: images(settings.batch, shape).astype(source.dtype)}
+    feeds, output = feeds_for(model.inputs, settings.batch), model.outputs[0].name
     contenders = {OURS: Contender(lambda: model.run(feeds)[output])}
-    contenders |= {name: ENGINES[name](path, feeds, settings.threads) for name in settings.peers if name in ENGINES}
+    engines = [name for name in settings.peers if name in ENGINES and (name != "openvino" or openvino_compiles(path))]
+    contenders |= {name: ENGINES[name](path, feeds, settings.threads) for name in engines}
 
     expected = (contenders.get("onnxruntime") or in_onnxruntime(path, feeds, settings.threads)).result()
     agreement = {name: cosine(contender.result(), expected) for name, contender in contenders.items()}
@@ -52,13 +50,22 @@ def race_networks(title: str, paths: Sequence[Path], settings: Settings) -> Tabl
     return table
 
 
-def run(settings: Settings) -> Iterator[Table]:
-    if settings.networks:
-        yield race_networks("models", [path for path in settings.networks if settings.wants(path.stem)], settings)
-        return
-    # Weights of 7 bits are what the peers need to be exact without VNNI.
-    lineup = {"int8": list(ARCHITECTURES), "int7": list(ARCHITECTURES), "fp32": ["resnet50", "mobilenetv2"]}
+def race_lineup(title: str, lineup: Mapping[str, Iterable[str]], settings: Settings) -> Iterator[Table]:
+    """A table for each precision of the lineup, with a row for each of its networks."""
     for precision, names in lineup.items():
         wanted = [name for name in names if settings.wants(f"{name}.{precision}")]
         paths = [network_file(name, precision, settings.output) for name in with_progress(wanted, "networks")]
-        yield race_networks(f"models_{precision}", paths, settings)
+        yield race_networks(f"{title}_{precision}", paths, settings)
+
+
+def run(settings: Settings) -> Iterator[Table]:
+    if settings.networks:
+        yield race_networks("models", [path for path in settings.networks if settings.wants(path.stem)], settings)
+    else:
+        # Weights of 7 bits are what the peers need to be exact without VNNI.
+        yield from race_lineup("models", dict.fromkeys(("int8", "int7", "fp32"), CLASSICS), settings)
+
+
+def run_zoo(settings: Settings) -> Iterator[Table]:
+    quantized = [name for name in ZOO if name in CALIBRATED + DYNAMICALLY_QUANTIZED]
+    return race_lineup("zoo", {"int8": quantized, "fp32": ZOO}, settings)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from . import crowding, exactness, models, new_shapes, text
+from . import crowding, exactness, first_answers, models, new_shapes, text
 from .kernels import cold, packing, scaling
 from .kernels.race import race_suite
 from .kernels.suites import SUITES
@@ -32,6 +32,8 @@ PARTS: dict[str, Part] = {
     **{name: partial(suite, name) for name in SWEEPS},
     "exactness": exactness.run,
     "models": models.run,
+    "zoo": models.run_zoo,
+    "first_answers": first_answers.run,
     "new_shapes": new_shapes.run,
     "text": text.run,
     "crowding": crowding.run,
@@ -41,4 +43,9 @@ PARTS: dict[str, Part] = {
     "health": health.run,
     "memory": memory.run,
 }
-GROUPS = {"all": list(PARTS), "kernels": list(SUITES), "sweep": list(SWEEPS)}
+GROUPS = {
+    "all": list(PARTS),
+    "kernels": list(SUITES),
+    "sweep": list(SWEEPS),
+    "networks": ["models", "zoo", "first_answers", "new_shapes", "crowding"],
+}

@@ -1,5 +1,7 @@
 """ONNX Runtime and OpenVINO, set up for the lowest latency."""
 
+import subprocess
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -46,6 +48,12 @@ def openvino_request(model: bytes | Path, feeds: Feeds, threads: int, profile: b
     request = core.compile_model(network, "CPU", properties).create_infer_request()
     request.set_tensors({name: openvino.Tensor(x) for name, x in feeds.items()})
     return request
+
+
+def openvino_compiles(model: Path) -> bool:
+    """Tried in another process, because some files crash it: int8 DenseNet, for one."""
+    program = "import sys, openvino; openvino.compile_model(sys.argv[1], 'CPU', {'INFERENCE_PRECISION_HINT': 'f32'})"
+    return subprocess.run([sys.executable, "-c", program, model], capture_output=True).returncode == 0
 
 
 def inferring(request: Any) -> Contender:
