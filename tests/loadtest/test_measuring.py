@@ -82,7 +82,7 @@ def test_an_overloaded_server_is_named_as_the_cause(tmp_path):
     # The warm-up's first request is answered within the window, and every later one times out.
     ended = threading.Event()
     with foreign_server(lambda number: slow(0.2)(number) if number <= 2 else ended.wait() and ANSWER) as server:
-        arguments = "--rate", 200, "--connections", 32, "--warmup", "150ms", "--timeout", "500ms"
+        arguments = "--rate", 200, "--connections", 32, "--warmup", "150ms", "--timeout", "1s"
         try:
             outcome, report = load(server, *arguments, "--html", tmp_path / "report.html")
         finally:

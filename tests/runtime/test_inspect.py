@@ -53,5 +53,5 @@ def test_a_wrong_shape_is_one_line(path, shape, words):
 
 
 def test_a_model_that_cannot_run_is_one_line(tmp_path):
-    onnx.save(model_of("(float[2] x) => (float[] y) { a = Sin(x)  y = Cos(a) }"), tmp_path / "bad.onnx")
-    assert re.search("Sin .*'a'.*Cos .*'y'", one_line_error("inspect", tmp_path / "bad.onnx"))
+    onnx.save(model_of("(float[2] x) => (float[] y) { a = made.Up(x)  y = made.Down(a) }"), tmp_path / "bad.onnx")
+    assert re.search("Up .*'a'.*Down .*'y'", one_line_error("inspect", tmp_path / "bad.onnx"))
