@@ -146,6 +146,19 @@ def test_channels_are_mixed_before_they_are_enlarged(mode, parts):
     assert resizes and all(steps[index - 1].startswith("float_conv 1x1 from 32") for index in resizes)
 
 
+@pytest.mark.parametrize(
+    ("pool", "first"),
+    [
+        ("AveragePool<kernel_shape=[2,3], strides=[2,2], ceil_mode=1, count_include_pad=1>", "average_pool"),
+        ("AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], count_include_pad=1>", "float_conv"),
+        ("MaxPool<kernel_shape=[2,2], strides=[2,2]>", "float_conv"),
+    ],
+)
+def test_an_average_without_padding_moves_before_a_1x1_layer(pool, first):
+    steps = check(image_model(8, f"c = Conv(x, w, b) y = {pool}(c)", w=normal(5, 8, 1, 1), b=normal(5)), 8)
+    assert steps[0].startswith(first)
+
+
 @pytest.mark.parametrize(("between", "steps"), [(40, 1), (3, 2)])
 def test_two_products_become_one_unless_they_are_a_low_rank_pair(between, steps):
     text = (

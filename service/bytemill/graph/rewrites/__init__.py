@@ -20,7 +20,7 @@ from bytemill.graph.rewrites.int8_layers import quantize_average_pool, quantize_
 from bytemill.graph.rewrites.integer_moves import cancel_requantize, hoist_quantize, sink_dequantize
 from bytemill.graph.rewrites.interleaving import hoist_over_interleave
 from bytemill.graph.rewrites.joined_inputs import join_conv_input, merge_concats
-from bytemill.graph.rewrites.linear_maps import look_up_one_hot, merge_layers, mix_before_enlarging
+from bytemill.graph.rewrites.linear_maps import look_up_one_hot, merge_layers, mix_before_enlarging, pool_before_mixing
 from bytemill.graph.rewrites.narrow_products import use_narrow_product
 from bytemill.graph.rewrites.no_ops import drop_expand, drop_round_trip, merge_reshapes, simplify_reshape
 from bytemill.graph.rewrites.padding import fuse_padding, pad_after_transposing
@@ -91,7 +91,7 @@ def _tidy_quantization(graph: Graph) -> Graph:
 
 def _multiply_less(graph: Graph) -> Graph:
     """Once each layer holds its batch normalization. Moving a layer before a Resize may bring it next to another."""
-    return rewrite(rewrite(graph, look_up_one_hot, mix_before_enlarging), merge_layers)
+    return rewrite(rewrite(graph, look_up_one_hot, mix_before_enlarging, pool_before_mixing), merge_layers)
 
 
 def _choose_narrow_products(graph: Graph) -> Graph:

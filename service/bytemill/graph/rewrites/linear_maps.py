@@ -17,6 +17,7 @@ from bytemill.graph.primitives.convolution import UNCLAMPED, Conv, Weights
 from bytemill.graph.primitives.elementwise import Cast, Function
 from bytemill.graph.primitives.gather import Gather
 from bytemill.graph.primitives.movement import Concat, Reshape
+from bytemill.graph.primitives.pooling import Pool
 from bytemill.graph.primitives.resize import CROP, Resize
 from bytemill.graph.rewrites.clamps import with_epilogue
 from bytemill.graph.rewrites.driver import Users
@@ -51,6 +52,17 @@ def mix_before_enlarging(node: Node, users: Users) -> Node | None:
     joined = parts[rest[0]] if len(rest) == 1 else Node(x.op, [parts[index] for index in rest], x.name)
     weights = Weights(np.concatenate([blocks[index] for index in rest], axis=1))
     return Node(replace(conv, weights=weights), [joined, total], node.name)
+
+
+def pool_before_mixing(node: Node, users: Users) -> Node | None:
+    """An average that shrinks the image, as between DenseNet's blocks, leaves the layer fewer pixels to multiply."""
+    match node:
+        case Node(Pool("average", window, input=None, output=None) as pool, (Node(_, (x,)) as y,)) if users[y] == 1:
+            conv, shrinks = _pointwise(y), max(window.strides) > 1
+            # Padding that counts in the average would dilute the bias.
+            if conv and conv.clamp == UNCLAMPED and shrinks and all(pad == 0 for pad in window.pads):
+                return Node(conv, [Node(pool, [x], node.name)], y.name)
+    return None
 
 
 def merge_layers(node: Node, users: Users) -> Node | None:
