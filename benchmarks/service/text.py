@@ -31,7 +31,8 @@ def run(settings: Settings) -> Iterator[Table]:
         batch, tokens = Contender(lambda: model.run({"text": texts})), token_count(model, texts)
         with bytemill_server(Path(folder), "--preload", "minilm") as server:
             for form in forms:
-                bodies = "\n".join(json.dumps({"input": text, "encoding_format": form}) for text in texts)
+                fields = {"model": "minilm", "encoding_format": form}  # as OpenAI's client sends them
+                bodies = "\n".join(json.dumps({"input": text} | fields) for text in texts)
                 request, turns = Request("/v1/embeddings", bodies.encode(), None), []
                 for _ in range(TURNS):
                     turn = load_with_wrk(server, request, settings, connections=CALLERS, body_per_line=True)

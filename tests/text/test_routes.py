@@ -1,13 +1,16 @@
 """The text routes' answers, from a real server, against the same models run in process on one text at a time."""
 
 import base64
+import json
 import random
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
-from tests.http.calls import metric
+from tests.http.calls import connect, head, metric
+from tests.servers import eventually
 from tests.text.served import SOURCE, expected, local, model_files
 from tests.text.texts import LONG, PLAIN, TEXTS
 
@@ -184,3 +187,11 @@ def test_concurrent_callers_get_the_bits_that_they_would_alone(text_server, post
 
     with ThreadPoolExecutor(16) as threads:
         assert all(threads.map(ask, range(200)))
+
+
+def test_a_client_that_hangs_up_ends_its_request(text_server):
+    before = metric(text_server, "errors_total", cause="client_left")
+    body = json.dumps({"inputs": [LONG[1]] * 2048}).encode()
+    with connect(text_server, head(len(body), path="/embed") + body) as connection:
+        connection.shutdown(socket.SHUT_WR)
+        eventually(lambda: metric(text_server, "errors_total", cause="client_left") == before + 1)

@@ -8,7 +8,7 @@ from bytemill.inputs.tokenizer import Tokenizer
 from bytemill.runtime.text_model import TextModel
 from bytemill.serving.ledger import Count
 from tests.http.calls import metric
-from tests.serving.workers import Worker, in_event_loop
+from tests.serving.workers import Worker, in_event_loop, settle
 from tests.text.served import add_text_models, expected, local, model_files
 from tests.text.texts import LONG, PLAIN, TEXTS
 
@@ -65,6 +65,21 @@ async def test_waiting_texts_merge_at_any_lengths(worker_with, runs):
     await worker.runner.finish_all()
     assert list(map(len, runs)) == [1, 7] and len(set(runs[1])) > 3
     assert all(is_answered(caller, "classifier", [text]) for caller, text in zip(callers, strings, strict=True))
+
+
+@pytest.mark.parametrize(("cpus", "merged"), [(1, 3), (2, 1)])
+@in_event_loop
+async def test_the_event_loop_gets_a_turn_between_slices_unless_it_has_a_core(worker_with, monkeypatch, cpus, merged):
+    monkeypatch.setattr("bytemill.serving.engine.usable_cpus", lambda: cpus)
+    worker = await worker_with()
+    first = [worker.start("embedder", texts(text)) for text in "ab"]
+    await settle()
+    await worker.ask("embedder", texts("c"))
+    assert worker.running() == [("embedder", 2, 1)]  # those that arrive in one turn of the loop
+    for caller in first:
+        caller.task.add_done_callback(lambda _: worker.start("embedder", texts("the next")))
+    await worker.runner.finish()
+    assert worker.running() == [("embedder", merged, 1)]
 
 
 @in_event_loop

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from dataclasses import dataclass
 
 from starlette.types import Message, Receive, Scope, Send
@@ -22,6 +22,8 @@ from bytemill.serving.trace_settings import SpanFacts
 
 Headers = Sequence[tuple[bytes, bytes]]
 JSON = (b"content-type", b"application/json")
+# Our own server puts a future in the scope under this key. With any other, watching a client takes a task a request.
+CONNECTION_LOST = "bytemill.connection_lost"
 
 _FORWARDING = (b"forwarded", b"x-forwarded", b"x-real-ip", b"via")
 _HOST_AND_PORT = re.compile(r"(?:\[(.+)\]|([^:]+))(?::\d*)?")
@@ -183,7 +185,10 @@ class Exchange:
             raise CallerLeft("the client closed the connection before the body's end")
         return message.get("body", b""), message.get("more_body", False)
 
-    async def _departure(self) -> None:
-        """Return once the client has closed the connection. The body must have been read."""
+    def _departure(self) -> Awaitable[object]:
+        """It completes once the client has closed the connection. The body must have been read."""
+        return self.scope.get(CONNECTION_LOST) or self._until_disconnect()
+
+    async def _until_disconnect(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass

@@ -93,12 +93,19 @@ class RouteTable:
             if isinstance(route, APIRoute)
         ]
         self._matchers = [(route.declared.path_regex.fullmatch, route) for route in self.routes]
+        self._literals: dict[tuple[str, str], Route] = {}  # what `find` gives for the paths that have no parameter
+        for route in self.routes:
+            for method in route.methods:
+                if self.find(method, route.declared.path) == (route, {}):
+                    self._literals[method, route.declared.path] = route
 
     def find(self, method: str, path: str) -> tuple[Route | None, dict[str, str]]:
         """The route for a request, and the parameters in its path.
 
         If the path has routes but none for this method, it is one of those, so that the refusal takes their form.
         """
+        if literal := self._literals.get((method, path)):
+            return literal, {}
         nearest: tuple[Route | None, dict[str, str]] = None, {}
         for match, route in self._matchers:
             if found := match(path):

@@ -16,6 +16,7 @@ import httptools
 from starlette.types import ASGIApp, Scope
 
 from bytemill.errors import Error, InvalidArgument
+from bytemill.http.exchange import CONNECTION_LOST
 from bytemill.server.cycle import Cycle, refusal
 from bytemill.serving import logs
 from bytemill.serving.errors import Stalled
@@ -42,6 +43,7 @@ class Connection(asyncio.Protocol):
         self._app = app
         self._on_open, self._on_loss = on_open, on_loss
         self._loop = asyncio.get_running_loop()
+        self._lost = self._loop.create_future()
         self._parser: httptools.HttpRequestParser | None = httptools.HttpRequestParser(self)  # None once it has failed
         self._cycles: deque[Cycle] = deque()  # the first is being answered, and the others were pipelined behind it
         self._incoming: Cycle | None = None  # the one whose body is arriving
@@ -107,6 +109,7 @@ class Connection(asyncio.Protocol):
         self._parser = None
         for cycle in self._cycles:
             cycle.disconnect()
+        self._lost.set_result(None)
         self._writable.set()
         self._on_loss(self)
 
@@ -180,6 +183,7 @@ class Connection(asyncio.Protocol):
             "headers": self._headers,
             "client": self._client,
             "server": self._server,
+            CONNECTION_LOST: self._lost,
         }
         keep_alive = version == "1.1" and parser.should_keep_alive() and not self._retiring
         self._incoming = Cycle(scope, self.transport, keep_alive, self._writable, self._regulate)

@@ -31,6 +31,9 @@ STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
 BACKLOG = 2048
 _WATCH_SECONDS = 0.5
 _LAST_REPLIES_SECONDS = 1
+# At Python's default of 700 new objects, a dozen requests in flight start a collection, which finds nothing.
+# The second number is lowered to match, so that older objects are looked at as often as before.
+_COLLECTION_THRESHOLDS = (3500, 2)
 
 
 def run_worker(
@@ -71,6 +74,7 @@ class _Worker:
             server = await loop.create_server(self._connections.accept, sock=listener, backlog=BACKLOG)
             watching = asyncio.create_task(self._watch())
             gc.freeze()  # or every full collection would walk all the imported modules, between two requests
+            gc.set_threshold(*_COLLECTION_THRESHOLDS)
             for number in STOP_SIGNALS:
                 loop.add_signal_handler(number, self._on_signal, number)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)

@@ -50,9 +50,11 @@ class Admission:
         past_bytes = own.bytes and own.bytes + size > self._max_bytes * _ONE_MODEL_SHARE
         if past_bytes or own.requests >= self._max_requests * _ONE_MODEL_SHARE:
             raise Overloaded(f"model {target!r} is overloaded: {own.requests} requests are waiting; retry shortly")
-        self._add(source, -1, -size)
-        self._by_model[target] = own
-        self._add(target, 1, size)
+        former, self._by_model[target] = self._by_model[source], own
+        former.requests, former.bytes = former.requests - 1, former.bytes - size
+        own.requests, own.bytes = own.requests + 1, own.bytes + size
+        if not former.requests:
+            del self._by_model[source]
 
     def _check_bytes(self, own: _Load, held: int, more: int) -> None:
         # A request that is alone is bounded by --max-request-size instead, or it could never succeed.

@@ -18,7 +18,7 @@ _TIMING = b"decode;dur=%.3f, queue;dur=%.3f, compute;dur=%.3f, encode;dur=%.3f, 
 
 
 class Call:
-    """A transport makes one when a request's headers arrive. `departure` completes if the client leaves.
+    """A transport makes one when a request's headers arrive. What `departure` gives completes if the client leaves.
 
     Times are the clock's nanoseconds. They add up over the runs of a request that is cut into slices.
     """
@@ -111,15 +111,38 @@ class Call:
 
     async def wait_for(self, work: asyncio.Future[Any]) -> None:
         """Wait until `work` is done, unless the deadline passes or the client leaves first. It is not cancelled."""
-        left = self._watch_departure()
-        alarms = [] if self._deadline is None else [asyncio.create_task(self.clock.sleep_until(self._deadline))]
+        if work.done():
+            return
+        ended = work.get_loop().create_future()
+
+        def wake(_: object) -> None:
+            if not ended.done():
+                ended.set_result(None)
+
+        work.add_done_callback(wake)
         try:
-            await asyncio.wait((work, left, *alarms), return_when=asyncio.FIRST_COMPLETED)
+            await self.result_of(ended)
         finally:
-            for alarm in alarms:
+            work.remove_done_callback(wake)
+
+    async def result_of(self, own: asyncio.Future[T]) -> T:
+        """Await a future that only this request waits for. If the request is given up first, the future fails."""
+        left = self._watch_departure()
+        alarm = None if self._deadline is None else asyncio.create_task(self.clock.sleep_until(self._deadline))
+
+        def give_up(cause: asyncio.Future[Any]) -> None:
+            if not own.done():
+                own.set_exception(_caller_left() if cause is left else self._too_late())
+
+        left.add_done_callback(give_up)
+        if alarm:
+            alarm.add_done_callback(give_up)
+        try:
+            return await own
+        finally:
+            left.remove_done_callback(give_up)
+            if alarm:
                 alarm.cancel()
-        if not work.done():
-            raise _caller_left() if left.done() else self._too_late()
 
     async def run_in(self, threads: Executor, function: Callable[..., T], *arguments: object) -> T:
         """Call a function on a thread, unless the request is given up before its turn comes."""
@@ -134,7 +157,7 @@ class Call:
         """Give up its place in the queue, and stop watching the client."""
         if self.ticket is not None:
             self.ticket.release()
-        if self._left is not None:
+        if isinstance(self._left, asyncio.Task):  # a plain future is its connection's, and outlives the request
             self._left.cancel()
         self._departure = None  # it refers back to this call, and a cycle would keep the request's memory
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -38,6 +39,7 @@ class Directory:
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
+        self._root = str(catalog.repository.root)
         self._purposes: WeakKeyDictionary[Version, Purpose | None] = WeakKeyDictionary()
         self._entries: list[TextEntry] = []
         self._listed_at = self._expires = -math.inf
@@ -102,9 +104,10 @@ class Directory:
 
     def _root_stamp(self) -> int:
         """It changes when a model is added or removed."""
-        with suppress(OSError):
-            return self._catalog.repository.root.stat().st_mtime_ns
-        return 0
+        try:
+            return os.stat(self._root).st_mtime_ns  # noqa: PTH116  (once a request, and Path.stat is slower)
+        except OSError:
+            return 0
 
     def _not_found(self, wanted: str | None, kinds: Sequence[Kind]) -> NotFound:
         role = "text model" if kinds == ANY_KIND else " or ".join(kinds)

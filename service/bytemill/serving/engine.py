@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
 
+from bytemill.binding.machine import usable_cpus
 from bytemill.errors import Error, LimitExceeded, UnsupportedModel
 from bytemill.inputs.description import Kind
 from bytemill.runtime import Cost, Model, PackedCache
@@ -61,7 +62,14 @@ class Engine:
         self.catalog = Catalog(repository, self.residency.drop)
         self.directory = Directory(self.catalog)
         self._scheduler = Scheduler(
-            share(settings.threads), request_limit, settings.check_cost, self.residency, ledger, runner, self.clock
+            share(settings.threads),
+            request_limit,
+            settings.check_cost,
+            self.residency,
+            ledger,
+            runner,
+            self.clock,
+            loop_needs_a_core=settings.threads >= usable_cpus(),
         )
 
     @property

@@ -44,6 +44,10 @@ _SPARE_THREADS = 3
 # The tokens of a slice are not known until it runs. It is given this much memory, which is ample, and keeps within it.
 _SLICE_BYTES = 32 * MIB
 
+# Where the event loop has no core of its own, it gets the core of a slice of queries that has ended, for this many of
+# its turns: to reply, and to read the next queries. Taking turns keeps the CPU's cache warm, and the slices are fuller.
+_TURNS_FOR_REPLIES = 4
+
 _Outcome = Tensors | Exception | None  # None for a request that needs more slices
 
 
@@ -105,8 +109,9 @@ class Scheduler:
         ledger: Ledger,
         runner: Executor | None,
         clock: Clock,
+        loop_needs_a_core: bool,
     ) -> None:
-        self._cores = cores
+        self._cores, self._loop_needs_a_core = cores, loop_needs_a_core
         self._max_memory, self._max_work = limit
         self._check_cost = check_cost
         self._residency = residency
@@ -114,7 +119,7 @@ class Scheduler:
         self._queues: dict[_Lane, deque[_Job]] = {}  # in turn order, and none empty
         self._running: set[_Batch] = set()
         self._gathering: dict[tuple[Resident, Hashable], _InlineBatch] = {}
-        self._gathered = 0
+        self._gathered = self._turns_to_dispatch = 0
         self._runner = runner or ThreadPoolExecutor(cores + _SPARE_THREADS, "compute")
         self._now = clock.now
 
@@ -180,12 +185,14 @@ class Scheduler:
     async def _run_in_turn(self, lane: _Lane, job: _Job) -> Tensors | Exception:
         self._queues.setdefault(lane, deque()).append(job)
         try:
-            self._dispatch()
-            await job.call.wait_for(job.outcome)
+            if lane.holds == "queries":
+                self._dispatch_soon()
+            else:
+                self._dispatch()
+            return await job.call.result_of(job.outcome)
         except BaseException:
             self._withdraw(lane, job)
             raise
-        return job.outcome.result()
 
     def _withdraw(self, lane: _Lane, job: _Job) -> None:
         job.outcome.cancel()  # if it is in a slice now, it gets no other
@@ -194,6 +201,19 @@ class Scheduler:
             queue.remove(job)
             if not queue:
                 del self._queues[lane]
+            self._dispatch()
+
+    def _dispatch_soon(self, turns: int = 1) -> None:
+        """Dispatch after this many turns of the event loop, so that the queries read in them share a slice."""
+        if not self._turns_to_dispatch:
+            self._turns_to_dispatch = turns
+            asyncio.get_running_loop().call_soon(self._count_turn)
+
+    def _count_turn(self) -> None:
+        turns, self._turns_to_dispatch = self._turns_to_dispatch - 1, 0
+        if turns:
+            self._dispatch_soon(turns)
+        else:
             self._dispatch()
 
     def _dispatch(self) -> None:
@@ -269,7 +289,7 @@ class Scheduler:
         ended, unfinished = [], []
         for job, outcome in zip(batch.jobs, running.result(), strict=True):
             job.call.ran(job.queued_at, batch.started_at, batch.run_time, len(batch.jobs))
-            if job.outcome.cancelled():
+            if job.outcome.done():  # it has been given up
                 continue
             if outcome is None:
                 job.queued_at = batch.started_at + batch.run_time
@@ -280,9 +300,12 @@ class Scheduler:
         if batch.lane.holds == "texts":
             queries = {lane: queue for lane, queue in self._queues.items() if lane.holds == "queries"}
             self._queues = queries | self._queues
-        self._dispatch()
         for job, outcome in ended:
             job.outcome.set_result(outcome)
+        if batch.lane.holds == "queries" and self._loop_needs_a_core and len(self._running) == self._cores - 1:
+            self._dispatch_soon(_TURNS_FOR_REPLIES)
+        else:
+            self._dispatch()
         self._account(batch.resident, len(batch.jobs), batch.run_time)
         self._residency.release(batch.resident)
 

@@ -67,14 +67,9 @@ class TextWork:
         # A request that forbids cuts is looked through first, so that it is not refused after most of its work.
         self._checked = len(items) if options.truncate or self._characters_left <= _CHUNK_CHARACTERS else 0
         self._rows: list[dict[str, Array]] = []
+        self.guessed_tokens = self._guess_tokens_left()
         # A query is one text, or a few short ones. Someone is waiting for it, so it goes before longer requests.
         self.is_query = self.guessed_tokens <= (SLICE_TOKENS if len(items) == 1 else _QUERY_TOKENS)
-
-    @property
-    def guessed_tokens(self) -> int:
-        """About how many tokens are left to run."""
-        texts, most = len(self.items) - self._answered, self.model.front_end.settings.max_tokens
-        return min(self._characters_left // _CHARACTERS_PER_TOKEN + 2 * texts, most * texts)
 
     @property
     def is_plain_query(self) -> bool:
@@ -118,17 +113,23 @@ class TextWork:
             text = self._ready.popleft()
             self.tokens += text.length
             self.truncated += text.was_cut
-        self._characters_left -= sum(self._sizes[self._answered : self._answered + count])
         self._answered += count
         self.turns += 1
         self.memory_needed = 0
-        if self._answered == len(self.items):
+        if self._answered < len(self.items):
+            self._characters_left -= sum(self._sizes[self._answered - count : self._answered])
+            self.guessed_tokens = self._guess_tokens_left()
+        else:
             first, *others = parts = self._rows
             self.outputs = {name: np.concatenate([p[name] for p in parts]) for name in first} if others else first
             self._rows, self.done = [], True
 
     def fail(self, error: Exception) -> None:
         self.error, self.done = error, True
+
+    def _guess_tokens_left(self) -> int:
+        texts, most = len(self.items) - self._answered, self.model.front_end.settings.max_tokens
+        return min(self._characters_left // _CHARACTERS_PER_TOKEN + 2 * texts, most * texts)
 
     def _chunk_end(self, start: int, characters: int) -> int:
         for index in range(start, len(self.items)):
@@ -203,8 +204,9 @@ def run_slice(works: Sequence[TextWork], allowed: Cost, check_cost: Callable[[Co
             work.turns += 1
             if work.is_query:
                 continue
-        picked += [(work, text) for text in offered or ()]
-        room -= sum(text.length for text in offered or ())
+        for text in offered or ():
+            picked.append((work, text))
+            room -= text.length
         if not offered or room <= 0:
             break
     if picked:
