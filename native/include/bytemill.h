@@ -147,12 +147,13 @@ bm_status bm_fused_conv_plan(const void *packed, const bm_extents *extents, cons
 
 size_t bm_dynamic_dense_packed_bytes(const bm_dynamic_dense_options *options, bm_isa isa);
 
-// `weights` is [outputs][depth]. `scales` and `bias`, which may be NULL, have one value for each output.
+// `weights` is [outputs][depth]. The other arrays have one value for each output, and the last two may be NULL.
 void bm_dynamic_dense_pack(const bm_dynamic_dense_options *options, const int8_t *weights, const float *scales,
-                           const float *bias, bm_isa isa, void *packed);
+                           const int32_t *zero_points, const float *bias, bm_isa isa, void *packed);
 
-// The output may be the residual.
-bm_status bm_dynamic_dense_plan(const void *packed, int64_t rows, bm_plan **plan);
+// The output may be the residual. With `as_one_tensor` there must be no rotation, and all rows share the scale and zero
+// point that ONNX's DynamicQuantizeLinear gives them.
+bm_status bm_dynamic_dense_plan(const void *packed, int64_t rows, bool as_one_tensor, bm_plan **plan);
 
 // ---- A float32 product with very few columns. Inputs: x [rows][depth], weights [columns][depth], bias [columns].
 
@@ -173,9 +174,17 @@ typedef struct {
     int64_t count, rows, depth, columns;
     bm_matrices a, b, y;
     bool as_integers; // the operands are whole numbers within +-255, and y is their exact int32 product
+    // Unless 0, b is one matrix of integers of 2, 4 or 8 bits, in panels of BM_MATMUL_WIDTH columns. A byte holds
+    // consecutive rows of one column, the first in its low bits. Each `block` of rows, a power of two from 16 on, has
+    // a float32 scale and zero point for each column, as [panel][block][scale, zero point][column]. The last block is
+    // whole.
+    int bits;
+    int64_t block;
 } bm_matmul_options;
 
-// Inputs: a, b. Each sum is a chain of FMAs, in order.
+enum { BM_MATMUL_WIDTH = 64 }; // the widest tile
+
+// Inputs: a, b and, with `bits`, the scales and zero points. Each sum is a chain of FMAs, in order.
 bm_status bm_matmul_plan(const bm_matmul_options *options, bm_isa isa, bm_plan **plan);
 
 // softmax(scale * Q K^T + bias) V for `count` heads. Every column stride is 1.

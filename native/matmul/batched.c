@@ -20,7 +20,7 @@ typedef struct {
 
 typedef struct {
     const matmul_plan *plan;
-    const float *a, *b;
+    const void *const *inputs;
     float *y, *scratch;
 } matmul_call;
 
@@ -37,22 +37,28 @@ static void run_task(const void *context, int64_t task, int worker) {
     const int64_t strip = task % plan->strips, band = task / plan->strips % plan->bands;
     const int64_t matrix = task / plan->strips / plan->bands;
     const int64_t row = bm_part_start(options->rows, plan->bands, band), column = strip_start(plan, strip);
-    plan->kernels->multiply(&(bm_matmul_job){
+    bm_matmul_job job = {
         .options = options,
-        .a = bm_matrix_rows(call->a, &options->a, matrix, row).first,
-        .b = call->b + bm_matrix_start(&options->b, matrix) + column * options->b.column_stride,
+        .a = bm_matrix_rows(call->inputs[0], &options->a, matrix, row).first,
         .y = call->y + bm_matrix_start(&options->y, matrix) + row * options->y.row_stride + column,
         .rows = bm_part_start(options->rows, plan->bands, band + 1) - row,
         .columns = strip_start(plan, strip + 1) - column,
         .panel = call->scratch + worker * PANEL_FLOATS,
-    });
+    };
+    if (options->bits) {
+        job.integers = (const uint8_t *)call->inputs[1] + column / BM_MATMUL_WIDTH * bm_panel_bytes(options);
+        job.scales = (const float *)call->inputs[2] + column / BM_MATMUL_WIDTH * bm_panel_scales(options);
+    } else {
+        job.b =
+            (const float *)call->inputs[1] + bm_matrix_start(&options->b, matrix) + column * options->b.column_stride;
+    }
+    plan->kernels->multiply(&job);
 }
 
 static bm_status run(const bm_plan *base, const void *const *inputs, void *output, void *scratch) {
     const matmul_plan *plan = (const matmul_plan *)base;
     const int64_t tasks = plan->options.count * plan->bands * plan->strips;
-    if (tasks)
-        bm_parallel_for(tasks, plan->threads, run_task, &(matmul_call){plan, inputs[0], inputs[1], output, scratch});
+    if (tasks) bm_parallel_for(tasks, plan->threads, run_task, &(matmul_call){plan, inputs, output, scratch});
     return BM_OK;
 }
 

@@ -33,10 +33,11 @@ BM_INLINE void multiply_rows(const tile *at, int rows) {
     BM_WITH_CONSTANT(bm_divide_up(at->columns, LANES), TILE_VECTORS, TILE);
 }
 
-// The part of the right operand that starts at `b`, as rows of whole vectors. Either its rows or its columns are
+// The part of the right operand from row `first` on, as rows of whole vectors. Either its rows or its columns are
 // contiguous.
-static bm_float_rows stage(const bm_matmul_job *job, const float *b, int64_t depth, int columns) {
+static bm_float_rows stage(const bm_matmul_job *job, int64_t first, int64_t depth, int64_t first_column, int columns) {
     const bm_matrices *layout = &job->options->b;
+    const float *b = job->b + first * layout->row_stride + first_column * layout->column_stride;
     if (layout->column_stride != 1) {
         for (int column = 0; column < bm_round_up(columns, LANES); column += 4) {
             const int count = bm_clamp(columns - column, 0, 4);
@@ -53,6 +54,34 @@ static bm_float_rows stage(const bm_matmul_job *job, const float *b, int64_t dep
     return (bm_float_rows){job->panel, TILE_WIDTH};
 }
 
+BM_INLINE void dequantize_rows(const uint8_t *bytes, const float *scales, int64_t rows, int bits, float *to) {
+    for (int64_t k = 0; k < rows; k += 8 / bits, bytes += BM_MATMUL_WIDTH)
+        BM_UNROLLED (v, TILE_VECTORS) {
+            const vi packed = vi_widen_u8(vi_load_bytes(bytes + v * LANES, LANES));
+            const vf scale = vf_load(scales + v * LANES), zero_point = vf_load(scales + BM_MATMUL_WIDTH + v * LANES);
+            BM_UNROLLED (i, 8 / bits) {
+                const vf integer = vf_from_vi(packed >> i * bits & ((1 << bits) - 1));
+                vf_store(to + (k + i) * TILE_WIDTH + v * LANES, (integer - zero_point) * scale);
+            }
+        }
+}
+
+// The same for weights of a few bits, from row `first` on. It may write rows past `depth`, within the panel.
+static bm_float_rows stage_integers(const bm_matmul_job *job, int64_t first, int64_t depth, int64_t column) {
+    const bm_matmul_options *options = job->options;
+    const int64_t panel = column / BM_MATMUL_WIDTH, within = column % BM_MATMUL_WIDTH;
+    const int64_t rows = bm_min(options->block, BM_MATMUL_DEPTH);
+    const uint8_t *bytes = job->integers + panel * bm_panel_bytes(options) + within;
+    const float *scales = job->scales + panel * bm_panel_scales(options) + within;
+    for (int64_t k = first; k < first + depth; k += rows) {
+#define DEQUANTIZE(n)                                                                                                  \
+    dequantize_rows(bytes + k * n / 8 * BM_MATMUL_WIDTH, scales + k / options->block * 2 * BM_MATMUL_WIDTH, rows, n,   \
+                    job->panel + (k - first) * TILE_WIDTH)
+        options->bits == 2 ? DEQUANTIZE(2) : options->bits == 4 ? DEQUANTIZE(4) : DEQUANTIZE(8);
+    }
+    return (bm_float_rows){job->panel, TILE_WIDTH};
+}
+
 static void multiply(const bm_matmul_job *job) {
     const bm_matmul_options *options = job->options;
     tile at = {.a.pitch = options->a.row_stride,
@@ -64,8 +93,8 @@ static void multiply(const bm_matmul_job *job) {
             at.continues = k > 0;
             at.depth = bm_min(BM_MATMUL_DEPTH, options->depth - k);
             at.columns = bm_min(TILE_WIDTH, job->columns - column);
-            at.b = stage(job, job->b + k * options->b.row_stride + column * options->b.column_stride, at.depth,
-                         at.columns);
+            at.b =
+                options->bits ? stage_integers(job, k, at.depth, column) : stage(job, k, at.depth, column, at.columns);
             for (int64_t row = 0, rows; row < job->rows; row += rows) {
                 rows = next_tile_rows(job->rows - row);
                 at.a.first = job->a + row * at.a.pitch + k * at.a_step;

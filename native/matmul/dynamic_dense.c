@@ -5,6 +5,7 @@
 #include "base/compiler.h"
 #include "base/plan.h"
 #include "base/thread_pool.h"
+#include "reduce/reduce.h"
 
 enum {
     BAND_BYTES = 160 << 10, // of quantized rows: they are read again for each panel, so they should stay in L2
@@ -17,6 +18,7 @@ typedef struct {
     const bm_dense_layout *layout;
     int64_t rows, bands, parts, worker_bytes;
     int threads;
+    bool as_one_tensor;
 } dense_plan;
 
 typedef struct {
@@ -24,11 +26,13 @@ typedef struct {
     const float *x, *residual;
     float *y;
     uint8_t *scratch;
+    float range[2]; // of all of x, for `as_one_tensor`
 } dense_call;
 
 // A thread's scratch. The kernels' own scratch follows the tiles.
 typedef struct {
-    int64_t band; // whose rows the tiles hold
+    int64_t band;   // whose rows the tiles hold
+    float range[2]; // of this thread's share of x
     _Alignas(BM_CACHE_LINE) uint8_t tiles[];
 } worker_scratch;
 
@@ -38,6 +42,29 @@ static int64_t band_start(const dense_plan *plan, int64_t band) {
     return bm_min(plan->rows, bm_part_start(tiles, plan->bands, band) * BM_DENSE_TILE_ROWS);
 }
 
+static worker_scratch *scratch_of(const dense_call *call, int64_t worker) {
+    return (worker_scratch *)(call->scratch + worker * call->plan->worker_bytes);
+}
+
+static void measure_share(const void *context, int64_t share, int worker) {
+    (void)worker;
+    const dense_call *call = context;
+    const dense_plan *plan = call->plan;
+    const int64_t depth = plan->layout->options.depth, first = bm_part_start(plan->rows, plan->threads, share);
+    const int64_t rows = bm_part_start(plan->rows, plan->threads, share + 1) - first;
+    BM_PICK_KERNELS(bm_reduction_kernels, plan->layout->header.isa)
+        ->extent(call->x + first * depth, rows * depth, scratch_of(call, share)->range);
+}
+
+static void measure_range(dense_call *call) {
+    bm_parallel_for(call->plan->threads, call->plan->threads, measure_share, call);
+    for (int share = 0; share < call->plan->threads; share++) {
+        const float *range = scratch_of(call, share)->range;
+        if (range[0] < call->range[0]) call->range[0] = range[0];
+        if (range[1] > call->range[1]) call->range[1] = range[1];
+    }
+}
+
 static void run_task(const void *context, int64_t task, int worker) {
     const dense_call *call = context;
     const dense_plan *plan = call->plan;
@@ -45,14 +72,18 @@ static void run_task(const void *context, int64_t task, int worker) {
     const int64_t band = task / plan->parts, part = task % plan->parts, first_row = band_start(plan, band);
     const int64_t rows = band_start(plan, band + 1) - first_row, tiles = bm_divide_up(rows, BM_DENSE_TILE_ROWS);
     const int64_t tile_bytes = bm_quantized_tile_bytes(layout);
-    worker_scratch *scratch = (worker_scratch *)(call->scratch + worker * plan->worker_bytes);
+    worker_scratch *scratch = scratch_of(call, worker);
     void *kernel_scratch = scratch->tiles + tiles * tile_bytes;
     for (int64_t index = 0; scratch->band != band && index < tiles; index++) {
         bm_quantized_tile *tile = (bm_quantized_tile *)(scratch->tiles + index * tile_bytes);
         tile->first_row = bm_part_start(rows, tiles, index);
         tile->rows = bm_part_start(rows, tiles, index + 1) - tile->first_row;
-        BM_PICK_KERNELS(bm_quantize_rows, layout->header.isa)
-            ->quantize(layout, call->x + first_row * layout->options.depth, tile, kernel_scratch);
+        const bm_quantize_rows_kernels *kernels = BM_PICK_KERNELS(bm_quantize_rows, layout->header.isa);
+        const float *x = call->x + first_row * layout->options.depth;
+        if (plan->as_one_tensor)
+            kernels->quantize_within(layout, x, call->range, tile);
+        else
+            kernels->quantize(layout, x, tile, kernel_scratch);
     }
     scratch->band = band;
     const bm_dense_job job = {
@@ -71,20 +102,21 @@ static void run_task(const void *context, int64_t task, int worker) {
 static bm_status run(const bm_plan *base, const void *const *inputs, void *output, void *scratch) {
     const dense_plan *plan = (const dense_plan *)base;
     if (!plan->rows) return BM_OK;
-    const dense_call call = {plan, inputs[0], plan->layout->options.has_residual ? inputs[1] : NULL, output, scratch};
-    for (int worker = 0; worker < plan->threads; worker++)
-        ((worker_scratch *)(call.scratch + worker * plan->worker_bytes))->band = -1;
+    dense_call call = {plan, inputs[0], plan->layout->options.has_residual ? inputs[1] : NULL, output, scratch, {0}};
+    if (plan->as_one_tensor) measure_range(&call);
+    for (int worker = 0; worker < plan->threads; worker++) scratch_of(&call, worker)->band = -1;
     bm_parallel_for(plan->bands * plan->parts, plan->threads, run_task, &call);
     return BM_OK;
 }
 
-bm_status bm_dynamic_dense_plan(const void *packed, int64_t rows, bm_plan **created) {
+bm_status bm_dynamic_dense_plan(const void *packed, int64_t rows, bool as_one_tensor, bm_plan **created) {
     const bm_dense_layout *layout = packed;
     dense_plan *plan = bm_plan_create(sizeof *plan, run);
     if (!plan) return BM_NO_MEMORY;
     const double weights = (double)layout->options.depth * layout->options.outputs;
     plan->layout = layout;
     plan->rows = rows;
+    plan->as_one_tensor = as_one_tensor;
     plan->threads = bm_threads_for((rows + 4.0) * weights / 64); // reading the weights takes as long as a few rows
     plan->bands =
         bm_max(1, bm_divide_up(rows, bm_clamp(BAND_BYTES / layout->options.depth, FEWEST_BAND_ROWS, MOST_BAND_ROWS)));

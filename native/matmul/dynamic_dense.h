@@ -9,6 +9,8 @@
 //   int32   weight_sum[width]
 //   int8    weights[padded depth / 4][width][4]
 //
+// Last comes an int32 zero point for each output, which ONNX files with uint8 weights have.
+//
 // Without VNNI, `vpmaddubsw` multiplies bytes and adds neighbours into 16 bits, and it takes a second multiplication to
 // widen those sums. The tile shares that second one among a group of four steps. A 16-bit sum then holds 8 products,
 // and stays exact if two things hold:
@@ -38,7 +40,8 @@ typedef struct {
     bm_dynamic_dense_options options;
     bool pairs_fit;      // whether `vpmaddubsw` cannot saturate on these weights
     int32_t safe_square; // the greatest squared length of 8 centred inputs whose 16-bit sum cannot overflow
-    int64_t groups, panel_width, panels, panel_bytes, panels_at;
+    bool has_zero_points;
+    int64_t groups, panel_width, panels, panel_bytes, panels_at, zero_points_at;
 } bm_dense_layout;
 
 // The quantized rows of one tile. Row r stands for scales[r] * (its bytes - zero_points[r]). The rows alternate group
@@ -46,8 +49,9 @@ typedef struct {
 typedef struct {
     float scales[BM_DENSE_TILE_ROWS];
     int32_t zero_points[BM_DENSE_TILE_ROWS];
-    int64_t first_row, rows; // within the band
-    uint8_t bytes[];         // [padded groups][BM_DENSE_TILE_ROWS][BM_DENSE_GROUP], then the marks
+    int32_t sums[BM_DENSE_TILE_ROWS]; // of bytes - zero point; set only for weights that have zero points
+    int64_t first_row, rows;          // within the band
+    _Alignas(16) uint8_t bytes[];     // [padded groups][BM_DENSE_TILE_ROWS][BM_DENSE_GROUP], then the marks
 } bm_quantized_tile;
 
 // Where a tile's marks start among its bytes. There is one for each group: non-zero if a row is past `safe_square`.
@@ -80,6 +84,9 @@ static inline int64_t bm_dense_scratch_bytes(const bm_dense_layout *layout) {
 typedef struct {
     // Fills a tile whose `first_row` and `rows` are set. `x` is the band.
     void (*quantize)(const bm_dense_layout *layout, const float *x, bm_quantized_tile *tile, void *scratch);
+    // The same with one range for all rows: the lowest and the highest of zero and the whole tensor's values.
+    void (*quantize_within)(const bm_dense_layout *layout, const float *x, const float range[2],
+                            bm_quantized_tile *tile);
 } bm_quantize_rows_kernels;
 
 typedef struct {

@@ -14,12 +14,13 @@ static void lay_out(bm_dense_layout *layout, const bm_dynamic_dense_options *opt
     layout->panels = bm_divide_up(options->outputs, layout->panel_width);
     layout->panel_bytes = layout->panel_width * (FIELD_BYTES + layout->groups * BM_DENSE_GROUP);
     layout->panels_at = bm_round_up(sizeof *layout, BM_CACHE_LINE);
+    layout->zero_points_at = layout->panels_at + layout->panels * layout->panel_bytes;
 }
 
 size_t bm_dynamic_dense_packed_bytes(const bm_dynamic_dense_options *options, bm_isa isa) {
     bm_dense_layout layout;
     lay_out(&layout, options, isa);
-    return layout.panels_at + layout.panels * layout.panel_bytes;
+    return layout.zero_points_at + 4 * layout.panels * layout.panel_width;
 }
 
 typedef struct {
@@ -45,7 +46,7 @@ static int32_t pack_group(const int8_t *weights, int64_t count, int8_t *to, int6
 }
 
 void bm_dynamic_dense_pack(const bm_dynamic_dense_options *options, const int8_t *weights, const float *scales,
-                           const float *bias, bm_isa isa, void *packed) {
+                           const int32_t *zero_points, const float *bias, bm_isa isa, void *packed) {
     const size_t bytes = bm_dynamic_dense_packed_bytes(options, isa);
     bm_dense_layout *layout = memset(packed, 0, bytes);
     lay_out(layout, options, isa);
@@ -65,6 +66,8 @@ void bm_dynamic_dense_pack(const bm_dynamic_dense_options *options, const int8_t
         if (bias) memcpy(column + 4 * width, bias + output, 4);
         memcpy(column + 8 * width, &sum, 4);
     }
+    layout->has_zero_points = zero_points;
+    if (zero_points) memcpy((uint8_t *)packed + layout->zero_points_at, zero_points, 4 * options->outputs);
     layout->pairs_fit = found.largest_pair * UINT8_MAX <= INT16_MAX;
     layout->safe_square = INT16_MAX * INT16_MAX / found.longest_square;
 }

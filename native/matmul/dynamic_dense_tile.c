@@ -166,6 +166,16 @@ BM_NOINLINE void finish_tile(const bm_dense_job *job, const panel *panel, const 
         finish_rows(job, panel, input, column, columns, centre, options->activation, totals);
 }
 
+BM_NOINLINE void subtract_zero_points(const bm_dense_layout *layout, const bm_quantized_tile *input, int64_t column,
+                                      vi totals[][VECTORS]) {
+    const uint8_t *zero_points = (const uint8_t *)layout + layout->zero_points_at + 4 * column;
+    for (int64_t row = 0; row < input->rows; row++)
+        BM_UNROLLED (v, VECTORS) {
+            const vu excess = (vu)vi_load(zero_points + v * VECTOR_BYTES) * (uint32_t)input->sums[row];
+            totals[row][v] = (vi)((vu)totals[row][v] - excess);
+        }
+}
+
 // A tile's stores lie a row apart, which the hardware does not foresee.
 BM_INLINE void prefetch_outputs(const bm_dense_job *job, const bm_quantized_tile *input, int64_t column) {
     const int64_t outputs = job->layout->options.outputs;
@@ -192,6 +202,7 @@ static void multiply(const bm_dense_job *job) {
             prefetch_outputs(job, input, number * WIDTH);
             vi totals[ROWS][VECTORS];
             sum_tile(&at, input->rows, totals);
+            if (layout->has_zero_points) subtract_zero_points(layout, input, number * WIDTH, totals);
             finish_tile(job, at.panel, input, number * WIDTH, in_groups || HAS_SIGNED_INPUTS ? 128 : 0, totals);
         }
     }

@@ -89,11 +89,20 @@ BM_INLINE void mark_long_groups(vi bytes, int32_t safe_square, uint8_t *marks) {
     BM_UNROLLED (group, VECTOR_BYTES / BM_DENSE_GROUP) marks[group] |= too_long >> 4 * group & 3;
 }
 
+// Stores a vector's worth of a row's bytes, from its element `at` on.
+BM_INLINE void store_steps(const bm_dense_layout *layout, bm_quantized_tile *tile, int64_t row, int64_t at,
+                           const vi steps[4]) {
+    const vi bytes = narrow_four(steps);
+    vi_store_blocks(tile->bytes + at * BM_DENSE_TILE_ROWS + row * BM_DENSE_GROUP, BM_DENSE_TILE_ROWS * BM_DENSE_GROUP,
+                    bytes ^ vi_splat_u8(SIGN_BIT));
+    if (HAS_BYTE_PAIRS)
+        mark_long_groups(bytes, layout->safe_square, tile->bytes + bm_long_groups_at(layout) + at / BM_DENSE_GROUP);
+}
+
 static void quantize(const bm_dense_layout *layout, const float *x, bm_quantized_tile *tile, void *scratch) {
     const int64_t depth = layout->options.depth, padded = bm_round_up(depth, BM_DENSE_ROW_UNIT);
-    const int32_t safe_square = layout->safe_square;
     float *rotated = scratch;
-    uint8_t *marks = memset(tile->bytes + bm_long_groups_at(layout), 0, padded / BM_DENSE_GROUP);
+    memset(tile->bytes + bm_long_groups_at(layout), 0, padded / BM_DENSE_GROUP);
     memset(rotated + depth, 0, 4 * (padded - depth));
     for (int64_t row = 0; row < tile->rows; row++) {
         const range seen = rotate_row(x + (tile->first_row + row) * depth, rotated, depth, layout->options.rotation);
@@ -108,12 +117,33 @@ static void quantize(const bm_dense_layout *layout, const float *x, bm_quantized
         for (int64_t at = 0; at < padded; at += VECTOR_BYTES) {
             vi steps[4];
             BM_UNROLLED (v, 4) steps[v] = vi_round(vf_load(rotated + at + v * LANES) * steps_per_unit) + zero_point;
-            const vi bytes = narrow_four(steps);
-            vi_store_blocks(tile->bytes + at * BM_DENSE_TILE_ROWS + row * BM_DENSE_GROUP,
-                            BM_DENSE_TILE_ROWS * BM_DENSE_GROUP, bytes ^ vi_splat_u8(SIGN_BIT));
-            if (HAS_BYTE_PAIRS) mark_long_groups(bytes, safe_square, marks + at / BM_DENSE_GROUP);
+            store_steps(layout, tile, row, at, steps);
         }
     }
 }
 
-const bm_quantize_rows_kernels BM_FOR_THIS_ISA(bm_quantize_rows) = {quantize};
+// Rounds as DynamicQuantizeLinear does: it divides by the scale, and NaN counts as zero.
+static void quantize_within(const bm_dense_layout *layout, const float *x, const float range[2],
+                            bm_quantized_tile *tile) {
+    const int64_t depth = layout->options.depth, padded = bm_round_up(depth, BM_DENSE_ROW_UNIT);
+    const float step = (range[1] - range[0]) / 255, scale = step ? step : 1;
+    const int32_t zero_point = vi_quantize(vf_splat(-range[0] / scale), 0, 0)[0];
+    const bool has_zero_points = layout->has_zero_points;
+    memset(tile->bytes + bm_long_groups_at(layout), 0, padded / BM_DENSE_GROUP);
+    for (int64_t row = 0; row < tile->rows; row++) {
+        const float *values = x + (tile->first_row + row) * depth;
+        vi sums = {0};
+        for (int64_t at = 0; at < padded; at += VECTOR_BYTES) {
+            vi steps[4];
+            BM_UNROLLED (v, 4) {
+                steps[v] = vi_quantize(vf_load_or(values, at + v * LANES, depth, (vf){0}) / scale, zero_point, 0);
+                if (has_zero_points) sums += steps[v] - zero_point;
+            }
+            store_steps(layout, tile, row, at, steps);
+        }
+        BM_UNROLLED (round, bm_log2(LANES)) sums += (vi)vf_swap_lanes((vf)sums, 1 << round);
+        tile->scales[row] = scale, tile->zero_points[row] = zero_point, tile->sums[row] = sums[0];
+    }
+}
+
+const bm_quantize_rows_kernels BM_FOR_THIS_ISA(bm_quantize_rows) = {quantize, quantize_within};

@@ -45,31 +45,36 @@ def wild(value, draw):
         return value
     numbers = np.array(value, np.float32 if np.asarray(value).dtype.kind == "f" else np.int64)
     numbers.flat[draw.randrange(numbers.size)] = draw.choice(WILD_FLOATS if numbers.dtype.kind == "f" else WILD_INTS)
-    return numbers if isinstance(value, np.ndarray) else numbers.tolist()
+    return numbers.astype(value.dtype) if isinstance(value, np.ndarray | np.generic) else numbers.tolist()
 
 
-def damaged(op_type, inputs, attributes, draw):
+def damaged(make_model, op_type, inputs, attributes, draw):
     inputs = [wild(value, draw) if draw.random() < 0.5 else value for value in inputs]
     attributes = {
         name: wild(value, draw) if name != "outputs" and draw.random() < 0.3 else value
         for name, value in attributes.items()
     }
-    model, feeds = node_model(op_type, *inputs, **attributes)
+    model, feeds = make_model(op_type, *inputs, **attributes)
     content = bytearray(model.SerializeToString())
     if draw.random() < 0.3:
         content[draw.randrange(len(content))] = draw.choice([0, 1, 2, 127, 255])
     return content, feeds
 
 
-@pytest.mark.parametrize(("op_type", "inputs", "attributes"), NODES, ids=[node[0] for node in NODES])
-def test_a_damaged_node_runs_or_is_refused(op_type, inputs, attributes, tmp_path):
+def damaged_runs(make_model, op_type, inputs, attributes, tmp_path, seeds):
+    """How many of the damaged forms of a node run. Any error but a refusal is raised."""
     runs = 0
-    for seed in range(60):
-        content, feeds = damaged(op_type, inputs, attributes, random.Random(seed))
+    for seed in range(seeds):
+        content, feeds = damaged(make_model, op_type, inputs, attributes, random.Random(seed))
         (path := tmp_path / "damaged.onnx").write_bytes(content)
         with contextlib.suppress(bytemill.UnsupportedModel, bytemill.InvalidArgument, bytemill.LimitExceeded):
             model = bytemill.load(path)
             if (cost := model.cost(feeds)).memory_bytes < 2**22 and cost.work < 2**27:
                 model.run(feeds)
                 runs += 1
-    assert 0 < runs < 60
+    return runs
+
+
+@pytest.mark.parametrize(("op_type", "inputs", "attributes"), NODES, ids=[node[0] for node in NODES])
+def test_a_damaged_node_runs_or_is_refused(op_type, inputs, attributes, tmp_path):
+    assert 0 < damaged_runs(node_model, op_type, inputs, attributes, tmp_path, seeds=60) < 60

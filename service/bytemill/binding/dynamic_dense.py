@@ -19,22 +19,30 @@ ACTIVATIONS: dict[str | None, int] = {None: lib.BM_NO_ACTIVATION, "gelu": lib.BM
 
 
 def pack_dynamic_dense(
-    weights: Array, scales: Array, bias: Array | None, rotation: int, activation: str | None, has_residual: bool
+    weights: Array,
+    scales: Array,
+    zero_points: Array | None,
+    bias: Array | None,
+    rotation: int,
+    activation: str | None,
+    has_residual: bool,
 ) -> PackedWeights:
-    """`weights` is int8 [outputs, depth]. `scales` and `bias` are float32 [outputs]."""
+    """`weights` is int8 [outputs, depth]. `scales` and `bias` are float32 [outputs], and `zero_points` int32."""
     outputs, depth = weights.shape
     options = ffi.new("bm_dynamic_dense_options *", [depth, outputs, rotation, ACTIVATIONS[activation], has_residual])
     isa, values = machine.native_isa(), ffi.from_buffer("int8_t[]", np.ascontiguousarray(weights))
     block = new_packed(lib.bm_dynamic_dense_packed_bytes(options, isa))
-    lib.bm_dynamic_dense_pack(options, values, floats(scales), floats(bias), isa, ffi.from_buffer(block))
+    zeros = ffi.NULL if zero_points is None else ffi.from_buffer("int32_t[]", zero_points)
+    lib.bm_dynamic_dense_pack(options, values, floats(scales), zeros, floats(bias), isa, ffi.from_buffer(block))
     return PackedWeights(block, lib.BM_PACKED_DYNAMIC_DENSE, depth, outputs)
 
 
-def plan_dynamic_dense(weights: PackedWeights, output_shape: Shape) -> Plan:
+def plan_dynamic_dense(weights: PackedWeights, output_shape: Shape, as_one_tensor: bool) -> Plan:
     return Plan(
         lib.bm_dynamic_dense_plan,
         weights.pointer,
         math.prod(output_shape[:-1]),
+        as_one_tensor,
         output_shape=output_shape,
         output_dtype=np.dtype(np.float32),
         keep=weights,

@@ -11,6 +11,8 @@ from bytemill.binding import machine
 from bytemill.binding.plan import Plan
 from bytemill.tensors import Shape
 
+PANEL_WIDTH: int = lib.BM_MATMUL_WIDTH
+
 
 @dataclass(frozen=True)
 class Matrices:
@@ -43,6 +45,14 @@ def plan_matmul(a: Matrices, b: Matrices, y: Matrices, shape: Shape, as_integers
     options = {"count": y.count, "rows": y.rows, "depth": a.columns, "columns": y.columns, "as_integers": as_integers}
     layouts = {"a": a.fields(), "b": b.fields(), "y": y.fields()}
     dtype = np.dtype(np.int32 if as_integers else np.float32)
+    return Plan(lib.bm_matmul_plan, options | layouts, machine.native_isa(), output_shape=shape, output_dtype=dtype)
+
+
+def plan_block_product(rows: Shape, depth: int, columns: int, bits: int, block: int) -> Plan:
+    """[*rows, depth] by weights of a few bits, laid out as `bm_matmul_options` says."""
+    options = {"count": 1, "rows": math.prod(rows), "depth": depth, "columns": columns, "bits": bits, "block": block}
+    layouts = {name: {"row_stride": width, "column_stride": 1} for name, width in (("a", depth), ("y", columns))}
+    shape, dtype = (*rows, columns), np.dtype(np.float32)
     return Plan(lib.bm_matmul_plan, options | layouts, machine.native_isa(), output_shape=shape, output_dtype=dtype)
 
 

@@ -4,13 +4,13 @@ import numpy as np
 
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph import build
+from bytemill.graph.build_integers import dynamically_quantized
 from bytemill.graph.dims import may_equal, show
 from bytemill.graph.folding import constant, is_constant, make, value_of
 from bytemill.graph.nodes import FLOAT32, INT32, Node
 from bytemill.graph.onnx_ops.onnx_node import MICROSOFT, OnnxNode, dtype_of, operator
 from bytemill.graph.primitives.elementwise import Dequantize, Quantize
 from bytemill.graph.primitives.gather import Gather
-from bytemill.graph.primitives.reductions import Extent
 
 _NARROW_TYPES = ("uint8", "int8", "uint16", "int16")
 
@@ -70,10 +70,4 @@ def dequantize_linear(node: OnnxNode) -> Node:
 
 @operator("DynamicQuantizeLinear")
 def dynamic_quantize_linear(node: OnnxNode) -> list[Node]:
-    x = node.real()
-    extent = make(Extent(), x)
-    low, high = (build.reshape(build.slice_axis(extent, 0, i, i + 1), ()) for i in range(2))
-    step = build.apply("div", build.apply("sub", high, low), 255)
-    scale = build.apply("nonzero_or", step, 1)  # for a tensor of zeros
-    zero_point = quantized(build.apply("mul", low, -1), scale, constant(0, np.uint8))
-    return [quantized(x, scale, zero_point), scale, zero_point]
+    return dynamically_quantized(node.real())

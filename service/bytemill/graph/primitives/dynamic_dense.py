@@ -17,7 +17,8 @@ class DynamicDense(Intermediate):
     """(x[, residual]) -> activation(quantized(rotated(x)) @ (weights * scales).T + bias) + residual.
 
     Each row of x gets a scale and a zero point of its own, so no row affects another. docs/stored-format.md has the
-    exact formula.
+    exact formula. With `as_one_tensor` all rows share them, as in ONNX's DynamicQuantizeLinear, and only then may the
+    weights have `zero_points`.
     """
 
     weights: Array
@@ -25,39 +26,43 @@ class DynamicDense(Intermediate):
     bias: Array | None
     rotation: int
     activation: str | None = None
+    as_one_tensor: bool = False
+    zero_points: Array | None = None
 
     def infer(self, inputs: Sequence[Node]) -> Type:
         outputs, depth = self.weights.shape
         return FLOAT32, Window().convolved_shape(inputs[0].shape, inputs[1:], depth, outputs)
 
     def mixes_rows(self, node: Node, index: int) -> bool:
-        return index == 0 and node.rank == 1  # the only axis of a vector is the one that is summed over
+        # The only axis of a vector is the one that is summed over.
+        return index == 0 and (node.rank == 1 or self.as_one_tensor)
 
     def packed(self, node: Node) -> Op:
         has_residual = len(node.inputs) > 1
         weights = native.pack_dynamic_dense(
-            self.weights, self.scales, self.bias, self.rotation, self.activation, has_residual
+            self.weights, self.scales, self.zero_points, self.bias, self.rotation, self.activation, has_residual
         )
-        return PackedDynamicDense(weights, self.activation)
+        return PackedDynamicDense(weights, self.activation, self.as_one_tensor)
 
 
 @dataclass(frozen=True, eq=False)
 class PackedDynamicDense(Op):
     weights: PackedWeights
     activation: str | None
+    as_one_tensor: bool
 
     def infer(self, inputs: Sequence[Node]) -> Type:
         return FLOAT32, Window().convolved_shape(inputs[0].shape, inputs[1:], self.weights.depth, self.weights.outputs)
 
     def mixes_rows(self, node: Node, index: int) -> bool:
-        return index == 0 and node.rank == 1
+        return index == 0 and (node.rank == 1 or self.as_one_tensor)
 
     @property
     def weight_bytes(self) -> int:
         return self.weights.block.nbytes
 
     def lower(self, node: Node) -> Task:
-        plan = native.plan_dynamic_dense(self.weights, known(node.shape))
+        plan = native.plan_dynamic_dense(self.weights, known(node.shape), self.as_one_tensor)
         return Task(plan, node.inputs, laid_out_like(node, node.inputs[1:]))
 
     def describe(self, node: Node) -> Description:

@@ -13,7 +13,11 @@ from bytemill.graph.rewrites.channels_last import sink_transposes
 from bytemill.graph.rewrites.clamps import fuse_clamp, fuse_dequantized_relu, fuse_quantized_clamp
 from bytemill.graph.rewrites.constants import fold_dequantize
 from bytemill.graph.rewrites.driver import rewrite
-from bytemill.graph.rewrites.dynamic_dense import fuse_into_dynamic_dense
+from bytemill.graph.rewrites.dynamic_dense import (
+    fuse_affine_into_dynamic_dense,
+    fuse_dynamic_quantization,
+    fuse_into_dynamic_dense,
+)
 from bytemill.graph.rewrites.elementwise import fuse_elementwise
 from bytemill.graph.rewrites.half_tables import gather_halves
 from bytemill.graph.rewrites.int8_layers import quantize_average_pool, quantize_conv_input, quantize_conv_output
@@ -39,7 +43,7 @@ def _drop_no_ops(graph: Graph) -> Graph:
 
 def _recognize_transformers(graph: Graph) -> Graph:
     """While the patterns still stand as their exporter wrote them. Attention needs its softmax found first."""
-    return rewrite(rewrite(graph, SpelledOut(), recognize_softmax), fuse_attention)
+    return rewrite(rewrite(graph, SpelledOut(), recognize_softmax, fuse_dynamic_quantization), fuse_attention)
 
 
 def _keep_tables(graph: Graph) -> Graph:
@@ -78,6 +82,7 @@ def _fuse_layer_outputs(graph: Graph) -> Graph:
         fuse_residual,
         quantize_conv_output,
         fuse_quantized_clamp,
+        fuse_affine_into_dynamic_dense,
         fuse_into_dynamic_dense,
         fuse_gain_and_bias,
         reshape_first,
