@@ -85,9 +85,11 @@ image:
 	$(PYTHON) -m tests.image $(IMAGE_FLAGS)
 
 # The sdist holds what is committed, and the wheel is built from the sdist. auditwheel gives it its manylinux tag.
+# Only the wheel takes BUILD_SETTINGS: the sdist is made in this folder, and would reconfigure the editable build.
 package: setup
 	rm -rf dist
-	$(BIN)/uv build --quiet --python $(BIN)/python $(BUILD_SETTINGS)
+	$(BIN)/uv build --quiet --python $(BIN)/python --sdist
+	$(BIN)/uv build --quiet --python $(BIN)/python --wheel --out-dir dist $(BUILD_SETTINGS) dist/*.tar.gz
 	$(BIN)/auditwheel repair --wheel-dir dist dist/*-linux_*.whl 2>build/auditwheel.log || { cat build/auditwheel.log >&2; exit 1; }
 	rm dist/*-linux_*.whl
 

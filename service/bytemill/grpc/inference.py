@@ -11,7 +11,7 @@ from bytemill.serving.engine import Engine
 from bytemill.serving.infer_request import InferRequest, request_in, run_request
 from bytemill.wire.messages import MAX_OUTLINE_BYTES
 
-_Request, Response = message_class("inference.ModelInferRequest"), message_class("inference.ModelInferResponse")
+_Request, _Response = message_class("inference.ModelInferRequest"), message_class("inference.ModelInferResponse")
 
 # The event loop reads or sorts this many bytes of elements one by one, or copies this many, in under a millisecond.
 _INLINE_ELEMENTS, _INLINE_RAW = 32 * 1024, 2**20
@@ -20,7 +20,7 @@ _FEW_FIELDS = 32
 
 async def infer(rpc: Rpc) -> bytes:
     """The serialized reply to a ModelInfer call."""
-    return await infer_into(rpc, response := Response(), response)
+    return await infer_into(rpc, response := _Response(), response)
 
 
 async def infer_into(rpc: Rpc, reply: Message, response: Message) -> bytes:

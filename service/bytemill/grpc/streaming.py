@@ -8,8 +8,8 @@ from typing import Any
 
 from grpc import StatusCode
 
-from bytemill.grpc.inference import Response, infer_into
-from bytemill.grpc.messages import message_class, parse
+from bytemill.grpc.inference import infer_into
+from bytemill.grpc.messages import Message, message_class, parse
 from bytemill.grpc.methods import health_of
 from bytemill.grpc.outline import id_in
 from bytemill.grpc.rpc import Rpc
@@ -22,7 +22,6 @@ from bytemill.serving.scheduler import BATCH_REQUESTS
 Start = Callable[[Rpc, Coroutine[Any, Any, None]], asyncio.Task[None]]
 
 _Reply = message_class("inference.ModelStreamInferResponse")
-_FINAL = {"triton_final_response": {"bool_param": True}}  # Triton's clients count these to know when they are done
 _ERRORS_END_THE_STREAM = "triton_grpc_error"
 _WATCH_SECONDS = 0.2
 
@@ -93,11 +92,13 @@ class _StreamedRpc(Rpc):
 
     async def refuse(self, failure: Failure) -> None:
         self.status = code_of(failure)
-        response = Response(id=self.call.id or id_in(self._body), parameters=_FINAL)  # it may not have been parsed
+        reply = _new_reply()
+        reply.error_message = details_of(failure)
+        reply.infer_response.id = self.call.id or id_in(self._body)  # it may not have been parsed
         await self._wait_for_turn()
         if str(self.wire.metadata.get(_ERRORS_END_THE_STREAM)).lower() == "true":
             self._stream.end_with(failure)
-        await self._send(_Reply(error_message=details_of(failure), infer_response=response).SerializeToString())
+        await self._send(reply.SerializeToString())
 
     async def _receive(self) -> bytes:
         return self._body
@@ -112,8 +113,14 @@ class _StreamedRpc(Rpc):
             await self._sent(self.wire.send(message))
 
 
+def _new_reply() -> Message:
+    reply = _Reply()
+    reply.infer_response.parameters["triton_final_response"].bool_param = True  # Triton's clients may wait for this
+    return reply
+
+
 async def _infer(rpc: Rpc) -> bytes:
-    reply = _Reply(infer_response={"parameters": _FINAL})
+    reply = _new_reply()
     return await infer_into(rpc, reply, reply.infer_response)
 
 
