@@ -199,6 +199,75 @@ typedef struct {
 // Inputs: Q, K, V, bias.
 bm_status bm_batched_attention_plan(const bm_batched_attention_options *options, bm_isa isa, bm_plan **plan);
 
+// ---- The steps of a recurrent layer, in float32. Inputs:
+//   projected   [rows][steps][directions][gates][hidden]: the inputs' product with their weights, plus the bias
+//   weights     [directions][panels][hidden][BM_RECURRENT_PANEL]: the columns are the gates' units, padded with zeros
+//   extra       for each direction, an LSTM's three peepholes, or the recurrent bias of a GRU's third gate
+//   hidden and cell states   each [rows][directions][hidden], or one row that all share. Only an LSTM changes the
+//   second lengths     int32 [rows], if it `has_lengths`
+// The output has every step's hidden state, [rows][steps][directions][hidden], and then the last two states.
+
+enum { BM_RECURRENT_PANEL = 64 };
+
+typedef enum {
+    BM_CELL_RNN,
+    BM_CELL_GRU,             // resets the state before its product, so the third gate's weights start a new panel
+    BM_CELL_GRU_RESET_AFTER, // ONNX's linear_before_reset
+    BM_CELL_LSTM,
+    BM_CELL_COUNT,
+} bm_cell;
+
+typedef enum {
+    BM_GATE_SIGMOID,
+    BM_GATE_TANH,
+    BM_GATE_RELU,
+    BM_GATE_AFFINE,
+    BM_GATE_LEAKY_RELU,
+    BM_GATE_THRESHOLDED_RELU,
+    BM_GATE_SCALED_TANH,
+    BM_GATE_HARD_SIGMOID,
+    BM_GATE_ELU,
+    BM_GATE_SOFTSIGN,
+    BM_GATE_SOFTPLUS,
+    BM_GATE_COUNT,
+} bm_gate_function;
+
+typedef struct {
+    bm_gate_function function;
+    float alpha, beta;
+} bm_gate_activation;
+
+typedef struct {
+    bm_cell cell;
+    int directions;
+    int64_t rows, steps, hidden;
+    int64_t hidden_at, cell_at; // bytes into the output
+    bm_gate_activation activations[2][3];
+    float clip;
+    bool is_reversed[2], shares_hidden, shares_cell, has_lengths, has_peepholes, couples_input_and_forget;
+} bm_recurrent_options;
+
+bm_status bm_recurrent_plan(bm_isa isa, const bm_recurrent_options *options, bm_plan **plan);
+
+// ---- Selections, of which the values decide how many there are. Their outputs are int64.
+
+// The number of true elements in a mask, and then their coordinates as [rank][count].
+bm_status bm_count_true_plan(int64_t elements, bm_plan **plan);
+bm_status bm_list_true_plan(int rank, const int64_t *shape, int64_t count, bm_plan **plan);
+
+typedef struct {
+    int64_t images, classes, boxes, most_per_class; // the last is at most `boxes`
+    bool by_centre, has_score_threshold;
+} bm_suppression_options;
+
+// Inputs, in float32: boxes, scores, the threshold of overlap, and perhaps that of the score. The output has rows of
+// three. The first holds the count, and so many follow with the image, the class and the index of a box that is kept.
+bm_status bm_suppression_plan(const bm_suppression_options *options, bm_plan **plan);
+
+// Groups the equal rows of int64 or float64 [rows][width]. The output is the number of groups, and then three arrays
+// of `rows`: each group's first row, each row's group, and each group's size.
+bm_status bm_unique_plan(int64_t rows, int64_t width, bm_dtype dtype, bool sorted, bm_plan **plan);
+
 // ---- Attention within sequences that lie end to end. Inputs: [Q | K | V], int64 offsets, position bias, rotary.
 
 typedef struct {

@@ -40,6 +40,7 @@ WEIGHTS = {
     "twice": ints(1, 2),
     "twice_down": ints(2, 1),
     "box": np.array([0.1, 0.2, 0.8, 0.9], np.float32),
+    "gates": normal(1, 6, 2),
     "transforms": normal(ROWS, 2, 3),
 }
 _CUBES = "a = Reshape(x, cube)  b = Reshape(other, cube)"
@@ -118,4 +119,12 @@ CASES = [
     f'{_INDICES}  g = Gather(other, i)  y = bytemill.sequence_pool<mode="max">(g, offsets)',
     f"{_INDICES}  g = Gather(other, i)  y = ReduceSum(g, zero)",
     f"{_INDICES}  h = Gather(halves, i)  y = Cast<to=1>(h)",
+    f"{_CUBES}  s = ReduceMax(b, one)  y = GRU<hidden_size=2, layout=1>(a, gates, gates, , , s)",
+]
+# Their sizes depend on values, so requests never merge, whatever a primitive claims.
+STAGED_CASES = [
+    "i = NonZero(x)  u = Unique(i)  y = Cast<to=1>(u)",
+    "a = Unsqueeze(x, zero)  k = NonMaxSuppression(a, a, one)  y = Cast<to=1>(k)",
+    "s = ReduceSum(x)  c = Less(s, scale)  y = If<then_branch = a () => (float[] t) { t = Neg(x) }, "
+    "else_branch = b () => (float[] e) { e = Abs(x) }>(c)",
 ]

@@ -27,7 +27,7 @@ from bytemill.graph.rewrites import optimize
 from bytemill.graph.translate import translate
 from bytemill.runtime.model import Compiled, Model
 from tests.graph.onnx_files import assert_agrees, ints, load, model_of, normal
-from tests.graph.row_cases import CASES, ROWS, WEIGHTS
+from tests.graph.row_cases import CASES, ROWS, STAGED_CASES, WEIGHTS
 
 
 def model_for(graph):
@@ -83,7 +83,7 @@ def test_a_primitive_that_claims_to_keep_rows_apart_does(case):
 
 def test_every_primitive_has_a_case():
     primitives = {cls for cls in all_classes() if issubclass(cls, Op) and not inspect.isabstract(cls)}
-    met = {type(node.op) for case in CASES for graph in graphs_of(case) for node in graph.nodes()}
+    met = {type(node.op) for case in CASES + STAGED_CASES for graph in graphs_of(case) for node in graph.nodes()}
     missing = [cls.__name__ for cls in primitives - met - {Part, Iota} if not issubclass(cls, Source)]
     assert missing == [], "add a line for each to tests/graph/row_cases.py"
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import bytemill
-from bytemill.runtime.model import MAX_SCHEDULES
+from bytemill.runtime.schedule import MAX_SCHEDULES
 from tests.graph.networks import residual_network
 from tests.graph.onnx_files import assert_agrees, assert_same_bits, ints, load, model_of, normal
 

@@ -2,16 +2,19 @@
 
 import contextlib
 import random
+import re
 
 import numpy as np
 import pytest
 
 import bytemill
-from tests.graph.onnx_files import ints, normal
+from bytemill.runtime.stages import checking_costs
+from tests.graph.onnx_files import ints, load, normal
 from tests.vision.checks import Live, floats, node_model
 
 IMAGE, WINDOW = Live(normal(2, 4, 5, 6), free=True), {"strides": [2, 2], "pads": [1, 1, 1, 1], "dilations": [1, 1]}
 BOXES = Live(floats(0, 1, 4, 5, -9, 2, 30, 3).reshape(2, 4))
+SEQUENCE = Live(normal(4, 2, 5), free=True)
 CROP = {"coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": 1.0}
 NODES = [
     ("Resize", [IMAGE, None, floats(1, 1, 0.5, 2.5)], {"mode": "cubic", "antialias": 1, "cubic_coeff_a": -0.5}),
@@ -34,6 +37,15 @@ NODES = [
     ("Tile", [IMAGE, ints(1, 2, 1, 3)], {}),
     ("CenterCropPad", [IMAGE, ints(3, 9)], {"axes": [2, 3]}),
     ("SpaceToDepth", [Live(normal(1, 2, 4, 6), free=True)], {"blocksize": 2}),
+    ("LSTM", [SEQUENCE, normal(1, 12, 5), normal(1, 12, 3), normal(1, 24)], {"hidden_size": 3, "clip": 2.0}),
+    (
+        "GRU",
+        [SEQUENCE, normal(1, 9, 5), normal(1, 9, 3), None, Live(np.int32([4, 2]))],
+        {"hidden_size": 3, "layout": 0},
+    ),
+    ("NonMaxSuppression", [Live(normal(1, 9, 4), free=True), normal(1, 2, 9), ints(3), floats(0.5), floats(0)], {}),
+    ("Unique", [IMAGE], {"outputs": 4, "axis": 1, "sorted": 0}),
+    ("Compress", [IMAGE, Live([True, False, True], free=True)], {"axis": 2}),
 ]
 WILD_INTS = [0, 1, 2, 3, 7, -1, -5, 1000, 2**31 - 1, 2**31, 2**40, 2**63 - 1, -(2**63)]
 WILD_FLOATS = [0.0, -1.0, 0.01, 1e-30, 1e-44, 77.7, 1e9, 3e38, np.inf, np.nan]
@@ -78,3 +90,25 @@ def damaged_runs(make_model, op_type, inputs, attributes, tmp_path, seeds):
 @pytest.mark.parametrize(("op_type", "inputs", "attributes"), NODES, ids=[node[0] for node in NODES])
 def test_a_damaged_node_runs_or_is_refused(op_type, inputs, attributes, tmp_path):
     assert 0 < damaged_runs(node_model, op_type, inputs, attributes, tmp_path, seeds=60) < 60
+
+
+@pytest.mark.parametrize(("op_type", "inputs", "attributes"), NODES, ids=[node[0] for node in NODES])
+def test_wild_sizes_that_come_with_the_request_run_or_are_refused(op_type, inputs, attributes):
+    """Short lists are fed, where the operator allows it."""
+
+    def keep_small(cost):
+        if cost.memory_bytes > 2**22 or cost.work > 2**27:
+            raise bytemill.LimitExceeded("too large for a test")
+
+    lists = [index for index, value in enumerate(inputs) if isinstance(value, np.ndarray) and value.ndim == 1]
+    model, feeds = node_model(op_type, *(Live(x) if i in lists else x for i, x in enumerate(inputs)), **attributes)
+    try:
+        loaded = load(model)
+    except bytemill.UnsupportedModel as error:
+        assert re.search("must be (a )?constant|must not depend on", str(error))
+        return
+    loaded.run(feeds)
+    for draw in map(random.Random, range(30 if lists else 0)):
+        name = f"x{draw.choice(lists)}"
+        with checking_costs(keep_small), contextlib.suppress(bytemill.InvalidArgument, bytemill.LimitExceeded):
+            loaded.run(feeds | {name: wild(feeds[name], draw)})

@@ -46,7 +46,7 @@ class Trace:
         request is mostly a batch of one, for which there is then nothing to trace.
         """
         axis = self.record(lib.BM_SIZE_AXIS, index, 0, size)
-        return 1 if size == 1 and axis == 1 else cast(int, axis)
+        return 1 if size == 1 and type(size) is int and axis == 1 else cast(int, axis)
 
     def slot_of(self, size: int) -> int:
         return self.number(size).slot
@@ -67,7 +67,7 @@ class Trace:
                 return number
             number = number.pinned()
         if isinstance(number, float):
-            return self.record(lib.BM_SIZE_CONSTANT, struct.unpack("q", struct.pack("d", number))[0], 1, number)
+            return self.record(lib.BM_SIZE_CONSTANT, as_slot(number), 1, number)
         known = self._integers.get(number)
         if known is None:
             known = self._integers[number] = self.record(lib.BM_SIZE_CONSTANT, int(number), 0, int(number))
@@ -78,6 +78,12 @@ class Trace:
         self.is_open = False
         self._results.clear()
         self._integers.clear()
+
+
+def as_slot(number: float) -> int:
+    """An int as it is, and a float's bits."""
+    bits: int = number if type(number) is int else struct.unpack("q", struct.pack("d", number))[0]
+    return bits
 
 
 def plain(number: Any) -> Any:

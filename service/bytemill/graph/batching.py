@@ -3,6 +3,7 @@
 from bytemill.errors import Error
 from bytemill.graph.dims import Dim, Sizes, depends_on, free_axis
 from bytemill.graph.nodes import Graph, Node
+from bytemill.graph.primitives.decisions import Reading
 from bytemill.graph.primitives.movement import Expand, Reshape
 from bytemill.graph.primitives.on_matrices import OnMatrices
 from bytemill.graph.primitives.parts import Bundle
@@ -23,13 +24,15 @@ def rows_are_independent(graph: Graph) -> bool:
     if not all(_has_rows(node.shape) for node in with_rows):
         return False
     for node in graph.nodes()[len(graph.inputs) :]:
+        if isinstance(node.op, Reading):
+            return False
         if _counts_rows(node):
             return False
         if with_rows.intersection(node.inputs) or any(depends_on(size, _ROWS) for size in node.shape):
             if not _keeps_rows_apart(node, with_rows):
                 return False
             with_rows.add(node)
-    return with_rows.issuperset(graph.outputs.values())
+    return with_rows.issuperset(graph.results.values())
 
 
 def _has_rows(shape: Sizes) -> bool:

@@ -11,6 +11,7 @@ from bytemill.graph.nodes import Node
 # All nodes together may read and make this many constant elements, plus so many for each byte of the files.
 BASE_ELEMENTS, ELEMENTS_PER_BYTE = 2**26, 16
 MAX_PRIMITIVES = 50_000
+MAX_REPEATS = 50_000
 
 # How many of each take about as long to rewrite, plan and store as one plain primitive does.
 _PIECES_PER_PRIMITIVE, _FORMULA_CHARACTERS_PER_PRIMITIVE = 8, 200
@@ -24,7 +25,14 @@ class Budget:
         self._most_elements = BASE_ELEMENTS + ELEMENTS_PER_BYTE * stored_bytes
         self._elements = 0
         self._primitives = 0.0
+        self._repeats = 0
         self._counted: set[Node] = set()
+
+    def repeat(self, count: int) -> None:
+        """Count work that is done for each way through the branches, even if it makes nothing new."""
+        self._repeats += count
+        if self._repeats > MAX_REPEATS:
+            raise UnsupportedModel(f"its branches unfold to more than the limit of {MAX_REPEATS:,} nodes")
 
     def read(self, nodes: Iterable[Node]) -> None:
         """Each reader of a constant may fold or pack all of it."""
@@ -37,6 +45,8 @@ class Budget:
 
     def make(self, nodes: Iterable[Node]) -> None:
         """Count these nodes, and those behind them that are new too."""
+        self.repeat(0)  # a limit stays passed, even if a branch took the error for its own
+        self.read([])
         pending = list(nodes)
         while pending:
             node = pending.pop()

@@ -7,6 +7,7 @@ load leaves no shape arithmetic in the graph, and shows which tensors always hav
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -113,6 +114,16 @@ def _linear(terms: Iterable[Term], factor: int, offset: int) -> Size:
 
 def free_axis(number: int) -> Dim:
     return Dim((Term(f"axis{number}_"),))
+
+
+def found_size(number: int) -> Dim:
+    """A size that is known only once a part of the graph has run. `decisions.py` has the details."""
+    return Dim((Term(f"found{number}_"),))
+
+
+def found_names(size: Size) -> list[str]:
+    """The names of the found sizes in a formula."""
+    return re.findall(r"found\d+_", size.text) if isinstance(size, Dim) else []
 
 
 def depends_on(size: object, axis: Dim) -> bool:
@@ -233,6 +244,7 @@ _ROUNDINGS: dict[str, Callable[[float], float]] = {
     "float64": lambda a: a * 1.0,
 }
 FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "value": lambda a: a,  # marks a number from a tensor, which unlike a size may be negative
     "sum": lambda a, b: a + b,
     "difference": lambda a, b: a - b,
     "product": lambda a, b: a * b,
@@ -290,6 +302,11 @@ def substitute(size: Size, axes: Mapping[str, Size]) -> Size:
 def _substitute_term(term: Term, axes: Mapping[str, Size]) -> Size:
     if not term.arguments:
         return axes[term.name] if term.name in axes else Dim((term,))
+    if term.name == "where":  # the side that is not taken may be undefined
+        condition, yes, no = substitute(term.arguments[0], axes), *term.arguments[1:]
+        if not isinstance(condition, Dim):
+            return substitute(yes if condition else no, axes)
+        return formula("where", condition, substitute(yes, axes), substitute(no, axes))
     arguments = [substitute(argument, axes) for argument in term.arguments]
     if term.name == "broadcast":
         return broadcast(*arguments)

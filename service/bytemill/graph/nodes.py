@@ -34,6 +34,8 @@ BYTE_TYPES = (np.dtype(np.uint8), np.dtype(np.int8))
 MAX_RANK = 8
 MAX_ELEMENTS = 2**44
 
+HIDDEN = "\0"  # starts the name of an output that the runtime needs, and the caller never sees
+
 _DTYPES = {np.dtype(code) for code in ("?", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f2", "f4", "f8")}
 
 
@@ -289,6 +291,11 @@ class Graph:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "outputs", MappingProxyType(dict(self.outputs)))
+
+    @property
+    def results(self) -> dict[str, Node]:
+        """The outputs that are not hidden."""
+        return {name: node for name, node in self.outputs.items() if not name.startswith(HIDDEN)}
 
     def nodes(self) -> list[Node]:
         """The inputs, then each node that an output needs, depth first and after its inputs."""

@@ -1,22 +1,23 @@
 """From a parsed ONNX model to a graph of primitives, or to one refusal that lists what is wrong."""
 
-import numpy as np
-from onnx import NodeProto, TensorProto, ValueInfoProto
+from collections.abc import Sequence
+from functools import partial
 
-from bytemill.errors import Error, UnsupportedModel
+import numpy as np
+from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto
+
+from bytemill.errors import Error, InvalidArgument, UnsupportedModel
 from bytemill.graph.budget import Budget
+from bytemill.graph.decisions import MALFORMED, Decisions
 from bytemill.graph.free_axes import FreeAxes
-from bytemill.graph.nodes import FLOAT16, FLOAT32, Constant, Graph, Input, Node, check_dtype, named
+from bytemill.graph.nodes import FLOAT16, FLOAT32, HIDDEN, Constant, Graph, Input, Node, check_dtype, named
 from bytemill.graph.onnx_ops import OPERATORS, OnnxNode
-from bytemill.graph.onnx_ops.onnx_node import dtype_of
+from bytemill.graph.onnx_ops.onnx_node import Branch, dtype_of
 from bytemill.graph.opset_6 import in_opset_7
 from bytemill.graph.primitives.elementwise import Cast
 from bytemill.graph.problems import Problems
 from bytemill.graph.reader import NEWEST_OPSET, Reader
-from bytemill.graph.subgraphs import domain_of, name_of, op_type_of, running_order, title_of
-
-# What a malformed node can provoke in NumPy or in an operator's own indexing.
-_MALFORMED = (Error, ArithmeticError, LookupError, TypeError, ValueError)
+from bytemill.graph.subgraphs import domain_of, name_of, nodes_in, op_type_of, reads_of, running_order, title_of
 
 
 def translate(reader: Reader) -> Graph:
@@ -31,28 +32,44 @@ def translate(reader: Reader) -> Graph:
         return translator.graph()
 
 
+class _Scope:
+    """The tensors of one graph by name. A branch also sees those of the graphs around it."""
+
+    def __init__(self, graph: GraphProto, outer: "_Scope | None" = None) -> None:
+        self.initializers = {tensor.name: tensor for tensor in graph.initializer}
+        self.values: dict[str, Node] = {}
+        self.outer = outer
+
+    def owner_of(self, name: object) -> "_Scope | None":
+        return self if name in self.values or name in self.initializers else self.outer and self.outer.owner_of(name)
+
+    def __contains__(self, name: object) -> bool:
+        return self.owner_of(name) is not None
+
+
 class _Translator:
     """Making one translates the model."""
 
     def __init__(self, reader: Reader, axes: FreeAxes) -> None:
         self.reader, self.axes = reader, axes
-        self.initializers = {tensor.name: tensor for tensor in reader.graph.initializer}
-        self.values: dict[str, Node] = {}
+        declared = reader.graph
+        self.scope = _Scope(declared)
         self.failed: set[str] = set()  # the results of bad nodes, and all that follows from them
         self.problems = Problems()
         self.budget = Budget(reader.stored_bytes)
-        declared = reader.graph
+        self.decisions = Decisions(self.budget)
         for role, entries in (("input", declared.input), ("output", declared.output)):
             names = [entry.name for entry in entries]
-            if len(set(names)) < len(names) or not all(name and isinstance(name, str) for name in names):
+            if len(set(names)) < len(names) or not all(isinstance(x, str) and x[:1] not in HIDDEN for x in names):
                 raise UnsupportedModel(f"each {role} needs a name of its own; the model has {names!r:.200}")
-        self.inputs = tuple(self._input(entry) for entry in declared.input if entry.name not in self.initializers)
+        self.inputs = tuple(self._input(entry) for entry in declared.input if entry.name not in self.scope.initializers)
         for node in running_order(declared):
-            self._node(node)
+            self._attempt(node)
 
     def graph(self) -> Graph:
         self.problems.raise_any()
-        return Graph(self.inputs, {entry.name: self._output(entry) for entry in self.reader.graph.output})
+        outputs = {entry.name: self._output(entry) for entry in self.reader.graph.output}
+        return Graph(self.inputs, outputs | self.decisions.hidden)
 
     def _input(self, entry: ValueInfoProto) -> Node:
         tensor = entry.type.tensor_type
@@ -71,55 +88,89 @@ class _Translator:
             self.problems.add(f"input {entry.name!r:.200}", str(error))
             self.failed.add(entry.name)
             node = Node(Input(entry.name, FLOAT32, ()))
-        self.values[entry.name] = Node(Cast(FLOAT32), [node], entry.name) if node.dtype == FLOAT16 else node
+        self.scope.values[entry.name] = Node(Cast(FLOAT32), [node], entry.name) if node.dtype == FLOAT16 else node
         return node
 
     def _output(self, entry: ValueInfoProto) -> Node:
-        node = self._value(entry.name)
-        check_dtype(node.dtype)
-        if entry.type.tensor_type.elem_type == TensorProto.FLOAT16 and node.dtype == FLOAT32:
-            return Node(Cast(FLOAT16), [node], entry.name)
-        return node
+        def finished(inputs: list[Node | None]) -> list[Node]:
+            (node,) = filter(None, inputs)
+            check_dtype(node.dtype)
+            is_half = entry.type.tensor_type.elem_type == TensorProto.FLOAT16 and node.dtype == FLOAT32
+            return [Node(Cast(FLOAT16), [node], entry.name) if is_half else node]
 
-    def _value(self, name: str) -> Node:
-        if name not in self.values:
-            self.values[name] = Node(Constant(self.reader.array(self.initializers[name])), name=name)
-            self.budget.make([self.values[name]])
-        return self.values[name]
+        return self.decisions.for_each_split([self._value(entry.name, self.scope)], finished)[0]
 
-    def _node(self, node: NodeProto) -> None:
+    def _value(self, name: str, scope: _Scope) -> Node:
+        owner = scope.owner_of(name)
+        assert owner is not None, "the nodes are in running order"
+        if name not in owner.values:
+            owner.values[name] = Node(Constant(self.reader.array(owner.initializers[name])), name=name)
+            self.budget.make([owner.values[name]])
+        return owner.values[name]
+
+    def _attempt(self, node: NodeProto) -> None:
+        """Translate a node of the main graph, or note what is wrong with it."""
+        results = None
+        # An error after a bad node might only follow from it.
+        if self._is_supported(node) and self.failed.isdisjoint(reads_of(node)):
+            inputs = self._inputs(node, self.scope)
+            try:
+                results = self._translated(node, inputs, self.scope)
+            except MALFORMED as error:
+                self.budget.make([])
+                self.problems.add(title_of(node), str(error))
+        if results is None:
+            self.failed.update(filter(None, node.output))
+
+    def _is_supported(self, node: NodeProto) -> bool:
+        if (domain_of(node.domain), node.op_type) not in OPERATORS:
+            self.problems.add_missing(op_type_of(node), name_of(node))
+            return False
+        return True
+
+    def _inputs(self, node: NodeProto, scope: _Scope) -> list[Node | None]:
+        return [self._value(name, scope) if name else None for name in node.input]
+
+    def _translated(self, node: NodeProto, inputs: list[Node | None], scope: _Scope) -> Sequence[Node]:
+        """The node's results, which also enter the scope."""
         names = list(node.output)
         while not names[-1]:
             names.pop()
-        results = None
-        if (domain_of(node.domain), node.op_type) not in OPERATORS:
-            self.problems.add_missing(op_type_of(node), name_of(node))
-        elif self.failed.isdisjoint(node.input):  # an error after a bad node might only follow from it
-            results = self._attempt(node, len(names))
-        if results is None:
-            self.failed.update(filter(None, names))
-        else:
-            self.values.update(zip(names, results, strict=True))
+        domain = domain_of(node.domain)
+        opset = self.reader.opsets.get(domain, 1 if domain else NEWEST_OPSET)
+        attributes = {
+            name: Branch(partial(self._branch, value, scope)) if isinstance(value, GraphProto) else value
+            for name, value in self.reader.attributes(node).items()
+        }
 
-    def _attempt(self, node: NodeProto, count: int) -> list[Node] | None:
-        inputs = [self._value(name) if name else None for name in node.input]
-        self.budget.read(filter(None, inputs))
-        try:
-            with named(title_of(node)):
-                results = self._results(node, inputs, count)
-        except _MALFORMED as error:
-            self.problems.add(title_of(node), str(error))
-            return None
-        self.budget.make(results)
+        def translate_once(inputs: list[Node | None]) -> list[Node]:
+            self.budget.read(filter(None, inputs))
+            given = OnnxNode(node.op_type, opset, inputs, attributes, len(names), self.decisions)
+            made = OPERATORS[domain, node.op_type](in_opset_7(given) if opset < 7 and not domain else given)
+            results = [made] if isinstance(made, Node) else list(made)
+            if len(results) < len(names):
+                raise UnsupportedModel(f"it names {len(names)} outputs, and has {len(results)}")
+            self.budget.make(results[: len(names)])
+            return results[: len(names)]
+
+        with named(title_of(node)):
+            results = self.decisions.for_each_split(inputs, translate_once)
+        scope.values.update(zip(names, results, strict=True))
         return results
 
-    def _results(self, node: NodeProto, inputs: list[Node | None], count: int) -> list[Node]:
-        domain = domain_of(node.domain)
-        translation = OPERATORS[domain, node.op_type]
-        opset = self.reader.opsets.get(domain, 1 if domain else NEWEST_OPSET)
-        given = OnnxNode(node.op_type, opset, inputs, self.reader.attributes(node), count)
-        made = translation(in_opset_7(given) if opset < 7 and not domain else given)
-        results = [made] if isinstance(made, Node) else list(made)
-        if len(results) < count:
-            raise UnsupportedModel(f"it names {count} outputs, and has {len(results)}")
-        return results[:count]
+    def _branch(self, graph: GraphProto, outer: _Scope) -> list[Node]:
+        """The outputs of a subgraph that has no inputs. Its first problem is raised."""
+        scope = _Scope(graph, outer)
+        self.budget.repeat(len(graph.initializer) // 10 + sum(1 + len(x.input) // 10 for x in nodes_in(graph.node)))
+        if any(entry.name not in scope.initializers for entry in graph.input):
+            raise UnsupportedModel("a branch cannot have inputs")
+        nodes = running_order(graph, outer)
+        if not all(list(map(self._is_supported, nodes))):
+            raise UnsupportedModel("a branch has an operator that is not supported")
+        for node in nodes:
+            try:
+                self._translated(node, self._inputs(node, scope), scope)
+            except MALFORMED as error:
+                kind = InvalidArgument if isinstance(error, InvalidArgument) else UnsupportedModel
+                raise kind(f"{title_of(node)}: {error}") from None
+        return [self._value(entry.name, scope) for entry in graph.output]

@@ -1,33 +1,31 @@
 """A loaded model: immutable weights, and the schedules and working memory that its runs leave behind."""
 
 from collections.abc import Mapping
-from operator import attrgetter
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from bytemill.binding.plan import ALIGNED_OUTPUT_BYTES, aligned_array, aligned_bytes
 from bytemill.binding.program import pointer_to
-from bytemill.caches import SharedCache
 from bytemill.errors import LimitExceeded
 from bytemill.graph.dims import Dim
 from bytemill.graph.nodes import INT64, Graph, Node
 from bytemill.graph.primitives.bags import Bags
 from bytemill.graph.primitives.sequence_pool import PackedSequencePool
 from bytemill.runtime.feeds import free_axes_of
-from bytemill.runtime.schedule import Cost, Planner, Schedule
+from bytemill.runtime.schedule import PYTHON_BYTES_PER_NODE, Cost, Planner, Schedule
+from bytemill.runtime.stages import run_stages
 from bytemill.tensors import Array, TensorSpec
 
 Batching = Literal["rows", "sequences"] | None
 
-# A server may merge requests into batches of many sizes, so small models keep more schedules than large ones.
-MAX_SCHEDULES, MAX_SCHEDULE_BYTES = 64, 8 * 2**20
-
 # Binding a larger graph than this takes more than a few milliseconds.
 MAX_QUICK_NODES = 4096
 
-_PYTHON_BYTES_PER_NODE = 2048
-_SCHEDULE_BYTES_PER_NODE = 32 * 2**10  # enough that a huge graph still keeps a schedule
+# A later stage may have to be traced, or turn out large, so such a run must never pass for a tiny one.
+LEAST_WORK_OF_STAGES = 2**20
+
 _CACHE_BYTES = 2 * 2**20
 _CONTIGUOUS_AND_ALIGNED = 0x101  # of NumPy's flags
 
@@ -52,18 +50,16 @@ class Model:
         self.from_cache = from_cache
         self._inputs = {node.name: node for node in self.graph.inputs}
         self.inputs = tuple(_spec(name, node) for name, node in self._inputs.items())
-        self.outputs = tuple(_spec(name, node) for name, node in self.graph.outputs.items())
+        self.outputs = tuple(_spec(name, node) for name, node in self.graph.results.items())
         nodes = self.graph.nodes()
         self.packed_bytes = sum(node.op.weight_bytes for node in nodes)
-        self._fixed_bytes = self.packed_bytes + _PYTHON_BYTES_PER_NODE * len(nodes)
+        self._fixed_bytes = self.packed_bytes + PYTHON_BYTES_PER_NODE * len(nodes)
         # A batch reads the weights once for all its rows, which pays only until its activations outweigh them.
         self._most_arena_bytes = max(self.packed_bytes // 2, _CACHE_BYTES)
         offsets = {x for node in nodes if isinstance(node.op, PackedSequencePool | Bags) for x in node.inputs}
         self._offsets = [x.name for x in offsets if x in self.graph.inputs and x.dtype == INT64]
-        self._node_count = len(nodes)
-        # Threads share these without waiting for a lock, which a fork could leave held.
         self._planner = Planner(self.graph)
-        self._schedules = self._no_schedules()
+        self._cost_of_stages = Cost(0, 0)
         self._idle_arenas: list[Any] = []
 
     def __repr__(self) -> str:
@@ -73,45 +69,64 @@ class Model:
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         """Every output by name, as new arrays, for every input by name."""
         schedule = self._schedule(feeds)
+        if schedule.stage.rest:
+            outputs, self._cost_of_stages = run_stages(schedule, feeds, self._run)
+            return outputs
         if schedule.arena_bytes <= self._most_arena_bytes or self.batching != "rows":
-            return self._run(schedule, feeds, None)
+            return self._run(schedule, feeds)
         return self._run_in_pieces(schedule, feeds)
 
     def steps(self, feeds: Mapping[str, Array]) -> list[Node]:
-        """The node that each step of a run on `feeds` computes."""
-        return self._planner.steps(self._axes_of(feeds))
+        """The node that each step of a run on `feeds` computes. All stages but the last have to run for that."""
+        steps: list[Node] = []
+
+        def list_and_run(schedule: Schedule, tensors: Mapping[str, Array]) -> dict[str, Array]:
+            steps.extend(schedule.steps())
+            return self._run(schedule, tensors) if schedule.stage.rest else {}
+
+        run_stages(self._schedule(feeds), feeds, list_and_run)
+        return steps
 
     def profile(self, feeds: Mapping[str, Array]) -> list[float]:
         """Run once, and give the seconds that each of `steps` took."""
         seconds: list[float] = []
-        self._run(self._schedule(feeds), feeds, seconds)
+        run_stages(self._schedule(feeds), feeds, partial(self._run, seconds=seconds))
         return seconds
 
     def cost(self, feeds: Mapping[str, Array]) -> Cost:
-        """Check `feeds`, and say what running them would take, without allocating any of it."""
-        return self._schedule(feeds).cost
+        """Check `feeds`, and say what running them would take, without allocating any of it.
+
+        Where sizes depend on values, that is exact for the first stage, and otherwise a guess from the latest run.
+        """
+        return self._cost(self._schedule(feeds))
 
     def quick_cost(self, feeds: Mapping[str, Array]) -> Cost | None:
         """`cost` for an event loop: None where that would have to trace the graph in Python, or bind a huge one."""
+        planner = self._planner
         try:
-            return self._schedules[key := _key_of(feeds)].cost
+            return self._cost(planner.schedules[key := _key_of(feeds)])
         except KeyError:
             pass
         except (AttributeError, TypeError):
             return None
-        schedule = self._planner.bind(self._axes_of(feeds)) if self._node_count <= MAX_QUICK_NODES else None
-        return self._schedules.keep(key, schedule).cost if schedule else None
+        schedule = planner.bind(self._axes_of(feeds)) if planner.node_count <= MAX_QUICK_NODES else None
+        return self._cost(planner.schedules.keep(key, schedule)) if schedule else None
 
     @property
     def resident_bytes(self) -> int:
         """The memory held between runs: weights, programs, schedules and working memory."""
-        planning_bytes = self._planner.nbytes + int(self._schedules.currsize)
-        return self._fixed_bytes + planning_bytes + sum(map(len, self._idle_arenas))
+        return self._fixed_bytes + self._planner.nbytes + sum(map(len, self._idle_arenas))
 
     def trim(self) -> None:
         """Free the programs, schedules and working memory. Later runs make them again."""
-        self._planner, self._schedules = Planner(self.graph), self._no_schedules()
+        self._planner = Planner(self.graph)
         self._idle_arenas.clear()
+
+    def _cost(self, schedule: Schedule) -> Cost:
+        if not schedule.stage.rest:
+            return schedule.cost
+        (memory_bytes, work), latest = schedule.cost, self._cost_of_stages
+        return Cost(max(memory_bytes, latest.memory_bytes), max(work, latest.work, LEAST_WORK_OF_STAGES))
 
     def _run_in_pieces(self, whole: Schedule, feeds: Mapping[str, Array]) -> dict[str, Array]:
         """A few rows at a time, so that one layer's results are still in cache for the next."""
@@ -119,12 +134,14 @@ class Model:
         step = max(1, rows * self._most_arena_bytes // whole.arena_bytes)
         costly_to_join = whole.cost.memory_bytes > 1.25 * whole.arena_bytes
         if step >= rows or other_counts or costly_to_join:
-            return self._run(whole, feeds, None)
+            return self._run(whole, feeds)
         pieces = ({name: x[first : first + step] for name, x in feeds.items()} for first in range(0, rows, step))
-        results = [self._run(self._schedule(piece), piece, None) for piece in pieces]
+        results = [self._run(self._schedule(piece), piece) for piece in pieces]
         return {name: np.concatenate([result[name] for result in results]) for name in results[0]}
 
-    def _run(self, schedule: Schedule, feeds: Mapping[str, Array], seconds: list[float] | None) -> dict[str, Array]:
+    def _run(
+        self, schedule: Schedule, feeds: Mapping[str, Array], seconds: list[float] | None = None
+    ) -> dict[str, Array]:
         try:
             arena = self._idle_arenas.pop()
         except IndexError:
@@ -133,7 +150,7 @@ class Model:
             if len(arena) < schedule.arena_bytes:
                 arena = pointer_to(aligned_bytes(schedule.arena_bytes))
             buffers = [arena]
-            for name, dtype, _ in self.inputs:
+            for name, dtype in schedule.stage.inputs:
                 tensor = feeds[name]
                 if tensor.flags.num & _CONTIGUOUS_AND_ALIGNED != _CONTIGUOUS_AND_ALIGNED or tensor.dtype != dtype:
                     tensor = np.array(tensor, dtype, order="C")
@@ -155,25 +172,16 @@ class Model:
         return outputs
 
     def _schedule(self, feeds: Mapping[str, Array]) -> Schedule:
+        planner = self._planner
         try:
-            return self._schedules[key := _key_of(feeds)]
+            return planner.schedules[key := _key_of(feeds)]
         except (AttributeError, KeyError, TypeError):
             pass
-        axes = self._axes_of(feeds)
-        schedule = self._planner.bind(axes)
-        if schedule is None:
-            count = len(self._planner.programs)
-            schedule = self._planner.trace(axes)
-            if len(self._planner.programs) <= count:  # it dropped a program, which that one's schedules keep alive
-                self._schedules = self._no_schedules()
-        return self._schedules.keep(key, schedule)
+        axes = self._axes_of(feeds)  # raises whatever kept a key from being made
+        return planner.schedule(key, axes)
 
     def _axes_of(self, feeds: Mapping[str, Array]) -> dict[str, int]:
         return free_axes_of(self._inputs, feeds, self._offsets)
-
-    def _no_schedules(self) -> SharedCache[object, Schedule]:
-        most_bytes = max(MAX_SCHEDULE_BYTES, _SCHEDULE_BYTES_PER_NODE * self._node_count)
-        return SharedCache(MAX_SCHEDULES, most_bytes, attrgetter("nbytes"))
 
 
 def _key_of(feeds: Mapping[str, Array]) -> object:

@@ -3,22 +3,31 @@
 import math
 from collections.abc import Mapping
 from itertools import islice
-from typing import Any, NamedTuple
-
-import numpy as np
+from operator import attrgetter
+from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from bytemill.binding import machine
 from bytemill.binding.program import Binding, Program
-from bytemill.binding.sizes import Trace
+from bytemill.binding.sizes import Trace, as_slot
+from bytemill.caches import SharedCache
 from bytemill.graph.dims import known
-from bytemill.graph.nodes import Graph, Node
+from bytemill.graph.nodes import DType, Graph, Node
+from bytemill.graph.stages import Cut, Outcomes, cut, has_decisions, outcomes_for
 from bytemill.runtime.layout import Layout
 from bytemill.tensors import Shape
 
 # Most models need two or three programs, since an axis of size 1 changes what is broadcast.
 MAX_PROGRAMS, MAX_PROGRAM_BYTES = 32, 8 * 2**20
+# A server may merge requests into batches of many sizes, so small models keep more schedules than large ones.
+MAX_SCHEDULES, MAX_SCHEDULE_BYTES = 64, 8 * 2**20
 
+PYTHON_BYTES_PER_NODE = 2048
 _PYTHON_BYTES_PER_SCHEDULE = 1024
+_SCHEDULE_BYTES_PER_NODE = 32 * 2**10  # enough that a huge graph still keeps a schedule
+
+Axes = Mapping[str, int]
+"""The size of each free axis by name, and of each size that earlier stages have found."""
 
 
 class Cost(NamedTuple):
@@ -28,64 +37,107 @@ class Cost(NamedTuple):
     work: int
 
 
+class Stage:
+    """What runs in one native call: for most models, the whole graph. `rest` plans what follows, if anything does."""
+
+    def __init__(self, parts: Cut) -> None:
+        self.graph, self.readings = parts.stage, parts.readings
+        self.inputs = [(node.name, node.dtype) for node in self.graph.inputs]
+        self.rest = Planner(parts.rest) if parts.rest else None
+
+    def bound(self, axes: Axes) -> Graph:
+        return self.graph.bound(axes) if axes else self.graph
+
+
 class Schedule:
     """A native plan for each step and a place for each tensor. `nbytes` is the size of the schedule itself."""
 
-    __slots__ = ("arena_bytes", "binding", "cost", "nbytes", "outputs")
+    __slots__ = ("arena_bytes", "axes", "binding", "cost", "nbytes", "outputs", "stage")
 
-    def __init__(self, graph: Graph, binding: Binding) -> None:
+    def __init__(self, stage: Stage, axes: Axes, binding: Binding) -> None:
         sizes, memory_bytes = iter(binding.reported), binding.arena_bytes
-        self.outputs: list[tuple[str, Shape, np.dtype[Any], int]] = []  # the last is the size in bytes
-        for name, node in graph.outputs.items():
+        self.outputs: list[tuple[str, Shape, DType, int]] = []  # the last is the size in bytes
+        for name, node in stage.graph.outputs.items():
             shape = tuple(islice(sizes, node.rank))
             nbytes = math.prod(shape) * node.dtype.itemsize
             self.outputs.append((name, shape, node.dtype, nbytes))
             memory_bytes += nbytes
-        self.binding, self.arena_bytes = binding, binding.arena_bytes
+        self.stage, self.axes, self.binding, self.arena_bytes = stage, axes, binding, binding.arena_bytes
         self.nbytes = binding.nbytes + _PYTHON_BYTES_PER_SCHEDULE
         self.cost = Cost(memory_bytes, binding.work)
 
+    @machine.standard_floats()
+    def steps(self) -> list[Node]:
+        """The node that each step computes, with plain numbers for its sizes."""
+        return list(Layout(self.stage.bound(self.axes)).tasks)
+
 
 class Planner:
-    """Makes one graph's schedules, from any number of threads. `axes` gives the size of each free axis by name."""
+    """Makes one graph's schedules, from any number of threads, and keeps the newest under keys of the caller's choice.
+
+    Threads share it without waiting for a lock, which a fork could leave held.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.programs: tuple[Program, ...] = ()  # the newest first; replaced whole, so that no lock is needed
+        self.node_count = len(graph.nodes())
+        self.programs: tuple[tuple[Program, Stage], ...] = ()  # the newest first; replaced whole
+        self.schedules = self._no_schedules()
         self.pinned_at: list[str] = []  # where the newest program lost a formula; see `Trace`
+        self._stages: WeakValueDictionary[Outcomes, Stage] = WeakValueDictionary()
 
     @property
     def nbytes(self) -> int:
-        return sum(program.nbytes for program in self.programs)
+        """The size of its programs and schedules, and of those of later stages."""
+        total, pending = 0, [self]
+        while pending:
+            planner = pending.pop()
+            total += int(planner.schedules.currsize) + sum(program.nbytes for program, _ in planner.programs)
+            later = {stage.rest for _, stage in planner.programs if stage.rest}
+            total += PYTHON_BYTES_PER_NODE * sum(rest.node_count for rest in later)
+            pending += later
+        return total
 
-    def bind(self, axes: Mapping[str, int]) -> Schedule | None:
+    def schedule(self, key: object, axes: Axes) -> Schedule:
+        """A new schedule, which is kept under the key."""
+        schedule = self.bind(axes) or self.trace(axes)  # tracing may replace the cache
+        return self.schedules.keep(key, schedule)
+
+    def bind(self, axes: Axes) -> Schedule | None:
         """The schedule, if a program's guards hold. This takes about a microsecond a step."""
-        sizes = [axes[name] for name in sorted(axes)]
-        for program in self.programs:
+        sizes = [as_slot(axes[name]) for name in sorted(axes)]
+        for program, stage in self.programs:
             if binding := program.bind(sizes):
-                return Schedule(self.graph, binding)
+                return Schedule(stage, axes, binding)
         return None
 
     @machine.standard_floats()
-    def trace(self, axes: Mapping[str, int]) -> Schedule:
+    def trace(self, axes: Axes) -> Schedule:
         """The schedule, from a new program. The shape rules run in Python, and raise whatever error the shape has."""
         names, trace = sorted(axes), Trace()
         try:
-            graph = self._bound({name: trace.axis(index, axes[name]) for index, name in enumerate(names)})
+            traced = {name: trace.axis(index, axes[name]) for index, name in enumerate(names)}
+            stage = self._stage(traced)
+            graph = stage.bound(traced)
             output_sizes = [size for node in graph.outputs.values() for size in known(node.shape)]
             program = Program(trace, Layout(graph).steps, output_sizes)
         finally:
             trace.close()
-        binding = program.bind([axes[name] for name in names])
+        binding = program.bind([as_slot(axes[name]) for name in names])
         assert binding, "a program's guards hold for the shape that it was traced on"
         count = min(max(MAX_PROGRAM_BYTES // program.nbytes, 2), MAX_PROGRAMS)
-        self.programs, self.pinned_at = (program, *self.programs)[:count], trace.pinned_at
-        return Schedule(self.graph, binding)
+        if len(self.programs) >= count:  # one is dropped, which its schedules would keep alive
+            self.schedules = self._no_schedules()
+        self.programs, self.pinned_at = ((program, stage), *self.programs)[:count], trace.pinned_at
+        return Schedule(stage, axes, binding)
 
-    @machine.standard_floats()
-    def steps(self, axes: Mapping[str, int]) -> list[Node]:
-        """The node that each step of the schedule computes, with plain numbers for its sizes."""
-        return list(Layout(self._bound(axes)).tasks)
+    def _stage(self, axes: Axes) -> Stage:
+        """With traced sizes, each choice leaves a guard, so a program serves only requests that take its branches."""
+        if not has_decisions(self.graph):
+            return Stage(Cut(self.graph, {}, None))
+        outcomes = outcomes_for(self.graph, axes)
+        return self._stages.get(outcomes) or self._stages.setdefault(outcomes, Stage(cut(self.graph, outcomes)))
 
-    def _bound(self, axes: Mapping[str, int]) -> Graph:
-        return self.graph.bound(axes) if axes else self.graph
+    def _no_schedules(self) -> SharedCache[object, Schedule]:
+        most_bytes = max(MAX_SCHEDULE_BYTES, _SCHEDULE_BYTES_PER_NODE * self.node_count)
+        return SharedCache(MAX_SCHEDULES, most_bytes, attrgetter("nbytes"))

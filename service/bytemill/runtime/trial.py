@@ -7,15 +7,18 @@ model, but failures refuse it only where they cannot be due to the guesses. Othe
 import math
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from bytemill.errors import InvalidArgument, LimitExceeded, UnsupportedModel
 from bytemill.graph.dims import Dim, Size, product, show
 from bytemill.graph.nodes import Node
 from bytemill.graph.primitives.movement import Reshape
+from bytemill.graph.stages import has_decisions
 from bytemill.runtime.model import Model
 from bytemill.runtime.samples import FILLS, guessed_shapes, sample_feeds
 from bytemill.runtime.schedule import Cost
+from bytemill.runtime.stages import checking_costs
 from bytemill.tensors import Shape
 
 # The batch size and the size of every other free axis, the cheapest first.
@@ -50,7 +53,8 @@ def try_out(model: Model, limit: Cost) -> str | None:
     model.trim()
     first = failures[0]
     always_the_same = all(not one.is_too_large and one.message == first.message for one in failures)
-    if reason := first.message if always_the_same and _every_size_varies(model) else _impossible_reshape(model):
+    reason = first.message if always_the_same and _every_size_varies(model) else _impossible_reshape(model)
+    if reason and not has_decisions(model.graph):  # other inputs might take another way
         raise UnsupportedModel(f"the model can answer no request: {reason}")
     inputs = ", ".join(f"{name} {list(shape)}" for name, shape in first.shapes.items())
     return (
@@ -90,7 +94,8 @@ def _answers(model: Model, shapes: dict[str, Shape], limit: Cost, failures: list
         return False
     for fill in FILLS:
         try:
-            model.run(sample_feeds(model.inputs, shapes, fill))
+            with checking_costs(partial(_check_cost, limit)):
+                model.run(sample_feeds(model.inputs, shapes, fill))
             return True
         except InvalidArgument as error:
             failures.append(_Failure(shapes, str(error)))
@@ -98,6 +103,11 @@ def _answers(model: Model, shapes: dict[str, Shape], limit: Cost, failures: list
             failures.append(_Failure(shapes, "there is no memory for a run just now", True))
             break
     return False
+
+
+def _check_cost(limit: Cost, cost: Cost) -> None:
+    if cost.memory_bytes > limit.memory_bytes or cost.work > limit.work:
+        raise InvalidArgument("these values would need more memory or work than one request may")
 
 
 def _every_size_varies(model: Model) -> bool:

@@ -19,6 +19,7 @@ from typing import Literal, NamedTuple
 from bytemill.binding.machine import limit_threads
 from bytemill.inputs.text import SLICE_TOKENS
 from bytemill.runtime import Cost, Model
+from bytemill.runtime.stages import checking_costs
 from bytemill.serving.batching import Tensors, items_of, merge_key, run_batch
 from bytemill.serving.call import Call
 from bytemill.serving.clock import Clock
@@ -336,7 +337,7 @@ class Scheduler:
         assert model is not None
         batch.started_at = self._now()
         try:
-            with limit_threads(threads):
+            with limit_threads(threads), checking_costs(self._check_cost):
                 if batch.lane.holds == "tensors":
                     return run_batch(model, [job.feeds for job in jobs], [job.items for job in jobs])
                 works = [job.texts for job in jobs if job.texts]

@@ -12,9 +12,11 @@ import numpy as np
 import onnx
 
 from bytemill.errors import InvalidArgument, UnsupportedModel
-from bytemill.graph.dims import Size, Sizes, known, show
-from bytemill.graph.folding import MAX_MEASURED_ELEMENTS, is_constant, sizes_of, value_of
-from bytemill.graph.nodes import FLOAT32, DType, Measured, Node
+from bytemill.graph import build
+from bytemill.graph.decisions import Decisions
+from bytemill.graph.dims import Dim, Size, Sizes, known, may_equal, product, show
+from bytemill.graph.folding import MAX_MEASURED_ELEMENTS, is_constant, value_of
+from bytemill.graph.nodes import FLOAT32, DType, Node
 from bytemill.tensors import Array
 
 MICROSOFT = "com.microsoft"
@@ -30,6 +32,13 @@ def dtype_of(element_type: int) -> DType:
 
 
 @dataclass(frozen=True)
+class Branch:
+    """An attribute that holds a graph. `translate` gives that graph's outputs."""
+
+    translate: Callable[[], Sequence[Node]]
+
+
+@dataclass(frozen=True)
 class OnnxNode:
     """One ONNX node, with its inputs already translated. An input left out is None."""
 
@@ -38,6 +47,7 @@ class OnnxNode:
     inputs: Sequence[Node | None]
     attributes: Mapping[str, Any]
     output_count: int
+    decisions: Decisions
 
     def optional(self, index: int) -> Node | None:
         return self.inputs[index] if index < len(self.inputs) else None
@@ -76,18 +86,21 @@ class OnnxNode:
         return value
 
     def sizes(self, name: str, index: int | None = None) -> Sizes | None:
-        """A list of sizes: input `index`, or the attribute that older opsets use for it."""
+        """A list of sizes: input `index`, or the attribute that older opsets use for it.
+
+        Those that depend on a tensor's values are Dims too, so an operator that needs a plain number uses `known`.
+        """
         node = None if index is None else self.optional(index)
         if node is None:
             values = self.attributes.get(name)
-        elif not is_constant(node) and not isinstance(node.op, Measured):
-            raise UnsupportedModel(f"its {name} must not depend on the values of a tensor")
+        elif isinstance(product(node.shape), Dim):
+            raise UnsupportedModel(f"the number of its {name} must not depend on the request")
         elif node.dtype.kind not in "iu" or node.rank > 1:
             raise InvalidArgument(f"{name} is {node.dtype} {show(node.shape)}, not a list of sizes")
         elif sum(known(node.shape)) > max(MAX_MEASURED_ELEMENTS, self.output_count):
             raise InvalidArgument(f"{name} has {node.shape[0]} entries, too many for a shape")
         else:
-            return tuple(sizes_of(node).flat)
+            return tuple(self.decisions.numbers_in(node).flat)
         if values is None:
             return None
         if not isinstance(values, list) or not all(isinstance(value, int) for value in values):
@@ -95,13 +108,11 @@ class OnnxNode:
         return tuple(values)
 
     def number(self, name: str, index: int) -> Size:
-        """An input of one element, of any numeric type, that is known before the request's values are."""
+        """An input of one element, of any numeric type."""
         node = self.input(index)
-        if not is_constant(node) and not isinstance(node.op, Measured):
-            raise UnsupportedModel(f"its {name} must not depend on the values of a tensor")
-        if any(size != 1 for size in node.shape):
+        if not all(may_equal(size, 1) for size in node.shape):
             raise InvalidArgument(f"{name} is {show(node.shape)}; it must be one number")
-        number: Size = sizes_of(node).item()
+        number: Size = self.decisions.numbers_in(build.reshape(node, ())).item()
         return number
 
     def size(self, name: str, index: int) -> Size:

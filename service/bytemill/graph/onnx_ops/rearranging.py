@@ -5,7 +5,7 @@ from typing import cast, get_args
 
 from bytemill.errors import InvalidArgument
 from bytemill.graph import build
-from bytemill.graph.dims import Dim, Size, formula, known, may_equal
+from bytemill.graph.dims import Dim, Size, formula, found_names, known, may_equal
 from bytemill.graph.folding import constant, is_constant, make, value_of
 from bytemill.graph.nodes import Node
 from bytemill.graph.onnx_ops.onnx_node import OnnxNode, operator
@@ -62,6 +62,9 @@ def split(node: OnnxNode) -> list[Node]:
     negative = any(isinstance(length, int) and length < 0 for length in lengths)
     if negative or len(lengths) != count or not may_equal(edges[-1], size):
         raise InvalidArgument(f"cannot split {size} into {count} parts of {list(lengths)}")
+    if any(map(found_names, lengths)):
+        for fits in (*(formula("less_equal", 0, length) for length in lengths), formula("equal", edges[-1], size)):
+            node.decisions.require(fits, "the lengths of a Split must add up to its axis, with none negative")
     return [build.slice_axis(x, axis, start, stop) for start, stop in pairwise(edges)]
 
 

@@ -10,8 +10,8 @@ import numpy as np
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph import build
 from bytemill.graph.dims import Dim, Size, formula, show
-from bytemill.graph.folding import is_constant, make, sizes_of, value_of
-from bytemill.graph.nodes import BYTE_TYPES, FLOAT32, Measured, Node
+from bytemill.graph.folding import is_constant, make, value_of
+from bytemill.graph.nodes import BYTE_TYPES, FLOAT32, Node
 from bytemill.graph.onnx_ops.onnx_node import OnnxNode, operator
 from bytemill.graph.primitives.resize import CROP, Interpolation, Resize, Scaling
 from bytemill.graph.primitives.windows import Quantization
@@ -39,12 +39,10 @@ def _given(node: OnnxNode, index: int) -> Node | None:
     return given if given and 0 not in given.shape else None
 
 
-def _scales(scales: Node, count: int) -> list[Any]:
-    if not is_constant(scales) and not isinstance(scales.op, Measured):
-        raise UnsupportedModel("its scales must not depend on the values of a tensor")
+def _scales(node: OnnxNode, scales: Node, count: int) -> list[Any]:
     if scales.dtype != FLOAT32 or scales.shape != (count,):
         raise InvalidArgument(f"scales is {scales.dtype} {show(scales.shape)}; it must be float32 [{count}]")
-    return list(sizes_of(scales))
+    return list(node.decisions.numbers_in(scales))
 
 
 def _scaled(x: Node, axis: int, scale: Any) -> Scaling:
@@ -97,7 +95,7 @@ def _changes(x: Node, scaling: Scaling) -> bool:
 @operator("Upsample")
 def upsample(node: OnnxNode) -> Node:
     x = node.input()
-    scales = _scales(node.input(1), x.rank) if node.optional(1) else node.attribute("scales", list[float]())
+    scales = _scales(node, node.input(1), x.rank) if node.optional(1) else node.attribute("scales", list[float]())
     if len(scales) != x.rank:
         raise InvalidArgument(f"it has {len(scales)} scales for {x.rank} axes")
     scalings = [_scaled(x, axis, scale) for axis, scale in enumerate(scales)]
@@ -115,7 +113,7 @@ def resize(node: OnnxNode) -> Node:
     if bool(scales) == bool(_given(node, 3)):
         raise InvalidArgument("it needs either scales or sizes, and not both")
     if scales:
-        scalings = [_scaled(x, axis, scale) for axis, scale in zip(axes, _scales(scales, len(axes)), strict=True)]
+        scalings = [_scaled(x, axis, scale) for axis, scale in zip(axes, _scales(node, scales, len(axes)), strict=True)]
     else:
         scalings = _sized(node, x, axes)
     op = Resize(

@@ -1,10 +1,13 @@
 """Operators that read a shape, make a constant, or change a shape without moving anything."""
 
+from collections.abc import Sequence
+from functools import partial
+
 import numpy as np
 
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph import build
-from bytemill.graph.dims import may_equal, product, quotient, show
+from bytemill.graph.dims import Dim, Size, Sizes, formula, may_equal, product, quotient, show
 from bytemill.graph.folding import constant, make, measured
 from bytemill.graph.nodes import INT64, Node
 from bytemill.graph.onnx_ops.onnx_node import OnnxNode, operator
@@ -61,10 +64,25 @@ def reshape(node: OnnxNode) -> Node:
         if 0 in sizes[x.rank :]:
             raise InvalidArgument(f"{show(asked)} copies an axis that {show(x.shape)} lacks")
         sizes = [x.shape[axis] if size == 0 else size for axis, size in enumerate(sizes)]
+        sizes[: x.rank] = map(_or_if_zero, sizes, x.shape)
     if sizes.count(-1) == 1:
         rest = product(size for size in sizes if size != -1)
         sizes[sizes.index(-1)] = quotient(product(x.shape), rest)
+    elif any(map(_is_fed, sizes)):  # any of those may turn out to be the -1, which makes their product negative
+        inferred = quotient(product(x.shape), formula("magnitude", product(sizes)))
+        sizes = [formula("where", formula("equal", n, -1), inferred, n) if _is_fed(n) else n for n in sizes]
     return build.reshape(x, sizes)
+
+
+def _is_fed(size: Size) -> bool:
+    """Whether the size is a number from a tensor, and so could be one of Reshape's special values."""
+    return isinstance(size, Dim) and any(term.name == "value" for term in size.terms)
+
+
+def _or_if_zero(size: Size, other: Size) -> Size:
+    if not _is_fed(size):
+        return size
+    return formula("value", formula("where", formula("equal", size, 0), other, size))
 
 
 @operator("Flatten")
@@ -77,11 +95,17 @@ def flatten(node: OnnxNode) -> Node:
 @operator("Squeeze")
 def squeeze(node: OnnxNode) -> Node:
     x = node.input()
+
+    def without_ones(kept: Sizes, rest: Sizes) -> Sequence[Node]:
+        """Each free axis is a branch, since the rank depends on it."""
+        if not rest:
+            return [build.reshape(x, kept)]
+        dropped, stays = (partial(without_ones, start, rest[1:]) for start in (kept, (*kept, rest[0])))
+        return node.decisions.either(formula("equal", rest[0], 1), dropped, stays)
+
     axes = node.axes(x.rank, 1)
     if axes is None:
-        if not all(isinstance(size, int) for size in x.shape):
-            raise UnsupportedModel(f"without axes, the rank of {show(x.shape)} squeezed would vary")
-        axes = tuple(axis for axis, size in enumerate(x.shape) if size == 1)
+        return without_ones((), x.shape)[0]
     if not all(may_equal(x.shape[axis], 1) for axis in axes):
         raise InvalidArgument(f"axes {list(axes)} of {show(x.shape)} must have size 1")
     return build.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes])

@@ -1,0 +1,1 @@
+plain_sources += files('nonzero.c', 'suppression.c', 'unique.c')

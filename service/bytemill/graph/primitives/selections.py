@@ -1,0 +1,109 @@
+"""Primitives that select elements, where the values decide how many. bytemill.h has the layouts of their results.
+
+`CountTrue` gives its count before the list is made. The others write their count ahead of a list that has room for
+the most that there can be.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bytemill.binding.names import planner
+from bytemill.binding.plan import NATIVE_DTYPES, Plan
+from bytemill.errors import InvalidArgument
+from bytemill.graph.dims import Size, formula, known, may_equal, product, show
+from bytemill.graph.lowering import Description, Task
+from bytemill.graph.nodes import INT64, Node, Op, Type
+from bytemill.tensors import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Selection(Op):
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        return True
+
+    def task(self, node: Node, operator: str, *arguments: object) -> Task:
+        plan = Plan(planner(operator), *arguments, output_shape=known(node.shape), output_dtype=INT64)
+        return Task(plan, node.inputs)
+
+
+@dataclass(frozen=True, eq=False)
+class CountTrue(Selection):
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        return INT64, (1,)
+
+    def evaluate(self, inputs: Sequence[Array]) -> Array:
+        return np.array([np.count_nonzero(inputs[0])], INT64)
+
+    def lower(self, node: Node) -> Task:
+        return self.task(node, "count_true", product(node.inputs[0].shape))
+
+    def describe(self, node: Node) -> Description:
+        return Description("count true", "select")
+
+
+@dataclass(frozen=True, eq=False)
+class ListTrue(Selection):
+    """The coordinates of a mask's true elements, of which there are `count`."""
+
+    count: Size
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        return INT64, (inputs[0].rank, self.count)
+
+    def evaluate(self, inputs: Sequence[Array]) -> Array:
+        return np.array(np.nonzero(inputs[0]), INT64)
+
+    def lower(self, node: Node) -> Task:
+        (mask,) = node.inputs
+        return self.task(node, "list_true", mask.rank, list(mask.shape), self.count)
+
+    def describe(self, node: Node) -> Description:
+        return Description("list true", "select")
+
+
+@dataclass(frozen=True, eq=False)
+class Suppress(Selection):
+    """(boxes, scores, threshold of overlap[, threshold of score]) -> the boxes that non-maximum suppression keeps."""
+
+    most_per_class: Size
+    by_centre: bool
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        boxes, scores = (x.shape for x in inputs[:2])
+        if len(boxes) != 3 or len(scores) != 3 or not all(map(may_equal, boxes, (scores[0], scores[2], 4))):
+            raise InvalidArgument(
+                f"boxes is {show(boxes)} and scores {show(scores)}; "
+                "they must be [images, boxes, 4] and [images, classes, boxes]"
+            )
+        return INT64, (1 + scores[0] * scores[1] * self._most_of(scores[2]), 3)
+
+    def _most_of(self, boxes: Size) -> Size:
+        return formula("min", formula("max", self.most_per_class, 0), boxes)
+
+    def lower(self, node: Node) -> Task:
+        images, classes, boxes = node.inputs[1].shape
+        sizes = {"images": images, "classes": classes, "boxes": boxes, "most_per_class": self._most_of(boxes)}
+        flags = {"by_centre": self.by_centre, "has_score_threshold": len(node.inputs) > 3}
+        return self.task(node, "suppression", sizes | flags)
+
+    def describe(self, node: Node) -> Description:
+        return Description("suppress overlapping boxes", "select", True)
+
+
+@dataclass(frozen=True, eq=False)
+class GroupRows(Selection):
+    """Groups the equal rows of an int64 or float64 matrix, in sorted order or in that of their first rows."""
+
+    is_sorted: bool
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        return INT64, (1 + 3 * inputs[0].shape[0],)
+
+    def lower(self, node: Node) -> Task:
+        (keys,) = node.inputs
+        return self.task(node, "unique", *keys.shape, NATIVE_DTYPES[keys.dtype], self.is_sorted)
+
+    def describe(self, node: Node) -> Description:
+        return Description("group equal rows", "select")
