@@ -36,7 +36,7 @@ def test_independent_problems_are_listed_together_and_those_that_follow_are_not(
     body = """a = Tile(x, x)  b = Tile(x, x)  c = Softmax<axis=9>(x)  d = acme.Magic(x)
               e = Reshape(x, d)  f = Conv(x, d)  y = Sum(a, b, c, e, f)"""
     first, second, third = refusal(model_of(f"{IMAGE} {{ {body} }}")).split("; ")
-    assert first.endswith("Tile 'a' and 1 more like it: its repeats must not depend on the values of a tensor")
+    assert first.endswith("Tile 'a' and 1 more like it: repeats is float32 [1, 4, 8, 8], not a list of sizes")
     assert second == "Softmax 'c': there is no axis 9 among 4"
     assert "acme.Magic (1 node, 'd')" in third
 

@@ -58,8 +58,10 @@ class Decisions:
 
         A side that raises one of `dead_ends` is one that no request can take, and those that try get its error.
         """
-        if not isinstance(condition, Dim) or condition in self._known:
-            return yes() if (self._known[condition] if isinstance(condition, Dim) else condition) else no()
+        if not isinstance(condition, Dim):
+            return yes() if condition else no()
+        if condition in self._known:
+            return yes() if self._known[condition] else no()
         results, errors = {}, []
         for truth, translate in ((True, yes), (False, no)):
             with self._assuming(condition, truth):
@@ -88,8 +90,8 @@ class Decisions:
 
     def resolved(self, node: Node) -> Node:
         """The node without the choices that are already made here."""
-        while isinstance(node.op, Choose) and node.op.condition in self._known:
-            node = node.inputs[0 if self._known[node.op.condition] else 1]
+        while isinstance(op := node.op, Choose) and isinstance(op.condition, Dim) and op.condition in self._known:
+            node = node.inputs[0 if self._known[op.condition] else 1]
         return node
 
     def require(self, condition: Size, message: str) -> None:

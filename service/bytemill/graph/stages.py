@@ -7,6 +7,7 @@ that computes the next found sizes, and the rest, which is cut in the same way o
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from bytemill.binding.sizes import plain
 from bytemill.errors import InvalidArgument
 from bytemill.graph.dims import Dim, Size, found_names, substitute
 from bytemill.graph.nodes import HIDDEN, Graph, Input, Node, Source
@@ -35,6 +36,7 @@ def outcomes_for(graph: Graph, sizes: Mapping[str, Size]) -> Outcomes:
     """Which way each choice goes that the request is sure to meet, if these sizes decide it."""
     outcomes: dict[Node, bool] = {}
     seen: set[Node] = set()
+    numbers = {name: plain(size) for name, size in sizes.items()}  # a formula that is left over would pin traced ones
     # A refusal explains more than the error of a shape that has the same cause, so hidden outputs go first.
     pending = [*graph.results.values(), *reversed([y for name, y in graph.outputs.items() if name.startswith(HIDDEN)])]
     while pending:
@@ -45,8 +47,8 @@ def outcomes_for(graph: Graph, sizes: Mapping[str, Size]) -> Outcomes:
                 raise InvalidArgument(node.op.message)
             if not isinstance(node.op, Choose):
                 pending += node.inputs
-            elif not isinstance(condition := substitute(node.op.condition, sizes), Dim):
-                outcomes[node] = bool(condition)
+            elif not isinstance(substitute(node.op.condition, numbers), Dim):
+                outcomes[node] = bool(substitute(node.op.condition, sizes))
                 pending.append(_chosen(node, outcomes))
     return tuple(outcomes.items())
 
