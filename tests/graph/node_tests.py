@@ -9,12 +9,17 @@ from onnx.backend.test.loader import load_model_tests
 
 import bytemill
 from bytemill.graph.onnx_ops import OPERATORS
+from bytemill.graph.subgraphs import nodes_in
 from tests.graph.onnx_files import load, run_onnxruntime
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")
     ALL_CASES = load_model_tests(kind="node")
-CASES = [case for case in ALL_CASES if all((node.domain, node.op_type) in OPERATORS for node in case.model.graph.node)]
+CASES = [
+    case
+    for case in ALL_CASES
+    if all((node.domain, node.op_type) in OPERATORS for node in nodes_in(case.model.graph.node))
+]
 
 # From a reason, as the docs give it, to a pattern in the refusal.
 REFUSED = {

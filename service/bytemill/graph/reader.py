@@ -11,7 +11,7 @@ from onnx import AttributeProto, NodeProto, TensorProto
 from bytemill.errors import UnsupportedModel
 from bytemill.graph.bag_loops import replace_bag_loops
 from bytemill.graph.inlining import external_bytes, external_fields
-from bytemill.graph.subgraphs import domain_of, graphs_in, title_of
+from bytemill.graph.subgraphs import Body, domain_of, graphs_in, title_of
 from bytemill.graph.upgrading import held_tensor, needs_upgrade, upgraded
 from bytemill.tensors import Array
 
@@ -59,7 +59,8 @@ class Reader:
         """Counting is quick, so it comes before anything is read."""
         graph, nodes, entries = model.graph, 0, 0
         _check_count("the model", len(model.functions), "functions", MAX_NODES)
-        for body in (*model.functions, graph):
+        bodies: list[Body] = [*model.functions, graph]
+        for body in bodies:
             for part in graphs_in(body):
                 nodes += len(part.node)
                 _check_count("the model", nodes, "nodes", MAX_NODES)
@@ -75,7 +76,7 @@ class Reader:
 
     def _tensors(self) -> Iterator[TensorProto]:
         for graph in graphs_in(self.graph):
-            yield from graph.initializer
+            yield from getattr(graph, "initializer", ())
             yield from (attribute.t for node in graph.node for attribute in node.attribute if attribute.HasField("t"))
 
     def array(self, tensor: TensorProto) -> Array:

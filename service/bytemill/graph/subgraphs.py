@@ -2,13 +2,12 @@
 
 from collections.abc import Container, Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
-from typing import TypeVar
 
 from onnx import FunctionProto, GraphProto, NodeProto
 
 from bytemill.errors import UnsupportedModel
 
-Body = TypeVar("Body", bound=GraphProto | FunctionProto)
+Body = GraphProto | FunctionProto
 
 
 def domain_of(name: str) -> str:
@@ -32,7 +31,7 @@ def subgraphs_of(node: NodeProto) -> list[GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
-def graphs_in(graph: Body) -> Iterator[Body | GraphProto]:
+def graphs_in(graph: Body) -> Iterator[Body]:
     """The graph or function itself, and those within it at any depth. Protobuf limits that depth."""
     yield graph
     for node in graph.node:

@@ -18,7 +18,17 @@ from bytemill.graph.onnx_ops.onnx_node import MICROSOFT, OnnxNode, operator
 from bytemill.graph.onnx_ops.quantizing import dequantized
 
 _EPSILON = 1e-12
-_ACTIVATIONS: tuple[str, ...] = ("Relu", "Tanh", "Sigmoid", "LeakyRelu", "HardSigmoid", "HardSwish", "Clip", "Elu", "Selu")
+_ACTIVATIONS: tuple[str, ...] = (
+    "Relu",
+    "Tanh",
+    "Sigmoid",
+    "LeakyRelu",
+    "HardSigmoid",
+    "HardSwish",
+    "Clip",
+    "Elu",
+    "Selu",
+)
 _ACTIVATIONS += ("Softplus", "Softsign", "ThresholdedRelu")
 
 
