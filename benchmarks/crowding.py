@@ -1,6 +1,5 @@
 """Whether threads hurt on a shared machine: one thread against all, alone and beside a process that never rests."""
 
-import os
 import subprocess
 import sys
 import time
@@ -53,16 +52,13 @@ def milliseconds_by_threads(path: Path, settings: Settings) -> dict[int, list[fl
 
 def run(settings: Settings) -> Iterator[Table]:
     table, path = Table("crowding", NOTE), network_file("mobilenetv2", "int8", settings.output)
-    usual_cpus = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, settings.cpus)
     try:
         for busy in (0, 1):
-            with busy_processes(busy):
+            with settings.on_all_cpus(), busy_processes(busy):
                 for threads, taken in milliseconds_by_threads(path, settings).items():
                     times = {"Mean": np.mean(taken), "p50": np.median(taken), "p99": np.percentile(taken, 99)}
                     cells = {name: figure(value) for name, value in times.items()}
                     table.add({"Busy processes": str(busy), "Threads": str(threads), **cells})
     finally:
         machine.set_threads(settings.threads)
-        os.sched_setaffinity(0, usual_cpus)
     yield table

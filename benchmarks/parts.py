@@ -10,7 +10,7 @@ from .kernels.race import race_suite
 from .kernels.suites import SUITES
 from .kernels.sweep import SWEEPS
 from .report import Table
-from .service import health, memory, over_grpc, throughput
+from .service import health, many_models, memory, over_grpc, throughput
 from .service import text as text_serving
 from .settings import Settings
 
@@ -42,6 +42,7 @@ PARTS: dict[str, Part] = {
     "grpc": over_grpc.run,
     "health": health.run,
     "memory": memory.run,
+    "many_models": many_models.run,
 }
 GROUPS = {
     "all": list(PARTS),

@@ -1,6 +1,9 @@
 """What one run of the benchmarks was asked to do."""
 
+import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -39,6 +42,14 @@ class Settings:
 
     def wants(self, row: str) -> bool:
         return bool(self.rows.search(row))
+
+    @contextmanager
+    def on_all_cpus(self) -> Iterator[None]:
+        os.sched_setaffinity(0, self.cpus)
+        try:
+            yield
+        finally:
+            os.sched_setaffinity(0, self.cpus[: self.threads])
 
 
 def environment_for(threads: int, isa: str | None) -> dict[str, str]:
