@@ -27,6 +27,7 @@ from bytemill.graph.rewrites.joined_inputs import join_conv_input, merge_concats
 from bytemill.graph.rewrites.linear_maps import look_up_one_hot, merge_layers, mix_before_enlarging, pool_before_mixing
 from bytemill.graph.rewrites.narrow_products import use_narrow_product
 from bytemill.graph.rewrites.no_ops import drop_expand, drop_round_trip, merge_reshapes, simplify_reshape
+from bytemill.graph.rewrites.one_token import keep_one_token
 from bytemill.graph.rewrites.padding import fuse_padding, pad_after_transposing
 from bytemill.graph.rewrites.reductions import reduce_map, split_reduction
 from bytemill.graph.rewrites.residuals import fuse_residual
@@ -99,6 +100,11 @@ def _multiply_less(graph: Graph) -> Graph:
     return rewrite(rewrite(graph, look_up_one_hot, mix_before_enlarging, pool_before_mixing), merge_layers)
 
 
+def _drop_unread_tokens(graph: Graph) -> Graph:
+    """After the fusions, which compare shapes: that of a first token is a formula, since a text could be empty."""
+    return keep_one_token(graph)
+
+
 def _choose_narrow_products(graph: Graph) -> Graph:
     """Once a layer has taken in its bias, and before maps are fused, since its clamp and residual become one."""
     return rewrite(graph, use_narrow_product)
@@ -140,6 +146,7 @@ PHASES: tuple[Callable[[Graph], Graph], ...] = (
     _fuse_layer_outputs,
     _tidy_quantization,
     _multiply_less,
+    _drop_unread_tokens,
     _choose_narrow_products,
     _fuse_around_layers,
     _shrink_transposes,

@@ -1,4 +1,4 @@
-"""Moves reshapes and selections ahead of the ops that work on each row of the last axis by itself."""
+"""Moves reshapes ahead of the ops that work on each row of the last axis by itself."""
 
 from bytemill.graph import build
 from bytemill.graph.nodes import Node
