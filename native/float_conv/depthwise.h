@@ -31,6 +31,3 @@ typedef struct {
 } bm_float_depthwise_kernels;
 
 BM_DECLARE_KERNELS(bm_float_depthwise_kernels, bm_float_depthwise);
-
-bm_status bm_float_depthwise_plan(const bm_float_layout *layout, const bm_extents *extents, bm_activation activation,
-                                  bm_plan **plan);

@@ -2,6 +2,7 @@
 #include "base/plan.h"
 #include "base/thread_pool.h"
 #include "float_conv/depthwise.h"
+#include "float_conv/plans.h"
 #include "staging/blocks.h"
 
 #include <string.h>

@@ -13,7 +13,6 @@
 #pragma once
 
 #include "base/packed.h"
-#include "bytemill.h"
 #include "simd/isa.h"
 
 typedef struct {
@@ -47,7 +46,3 @@ typedef struct {
 } bm_float_kernels;
 
 BM_DECLARE_KERNELS(bm_float_kernels, bm_float);
-
-// A plan of regions, for any layer but a depthwise one.
-bm_status bm_float_region_plan(const bm_float_layout *layout, const bm_extents *extents, bm_activation activation,
-                               bm_plan **plan);

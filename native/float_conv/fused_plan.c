@@ -1,8 +1,7 @@
 // Chooses the plan for a convolution's packed weights, and hands it the neighbouring steps that it takes over.
 #include "base/status.h"
 #include "conv/dense/dense.h"
-#include "float_conv/depthwise.h"
-#include "float_winograd/float_winograd.h"
+#include "float_conv/plans.h"
 #include "staging/regions.h"
 
 static bm_status float_plan(const bm_float_layout *layout, const bm_extents *extents, bm_activation activation,

@@ -1,5 +1,5 @@
 // GEMM and float convolution: plans the regions, and turns each into one job for each group.
-#include "float_conv/float_conv.h"
+#include "float_conv/plans.h"
 
 #include "base/dtype.h"
 #include "staging/blocks.h"

@@ -17,7 +17,6 @@
 
 #include "base/compiler.h"
 #include "base/packed.h"
-#include "bytemill.h"
 #include "simd/isa.h"
 
 // Each form: the axes that are transformed, the window's taps along them, and the patch's outputs along them.
@@ -66,6 +65,3 @@ typedef struct {
 } bm_float_winograd_kernels;
 
 BM_DECLARE_KERNELS(bm_float_winograd_kernels, bm_float_winograd);
-
-bm_status bm_float_winograd_plan(const bm_winograd_layout *layout, const bm_extents *extents,
-                                 const bm_joined_input *input, bm_activation activation, bm_plan **plan);

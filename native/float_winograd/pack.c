@@ -1,4 +1,5 @@
 // Transforms weights to Winograd's points, in the layout that float_winograd.h describes.
+#include "bytemill.h"
 #include "float_winograd/float_winograd.h"
 
 #include <stdio.h>

@@ -3,7 +3,7 @@
 
 #include "base/compiler.h"
 #include "base/thread_pool.h"
-#include "float_winograd/float_winograd.h"
+#include "float_conv/plans.h"
 #include "staging/stage.h"
 
 #include <string.h>
