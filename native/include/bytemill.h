@@ -642,6 +642,29 @@ bm_status bm_moments_plan(bm_isa isa, int64_t batch, int64_t pixels, int64_t cha
 bm_status bm_nearby_squares_plan(bm_isa isa, int64_t pixels, int64_t channels, int64_t before, int64_t after,
                                  bm_plan **plan);
 
+// ---- Preparing a decoded image for a network
+
+enum { BM_IMAGE_WEIGHT_BITS = 22 }; // the fraction bits of a weight
+
+// Along one axis, output i is the sum of `count` pixels from first[i], times weights[i * count] and those after it.
+// `first` never falls, all those pixels lie inside the image, and there is at least one output.
+typedef struct {
+    const int32_t *first, *weights;
+    int64_t outputs, count;
+} bm_image_taps;
+
+typedef struct {
+    const uint8_t *pixels;           // four bytes each, of which the first `channels` are used
+    int64_t row_pitch, column_pitch; // in pixels
+    int channels;                    // 1 to 3
+    bm_image_taps columns, rows; // applied in this order. For the other, describe the image and the output transposed
+    const float *tables;         // [channels, 256]: the output for each resized byte
+    float *output;
+    int64_t channel_step, row_step, column_step; // in the output's elements
+} bm_image_job;
+
+bm_status bm_prepare_image(bm_isa isa, const bm_image_job *job);
+
 // ---- Mapped files
 
 typedef enum {

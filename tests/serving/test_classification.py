@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from bytemill import LimitExceeded
+from bytemill.inputs.labels import ClassNames
 from bytemill.serving.classification import top_classes
 
 
@@ -18,9 +19,9 @@ from bytemill.serving.classification import top_classes
     ],
 )
 def test_top_classes(scores, count, expected):
-    assert top_classes(scores, count, ()).tolist() == expected
+    assert top_classes(scores, count, ClassNames()).tolist() == expected
 
 
 def test_a_reply_of_millions_of_strings_is_refused():
     with pytest.raises(LimitExceeded, match="fewer"):
-        top_classes(np.zeros((1000, 1000), np.uint8), 1000, ())
+        top_classes(np.zeros((1000, 1000), np.uint8), 1000, ClassNames())

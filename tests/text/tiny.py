@@ -55,7 +55,7 @@ def cosines(found, wanted):
 
 
 def copy_of(name, parent):
-    return shutil.copytree(TINY / name, parent / name)
+    return shutil.copytree(TINY / name, parent / Path(name).name)
 
 
 def edit_json(path, **changes):

@@ -25,11 +25,12 @@ class Pooling(StrEnum):
 
 def convert(
     source: Annotated[
-        str, typer.Argument(metavar="SOURCE", help="A Hugging Face folder, or hf://owner/name[@revision].")
+        str,
+        typer.Argument(metavar="SOURCE", help="A Hugging Face folder, hf://owner/name[@revision], or an ONNX file."),
     ],
     out: Annotated[Path, typer.Argument(metavar="OUT.onnx", help="The file to write.")],
     precision: Annotated[
-        Precision | None, typer.Option(case_sensitive=False, help="How to store the weights.  [default: int8]")
+        Precision | None, typer.Option(case_sensitive=False, help="How to store the weights.  [default: see above]")
     ] = None,
     max_tokens: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Cut longer texts to this.  [default: the model's limit]")
@@ -40,19 +41,28 @@ def convert(
     ] = None,
     samples: Annotated[
         Path | None,
-        typer.Option(metavar="FOLDER", help="Measure the agreement on .txt files, with a text on each line."),
+        typer.Option(metavar="FOLDER", help="Photos, .npy, .npz or .txt files, to calibrate and compare on."),
     ] = None,
+    preprocess: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A preprocessor_config.json, to make the model take image files."),
+    ] = None,
+    full_decoding: Annotated[
+        bool, typer.Option("--full-decoding", help="Never decode a large JPEG at a reduced size.")
+    ] = False,
     labels: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A classifier's labels, one on each line.")
+        Path | None, typer.Option(metavar="FILE", help="The names of the classes: one on each line, or a config.json.")
     ] = None,
 ) -> None:
-    """Convert a Hugging Face model to one ONNX file, with its tokenizer, prompts and labels inside.
+    """Convert a model to one ONNX file, with its tokenizer or image preparation, and its labels, inside.
 
-    It measures how closely the result agrees with float32. If int8 falls short, the worst matrices stay in float16.
+    A Hugging Face transformer becomes int8 by default, and a ResNet does if it has --samples to calibrate on. An ONNX
+    file keeps its precision. After narrowing, it shows how closely the result agrees with the source.
 
     \b
-    Example:
+    Examples:
       bytemill convert hf://sentence-transformers/all-MiniLM-L6-v2 minilm.onnx
+      bytemill convert float.onnx int8.onnx --precision int8 --samples photos --preprocess preprocessor_config.json
     """
     with shown_progress() as progress:
         report = converting.convert(
@@ -62,9 +72,13 @@ def convert(
             max_tokens=max_tokens,
             pooling=pooling and pooling.value,
             samples=samples,
+            preprocess=preprocess,
+            full_decoding=full_decoding,
             labels=labels,
             progress=progress,
         )
-    typer.echo(f"wrote {out}: " + "\n".join(report.lines()))
-    if precision is None:
+    typer.echo(f"wrote {out}: " + "\n".join(report.lines(warnings=False)))
+    if precision is None and report.comparison:
         typer.echo("int8 is the default; --precision chooses float16 or float32")
+    for warning in report.warnings:
+        typer.echo(f"warning: {warning}", err=True)

@@ -19,6 +19,7 @@ from bytemill.conversion.sources import local_path, needs_conversion
 from bytemill.errors import InvalidArgument
 from bytemill.graph.dims import show
 from bytemill.runtime import Cost, Model, load
+from bytemill.runtime.image_model import ImageModel
 from bytemill.runtime.report import StepReport, report_steps
 from bytemill.runtime.samples import guessed_shapes, sample_feeds
 from bytemill.runtime.trial import TooCostly, try_out
@@ -148,6 +149,14 @@ def _summary(model: Model, steps: Sequence[StepReport], seconds: Sequence[float]
         details = description.kind, description.precision, description.source
         rows.insert(0, ("model", ", ".join(filter(None, details))))
         rows.insert(1, ("token limit", str(description.text.max_tokens)))
+    if isinstance(model, ImageModel):
+        size = model.settings.fixed_size
+        rows.insert(
+            0, ("model", ", ".join(filter(None, ("image model", model.settings.precision, model.settings.source))))
+        )
+        rows.insert(1, ("prepared size", f"{size[1]} x {size[0]}" if size else "depends on the image"))
+    if model.labels:
+        rows.append(("labels", str(len(model.labels.names))))
     if seconds is not None:
         rows.append(("time", f"{sum(seconds) * 1e3:.3f} ms on {machine.isa()}, threads: {machine.threads()}"))
     return rows

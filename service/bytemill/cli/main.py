@@ -13,7 +13,8 @@ from bytemill.errors import Error
 COMMANDS = {
     "serve": "Serve a folder of models, one ONNX file, or a Hugging Face model, over HTTP.",
     "info": "Show the CPU, instruction set and threads in use.",
-    "convert": "Convert a Hugging Face model to one ONNX file.",
+    "convert": "Convert a model to one ONNX file: quantize it, or make it take photos.",
+    "compare": "Show how two models' answers, size and speed differ.",
     "inspect": "Show how a model would run.",
     "push": "Upload a model to a server, as its next version.",
     "promote": "Make a staged version of a model the default.",

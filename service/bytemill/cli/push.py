@@ -29,13 +29,16 @@ def push(
     stage: Annotated[
         bool, typer.Option("--stage", help="Let it answer by number only, until `bytemill promote`.")
     ] = False,
+    labels: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The names of its classes: one on each line, or a config.json.")
+    ] = None,
     url: Url = DEFAULT_URL,
     token: Token = None,
 ) -> None:
     """Upload a model as the next version of its name, and serve it.
 
     Weights in a separate file, as PyTorch exports them, are inlined on the way. A Hugging Face model is
-    converted to int8 first. If the server refuses the model, the version that it serves stays.
+    converted first. If the server refuses the model, the version that it serves stays.
 
     \b
     Example:
@@ -48,7 +51,7 @@ def push(
     console = Console(stderr=True)
     columns = SpinnerColumn(), TextColumn("{task.description}"), BarColumn(), DownloadColumn(), TransferSpeedColumn()
     bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-    with Client(url, token=token) as client, _as_onnx_file(file) as path, bar:
+    with Client(url, token=token) as client, _as_onnx_file(file, labels) as path, bar:
         task = bar.add_task("reading", total=None)
 
         def show(sent: int, total: int) -> None:
@@ -63,8 +66,8 @@ def push(
 
 
 @contextmanager
-def _as_onnx_file(source: Path) -> Iterator[Path]:
-    if not needs_conversion(source):
+def _as_onnx_file(source: Path, labels: Path | None) -> Iterator[Path]:
+    if labels is None and not needs_conversion(source):
         yield source
         return
     from bytemill.conversion.converting import convert
@@ -72,6 +75,6 @@ def _as_onnx_file(source: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="bytemill-") as folder:
         path = Path(folder, "model.onnx")
         with shown_progress() as progress:
-            report = convert(source, path, progress=progress)
+            report = convert(source, path, labels=labels, progress=progress)
         typer.echo("converted: " + "\n".join(report.lines()), err=True)
         yield path

@@ -99,6 +99,9 @@ def serve(
     max_texts: Annotated[
         int, _option("--max-texts", "N", "The most texts in one request.", min=1, max=MAX_STRINGS)
     ] = Settings.max_texts,
+    max_image_pixels: Annotated[
+        int, _option("--max-image-pixels", "N", "The most pixels in one image file.", min=1)
+    ] = Settings.max_image_pixels,
     max_queue: Annotated[
         int, _option("--max-queue", "N", "Requests in flight, over all workers.", min=1)
     ] = Settings.max_queue,
@@ -170,6 +173,7 @@ def serve(
         max_request_memory=max_request_memory or default_request_memory(workers),
         max_request_work=max_request_work,
         max_texts=max_texts,
+        max_image_pixels=max_image_pixels,
         max_queue=max_queue,
         stall_timeout=stall_timeout,
         keep_alive=max(1, round(keep_alive)),

@@ -5,12 +5,14 @@ The results choose what goes into the file, so they must be the same on every CP
 """
 
 import math
+import time
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bytemill.conversion.builder import Builder
+from bytemill.conversion.comparison import Run
 from bytemill.conversion.onnx_file import Declared, serialize
 from bytemill.conversion.progress import Progress
 from bytemill.conversion.report import Agreement
@@ -37,6 +39,7 @@ _LOGITS = Tolerance(0.04, math.inf)
 # Blaming runs the rest of the network once for each matrix, so it uses only a few of the worst texts.
 _BLAME_TOKENS, _BLAME_TEXT_TOKENS = 128, 32
 _HIDDEN, _RESULT = "hidden", "result"
+_OUTPUT_NAMES = {"embedder": "embedding", "reranker": "score", "classifier": "logits"}
 
 
 class Measurement(NamedTuple):
@@ -45,6 +48,7 @@ class Measurement(NamedTuple):
     agreement: Agreement
     errors: list[float]
     excess: float
+    runs: list[Run]
 
 
 class Trial:
@@ -63,7 +67,7 @@ class Trial:
                 f"the tokenizer gives the id {self._vocabulary[-1]}, and the model has {network.vocabulary_size} words"
             )
         self._samples = [self._renumbered(sample) for sample in samples]
-        self._truth = self._outputs("running the samples in float32", "float32", ())
+        self._truth, self.exact_runs = self._outputs("running the samples in float32", "float32", ())
         if not np.isfinite(self._truth).all():
             raise UnsupportedModel("the model gives infinities or NaN, even in float32")
 
@@ -71,14 +75,15 @@ class Trial:
         activity = f"running the samples in {precision}"
         if in_float16:
             activity += f", with {len(in_float16)} matrices in float16"
-        errors = self._errors(self._outputs(activity, precision, in_float16), self._truth)
+        outputs, runs = self._outputs(activity, precision, in_float16)
+        errors = self._errors(outputs, self._truth)
         mean, worst = math.fsum(errors) / len(errors), max(errors)
         if not self._by_cosine:
             excess = mean / _LOGITS.mean
-            return Measurement(Agreement("logit", mean, worst, len(errors)), errors, excess * excess)
+            return Measurement(Agreement("logit", mean, worst, len(errors)), errors, excess * excess, runs)
         tolerance = _EMBEDDER if self._network.is_trained_embedder else _PLAIN_ENCODER
         excess = max(mean / tolerance.mean, worst / tolerance.worst)
-        return Measurement(Agreement("cosine", 1 - mean, 1 - worst, len(errors)), errors, excess)
+        return Measurement(Agreement("cosine", 1 - mean, 1 - worst, len(errors)), errors, excess, runs)
 
     def blame(self, measurement: Measurement) -> dict[str, float]:
         """For each matrix, the squared error at the output when it alone is int8. These roughly add up."""
@@ -114,14 +119,18 @@ class Trial:
                 chosen.append(index)
         return chosen
 
-    def _outputs(self, activity: str, precision: str, exceptions: Collection[str]) -> Array:
-        x, count = None, len(self._network.stages)
+    def _outputs(self, activity: str, precision: str, exceptions: Collection[str]) -> tuple[Array, list[Run]]:
+        """A row for each text, and the same as runs that share the time equally."""
+        x, count, seconds = None, len(self._network.stages), 0.0
         for index in range(count):
             self._progress(activity, index, count)
-            x = self._stage(index, self._builder(precision, exceptions))(x, self._samples)
+            run, began = self._stage(index, self._builder(precision, exceptions)), time.perf_counter()
+            x = run(x, self._samples)
+            seconds += time.perf_counter() - began
         self._progress(activity, count, count)
         assert x is not None
-        return x
+        name = _OUTPUT_NAMES[self._network.description.kind]
+        return x, [Run({name: row[None]}, seconds / len(x)) for row in x]
 
     def _builder(self, precision: str, exceptions: Collection[str]) -> Builder:
         return Builder(precision, exceptions, self._narrowed, self._vocabulary.tolist())

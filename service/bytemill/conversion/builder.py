@@ -67,10 +67,28 @@ class Builder:
         self.constants[name] = values
         return name
 
-    def halves(self, x: str) -> list[str]:
-        outputs = [f"{x}/first", f"{x}/second"]
-        self.nodes.append(GraphNode("Split", [x], outputs, "", {"axis": -1, "num_outputs": 2}))
+    @property
+    def saved_bytes(self) -> int:
+        """How much larger the constants would be in float32."""
+        return sum(max(4 * values.size - values.nbytes, 0) for values in self.constants.values())
+
+    def split(self, x: str, count: int) -> list[str]:
+        """Equal parts of the last axis."""
+        outputs = [f"{x}/{index}" for index in range(count)]
+        self.nodes.append(GraphNode("Split", [x], outputs, "", {"axis": -1, "num_outputs": count}))
         return outputs
+
+    def reshape(self, x: str, *shape: int) -> str:
+        """A size of 0 stays as it is."""
+        return self.node("Reshape", x, self.constant(f"shape_{'_'.join(map(str, shape))}", np.array(shape, np.int64)))
+
+    def convolution(self, x: str, name: str, weight: Array, bias: Array, **attributes: Any) -> str:
+        """Unless the model is float32, its weights are float16."""
+        weight = narrowed(weight, self.precision)
+        stored = self._as_float32(self.constant(f"{name}.weight", weight), weight)
+        return self.node(
+            "Conv", x, stored, self.constant(f"{name}.bias", bias.astype(np.float32)), name=name, **attributes
+        )
 
     def activation(self, x: str, name: str) -> str:
         if name == "linear":
@@ -99,7 +117,7 @@ class Builder:
 
         biases = np.concatenate([module.read("bias", (outputs,)) for module in modules]) if bias else None
         if precision != "int8":
-            return self._float_product(x, name, _narrowed(read().T, precision), biases)
+            return self._float_product(x, name, narrowed(read().T, precision), biases)
         values, scale, rotation = self._once(name, precision, lambda: quantize(read()))
         arrays = {"weight": values, "weight_scale": scale} | ({} if biases is None else {"bias": biases})
         inputs = [self.constant(f"{name}.{role}", array) for role, array in arrays.items()]
@@ -107,20 +125,25 @@ class Builder:
 
     def head_linear(self, x: str, weights: Weights, depth: int, outputs: int, *, bias: bool = True) -> str:
         """A product after the pooling. It runs once for a whole text, so it stays in float32."""
-        matrix = _narrowed(weights.read("weight", (outputs, depth)).T, "float32")
+        matrix = narrowed(weights.read("weight", (outputs, depth)).T, "float32")
         return self._float_product(
             x, self._unique(weights.name), matrix, weights.read("bias", (outputs,)) if bias else None
         )
 
+    def classifier(self, x: str, weights: Weights, depth: int, classes: int) -> str:
+        """An image model's last product. With a thousand classes it is large enough to narrow, but only to float16."""
+        matrix = narrowed(weights.read("weight", (classes, depth)).T, self.precision)
+        return self._float_product(x, weights.name, matrix, weights.read("bias", (classes,)))
+
     def lookup(self, name: str, table: Array, indices: str) -> str:
         """Rows of a small table. Unless the model is float32, tables are float16."""
-        return self._gather(name, _narrowed(table, self.precision), indices)
+        return self._gather(name, narrowed(table, self.precision), indices)
 
     def word_lookup(self, weights: Weights, rows: int, width: int) -> str:
         """The rows of the word table that `ids` name. That table can be most of a model, so it is read in parts."""
 
         def read(parts: Sequence[slice]) -> Array:
-            tables = [_narrowed(weights.read("weight", (rows, width), part), self.precision) for part in parts]
+            tables = [narrowed(weights.read("weight", (rows, width), part), self.precision) for part in parts]
             return np.concatenate(tables)
 
         if self.vocabulary is not None:
@@ -161,12 +184,16 @@ class Builder:
         return self.narrowed[name, precision]
 
 
+Stage = Callable[[Builder, str], str]
+"""Adds a part of a network to a graph. It is given the name of the former stage's result, and returns its own."""
+
+
 def activation_in(config: Config, key: str, default: str = "gelu") -> str:
     """The activation that a setting names, for `Builder.activation`."""
     return config.choice(key, [*_ACTIVATIONS, "silu", "swish", "linear"], default)
 
 
-def _narrowed(values: Array, precision: str) -> Array:
+def narrowed(values: Array, precision: str) -> Array:
     """Contiguous, and float16 unless the model is float32 or a value is too large for that."""
     fits = precision != "float32" and max(values.max(), -values.min()) <= np.finfo(np.float16).max
     return np.ascontiguousarray(values, np.float16 if fits else np.float32)

@@ -42,6 +42,22 @@ class Config:
             raise self.invalid(key, f"an integer of at least {least}")
         return value
 
+    def counts(self, key: str, default: list[int]) -> list[int]:
+        values = self.get(key, default)
+        if not values or not all(type(value) is int and value > 0 for value in values):
+            raise self.invalid(key, "a list of integers of at least 1")
+        return values
+
+    def size(self, key: str, default: int | None = None) -> tuple[int, int]:
+        """A height and a width: one number for both, two in a list, or an object that names them."""
+        value = self.values.get(key)
+        if isinstance(value, list) and len(value) == 2:
+            value = {"height": value[0], "width": value[1]}
+        if not isinstance(value, dict):
+            return self.count(key, default), self.count(key, default)
+        sides = Config(f"{key} in {self.file}", value)
+        return sides.count("height"), sides.count("width")
+
     def number(self, key: str, default: float) -> float:
         value = self.values.get(key, default)
         if type(value) not in (int, float) or not 0 < value < 1e38 or not math.isfinite(value):

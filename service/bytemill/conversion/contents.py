@@ -1,6 +1,6 @@
 """Which of a folder's files make up its model: those to download, and those that a cached conversion depends on."""
 
-from bytemill.conversion.architectures import architecture_of
+from bytemill.conversion.architectures import architecture_of, vision_architecture_of
 from bytemill.conversion.folder import Folder, within
 from bytemill.conversion.sentence_modules import read_modules
 from bytemill.conversion.tokenizer_files import tokenizer_files
@@ -9,6 +9,8 @@ from bytemill.conversion.weights import weight_files
 
 def needed_files(folder: Folder) -> list[str]:
     """The large files come last. A model of the wrong kind is refused here, before any of them is downloaded."""
+    if vision_architecture_of(folder):
+        return ["config.json", *filter(folder.has, ["preprocessor_config.json"]), *weight_files(folder, "")]
     modules = read_modules(folder)
     config = within(modules.path, "config.json")
     architecture_of(folder, modules)

@@ -1,25 +1,30 @@
-"""`bytemill.convert`: from a Hugging Face model to one self-contained ONNX file."""
+"""`bytemill.convert`: from a Hugging Face model or an ONNX file to one self-contained ONNX file."""
 
 import os
 import secrets
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bytemill.binding import machine
-from bytemill.conversion.agreement import Trial, choose_float16
-from bytemill.conversion.builder import PRECISIONS, Builder
+from bytemill.conversion.architectures import vision_architecture_of
+from bytemill.conversion.builder import PRECISIONS
+from bytemill.conversion.class_names import read_labels
+from bytemill.conversion.config import Config
 from bytemill.conversion.folder import Folder
-from bytemill.conversion.onnx_file import Chunks, serialize
+from bytemill.conversion.image_conversion import convert_image_folder
+from bytemill.conversion.onnx_conversion import convert_onnx, read_onnx
+from bytemill.conversion.onnx_file import Chunks
+from bytemill.conversion.options import Options
+from bytemill.conversion.preprocessing import read_processor
 from bytemill.conversion.progress import Progress, no_progress
 from bytemill.conversion.report import Report
-from bytemill.conversion.samples import built_in_samples, read_lines, read_samples
 from bytemill.conversion.sources import Source, local_path
-from bytemill.conversion.text_network import INPUTS, POOLINGS, TextNetwork
+from bytemill.conversion.text_conversion import convert_text_folder
+from bytemill.conversion.text_network import POOLINGS
 from bytemill.errors import InvalidArgument
-from bytemill.inputs.description import DESCRIPTION_KEY, TOKENIZER_KEY
 
 
 def convert(
@@ -30,89 +35,69 @@ def convert(
     max_tokens: int | None = None,
     pooling: str | None = None,
     samples: str | os.PathLike[str] | None = None,
+    preprocess: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    full_decoding: bool = False,
     labels: str | os.PathLike[str] | Sequence[str] | None = None,
     progress: Progress = no_progress,
 ) -> Report:
-    """Convert a Hugging Face folder, or `hf://owner/name[@revision]`, to an ONNX file that holds its tokenizer too.
+    """Convert a Hugging Face folder, `hf://owner/name[@revision]` or an ONNX file to one self-contained ONNX file.
 
-    `precision` is int8 (the default), float16 or float32. `max_tokens`, `pooling` and `labels` overrule the folder.
-    Agreement with float32 is measured on built-in text, or on the lines of the .txt files in the folder `samples`.
-    The file appears whole or not at all.
+    `precision` is int8, float16 or float32. By default a transformer's folder becomes int8, a convolutional network's
+    does if there are `samples`, and an ONNX file stays as it is. `samples` is a folder of .txt files, photos, .npy or
+    .npz files, on which int8 is calibrated if need be, and the result is compared with the source.
+
+    `preprocess` is a preprocessor_config.json, or its contents, and makes the model take image files. With
+    `full_decoding` it never decodes a large JPEG at a reduced size. `max_tokens`, `pooling`, `preprocess` and `labels`
+    overrule the source. The file appears whole or not at all.
     """
     for name, value, choices in (("precision", precision, PRECISIONS), ("pooling", pooling, POOLINGS)):
         if value is not None and value not in choices:
             raise InvalidArgument(f"{name} is {value!r}; it must be one of {', '.join(choices)}")
     if max_tokens is not None and not isinstance(max_tokens, int | np.integer):
         raise InvalidArgument(f"max_tokens is {max_tokens!r}; it must be an integer")
+    multi_label = False
     if isinstance(labels, str | os.PathLike):
-        labels = [label.strip() for label in read_lines(Path(labels))]
+        labels, multi_label = read_labels(Path(labels))
+    if labels is not None and not (any(labels) and all(isinstance(label, str) for label in labels)):
+        raise InvalidArgument("there are no labels; give a name for each class")
+    processor = None
+    if preprocess is not None:
+        processor = (
+            Config("preprocess", dict(preprocess))
+            if isinstance(preprocess, Mapping)
+            else read_processor(Path(preprocess))
+        )
+    options = Options(
+        precision=precision,
+        max_tokens=None if max_tokens is None else int(max_tokens),
+        pooling=pooling,
+        samples=None if samples is None else Path(samples),
+        preprocess=processor,
+        full_decoding=full_decoding,
+        labels=labels,
+        multi_label=multi_label,
+    )
     target = Path(path)
     if target.is_dir() or not os.access(target.parent, os.W_OK):
         raise InvalidArgument(f"cannot write {target}: it must name a file in a folder that exists and is writable")
     root = local_path(source, progress)
-    if not root.is_dir():
-        problem = "is a file" if root.exists() else "does not exist"
-        raise InvalidArgument(f"{source} {problem}; give a Hugging Face folder, or hf://owner/name")
-    chunks, report = convert_folder(
-        Folder(root),
-        progress,
-        precision=precision or "int8",
-        max_tokens=None if max_tokens is None else int(max_tokens),
-        pooling=pooling,
-        samples=None if samples is None else Path(samples),
-        labels=labels,
-    )
+    if not root.exists():
+        raise InvalidArgument(f"{source} does not exist; give an ONNX file, a Hugging Face folder, or hf://owner/name")
+    if root.is_dir():
+        chunks, report = convert_folder(Folder(root), progress, options)
+    else:
+        with machine.standard_floats():
+            chunks, report = convert_onnx(read_onnx(root), options, progress)
     _write(target, chunks)
     return report
 
 
 @machine.standard_floats()
-def convert_folder(
-    folder: Folder,
-    progress: Progress,
-    *,
-    precision: str = "int8",
-    max_tokens: int | None = None,
-    pooling: str | None = None,
-    samples: Path | None = None,
-    labels: Sequence[str] | None = None,
-) -> tuple[Chunks, Report]:
+def convert_folder(folder: Folder, progress: Progress, options: Options | None = None) -> tuple[Chunks, Report]:
     """The bytes of the converted file, and what to say about it."""
-    network = TextNetwork(folder, max_tokens, pooling, labels)
-    description = network.description.model_copy(update={"precision": precision})
-    metadata = {DESCRIPTION_KEY: description.serialize(), TOKENIZER_KEY: network.tokenizer}
-    as_pairs = description.kind == "reranker"
-    tokens = network.front_end.tokenize(read_samples(samples, as_pairs) if samples else built_in_samples(as_pairs))
-    max_tokens = network.front_end.settings.max_tokens
-    del network.front_end  # a large vocabulary takes hundreds of megabytes
-    narrowed: dict[tuple[str, str], Any] = {}
-
-    def build(in_float16: Collection[str], progress: Progress) -> tuple[Builder, Chunks]:
-        graph, x = Builder(precision, in_float16, narrowed), ""
-        for index, stage in enumerate(network.stages):
-            x = stage(graph, x)
-            progress(f"converting to {precision}", index + 1, len(network.stages))
-        return graph, serialize(graph, INPUTS, network.finish(graph, x), metadata)
-
-    graph, chunks = build((), progress)
-    first = final = None
-    in_float16: list[str] = []
-    if precision != "float32":
-        trial = Trial(network, tokens, narrowed, progress)
-        first = final = trial.measure(precision)
-        if precision == "int8" and first.excess > 1:
-            in_float16, final = choose_float16(trial, first, graph.matrices)
-            graph, chunks = build(in_float16, no_progress)
-    return chunks, Report(
-        description.kind,
-        precision,
-        max_tokens,
-        sum(map(len, chunks)),
-        len(graph.matrices),
-        final.agreement if final else None,
-        tuple(in_float16),
-        first.agreement if first and in_float16 else None,
-    )
+    if architecture := vision_architecture_of(folder):
+        return convert_image_folder(folder, architecture, options or Options(), progress)
+    return convert_text_folder(folder, options or Options(), progress)
 
 
 def _write(path: Path, chunks: Chunks) -> None:

@@ -18,7 +18,7 @@ _OPSETS = {"": 20, OWN_DOMAIN: 1}
 Chunks = list[bytes | memoryview]
 """A file, as pieces to be written one after another."""
 
-Declared = Mapping[str, tuple[type[np.generic], Sequence[int | str]]]
+Declared = Mapping[str, tuple[type[np.generic], Sequence[int | str] | None]]
 """The type and shape of inputs or outputs, by name. A free axis has a name."""
 
 

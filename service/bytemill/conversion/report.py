@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from bytemill.conversion.comparison import Comparison
+
 
 class Agreement(NamedTuple):
     """A model against itself in float32: the mean and the lowest cosine, or the mean and the largest logit error."""
@@ -20,28 +22,37 @@ class Agreement(NamedTuple):
 
 @dataclass(frozen=True)
 class Report:
-    """What `bytemill.convert` returns. A float32 model has no `agreement`.
+    """What `bytemill.convert` returns. A model whose weights were not narrowed has no `comparison`.
 
-    `in_float16` names the matrices of an int8 model that were kept in float16, because with all of them in int8 the
-    agreement was only `int8_agreement`.
+    The fields from `max_tokens` on are a text model's. `in_float16` names the matrices of an int8 model that were kept
+    in float16, because with all of them in int8 the `agreement` was only `int8_agreement`.
     """
 
     kind: str
     precision: str
-    max_tokens: int
     file_bytes: int
-    matrix_count: int
+    comparison: Comparison | None = None
+    notes: tuple[str, ...] = ()
+    max_tokens: int | None = None
+    matrix_count: int = 0
     agreement: Agreement | None = None
     in_float16: tuple[str, ...] = ()
     int8_agreement: Agreement | None = None
 
-    def lines(self) -> list[str]:
-        lines = [
-            f"{self.kind} in {self.precision}, {self.file_bytes / 1e6:.1f} MB, up to {self.max_tokens} tokens a text"
-        ]
+    @property
+    def warnings(self) -> list[str]:
+        """A sentence for each output that agrees poorly with the source's."""
+        remedy = "; check it on more samples, or use --precision float16" if self.precision == "int8" else ""
+        poor = self.comparison.poor_outputs() if self.comparison else []
+        return [f"agreement is poor: {problem}{remedy}" for problem in poor]
+
+    def lines(self, *, warnings: bool = True) -> list[str]:
+        limit = f", up to {self.max_tokens} tokens a text" if self.max_tokens else ""
+        lines = [f"{self.kind} in {self.precision}, {self.file_bytes / 1e6:.1f} MB{limit}"]
         if self.in_float16:
             lines.append(f"int8 alone fell short: {self.int8_agreement}")
             lines.append(f"kept the worst {len(self.in_float16)} of its {self.matrix_count} matrices in float16")
         if self.agreement:
             lines.append(f"agreement with float32: {self.agreement}")
-        return lines
+        lines += self.comparison.lines() if self.comparison else []
+        return [*lines, *self.notes, *(f"warning: {warning}" for warning in self.warnings if warnings)]

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from bytemill.conversion.user_files import read_lines
 from bytemill.errors import InvalidArgument
 
 Sample = str | tuple[str, str]
@@ -99,10 +100,3 @@ def read_samples(path: Path, as_pairs: bool) -> list[Sample]:
         query, tab, text = lines[index].partition("\t")
         samples.append(lines[index] if not as_pairs else (query, text) if tab else (lines[index - 1], query))
     return samples
-
-
-def read_lines(path: Path) -> list[str]:
-    try:
-        return path.read_text("utf-8-sig").rstrip("\n").split("\n")
-    except UnicodeDecodeError:
-        raise InvalidArgument(f"{path} is not UTF-8 text") from None

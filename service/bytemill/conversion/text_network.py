@@ -1,13 +1,14 @@
 """A text model as its folder describes it: the front end, the description, and the network as a list of stages."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import cast
 
 import numpy as np
 
 from bytemill.conversion.architectures import architecture_of
-from bytemill.conversion.builder import Builder
+from bytemill.conversion.builder import Builder, Stage
+from bytemill.conversion.class_names import is_multi_label, labels_in, numbered_labels
 from bytemill.conversion.config import Config
 from bytemill.conversion.folder import Folder
 from bytemill.conversion.onnx_file import Declared
@@ -37,10 +38,7 @@ _DENSE_ACTIVATIONS = {
     "SiLU": "silu",
 }
 _ENCODER_MODULES = ("embeddings.", "encoder.", "transformer.", "layers.", "final_norm.")
-_MAX_LAYERS, _MAX_LABELS = 1000, 2**20
-
-Stage = Callable[[Builder, str], str]
-"""Adds a part of the network to a graph. It is given the name of the former stage's result, and returns its own."""
+_MAX_LAYERS = 1000
 
 
 class TextNetwork:
@@ -109,7 +107,7 @@ class TextNetwork:
     def _describe(self, config: Config, text: TextSettings, given: Sequence[str] | None) -> Description:
         common = Description(kind="embedder", source=self._folder.hub_name, text=text)
         if self._has_classifier:
-            labels = _labels(config)
+            labels = labels_in(config)
         else:
             self.output_width = self.width * len(self._poolings)
             for module in self._after_pooling:
@@ -123,12 +121,12 @@ class TextNetwork:
                 return common.model_copy(update={"pooling": "+".join(self._poolings), "normalize": normalize})
             if not self._after_pooling:
                 raise UnsupportedModel("the cross-encoder has neither a classification head nor a Dense module")
-            labels = _numbered_labels(self.output_width)
+            labels = numbered_labels(self.output_width)
         self.output_width = len(labels)
         if given is not None and len(given) != len(labels):
             raise InvalidArgument(f"{len(given)} labels are given, and the model has {len(labels)}")
         kind: Kind = "reranker" if len(labels) == 1 else "classifier"
-        multi_label = config.get("problem_type", "") == "multi_label_classification"
+        multi_label = is_multi_label(config)
         return common.model_copy(update={"kind": kind, "labels": tuple(given or labels), "multi_label": multi_label})
 
     def _layer(self, index: int, graph: Builder, x: str) -> str:
@@ -161,19 +159,3 @@ class TextNetwork:
         if outputs != width:
             x = graph.head_linear(x, weights / "residual", width, outputs, bias=False)
         return graph.node("Add", y, x)
-
-
-def _labels(config: Config) -> list[str]:
-    names = config.section("id2label")
-    if not names.values:
-        return _numbered_labels(config.count("num_labels", 2))
-    keys = [str(index) for index in range(len(names.values))]
-    if set(keys) != names.values.keys():
-        raise config.invalid("id2label", "numbered from 0, without gaps")
-    return [str(names.values[key]) for key in keys]
-
-
-def _numbered_labels(count: int) -> list[str]:
-    if count > _MAX_LABELS:
-        raise UnsupportedModel(f"the model has {count:,} labels; the limit is {_MAX_LABELS:,}")
-    return [f"LABEL_{index}" for index in range(count)]

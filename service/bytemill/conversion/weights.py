@@ -13,7 +13,7 @@ _FILE, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _PICKLES = ("pytorch_model.bin", "pytorch_model.bin.index.json")
 _FLOAT_TYPES = ("F32", "F16", "BF16", "F64")
 _OLD_ENDINGS = {".gamma": ".weight", ".beta": ".bias"}
-_BUFFERS = ("position_ids", "token_type_ids", "inv_freq")  # saved by some releases of transformers, and never learned
+_BUFFERS = ("position_ids", "token_type_ids", "inv_freq", "num_batches_tracked", "mask_token")  # of no use in inference
 
 
 def weight_files(folder: Folder, subfolder: str) -> list[str]:

@@ -31,7 +31,7 @@ class Reader:
             model = onnx.load_model_from_string(content)
         except DecodeError:
             raise UnsupportedModel("the file is not an ONNX model, or is truncated or damaged") from None
-        self.metadata = _own_metadata(model)
+        self.metadata = own_metadata(model)
         self.stored_bytes = len(content)
         self._held: list[TensorProto] = []
         self._adopt(model)
@@ -109,7 +109,7 @@ class Reader:
         return onnx.helper.get_attribute_value(attribute)
 
 
-def _own_metadata(model: onnx.ModelProto) -> dict[str, Array]:
+def own_metadata(model: onnx.ModelProto) -> dict[str, Array]:
     """The `bytemill.*` entries, as bytes. Protobuf gives a string that is not valid UTF-8 as `bytes`."""
     return {
         entry.key: np.frombuffer(entry.value.encode() if isinstance(entry.value, str) else entry.value, np.uint8)

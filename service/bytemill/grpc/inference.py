@@ -36,7 +36,7 @@ async def infer_into(rpc: Rpc, reply: Message, response: Message) -> bytes:
     if request.outputs:
         outputs = {name: outputs[name] for name in request.outputs}
         if classified := [outputs[name] for name, wanted in request.outputs.items() if wanted.classes]:
-            labels, sorted_bytes = await engine.labels(version), sum(one.size for one in classified) * SORT_BYTES
+            labels, sorted_bytes = await engine.labels(call), sum(one.size for one in classified) * SORT_BYTES
 
     def encode(outputs: Tensors) -> bytes:
         add_outputs(response, request.as_wanted(outputs, version, labels))

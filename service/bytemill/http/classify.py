@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from urllib.parse import parse_qs
 
+import numpy as np
 from pydantic import BaseModel, Field
 
 from bytemill.errors import InvalidArgument
@@ -11,9 +12,13 @@ from bytemill.http.context import TheEngine, TheExchange
 from bytemill.http.exchange import Exchange, Reply
 from bytemill.http.routing import Router
 from bytemill.http.text import bodies
+from bytemill.inputs.image_files import looks_like_image
+from bytemill.inputs.labels import ClassNames
 from bytemill.runtime import Model
+from bytemill.runtime.image_model import ImageModel
 from bytemill.serving.call import Call
 from bytemill.serving.engine import Engine
+from bytemill.serving.images import class_output, image_refused
 from bytemill.serving.scores import best_first, probabilities
 from bytemill.serving.text_checks import check_kind
 from bytemill.tensors import Array
@@ -66,16 +71,33 @@ router = Router(prefix="/v2/models", tags=["Inference"], inference=True)
 @router.post(
     "/{name}/classify", operation_id="classify", response_model=ClassifyReply, openapi_extra={"parameters": [_TOP]}
 )
-@router.takes(ClassifyRequest, {"two texts": {"text": ["I like it.", "What a waste of time."]}})
+@router.takes(ClassifyRequest, {"two texts": {"text": ["I like it.", "What a waste of time."]}}, file=True)
 async def classify(engine: TheEngine, exchange: TheExchange) -> Reply:
-    """The likeliest classes of each input, with their labels and probabilities."""
+    """The likeliest classes of each input, with their labels and probabilities.
+
+    The body is a JPEG, PNG or WebP file for an image model, and JSON for a text model.
+    """
     call, top = exchange.call, _top(exchange)
     body = await exchange.read()
     model = await engine.open(call)  # which says what the body must be
-    found = await _classify_texts(engine, call, model, body, top)
+    if isinstance(model, ImageModel):
+        found = await _classify_image(engine, call, model, body)
+    elif looks_like_image(body):
+        raise image_refused(call.name, model)
+    else:
+        found = await _classify_texts(engine, call, model, body, top)
     inputs, classes = found.values.shape
     size = inputs * (min(top, classes) * _RESULT_BYTES + classes * _SCORE_BYTES)
     return await bodies.json_reply(engine, call, size, lambda: _document(call, found, top))
+
+
+async def _classify_image(engine: Engine, call: Call, model: ImageModel, file: bytes) -> _Classified:
+    name = class_output(call.name, model)
+    scores = (await engine.run(call, await engine.image_feeds(call, file)))[name]
+    labels = (await engine.labels(call)).get(name, ClassNames()).names
+    multi_label = model.labels is not None and model.labels.multi_label
+    values = scores.reshape(1, -1).astype(np.float32, copy=False)
+    return _Classified(values, labels, multi_label, name in model.settings.probability_outputs)
 
 
 async def _classify_texts(engine: Engine, call: Call, model: Model, body: bytes, top: int) -> _Classified:

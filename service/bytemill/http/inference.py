@@ -1,16 +1,20 @@
 """The infer route: bytes, array views, the queue, bytes."""
 
-from bytemill.errors import LimitExceeded
+from bytemill.errors import InvalidArgument, LimitExceeded
 from bytemill.http import schemas
 from bytemill.http.context import TheEngine, TheExchange
 from bytemill.http.exchange import JSON, Exchange, Reply
 from bytemill.http.infer_request import RequestParser, parse_raw_request, parse_request
 from bytemill.http.routing import BYTES, Router
+from bytemill.inputs.image_files import looks_like_image
+from bytemill.inputs.labels import ClassNames
+from bytemill.runtime.image_model import ImageModel
 from bytemill.serving.batching import Tensors
 from bytemill.serving.call import Call
 from bytemill.serving.classification import SORT_BYTES
 from bytemill.serving.engine import Engine
 from bytemill.serving.examples import EDGES_REQUEST
+from bytemill.serving.images import image_refused
 from bytemill.serving.infer_request import InferRequest, Wanted, run_request
 from bytemill.serving.repository.version import Version
 from bytemill.serving.settings import format_size
@@ -49,7 +53,15 @@ async def _read(engine: Engine, exchange: Exchange) -> InferRequest:
     call, header_length = exchange.call, exchange.number(_HEADER_LENGTH)
     body = await exchange.read()
     if header_length == 0:
-        return parse_raw_request(body, (await engine.open(call)).inputs)
+        model = await engine.open(call)
+        try:
+            return parse_raw_request(body, model.inputs)
+        except InvalidArgument:
+            if looks_like_image(body) and not isinstance(model, ImageModel):
+                raise image_refused(call.name, model) from None
+            raise
+    if header_length is None and looks_like_image(body):
+        return InferRequest(await engine.image_feeds(call, body), {}, binary=False)
     began = call.clock.now()
     if (header_length or len(body)) <= _INLINE_TEXT:
         request = _parser.parse(body, header_length)
@@ -67,7 +79,7 @@ async def _write(engine: Engine, call: Call, request: InferRequest, outputs: Ten
     text_bytes, binary_bytes = _reply_sizes(wanted, outputs)
     labels = {}
     if request.outputs and any(form.classes for form in wanted.values()):
-        labels = await engine.labels(version)
+        labels = await engine.labels(call)
     if text_bytes <= _INLINE_TEXT and binary_bytes <= _INLINE_BINARY:
         call.hold(text_bytes + binary_bytes)
         body, header_length = _encode(request, version, wanted, outputs, labels)
@@ -102,7 +114,7 @@ def _reply_sizes(wanted: dict[str, Wanted], outputs: Tensors) -> tuple[int, int]
 
 
 def _encode(
-    request: InferRequest, version: Version, wanted: dict[str, Wanted], outputs: Tensors, labels: dict[str, list[str]]
+    request: InferRequest, version: Version, wanted: dict[str, Wanted], outputs: Tensors, labels: dict[str, ClassNames]
 ) -> tuple[bytes, int | None]:
     fields = {"model_name": version.name, "model_version": str(version.number)}
     if request.id is not None:

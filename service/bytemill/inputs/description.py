@@ -1,6 +1,6 @@
 """What a converted model says about itself. It is stored data: see docs/stored-format.md before changing it."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -16,12 +16,29 @@ Kind = Literal["embedder", "reranker", "classifier"]
 Side = Literal["left", "right"]
 
 
-class _Record(BaseModel):
+class Record(BaseModel):
+    """A JSON object in a file's metadata, under `key`, or a part of one."""
+
+    key: ClassVar[str]
     # A field that a later release adds could change the answers, so it is refused rather than ignored.
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
 
+    @classmethod
+    def parse(cls, document: bytes) -> Self:
+        try:
+            return cls.model_validate_json(document)
+        except ValidationError as error:
+            first = error.errors()[0]
+            field = ".".join(map(str, first["loc"]))[:200]
+            raise UnsupportedModel(
+                f"the model's {cls.key} is damaged, or from a later release: {field}: {first['msg']}"
+            ) from None
 
-class TextSettings(_Record):
+    def serialize(self) -> str:
+        return self.model_dump_json(exclude_none=True)
+
+
+class TextSettings(Record):
     """How texts become tokens. `max_tokens` counts the special tokens, and both texts of a pair."""
 
     max_tokens: Annotated[int, Field(ge=1, le=MAX_TOKEN_LIMIT)]
@@ -38,8 +55,10 @@ class TextSettings(_Record):
         return self
 
 
-class Description(_Record):
+class Description(Record):
     """`source` is the `owner/name` on the Hugging Face Hub. `pooling` and `normalize` describe an embedder."""
+
+    key = DESCRIPTION_KEY
 
     format: Literal[1] = 1
     kind: Kind
@@ -50,17 +69,3 @@ class Description(_Record):
     pooling: str | None = None
     normalize: bool = False
     text: TextSettings | None = None
-
-    @classmethod
-    def parse(cls, document: bytes) -> Self:
-        try:
-            return cls.model_validate_json(document)
-        except ValidationError as error:
-            first = error.errors()[0]
-            field = ".".join(map(str, first["loc"]))[:200]
-            raise UnsupportedModel(
-                f"the model's {DESCRIPTION_KEY} is damaged, or from a later release: {field}: {first['msg']}"
-            ) from None
-
-    def serialize(self) -> str:
-        return self.model_dump_json(exclude_none=True)

@@ -1,19 +1,36 @@
-"""Puts a network behind the front end that its file's metadata describes."""
+"""Puts a network behind the front end that its file's metadata describes, and gives it its labels."""
 
 from collections.abc import Mapping
 
 from bytemill.errors import UnsupportedModel
 from bytemill.inputs.description import DESCRIPTION_KEY, TOKENIZER_KEY, Description
+from bytemill.inputs.image_settings import ImageSettings
+from bytemill.inputs.labels import Labels
 from bytemill.inputs.text import TextFrontEnd
+from bytemill.runtime.image_model import ImageModel
 from bytemill.runtime.model import Model
 from bytemill.runtime.text_model import TextModel
 from bytemill.tensors import Array
 
 
 def with_front_end(network: Model, metadata: Mapping[str, Array]) -> Model:
-    if DESCRIPTION_KEY not in metadata:
-        return network
+    model = network
+    if DESCRIPTION_KEY in metadata:
+        model = _text_model(network, metadata)
+    elif ImageSettings.key in metadata:
+        from bytemill.inputs.images import ImageFrontEnd  # imports Pillow
+
+        model = ImageModel(network, ImageFrontEnd(ImageSettings.parse(metadata[ImageSettings.key].tobytes())))
+    if Labels.key in metadata:
+        model.labels = Labels.parse(metadata[Labels.key].tobytes())
+    return model
+
+
+def _text_model(network: Model, metadata: Mapping[str, Array]) -> TextModel:
     description = Description.parse(metadata[DESCRIPTION_KEY].tobytes())
     if description.text is None or TOKENIZER_KEY not in metadata:
         raise UnsupportedModel(f"the model is described as a text {description.kind}, but it holds no tokenizer")
-    return TextModel(network, description, TextFrontEnd(description.text, metadata[TOKENIZER_KEY].tobytes()))
+    model = TextModel(network, description, TextFrontEnd(description.text, metadata[TOKENIZER_KEY].tobytes()))
+    if description.kind == "classifier":
+        model.labels = Labels(names=description.labels, multi_label=description.multi_label)
+    return model

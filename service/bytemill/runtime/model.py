@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from bytemill.runtime.feeds import free_axes_of
 from bytemill.runtime.schedule import PYTHON_BYTES_PER_NODE, Cost, Planner, Schedule
 from bytemill.runtime.stages import run_stages
 from bytemill.tensors import Array, TensorSpec
+
+if TYPE_CHECKING:  # it imports pydantic
+    from bytemill.inputs.labels import Labels
 
 Batching = Literal["rows", "sequences"] | None
 
@@ -44,6 +47,8 @@ class Model:
     `inputs` and `outputs` describe its tensors. `batching` says whether requests may be joined along axis 0 ("rows")
     or by their offsets ("sequences"), each still getting the bits that it would get alone.
     """
+
+    labels: "Labels | None" = None  # the names of its classes, if its file holds them
 
     def __init__(self, compiled: Compiled, from_cache: bool = False) -> None:
         self.graph, self.batching = compiled.graph, compiled.batching

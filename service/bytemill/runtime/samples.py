@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 
+from bytemill.inputs.generated_pictures import picture
 from bytemill.tensors import Array, Shape, TensorSpec
 
 # Zero is a valid index, and a ramp is a valid list of offsets.
@@ -35,7 +36,7 @@ def sample_feeds(specs: Sequence[TensorSpec], shapes: Mapping[str, Shape], fill:
 def sample_tensor(spec: TensorSpec, shape: Shape, fill: Fill, rows: int) -> Array:
     """One input. `rows` is the length of the model's first input, at which a list of offsets ends."""
     if spec.dtype == object:
-        return np.broadcast_to(np.array(_TEXT, object), shape)
+        return np.broadcast_to(np.array(picture(0) if spec.name == "image" else _TEXT, object), shape)
     if fill == "ramp" and spec.dtype.kind in "iu" and len(shape) == 1 and shape[0] <= 2**20:
         return np.linspace(0, rows, shape[0]).round().astype(spec.dtype)
     return np.broadcast_to(np.array(_NUMBERS[fill]).astype(spec.dtype), shape)

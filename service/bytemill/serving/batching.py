@@ -1,6 +1,6 @@
 """Merging several requests into one run, where the model proves that each gets the bits it would get alone."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import accumulate
 
 import numpy as np
@@ -40,6 +40,14 @@ def run_batch(model: Model, requests: Sequence[Tensors], counts: Sequence[int]) 
         ends = zip(accumulate(counts), counts, strict=True)
         return [{name: output[end - count : end] for name, output in merged.items()} for end, count in ends]
     return [_attempt(model, feeds) for feeds in requests]
+
+
+def prepared(prepare: Callable[[], Tensors]) -> Tensors | Exception:
+    """A request's tensors, or the reason why there are none."""
+    try:
+        return prepare()
+    except Exception as error:
+        return error
 
 
 def _attempt(model: Model, feeds: Tensors) -> Tensors | Exception:

@@ -67,10 +67,12 @@ class Call:
         """Note a wait for the model to come into memory, which counts as time in the queue."""
         self.queue_time += self._step("load", began, self.clock.now())
 
-    def ran(self, queued_at: int, started_at: int, run_time: int, batch_size: int) -> None:
-        """Note a wait for a core, and then a run that `batch_size` requests shared."""
+    def ran(self, queued_at: int, started_at: int, run_time: int, batch_size: int, decode_time: int = 0) -> None:
+        """Note a wait for a core, and then a run that `batch_size` requests shared. It may begin by decoding images."""
         self.queue_time += self._step("queue", queued_at, started_at)
-        self.compute_time += self._step("compute", started_at, started_at + run_time)
+        if decode_time:
+            self.decode_time += self._step("decode", started_at, started_at + decode_time)
+        self.compute_time += self._step("compute", started_at + decode_time, started_at + run_time)
         self.batch_size = batch_size
 
     def gave_up(self, queued_at: int) -> None:

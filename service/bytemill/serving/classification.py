@@ -1,18 +1,18 @@
 """The `classification` output parameter: an output's k largest values, as text."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
 from bytemill.errors import LimitExceeded
+from bytemill.inputs.labels import ClassNames
 from bytemill.tensors import Array
 
 SORT_BYTES = 16  # of memory for each element, while classifying
 _MAX_CLASSES_IN_REPLY = 2**18
 
 
-def top_classes(scores: Array, count: int, labels: Sequence[str], batched: bool | None = None) -> Array:
+def top_classes(scores: Array, count: int, labels: ClassNames, batched: bool | None = None) -> Array:
     """`value:index`, or `value:index:label`, for the best `count` of each row, or of a tensor with no batch axis.
 
     `batched` says whether axis 0 is a batch. By default it is, in a tensor with several axes.
@@ -29,7 +29,7 @@ def top_classes(scores: Array, count: int, labels: Sequence[str], batched: bool 
     indices = np.argsort(-rows if rows.dtype.kind == "f" else ~rows, axis=1, kind="stable")[:, :count]
     values = np.take_along_axis(rows, indices, axis=1)
     texts = [
-        f"{value!s}:{index}:{labels[index]}" if index < len(labels) else f"{value!s}:{index}"
+        f"{value!s}:{index}" if (label := labels.at(index)) is None else f"{value!s}:{index}:{label}"
         for value, index in zip(values.ravel(), indices.ravel().tolist(), strict=True)
     ]
     return np.array([text.encode() for text in texts], object).reshape(*batch, count)

@@ -5,11 +5,17 @@ import math
 from collections.abc import Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
+
+import numpy as np
 
 from bytemill.binding.machine import usable_cpus
 from bytemill.errors import Error, LimitExceeded, UnsupportedModel
 from bytemill.inputs.description import Kind
+from bytemill.inputs.image_settings import IMAGE_INPUT
+from bytemill.inputs.labels import ClassNames
 from bytemill.runtime import Cost, Model, PackedCache
+from bytemill.runtime.image_model import ImageModel
 from bytemill.runtime.text_model import TextModel
 from bytemill.serving.admission import Admission
 from bytemill.serving.batching import Tensors
@@ -17,6 +23,7 @@ from bytemill.serving.call import Call
 from bytemill.serving.clock import Clock
 from bytemill.serving.directory import Directory
 from bytemill.serving.errors import NotFound, StillChanging, Unavailable, Unreadable
+from bytemill.serving.images import check_outputs_fit, checked_parts, image_refused
 from bytemill.serving.ledger import NO_MODEL, Count, Gauge, Key, Ledger
 from bytemill.serving.repository.catalog import Catalog
 from bytemill.serving.repository.layout import Repository
@@ -114,15 +121,23 @@ class Engine:
                 return next((version for version in candidates if not version.is_broken), candidates[0]).key
         return name, 0
 
-    async def labels(self, version: Version) -> dict[str, list[str]]:
-        """The class names of each output that has a `label_filename`."""
+    async def labels(self, call: Call) -> dict[str, ClassNames]:
+        """The class names of the outputs: those in the model's file, unless a `label_filename` overrules them."""
+        model = await self.open(call)
+        named = model.labels.by_output(model.outputs) if model.labels else {}
         with suppress(NotFound):  # deleted while its request ran
-            entry = self.catalog.entry(version.name)
+            entry = self.catalog.entry(call.name)
             if files := entry.interface.label_files:
-                return await asyncio.to_thread(
-                    lambda: {output: read_labels(entry.location, file) for output, file in files.items()}
+                named |= await asyncio.to_thread(
+                    lambda: {output: ClassNames(read_labels(entry.location, file)) for output, file in files.items()}
                 )
-        return {}
+        return named
+
+    async def image_feeds(self, call: Call, file: bytes) -> Tensors:
+        """The inputs of a request that is nothing but an image file."""
+        if not isinstance(model := await self.open(call), ImageModel):
+            raise image_refused(call.name, model)
+        return {IMAGE_INPUT: np.array([file], object)}
 
     async def describe(self, name: str, asked: str | None) -> tuple[Version, Signature]:
         """The version that serves, and its inputs and outputs. This loads it only if it never has been."""
@@ -236,6 +251,8 @@ class Engine:
             await call.check_in()
         call.runs += 1
         try:
+            if isinstance(model, ImageModel):
+                return await self._run_images(call, resident, model, feeds)
             # A shape that needs a new plan of the whole network takes too long for the event loop.
             cost = model.quick_cost(feeds) or await asyncio.to_thread(model.cost, feeds)
             self._check_cost(resident, cost)
@@ -257,6 +274,23 @@ class Engine:
         if call.resident is not None:
             self.residency.release(call.resident)
             call.resident = None
+
+    async def _run_images(self, call: Call, resident: Resident, model: ImageModel, feeds: Tensors) -> Tensors:
+        """Each part of the request joins the back of the queue."""
+        began = self.clock.now()
+        try:
+            parts = await call.run_in(self.codec, checked_parts, model, feeds, self.settings)
+        except Error:
+            self.residency.recount(resident)  # any plans stay, and no run will count them
+            raise
+        call.decoded(began)
+        results: list[Tensors] = []
+        for part in parts:
+            if results:
+                call.hold(call.request_bytes + check_outputs_fit(parts, results, self.settings))
+            prepare = partial(model.prepare, part)
+            results.append(await self._scheduler.run(resident, model.network, part.blanks, part.cost, call, prepare))
+        return await call.run_in(self.codec, model.join, parts, results) if parts[1:] else model.join(parts, results)
 
     def _check_cost(self, resident: Resident, cost: Cost) -> None:
         try:

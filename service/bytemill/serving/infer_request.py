@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from bytemill.errors import InvalidArgument
+from bytemill.inputs.labels import ClassNames
 from bytemill.serving.batching import Tensors
 from bytemill.serving.call import Call
 from bytemill.serving.classification import top_classes
@@ -35,12 +36,14 @@ class InferRequest:
     timeout: int = 0  # microseconds; 0 for none
     text_options: TextOptions = DEFAULT_OPTIONS
 
-    def as_wanted(self, outputs: Tensors, version: Version, labels: Mapping[str, Sequence[str]]) -> Tensors:
+    def as_wanted(self, outputs: Tensors, version: Version, labels: Mapping[str, ClassNames]) -> Tensors:
         """The outputs that are asked for, in that order, each as it is or as its top classes."""
         tensors = {name: outputs[name] for name in self.outputs} or outputs
         for name, (_, classes) in self.outputs.items():
             if classes:
-                tensors[name] = top_classes(outputs[name], classes, labels.get(name, ()), version.interface.batched)
+                tensors[name] = top_classes(
+                    outputs[name], classes, labels.get(name, ClassNames()), version.interface.batched
+                )
         return tensors
 
 

@@ -5,6 +5,8 @@ a batch is whatever had queued up by the time a core came free. The queues belon
 
 A text model has two queues, one for queries and one for longer requests, and its batches are slices (see texts.py).
 A request that a slice did not finish goes to the back of its queue, and every waiting query is then served first.
+
+Images queue as the tensors that they will become. The thread that takes a batch decodes them, and then runs it.
 """
 
 import asyncio
@@ -19,8 +21,9 @@ from typing import Literal, NamedTuple
 from bytemill.binding.machine import limit_threads
 from bytemill.inputs.text import SLICE_TOKENS
 from bytemill.runtime import Cost, Model
+from bytemill.runtime.image_model import ImageModel
 from bytemill.runtime.stages import checking_costs
-from bytemill.serving.batching import Tensors, items_of, merge_key, run_batch
+from bytemill.serving.batching import Tensors, items_of, merge_key, prepared, run_batch
 from bytemill.serving.call import Call
 from bytemill.serving.clock import Clock
 from bytemill.serving.ledger import BATCH_SIZE, Count, Ledger
@@ -70,6 +73,7 @@ class _Job:
     queued_at: int
     texts: TextWork | None = None  # in place of `feeds`; `cost` is then a guess at its next slice
     turns: int = 0  # those of `texts`, when it was queued
+    prepare: Callable[[], Tensors] | None = None  # makes the real `feeds`, of which only the shapes are known
 
 
 @dataclass(eq=False, slots=True)
@@ -80,6 +84,7 @@ class _Batch:
     memory_bytes: int
     started_at: int = 0
     run_time: int = 0
+    decode_time: int = 0  # the first part of `run_time`
 
     @property
     def resident(self) -> Resident:
@@ -124,15 +129,27 @@ class Scheduler:
         self._runner = runner or ThreadPoolExecutor(cores + _SPARE_THREADS, "compute")
         self._now = clock.now
 
-    async def run(self, resident: Resident, model: Model, feeds: Tensors, cost: Cost, call: Call) -> Tensors:
-        """Run one request. The caller holds a claim on `resident`."""
+    async def run(
+        self,
+        resident: Resident,
+        model: Model,
+        feeds: Tensors,
+        cost: Cost,
+        call: Call,
+        prepare: Callable[[], Tensors] | None = None,
+    ) -> Tensors:
+        """Run one request. The caller holds a claim on `resident`.
+
+        With `prepare`, `feeds` only have the right shapes, and the compute thread calls it for the real ones.
+        """
         call.check_deadline()
         items, key = items_of(model, feeds), merge_key(model, feeds)
-        if cost.work < INLINE_WORK and cost.memory_bytes < _BATCH_BYTES:
+        if cost.work < INLINE_WORK and cost.memory_bytes < _BATCH_BYTES and prepare is None:
             small = cost.memory_bytes * _INLINE_REQUESTS <= min(_BATCH_BYTES, self._max_memory)
             outcome = await self._run_inline(resident, model, feeds, items, key if small else None, call)
         else:
             job = _Job(call, feeds, items, cost, key, asyncio.get_running_loop().create_future(), self._now())
+            job.prepare = prepare
             outcome = await self._run_in_turn(_Lane(resident, "tensors"), job)
         if isinstance(outcome, Exception):
             raise outcome
@@ -289,7 +306,7 @@ class Scheduler:
         self._running.remove(batch)
         ended, unfinished = [], []
         for job, outcome in zip(batch.jobs, running.result(), strict=True):
-            job.call.ran(job.queued_at, batch.started_at, batch.run_time, len(batch.jobs))
+            job.call.ran(job.queued_at, batch.started_at, batch.run_time, len(batch.jobs), batch.decode_time)
             if job.outcome.done():  # it has been given up
                 continue
             if outcome is None:
@@ -338,6 +355,8 @@ class Scheduler:
         batch.started_at = self._now()
         try:
             with limit_threads(threads), checking_costs(self._check_cost):
+                if jobs[0].prepare:
+                    return self._prepare_and_run(batch, model)
                 if batch.lane.holds == "tensors":
                     return run_batch(model, [job.feeds for job in jobs], [job.items for job in jobs])
                 works = [job.texts for job in jobs if job.texts]
@@ -347,3 +366,12 @@ class Scheduler:
             return [error] * len(jobs)
         finally:
             batch.run_time = self._now() - batch.started_at
+
+    def _prepare_and_run(self, batch: _Batch, model: Model) -> Sequence[_Outcome]:
+        """A request whose image is damaged drops out, and the others still run together."""
+        assert isinstance(model, ImageModel)
+        inputs = [prepared(job.prepare) for job in batch.jobs if job.prepare]
+        batch.decode_time = self._now() - batch.started_at
+        sound = [(feeds, job.items) for feeds, job in zip(inputs, batch.jobs, strict=True) if isinstance(feeds, dict)]
+        outcomes = iter(run_batch(model.network, [feeds for feeds, _ in sound], [items for _, items in sound]))
+        return [next(outcomes) if isinstance(feeds, dict) else feeds for feeds in inputs]

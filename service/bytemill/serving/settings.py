@@ -7,6 +7,7 @@ import platformdirs
 
 from bytemill.binding.machine import usable_cpus
 from bytemill.errors import LimitExceeded
+from bytemill.inputs.image_settings import DEFAULT_MAX_PIXELS
 from bytemill.runtime import Cost
 from bytemill.serving.memory import memory_limit
 
@@ -42,6 +43,7 @@ class Settings:
     max_request_memory: int = field(default_factory=default_request_memory)
     max_request_work: float = 1e12
     max_texts: int = 2048
+    max_image_pixels: int = DEFAULT_MAX_PIXELS
     max_queue: int = 1024
     max_queue_size: int = field(default_factory=lambda: min(memory_limit() // 8, 512 * MIB))
     stall_timeout: float = 30

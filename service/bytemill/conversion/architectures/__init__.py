@@ -7,7 +7,10 @@ from bytemill.conversion.architectures.distilbert import DistilBert
 from bytemill.conversion.architectures.encoder import Encoder
 from bytemill.conversion.architectures.modernbert import ModernBert
 from bytemill.conversion.architectures.mpnet import MpNet
+from bytemill.conversion.architectures.resnet import ResNet
 from bytemill.conversion.architectures.roberta import Roberta
+from bytemill.conversion.architectures.vision import VisionNetwork
+from bytemill.conversion.architectures.vit import Vit
 from bytemill.conversion.config import Config
 from bytemill.conversion.folder import Folder, within
 from bytemill.conversion.sentence_modules import Modules
@@ -22,6 +25,7 @@ ENCODERS: dict[str, type[Encoder]] = {
     "roberta": Roberta,
     "xlm-roberta": Roberta,
 }
+VISION_NETWORKS: dict[str, type[VisionNetwork]] = {"resnet": ResNet, "vit": Vit}
 
 _HEADLESS = ("Model", "ForMaskedLM", "ForPreTraining")  # how the class names of plain encoders end
 
@@ -43,14 +47,37 @@ class Architecture(NamedTuple):
     has_classifier: bool
 
 
+class VisionArchitecture(NamedTuple):
+    config: Config
+    network: VisionNetwork
+    has_classifier: bool
+
+
+def vision_architecture_of(folder: Folder) -> VisionArchitecture | None:
+    """As `architecture_of`, for an image model. None for any other."""
+    config = folder.config("config.json", optional=True)
+    if (network := VISION_NETWORKS.get(config.get("model_type", ""))) is None:
+        return None
+    _refuse_adapter(folder, "")
+    config.require(_USUAL)
+    head = str(next(iter(config.get("architectures", [])), "Model"))
+    if not head.endswith(("ForImageClassification", "Model")):
+        raise UnsupportedModel(
+            f"the architecture {head!r:.100} is not supported: its head must be for image classification, "
+            "or it must have none"
+        )
+    return VisionArchitecture(config, network(config), head.endswith("Classification"))
+
+
 def architecture_of(folder: Folder, modules: Modules) -> Architecture:
     """Read config.json, and refuse whatever in it is not implemented."""
-    if folder.has(adapter := within(modules.path, "adapter_config.json")):
-        raise UnsupportedModel(f"{adapter} describes an adapter, which is not supported; merge it into its model")
+    _refuse_adapter(folder, modules.path)
     config = folder.config(within(modules.path, "config.json"))
+    known = [*ENCODERS, *VISION_NETWORKS]
     if "model_type" not in config:
-        raise config.invalid("model_type", f"one of {', '.join(ENCODERS)}")
-    encoder = ENCODERS[config.choice("model_type", ENCODERS, "")]
+        raise config.invalid("model_type", f"one of {', '.join(known)}")
+    if (encoder := ENCODERS.get(config.choice("model_type", known, ""))) is None:
+        raise config.unsupported("model_type", "an image model must not be among sentence-transformers modules")
     config.require(_USUAL)
     head = str(next(iter(config.get("architectures", [])), "Model"))
     has_classifier = head.endswith("SequenceClassification")
@@ -62,3 +89,8 @@ def architecture_of(folder: Folder, modules: Modules) -> Architecture:
             "or masked language modelling, or it must have none"
         )
     return Architecture(config, encoder(config), has_classifier)
+
+
+def _refuse_adapter(folder: Folder, subfolder: str) -> None:
+    if folder.has(adapter := within(subfolder, "adapter_config.json")):
+        raise UnsupportedModel(f"{adapter} describes an adapter, which is not supported; merge it into its model")

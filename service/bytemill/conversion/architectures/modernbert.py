@@ -56,8 +56,8 @@ class ModernBert(Encoder):
         y = graph.attention(y, self.heads, self.head_size, rotary=self._rotary(graph, kind), window=window)
         x = graph.node("Add", graph.linear(y, [layer / "attn.Wo"], width, width, bias=self.has_bias["attention"]), x)
         y = self._norm(graph, x, layer / "mlp_norm")
-        y, gate = graph.halves(
-            graph.linear(y, [layer / "mlp.Wi"], width, 2 * self.inner_width, bias=self.has_bias["mlp"])
+        y, gate = graph.split(
+            graph.linear(y, [layer / "mlp.Wi"], width, 2 * self.inner_width, bias=self.has_bias["mlp"]), 2
         )
         y = graph.node("Mul", graph.activation(y, self.activation), gate)
         x = graph.node(

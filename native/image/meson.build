@@ -1,0 +1,2 @@
+plain_sources += files('prepare.c')
+kernel_sources += files('kernels.c')

@@ -1,0 +1,79 @@
+"""`bytemill compare`."""
+
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bytemill.cli import quantities
+from bytemill.cli.progress import shown_progress
+from bytemill.conversion.comparison import Contender
+from bytemill.conversion.converting import convert
+from bytemill.conversion.progress import Progress
+from bytemill.conversion.sample_runs import compare_models
+from bytemill.conversion.sample_sets import samples_for
+from bytemill.conversion.sources import needs_conversion
+from bytemill.errors import InvalidArgument
+from bytemill.graph.files import ModelFiles
+from bytemill.runtime import Model
+from bytemill.runtime.image_model import ImageModel
+from bytemill.runtime.loading import load_files
+
+THRESHOLD_MISSED = 3  # as for `bytemill load`
+
+
+def _agreement(text: str) -> float:
+    return 1.0 if text.replace(" ", "") in ("100%", "1.0") else quantities.share(text)
+
+
+def compare(
+    first: Annotated[
+        str, typer.Argument(metavar="A", help="The reference: an ONNX file, a Hugging Face folder, or hf://owner/name.")
+    ],
+    second: Annotated[str, typer.Argument(metavar="B", help="The model to judge by it.")],
+    samples: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Photos, .npy, .npz or .txt files.  [default: made-up inputs]"),
+    ] = None,
+    max_samples: Annotated[
+        int, typer.Option(metavar="N", min=1, help="Use this many, from all over the folder.")
+    ] = 1000,
+    max_error: Annotated[
+        float | None,
+        typer.Option(parser=quantities.share, metavar="SHARE", help="Fail past this relative error, as in 5%."),
+    ] = None,
+    min_agreement: Annotated[
+        float | None,
+        typer.Option(parser=_agreement, metavar="SHARE", help="Fail below this top-1 agreement, as in 99%."),
+    ] = None,
+) -> None:
+    """Run two models on the same samples, and show each output's error, the top-1 agreement, size and speed.
+
+    A Hugging Face model runs in float32. The exit code is 3 if a threshold is missed.
+
+    \b
+    Example:
+      bytemill compare float.onnx int8.onnx --samples photos --min-agreement 98%
+    """
+    with shown_progress() as progress:
+        one, other = _loaded(first, progress), _loaded(second, progress)
+        taker = other[1] if isinstance(other[1], ImageModel) else one[1]
+        comparison = compare_models(one, other, samples_for(taker, samples, max_samples), progress)
+    typer.echo("\n".join(comparison.lines()))
+    if min_agreement is not None and all(output.agreement is None for output in comparison.outputs):
+        raise InvalidArgument("--min-agreement needs an output with classes, and there is none; use --max-error")
+    for shortfall in (missed := comparison.shortfalls(max_error, min_agreement)):
+        typer.echo(f"failed: {shortfall}", err=True)
+    raise typer.Exit(THRESHOLD_MISSED if missed else 0)
+
+
+def _loaded(source: str, progress: Progress) -> tuple[Contender, Model]:
+    with tempfile.TemporaryDirectory(prefix="bytemill-") as folder:
+        path = Path(source)
+        if needs_conversion(source):
+            convert(source, path := Path(folder, "model.onnx"), precision="float32", progress=progress)
+        files = ModelFiles(path, external_data=True)
+        model = load_files(files, None)
+        size = sum((path.parent / name).stat().st_size for name in (path.name, *files.locations))
+    return Contender(source, size), model

@@ -1,0 +1,35 @@
+"""What every image architecture provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+from bytemill.conversion.builder import Stage
+from bytemill.conversion.config import Config
+from bytemill.conversion.weights import Weights
+
+
+class VisionNetwork(ABC):
+    """Its constructor reads config.json. Its stages lead from the pixels, channels first, to `[images, width]`."""
+
+    processor: str  # the one that transformers uses if the folder names none
+    first_weight: str  # by which the prefix of the body's weights is found
+    head: str  # the classifier's module
+    needs_calibration: bool  # for int8
+
+    channels: int
+    size: tuple[int, int] | None = None  # if the network takes only one
+    width: int
+    stage_count = 1
+    hidden_shape: tuple[int, ...] = ()  # of one image, between stages
+
+    @abstractmethod
+    def __init__(self, config: Config) -> None: ...
+
+    @abstractmethod
+    def stages(self, body: Weights) -> Iterator[Stage]: ...
+
+
+def channels_in(config: Config) -> int:
+    if (count := config.count("num_channels", 3)) not in (1, 3):
+        raise config.unsupported("num_channels", "an image has 1 or 3")
+    return count

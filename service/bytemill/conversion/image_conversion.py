@@ -1,0 +1,139 @@
+"""From the folder of a Hugging Face image model to an ONNX file."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from bytemill.conversion.architectures import VisionArchitecture
+from bytemill.conversion.architectures.vision import VisionNetwork
+from bytemill.conversion.builder import Builder, Stage
+from bytemill.conversion.class_names import is_multi_label, labels_in
+from bytemill.conversion.comparison import Comparison, Contender, Run, compare_runs
+from bytemill.conversion.folder import Folder
+from bytemill.conversion.onnx_conversion import COMPARED_SAMPLES, check_can_calibrate, convert_onnx, parse_onnx
+from bytemill.conversion.onnx_file import Chunks, Declared, serialize
+from bytemill.conversion.options import Options
+from bytemill.conversion.preprocessing import PROCESSOR_FILE, image_settings
+from bytemill.conversion.progress import Progress
+from bytemill.conversion.report import Report
+from bytemill.conversion.sample_runs import checked_feeds, timed_runs
+from bytemill.conversion.sample_sets import network_of, samples_for
+from bytemill.conversion.weights import Checkpoint, Weights
+from bytemill.errors import InvalidArgument, UnsupportedModel
+from bytemill.inputs.image_settings import ImageSettings
+from bytemill.inputs.labels import Labels
+from bytemill.runtime.loading import compile_content, model_of
+from bytemill.runtime.model import Model
+from bytemill.tensors import TensorSpec
+
+_PIXELS, _HIDDEN = "pixel_values", "hidden"
+_BODY_MODULES = ("embedder.", "embeddings.", "encoder.", "layernorm.")
+
+
+def convert_image_folder(
+    folder: Folder, architecture: VisionArchitecture, options: Options, progress: Progress
+) -> tuple[Chunks, Report]:
+    """A transformer is int8 by default. A convolutional network is if there are samples to calibrate it on."""
+    config, network, has_classifier = architecture
+    options.refuse(("max_tokens", "pooling"), "for text models, and this model takes images")
+    precision = options.precision or ("float32" if network.needs_calibration and not options.samples else "int8")
+    calibrates = precision == "int8" and network.needs_calibration
+    if calibrates:
+        check_can_calibrate(options)
+    built_in = "float32" if calibrates else precision
+    settings = _settings(folder, network, options).model_copy(update={"precision": built_in})
+    metadata = {settings.key: settings.serialize()}
+
+    checkpoint = Checkpoint(folder, "")
+    prefix = checkpoint.prefix_of(network.first_weight)
+    stages = network.stages(Weights(checkpoint, prefix))
+    output, width = "embedding", network.width
+    if has_classifier:
+        labels = _labels(labels_in(config), options, is_multi_label(config))
+        metadata[labels.key] = labels.serialize()
+        output, width = "logits", len(labels.names)
+    else:
+        options.refuse(("labels",), "for classifiers, and this model has no head")
+
+    def finish(graph: Builder, x: str) -> str:
+        if has_classifier:
+            x = graph.classifier(x, Weights(checkpoint) / network.head, network.width, width)
+        return graph.node("Identity", x, name=output)
+
+    graph, x, built = Builder(built_in), _PIXELS, list[Stage]()
+    for stage in stages:  # one by one, so that an absurd layer count fails at the first missing weight
+        x = stage(graph, x)
+        built.append(stage)
+        progress(f"converting to {built_in}", len(built), network.stage_count)
+    finish(graph, x)
+    checkpoint.refuse_unused(prefix + name for name in _BODY_MODULES)
+    inputs: Declared = {
+        _PIXELS: (np.float32, ["images", network.channels, *(settings.fixed_size or ("height", "width"))])
+    }
+    chunks = serialize(graph, inputs, {output: (np.float32, ["images", width])}, metadata)
+    kind = "image classifier" if has_classifier else "image embedder"
+    if calibrates:
+        chunks, report = convert_onnx(
+            parse_onnx(b"".join(chunks)), Options(precision="int8", samples=options.samples), progress
+        )
+        return chunks, replace(report, kind=kind)
+    report = Report(kind, precision, sum(map(len, chunks)))
+    if precision != "float32":
+        sizes = report.file_bytes + graph.saved_bytes, report.file_bytes
+        contenders = Contender("float32", sizes[0]), Contender(precision, sizes[1])
+        last = built.pop()
+        built.append(lambda graph, x: finish(graph, last(graph, x)))
+        model = model_of(compile_content(b"".join(chunks)))
+        report = replace(report, comparison=_compare(model, network, built, contenders, options, progress))
+    elif network.needs_calibration and not options.precision:
+        report = replace(report, notes=("for int8, convert it with --samples, a folder of photos to calibrate on",))
+    return chunks, report
+
+
+def _settings(folder: Folder, network: VisionNetwork, options: Options) -> ImageSettings:
+    if options.preprocess is None and not folder.has(PROCESSOR_FILE):
+        raise UnsupportedModel(f"the model has no file {PROCESSOR_FILE}; give one to `bytemill convert --preprocess`")
+    config = options.preprocess or folder.config(PROCESSOR_FILE)
+    pixels = TensorSpec(_PIXELS, np.dtype(np.float32), (-1, network.channels, *(network.size or (-1, -1))))
+    settings = image_settings(config, [pixels], network.processor)
+    if network.size and settings.fixed_size != network.size:
+        raise UnsupportedModel(f"{config.file} must bring every image to the model's image_size, {list(network.size)}")
+    return settings.model_copy(update={"source": folder.hub_name, "reduced_decoding": not options.full_decoding})
+
+
+def _labels(own: Sequence[str], options: Options, multi_label: bool) -> Labels:
+    if options.labels is not None and len(options.labels) != len(own):
+        raise InvalidArgument(f"{len(options.labels)} labels are given, and the model has {len(own)}")
+    return Labels(names=tuple(options.labels or own), multi_label=multi_label or options.multi_label)
+
+
+def _compare(
+    model: Model,
+    network: VisionNetwork,
+    stages: Sequence[Stage],
+    contenders: tuple[Contender, Contender],
+    options: Options,
+    progress: Progress,
+) -> Comparison:
+    """The float32 network runs one stage at a time, so that it is never in memory as a whole."""
+    samples = samples_for(model, options.samples, COMPARED_SAMPLES)
+    pixels = [checked_feeds(sample, model)[_PIXELS] for sample in samples.samples]
+    narrow = list(timed_runs(network_of(model), ({_PIXELS: x} for x in pixels)))
+    exact = [Run({_PIXELS: x}, 0) for x in pixels]
+    name, shape = (
+        _PIXELS,
+        [size if size > 0 else f"axis_{axis}" for axis, size in enumerate(network_of(model).inputs[0].shape)],
+    )
+    for index, stage in enumerate(stages):
+        progress("running the samples in float32", index, len(stages))
+        graph = Builder("float32")
+        result = stage(graph, name)
+        content = b"".join(serialize(graph, {name: (np.float32, shape)}, {result: (np.float32, None)}, {}))
+        runs = timed_runs(Model(compile_content(content)), ({name: next(iter(run.outputs.values()))} for run in exact))
+        exact = [Run(run.outputs, run.seconds + former.seconds) for run, former in zip(runs, exact, strict=True)]
+        name, shape = _HIDDEN, ["images", *network.hidden_shape]
+    progress("running the samples in float32", len(stages), len(stages))
+    if not all(np.isfinite(output).all() for run in exact for output in run.outputs.values()):
+        raise UnsupportedModel("the model gives infinities or NaN, even in float32")
+    return compare_runs(*contenders, zip(exact, narrow, strict=True), samples.noun, samples.are_real)

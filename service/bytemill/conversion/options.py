@@ -1,0 +1,28 @@
+"""What a conversion is asked to do."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from bytemill.conversion.config import Config
+from bytemill.errors import InvalidArgument
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """As the arguments of `convert`, with its files read. None leaves the choice to the model."""
+
+    precision: str | None = None
+    max_tokens: int | None = None
+    pooling: str | None = None
+    samples: Path | None = None
+    preprocess: Config | None = None
+    full_decoding: bool = False
+    labels: Sequence[str] | None = None
+    multi_label: bool = False
+
+    def refuse(self, names: Sequence[str], reason: str) -> None:
+        """These options do not apply."""
+        for name in names:
+            if getattr(self, name) not in (None, False):
+                raise InvalidArgument(f"--{name.replace('_', '-')} is {reason}")

@@ -1,0 +1,167 @@
+"""The inputs on which models are calibrated and compared: from a folder, or else made up."""
+
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from bytemill.conversion.samples import built_in_samples, read_samples
+from bytemill.errors import InvalidArgument
+from bytemill.inputs.generated_pictures import picture
+from bytemill.inputs.image_files import SUFFIXES
+from bytemill.inputs.image_settings import IMAGE_INPUT
+from bytemill.runtime.image_model import ImageModel
+from bytemill.runtime.model import Model
+from bytemill.runtime.samples import guessed_shapes
+from bytemill.runtime.text_model import TextModel
+from bytemill.tensors import Array, TensorSpec
+
+T = TypeVar("T")
+
+_MADE_UP = 8
+_IMAGE_SIZE, _OTHER_SIZE = 224, 32  # for the free axes of made-up tensors
+
+
+class Sample(NamedTuple):
+    """One run's input: a photo, which is read only when it is needed, or else the feeds themselves."""
+
+    title: str
+    content: Path | bytes | Mapping[str, Any]
+
+
+class SampleSet(NamedTuple):
+    """`noun` says what they are, such as "photos"."""
+
+    samples: Sequence[Sample]
+    noun: str
+    are_real: bool = True
+
+    def at_most(self, count: int) -> "SampleSet":
+        return self._replace(samples=_spread(self.samples, count))
+
+
+def network_of(model: Model) -> Model:
+    """The part of an image model that takes tensors. Any other model stands for itself."""
+    return model.network if isinstance(model, ImageModel) else model
+
+
+def samples_for(model: Model, folder: Path | None, most: int) -> SampleSet:
+    """At most `most` samples, from all over the folder and the folders in it. `folder` may be a single file too."""
+    if folder is not None and not folder.exists():
+        raise InvalidArgument(f"the samples {folder} do not exist")
+    if isinstance(model, TextModel):
+        as_pairs = len(model.inputs) == 2
+        texts = read_samples(folder, as_pairs) if folder else built_in_samples(as_pairs)
+        feeds = ({"text": [text]} if isinstance(text, str) else {"query": text[:1], "text": text[1:]} for text in texts)
+        return SampleSet([Sample("a text", one) for one in feeds], "texts").at_most(most)
+    if folder is None:
+        return _made_up(model)
+    samples: list[Sample] = []
+    for file in _files_in(folder):
+        if file.suffix.lower() in SUFFIXES:
+            samples.append(Sample(str(file), file))
+        elif file.suffix.lower() in (".npy", ".npz"):
+            samples += [Sample(str(file), feeds) for feeds in _tensor_samples(file, network_of(model), most)]
+    if not samples:
+        raise InvalidArgument(f"{folder} holds no samples; give JPEG, PNG or WebP photos, or .npy or .npz files")
+    are_photos = all(isinstance(sample.content, Path) for sample in samples)
+    return SampleSet(samples, "photos" if are_photos else "samples").at_most(most)
+
+
+def feeds_of(sample: Sample, model: Model) -> Mapping[str, Any]:
+    """A sample as `network_of(model)` takes it."""
+    if isinstance(sample.content, Mapping):
+        return sample.content
+    if not isinstance(model, ImageModel):
+        raise InvalidArgument(
+            f"{sample.title} is a photo, and the model takes tensors; give .npy or .npz files, or say how photos are "
+            "prepared with `bytemill convert --preprocess`"
+        )
+    if others := [spec.name for spec in model.inputs[1:]]:
+        raise InvalidArgument(f"a photo does not give the inputs {others}; use .npz files of all the graph's inputs")
+    file = sample.content.read_bytes() if isinstance(sample.content, Path) else sample.content
+    (part,) = model.parts({IMAGE_INPUT: [file]}, titles=[sample.title])
+    return model.prepare(part)
+
+
+def _made_up(model: Model) -> SampleSet:
+    if isinstance(model, ImageModel) and len(model.inputs) == 1:
+        return SampleSet([Sample("a picture", picture(seed)) for seed in range(_MADE_UP)], "generated pictures", False)
+    generator, specs = np.random.default_rng(0), network_of(model).inputs
+
+    def tensor(spec: TensorSpec) -> Array:
+        shape = guessed_shapes([spec], 1, _IMAGE_SIZE if len(spec.shape) == 4 else _OTHER_SIZE)[spec.name]
+        if spec.dtype.kind == "f":
+            return generator.standard_normal(shape).astype(spec.dtype)
+        if spec.dtype.kind in "iu" and spec.dtype.itemsize == 1:
+            return generator.integers(0, 256, shape).astype(spec.dtype)
+        return np.ones(shape, spec.dtype)  # a valid index, and a mask that hides nothing
+
+    samples = [Sample("a random input", {spec.name: tensor(spec) for spec in specs}) for _ in range(_MADE_UP)]
+    return SampleSet(samples, "random inputs", False)
+
+
+def _files_in(path: Path) -> list[Path]:
+    """Hidden files are left out, such as the `._photo.jpg` that macOS puts beside `photo.jpg`."""
+    files = [] if path.is_dir() else [path]
+    for parent, folders, names in os.walk(path):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        files += [Path(parent, name) for name in names if not name.startswith(".")]
+    return sorted(files)
+
+
+def _tensor_samples(file: Path, network: Model, most: int) -> Iterator[dict[str, Array]]:
+    """A file holds one sample, with or without its batch axis, or a stack of them."""
+    specs = {spec.name: spec for spec in network.inputs}
+    arrays = _arrays_in(file)
+    if specs.keys() <= arrays.keys():
+        groups = [{name: arrays[name] for name in specs}]
+    elif len(specs) == 1:
+        groups = [dict.fromkeys(specs, array) for array in arrays.values()]
+    else:
+        raise InvalidArgument(f"{file} must be a .npz file with an array for each of the inputs {list(specs)}")
+    for group in groups:
+        feeds = {name: _fitted(file, array, specs[name]) for name, array in group.items()}
+        if all(tensor.ndim > len(specs[name].shape) for name, tensor in feeds.items()):  # a stack of whole batches
+            count = min(map(len, feeds.values()))
+            yield from ({name: x[index] for name, x in feeds.items()} for index in _spread(range(count), most))
+            continue
+        layouts = {(tensor.shape[:1], specs[name].shape[:1]) for name, tensor in feeds.items()}
+        match list(layouts):
+            case [((rows,), (batch,))] if rows > batch > 0 or (batch < 0 and network.batching == "rows"):
+                step = max(batch, 1)
+                starts = _spread(range(0, rows - step + 1, step), most)
+                yield from ({name: x[start : start + step] for name, x in feeds.items()} for start in starts)
+            case _:
+                yield feeds
+
+
+def _arrays_in(file: Path) -> dict[str, Array]:
+    try:
+        loaded = np.load(file, mmap_mode="r", allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return {"": loaded}
+        with loaded:
+            return dict(loaded)
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InvalidArgument(f"{file} is not a whole .npy or .npz file of numbers") from error
+
+
+def _fitted(file: Path, array: Array, spec: TensorSpec) -> Array:
+    """NumPy saves float64 and int64 unless told otherwise."""
+    is_kind = array.dtype.kind in "biuf" and (spec.dtype.kind == "f" or array.dtype.kind != "f")
+    if not is_kind or (array.dtype.kind == "f" and not np.isfinite(array).all()):
+        raise InvalidArgument(f"{file} must hold finite numbers that suit input {spec.name!r}, which is {spec.dtype}")
+    if array.dtype == np.uint8 and spec.dtype.kind == "f" and len(spec.shape) == 4:
+        raise InvalidArgument(f"{file} holds bytes, and input {spec.name!r} takes {spec.dtype}; save prepared pixels")
+    array = np.asarray(array, spec.dtype)
+    return array[None] if array.ndim + 1 == len(spec.shape) else array
+
+
+def _spread(items: Sequence[T], most: int) -> list[T]:
+    count = min(len(items), most)
+    return [items[index * len(items) // count] for index in range(count)]

@@ -1,0 +1,61 @@
+"""From the folder of a Hugging Face text model to an ONNX file."""
+
+from collections.abc import Collection
+from typing import Any
+
+from bytemill.conversion.agreement import Trial, choose_float16
+from bytemill.conversion.builder import Builder
+from bytemill.conversion.comparison import Contender, compare_runs
+from bytemill.conversion.folder import Folder
+from bytemill.conversion.onnx_file import Chunks, serialize
+from bytemill.conversion.options import Options
+from bytemill.conversion.progress import Progress, no_progress
+from bytemill.conversion.report import Report
+from bytemill.conversion.samples import built_in_samples, read_samples
+from bytemill.conversion.text_network import INPUTS, TextNetwork
+from bytemill.inputs.description import DESCRIPTION_KEY, TOKENIZER_KEY
+
+
+def convert_text_folder(folder: Folder, options: Options, progress: Progress) -> tuple[Chunks, Report]:
+    """The model is int8 by default. If that falls short, its worst matrices stay in float16."""
+    options.refuse(("preprocess", "full_decoding"), "for image models, and this model takes text")
+    precision, samples = options.precision or "int8", options.samples
+    network = TextNetwork(folder, options.max_tokens, options.pooling, options.labels)
+    description = network.description.model_copy(update={"precision": precision})
+    metadata = {DESCRIPTION_KEY: description.serialize(), TOKENIZER_KEY: network.tokenizer}
+    as_pairs = description.kind == "reranker"
+    tokens = network.front_end.tokenize(read_samples(samples, as_pairs) if samples else built_in_samples(as_pairs))
+    max_tokens = network.front_end.settings.max_tokens
+    del network.front_end  # a large vocabulary takes hundreds of megabytes
+    narrowed: dict[tuple[str, str], Any] = {}
+
+    def build(in_float16: Collection[str], progress: Progress) -> tuple[Builder, Chunks]:
+        graph, x = Builder(precision, in_float16, narrowed), ""
+        for index, stage in enumerate(network.stages):
+            x = stage(graph, x)
+            progress(f"converting to {precision}", index + 1, len(network.stages))
+        return graph, serialize(graph, INPUTS, network.finish(graph, x), metadata)
+
+    graph, chunks = build((), progress)
+    first = final = comparison = None
+    in_float16: list[str] = []
+    if precision != "float32":
+        trial = Trial(network, tokens, narrowed, progress)
+        first = final = trial.measure(precision)
+        if precision == "int8" and first.excess > 1:
+            in_float16, final = choose_float16(trial, first, graph.matrices)
+            graph, chunks = build(in_float16, no_progress)
+        size = sum(map(len, chunks))
+        contenders = Contender("float32", size + graph.saved_bytes), Contender(precision, size)
+        comparison = compare_runs(*contenders, zip(trial.exact_runs, final.runs, strict=True), "texts")
+    return chunks, Report(
+        description.kind,
+        precision,
+        sum(map(len, chunks)),
+        comparison,
+        max_tokens=max_tokens,
+        matrix_count=len(graph.matrices),
+        agreement=final.agreement if final else None,
+        in_float16=tuple(in_float16),
+        int8_agreement=first.agreement if first and in_float16 else None,
+    )

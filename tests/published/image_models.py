@@ -1,0 +1,14 @@
+"""The published image models that are checked, and the photos, which come with scikit-image."""
+
+from PIL import Image
+from skimage import data
+
+PUBLISHED = {"microsoft/resnet-50": "ConvNext", "google/vit-base-patch16-224": "ViT"}  # with their processors
+
+# The ImageNet classes that count as each photo's name.
+NAMED_PHOTOS = {"chelsea": ("tabby, tabby cat", "tiger cat", "Egyptian cat"), "coffee": ("espresso", "cup")}
+OTHER_PHOTOS = ("astronaut", "rocket", "hubble_deep_field", "camera", "coins", "immunohistochemistry", "grass", "brick")
+
+
+def photo(name):
+    return Image.fromarray(getattr(data, name)()).convert("RGB")

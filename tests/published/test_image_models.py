@@ -1,0 +1,58 @@
+"""Published image models: against transformers, and from a JPEG to its name through curl. They are about 450 MB."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import bytemill
+from tests.command_line import run_command
+from tests.photos.files import saved
+from tests.published.image_models import NAMED_PHOTOS, OTHER_PHOTOS, PUBLISHED, photo
+
+REFERENCES = np.load(Path(__file__).parent / "image_references.npz")
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("photos")
+    (folder / "others").mkdir()
+    for name in (*NAMED_PHOTOS, *OTHER_PHOTOS):
+        photo(name).save(folder / ("" if name in NAMED_PHOTOS else "others") / f"{name}.jpg")
+    return folder
+
+
+def check_names(server, model, photos):
+    for name, classes in NAMED_PHOTOS.items():
+        url = f"{server.url}/v2/models/{model}/classify"
+        reply = subprocess.check_output(
+            ["curl", "-sS", "--noproxy", "*", "--data-binary", f"@{photos}/{name}.jpg", url]
+        )
+        best = json.loads(reply)["results"][0][0]
+        print(f"{name}: {best['label']} ({best['score']:.3f})")
+        assert best["label"] in classes
+
+
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_photos_come_back_by_name(name, precision, photos, tmp_path, start_server):
+    path = tmp_path / "model.onnx"
+    samples = ("--samples", photos / "others") if precision == "int8" else ()
+    code, out, err = run_command("convert", f"hf://{name}", path, "--precision", precision, *samples)
+    assert code == 0, err
+    print(out)
+    server = start_server(repository=path)
+    check_names(server, "model", photos)
+    with bytemill.Client(server.url) as client:
+        found = client.infer("model", {"image": [saved(photo(one)) for one in NAMED_PHOTOS]})["logits"]
+    path.unlink()
+    wanted = REFERENCES[name.split("/")[1]]
+    error = np.linalg.norm(found - wanted) / np.linalg.norm(wanted)
+    print(f"relative error against transformers: {error:.2g}")
+    assert error < (0.1 if precision == "int8" else 1e-4)
+
+
+def test_a_model_is_served_straight_from_the_hub(photos, start_server):
+    check_names(start_server(repository="hf://microsoft/resnet-50"), "resnet-50", photos)
