@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from . import crowding, exactness, first_answers, models, new_shapes, text
+from . import crowding, exactness, first_answers, models, new_shapes, photos, text
 from .kernels import cold, packing, scaling
 from .kernels.race import race_suite
 from .kernels.suites import SUITES
 from .kernels.sweep import SWEEPS
 from .report import Table
 from .service import health, many_models, memory, over_grpc, throughput
+from .service import photos as photo_serving
 from .service import text as text_serving
 from .settings import Settings
 
@@ -36,9 +37,11 @@ PARTS: dict[str, Part] = {
     "first_answers": first_answers.run,
     "new_shapes": new_shapes.run,
     "text": text.run,
+    "photos": photos.run,
     "crowding": crowding.run,
     "serving": throughput.run,
     "text_serving": text_serving.run,
+    "photo_serving": photo_serving.run,
     "grpc": over_grpc.run,
     "health": health.run,
     "memory": memory.run,

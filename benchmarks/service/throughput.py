@@ -45,11 +45,16 @@ def can_run_wrk(part: str, settings: Settings) -> bool:
 
 
 def load_with_wrk(
-    server: Server, request: Request, settings: Settings, connections: int = CONNECTIONS, body_per_line: bool = False
+    server: Server,
+    request: Request,
+    settings: Settings,
+    connections: int = CONNECTIONS,
+    body_per_line: bool = False,
+    seconds: int = TURN_SECONDS,
 ) -> Figures:
     with tempfile.NamedTemporaryFile() as body:
         Path(body.name).write_bytes(request.body)
-        flags = ["--threads=1", f"--connections={connections}", f"--duration={TURN_SECONDS}", "--timeout=10"]
+        flags = ["--threads=1", f"--connections={connections}", f"--duration={seconds}", "--timeout=10"]
         script = [
             "--script",
             Path(__file__).with_name("post.lua"),
@@ -67,8 +72,22 @@ def load_with_wrk(
     return figures
 
 
-def race_request(table: Table, row: str, request: Request, servers: Mapping[str, Server], settings: Settings) -> None:
-    turns = [{name: load_with_wrk(server, request, settings) for name, server in servers.items()} for _ in range(TURNS)]
+def race_request(
+    table: Table,
+    row: str,
+    request: Request,
+    servers: Mapping[str, Server],
+    settings: Settings,
+    connections: int = CONNECTIONS,
+    turn_seconds: int = TURN_SECONDS,
+) -> None:
+    turns = [
+        {
+            name: load_with_wrk(server, request, settings, connections, seconds=turn_seconds)
+            for name, server in servers.items()
+        }
+        for _ in range(TURNS)
+    ]
     cells, seconds = {"Request": row}, {}
     for name in servers:
         rate, p50, p99 = (

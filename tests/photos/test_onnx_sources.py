@@ -56,7 +56,8 @@ def test_any_batch_size_takes_any_number_of_images(batch):
 
 def test_a_detector_gets_its_mask_and_keeps_its_other_inputs():
     detector = model_of(
-        """(float[n,3,h,w] pixel_values, int64[n,h,w] pixel_mask, float[n,2] size) => (int64[n] area, float[n,2] boxes) {
+        """(float[n,3,h,w] pixel_values, int64[n,h,w] pixel_mask, float[n,2] size)
+        => (int64[n] area, float[n,2] boxes) {
             area = ReduceSum <keepdims = 0> (pixel_mask, axes)
             boxes = Neg(size)
         }""",

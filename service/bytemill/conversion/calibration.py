@@ -84,7 +84,7 @@ def _simplified(model: onnx.ModelProto, path: Path) -> onnx.ModelProto:
 
 
 def _after_the_last_layers(graph: onnx.GraphProto) -> list[str]:
-    """The nodes that lead to no layer. They cost little, and a detector's join boxes and scores, which share no range."""
+    """The nodes that lead to no layer. They cost little, and may join a detector's boxes and scores in one range."""
     needed: set[str] = set()
     names = []
     for node in reversed(graph.node):

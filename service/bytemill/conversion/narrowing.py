@@ -70,7 +70,7 @@ def halve_weights(model: onnx.ModelProto) -> None:
 
 
 def quantize_products(model: onnx.ModelProto, progress: Progress) -> None:
-    """Make each product with a constant matrix a `dynamic_dense`, as in a converted encoder. Other weights are halved."""
+    """Make each product with a constant matrix a `dynamic_dense`, as in a text model. Other weights are halved."""
     graph = model.graph
     lift_constants(model)
     tensors = {tensor.name: tensor for tensor in graph.initializer if _is_weight(tensor) and len(tensor.dims) == 2}
@@ -113,7 +113,7 @@ def _is_weight(tensor: TensorProto) -> bool:
 
 
 def lift_constants(model: onnx.ModelProto) -> None:
-    """Make every weight a plain initializer. Some exporters write Constant nodes, and old ones list weights as inputs."""
+    """Make every weight a plain initializer. Exporters also write Constant nodes, or list weights as inputs."""
     graph, others = model.graph, []
     for node in graph.node:
         if _holds_tensor(node) and _is_weight(node.attribute[0].t):
