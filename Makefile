@@ -39,7 +39,8 @@ $(VENV)/extra-%: $(VENV)/installed
 run: $(VENV)/runnable
 	@exec $(BIN)/bytemill serve --examples $(ARGS)
 
-PYTEST = $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup --no-loadscope-reorder
+# The tests already fill the cores, where NumPy's idle threads would only spin.
+PYTEST = OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup --no-loadscope-reorder
 
 test: setup
 	$(PYTEST) $(ARGS)

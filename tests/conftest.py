@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -20,6 +21,10 @@ def pytest_collection_modifyitems(config, items):
         for index, item in enumerate(items):
             part = index // CASES_PER_GROUP if item.path.name in SPREAD_FILES else ""
             item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}.{item.path.stem}{part}"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk the objects of ten thousand tests
 
 
 @pytest.fixture(scope="session", autouse=True)
