@@ -11,11 +11,13 @@ WORKDIR /source
 COPY pyproject.toml meson.build meson.options README.md ./
 COPY native native
 COPY service service
-# The dependencies' own tests are never imported, and are large.
+# The dependencies' own tests, C sources and debugging symbols are never used, and are large.
 RUN /opt/tools/bin/pip --python /opt/bytemill/bin/python install --no-cache-dir ".[tracing]" \
     && cd /opt/bytemill/lib/python3*/site-packages \
     && rm -rf onnx/backend/test onnx/test \
-    && find numpy -type d -name tests -prune -exec rm -rf {} +
+    && find numpy -type d -name tests -prune -exec rm -rf {} + \
+    && find . -regex '.*\.\(a\|c\|cc\|h\|pxd\|pyi\|pyx\)' -delete \
+    && find hf_xet httptools safetensors tokenizers uvloop xxhash yaml -name '*.so' -exec strip --strip-unneeded {} +
 
 FROM ${BASE_IMAGE}
 COPY --from=build /opt/bytemill /opt/bytemill

@@ -16,6 +16,7 @@ from bytemill.serving.settings import MIB, Settings
 
 _METHODS = {f"/{INFERENCE}/ModelInfer": Method(infer), **METHODS}
 _STREAM, _WATCH = f"/{INFERENCE}/ModelStreamInfer", f"/{HEALTH}/Watch"
+_LULL_SECONDS, _MOST_LULLS = 0.05, 5
 _LARGEST_OPTION = 2**31 - 1
 # A message this far past --max-request-size is still read, so that its refusal is ours: counted, and naming the flag.
 _READ_PAST_LIMIT = 16 * MIB
@@ -28,6 +29,7 @@ class Listener:
         self._service = service
         self._closing = asyncio.Event()
         self._shut_down: asyncio.Future[bool] | None = None
+        self._held: list[CoreCall] | None = None
         self._answering: dict[asyncio.Task[None], Rpc] = {}
         host, port = address
         target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
@@ -38,10 +40,23 @@ class Listener:
         for rpc in self._answering.values():
             rpc.watch()
 
-    def retire(self) -> None:
-        """Stop listening, and tell clients to take their next calls elsewhere. The calls that have begun go on."""
+    async def retire(self) -> None:
+        """Stop listening, and tell clients to take their next calls elsewhere. The calls that have arrived go on.
+
+        gRPC cancels a call that crosses that notice on the wire, and clients do not retry those. So new calls are first
+        held back for a moment, until the clients that wait for their answers have stopped sending.
+        """
+        self._held = held = []
+        for _ in range(_MOST_LULLS):
+            count = len(held)
+            await asyncio.sleep(_LULL_SECONDS)
+            if len(held) == count:
+                break
         self._closing.set()
-        self._shut_down = self._server.shut_down()
+        self._shut_down, self._held = self._server.shut_down(), None
+        for wire in held:
+            self._answer(wire)
+        await asyncio.sleep(0)  # in which they are admitted
 
     async def close(self, seconds: float) -> None:
         """After `retire`: cancel the requests that remain, and give their refusals this long to be sent."""
@@ -52,6 +67,9 @@ class Listener:
         await asyncio.wait((self._shut_down,), timeout=seconds)
 
     def _answer(self, wire: CoreCall) -> None:
+        if self._held is not None:
+            self._held.append(wire)
+            return
         if wire.method == _WATCH:
             watch = HealthWatch(self._service, wire)
             self._start(watch, watch.follow(self._closing))

@@ -109,9 +109,9 @@ class _Worker:
         logs.info("draining", requests=admission.in_flight)
         self._connections.retire()
         await self._wait(settings.drain_delay, until=lambda: False)
-        admission.closed = True
         if self._grpc is not None:
-            self._grpc.retire()
+            await self._grpc.retire()
+        admission.closed = True
         await self._wait(settings.drain_timeout, until=lambda: not admission.in_flight)
         if admission.in_flight:
             logs.warning("stopping with requests unfinished", requests=admission.in_flight)
