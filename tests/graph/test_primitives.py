@@ -25,7 +25,8 @@ from bytemill.graph.primitives.parts import Bundle, Part
 from bytemill.graph.reader import Reader
 from bytemill.graph.rewrites import optimize
 from bytemill.graph.translate import translate
-from bytemill.runtime.model import Compiled, Model
+from bytemill.runtime.compiled import Compiled
+from bytemill.runtime.model import Model
 from tests.graph.onnx_files import assert_agrees, ints, load, model_of, normal
 from tests.graph.row_cases import CASES, ROWS, STAGED_CASES, WEIGHTS
 

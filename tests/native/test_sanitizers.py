@@ -69,7 +69,7 @@ plan = bytemill.MaxPool([1]).plan(x.shape)
 for read, written in (0, 0), ({read}, {written}):
     first = Step("", plan, [Operand(Buffer(1), 0, x.nbytes)], Operand(Room(0), 0, x.nbytes))
     second = Step("", plan, [Operand(Room(0), 0, x.nbytes - read)], Operand(Room(1), 0, x.nbytes - written))
-    binding = Program(Trace(), [first, second], []).bind([])
+    binding = Program.of(Trace(), [first, second], []).bind([])
     binding.run([pointer_to(aligned_bytes(binding.arena_bytes)), pointer_to(x)])
     print("ran in full", flush=True)
 """

@@ -10,7 +10,8 @@ from bytemill._native import lib
 from bytemill.binding.plan import Plan
 from bytemill.binding.program import Buffer, Operand, Program, Room, Step
 from bytemill.binding.sizes import Trace
-from bytemill.runtime.model import Compiled, Model
+from bytemill.runtime.compiled import Compiled
+from bytemill.runtime.model import Model
 from bytemill.runtime.schedule import MAX_PROGRAMS
 from tests.graph.networks import mobile_network, residual_network
 from tests.graph.onnx_files import assert_same_bits, ints, load, model_of, normal
@@ -209,7 +210,7 @@ def test_the_arena_takes_the_lowest_gap_that_fits(seed):
     plan = Plan(lib.bm_gather_plan, 0, 0, 0, 0, lib.BM_I32, output_shape=(), output_dtype=np.dtype(np.uint8))
 
     def arena_bytes(steps):
-        return Program(Trace(), steps, []).bind([]).arena_bytes
+        return Program.of(Trace(), steps, []).bind([]).arena_bytes
 
     red_zone = arena_bytes([]) - 64  # only a sanitized build has one
     steps, taken, alive = [], set(), {}

@@ -26,7 +26,7 @@ def traced(function, *axes):
     """A program that reports `function(*axes)`, which is a list, and the trace behind it."""
     trace = Trace()
     results = function(*(trace.axis(index, size) for index, size in enumerate(axes)))
-    program = Program(trace, [], results)
+    program = Program.of(trace, [], results)
     trace.close()
     return program, trace
 

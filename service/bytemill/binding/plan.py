@@ -89,6 +89,7 @@ class Plan:
 
     __slots__ = (
         "arguments",
+        "given",
         "handle",
         "keep",
         "nbytes",
@@ -113,7 +114,7 @@ class Plan:
         machine.threads()  # settles the thread count that the native side plans for
         native = Arguments(planner, arguments)
         self.planner, self.arguments, self.template = planner, native.values, native.template
-        self.keep = (keep, *native.keep)
+        self.given, self.keep = arguments, (keep, *native.keep)
         self.output_shape = output_shape
         self.output_dtype = output_dtype
         self.output_bytes = math.prod(output_shape) * output_dtype.itemsize

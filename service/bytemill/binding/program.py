@@ -13,6 +13,16 @@ from bytemill.tensors import Array
 
 _PYTHON_BYTES_PER_OBJECT = 128
 
+# The arrays of a `bm_program`, in its order.
+ARRAY_TYPES = {
+    "operations": "bm_size_operation[]",
+    "templates": "uint8_t[]",
+    "holes": "bm_hole[]",
+    "steps": "bm_step[]",
+    "operands": "bm_operand[]",
+    "reported": "int32_t[]",
+}
+
 pointer_to = ffi.from_buffer
 
 
@@ -78,29 +88,25 @@ class Binding:
 
 
 class Program:
-    """Steps to run in order, for every shape that passes the guards of `trace`, in which their sizes were computed.
+    """Steps to run in order, for every shape that passes the guards of the trace in which their sizes were computed.
 
     `nbytes` is the size of the program itself.
     """
 
-    def __init__(self, trace: Trace, steps: Sequence[Step], reported: Sequence[int]) -> None:
-        writer = _Writer(trace)
-        native_steps = [writer.step(step) for step in steps]
-        slots = list(map(trace.slot_of, reported))
-        arrays = {
-            "operations": ffi.new("bm_size_operation[]", trace.operations),
-            "templates": ffi.from_buffer("uint8_t[]", writer.templates),
-            "holes": ffi.new("bm_hole[]", writer.holes),
-            "steps": ffi.new("bm_step[]", native_steps),
-            "operands": ffi.new("bm_operand[]", writer.operands),
-            "reported": ffi.new("int32_t[]", slots),
-        }
+    def __init__(self, arrays: dict[str, Any], names: list[str], keep: object, kept_bytes: int = 0) -> None:
+        """From the arrays of a `bm_program`, the name of each step, and the memory that the arrays point into."""
         self._native = ffi.new("bm_program *", (*arrays.values(), *_counts(arrays)))
-        self._keep = writer.keep, arrays
-        self._names = [step.name for step in steps]
-        self._reported_count = len(slots)
-        self.step_count = len(steps)
-        self.nbytes = writer.kept_bytes + sum(map(ffi.sizeof, arrays.values()))
+        self._keep, self._names = (keep, arrays), names
+        self._reported_count = len(arrays["reported"])
+        self.step_count = len(names)
+        self.nbytes = kept_bytes + sum(map(ffi.sizeof, arrays.values()))
+
+    @classmethod
+    def of(cls, trace: Trace, steps: Sequence[Step], reported: Sequence[int]) -> "Program":
+        """`reported` has the sizes that each binding is to give."""
+        writer = Writer(trace)
+        arrays = writer.arrays(steps, reported)
+        return cls(arrays, [step.name for step in steps], writer.keep, writer.kept_bytes)
 
     def bind(self, axes: Sequence[int]) -> Binding | None:
         """The steps' plans and places for these sizes of the free axes, or None if a guard fails for them."""
@@ -118,11 +124,11 @@ def _counts(arrays: dict[str, Any]) -> list[int]:
     return [len(arrays[name]) for name in ("templates", "operations", "holes", "steps", "operands", "reported")]
 
 
-class _Writer:
+class Writer:
     """Gathers the arrays of a `bm_program`, and in `keep` the memory outside them that they point into."""
 
     def __init__(self, trace: Trace) -> None:
-        self.slot_of = trace.slot_of
+        self.trace, self.slot_of = trace, trace.slot_of
         self.templates = bytearray()
         self.holes: list[tuple[int, int, int]] = []
         self.operands: list[tuple[int, int, int, int, bool]] = []
@@ -130,16 +136,32 @@ class _Writer:
         self.kept_bytes = 0
         self._offsets: dict[int, int] = {}  # of the templates so far, by their `id`
 
-    def step(self, step: Step) -> tuple[Any, Any, int, int, int]:
-        plan, first_operand = step.plan, len(self.operands)
-        self.operands += map(self._operand, (*step.inputs, step.output))
+    def arrays(self, steps: Sequence[Step], reported: Sequence[int]) -> dict[str, Any]:
+        native_steps = []
+        for step in steps:
+            native_steps.append((*self.plan_fields(step), len(self.operands), len(step.inputs)))
+            self.operands += map(self._operand, (*step.inputs, step.output))
+        slots = list(map(self.slot_of, reported))
+        contents = self.trace.operations, self.templates, self.holes, native_steps, self.operands, slots
+        return {
+            name: ffi.from_buffer(ctype, content) if content is self.templates else ffi.new(ctype, content)
+            for (name, ctype), content in zip(ARRAY_TYPES.items(), contents, strict=True)
+        }
+
+    def plan_fields(self, step: Step) -> tuple[Any, Any, int]:
+        """The `plan`, `planner` and `arguments` of its `bm_step`."""
+        plan = step.plan
         self.keep += plan.keep
         self.kept_bytes += _PYTHON_BYTES_PER_OBJECT * (1 + len(plan.keep))
         if plan.template:
-            return ffi.NULL, _planner(plan.planner.__name__), self._add(plan.template), first_operand, len(step.inputs)
+            return ffi.NULL, find_planner(plan.planner.__name__), self.add(plan.template)
         self.keep.append(plan.handle)
         self.kept_bytes += plan.nbytes
-        return plan.handle, ffi.NULL, 0, first_operand, len(step.inputs)
+        return plan.handle, ffi.NULL, 0
+
+    def address(self, array: Array) -> int:
+        self.keep.append(array)
+        return address_of(array)
 
     def _operand(self, operand: Operand) -> tuple[int, int, int, int, bool]:
         place, offset, writer = operand.place, operand.offset, 0
@@ -148,26 +170,29 @@ class _Writer:
         elif isinstance(place, Buffer):
             buffer = place.number
         elif isinstance(place, Template):
-            buffer, offset = lib.BM_IN_TEMPLATES, offset + self._add(place)
+            buffer, offset = lib.BM_IN_TEMPLATES, offset + self.add(place)
         else:
-            self.keep.append(place)
-            buffer, offset = lib.BM_IN_MEMORY, offset + int(ffi.cast("intptr_t", pointer_to(place)))
+            buffer, offset = lib.BM_IN_MEMORY, offset + self.address(place)
         return buffer, self.slot_of(offset), self.slot_of(operand.nbytes), writer, operand.is_last_use
 
-    def _add(self, template: Template) -> int:
+    def add(self, template: Template) -> int:
         """The offset of a template, after adding it and those that it points to."""
         if id(template) not in self._offsets:
             start = self._offsets[id(template)] = len(self.templates)
             self.templates += ffi.buffer(template.memory)
             self.templates += bytes(-len(self.templates) % ffi.alignof("bm_value"))
             for at, kind, content in template.holes:
-                value = self._add(content) if kind == lib.BM_HOLE_ADDRESS else content
+                value = self.add(content) if kind == lib.BM_HOLE_ADDRESS else content
                 self.holes.append((start + at, kind, self.slot_of(value)))
         return self._offsets[id(template)]
 
 
+def address_of(array: Array) -> int:
+    return int(ffi.cast("intptr_t", pointer_to(array)))
+
+
 @cache
-def _planner(name: str) -> Any:
+def find_planner(name: str) -> Any:
     if planner := lib.bm_find_planner(name.encode()):
         return planner
     raise TypeError(f"{name} is no planner: it must return a bm_status, and its last parameter must be `bm_plan **`")

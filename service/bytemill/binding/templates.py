@@ -35,17 +35,22 @@ class Arguments:
 
     A dict stands for a pointer to one struct, and a list for an array, at any depth. `values` is what cffi takes.
     `template` is None unless one of them depends on the request. `keep` is the memory that both point into.
+
+    With `address_of`, which gives a traced number for a buffer, there is always a template, and it points nowhere.
     """
 
-    def __init__(self, planner: Callable[..., int], given: Sequence[object]) -> None:
+    def __init__(
+        self, planner: Callable[..., int], given: Sequence[object], address_of: Callable[[Any], Any] | None = None
+    ) -> None:
         self.keep: list[object] = []
+        self._address_of = address_of
         holes: list[Hole] = []
         types = ffi.typeof(planner).args[:-1]
         self.values = [
             self._convert(ctype, value, index * _VALUE_BYTES, holes)
             for index, (ctype, value) in enumerate(zip(types, given, strict=True))
         ]
-        self.template = _as_bm_values(types, self.values, holes) if holes else None
+        self.template = _as_bm_values(types, self.values, holes) if holes or address_of else None
 
     def _convert(self, ctype: Any, value: Any, at: int, holes: list[Hole]) -> Any:
         """`value` as cffi takes it for a `ctype` that lies `at` so many bytes into some memory."""
@@ -58,6 +63,9 @@ class Arguments:
         if not isinstance(value, dict | list | tuple):
             if ctype.kind == "pointer":
                 self.keep.append(value)
+                if self._address_of and value != ffi.NULL:
+                    holes.append(Hole(at, lib.BM_HOLE_INT64, self._address_of(value)))
+                    return ffi.NULL
             return value
         if ctype.kind == "pointer":
             return self._allocate(ctype, value, at, holes)
@@ -80,11 +88,11 @@ class Arguments:
         own: list[Hole] = []
         items = self._convert_items(pointer.item, [value] if isinstance(value, dict) else value, 0, own)
         memory = ffi.new(_array_of(pointer.item), items)
-        if own:
+        if own or self._address_of:
             holes.append(Hole(at, lib.BM_HOLE_ADDRESS, Template(memory, own)))
         else:
             self.keep.append(memory)
-        return memory
+        return ffi.NULL if self._address_of else memory
 
 
 def size_tensor(sizes: Sequence[Any], dtype: np.dtype[Any]) -> Template:

@@ -13,9 +13,9 @@ from bytemill.conversion.progress import Progress, no_progress
 from bytemill.conversion.report import Report
 from bytemill.conversion.sources import Source, local_path, needs_conversion
 from bytemill.runtime import Model, PackedCache
+from bytemill.runtime.compiled import Compiled
 from bytemill.runtime.digests import digest_of_file
 from bytemill.runtime.loading import compile_content, load_converted
-from bytemill.runtime.model import Compiled
 
 
 def load(path: Source, cache: PackedCache | None = None, external_data: bool = True) -> Model:

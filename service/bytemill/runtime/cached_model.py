@@ -7,10 +7,11 @@ from typing import Any, NamedTuple, TypeVar
 
 from bytemill.binding.mapping import MappedFile
 from bytemill.errors import Error
-from bytemill.graph.nodes import Node
+from bytemill.graph.nodes import Graph, Node
 from bytemill.runtime.cache import Entry, PackedCache
+from bytemill.runtime.compiled import Compiled
 from bytemill.runtime.encoding import decode, encode
-from bytemill.runtime.model import Compiled, Model
+from bytemill.runtime.model import Model
 from bytemill.runtime.schedule import Cost
 from bytemill.tensors import Array
 
@@ -52,6 +53,10 @@ class CachedModel(Model):
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_loaded").model, name)
+
+    @property
+    def graph(self) -> Graph:
+        return self._loaded.model.graph
 
     def run(self, feeds: Feeds) -> dict[str, Array]:
         return self._checked(Model.run, feeds)

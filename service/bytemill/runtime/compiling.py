@@ -15,7 +15,7 @@ from bytemill.graph.primitives.sequence_pool import PackedSequencePool
 from bytemill.graph.reader import Reader
 from bytemill.graph.rewrites import optimize
 from bytemill.graph.translate import translate
-from bytemill.runtime.model import Batching, Compiled
+from bytemill.runtime.compiled import Batching, Compiled
 from bytemill.runtime.schedule import Planner
 
 
@@ -26,9 +26,10 @@ def compile_model(read_file: Callable[[str | None], bytes]) -> Compiled:
             metadata, graph = reader.metadata, translate(reader)
             del reader  # it holds a copy of every weight
             graph = pack(optimize(graph))
+            compiled = Compiled(graph, _batching(graph), metadata)
             if not any(isinstance(size, Dim) for node in graph.inputs for size in node.shape):
-                Planner(graph).trace({})  # with one possible shape, a model that cannot be planned could never run
-            return Compiled(graph, _batching(graph), metadata)
+                Planner(compiled).trace({})  # with one possible shape, a model that cannot be planned could never run
+            return compiled
     except (InvalidArgument, LimitExceeded) as error:
         raise UnsupportedModel(f"the model cannot run: {error}") from None
 

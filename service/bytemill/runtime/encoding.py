@@ -1,5 +1,6 @@
 """A compiled model as JSON and arrays, for the packed cache. Decoding builds only layers and the graph's records."""
 
+import base64
 import dataclasses
 import json
 import math
@@ -8,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from bytemill.binding.stored_program import StoredProgram
 from bytemill.graph.dims import Dim, Term
 from bytemill.graph.nodes import Constant, Graph, Input, Measured, Node, check_dtype
 from bytemill.graph.primitives import all_classes
 from bytemill.layers.operators import OPERATORS
 from bytemill.runtime.cache import Contents, aligned
-from bytemill.runtime.model import Compiled
+from bytemill.runtime.compiled import Compiled, Outline
+from bytemill.runtime.likely_programs import likely_programs
 from bytemill.tensors import Array
 
 
@@ -23,13 +26,19 @@ def _kind(cls: type) -> str:
 
 # What is stored as its dataclass fields.
 _RECORDS = {
-    _kind(cls): cls for cls in (*all_classes(), Input, Constant, Measured, Dim, Term) if dataclasses.is_dataclass(cls)
+    _kind(cls): cls
+    for cls in (*all_classes(), Input, Constant, Measured, Dim, Term, Outline, StoredProgram)
+    if dataclasses.is_dataclass(cls)
 }
 
 
 def encode(value: object) -> Contents:
     encoder = _Encoder()
-    return Contents(json.dumps(encoder.encode(value), separators=(",", ":")).encode(), encoder.arrays)
+    return Contents(_dumps(encoder.encode(value)).encode(), encoder.arrays)
+
+
+def _dumps(document: object) -> str:
+    return json.dumps(document, separators=(",", ":"))
 
 
 class _Encoder:
@@ -38,6 +47,7 @@ class _Encoder:
     def __init__(self) -> None:
         self.arrays: list[Array] = []
         self.offset = 0
+        self._offsets: dict[tuple[int, int], int] = {}
 
     def encode(self, value: Any) -> Any:
         if isinstance(value, np.generic):
@@ -47,7 +57,11 @@ class _Encoder:
         if isinstance(value, list):
             return list(map(self.encode, value))
         if isinstance(value, Compiled):
-            return {"compiled": [*self.graph(value.graph), value.batching, self.encode(value.metadata)]}
+            graph = value.graph()
+            parts = [_dumps(self.graph(graph)), value.batching, value.metadata, value.outline, likely_programs(graph)]
+            return {"compiled": self.encode(parts)}
+        if isinstance(value, bytes):
+            return {"bytes": [base64.b64encode(value).decode()]}
         if isinstance(value, tuple):
             return {"tuple": self.encode(list(value))}
         if isinstance(value, dict):
@@ -55,14 +69,20 @@ class _Encoder:
         if isinstance(value, np.dtype):
             return {"dtype": [value.str]}
         if isinstance(value, np.ndarray):
-            offset, self.offset = self.offset, self.offset + aligned(value.nbytes)
-            self.arrays.append(np.ascontiguousarray(value))
-            return {"array": self.encode([offset, value.dtype, list(value.shape)])}
+            return {"array": self.encode([self._place(np.ascontiguousarray(value)), value.dtype, list(value.shape)])}
         if type(value) in OPERATORS.values():
             return {"layer": self.encode([value.op, dict(value.arguments), value.packed])}
         if _RECORDS.get(_kind(type(value))) is not type(value):
             raise TypeError(f"the packed cache cannot hold a {type(value).__name__}")
         return {_kind(type(value)): self.encode([getattr(value, field.name) for field in dataclasses.fields(value)])}
+
+    def _place(self, array: Array) -> int:
+        """The offset of an array. The graph and its programs share their weights."""
+        key = array.ctypes.data, array.nbytes
+        if key not in self._offsets:
+            self._offsets[key], self.offset = self.offset, self.offset + aligned(array.nbytes)
+            self.arrays.append(array)
+        return self._offsets[key]
 
     def graph(self, graph: Graph) -> list[Any]:
         numbers = {node: number for number, node in enumerate(graph.nodes())}
@@ -71,7 +91,7 @@ class _Encoder:
         return [self.encode(nodes), len(graph.inputs), self.encode(outputs)]
 
 
-def decode(document: bytes, arrays: Array) -> Any:
+def decode(document: bytes | str, arrays: Array) -> Any:
     """The arrays of the result are views of `arrays`."""
     return json.loads(document, object_hook=partial(_decoded, arrays))
 
@@ -92,11 +112,14 @@ def _decoded(arrays: Array, entry: dict[str, list[Any]]) -> Any:
         case "layer":
             return OPERATORS[parts[0]].from_packed(*parts[1:])
         case "compiled":
-            return Compiled(_graph(*parts[:-2]), *parts[-2:])
+            return Compiled(partial(_graph, parts[0], arrays), *parts[1:])
+        case "bytes":
+            return base64.b64decode(*parts)
     return _RECORDS[kind](*parts)
 
 
-def _graph(listed: list[list[Any]], input_count: int, outputs: dict[str, int]) -> Graph:
+def _graph(document: str, arrays: Array) -> Graph:
+    listed, input_count, outputs = decode(document, arrays)
     nodes: list[Node] = []
     for op, inputs, name in listed:
         nodes.append(Node(op, [nodes[number] for number in inputs], name))

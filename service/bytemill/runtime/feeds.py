@@ -6,11 +6,11 @@ import numpy as np
 
 from bytemill.errors import InvalidArgument, WrongDtype
 from bytemill.graph.dims import Dim, may_equal, show
-from bytemill.graph.nodes import INT32, Node
+from bytemill.graph.nodes import INT32, Input
 from bytemill.tensors import Array
 
 
-def free_axes_of(inputs: Mapping[str, Node], feeds: Mapping[str, Array], offsets: Container[str]) -> dict[str, int]:
+def free_axes_of(inputs: Mapping[str, Input], feeds: Mapping[str, Array], offsets: Container[str]) -> dict[str, int]:
     """The size that `feeds` give to each free axis. The inputs named in `offsets` may be int32 too."""
     if not isinstance(feeds, Mapping):
         raise InvalidArgument(f"the inputs are a {type(feeds).__name__}; they must be a dict with keys {list(inputs)}")
@@ -41,12 +41,12 @@ def _mismatch(name: str, axis: int, size: int, other: str, other_axis: int, othe
     )
 
 
-def _check(name: str, node: Node, tensor: Array, is_offsets: bool) -> None:
+def _check(name: str, node: Input, tensor: Array, is_offsets: bool) -> None:
     if not isinstance(tensor, np.ndarray | np.generic):
         raise InvalidArgument(f"input {name!r} is a {type(tensor).__name__}; it must be a NumPy array of {node.dtype}")
     if tensor.dtype != node.dtype and not (is_offsets and tensor.dtype == INT32):
         raise WrongDtype(name, tensor.dtype, node.dtype)
-    fits = list(map(may_equal, tensor.shape, node.shape)) if tensor.ndim == node.rank else [False, False]
+    fits = list(map(may_equal, tensor.shape, node.shape)) if tensor.ndim == len(node.shape) else [False, False]
     if not all(fits):
         problem = f"input {name!r} has shape {show(tensor.shape)}; it must be {show(node.shape)}"
         if all(fits[1:]):

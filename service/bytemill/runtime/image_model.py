@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from bytemill.errors import InvalidArgument, UnsupportedModel
-from bytemill.graph.nodes import Node
+from bytemill.graph.nodes import Graph, Node
 from bytemill.inputs.image_settings import DEFAULT_MAX_PIXELS, IMAGE_INPUT, ImageSettings
 from bytemill.runtime.model import Model
 from bytemill.runtime.schedule import Cost
@@ -41,7 +41,7 @@ class ImageModel(Model):
     def __init__(self, network: Model, front_end: "ImageFrontEnd") -> None:
         # Everything that Model.__init__ would build belongs to `network`, to which each method below passes its work.
         self.network, self.front_end, self.settings = network, front_end, front_end.settings
-        self.graph, self.from_cache, self.packed_bytes = network.graph, network.from_cache, network.packed_bytes
+        self.from_cache, self.packed_bytes = network.from_cache, network.packed_bytes
         self.batching = network.batching
         others = {spec.name: spec for spec in network.inputs}
         self._pixels = _checked_pixels(others.pop(self.settings.input, None), front_end)
@@ -114,6 +114,10 @@ class ImageModel(Model):
 
     def quick_cost(self, feeds: Mapping[str, Any]) -> None:
         """Reading a header is not always quick."""
+
+    @property
+    def graph(self) -> Graph:
+        return self.network.graph
 
     def steps(self, feeds: Mapping[str, Any]) -> list[Node]:
         return self.network.steps(self.parts(feeds)[0].blanks)

@@ -8,9 +8,10 @@ from pathlib import Path
 from bytemill.graph.files import ModelFiles
 from bytemill.runtime.cache import Entry, PackedCache
 from bytemill.runtime.cached_model import CachedModel
+from bytemill.runtime.compiled import Compiled
 from bytemill.runtime.digests import digest_of
 from bytemill.runtime.encoding import decode, encode
-from bytemill.runtime.model import Compiled, Model
+from bytemill.runtime.model import Model
 from bytemill.tensors import Array
 
 

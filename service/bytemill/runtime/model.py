@@ -2,17 +2,15 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bytemill.binding.plan import ALIGNED_OUTPUT_BYTES, aligned_array, aligned_bytes
 from bytemill.binding.program import pointer_to
 from bytemill.errors import LimitExceeded
-from bytemill.graph.dims import Dim
-from bytemill.graph.nodes import INT64, Graph, Node
-from bytemill.graph.primitives.bags import Bags
-from bytemill.graph.primitives.sequence_pool import PackedSequencePool
+from bytemill.graph.nodes import Graph, Node
+from bytemill.runtime.compiled import Compiled, public_shape
 from bytemill.runtime.feeds import free_axes_of
 from bytemill.runtime.schedule import PYTHON_BYTES_PER_NODE, Cost, Planner, Schedule
 from bytemill.runtime.stages import run_stages
@@ -20,8 +18,6 @@ from bytemill.tensors import Array, TensorSpec
 
 if TYPE_CHECKING:  # it imports pydantic
     from bytemill.inputs.labels import Labels
-
-Batching = Literal["rows", "sequences"] | None
 
 # Binding a larger graph than this takes more than a few milliseconds.
 MAX_QUICK_NODES = 4096
@@ -31,14 +27,6 @@ LEAST_WORK_OF_STAGES = 2**20
 
 _CACHE_BYTES = 2 * 2**20
 _CONTIGUOUS_AND_ALIGNED = 0x101  # of NumPy's flags
-
-
-class Compiled(NamedTuple):
-    """All that the packed cache stores of a model."""
-
-    graph: Graph
-    batching: Batching
-    metadata: dict[str, Array]  # the UTF-8 bytes of the file's `bytemill.*` entries
 
 
 class Model:
@@ -51,25 +39,25 @@ class Model:
     labels: "Labels | None" = None  # the names of its classes, if its file holds them
 
     def __init__(self, compiled: Compiled, from_cache: bool = False) -> None:
-        self.graph, self.batching = compiled.graph, compiled.batching
-        self.from_cache = from_cache
-        self._inputs = {node.name: node for node in self.graph.inputs}
-        self.inputs = tuple(_spec(name, node) for name, node in self._inputs.items())
-        self.outputs = tuple(_spec(name, node) for name, node in self.graph.results.items())
-        nodes = self.graph.nodes()
-        self.packed_bytes = sum(node.op.weight_bytes for node in nodes)
-        self._fixed_bytes = self.packed_bytes + PYTHON_BYTES_PER_NODE * len(nodes)
+        self._compiled, outline = compiled, compiled.outline
+        self.batching, self.from_cache, self.packed_bytes = compiled.batching, from_cache, outline.packed_bytes
+        self._inputs = {x.name: x for x in outline.inputs}
+        self.inputs = tuple(TensorSpec(x.name, x.dtype, public_shape(x)) for x in outline.inputs)
+        self.outputs = tuple(TensorSpec(*output) for output in outline.outputs)
+        self._fixed_bytes = self.packed_bytes + PYTHON_BYTES_PER_NODE * outline.node_count
         # A batch reads the weights once for all its rows, which pays only until its activations outweigh them.
         self._most_arena_bytes = max(self.packed_bytes // 2, _CACHE_BYTES)
-        offsets = {x for node in nodes if isinstance(node.op, PackedSequencePool | Bags) for x in node.inputs}
-        self._offsets = [x.name for x in offsets if x in self.graph.inputs and x.dtype == INT64]
-        self._planner = Planner(self.graph)
+        self._planner = Planner(compiled)
         self._cost_of_stages = Cost(0, 0)
         self._idle_arenas: list[Any] = []
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(spec.name for spec in specs) for specs in (self.inputs, self.outputs))
         return f"<bytemill.Model ({inputs}) -> ({outputs})>"
+
+    @property
+    def graph(self) -> Graph:
+        return self._compiled.graph()
 
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         """Every output by name, as new arrays, for every input by name."""
@@ -124,7 +112,7 @@ class Model:
 
     def trim(self) -> None:
         """Free the programs, schedules and working memory. Later runs make them again."""
-        self._planner = Planner(self.graph)
+        self._planner = Planner(self._compiled)
         self._idle_arenas.clear()
 
     def _cost(self, schedule: Schedule) -> Cost:
@@ -186,13 +174,9 @@ class Model:
         return planner.schedule(key, axes)
 
     def _axes_of(self, feeds: Mapping[str, Array]) -> dict[str, int]:
-        return free_axes_of(self._inputs, feeds, self._offsets)
+        return free_axes_of(self._inputs, feeds, self._compiled.outline.offsets)
 
 
 def _key_of(feeds: Mapping[str, Array]) -> object:
     """All that `free_axes_of` checks, so that feeds whose key is known need no checking."""
     return tuple([(name, type(tensor), tensor.dtype, tensor.shape) for name, tensor in feeds.items()])
-
-
-def _spec(name: str, node: Node) -> TensorSpec:
-    return TensorSpec(name, node.dtype, tuple(-1 if isinstance(size, Dim) else size for size in node.shape))

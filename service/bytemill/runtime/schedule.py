@@ -1,7 +1,8 @@
 """Fixes a graph to one shape of request, in C alone if one of the programs traced so far serves that shape."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from itertools import islice
 from operator import attrgetter
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from bytemill.caches import SharedCache
 from bytemill.graph.dims import known
 from bytemill.graph.nodes import DType, Graph, Node
 from bytemill.graph.stages import Cut, Outcomes, cut, has_decisions, outcomes_for
+from bytemill.runtime.compiled import Compiled
 from bytemill.runtime.layout import Layout
 from bytemill.tensors import Shape
 
@@ -37,16 +39,25 @@ class Cost(NamedTuple):
     work: int
 
 
+@dataclass(frozen=True, eq=False)
 class Stage:
     """What runs in one native call: for most models, the whole graph. `rest` plans what follows, if anything does."""
 
-    def __init__(self, parts: Cut) -> None:
-        self.graph, self.readings = parts.stage, parts.readings
-        self.inputs = [(node.name, node.dtype) for node in self.graph.inputs]
-        self.rest = Planner(parts.rest) if parts.rest else None
+    graph: Callable[[], Graph]
+    inputs: list[tuple[str, DType]]
+    outputs: list[tuple[str, DType, int]]  # the last is the rank
+    readings: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    rest: "Planner | None" = None
+
+    @classmethod
+    def of(cls, parts: Cut) -> "Stage":
+        graph, readings, rest = parts
+        inputs = [(x.name, x.dtype) for x in graph.inputs]
+        outputs = [(name, y.dtype, y.rank) for name, y in graph.outputs.items()]
+        return cls(lambda: graph, inputs, outputs, readings, rest and Planner(Compiled(rest, None, {})))
 
     def bound(self, axes: Axes) -> Graph:
-        return self.graph.bound(axes) if axes else self.graph
+        return self.graph().bound(axes) if axes else self.graph()
 
 
 class Schedule:
@@ -57,10 +68,10 @@ class Schedule:
     def __init__(self, stage: Stage, axes: Axes, binding: Binding) -> None:
         sizes, memory_bytes = iter(binding.reported), binding.arena_bytes
         self.outputs: list[tuple[str, Shape, DType, int]] = []  # the last is the size in bytes
-        for name, node in stage.graph.outputs.items():
-            shape = tuple(islice(sizes, node.rank))
-            nbytes = math.prod(shape) * node.dtype.itemsize
-            self.outputs.append((name, shape, node.dtype, nbytes))
+        for name, dtype, rank in stage.outputs:
+            shape = tuple(islice(sizes, rank))
+            nbytes = math.prod(shape) * dtype.itemsize
+            self.outputs.append((name, shape, dtype, nbytes))
             memory_bytes += nbytes
         self.stage, self.axes, self.binding, self.arena_bytes = stage, axes, binding, binding.arena_bytes
         self.nbytes = binding.nbytes + _PYTHON_BYTES_PER_SCHEDULE
@@ -78,10 +89,12 @@ class Planner:
     Threads share it without waiting for a lock, which a fork could leave held.
     """
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
-        self.node_count = len(graph.nodes())
-        self.programs: tuple[tuple[Program, Stage], ...] = ()  # the newest first; replaced whole
+    def __init__(self, compiled: Compiled) -> None:
+        outline = compiled.outline
+        self.graph, self.node_count = compiled.graph, outline.node_count
+        self.inputs = [(x.name, x.dtype) for x in outline.inputs]
+        whole = Stage(self.graph, self.inputs, [(name, dtype, len(shape)) for name, dtype, shape in outline.outputs])
+        self.programs = tuple((program.restored(), whole) for program in compiled.programs)  # replaced whole
         self.schedules = self._no_schedules()
         self.pinned_at: list[str] = []  # where the newest program lost a formula; see `Trace`
         self._stages: WeakValueDictionary[Outcomes, Stage] = WeakValueDictionary()
@@ -120,7 +133,7 @@ class Planner:
             stage = self._stage(traced)
             graph = stage.bound(traced)
             output_sizes = [size for node in graph.outputs.values() for size in known(node.shape)]
-            program = Program(trace, Layout(graph).steps, output_sizes)
+            program = Program.of(trace, Layout(graph).steps, output_sizes)
         finally:
             trace.close()
         binding = program.bind([as_slot(axes[name]) for name in names])
@@ -133,10 +146,11 @@ class Planner:
 
     def _stage(self, axes: Axes) -> Stage:
         """With traced sizes, each choice leaves a guard, so a program serves only requests that take its branches."""
-        if not has_decisions(self.graph):
-            return Stage(Cut(self.graph, {}, None))
-        outcomes = outcomes_for(self.graph, axes)
-        return self._stages.get(outcomes) or self._stages.setdefault(outcomes, Stage(cut(self.graph, outcomes)))
+        graph = self.graph()
+        if not has_decisions(graph):
+            return Stage.of(Cut(graph, {}, None))
+        outcomes = outcomes_for(graph, axes)
+        return self._stages.get(outcomes) or self._stages.setdefault(outcomes, Stage.of(cut(graph, outcomes)))
 
     def _no_schedules(self) -> SharedCache[object, Schedule]:
         most_bytes = max(MAX_SCHEDULE_BYTES, _SCHEDULE_BYTES_PER_NODE * self.node_count)

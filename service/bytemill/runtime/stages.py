@@ -38,9 +38,11 @@ def run_stages(schedule: Schedule, tensors: Mapping[str, Array], run: Run) -> tu
         for output, names in schedule.stage.readings.items():
             numbers = outputs[output].tolist()
             if not all(map(math.isfinite, numbers)):
-                raise InvalidArgument(f"{schedule.stage.graph.outputs[output].name}: a size cannot come from {numbers}")
+                raise InvalidArgument(
+                    f"{schedule.stage.graph().outputs[output].name}: a size cannot come from {numbers}"
+                )
             axes.update(zip(names, numbers, strict=True))
-        tensors = {x.name: outputs[x.name] if x.name in outputs else tensors[x.name] for x in planner.graph.inputs}
+        tensors = {name: outputs[name] if name in outputs else tensors[name] for name, _ in planner.inputs}
         try:
             schedule = planner.schedules[key := tuple(axes.values())]
         except KeyError:

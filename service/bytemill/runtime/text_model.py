@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bytemill.errors import InvalidArgument, UnsupportedModel
-from bytemill.graph.nodes import Node
+from bytemill.graph.nodes import Graph, Node
 from bytemill.inputs.description import Description
 from bytemill.inputs.text import NETWORK_INPUTS, Text, TextFrontEnd, Tokens, network_feeds, slices
 from bytemill.runtime.model import Model
@@ -33,7 +33,7 @@ class TextModel(Model):
         self.network = network
         self.description = description
         self.front_end = front_end
-        self.graph, self.from_cache, self.packed_bytes = network.graph, network.from_cache, network.packed_bytes
+        self.from_cache, self.packed_bytes = network.from_cache, network.packed_bytes
         self.batching = "rows"
         self._input_names, self._output_name, network_outputs, rank = _SIGNATURES[description.kind]
         self._network_inputs = {spec.name for spec in network.inputs}
@@ -100,6 +100,10 @@ class TextModel(Model):
 
     def quick_cost(self, feeds: Mapping[str, Any]) -> None:
         """Tokenizing is never quick enough. With the tokens at hand, ask `network`."""
+
+    @property
+    def graph(self) -> Graph:
+        return self.network.graph
 
     def steps(self, feeds: Mapping[str, Any]) -> list[Node]:
         return self.network.steps(self._as_one_batch(feeds))
