@@ -1,6 +1,7 @@
 """Photos sent to a server."""
 
 import base64
+import json
 import shutil
 
 import numpy as np
@@ -134,3 +135,31 @@ async def test_callers_merge_into_one_batch_and_a_damaged_file_fails_alone(tmp_p
     for caller, file in zip(callers, [*files[:2], PHOTO], strict=True):
         assert caller.outcome[0]["logits"].tobytes() == tiny_model("resnet").run({"image": [file]})["logits"].tobytes()
     assert (await worker.counts("resnet"))[Count.ITEMS] == 5
+
+
+def test_the_client_and_infer_take_image_files(server, tmp_path):
+    files = {tmp_path / "My Photo.JPG": PHOTO, tmp_path / "no-suffix": saved(noise(30, 50, seed=1))}
+    for path, content in files.items():
+        path.write_bytes(content)
+    model, command = tiny_model("resnet"), ("infer", "resnet", "--url", server.url, *files)
+    logits = model.run({"image": list(files.values())})["logits"]
+    assert run_command(*command, "-o", tmp_path / "out.npy").code == 0
+    assert np.array_equal(np.load(tmp_path / "out.npy"), logits)
+    label = model.labels.names[logits[0].argmax()]
+    assert f":{label}" in run_command(*command, "--top", 1).out
+    with bytemill.Client(server.url) as client:
+        assert [client.classify("resnet", image)[0][0].label for image in next(iter(files.items()))] == [label] * 2
+    (tmp_path / "cut.jpg").write_bytes(PHOTO[:100])
+    assert "image 3 of 3: " in run_command(*command, tmp_path / "cut.jpg").err
+    assert "takes texts or image files" in run_command(*command[:4], tmp_path / "out.npy").err
+
+
+def test_load_makes_up_photos_and_times_their_decoding(server, tmp_path):
+    command = "load", "resnet", "--url", server.url, "-c", 1, "--duration", "200ms", "--warmup", 0, "--processes", 1
+    code, out, err = run_command(*command, "--batch", 2, "--json", "-")
+    assert code == 0, err
+    report = json.loads(out)
+    assert report["inputs"] == {"image": "BYTES [2]"}
+    assert min(report["steps"][0]["mean_ms"][part] for part in ("decode", "queue", "compute")) > 0
+    (tmp_path / "cat.jpg").write_bytes(PHOTO)
+    assert "use --encoding binary" in run_command(*command, "-i", tmp_path / "cat.jpg", "--encoding", "json").err

@@ -43,7 +43,8 @@ def test_standard_input(monkeypatch):
     assert np.array_equal(inferred("embedder", "-"), expected("embedder", ["a cat", "a dog"]))
 
 
-def test_top_gives_the_best_texts():
+def test_top_gives_labels_or_the_best_texts():
+    assert ":0:négatif" in run_command("infer", "classifier", "a cat", "--top", 3).out
     (best,) = inferred("reranker", "query=a cat", *PLAIN, "--top", 1)
     assert int(best.split(b":")[1]) == np.argmax(expected("reranker", PLAIN, "a cat"))
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.http.calls import refused
+from tests.http.calls import connect, head, in_flight, refused
 from tests.text.served import add_text_models
 from tests.text.test_front_end import with_metadata
 from tests.text.texts import LONG
@@ -164,3 +164,14 @@ def test_a_token_guards_every_route_but_health(start_server):
     refused(send(server, "/embed", {"inputs": "a"}), 404, "this server has no embedder")
     add_text_models(server)
     assert send(server, "/embed", {"inputs": "a"}).status_code == 200
+
+
+def test_overload_has_each_apis_status_and_may_be_retried(start_server):
+    server = start_server("--max-queue", 1)
+    with connect(server, head(10, path="/embed")):  # its body never comes
+        in_flight(server, 1)
+        replies = {path: send(server, path, {}) for path in ("/v1/embeddings", "/v2/rerank", "/embed")}
+    assert [(reply.status_code, reply.headers["retry-after"]) for reply in replies.values()] == [
+        (status, "1") for status in (503, 503, 429)
+    ]
+    assert replies["/embed"].json()["error_type"] == "Overloaded"

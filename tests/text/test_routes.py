@@ -195,3 +195,15 @@ def test_a_client_that_hangs_up_ends_its_request(text_server):
     with connect(text_server, head(len(body), path="/embed") + body) as connection:
         connection.shutdown(socket.SHUT_WR)
         eventually(lambda: metric(text_server, "errors_total", cause="client_left") == before + 1)
+
+
+def test_a_request_that_names_no_model_follows_the_repository(start_server, text_server):
+    """The change is made through another server on the same folder, as it would be by another worker."""
+    other, route = start_server(repository=text_server.repository), "/v2/repository/models/classifier"
+    assert other.http.post("/predict", json={"inputs": "a"}).json()[0]["label"] != "LABEL_0"
+    text_server.http.put(route, content=model_files()["reranker"]).raise_for_status()
+    try:
+        assert "2 models are rerankers" in other.http.post("/predict", json={"inputs": "a"}).text
+    finally:
+        text_server.http.delete(f"{route}/versions/2").raise_for_status()
+    assert len(other.http.post("/predict", json={"inputs": "a"}).json()) == 3

@@ -10,8 +10,10 @@ import typer
 from bytemill.cli.remote import ModelName, Token, Url, Version
 from bytemill.cli.tensor_files import read_inputs, write_outputs
 from bytemill.client.clients import DEFAULT_URL, Client
+from bytemill.client.errors import ServerError
 from bytemill.client.messages import tensor_specs
 from bytemill.errors import InvalidArgument
+from bytemill.inputs.image_settings import IMAGE_INPUT
 from bytemill.tensors import Array
 
 _TEXTS_PER_REQUEST = 256
@@ -58,11 +60,16 @@ def infer(
         if output:
             _check_destination(output, names)
         inputs = read_inputs(files, tensor_specs(metadata["inputs"]))
-        ranks_texts = top and "query" in inputs  # which needs them all in one request
-        replies = [
-            client.infer(model, part, version=version, outputs=names, classification=top or 0)
-            for part in ([inputs] if ranks_texts else _in_requests(inputs))
-        ]
+        shapes = [spec.shape for spec in tensor_specs(metadata["outputs"]) if spec.name in names]
+        # --top ranks a reranker's texts against each other, so those must go together.
+        by_row = all(shape[:1] == (-1,) and -1 not in shape[1:] and (shape[1:] or not top) for shape in shapes)
+        parts, replies = _in_requests(inputs) if by_row else [inputs], []
+        for number, part in enumerate(parts, 1):
+            try:
+                replies.append(client.infer(model, part, version=version, outputs=names, classification=top or 0))
+            except ServerError as error:
+                place = f"image {number} of {len(parts)}: " if parts[1:] and IMAGE_INPUT in part else ""
+                raise ServerError(place + error.message, error.status) from None
     outputs = {name: np.concatenate([r[name] for r in replies]) for name in names} if replies[1:] else replies[0]
     if output:
         write_outputs(output, outputs)
@@ -73,11 +80,12 @@ def infer(
 
 
 def _in_requests(inputs: dict[str, Array]) -> list[dict[str, Array]]:
-    """A text model answers each text by itself, so a file may have more lines than one request can hold."""
-    count = inputs["text"].size if "text" in inputs and inputs.keys() <= {"query", "text"} else 0
+    """Each text or image is answered by itself, so there may be more of them than one request can hold."""
+    name, step = (IMAGE_INPUT, 1) if inputs.keys() == {IMAGE_INPUT} else ("text", _TEXTS_PER_REQUEST)
+    count = inputs[name].size if name in inputs and inputs.keys() <= {"query", name} else 0
     if not count or not all(array.dtype.hasobject and array.shape in ((1,), (count,)) for array in inputs.values()):
         return [inputs]
-    parts = (slice(start, start + _TEXTS_PER_REQUEST) for start in range(0, count, _TEXTS_PER_REQUEST))
+    parts = (slice(start, start + step) for start in range(0, count, step))
     return [{name: array[part] if len(array) > 1 else array for name, array in inputs.items()} for part in parts]
 
 

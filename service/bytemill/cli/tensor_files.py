@@ -96,6 +96,8 @@ def _convert(name: str, array: Array, dtype: np.dtype[Any]) -> Array:
     """NumPy saves float64 and int64 unless told otherwise, so convert where no value changes but by float rounding."""
     if array.dtype.newbyteorder("=") == dtype or (dtype.kind == "O" and array.dtype.kind in "SU"):
         return array
+    if dtype.hasobject:
+        raise InvalidArgument(f"input {name!r} takes texts or image files, not an array of {array.dtype}")
     if array.dtype.kind in "biuf" and dtype.kind in "biuf":
         with np.errstate(all="ignore"):
             converted = array.astype(dtype)

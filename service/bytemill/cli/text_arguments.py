@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bytemill.errors import InvalidArgument
+from bytemill.inputs.image_settings import IMAGE_INPUT
 from bytemill.tensors import TensorSpec
 
 _ARRAYS, _LINES, _IMAGES = (".npy", ".npz"), (".txt",), (".jpg", ".jpeg", ".png", ".webp")
@@ -32,7 +33,7 @@ def elements_in(argument: str, specs: Sequence[TensorSpec]) -> tuple[str, list[b
     if len(takers) > 1 and "text" not in takers:
         raise InvalidArgument(f"say which of the inputs {', '.join(takers)} gets {value[:60]!r}: put NAME= before it")
     name = takers[0] if len(takers) == 1 else "text"
-    if name == "image":
+    if name == IMAGE_INPUT:
         return name, [sys.stdin.buffer.read() if value == _STANDARD_INPUT else path.read_bytes()]
     if suffix in _IMAGES:
         if name in ("text", "query"):

@@ -6,12 +6,15 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from bytemill.errors import InvalidArgument
+from bytemill.inputs.generated_pictures import picture
+from bytemill.inputs.image_settings import IMAGE_INPUT
 from bytemill.tensors import Array, Shape, TensorSpec
 
 FREE_AXIS = 32  # the size of a free axis other than the batch, and the rows in a sequence
 MAX_INPUT_BYTES = 1 << 30
 WORDS, MAX_WORDS = 16, 100_000  # in a generated text
 _QUERY_WORDS = 8
+_PICTURES, _PICTURE_BYTES = 8, 2**17  # how many differ in a batch, and about the size of each
 # Each is one token in the usual vocabularies, so a text's words are its tokens, besides the special ones.
 _VOCABULARY = (
     b"the of and to in is for with on from time people water city school house book music game road light "
@@ -82,8 +85,11 @@ def _guess_shape(spec: TensorSpec, rows: int) -> Shape:
 
 
 def _random(generator: np.random.Generator, spec: TensorSpec, shape: Shape, words: int) -> Array:
-    if math.prod(shape) * spec.dtype.itemsize * (words if spec.dtype.hasobject else 1) > MAX_INPUT_BYTES:
+    string_bytes = _PICTURE_BYTES if spec.name == IMAGE_INPUT else 8 * words
+    if math.prod(shape) * (string_bytes if spec.dtype.hasobject else spec.dtype.itemsize) > MAX_INPUT_BYTES:
         raise InvalidArgument(f"input {spec.name!r} of shape {list(shape)} would pass 1 GiB")
+    if spec.dtype.kind == "O" and spec.name == IMAGE_INPUT:
+        return np.array([picture(index % _PICTURES) for index in range(math.prod(shape))], object).reshape(shape)
     if spec.dtype.kind == "O":
         texts = [b" ".join(generator.choice(_VOCABULARY, words)) for _ in range(math.prod(shape))]
         return np.array(texts, object).reshape(shape)

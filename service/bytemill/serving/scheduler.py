@@ -12,29 +12,23 @@ Images queue as the tensors that they will become. The thread that takes a batch
 import asyncio
 import math
 from collections import deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from dataclasses import dataclass, field
 from functools import partial
-from typing import Literal, NamedTuple
 
 from bytemill.binding.machine import limit_threads
 from bytemill.inputs.text import SLICE_TOKENS
 from bytemill.runtime import Cost, Model
-from bytemill.runtime.image_model import ImageModel
 from bytemill.runtime.stages import checking_costs
-from bytemill.serving.batching import Tensors, items_of, merge_key, prepared, run_batch
+from bytemill.serving.batching import Tensors, items_of, merge_key
 from bytemill.serving.call import Call
 from bytemill.serving.clock import Clock
+from bytemill.serving.inline import INLINE_REQUESTS, INLINE_WORK, InlineRunner
+from bytemill.serving.jobs import Batch, Job, Lane, Outcome
 from bytemill.serving.ledger import BATCH_SIZE, Count, Ledger
 from bytemill.serving.residency import Residency, Resident
 from bytemill.serving.settings import MIB
-from bytemill.serving.texts import TextWork, run_slice
-
-# Below this much work, the trip to a thread and back would take about as long as the run.
-INLINE_WORK = 2**20
-# Tiny requests that one turn of the event loop has read run together, up to this many. Any more run alone, at once.
-_INLINE_REQUESTS = 32
+from bytemill.serving.texts import TextWork
 
 # Batches save on weight traffic and calls. Past these sizes they only push activations out of cache and add latency.
 BATCH_REQUESTS = 64
@@ -51,53 +45,6 @@ _SLICE_BYTES = 32 * MIB
 # Where the event loop has no core of its own, it gets the core of a slice of queries that has ended, for this many of
 # its turns: to reply, and to read the next queries. Taking turns keeps the CPU's cache warm, and the slices are fuller.
 _TURNS_FOR_REPLIES = 4
-
-_Outcome = Tensors | Exception | None  # None for a request that needs more slices
-
-
-class _Lane(NamedTuple):
-    """Names one queue."""
-
-    resident: Resident
-    holds: Literal["tensors", "queries", "texts"]
-
-
-@dataclass(eq=False, slots=True)
-class _Job:
-    call: Call
-    feeds: Tensors
-    items: int
-    cost: Cost
-    key: Hashable | None
-    outcome: asyncio.Future[Tensors | Exception]
-    queued_at: int
-    texts: TextWork | None = None  # in place of `feeds`; `cost` is then a guess at its next slice
-    turns: int = 0  # those of `texts`, when it was queued
-    prepare: Callable[[], Tensors] | None = None  # makes the real `feeds`, of which only the shapes are known
-
-
-@dataclass(eq=False, slots=True)
-class _Batch:
-    lane: _Lane
-    jobs: list[_Job]
-    work: int
-    memory_bytes: int
-    started_at: int = 0
-    run_time: int = 0
-    decode_time: int = 0  # the first part of `run_time`
-
-    @property
-    def resident(self) -> Resident:
-        return self.lane.resident
-
-
-@dataclass(slots=True)
-class _InlineBatch:
-    requests: list[Tensors] = field(default_factory=list)
-    counts: list[int] = field(default_factory=list)
-    outcomes: list[Tensors | Exception] | None = None
-    started_at: int = 0
-    run_time: int = 0
 
 
 class Scheduler:
@@ -122,10 +69,10 @@ class Scheduler:
         self._check_cost = check_cost
         self._residency = residency
         self._ledger = ledger
-        self._queues: dict[_Lane, deque[_Job]] = {}  # in turn order, and none empty
-        self._running: set[_Batch] = set()
-        self._gathering: dict[tuple[Resident, Hashable], _InlineBatch] = {}
-        self._gathered = self._turns_to_dispatch = 0
+        self._queues: dict[Lane, deque[Job]] = {}  # in turn order, and none empty
+        self._running: set[Batch] = set()
+        self._inline = InlineRunner(self._account, clock)
+        self._turns_to_dispatch = 0
         self._runner = runner or ThreadPoolExecutor(cores + _SPARE_THREADS, "compute")
         self._now = clock.now
 
@@ -145,12 +92,12 @@ class Scheduler:
         call.check_deadline()
         items, key = items_of(model, feeds), merge_key(model, feeds)
         if cost.work < INLINE_WORK and cost.memory_bytes < _BATCH_BYTES and prepare is None:
-            small = cost.memory_bytes * _INLINE_REQUESTS <= min(_BATCH_BYTES, self._max_memory)
-            outcome = await self._run_inline(resident, model, feeds, items, key if small else None, call)
+            small = cost.memory_bytes * INLINE_REQUESTS <= min(_BATCH_BYTES, self._max_memory)
+            outcome = await self._inline.run(resident, model, feeds, items, key if small else None, call)
         else:
-            job = _Job(call, feeds, items, cost, key, asyncio.get_running_loop().create_future(), self._now())
+            job = Job(call, feeds, items, cost, key, asyncio.get_running_loop().create_future(), self._now())
             job.prepare = prepare
-            outcome = await self._run_in_turn(_Lane(resident, "tensors"), job)
+            outcome = await self._run_in_turn(Lane(resident, "tensors"), job)
         if isinstance(outcome, Exception):
             raise outcome
         call.items += items
@@ -160,8 +107,8 @@ class Scheduler:
         """Run a request to a text model, in as many slices as it takes. The caller holds a claim on `resident`."""
         call.check_deadline()
         future = asyncio.get_running_loop().create_future()
-        job = _Job(call, {}, len(work.items), self._guess_cost(work), None, future, self._now(), work)
-        outcome = await self._run_in_turn(_Lane(resident, "queries" if work.is_query else "texts"), job)
+        job = Job(call, {}, len(work.items), self._guess_cost(work), None, future, self._now(), work)
+        outcome = await self._run_in_turn(Lane(resident, "queries" if work.is_query else "texts"), job)
         if isinstance(outcome, Exception):
             raise outcome
         call.items += job.items
@@ -169,38 +116,7 @@ class Scheduler:
         call.truncated += work.truncated
         return outcome
 
-    async def _run_inline(
-        self, resident: Resident, model: Model, feeds: Tensors, items: int, key: Hashable | None, call: Call
-    ) -> Tensors | Exception:
-        """Run a tiny request on the event loop, merged with those that arrived in the same turn of the loop.
-
-        Each joins the batch and then yields once, which lets the others get this far. The first to resume runs it.
-        """
-        queued_at = self._now()
-        gathers = key is not None and self._gathered < _INLINE_REQUESTS
-        batch = (self._gathering.get((resident, key)) if gathers else None) or _InlineBatch()
-        place = len(batch.requests)
-        batch.requests.append(feeds)
-        batch.counts.append(items)
-        if gathers:
-            self._gathering[resident, key] = batch
-            self._gathered += 1
-            try:
-                await asyncio.sleep(0)
-            finally:
-                self._gathered -= 1
-                if not place:
-                    del self._gathering[resident, key]
-        if batch.outcomes is None:
-            batch.started_at = self._now()
-            with limit_threads(1):
-                batch.outcomes = run_batch(model, batch.requests, batch.counts)
-            batch.run_time = self._now() - batch.started_at
-            self._account(resident, len(batch.requests), batch.run_time)
-        call.ran(queued_at, batch.started_at, batch.run_time, len(batch.requests))
-        return batch.outcomes[place]
-
-    async def _run_in_turn(self, lane: _Lane, job: _Job) -> Tensors | Exception:
+    async def _run_in_turn(self, lane: Lane, job: Job) -> Tensors | Exception:
         self._queues.setdefault(lane, deque()).append(job)
         try:
             if lane.holds == "queries":
@@ -212,7 +128,7 @@ class Scheduler:
             self._withdraw(lane, job)
             raise
 
-    def _withdraw(self, lane: _Lane, job: _Job) -> None:
+    def _withdraw(self, lane: Lane, job: Job) -> None:
         job.outcome.cancel()  # if it is in a slice now, it gets no other
         if job in (queue := self._queues.get(lane, deque())):
             job.call.gave_up(job.queued_at)
@@ -242,7 +158,7 @@ class Scheduler:
                 self._queues[lane] = queue
             self._start(batch)
 
-    def _next_in_turn(self) -> _Lane | None:
+    def _next_in_turn(self) -> Lane | None:
         if len(self._running) >= self._cores + _SPARE_THREADS:
             return None
         free_memory = self._max_memory - sum(batch.memory_bytes for batch in self._running)
@@ -261,12 +177,12 @@ class Scheduler:
             return math.inf
         return min(batch.work for batch in self._running) / _OVERTAKING_RATIO
 
-    def _take_batch(self, lane: _Lane, queue: deque[_Job]) -> _Batch:
+    def _take_batch(self, lane: Lane, queue: deque[Job]) -> Batch:
         """The first in the queue, and those behind it that merge with it, leaving the other cores their share."""
         most_requests = min(BATCH_REQUESTS, math.ceil(len(queue) / self._cores))
         most_work, most_bytes = min(_BATCH_WORK, self._most_work()), min(_BATCH_BYTES, self._max_memory)
         first = queue.popleft()
-        batch = _Batch(lane, [first], first.cost.work, first.cost.memory_bytes)
+        batch = Batch(lane, [first], first.cost.work, first.cost.memory_bytes)
         if first.key is not None:
             for job in [job for job in queue if job.key == first.key]:
                 work, memory_bytes = batch.work + job.cost.work, batch.memory_bytes + job.cost.memory_bytes
@@ -277,10 +193,10 @@ class Scheduler:
                 batch.work, batch.memory_bytes = work, memory_bytes
         return batch
 
-    def _take_slice(self, lane: _Lane, queue: deque[_Job]) -> _Batch:
+    def _take_slice(self, lane: Lane, queue: deque[Job]) -> Batch:
         """The first in the queue, and as many behind it as may fill a slice, leaving idle cores their share."""
         most_requests = min(BATCH_REQUESTS, math.ceil(len(queue) / max(1, self._cores - len(self._running))))
-        batch, tokens = _Batch(lane, [], 0, queue[0].cost.memory_bytes), 0
+        batch, tokens = Batch(lane, [], 0, queue[0].cost.memory_bytes), 0
         while len(batch.jobs) < most_requests and tokens < SLICE_TOKENS:
             batch.jobs.append(job := queue.popleft())
             assert job.texts is not None
@@ -293,7 +209,7 @@ class Scheduler:
         memory_bytes = max(min(_SLICE_BYTES, self._max_memory // self._cores), work.memory_needed)
         return Cost(memory_bytes, min(work.guessed_tokens, SLICE_TOKENS) * work.model.packed_bytes // 2)
 
-    def _start(self, batch: _Batch) -> None:
+    def _start(self, batch: Batch) -> None:
         others = len(self._running) + sum(map(len, self._queues.values()))
         self._running.add(batch)
         self._residency.share(batch.resident)  # its callers may leave while it runs
@@ -302,7 +218,7 @@ class Scheduler:
         )
         running.add_done_callback(partial(self._finish, batch))
 
-    def _finish(self, batch: _Batch, running: asyncio.Future[Sequence[_Outcome]]) -> None:
+    def _finish(self, batch: Batch, running: asyncio.Future[Sequence[Outcome]]) -> None:
         self._running.remove(batch)
         ended, unfinished = [], []
         for job, outcome in zip(batch.jobs, running.result(), strict=True):
@@ -327,7 +243,7 @@ class Scheduler:
         self._account(batch.resident, len(batch.jobs), batch.run_time)
         self._residency.release(batch.resident)
 
-    def _queue_again(self, lane: _Lane, jobs: list[_Job]) -> None:
+    def _queue_again(self, lane: Lane, jobs: list[Job]) -> None:
         """A request that has had its turn goes to the back. One for which the slice had no room keeps its place."""
         passed_over = []
         for job in jobs:
@@ -348,30 +264,7 @@ class Scheduler:
         row[Count.RUN_TIME] += run_time
         self._residency.recount(resident)
 
-    def _run(self, batch: _Batch, threads: int) -> Sequence[_Outcome]:
+    def _run(self, batch: Batch, threads: int) -> Sequence[Outcome]:
         """On a compute thread."""
-        model, jobs = batch.resident.model, batch.jobs
-        assert model is not None
-        batch.started_at = self._now()
-        try:
-            with limit_threads(threads), checking_costs(self._check_cost):
-                if jobs[0].prepare:
-                    return self._prepare_and_run(batch, model)
-                if batch.lane.holds == "tensors":
-                    return run_batch(model, [job.feeds for job in jobs], [job.items for job in jobs])
-                works = [job.texts for job in jobs if job.texts]
-                run_slice(works, Cost(batch.memory_bytes, self._max_work), self._check_cost)
-                return [work.error or (work.outputs if work.done else None) for work in works]
-        except MemoryError as error:  # while merging
-            return [error] * len(jobs)
-        finally:
-            batch.run_time = self._now() - batch.started_at
-
-    def _prepare_and_run(self, batch: _Batch, model: Model) -> Sequence[_Outcome]:
-        """A request whose image is damaged drops out, and the others still run together."""
-        assert isinstance(model, ImageModel)
-        inputs = [prepared(job.prepare) for job in batch.jobs if job.prepare]
-        batch.decode_time = self._now() - batch.started_at
-        sound = [(feeds, job.items) for feeds, job in zip(inputs, batch.jobs, strict=True) if isinstance(feeds, dict)]
-        outcomes = iter(run_batch(model.network, [feeds for feeds, _ in sound], [items for _, items in sound]))
-        return [next(outcomes) if isinstance(feeds, dict) else feeds for feeds in inputs]
+        with limit_threads(threads), checking_costs(self._check_cost):
+            return batch.run(self._max_work, self._check_cost, self._now)
