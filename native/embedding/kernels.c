@@ -4,10 +4,10 @@
 
 #include <math.h>
 
-enum { STRIP_VECTORS = 8 };
-#ifndef PREFETCH_ROWS
-#define PREFETCH_ROWS 32
-#endif
+enum {
+    STRIP_VECTORS = 8,
+    PREFETCH_ROWS = 48, // fewer leave a large table waiting for memory, and more slow a table that is in the cache
+};
 
 // Up to STRIP_VECTORS vectors of a row. They are read in `loads` of LANES units. A unit is one element or, at 4 bits, a
 // byte with two. The last load may be partial, and then overlaps the one before, if any.
@@ -28,7 +28,8 @@ BM_INLINE int unit_of(int load, strip shape) {
     return load < shape.loads - 1 || !load ? load * LANES : (load - 1) * LANES + shape.last_units;
 }
 
-// Compilers make one widening load of this. A masked load would also fetch the cache lines that its unused bytes lie in.
+// Compilers make one widening load of this. A masked load would also fetch the cache lines that its unused bytes lie
+// in.
 BM_INLINE vi load_codes(const uint8_t *from) {
     vi codes = {0};
     BM_UNROLLED (lane, LANES) codes[lane] = from[lane];

@@ -481,9 +481,6 @@ bm_status bm_gather_plan(int64_t outer, int64_t choices, int64_t unit, int64_t c
 // Adds float32 patches, [batch, *kernel, *output], into planes of [batch, *input]. What falls outside is dropped.
 bm_status bm_fold_plan(const bm_window *window, const bm_extents *extents, bm_plan **plan);
 
-// No inputs. Writes 0, 1, 2 and so on as float32.
-bm_status bm_ramp_plan(int64_t count, bm_plan **plan);
-
 // Writes the int64 numbers from 0 to count - 1. It has no input.
 bm_status bm_iota_plan(int64_t count, bm_plan **plan);
 
@@ -538,7 +535,7 @@ bm_status bm_scatter_plan(const bm_indexing *indexing, int64_t elements, bool co
 
 // ---- Float32 reductions
 
-bm_status bm_softmax_plan(bm_isa isa, int64_t rows, int64_t width, bm_plan **plan);
+bm_status bm_softmax_plan(bm_isa isa, int64_t rows, int64_t width, bool logarithm, bm_plan **plan);
 
 // Writes the lowest and the highest of zero and the elements, NaN left out.
 bm_status bm_extent_plan(bm_isa isa, int64_t count, bm_plan **plan);

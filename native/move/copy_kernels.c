@@ -1,6 +1,6 @@
 #include "move/copy.h"
 
-#include "simd/simd.h"
+#include "simd/lanes.h"
 
 typedef struct {
     int64_t rows, columns, from_row, from_column, to_row, to_column;
@@ -49,21 +49,31 @@ BM_INLINE void interleave(int planes, const uint8_t *from, int64_t plane_stride,
     }
 }
 
-// The same for elements of four bytes.
-BM_INLINE void interleave_lanes(int planes, const uint8_t *from, int64_t plane_stride, uint8_t *to, int64_t pixels) {
-    for (int64_t at = 0; at < pixels; at += LANES) {
-        const int count = bm_min(LANES, pixels - at);
-        vi loaded[4];
-        BM_UNROLLED (plane, planes) loaded[plane] = vi_load_bytes(from + plane * plane_stride + 4 * at, 4 * count);
-        BM_UNROLLED (part, planes) {
-            if (part * LANES >= count * planes) break;
-            vi pixel, owner, mixed = {0};
-            BM_UNROLLED (i, LANES) pixel[i] = (part * LANES + i) / planes, owner[i] = (part * LANES + i) % planes;
-            BM_UNROLLED (plane, planes) mixed = vi_select(owner == plane, vi_permute(loaded[plane], pixel), mixed);
-            vi_store_bytes(to + 4 * (at * planes + part * LANES), mixed,
-                           4 * bm_min(LANES, count * planes - part * LANES));
-        }
+// One vector from each plane makes `planes` vectors of pixels. Only the first `count` pixels are read and written.
+BM_INLINE void interleave_vectors(int planes, const uint8_t *from, int64_t plane_stride, uint8_t *to, int count) {
+    vi loaded[4];
+    BM_UNROLLED (plane, planes) {
+        const uint8_t *source = from + plane * plane_stride;
+        loaded[plane] = count == LANES ? vi_load(source) : vi_load_bytes(source, 4 * count);
     }
+    BM_UNROLLED (part, planes) {
+        const vi element = vi_lane_numbers() + part * LANES;
+        vi mixed = vi_permute(loaded[0], element / planes);
+        BM_UNROLLED (i, planes - 1)
+            mixed = vi_select(element % planes == i + 1, vi_permute(loaded[i + 1], element / planes), mixed);
+        if (count == LANES)
+            vi_store(to + part * VECTOR_BYTES, mixed);
+        else if (part * LANES < count * planes)
+            vi_store_bytes(to + part * VECTOR_BYTES, mixed, 4 * bm_min(LANES, count * planes - part * LANES));
+    }
+}
+
+// The same as `interleave`, for elements of four bytes.
+BM_INLINE void interleave_lanes(int planes, const uint8_t *from, int64_t plane_stride, uint8_t *to, int64_t pixels) {
+    int64_t at = 0;
+    for (; at + LANES <= pixels; at += LANES)
+        interleave_vectors(planes, from + 4 * at, plane_stride, to + 4 * at * planes, LANES);
+    if (at < pixels) interleave_vectors(planes, from + 4 * at, plane_stride, to + 4 * at * planes, pixels - at);
 }
 
 typedef int32_t quad __attribute__((vector_size(16)));

@@ -42,6 +42,7 @@ BM_INLINE span clip(const bm_pool_shape *shape, int axis, int64_t output) {
                  input < end; input += (at)->steps[2])
 
 // In both kinds of strip, `loaded` and `stored` are bytes of each vector, and int8 inputs are flipped to uint8.
+// A maximum of floats keeps a NaN by setting all its bits, which is quicker than choosing.
 BM_INLINE void plain_strip(const bm_pool_options *options, const window *at, int64_t offset, uint8_t *output,
                            int vectors, int loaded, int stored, pool_kind kind) {
     const vi flip = vi_splat_u8(bm_unsigned_shift(options->type));
@@ -51,7 +52,7 @@ BM_INLINE void plain_strip(const bm_pool_options *options, const window *at, int
         BM_UNROLLED (v, vectors) {
             const vi next = vi_load_bytes(input + v * VECTOR_BYTES, loaded);
             totals[v] = kind == MAX_BYTES    ? vi_max_u8(totals[v], next ^ flip)
-                        : kind == MAX_FLOATS ? (vi)vf_maximum((vf)totals[v], (vf)next)
+                        : kind == MAX_FLOATS ? (vi)vf_max((vf)next, (vf)totals[v]) | ((vf)next != (vf)next)
                                              : (vi)((vf)totals[v] + (vf)next);
         }
     }

@@ -8,6 +8,7 @@
 typedef struct {
     bm_plan base;
     const bm_reduction_kernels *kernels;
+    bm_softmax_kernel *softmax;
     bm_task run_task;
     int64_t tasks, rows, columns;
     int threads;
@@ -43,15 +44,16 @@ static void softmax_rows(const void *context, int64_t task, int worker) {
     (void)worker;
     const reduction_call *call = context;
     const reduction_plan *plan = call->plan;
-    int64_t end = bm_part_start(plan->rows, plan->tasks, task + 1), width = plan->columns;
-    for (int64_t row = bm_part_start(plan->rows, plan->tasks, task); row < end; row++)
-        plan->kernels->softmax((const float *)call->inputs[0] + row * width, call->y + row * width, width);
+    const int64_t first = bm_part_start(plan->rows, plan->tasks, task), width = plan->columns;
+    const int64_t rows = bm_part_start(plan->rows, plan->tasks, task + 1) - first;
+    plan->softmax((const float *)call->inputs[0] + first * width, call->y + first * width, rows, width);
 }
 
-bm_status bm_softmax_plan(bm_isa isa, int64_t rows, int64_t width, bm_plan **result) {
+bm_status bm_softmax_plan(bm_isa isa, int64_t rows, int64_t width, bool logarithm, bm_plan **result) {
     double elements = (double)rows * width;
     int64_t tasks = bm_min(rows, bm_divide_up(rows * width, 4096));
     reduction_plan fields = {.run_task = softmax_rows, .tasks = tasks, .rows = rows, .columns = width};
+    fields.softmax = logarithm ? BM_PICK_KERNELS(bm_softmax, isa)->logarithm : BM_PICK_KERNELS(bm_softmax, isa)->plain;
     return create(isa, fields, 16 * elements, 2 * elements, result);
 }
 

@@ -80,6 +80,7 @@ CASES = [
     "y, i = TopK<axis=0>(x, one)",
     "y, i = TopK<axis=1>(x, one)",
     "y = Softmax(x)",
+    "a = BitCast<to=6>(x)  y = Cast<to=1>(a)",
     f"{_VECTOR}  y = Softmax(v)",
     "q, s, z = DynamicQuantizeLinear(x)  y = DequantizeLinear(q, s, z)",
     "y = MatMul(x, other)",

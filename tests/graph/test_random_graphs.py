@@ -18,6 +18,7 @@ class RandomGraph:
         moves = [self.transpose, self.reshape, self.slice, self.pad, self.gather, self.concat, self.mean]
         others = [self.activate, self.combine, self.combine, self.conv, self.conv, self.pool, self.requantize]
         others += [self.resize, self.conv_transpose, self.tile, self.instance_norm]
+        others += [self.select, self.accumulate, self.reduce, self.best, self.einsum, self.scatter, self.look_up]
         for _ in range(self.random.randint(2, 12)):
             source = self.random.choice(self.tensors[-3:])
             self.tensors.append(self.random.choice(moves + others)(*source))
@@ -79,7 +80,8 @@ class RandomGraph:
         return self.node("Sub", x, self.node("ReduceMean", self.node("Relu", x), ints(*axes))), shape
 
     def activate(self, x, shape):
-        ops = ["Relu", "LeakyRelu", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh", f"Softmax<axis={self.axis(shape)}>"]
+        ops = ["Relu", "LeakyRelu", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh", "Erf", "Abs", "Sin"]
+        ops += [f"{op}<axis={self.axis(shape)}>" for op in ("Softmax", "LogSoftmax")]
         return self.node(self.random.choice(ops), x), shape
 
     def combine(self, x, shape):
@@ -98,7 +100,8 @@ class RandomGraph:
         if len(shape) in (2, 6):
             return self.activate(x, shape)
         op, rank = self.random.choice(["MaxPool", "AveragePool"]), len(shape) - 2
-        return self.node(f"{op}<kernel_shape={[3] * rank}, pads={[1] * 2 * rank}>", x), shape
+        side = self.random.choice([3, 5])
+        return self.node(f"{op}<kernel_shape={[side] * rank}, pads={[side // 2] * 2 * rank}>", x), shape
 
     def resize(self, x, shape):
         mode, size = self.random.choice(["nearest", "linear"]), self.random.choice([2, 3, 8])
@@ -126,6 +129,50 @@ class RandomGraph:
         if len(shape) == 2:
             return self.activate(x, shape)
         return self.node("InstanceNormalization<epsilon=0.1>", x, normal(shape[1]), normal(shape[1], seed=1)), shape
+
+    def select(self, x, shape):
+        """The larger of two, which does not jump where they are nearly equal."""
+        other = self.like(shape)
+        return self.node("Where", self.node("Not", self.node("Less", x, other)), x, other), shape
+
+    def accumulate(self, x, shape):
+        attributes = f"reverse={self.random.randrange(2)}, exclusive={self.random.randrange(2)}"
+        return self.node(f"CumSum<{attributes}>", self.node("Tanh", x), np.int64(self.axis(shape))), shape
+
+    def reduce(self, x, shape):
+        op = self.random.choice(["ReduceMax", "ReduceMin", "ReduceL1", "ReduceL2", "ReduceLogSumExp"])
+        axis = self.axis(shape)
+        return self.node(op, x, ints(axis)), resized(shape, axis, 1)
+
+    def best(self, x, shape):
+        axis = self.axis(shape)
+        count = self.random.randint(1, shape[axis])
+        values = self.node(f"TopK<axis={axis}, largest={self.random.randrange(2)}>", x, ints(count))
+        self.lines[-1] = self.lines[-1].replace(" =", f", {values}_places =", 1)
+        return values, resized(shape, axis, count)
+
+    def einsum(self, x, shape):
+        labels, axis = "abcdef"[: len(shape)], self.axis(shape)
+        result, sizes = (
+            self.random.sample(labels.replace(labels[axis], "z"), len(shape)),
+            dict(zip(labels, shape, strict=True)),
+        )
+        w = normal(3, shape[axis], scale=shape[axis] ** -0.5)
+        y = self.node(f'Einsum<equation="{labels},z{labels[axis]}->{"".join(result)}">', x, w)
+        return y, tuple(sizes.get(label, 3) for label in result)
+
+    def scatter(self, x, shape):
+        axis = self.axis(shape)
+        places = np.random.default_rng(len(self.lines)).integers(-shape[axis], shape[axis], resized(shape, axis, 2))
+        updates = self.node(f"GatherElements<axis={axis}>", self.like(shape), np.flip(places, axis))
+        return self.node(f'ScatterElements<axis={axis}, reduction="add">', x, places, updates), shape
+
+    def look_up(self, x, shape):
+        """Bags of rows from x itself."""
+        if len(shape) != 2:
+            return self.reshape(x, shape)
+        indices = np.random.default_rng(len(self.lines)).integers(-shape[0], shape[0], (3, 4))
+        return self.node("ReduceSum<keepdims=0>", self.node("Gather", x, indices), ints(1)), (3, shape[1])
 
     def requantize(self, x, shape):
         if x != "x":  # elsewhere a last-bit difference could round the other way

@@ -30,6 +30,8 @@ TESTS = os.environ.get("BYTEMILL_TEST_SANITIZED", "").split() or [
     "tests/runtime/test_planning.py",
     "tests/graph/test_attention.py",
     "tests/graph/test_bags.py",
+    "tests/graph/test_damaged_nodes.py",
+    "tests/graph/test_softmax.py",
     "tests/graph/test_dynamic_dense.py",
     "tests/graph/test_edge_values.py",
     "tests/graph/test_elementwise.py",

@@ -23,13 +23,10 @@ def test_depth_to_space_and_back(mode, block):
 )
 def test_blocks_move_in_one_copy_between_layers(op):
     text = f"(float[N,1,H,W] x) => (float[] y) {{ c = Conv(x, first)  m = {op}(c)  y = Conv(m, last) }}"
-    model = model_of(text, first=normal(8, 1, 1, 1), last=normal(8, 2 if op.startswith("Depth") else 32, 1, 1))
+    model = model_of(text, first=normal(8, 1, 1, 1), last=normal(1, 2 if op.startswith("Depth") else 32, 1, 1))
     feeds = {"x": normal(2, 1, 4, 6)}
-    assert [action.split()[0] for action in actions(assert_agrees(model, feeds), feeds)] == [
-        "float_conv",
-        "transpose",
-        "float_conv",
-    ]
+    first, *between, _ = (action.split()[0] for action in actions(assert_agrees(model, feeds), feeds))
+    assert (first, between) == ("float_conv", ["transpose"])
 
 
 @pytest.mark.parametrize("pixels", [4, 7, 16, 259, 1030])

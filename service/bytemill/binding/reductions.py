@@ -18,9 +18,9 @@ def _plan(create: Callable[..., int], sizes: Shape, output_shape: Shape) -> Plan
     return Plan(create, machine.native_isa(), *sizes, output_shape=output_shape, output_dtype=np.dtype(np.float32))
 
 
-def plan_softmax(shape: Shape) -> Plan:
-    """Softmax over the last axis."""
-    return _plan(lib.bm_softmax_plan, (math.prod(shape[:-1]), shape[-1]), shape)
+def plan_softmax(shape: Shape, logarithm: bool) -> Plan:
+    """Softmax over the last axis, or its logarithm."""
+    return _plan(lib.bm_softmax_plan, (math.prod(shape[:-1]), shape[-1], logarithm), shape)
 
 
 def plan_extent(shape: Shape) -> Plan:

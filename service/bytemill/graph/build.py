@@ -6,7 +6,6 @@ from functools import partial, reduce
 
 import numpy as np
 
-from bytemill.errors import UnsupportedModel
 from bytemill.graph.dims import Size, product
 from bytemill.graph.folding import constant, is_constant, make, measured, value_of
 from bytemill.graph.nodes import BYTE_TYPES, FLOAT16, FLOAT32, INT64, Constant, DType, Measured, Node, Op, Order
@@ -84,18 +83,15 @@ def apply(function: str, x: Node, *others: Node | float) -> Node:
 
 
 def power(x: Node, exponent: float) -> Node:
-    """x to a positive power, by squares and square roots: one for each binary digit of the exponent."""
-    if not 2**-16 <= exponent <= 2**16:
-        raise UnsupportedModel(f"the exponent {exponent} is not supported; it must lie from 2^-16 to 2^16")
-    whole, fraction = divmod(round(exponent * 2**26), 2**26)
-    factors, square, root = [], x, x
-    while whole:
-        factors += [square] * (whole % 2)
-        square, whole = apply("mul", square, square), whole // 2
-    while fraction:
-        root, (digit, fraction) = apply("sqrt", root), divmod(2 * fraction, 2**26)
-        factors += [root] * digit
-    return reduce(partial(apply, "mul"), factors)
+    """The powers that models use most are products and square roots, which are several times as quick as `pow`."""
+    if exponent in (1, 2, 3, 4):
+        return reduce(partial(apply, "mul"), [x] * int(exponent))
+    if x.dtype.kind == "f" and exponent in (0.5, 0.75):
+        root = apply("sqrt", x)
+        return root if exponent == 0.5 else apply("mul", root, apply("sqrt", root))
+    if x.dtype.kind == "f" and exponent in (-0.5, -1, -2):
+        return apply("div", constant(1, x.dtype), power(x, -exponent))
+    return apply("pow", x, exponent)
 
 
 def where(condition: Node, yes: Node | float, no: Node | float) -> Node:

@@ -29,6 +29,7 @@ Order = tuple[int, ...]
 FLOAT16, FLOAT32 = np.dtype(np.float16), np.dtype(np.float32)
 BOOL, FLOAT64 = np.dtype(np.bool), np.dtype(np.float64)
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
+SEQUENCE = np.dtype([("tensors", "V0")])  # of a node that only lists tensors while a file is translated
 BYTE_TYPES = (np.dtype(np.uint8), np.dtype(np.int8))
 
 MAX_RANK = 8
@@ -40,6 +41,8 @@ _DTYPES = {np.dtype(code) for code in ("?", "u1", "u2", "u4", "u8", "i1", "i2", 
 
 
 def check_dtype(dtype: DType) -> None:
+    if dtype == SEQUENCE:
+        raise UnsupportedModel("a sequence or an optional is not supported here; it must be a tensor")
     if dtype not in _DTYPES:
         raise UnsupportedModel(f"tensors of {'string' if dtype.hasobject else dtype} are not supported")
 

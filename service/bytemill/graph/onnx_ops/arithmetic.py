@@ -6,10 +6,11 @@ import numpy as np
 
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph import build
-from bytemill.graph.folding import constant, is_constant
-from bytemill.graph.nodes import FLOAT16, FLOAT32, FLOAT64, INT64, Constant, Node
+from bytemill.graph.folding import constant, is_constant, make
+from bytemill.graph.nodes import FLOAT16, FLOAT32, FLOAT64, INT64, Constant, Node, check_dtype
 from bytemill.graph.onnx_ops.onnx_node import OnnxNode, dtype_of, operator
 from bytemill.graph.primitives.elementwise import Cast
+from bytemill.graph.primitives.movement import BitCast
 
 
 @operator("Add", "Sub", "Mul", "Div")
@@ -71,31 +72,17 @@ def sign(node: OnnxNode) -> Node:
     return build.apply("at_most", x if x.dtype.kind == "u" else build.apply("at_least", x, -1), 1)
 
 
-def _reciprocal(x: Node) -> Node:
-    return build.apply("div", constant(1, x.dtype), x)
-
-
 @operator("Reciprocal")
 def reciprocal(node: OnnxNode) -> Node:
-    return _reciprocal(node.input())
-
-
-def _simple_power(x: Node, exponent: float | None) -> Node | None:
-    """The powers that models use most, by multiplying and by square roots, as PyTorch computes them too."""
-    if exponent in (-0.5, -1, -2) and x.dtype.kind == "f" and (inverse := _simple_power(x, -exponent)):
-        return _reciprocal(inverse)
-    if exponent == 0.5 and x.dtype.kind == "f":
-        return build.apply("sqrt", x)
-    if exponent in (1, 2, 3, 4):
-        return reduce(lambda a, b: build.apply("mul", a, b), [x] * int(exponent))
-    return None
+    return build.apply("div", constant(1, node.input().dtype), node.input())
 
 
 @operator("Pow")
 def power(node: OnnxNode) -> Node:
     x, exponent = node.input(0), node.input(1)
-    if simple := _simple_power(x, build.scalar_of(exponent)):
-        return build.with_rank(simple, max(x.rank, exponent.rank))
+    number = build.scalar_of(exponent)
+    if number in (1, 2, 3, 4) or (x.dtype.kind == "f" and number in (0.5, -0.5, -1, -2)):
+        return build.with_rank(build.power(x, number), max(x.rank, exponent.rank))
     if x.dtype.kind == "f" or exponent.dtype.kind == "f":
         common = x.dtype if np.can_cast(exponent.dtype, x.dtype) else FLOAT64
     else:
@@ -111,6 +98,18 @@ def remainder(node: OnnxNode) -> Node:
 @operator("Cast")
 def cast(node: OnnxNode) -> Node:
     return build.cast(node.input(), dtype_of(node.attribute("to", 0)))
+
+
+@operator("BitCast")
+def bit_cast(node: OnnxNode) -> Node:
+    x, to = node.input(), dtype_of(node.attribute("to", 0))
+    check_dtype(to)
+    if x.dtype == FLOAT32 and to.itemsize == 2:  # the graph calls float16 float32
+        x = Node(Cast(FLOAT16), [x])
+    if to.kind == "b" and x.dtype.itemsize == 1:  # a bool must be 0 or 1
+        return build.cast(x, to)
+    y = make(BitCast(to), x)
+    return make(Cast(FLOAT32), y) if to == FLOAT16 else y
 
 
 @operator("CastLike")

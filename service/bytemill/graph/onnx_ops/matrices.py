@@ -9,6 +9,7 @@ from bytemill.graph.nodes import FLOAT32, Node
 from bytemill.graph.onnx_ops.convolution import weights_of
 from bytemill.graph.onnx_ops.onnx_node import OnnxNode, operator
 from bytemill.graph.primitives.convolution import Conv
+from bytemill.graph.primitives.gather import Gather
 from bytemill.graph.primitives.reductions import MatMul
 
 
@@ -79,3 +80,15 @@ def gemm(node: OnnxNode) -> Node:
     if total.rank != y.rank or not all(map(may_equal, total.shape, y.shape)):
         raise InvalidArgument(f"C is {show(c.shape)}; it must broadcast to {show(y.shape)}")
     return total
+
+
+@operator("GroupedMatMul")
+def grouped_mat_mul(node: OnnxNode) -> Node:
+    """Each row gets a copy of the matrices that it selects."""
+    x, weights, groups, bias = *map(node.input, range(3)), node.optional(3)
+    if (x.rank, weights.rank, groups.rank) != (2, 3, 2):
+        raise InvalidArgument("the input and the indices must have two axes, and the weights three")
+    weights = build.transpose(weights, (0, 2, 1)) if node.attribute("transB", 0) else weights
+    y = multiply(build.reshape(x, (x.shape[0], 1, 1, x.shape[1])), make(Gather(0), weights, groups))
+    y = build.reshape(y, (*groups.shape, weights.shape[2]))
+    return build.apply("add", y, make(Gather(0), bias, groups)) if bias else y

@@ -16,7 +16,7 @@ from bytemill.graph import build
 from bytemill.graph.decisions import Decisions
 from bytemill.graph.dims import Dim, Size, Sizes, known, may_equal, product, show
 from bytemill.graph.folding import MAX_MEASURED_ELEMENTS, is_constant, value_of
-from bytemill.graph.nodes import FLOAT32, DType, Node
+from bytemill.graph.nodes import FLOAT32, SEQUENCE, DType, Node
 from bytemill.tensors import Array
 
 MICROSOFT = "com.microsoft"
@@ -50,7 +50,10 @@ class OnnxNode:
     decisions: Decisions
 
     def optional(self, index: int) -> Node | None:
-        return self.inputs[index] if index < len(self.inputs) else None
+        node = self.inputs[index] if index < len(self.inputs) else None
+        if node and node.dtype == SEQUENCE:
+            raise InvalidArgument(f"input {index} is a sequence or an optional; it must be a tensor")
+        return node
 
     def input(self, index: int = 0) -> Node:
         node = self.optional(index)

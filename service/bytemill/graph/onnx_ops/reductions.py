@@ -89,6 +89,19 @@ def top_k(node: OnnxNode) -> list[Node]:
     return [make(GatherElements(axis), x, places), places]
 
 
+@operator("LogCumSumExp")
+def cumulative_log_sum_exp(node: OnnxNode) -> Node:
+    """Each prefix is summed by itself, from its own maximum. That is stable, and quadratic in the axis's length."""
+    x = node.input()
+    axis = node.axis(x.rank, default=0)
+    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    ends, places = (build.iota(length, axis + i, x.rank + 1) for i in range(2))
+    prefixes = build.where(
+        build.apply("less_equal", places, ends), build.reshape(x, (*before, 1, length, *after)), -math.inf
+    )
+    return build.reshape(_log_sum_exp(prefixes, [axis + 1]), x.shape)
+
+
 @operator("CumSum", "CumProd")
 def cumulative(node: OnnxNode) -> Node:
     x, (axis,) = node.input(), known([node.size("axis", 1)])

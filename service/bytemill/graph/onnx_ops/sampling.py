@@ -14,7 +14,7 @@ from bytemill.graph.nodes import FLOAT32, INT64, Node
 from bytemill.graph.onnx_ops.convolution import convolve, spatial_input, window_of
 from bytemill.graph.onnx_ops.onnx_node import OnnxNode, operator
 from bytemill.graph.primitives.movement import Concat
-from bytemill.graph.primitives.sampling import BoxPool, GridSample, Ramp
+from bytemill.graph.primitives.sampling import BoxPool, GridSample
 from bytemill.graph.primitives.windows import Window
 
 MAX_BIN_SAMPLES = 2**15
@@ -36,7 +36,7 @@ def grid_sample(node: OnnxNode) -> Node:
 
 
 def _ramp(size: Size, axes_after: int) -> Node:
-    return build.reshape(make(Ramp(size)), (size, *(1,) * axes_after))
+    return build.cast(build.iota(size, 0, 1 + axes_after), FLOAT32)
 
 
 def _centres(size: Size, axes_after: int, align_corners: bool) -> Node:

@@ -44,7 +44,7 @@ def size(node: OnnxNode) -> Node:
 
 @operator("Identity")
 def identity(node: OnnxNode) -> Node:
-    return node.input()
+    return node.inputs[0] or node.input()
 
 
 @operator("Dropout")

@@ -24,8 +24,10 @@ def _softmax(x: Node, axis: int) -> Node:
     return build.along_last_axis(Softmax(), x, axis)
 
 
-def _log_softmax(x: Node, axis: int) -> Node:
+def log_softmax_along(x: Node, axis: int) -> Node:
     """The highest element's term, which is 1, is kept out of the sum, so that a result near zero keeps its digits."""
+    if x.dtype == FLOAT32:
+        return build.along_last_axis(Softmax(logarithm=True), x, axis)
     highest = build_reductions.reduce("max", x, [axis])
 
     def gap() -> Node:  # a node for each user, so that each pass computes it as it goes and none writes it out
@@ -49,7 +51,7 @@ def softmax(node: OnnxNode) -> Node:
 
 @operator("LogSoftmax")
 def log_softmax(node: OnnxNode) -> Node:
-    return _along_axis(node, _log_softmax)
+    return _along_axis(node, log_softmax_along)
 
 
 @operator("Hardmax")

@@ -11,7 +11,7 @@ from bytemill.binding.sizes import larger, smaller
 from bytemill.errors import InvalidArgument
 from bytemill.graph.dims import Size, Sizes, broadcast_shapes, formula, known, may_equal, product, show, slice_positions
 from bytemill.graph.lowering import Alias, Description, Task, kernel_name
-from bytemill.graph.nodes import Node, Op, Order, Type
+from bytemill.graph.nodes import DType, Node, Op, Order, Type
 from bytemill.tensors import Array
 
 
@@ -30,6 +30,28 @@ class Reshape(Op):
 
     def mixes_rows(self, node: Node, index: int) -> bool:
         return node.inputs[0].shape[:1] != node.shape[:1]
+
+    def lower(self, node: Node) -> Alias:
+        return Alias()
+
+    def describe(self, node: Node) -> None:
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class BitCast(Op):
+    """The same bytes, read as another type of the same size."""
+
+    to: DType
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        (x,) = inputs
+        if x.dtype.itemsize != self.to.itemsize:
+            raise InvalidArgument(f"the bits of {x.dtype} do not make a {self.to}")
+        return self.to, x.shape
+
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        return False
 
     def lower(self, node: Node) -> Alias:
         return Alias()

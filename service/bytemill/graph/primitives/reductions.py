@@ -16,6 +16,8 @@ from bytemill.graph.primitives.on_matrices import OnMatrices
 class Softmax(Op):
     """Over the last axis."""
 
+    logarithm: bool = False
+
     def infer(self, inputs: Sequence[Node]) -> Type:
         return FLOAT32, inputs[0].shape
 
@@ -23,10 +25,10 @@ class Softmax(Op):
         return node.rank == 1
 
     def lower(self, node: Node) -> Task:
-        return Task(plan_softmax(known(node.shape)), node.inputs)
+        return Task(plan_softmax(known(node.shape), self.logarithm), node.inputs)
 
     def describe(self, node: Node) -> Description:
-        return Description("softmax", kernel_name("softmax"), in_float=True)
+        return Description("log softmax" if self.logarithm else "softmax", kernel_name("softmax"), in_float=True)
 
 
 @dataclass(frozen=True, eq=False)

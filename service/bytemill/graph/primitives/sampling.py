@@ -9,7 +9,7 @@ from bytemill.binding import machine
 from bytemill.binding.names import code, planner
 from bytemill.binding.plan import Plan
 from bytemill.errors import InvalidArgument
-from bytemill.graph.dims import Size, known, may_equal, show
+from bytemill.graph.dims import known, may_equal, show
 from bytemill.graph.lowering import Description, Task, kernel_name
 from bytemill.graph.nodes import FLOAT32, INT64, Node, Op, Type
 
@@ -100,23 +100,3 @@ class BoxPool(Op):
     def describe(self, node: Node) -> Description:
         action = "roi pool" if self.mode == "pool" else f"roi align {self.mode}"
         return Description(action, kernel_name("sample"), in_float=True)
-
-
-@dataclass(frozen=True, eq=False)
-class Ramp(Op):
-    """0, 1, 2 and so on, in float32."""
-
-    count: Size
-
-    def infer(self, inputs: Sequence[Node]) -> Type:
-        return FLOAT32, (self.count,)
-
-    def mixes_rows(self, node: Node, index: int) -> bool:
-        raise IndexError(index)
-
-    def lower(self, node: Node) -> Task:
-        shape = known(node.shape)
-        return Task(Plan(planner("ramp"), *shape, output_shape=shape, output_dtype=FLOAT32), ())
-
-    def describe(self, node: Node) -> Description:
-        return Description("ramp", "ramp")

@@ -29,6 +29,7 @@ from bytemill.graph.rewrites.narrow_products import use_narrow_product
 from bytemill.graph.rewrites.no_ops import drop_expand, drop_round_trip, merge_reshapes, simplify_reshape
 from bytemill.graph.rewrites.one_token import keep_one_token
 from bytemill.graph.rewrites.padding import fuse_padding, pad_after_transposing
+from bytemill.graph.rewrites.pools import separate_max_pool
 from bytemill.graph.rewrites.reductions import reduce_map, split_reduction
 from bytemill.graph.rewrites.residuals import fuse_residual
 from bytemill.graph.rewrites.resizing import quantize_resize, transpose_before_enlarging
@@ -125,6 +126,11 @@ def _use_views(graph: Graph) -> Graph:
     return rewrite(graph, read_in_place, write_in_place)
 
 
+def _separate_pools(graph: Graph) -> Graph:
+    """Once a pool has taken in the padding before it."""
+    return rewrite(graph, separate_max_pool)
+
+
 def _prepare_maps(graph: Graph) -> Graph:
     """Only now is it certain that no layer wants the integers of a constant Dequantize."""
     return rewrite(graph, fold_dequantize, gather_halves, split_reduction)
@@ -151,6 +157,7 @@ PHASES: tuple[Callable[[Graph], Graph], ...] = (
     _fuse_around_layers,
     _shrink_transposes,
     _use_views,
+    _separate_pools,
     _prepare_maps,
     _fuse_maps,
 )

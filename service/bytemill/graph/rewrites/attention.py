@@ -90,7 +90,7 @@ def _softmax_behind(node: Node, users: Users) -> tuple[Node | None, bool, bool]:
             break
         readers = 1
         match node:
-            case Node(Softmax()):
+            case Node(Softmax(logarithm=False)):
                 return node, zero_for_nan, regrouped
             case Node(Function("where"), (Node(Function("is_nan"), (tested,)), zero, x)):
                 if tested is not x or build.scalar_of(zero) != 0:
