@@ -43,7 +43,7 @@ def commands_in(script):
 class Reader:
     """Someone who follows a page, with one terminal for the server and one for the rest."""
 
-    def __init__(self, folder, port, grpc_port):
+    def __init__(self, folder, port, grpc_port=None):
         self.folder, self.port, self.grpc_port, self.server = folder, port, grpc_port, None
         self.env = os.environ | {
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
@@ -90,12 +90,18 @@ class Reader:
             self.server.wait()
 
 
+def follow_page(page, folder, downloads=False):
+    """Runs the page's blocks that download a model, or else all the others."""
+    find_program("curl")
+    with reserved_port() as port, reserved_port() as grpc_port, closing(Reader(folder, port, grpc_port)) as reader:
+        for language, code, expected in BLOCK.findall((ROOT / page).read_text()):
+            if ("hf://" in code) == downloads:
+                pieces = re.split(r"\n|\.\.\.", expected)
+                printed = reader.follow(language, code)
+                assert re.search(".*".join(map(re.escape, filter(None, pieces))), printed, re.DOTALL), printed
+        assert reader.server, "the page never starts a server"
+
+
 @pytest.mark.parametrize("page", ["README.md", "docs/quick-start.md", "docs/client.md", "docs/grpc.md"])
 def test_the_commands_run(page, tmp_path):
-    find_program("curl")
-    with reserved_port() as port, reserved_port() as grpc_port, closing(Reader(tmp_path, port, grpc_port)) as reader:
-        for language, code, expected in BLOCK.findall((ROOT / page).read_text()):
-            pieces = re.split(r"\n|\.\.\.", expected)
-            printed = reader.follow(language, code)
-            assert re.search(".*".join(map(re.escape, filter(None, pieces))), printed, re.DOTALL), printed
-        assert reader.server, "the page never starts a server"
+    follow_page(page, tmp_path)
