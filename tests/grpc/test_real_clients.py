@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+import bytemill
 from tests.grpc.calls import ONE, address_of, bearer, feed, refusal, triton, triton_aio
 from tests.http.calls import onnx_times, place
+from tests.photos.files import TINY, pngs
 from tests.text.served import add_text_models, expected
 
 ROWS = np.float32([[1], [-2], [3]] * 200)
@@ -130,6 +132,18 @@ def test_texts_go_through_bytes_tensors(shared, client):
         client.infer("embedder", feed(text=tensor), parameters={"truncate": False})
     with refusal("INVALID_ARGUMENT", "Unicode"):
         client.infer("embedder", feed(text=np.array([b"\xff"], object)))
+
+
+def test_image_files_go_through_bytes_tensors(shared, client):
+    bytemill.convert(TINY / "resnet", file := shared.repository.parent / "resnet.onnx")
+    client.load_model("resnet", ADMIN, config="{}", files={"file:1/model.onnx": file.read_bytes()})
+    model, images = bytemill.load(file), np.array(pngs(), object)
+    wanted = model.run({"image": images})["logits"]
+    assert np.array_equal(client.infer("resnet", feed(image=images)).as_numpy("logits"), wanted)
+    best = client.infer("resnet", feed(image=images), outputs=[triton.InferRequestedOutput("logits", class_count=1)])
+    assert best.as_numpy("logits")[0, 0].decode().split(":")[2] == model.labels.names[wanted[0].argmax()]
+    with refusal("INVALID_ARGUMENT", "JPEG"):
+        client.infer("resnet", feed(image=np.array([b"not a picture"], object)))
 
 
 def streamed(client, models, headers=None):
