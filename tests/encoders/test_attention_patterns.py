@@ -15,6 +15,7 @@ from tests.graph.onnx_files import (
     model_of,
     normal,
     run_everywhere,
+    run_onnxruntime,
 )
 
 NUMBERS = {"zero": 0, "one": 1, "root": 0.6, "three": 3, "mild": -1e4, "lowest": -3.4028235e38, "none": -np.inf}
@@ -28,7 +29,11 @@ WEIGHTS = {name: np.float32(value) for name, value in NUMBERS.items()} | {
     "by_head": normal(3, 1, 1),
     **{f"at{index}": np.int64(index) for index in range(3)},
 }
-SPLIT = "a, b, c = Split<axis=2, num_outputs=3>(x)  d = Reshape(a, heads)  e = Reshape(b, heads)  f = Reshape(c, heads)"
+# With a Pow it counts as a transformer, whose axes of one name are one size.
+SPLIT = (
+    "xx = Pow(x, one)  a, b, c = Split<axis=2, num_outputs=3>(xx)"
+    "  d = Reshape(a, heads)  e = Reshape(b, heads)  f = Reshape(c, heads)"
+)
 HEADS = f"{SPLIT}  q = Transpose<perm=[0,2,1,3]>(d)  k = Transpose<perm=[0,2,3,1]>(e)  v = Transpose<perm=[0,2,1,3]>(f)"
 SCORES = f"{HEADS}  s = MatMul(q, k)"
 SEEN = "u = Unsqueeze(mask, wide)  seen = Cast<to=9>(u)"
@@ -101,6 +106,36 @@ def test_other_arithmetic_on_the_scores_keeps_its_meaning(body):
     assert not any(
         "attention" in step for step in actions(assert_agrees(model_for(body), feeds, tolerance=1e-3), feeds)
     )
+
+
+SCORE_STEPS = [
+    "Mul({}, root)",
+    "Div({}, three)",
+    "Add({}, bias)",
+    "Add(by_head, {})",
+    "Sub({}, by_head)",
+    "Add({}, s)",
+    "Where(seen, {}, lowest)",
+    "Where(seen, {}, none)",
+    "Where(seen, {}, mild)",
+    "Max({}, lowest)",
+    "Max({}, zero)",
+]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_arithmetic_on_the_scores(seed):
+    """Fused or not. The last text is all padding, which each kind of mask treats in its own way."""
+    draw = random.Random(seed)
+    for _ in range(20):
+        steps = draw.choices(SCORE_STEPS, k=draw.randint(1, 4))
+        nodes = (f"s{index + 1} = {step.format(f's{index}')}" for index, step in enumerate(steps))
+        model = model_for(
+            f"{SCORES}  {BIAS}  s0 = Identity(s)  {'  '.join(nodes)}  z = Identity(s{len(steps)})  {FINISH}"
+        )
+        feeds = request(19, 3, 0)
+        found, wanted = load(model).run(feeds)["y"], run_onnxruntime(model, feeds)["y"]
+        np.testing.assert_allclose(found, wanted, atol=2e-2, err_msg=str(steps))
 
 
 def test_weights_that_are_an_output_too():

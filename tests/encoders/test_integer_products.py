@@ -98,3 +98,9 @@ def test_the_largest_sums_are_exact_and_wrap_as_int32():
     a, b = np.full((1, 40001), 255, np.uint8), np.full((40001, 1), 255, np.uint8)
     expected = np.array([[40001 * 255 * 255]]).astype(np.int32)
     check(*node_model("MatMulInteger", Live(a), Live(b)), [expected], tolerance=0)
+
+
+def test_an_integer_convolution_takes_weights_that_are_data():
+    x, weights = integers(np.uint8, 2, 4, 5, 6), integers(np.uint8, 6, 2, 3, 3)
+    operands = map(Live, (x, weights, np.uint8(200), np.uint8(3)))
+    check(*node_model("ConvInteger", *operands, group=2, pads=[1, 0, 2, 1]), tolerance=0)

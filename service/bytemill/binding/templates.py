@@ -106,7 +106,7 @@ def size_tensor(sizes: Sequence[Any], dtype: np.dtype[Any]) -> Template:
         if type(size) is Traced and dtype.itemsize in kinds:
             holes.append(Hole(index * dtype.itemsize, kinds[dtype.itemsize], size))
             size = plain(size)
-        values.append(size)
+        values.append((size + 2**63) % 2**64 - 2**63 if type(size) is int and dtype.kind in "iu" else size)
     return Template(ffi.from_buffer(np.array(values).astype(dtype)), holes)
 
 

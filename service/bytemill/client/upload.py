@@ -39,7 +39,7 @@ def _self_contained(path: Path) -> bytes:
     if not model.HasField("graph"):
         raise InvalidArgument(f"{path} is not an ONNX model: it holds no graph")
     try:
-        inline_weights(model, ModelFiles(path, external_data=True))
+        inline_weights(model, ModelFiles(path, external_data=True).read)
     except (UnsupportedModel, ValueError) as error:
         raise InvalidArgument(f"cannot inline the external weights of {path}: {error}") from error
     try:

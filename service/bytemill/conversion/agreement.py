@@ -16,7 +16,8 @@ from bytemill.conversion.comparison import Run
 from bytemill.conversion.onnx_file import Declared, serialize
 from bytemill.conversion.progress import Progress
 from bytemill.conversion.report import Agreement
-from bytemill.conversion.text_network import INPUTS, TextNetwork
+from bytemill.conversion.text_ends import INPUTS
+from bytemill.conversion.text_network import TextNetwork
 from bytemill.errors import UnsupportedModel
 from bytemill.inputs.text import Tokens, network_feeds, slices
 from bytemill.runtime.loading import compile_content

@@ -1,6 +1,7 @@
 """Which of a folder's files make up its model: those to download, and those that a cached conversion depends on."""
 
-from bytemill.conversion.architectures import architecture_of, vision_architecture_of
+from bytemill.conversion.architectures import architecture_of, has_classifier, vision_architecture_of
+from bytemill.conversion.exports import export_files
 from bytemill.conversion.folder import Folder, within
 from bytemill.conversion.sentence_modules import read_modules
 from bytemill.conversion.tokenizer_files import tokenizer_files
@@ -13,6 +14,11 @@ def needed_files(folder: Folder) -> list[str]:
         return ["config.json", *filter(folder.has, ["preprocessor_config.json"]), *weight_files(folder, "")]
     modules = read_modules(folder)
     config = within(modules.path, "config.json")
-    architecture_of(folder, modules)
-    weights = [name for path in (*modules.weight_folders, modules.path) for name in weight_files(folder, path)]
+    export = export_files(folder, modules)
+    if export:
+        has_classifier(folder.config(config), modules)
+    else:
+        architecture_of(folder, modules)
+    weights = [name for path in modules.weight_folders for name in weight_files(folder, path)]
+    weights += export or weight_files(folder, modules.path)
     return [config, *modules.files, *tokenizer_files(folder, modules.path), *weights]

@@ -13,6 +13,8 @@ from bytemill.conversion.architectures import vision_architecture_of
 from bytemill.conversion.builder import PRECISIONS
 from bytemill.conversion.class_names import read_labels
 from bytemill.conversion.config import Config
+from bytemill.conversion.exported_text import convert_export
+from bytemill.conversion.exports import export_files
 from bytemill.conversion.folder import Folder
 from bytemill.conversion.image_conversion import convert_image_folder
 from bytemill.conversion.onnx_conversion import convert_onnx, read_onnx
@@ -21,9 +23,10 @@ from bytemill.conversion.options import Options
 from bytemill.conversion.preprocessing import read_processor
 from bytemill.conversion.progress import Progress, no_progress
 from bytemill.conversion.report import Report
+from bytemill.conversion.sentence_modules import read_modules
 from bytemill.conversion.sources import Source, local_path
 from bytemill.conversion.text_conversion import convert_text_folder
-from bytemill.conversion.text_network import POOLINGS
+from bytemill.conversion.text_ends import POOLINGS
 from bytemill.errors import InvalidArgument
 
 
@@ -97,6 +100,9 @@ def convert_folder(folder: Folder, progress: Progress, options: Options | None =
     """The bytes of the converted file, and what to say about it."""
     if architecture := vision_architecture_of(folder):
         return convert_image_folder(folder, architecture, options or Options(), progress)
+    modules = read_modules(folder)
+    if export := export_files(folder, modules):
+        return convert_export(folder, modules, export, options or Options(), progress)
     return convert_text_folder(folder, options or Options(), progress)
 
 

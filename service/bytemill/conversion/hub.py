@@ -20,6 +20,7 @@ from bytemill.errors import Error, UnsupportedModel
 # A server that has the files already should not wait long for a hub that it cannot reach.
 _PATIENT_SECONDS, _IMPATIENT_SECONDS = 60, 3
 _FIRST_FILES = ("config.json", "modules.json")  # every model has one of them
+_LARGE_FILES = (".safetensors", ".onnx", ".onnx_data", ".onnx.data")
 
 _log = logging.getLogger("bytemill")
 
@@ -83,7 +84,7 @@ class _HubFolder(Folder):
 
     def path(self, name: str) -> Path:
         if self.has(name) and not (self.root / name).exists():
-            bar = _bar(self._progress if name.endswith(".safetensors") else no_progress, f"downloading {name}")
+            bar = _bar(self._progress if name.endswith(_LARGE_FILES) else no_progress, f"downloading {name}")
             huggingface_hub.hf_hub_download(self._repository, name, revision=self.root.name, tqdm_class=bar)
         return super().path(name)
 

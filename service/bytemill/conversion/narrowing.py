@@ -12,6 +12,7 @@ from bytemill.binding.dynamic_dense import MAX_DEPTH
 from bytemill.conversion.builder import OWN_DOMAIN, narrowed
 from bytemill.conversion.int8_weights import quantize
 from bytemill.conversion.progress import Progress
+from bytemill.errors import InvalidArgument
 from bytemill.graph.subgraphs import reads_of
 
 LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -24,6 +25,7 @@ _QUANTIZED = (
     "QGemm",
     "MatMulInteger",
     "ConvInteger",
+    "MatMulNBits",
     "dynamic_dense",
 )
 _LEAST_ELEMENTS = 64  # a smaller tensor is more likely a constant of the architecture than learned
@@ -52,6 +54,21 @@ def is_transformer(model: onnx.ModelProto) -> bool:
             node.op_type == "MatMul" and not sizes.keys() & node.input
         )
     return has_attention and weights["MatMul"] > weights["Conv"] + weights["ConvTranspose"]
+
+
+def check_can_narrow(before: str, precision: str) -> None:
+    if precision != before and (before == "int8" or precision == "float32"):
+        raise InvalidArgument(
+            f"the model is already {before}; for {precision}, convert the model that it was made from"
+        )
+
+
+def narrow(model: onnx.ModelProto, precision: str, progress: Progress) -> None:
+    """To int8 or float16, without calibration."""
+    if precision == "int8":
+        quantize_products(model, progress)
+    else:
+        halve_weights(model)
 
 
 def halve_weights(model: onnx.ModelProto) -> None:

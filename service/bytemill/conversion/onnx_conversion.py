@@ -41,7 +41,7 @@ def read_onnx(path: Path) -> onnx.ModelProto:
     files = ModelFiles(path, external_data=True)
     proto = parse_onnx(files.read())
     try:
-        inline_weights(proto, files)
+        inline_weights(proto, files.read)
     except ValueError as error:
         raise UnsupportedModel(f"cannot read the external weights of {path}: {error}") from None
     return proto
@@ -72,15 +72,12 @@ def convert_onnx(proto: onnx.ModelProto, options: Options, progress: Progress) -
         options.refuse(("samples",), "for narrowing a model; add --precision int8 or --precision float16")
     before = narrowing.precision_of(proto)
     precision = options.precision or before
-    if precision != before and (before == "int8" or precision == "float32"):
-        raise InvalidArgument(
-            f"the model is already {before}; for {precision}, convert the model that it was made from"
-        )
+    narrowing.check_can_narrow(before, precision)
     calibrates = precision == "int8" != before and not narrowing.is_transformer(proto)
     if calibrates:
         check_can_calibrate(options)
 
-    content = _serialized(proto)
+    content = serialized(proto)
     source_bytes, compiled = len(content), compile_content(content)
     del content
     source = model_of(compiled)
@@ -89,7 +86,7 @@ def convert_onnx(proto: onnx.ModelProto, options: Options, progress: Progress) -
             ("precision", "preprocess", "full_decoding"), "not for a converted text model; convert its folder"
         )
     notes = list(_attach(proto, source, options, precision))
-    content = _serialized(proto)
+    content = serialized(proto)
     if not isinstance(source, TextModel):
         source = with_front_end(network_of(source), own_metadata(proto))
     report = Report(_kind_of(source), precision, len(content), notes=tuple(notes))
@@ -100,11 +97,9 @@ def convert_onnx(proto: onnx.ModelProto, options: Options, progress: Progress) -
     samples = samples_for(source, options.samples, CALIBRATION_SAMPLES)
     if calibrates:
         proto = _calibrated(proto, source, samples, progress)
-    elif precision == "int8":
-        narrowing.quantize_products(proto, progress)
     else:
-        narrowing.halve_weights(proto)
-    content = _serialized(proto)
+        narrowing.narrow(proto, precision, progress)
+    content = serialized(proto)
     del proto
     first = Contender(before, source_bytes), source
     second = Contender(precision, len(content)), model_of(compile_content(content))
@@ -184,7 +179,7 @@ def _calibrated(proto: onnx.ModelProto, source: Model, samples: SampleSet, progr
     return quantize(proto, feeds())
 
 
-def _serialized(proto: onnx.ModelProto) -> bytes:
+def serialized(proto: onnx.ModelProto) -> bytes:
     try:
         content: bytes = proto.SerializeToString()
     except (EncodeError, ValueError):

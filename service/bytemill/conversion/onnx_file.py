@@ -28,9 +28,10 @@ def serialize(graph: Builder, inputs: Declared, outputs: Declared, metadata: Map
     One protobuf message would take two more copies of the weights, so the fields that hold them are framed here.
     """
     read = {name for node in graph.nodes for name in node.inputs}
-    nodes = [helper.make_node(op, xs, ys, domain=domain or None, **rest) for op, xs, ys, domain, rest in graph.nodes]
-    used = {name: declared for name, declared in inputs.items() if name in read}
-    body: Chunks = [helper.make_graph(nodes, "model", _declared(used), _declared(outputs)).SerializeToString()]
+    used = {name: form for name, form in inputs.items() if name in read}
+    body: Chunks = [
+        helper.make_graph(node_protos(graph), "model", declared(used), declared(outputs)).SerializeToString()
+    ]
     for name, values in graph.constants.items():
         body += _field(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, _tensor(name, values))
     model = onnx.ModelProto(
@@ -47,7 +48,11 @@ def serialize(graph: Builder, inputs: Declared, outputs: Declared, metadata: Map
     return chunks
 
 
-def _declared(tensors: Declared) -> list[onnx.ValueInfoProto]:
+def node_protos(graph: Builder) -> list[onnx.NodeProto]:
+    return [helper.make_node(op, xs, ys, domain=domain or None, **rest) for op, xs, ys, domain, rest in graph.nodes]
+
+
+def declared(tensors: Declared) -> list[onnx.ValueInfoProto]:
     return [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(kind)), shape)
         for name, (kind, shape) in tensors.items()

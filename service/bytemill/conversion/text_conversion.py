@@ -12,7 +12,8 @@ from bytemill.conversion.options import Options
 from bytemill.conversion.progress import Progress, no_progress
 from bytemill.conversion.report import Report
 from bytemill.conversion.samples import built_in_samples, read_samples
-from bytemill.conversion.text_network import INPUTS, TextNetwork
+from bytemill.conversion.text_ends import INPUTS
+from bytemill.conversion.text_network import TextNetwork
 from bytemill.inputs.description import DESCRIPTION_KEY, TOKENIZER_KEY
 
 
@@ -20,7 +21,7 @@ def convert_text_folder(folder: Folder, options: Options, progress: Progress) ->
     """The model is int8 by default. If that falls short, its worst matrices stay in float16."""
     options.refuse(("preprocess", "full_decoding"), "for image models, and this model takes text")
     precision, samples = options.precision or "int8", options.samples
-    network = TextNetwork(folder, options.max_tokens, options.pooling, options.labels)
+    network = TextNetwork(folder, options)
     description = network.description.model_copy(update={"precision": precision})
     metadata = {DESCRIPTION_KEY: description.serialize(), TOKENIZER_KEY: network.tokenizer}
     as_pairs = description.kind == "reranker"

@@ -10,12 +10,10 @@ from functools import cache
 from google.protobuf.message import Message  # type: ignore[import-untyped,unused-ignore]
 from onnx import ModelProto, TensorProto
 
-from bytemill.graph.files import ModelFiles
 
-
-def inline_weights(model: ModelProto, files: ModelFiles) -> None:
-    """Raises UnsupportedModel for a file that may not or cannot be read, and ValueError for one that is too short."""
-    read_file = cache(files.read)
+def inline_weights(model: ModelProto, read: Callable[[str], bytes]) -> None:
+    """`read` gives the file at a location, or refuses it. Raises ValueError for one that is too short."""
+    read_file = cache(read)
     for tensor in tensors_in(model):
         if tensor.data_location == TensorProto.EXTERNAL:
             tensor.raw_data = external_bytes(tensor, read_file)

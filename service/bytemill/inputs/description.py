@@ -68,4 +68,5 @@ class Description(Record):
     multi_label: bool = False
     pooling: str | None = None
     normalize: bool = False
+    one_text_a_run: Literal[True] | None = None
     text: TextSettings | None = None

@@ -164,7 +164,8 @@ def network_feeds(tokens: Sequence[Tokens], names: Collection[str]) -> dict[str,
     """Those of NETWORK_INPUTS that are in `names`, with the texts end to end."""
     lengths, _, ids, positions, types = zip(*tokens, strict=True)
     feeds: dict[str, Array] = {"ids": np.frombuffer(b"".join(ids), INT32)}
-    feeds["offsets"] = np.array([0, *accumulate(lengths)], INT64)
+    if "offsets" in names:
+        feeds["offsets"] = np.array([0, *accumulate(lengths)], INT64)
     if "positions" in names:
         feeds["positions"] = np.frombuffer(b"".join(positions), INT32)
     if "types" in names:

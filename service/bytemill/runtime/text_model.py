@@ -39,7 +39,7 @@ class TextModel(Model):
         self._network_inputs = {spec.name for spec in network.inputs}
         _check_network(network, description, network_outputs, rank)
         self.inputs = tuple(TensorSpec(name, np.dtype(object), (-1,)) for name in self._input_names)
-        self.outputs = (network.outputs[0]._replace(name=self._output_name),)
+        self.outputs = (network.outputs[0]._replace(name=self._output_name, shape=(-1, *network.outputs[0].shape[1:])),)
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         tokens = self.front_end.tokenize(self.texts_of(feeds))
@@ -67,7 +67,10 @@ class TextModel(Model):
 
     def run_tokens(self, tokens: Sequence[Tokens]) -> dict[str, Array]:
         """Run one or more texts as one batch. Each of the network's outputs has a row for each text."""
-        outputs = self.network.run(network_feeds(tokens, self._network_inputs))
+        if self.description.one_text_a_run and len(tokens) > 1:
+            runs = [self.run_tokens([text]) for text in tokens]
+            return {name: np.concatenate([run[name] for run in runs]) for name in runs[0]}
+        outputs = self.network.run(self._feeds(tokens))
         for rows in outputs.values():
             if len(rows) != len(tokens):
                 raise UnsupportedModel(f"the model's graph gave {len(rows)} rows for {len(tokens)} texts")
@@ -75,7 +78,9 @@ class TextModel(Model):
 
     def cost_of_tokens(self, tokens: Sequence[Tokens]) -> Cost:
         """What `run_tokens` would take."""
-        return self.network.cost(network_feeds(tokens, self._network_inputs))
+        if self.description.one_text_a_run and len(tokens) > 1:
+            return _in_turn([self.cost_of_tokens([text]) for text in tokens])
+        return self.network.cost(self._feeds(tokens))
 
     def answer(
         self, rows: Mapping[str, Array], *, normalize: bool | None = None, dimensions: int | None = None
@@ -95,8 +100,7 @@ class TextModel(Model):
 
     def cost(self, feeds: Mapping[str, Any]) -> Cost:
         """The work of all slices, and the memory of the largest."""
-        costs = [self.cost_of_tokens(part) for part in slices(self.front_end.tokenize(self.texts_of(feeds)))]
-        return Cost(max((cost.memory_bytes for cost in costs), default=0), sum(cost.work for cost in costs))
+        return _in_turn([self.cost_of_tokens(part) for part in slices(self.front_end.tokenize(self.texts_of(feeds)))])
 
     def quick_cost(self, feeds: Mapping[str, Any]) -> None:
         """Tokenizing is never quick enough. With the tokens at hand, ask `network`."""
@@ -121,7 +125,10 @@ class TextModel(Model):
     def _as_one_batch(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         if not (texts := self.texts_of(feeds)):
             raise InvalidArgument("there must be at least one text")
-        return network_feeds(self.front_end.tokenize(texts), self._network_inputs)
+        return self._feeds(self.front_end.tokenize(texts[:1] if self.description.one_text_a_run else texts))
+
+    def _feeds(self, tokens: Sequence[Tokens]) -> dict[str, Array]:
+        return network_feeds(tokens, self._network_inputs)
 
     def _network_output(self, normalize: bool | None) -> str:
         if self.description.kind != "embedder":
@@ -143,16 +150,21 @@ class TextModel(Model):
         return list(array.tolist())
 
 
+def _in_turn(costs: Sequence[Cost]) -> Cost:
+    return Cost(max((cost.memory_bytes for cost in costs), default=0), sum(cost.work for cost in costs))
+
+
 def _check_network(network: Model, description: Description, outputs: set[str], rank: int) -> None:
     """An upload's description may not fit its graph."""
     inputs = {name: dtype if shape == (-1,) else None for name, dtype, shape in network.inputs}
-    if not {"ids", "offsets"} <= inputs.keys() or not inputs.items() <= NETWORK_INPUTS.items():
+    needed, row_counts = ({"ids"}, (-1, 1)) if description.one_text_a_run else ({"ids", "offsets"}, (-1,))
+    if not needed <= inputs.keys() or not inputs.items() <= NETWORK_INPUTS.items():
         raise UnsupportedModel(
             "a text model's graph must take int32 ids and int64 offsets, and may take int32 positions and types, "
             f"each with one free axis; it takes {list(inputs)!r:.200}"
         )
     (dtype, shape), *others = {spec[1:] for spec in network.outputs}
-    fits = not others and dtype == np.float32 and len(shape) == rank and shape[0] == -1 and -1 not in shape[1:]
+    fits = not others and dtype == np.float32 and len(shape) == rank and shape[0] in row_counts and -1 not in shape[1:]
     if not fits or {spec.name for spec in network.outputs} != outputs:
         names = " and ".join(sorted(outputs))
         raise UnsupportedModel(f"this {description.kind}'s graph must give {names}: float32, a row for each text")

@@ -76,19 +76,29 @@ def architecture_of(folder: Folder, modules: Modules) -> Architecture:
     known = [*ENCODERS, *VISION_NETWORKS]
     if "model_type" not in config:
         raise config.invalid("model_type", f"one of {', '.join(known)}")
-    if (encoder := ENCODERS.get(config.choice("model_type", known, ""))) is None:
+    if config.get("model_type", "") not in known:
+        remedy = f"it must be one of {', '.join(known)}, unless a text model's folder has onnx/model.onnx"
+        raise config.unsupported("model_type", remedy)
+    if (encoder := ENCODERS.get(config.get("model_type", ""))) is None:
         raise config.unsupported("model_type", "an image model must not be among sentence-transformers modules")
     config.require(_USUAL)
+    is_classifier = has_classifier(config, modules)
+    return Architecture(config, encoder(config), is_classifier)
+
+
+def has_classifier(config: Config, modules: Modules) -> bool:
+    """Whether a text model ends in a head for sequence classification. Refuses any other head that would be used."""
     head = str(next(iter(config.get("architectures", [])), "Model"))
-    has_classifier = head.endswith("SequenceClassification")
     if modules.pooling:  # sentence-transformers then loads the bare encoder
-        has_classifier = False
-    elif not has_classifier and (not head.endswith(_HEADLESS) or head.endswith("LMHeadModel")):
+        return False
+    if head.endswith("SequenceClassification"):
+        return True
+    if not head.endswith(_HEADLESS) or head.endswith("LMHeadModel"):
         raise UnsupportedModel(
             f"the architecture {head!r:.100} is not supported: its head must be for sequence classification "
             "or masked language modelling, or it must have none"
         )
-    return Architecture(config, encoder(config), has_classifier)
+    return False
 
 
 def _refuse_adapter(folder: Folder, subfolder: str) -> None:

@@ -100,7 +100,7 @@ def add_bias(y: Node, bias: Node | None) -> Node:
     return build.apply("add", y, build.reshape(bias, (y.shape[1], *(1,) * (y.rank - 2)))) if bias else y
 
 
-def _by_product(node: OnnxNode, x: Node, weights: Node) -> Node:
+def by_product(node: OnnxNode, x: Node, weights: Node, as_integers: bool = False) -> Node:
     """For weights that are data: each group's filters, as a matrix, times the patches of its channels."""
     if any(isinstance(size, Dim) for size in weights.shape[2:]):
         raise UnsupportedModel("the size of its kernel must not depend on the request")
@@ -114,7 +114,9 @@ def _by_product(node: OnnxNode, x: Node, weights: Node) -> Node:
     patches = make(Unfold(replace(window, pads=(0,) * 2 * rank, ceil_mode=False)), x)
     batch, positions, depth = x.shape[0], patches.shape[2:], product(weights.shape[1:])
     matrices = build.expand(build.reshape(weights, (groups, filters // groups, depth)), (batch, 1, 1, 1))
-    y = make(MatMul(), matrices, build.reshape(patches, (batch, groups, depth, product(positions))))
+    y = make(
+        MatMul(as_integers=as_integers), matrices, build.reshape(patches, (batch, groups, depth, product(positions)))
+    )
     return build.reshape(y, (batch, filters, *positions))
 
 
@@ -122,7 +124,7 @@ def convolve(node: OnnxNode, x: Node, weights: Node, bias: Node | None) -> Node:
     """The convolution that the node's attributes describe. Any operand may be data."""
     last = spatial_input(x)
     if not is_constant(weights):
-        return add_bias(_by_product(node, x, weights), bias)
+        return add_bias(by_product(node, x, weights), bias)
     fixed_bias = weights_of(bias, "bias") if bias and is_constant(bias) else None
     y = build.channels_first(make(conv_of(node, last, weights_of(weights), fixed_bias), last))
     return y if fixed_bias else add_bias(y, bias)

@@ -11,7 +11,7 @@ from bytemill.graph.build_integers import dynamically_quantized, zero_point_term
 from bytemill.graph.dims import broadcast_shapes
 from bytemill.graph.folding import constant, is_constant, make
 from bytemill.graph.nodes import BYTE_TYPES, FLOAT32, INT32, Node
-from bytemill.graph.onnx_ops.convolution import conv_of, spatial_input, weights_of
+from bytemill.graph.onnx_ops.convolution import by_product, conv_of, spatial_input, weights_of
 from bytemill.graph.onnx_ops.onnx_node import MICROSOFT, OnnxNode, operator
 from bytemill.graph.onnx_ops.quantizing import along, dequantized
 from bytemill.graph.primitives.convolution import Conv
@@ -81,8 +81,12 @@ def scaled_product(a: Quantized, b: Quantized, bias: Node | None) -> Node:
 def conv_integer(node: OnnxNode) -> Node:
     if node.input(0).dtype not in BYTE_TYPES:
         raise InvalidArgument("both operands must be uint8 or int8")
-    weights = weights_of(_centred(node.input(1), node.optional(3), axis=0))
-    x = spatial_input(node.input())
+    x, filters = spatial_input(node.input()), _centred(node.input(1), node.optional(3), axis=0)
+    if not is_constant(filters):
+        return by_product(node, _centred(node.input(), node.optional(2), axis=0), filters, as_integers=True)
+    if not isinstance(filters.op, Dequantize):
+        raise InvalidArgument("w_zero_point must be one number, or one for each filter")
+    weights = weights_of(filters)
     return build.channels_first(_accumulate(conv_of(node, x, weights), x, node.optional(2)))
 
 

@@ -2,7 +2,7 @@
 
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph import build
-from bytemill.graph.dims import Size, known, may_equal, quotient, show
+from bytemill.graph.dims import Size, may_equal, quotient, show
 from bytemill.graph.folding import make
 from bytemill.graph.nodes import INT64, Node
 from bytemill.graph.onnx_ops.attention import HEADS_FIRST
@@ -20,9 +20,9 @@ def _rotate(node: OnnxNode, x: Node, heads: Size, cos: Node, sin: Node) -> Node:
     else:
         by_head = build.reshape(x, (*x.shape[:2], heads, quotient(x.shape[2], heads)))
     *rows, size = by_head.shape
-    turned = node.attribute("rotary_embedding_dim", 0) or known([size])[0]
+    turned = node.attribute("rotary_embedding_dim", 0) or size
     pairs = turned // 2
-    fits = turned > 0 and turned % 2 == 0 and turned <= known([size])[0]
+    fits = may_equal(2 * pairs, turned) and not any(isinstance(n, int) and n < 0 for n in (turned, size - turned))
     if not fits or not all(table.rank == 3 and may_equal(table.shape[2], pairs) for table in (cos, sin)):
         raise InvalidArgument(f"cannot turn {turned} of a head's {size} elements by angles of {show(cos.shape)}")
     # The two elements of a pair lie along an axis of their own.

@@ -35,7 +35,7 @@ class DynamicDense(Intermediate):
 
     def mixes_rows(self, node: Node, index: int) -> bool:
         # The only axis of a vector is the one that is summed over.
-        return index == 0 and (node.rank == 1 or self.as_one_tensor)
+        return self.as_one_tensor or (index == 0 and node.rank == 1)
 
     def packed(self, node: Node) -> Op:
         has_residual = len(node.inputs) > 1
@@ -55,7 +55,7 @@ class PackedDynamicDense(Op):
         return FLOAT32, Window().convolved_shape(inputs[0].shape, inputs[1:], self.weights.depth, self.weights.outputs)
 
     def mixes_rows(self, node: Node, index: int) -> bool:
-        return index == 0 and (node.rank == 1 or self.as_one_tensor)
+        return self.as_one_tensor or (index == 0 and node.rank == 1)
 
     @property
     def weight_bytes(self) -> int:

@@ -25,8 +25,9 @@ from bytemill.graph.rewrites.integer_moves import cancel_requantize, hoist_quant
 from bytemill.graph.rewrites.interleaving import hoist_over_interleave
 from bytemill.graph.rewrites.joined_inputs import join_conv_input, merge_concats
 from bytemill.graph.rewrites.linear_maps import look_up_one_hot, merge_layers, mix_before_enlarging, pool_before_mixing
+from bytemill.graph.rewrites.masks import drop_gather_of_everything, know_positions_are_not_negative
 from bytemill.graph.rewrites.narrow_products import use_narrow_product
-from bytemill.graph.rewrites.no_ops import drop_expand, drop_round_trip, merge_reshapes, simplify_reshape
+from bytemill.graph.rewrites.no_ops import drop_expand, drop_round_trip, merge_expands, merge_reshapes, simplify_reshape
 from bytemill.graph.rewrites.one_token import keep_one_token
 from bytemill.graph.rewrites.padding import fuse_padding, pad_after_transposing
 from bytemill.graph.rewrites.pools import separate_max_pool
@@ -40,7 +41,15 @@ from bytemill.graph.rewrites.views import read_in_place, write_in_place
 
 def _drop_no_ops(graph: Graph) -> Graph:
     """First, because an Expand or a pair of casts would hide the real producer of a tensor from every later rule."""
-    return rewrite(graph, drop_expand, drop_round_trip, merge_reshapes)
+    return rewrite(
+        graph,
+        drop_gather_of_everything,
+        know_positions_are_not_negative,
+        drop_expand,
+        merge_expands,
+        drop_round_trip,
+        merge_reshapes,
+    )
 
 
 def _recognize_transformers(graph: Graph) -> Graph:

@@ -27,6 +27,13 @@ def merge_reshapes(node: Node, users: Users) -> Node | None:
     return None
 
 
+def merge_expands(node: Node, users: Users) -> Node | None:
+    match node:
+        case Node(Expand(), (Node(Expand(), (x,)),)):
+            return Node(Expand(node.shape), [x])
+    return None
+
+
 def drop_expand(node: Node, users: Users) -> Node | None:
     """Arithmetic broadcasts by itself."""
     if isinstance(node.op, Function) and any(isinstance(x.op, Expand) for x in node.inputs):

@@ -1,0 +1,187 @@
+"""A text model from its folder's ONNX export, whatever its architecture.
+
+The export's graph gets a few nodes before it, which make its inputs from one text's tokens, and the folder's pooling
+after it. Texts run one at a time: nothing promises that an unknown graph gives a padded text the same answer.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import PurePosixPath
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from bytemill.conversion import narrowing
+from bytemill.conversion.architectures import has_classifier
+from bytemill.conversion.builder import OWN_DOMAIN, Builder
+from bytemill.conversion.comparison import Contender
+from bytemill.conversion.config import Config
+from bytemill.conversion.folder import Folder, within
+from bytemill.conversion.onnx_conversion import parse_onnx, serialized
+from bytemill.conversion.onnx_file import Chunks, declared, node_protos
+from bytemill.conversion.options import Options
+from bytemill.conversion.progress import Progress
+from bytemill.conversion.report import Report
+from bytemill.conversion.sample_runs import compare_models
+from bytemill.conversion.sample_sets import samples_for
+from bytemill.conversion.sentence_modules import Modules
+from bytemill.conversion.text_ends import INPUTS, EncoderSizes, TextEnds
+from bytemill.errors import InvalidArgument, UnsupportedModel
+from bytemill.graph.files import MAX_MODEL_BYTES
+from bytemill.graph.inlining import inline_weights
+from bytemill.graph.subgraphs import graphs_in
+from bytemill.inputs.description import DESCRIPTION_KEY, TOKENIZER_KEY
+from bytemill.runtime.loading import compile_content, model_of
+from bytemill.runtime.model import Model
+
+_TAKEN = ("input_ids", "attention_mask", "token_type_ids", "position_ids")
+_PREFIX = "export/"  # keeps the export's tensors apart from ours
+_COMPARED_TEXTS = 64
+
+
+def convert_export(
+    folder: Folder, modules: Modules, files: Sequence[str], options: Options, progress: Progress
+) -> tuple[Chunks, Report]:
+    """The weights stay as they are unless `options` has a precision."""
+    options.refuse(("preprocess", "full_decoding"), "for image models, and this model takes text")
+    config = folder.config(within(modules.path, "config.json"))
+    is_classifier = has_classifier(config, modules)
+    proto = _read(folder, files)
+    before = narrowing.precision_of(proto)
+    precision = options.precision or before
+    narrowing.check_can_narrow(before, precision)
+    output = _output(proto.graph, files[0], is_classifier)
+    sizes = EncoderSizes(0 if is_classifier else _width(output, config), _positions(config))
+    ends = TextEnds(folder, modules, config, sizes, is_classifier, options)
+    _attach(proto, ends, output, files[0])
+
+    def finished(precision: str) -> tuple[bytes, Model]:
+        description = ends.description.model_copy(update={"precision": precision, "one_text_a_run": True})
+        helper.set_model_props(proto, {DESCRIPTION_KEY: description.serialize(), TOKENIZER_KEY: ends.tokenizer})
+        content = serialized(proto)
+        return content, model_of(compile_content(content))
+
+    content, model = finished(before)
+    _try(model, files[0])
+    notes = (f"it runs the folder's {files[0]}, one text at a time",)
+    report = Report(ends.description.kind, precision, len(content), None, notes, ends.front_end.settings.max_tokens)
+    if precision == before:
+        return [content], report
+    narrowing.narrow(proto, precision, progress)
+    source = Contender(before, len(content)), model
+    content, model = finished(precision)
+    samples = samples_for(model, options.samples, _COMPARED_TEXTS)
+    comparison = compare_models(source, (Contender(precision, len(content)), model), samples, progress)
+    return [content], replace(report, file_bytes=len(content), comparison=comparison)
+
+
+def _read(folder: Folder, files: Sequence[str]) -> onnx.ModelProto:
+    @cache
+    def read(location: str) -> bytes:
+        name = str(PurePosixPath(files[0]).parent / location)
+        if name not in files:
+            raise UnsupportedModel(f"{files[0]} has weights in {location!r:.200}; they must be in {files[0]}_data")
+        if folder.path(name).stat().st_size >= MAX_MODEL_BYTES:
+            raise UnsupportedModel(f"{name} passes 2 GiB, the limit of one ONNX file")
+        with folder.open(name) as file:
+            return file.read()
+
+    try:
+        proto = parse_onnx(read(PurePosixPath(files[0]).name))
+        inline_weights(proto, read)
+    except ValueError as error:
+        raise UnsupportedModel(f"cannot read the weights of {files[0]}: {error}") from None
+    return proto
+
+
+def _output(graph: onnx.GraphProto, file: str, is_classifier: bool) -> onnx.ValueInfoProto:
+    """Exporters call it `logits`, or `last_hidden_state` or `token_embeddings`. By hand it gets any name."""
+    for output in graph.output:
+        tensor = output.type.tensor_type
+        rank = len(tensor.shape.dim) if tensor.HasField("shape") else None
+        if rank in (None, 2 if is_classifier else 3) and (is_classifier or output.name != "logits"):
+            return output
+    wanted = "logits, [batch, labels]" if is_classifier else "a vector for each token, such as last_hidden_state"
+    raise UnsupportedModel(f"{file} must give {wanted}; it gives {[x.name for x in graph.output]!r:.200}")
+
+
+def _width(output: onnx.ValueInfoProto, config: Config) -> int:
+    stated = [dim.dim_value for dim in output.type.tensor_type.shape.dim[-1:] if dim.dim_value > 0]
+    key = next((key for key in ("d_model", "n_embd", "dim") if key in config), "hidden_size")
+    return stated[0] if stated else config.count("hidden_size" if "hidden_size" in config else key)
+
+
+def _positions(config: Config) -> int:
+    """RoBERTa's relatives have 514 and the like, and start at position 2."""
+    count = config.count("max_position_embeddings" if "max_position_embeddings" in config else "n_positions", 512)
+    return count - 2 if count > 4 and (count - 2).bit_count() == 1 else count
+
+
+def _attach(proto: onnx.ModelProto, ends: TextEnds, output: onnx.ValueInfoProto, file: str) -> None:
+    graph, first, last = proto.graph, Builder("float32"), Builder("float32")
+    weights = {tensor.name for tensor in graph.initializer}
+    inputs = {x.name: x.type.tensor_type.elem_type for x in graph.input if x.name not in weights}
+    if "input_ids" not in inputs or not inputs.keys() <= set(_TAKEN):
+        raise UnsupportedModel(
+            f"{file} takes {list(inputs)!r:.200}; it must take input_ids, and may take {', '.join(_TAKEN[1:])}"
+        )
+
+    def as_row(x: str) -> str:
+        return first.node("Reshape", x, first.constant("one_row", np.array([1, -1], np.int64)), name=f"{x}/row")
+
+    def filled(value: int) -> str:
+        number = first.constant(f"number_{value}", np.array(value, np.int32))
+        return first.node("Expand", number, first.node("Shape", ids, name=f"shape_{value}"), name=f"all_{value}")
+
+    ids = as_row("ids")
+    for name, dtype in inputs.items():
+        if name == "token_type_ids":
+            x = as_row("types") if ends.takes_types else filled(0)
+        else:
+            x = ids if name == "input_ids" else filled(1) if name == "attention_mask" else as_row("positions")
+        first.node("Cast", x, name=_PREFIX + name, to=dtype)
+    result = last.node("Cast", _PREFIX + output.name, to=onnx.TensorProto.FLOAT)
+    if not ends.has_classifier:
+        tokens = last.constant("by_token", np.array([-1, ends.width], np.int64))
+        result = ends.pool(last, last.node("Reshape", result, tokens))
+    else:
+        result = last.node("Reshape", result, last.constant("by_text", np.array([1, ends.output_width], np.int64)))
+    outputs = ends.name_outputs(last, result)
+
+    _rename_tensors(graph)
+    own = list(graph.node)
+    read = {name for node in first.nodes + last.nodes for name in node.inputs}
+    for field in ("node", "input", "output", "value_info"):
+        graph.ClearField(field)
+    graph.node.extend([*node_protos(first), *own, *node_protos(last)])
+    graph.input.extend(declared({name: form for name, form in INPUTS.items() if name in read}))
+    graph.output.extend(declared(outputs))
+    graph.initializer.extend(numpy_helper.from_array(x, name) for name, x in (first.constants | last.constants).items())
+    proto.ir_version = max(proto.ir_version, 4)  # before that, weights had to be inputs too
+    if OWN_DOMAIN not in (entry.domain for entry in proto.opset_import):
+        proto.opset_import.append(helper.make_opsetid(OWN_DOMAIN, 1))
+
+
+def _rename_tensors(graph: onnx.GraphProto) -> None:
+    for each in graphs_in(graph):
+        assert isinstance(each, onnx.GraphProto)
+        for entry in (*each.input, *each.output, *each.value_info):
+            entry.name = f"{_PREFIX}{entry.name}"
+        for tensor in each.initializer:
+            tensor.name = f"{_PREFIX}{tensor.name}"
+        for node in each.node:
+            for names in (node.input, node.output):
+                names[:] = [name and f"{_PREFIX}{name}" for name in names]
+
+
+def _try(model: Model, file: str) -> None:
+    """An export that was traced at one length, or that does not fit config.json, fails only when it runs."""
+    try:
+        for text in ("a", "a longer text than that"):
+            feeds: dict[str, Any] = {spec.name: [text] for spec in model.inputs}
+            model.run(feeds)
+    except InvalidArgument as error:
+        raise UnsupportedModel(f"{file} cannot run on a text: {error}") from None
