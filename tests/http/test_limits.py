@@ -13,6 +13,7 @@ import pytest
 import bytemill
 from bytemill.serving.examples import EDGES_REQUEST
 from bytemill.wire import HEADER_LENGTH, encode_message
+from tests.graph.onnx_files import model_of
 from tests.http.calls import Pending, connect, head, in_flight, metric, place, refused, reply_on, slow_layer, times
 from tests.servers import eventually
 
@@ -140,3 +141,16 @@ def test_overload_is_refused_before_the_body_and_spares_other_models(start_serve
         assert metric(server, "errors_total", model="edges", cause="overloaded") == 2
     in_flight(server, 0)
     assert metric(server, "errors_total", model="edges", cause="client_left") == 12
+
+
+def test_a_size_that_comes_from_the_request_is_held_to_the_limits(small):
+    model = model_of("(int64[2] n) => (float[] y) { y = ConstantOfShape(n) }")
+    assert small.http.put("/v2/repository/models/filled", content=model.SerializeToString()).is_success
+
+    def ask(*shape):
+        tensor = {"name": "n", "datatype": "INT64", "shape": [2], "data": shape}
+        return small.http.post("/v2/models/filled/infer", json={"inputs": [tensor]})
+
+    refused(ask(2**16, 2**16), 413, "--max-request-memory")
+    refused(ask(2, -1), 400, "negative size")
+    assert ask(2, 3).json()["outputs"][0]["shape"] == [2, 3]

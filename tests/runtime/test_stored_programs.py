@@ -40,7 +40,8 @@ def test_only_an_unlikely_shape_needs_the_graph_and_weights_are_stored_once(tmp_
     text = "(float[N,T,256] x) => (float[] y) { p = MatMul(x, w)  q = Mul(p, x)  y = Softmax(q) }"
     plain, cached, decode_graph = from_memory_and_cache(model_of(text, w=(w := normal(256, 256))), tmp_path)
     for shape in [(1, 7, 256), (3, 50, 256)]:
-        assert cached.quick_cost(feeds := {"x": normal(*shape)}) == plain.cost(feeds)
+        feeds = {"x": normal(*shape)}
+        assert cached.quick_cost(feeds) == plain.cost(feeds)
         assert_same_bits(cached.run(feeds), plain.run(feeds))
     with pytest.raises(bytemill.InvalidArgument, match=r"it must be \[\?, \?, 256\]"):
         cached.run({"x": np.zeros((1, 7, 3), np.float32)})

@@ -24,6 +24,7 @@ ARRAY_TYPES = {
 }
 
 pointer_to = ffi.from_buffer
+_run_schedule, _NULL = lib.bm_schedule_run, ffi.NULL  # looked up once, as the smallest runs take a microsecond
 
 
 class Buffer(NamedTuple):
@@ -77,7 +78,7 @@ class Binding:
 
     def run(self, buffers: list[Any]) -> None:
         """Run every step, without the GIL. Each buffer is a `pointer_to` an array."""
-        if status := lib.bm_schedule_run(self.handle, buffers, ffi.NULL):
+        if status := _run_schedule(self.handle, buffers, _NULL):
             check(status)
 
     def time(self, buffers: list[Any]) -> list[float]:

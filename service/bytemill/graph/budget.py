@@ -36,7 +36,7 @@ class Budget:
 
     def read(self, nodes: Iterable[Node]) -> None:
         """Each reader of a constant may fold or pack all of it."""
-        self._elements += sum(math.prod(known(node.shape)) for node in nodes if is_constant(node))
+        self._elements += sum([math.prod(known(node.shape)) for node in nodes if is_constant(node)])
         if self._elements > self._most_elements:
             raise UnsupportedModel(
                 f"folding and packing its constants would pass the limit of {self._most_elements:,} elements "
@@ -45,23 +45,24 @@ class Budget:
 
     def make(self, nodes: Iterable[Node]) -> None:
         """Count these nodes, and those behind them that are new too."""
-        self.repeat(0)  # a limit stays passed, even if a branch took the error for its own
-        self.read([])
         pending = list(nodes)
         while pending:
             node = pending.pop()
             if node not in self._counted:
                 self._counted.add(node)
-                self.read([node])
-                self._primitives += _weight(node)
+                if is_constant(node):
+                    self._elements += math.prod(known(node.shape))
+                else:
+                    self._primitives += _weight(node)
                 pending += node.inputs
+        # Each limit stays passed, even if a branch took its error for its own.
+        self.repeat(0)
+        self.read([])
         if self._primitives > MAX_PRIMITIVES:
             raise UnsupportedModel(f"its nodes expand to more than the limit of {MAX_PRIMITIVES:,} primitive steps")
 
 
 def _weight(node: Node) -> float:
-    if is_constant(node):
-        return 0
     dims = node.op.dims()
     pieces = node.op.piece_count(node) + len(dims)
     return (

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
-from typing import Any
+from typing import Any, cast
 
 from bytemill.binding.sizes import larger, smaller, square_root, to_float16, to_float32
 from bytemill.errors import InvalidArgument, UnsupportedModel
@@ -200,13 +200,15 @@ def show(sizes: Iterable[Size]) -> str:
 
 def known(sizes: Sequence[Size]) -> tuple[int, ...]:
     """Sizes that must be numbers by now."""
-    numbers = tuple(size for size in sizes if not isinstance(size, Dim))
-    if len(numbers) != len(sizes):
+    if Dim in map(type, sizes):
         raise InvalidArgument(f"the sizes {show(sizes)} must not depend on the request")
-    return numbers
+    return cast("tuple[int, ...]", tuple(sizes))
 
 
 def broadcast_shapes(*shapes: Sizes) -> Sizes:
+    first, *others = [shape for shape in shapes if shape] or [()]
+    if others.count(first) == len(others):
+        return first
     rank = max(map(len, shapes))
     padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]
     try:

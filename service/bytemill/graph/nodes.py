@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from abc import ABCMeta, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
@@ -47,8 +46,14 @@ def check_dtype(dtype: DType) -> None:
         raise UnsupportedModel(f"tensors of {'string' if dtype.hasobject else dtype} are not supported")
 
 
+class _OpType(ABCMeta):
+    """Rewrites test an op's class for every node and rule. ABCMeta's own test is slow, to allow for `register`."""
+
+    __instancecheck__ = type.__instancecheck__
+
+
 @dataclass(frozen=True, eq=False)
-class Op(ABC):
+class Op(metaclass=_OpType):
     """A primitive operation. Its fields are its attributes, in which any size may be a Dim.
 
     The fields are also what the packed cache stores of it, so each must be a number, a string, a dtype, an array, a
@@ -113,7 +118,7 @@ class Op(ABC):
 
     def dims(self) -> list[Dim]:
         """The sizes within its attributes that depend on the request."""
-        return list(_dims_in(self))
+        return _dims_in(self)
 
     def bound(self, axes: Mapping[str, Size]) -> Self:
         """This op with the sizes of the free axes put in, or this very op if it names none of them."""
@@ -121,15 +126,16 @@ class Op(ABC):
         return result
 
 
-def _dims_in(value: Any) -> Iterator[Dim]:
+def _dims_in(value: Any) -> list[Dim]:
     if isinstance(value, Dim):
-        yield value
-    elif isinstance(value, tuple):
-        for item in value:
-            yield from _dims_in(item)
-    elif dataclasses.is_dataclass(value):
-        for field in dataclasses.fields(value):
-            yield from _dims_in(getattr(value, field.name))
+        return [value]
+    if isinstance(value, tuple):
+        parts: Iterable[Any] = value
+    elif hasattr(cls := value.__class__, "__dataclass_fields__"):
+        parts = [getattr(value, name) for name in _field_names(cls)]
+    else:
+        return []
+    return [dim for part in parts if type(part) not in _PLAIN for dim in _dims_in(part)]
 
 
 _PLAIN = {int, float, bool, str, type(None)}
@@ -238,14 +244,19 @@ class Measured(Source):
 _current_name = ContextVar("current_name", default="")
 
 
-@contextmanager
-def named(name: str) -> Iterator[None]:
+class named:
     """Give this name to the nodes that are made meanwhile without one, so that operators and rewrites need not."""
-    token = _current_name.set(name)
-    try:
-        yield
-    finally:
-        _current_name.reset(token)
+
+    __slots__ = ("_name", "_token")
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __enter__(self) -> None:
+        self._token = _current_name.set(self._name)
+
+    def __exit__(self, *exception: object) -> None:
+        _current_name.reset(self._token)
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False, slots=True)
@@ -262,10 +273,24 @@ class Node:
         inputs = tuple(inputs)
         dtype, shape = op.infer(inputs)
         check_shape(shape)
+        self._assign(op, inputs, name or _current_name.get(), dtype, shape)
+
+    def with_inputs(self, inputs: tuple[Node, ...]) -> Node:
+        """This node on inputs that hold the same values. If their types are written alike too, so is its own."""
+        if inputs == self.inputs:
+            return self
+        for new, old in zip(inputs, self.inputs, strict=True):
+            if new is not old and (new.shape != old.shape or new.dtype != old.dtype):
+                return Node(self.op, inputs, self.name)
+        node = object.__new__(Node)
+        node._assign(self.op, inputs, self.name, self.dtype, self.shape)
+        return node
+
+    def _assign(self, op: Op, inputs: tuple[Node, ...], name: str, dtype: DType, shape: Sizes) -> None:
         assign = object.__setattr__
         assign(self, "op", op)
         assign(self, "inputs", inputs)
-        assign(self, "name", name or _current_name.get())
+        assign(self, "name", name)
         assign(self, "dtype", dtype)
         assign(self, "shape", shape)
 
@@ -280,7 +305,7 @@ def check_shape(shape: Sizes) -> None:
         if not isinstance(size, Dim):
             if size < 0:
                 raise InvalidArgument(f"the shape {show(shape)} has a negative size")
-            elements *= larger(size, 1)
+            elements *= (size or 1) if type(size) is int else larger(size, 1)
     if len(shape) > MAX_RANK:
         raise InvalidArgument(f"the shape {show(shape)} is past the limit of {MAX_RANK} axes")
     if elements > MAX_ELEMENTS:
@@ -291,6 +316,7 @@ def check_shape(shape: Sizes) -> None:
 class Graph:
     inputs: tuple[Node, ...]
     outputs: Mapping[str, Node]
+    _ordered: tuple[Node, ...] = dataclasses.field(default=(), init=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "outputs", MappingProxyType(dict(self.outputs)))
@@ -302,16 +328,21 @@ class Graph:
 
     def nodes(self) -> list[Node]:
         """The inputs, then each node that an output needs, depth first and after its inputs."""
+        if not self._ordered:
+            object.__setattr__(self, "_ordered", self._walk())
+        return list(self._ordered)
+
+    def _walk(self) -> tuple[Node, ...]:
         ordered = dict.fromkeys(self.inputs)
         pending = [(node, False) for node in reversed(list(self.outputs.values()))]
         while pending:
             node, ready = pending.pop()
-            if ready:
+            if ready or not node.inputs:
                 ordered[node] = None
             elif node not in ordered:
                 pending.append((node, True))
-                pending.extend((source, False) for source in reversed(node.inputs))
-        return list(ordered)
+                pending += [(source, False) for source in reversed(node.inputs)]
+        return tuple(ordered)
 
     def bound(self, axes: Mapping[str, Size]) -> Graph:
         """The graph with the sizes of the free axes put in, and every shape checked again."""

@@ -99,7 +99,8 @@ def integers(name: str, value: object, counts: Collection[int], low: int, high: 
     given = _numbers(name, value, counts)
     wide = given.astype(np.float64)
     _require(name, given, (wide >= low) & (wide <= high) & (wide == np.floor(wide)), f"an integer from {low} to {high}")
-    return list(map(int, given.tolist()))
+    numbers: list[int] = given.astype(np.int64).tolist()
+    return numbers
 
 
 def zero_points(name: str, value: object, dtype: str, channels: int = 1) -> list[int]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,6 +26,7 @@ MAX_QUICK_NODES = 4096
 # A later stage may have to be traced, or turn out large, so such a run must never pass for a tiny one.
 LEAST_WORK_OF_STAGES = 2**20
 
+_traits_of = attrgetter("__class__", "dtype", "shape")
 _CACHE_BYTES = 2 * 2**20
 _CONTIGUOUS_AND_ALIGNED = 0x101  # of NumPy's flags
 
@@ -145,7 +147,8 @@ class Model:
             buffers = [arena]
             for name, dtype in schedule.stage.inputs:
                 tensor = feeds[name]
-                if tensor.flags.num & _CONTIGUOUS_AND_ALIGNED != _CONTIGUOUS_AND_ALIGNED or tensor.dtype != dtype:
+                is_laid_out = tensor.flags.num & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED
+                if not (is_laid_out and (tensor.dtype is dtype or tensor.dtype == dtype)):
                     tensor = np.array(tensor, dtype, order="C")
                 buffers.append(pointer_to(tensor))
             outputs = {}
@@ -167,11 +170,17 @@ class Model:
     def _schedule(self, feeds: Mapping[str, Array]) -> Schedule:
         planner = self._planner
         try:
-            return planner.schedules[key := _key_of(feeds)]
+            key, (latest_key, schedule) = _key_of(feeds), planner.latest
+            if schedule and key == latest_key:  # comparing is quicker than hashing
+                return schedule
+            schedule = planner.schedules[key]
         except (AttributeError, KeyError, TypeError):
-            pass
-        axes = self._axes_of(feeds)  # raises whatever kept a key from being made
-        return planner.schedule(key, axes)
+            schedule = None
+        if schedule is None:
+            axes = self._axes_of(feeds)  # raises whatever kept a key from being made
+            return planner.schedule(key, axes)
+        planner.latest = key, schedule
+        return schedule
 
     def _axes_of(self, feeds: Mapping[str, Array]) -> dict[str, int]:
         return free_axes_of(self._inputs, feeds, self._compiled.outline.offsets)
@@ -179,4 +188,4 @@ class Model:
 
 def _key_of(feeds: Mapping[str, Array]) -> object:
     """All that `free_axes_of` checks, so that feeds whose key is known need no checking."""
-    return tuple([(name, type(tensor), tensor.dtype, tensor.shape) for name, tensor in feeds.items()])
+    return *feeds, *map(_traits_of, feeds.values())

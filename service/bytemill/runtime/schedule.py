@@ -54,7 +54,7 @@ class Stage:
         graph, readings, rest = parts
         inputs = [(x.name, x.dtype) for x in graph.inputs]
         outputs = [(name, y.dtype, y.rank) for name, y in graph.outputs.items()]
-        return cls(lambda: graph, inputs, outputs, readings, rest and Planner(Compiled(rest, None, {})))
+        return cls(lambda: graph, inputs, outputs, readings, Planner(Compiled(rest, None, {})) if rest else None)
 
     def bound(self, axes: Axes) -> Graph:
         return self.graph().bound(axes) if axes else self.graph()
@@ -96,6 +96,7 @@ class Planner:
         whole = Stage(self.graph, self.inputs, [(name, dtype, len(shape)) for name, dtype, shape in outline.outputs])
         self.programs = tuple((program.restored(), whole) for program in compiled.programs)  # replaced whole
         self.schedules = self._no_schedules()
+        self.latest: tuple[object, Schedule | None] = None, None  # the key that was last found, and its schedule
         self.pinned_at: list[str] = []  # where the newest program lost a formula; see `Trace`
         self._stages: WeakValueDictionary[Outcomes, Stage] = WeakValueDictionary()
 
@@ -140,7 +141,7 @@ class Planner:
         assert binding, "a program's guards hold for the shape that it was traced on"
         count = min(max(MAX_PROGRAM_BYTES // program.nbytes, 2), MAX_PROGRAMS)
         if len(self.programs) >= count:  # one is dropped, which its schedules would keep alive
-            self.schedules = self._no_schedules()
+            self.schedules, self.latest = self._no_schedules(), (None, None)
         self.programs, self.pinned_at = ((program, stage), *self.programs)[:count], trace.pinned_at
         return Schedule(stage, axes, binding)
 

@@ -12,7 +12,7 @@ from bytemill.graph.onnx_ops.onnx_node import MICROSOFT, OnnxNode, dtype_of, ope
 from bytemill.graph.primitives.elementwise import Dequantize, Quantize
 from bytemill.graph.primitives.gather import Gather
 
-_NARROW_TYPES = ("uint8", "int8", "uint16", "int16")
+_NARROW_TYPES = set(map(np.dtype, ("uint8", "int8", "uint16", "int16")))
 
 
 def along(parameter: Node, x: Node, axis: int, block_size: int = 0) -> Node:
@@ -34,7 +34,7 @@ def along(parameter: Node, x: Node, axis: int, block_size: int = 0) -> Node:
 
 
 def quantized(x: Node, scale: Node, zero_point: Node, axis: int = 1, block_size: int = 0) -> Node:
-    if zero_point.dtype.name not in _NARROW_TYPES or scale.dtype != FLOAT32:
+    if zero_point.dtype not in _NARROW_TYPES or scale.dtype != FLOAT32:
         raise UnsupportedModel(f"quantizing to {zero_point.dtype} with a {scale.dtype} scale is not supported")
     parameters = (along(node, x, axis, block_size) for node in (scale, zero_point))
     return build.elementwise(Quantize(), build.cast(x, FLOAT32), *parameters)
@@ -44,9 +44,14 @@ def dequantized(x: Node, scale: Node, zero_point: Node | None, axis: int = 1, bl
     zero_point = zero_point or constant(0, x.dtype)
     if zero_point.dtype != x.dtype:
         raise InvalidArgument(f"the zero point is {zero_point.dtype}; it must be {x.dtype}")
-    if x.dtype.name in ("int4", "uint4") and is_constant(x) and is_constant(zero_point):
+    if (
+        x.dtype not in _NARROW_TYPES
+        and x.dtype.name in ("int4", "uint4")
+        and is_constant(x)
+        and is_constant(zero_point)
+    ):
         x, zero_point = (constant(value_of(node), np.int8) for node in (x, zero_point))
-    if (x.dtype.name not in _NARROW_TYPES and x.dtype != INT32) or scale.dtype != FLOAT32:
+    if (x.dtype not in _NARROW_TYPES and x.dtype != INT32) or scale.dtype != FLOAT32:
         raise UnsupportedModel(f"dequantizing {x.dtype} with a {scale.dtype} scale is not supported")
     parameters = (along(node, x, axis, block_size) for node in (scale, zero_point))
     return build.elementwise(Dequantize(), x, *parameters)

@@ -200,7 +200,7 @@ def _int8_layer(op: Conv, source: Quantization, has_residual: bool) -> Layer:
 def _bias(bias: Weights, accumulator_unit: Array) -> Array:
     """Integers where the file counts the bias in the accumulator's units, as quantizers do; otherwise real numbers."""
     if bias.scale is not None and bias.values.dtype == np.int32 and not np.any(bias.zero_point):
-        in_units = np.allclose(bias.scale, accumulator_unit, rtol=1e-6, atol=0)
+        in_units = (abs(bias.scale - accumulator_unit) <= 1e-6 * abs(accumulator_unit)).all()
         return bias.values if in_units else bias.real()
     return bias.real()
 

@@ -14,23 +14,25 @@ Rule = Callable[[Node, Users], Node | None]
 
 
 def rewrite(graph: Graph, *rules: Rule, rounds: int = 1) -> Graph:
-    """Offer each node to each rule, inputs first. Further rounds run only while something changes."""
+    """Offer each node that has inputs to each rule, inputs first. Further rounds run only while something changes."""
     for _ in range(rounds):
         nodes = graph.nodes()
-        readers = Counter([*graph.outputs.values(), *(source for node in nodes for source in node.inputs)])
+        readers = Counter([*graph.outputs.values(), *[source for node in nodes for source in node.inputs]])
         users: dict[Node, int] = defaultdict(lambda: 1)  # a node that a rule has just made has one
         new: dict[Node, Node] = {}
+        has_changed = False
         for old in nodes:
-            inputs = tuple(new[source] for source in old.inputs)
-            node = old if inputs == old.inputs else Node(old.op, inputs, old.name)
+            node = old.with_inputs(tuple(map(new.__getitem__, old.inputs))) if has_changed else old
             users[node] = readers[old]
-            with named(old.name):
-                for rule in rules:
-                    if replacement := rule(node, users):
-                        users[replacement] += users[node] - 1
-                        node = replacement
+            if old.inputs:
+                with named(old.name):
+                    for rule in rules:
+                        if replacement := rule(node, users):
+                            users[replacement] += users[node] - 1
+                            node = replacement
+                has_changed = has_changed or node is not old
             new[old] = node
-        graph = graph.mapped(new)
-        if all(node is old for old, node in new.items()):
+        if not has_changed:
             break
+        graph = graph.mapped(new)
     return graph
