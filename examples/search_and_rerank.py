@@ -3,7 +3,7 @@
     bytemill serve models                # in another terminal
     bytemill push hf://sentence-transformers/all-MiniLM-L6-v2
     bytemill push hf://cross-encoder/ms-marco-MiniLM-L6-v2
-    python examples/search_and_rerank.py "How long should I work my bread?"
+    python examples/search_and_rerank.py "How long should I knead bread?"
 
 An embedder reads each passage once, ahead of any query, so it can search millions. A reranker reads the query and a
 passage together, which is more accurate and far slower, so it gets only the candidates.
@@ -39,6 +39,6 @@ def main(query: str) -> None:
 
 if __name__ == "__main__":
     try:
-        main(" ".join(sys.argv[1:]) or "How long should I work my bread?")
+        main(" ".join(sys.argv[1:]) or "How long should I knead bread?")
     except bytemill.Error as error:
         sys.exit(f"error: {error}")

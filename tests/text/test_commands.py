@@ -33,7 +33,7 @@ def test_an_argument_is_a_text_unless_it_names_a_known_kind_of_file():
 
 def test_a_file_as_notepad_saves_it_with_more_lines_than_a_request_holds():
     lines = ["a café", "", "two\u2028in one"]
-    Path("My notes.TXT").write_bytes("\r\n".join(lines * 700).encode("utf-8-sig") + b"\r\n")
+    Path("My notes.TXT").write_bytes("\r\n".join(lines * 700).encode("utf-8-sig") + b"\r\n \r\n\r\n")
     wanted = np.tile(expected("reranker", lines, "a cat"), 700)
     assert np.array_equal(inferred("reranker", "My notes.TXT", "query=a cat"), wanted)
 

@@ -45,11 +45,13 @@ def elements_in(argument: str, specs: Sequence[TensorSpec]) -> tuple[str, list[b
 
 
 def _lines(content: bytes, source: str) -> list[bytes]:
-    """Blank lines stay, so that row n of the output belongs to line n."""
+    """Blank lines stay, except at the end, so that row n of the output belongs to line n."""
     try:
         lines = content.decode("utf-8-sig").encode().splitlines()
     except UnicodeDecodeError as error:
         raise InvalidArgument(f"{source} is not UTF-8 at byte {error.start}; save it as UTF-8") from None
+    while lines and not lines[-1].strip():
+        lines.pop()
     if not lines:
         raise InvalidArgument(f"{source} is empty; it must have a text on each line")
     return lines
