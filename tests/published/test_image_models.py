@@ -1,7 +1,9 @@
 """Published image models: against transformers, and from a JPEG to its name through curl. They are about 450 MB."""
 
 import json
+import shutil
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,9 @@ import pytest
 import bytemill
 from tests.command_line import run_command
 from tests.photos.files import saved
+from tests.ports import reserved_port
 from tests.published.image_models import NAMED_PHOTOS, OTHER_PHOTOS, PUBLISHED, photo
+from tests.test_manual import BLOCK, ROOT, Reader
 
 REFERENCES = np.load(Path(__file__).parent / "image_references.npz")
 
@@ -54,5 +58,13 @@ def test_photos_come_back_by_name(name, precision, photos, tmp_path, start_serve
     assert error < (0.1 if precision == "int8" else 1e-4)
 
 
-def test_a_model_is_served_straight_from_the_hub(photos, start_server):
-    check_names(start_server(repository="hf://microsoft/resnet-50"), "resnet-50", photos)
+def test_the_manual(photos, tmp_path):
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    shutil.copy(photos / "chelsea.jpg", tmp_path / "cat.jpg")
+    page = (ROOT / "docs/image-models.md").read_text()
+    with reserved_port() as port, reserved_port() as grpc_port, closing(Reader(tmp_path, port, grpc_port)) as reader:
+        reader.env["HF_HUB_CACHE"] = HF_HUB_CACHE  # the reader has a cache folder of its own
+        for language, code, _ in BLOCK.findall(page[: page.index("## Sources")]):
+            printed = reader.follow(language, code)
+            assert any(name in printed for name in NAMED_PHOTOS["chelsea"]), printed
