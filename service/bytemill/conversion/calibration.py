@@ -16,7 +16,7 @@ import onnx
 
 from bytemill.conversion.narrowing import LAYERS, lift_constants
 from bytemill.errors import Error, UnsupportedModel
-from bytemill.graph.subgraphs import reads_of
+from bytemill.graph.subgraphs import name_of, reads_of
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
@@ -47,7 +47,7 @@ def quantize(model: onnx.ModelProto, feeds: Iterator[dict[str, Any]]) -> onnx.Mo
         simplified, result = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
         model = _simplified(model, simplified)
         for index, node in enumerate(model.graph.node):  # nodes are left out by name, which must then be unique
-            node.name = f"{node.name or node.op_type}#{index}"
+            node.name = f"{name_of(node)}#{index}"
         onnx.save(model, simplified)
         quantization.quantize_static(
             simplified,

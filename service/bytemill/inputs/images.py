@@ -14,8 +14,9 @@ from bytemill.inputs.image_settings import ImageSettings, Size
 from bytemill.tensors import Array
 
 # A JPEG is decoded at a reduced size only while it stays this many times larger than it is resized to. The decoder
-# shrinks more crudely than the model's filter, which needs some pixels to spare to hide that.
-REDUCING_GAP = 1.4
+# shrinks more crudely than the model's filter, which needs pixels to spare to hide that. A gap of 1.4 saves a tenth of
+# the time on a 12-megapixel photo, and makes ResNet-50's error two to four times as large.
+_REDUCING_GAP = 2
 _MOST_RESIZED = 2**20
 
 # Rough counts of operations, on the scale of a network's.
@@ -68,7 +69,7 @@ class ImageFrontEnd:
             )
         reduction = 1
         if header.format == "JPEG" and settings.reduced_decoding and settings.filter != "nearest":
-            spare = min(header.height / resized[0], header.width / resized[1]) / REDUCING_GAP
+            spare = min(header.height / resized[0], header.width / resized[1]) / _REDUCING_GAP
             reduction = next((factor for factor in (8, 4, 2) if factor <= spare), 1)
         return Layout(header, reduction, resized, cropped, size)
 
