@@ -88,6 +88,13 @@ def test_weights_chosen_by_a_fed_number_as_for_a_sampling_rate():
     assert try_out(loaded, Cost(2**20, 2**30)) is None
 
 
+def test_branches_that_give_sequences():
+    yes = ("t = SequenceConstruct(x, w)", "seq(float[]) t")
+    no = ("e = SequenceConstruct(w, x, x)", "seq(float[]) e")
+    model = model_with(f"{POSITIVE} {branch('c', yes, no, 's')} y = ConcatFromSequence<axis=0>(s)")
+    assert_agrees(model, {"x": abs(normal(3, 4))}, {"x": -abs(normal(3, 4))})
+
+
 def test_squeeze_without_axes():
     model = model_with("s = Squeeze(x)  y = Softmax(s)  z = Shape(s)", "float[A,1,B,C,4] x", "float[] y, int64[] z")
     assert_agrees(model, *({"x": normal(a, 1, b, c, 4)} for a in (1, 2) for b in (1, 3) for c in (0, 1, 5)))

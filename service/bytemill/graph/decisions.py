@@ -19,7 +19,7 @@ from bytemill.graph import build
 from bytemill.graph.budget import Budget
 from bytemill.graph.dims import Dim, Size, formula, found_size, known
 from bytemill.graph.folding import MAX_MEASURED_ELEMENTS, constant, is_constant, sizes_of
-from bytemill.graph.nodes import FLOAT64, HIDDEN, INT64, Measured, Node
+from bytemill.graph.nodes import FLOAT64, HIDDEN, INT64, SEQUENCE, Measured, Node
 from bytemill.graph.primitives.decisions import Choose, Reading, Refusal
 from bytemill.graph.primitives.elementwise import Cast
 from bytemill.graph.primitives.movement import Concat, Reshape
@@ -171,7 +171,8 @@ def _joined(condition: Dim, yes: Node, no: Node) -> Node:
     if yes is no or (are_known and _are_equal_sizes(yes, no)):
         return yes
     has_splits = any(isinstance(x.op, Choose) and x.op.is_split for x in (yes, no))
-    return Node(Choose(condition, is_split=are_known or has_splits or yes.rank != no.rank), (yes, no))
+    is_one_tensor = yes.rank == no.rank and yes.dtype != SEQUENCE
+    return Node(Choose(condition, is_split=are_known or has_splits or not is_one_tensor), (yes, no))
 
 
 def _are_equal_sizes(a: Node, b: Node) -> bool:
