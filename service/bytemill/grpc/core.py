@@ -20,7 +20,6 @@ _core: Any = import_module("grpc._cython.cygrpc")  # it has no type stubs
 
 _OPEN_ACCEPTS = 64  # how many new calls one turn of the loop can find
 _EVENTS_A_TURN = 256
-_IDLE_TURNS = 3  # a tiny request starts its next operation within this many turns of the loop
 _NO_FLAGS = 0
 
 
@@ -147,19 +146,21 @@ class CoreServer:
     def _wake_the_loop(self) -> None:
         """The queue has no descriptor for the loop to watch, so this thread waits on it whenever the loop does not."""
         while self._loop_is_idle.acquire():
-            self._loop.call_soon_threadsafe(self._read_queue, 0, self._queue.poll())
+            self._loop.call_soon_threadsafe(self._read_queue, self._queue.poll())
 
-    def _read_queue(self, idle_turns: int, first: Any = None) -> None:
+    def _read_queue(self, first: Any = None) -> None:
+        """Look again on the loop's next turn, until a look finds nothing. Looking for longer measured slower."""
+        found = 0
         try:
-            if first is not None:
-                first.tag(first)
-            for _ in range(_EVENTS_A_TURN):
-                if (event := self._queue.poll(0)).tag is None:  # nothing is waiting
-                    break
-                idle_turns = 0
+            event = first or self._queue.poll(0)
+            while event.tag is not None:  # an event with no tag says that the queue is empty
+                found += 1
                 event.tag(event)
+                if found == _EVENTS_A_TURN:
+                    break
+                event = self._queue.poll(0)
         finally:
-            if idle_turns < _IDLE_TURNS:
-                self._loop.call_soon(self._read_queue, idle_turns + 1)
+            if found:
+                self._loop.call_soon(self._read_queue)
             else:
                 self._loop_is_idle.release()
