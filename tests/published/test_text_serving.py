@@ -16,7 +16,7 @@ MINILM = "hf://sentence-transformers/all-MiniLM-L6-v2"
 def reader(tmp_path):
     from huggingface_hub.constants import HF_HUB_CACHE
 
-    with reserved_port() as port, closing(Reader(tmp_path, port)) as reader:
+    with reserved_port() as port, reserved_port() as grpc_port, closing(Reader(tmp_path, port, grpc_port)) as reader:
         reader.env["HF_HUB_CACHE"] = HF_HUB_CACHE  # the reader has a cache folder of its own
         yield reader
 
