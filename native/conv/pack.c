@@ -33,17 +33,30 @@ static channel_weights weights_of(const bm_conv_shape *shape, bm_dtype type, con
                              tensors->weight_zero[channel] + flip};
 }
 
+// The sum of |unsigned weight - from| over a range. With bytes in and an int out, compilers use one instruction for it.
+static int64_t distance_from(uint8_t from, channel_weights weights, int64_t first, int64_t end) {
+    enum { MOST_IN_AN_INT = 1 << 20 };
+    const uint8_t flip = weights.flip;
+    int64_t total = 0;
+    for (; first < end; first += MOST_IN_AN_INT) {
+        int sum = 0;
+        for (int64_t i = first, last = bm_min(end, first + MOST_IN_AN_INT); i < last; i++)
+            sum += abs((uint8_t)(weights.bytes[i] ^ flip) - from);
+        total += sum;
+    }
+    return total;
+}
+
 static bm_status survey_weights(const bm_conv_options *options, const bm_conv_tensors *tensors, weight_survey *survey) {
     const int input_zero = options->input_zero + bm_unsigned_shift(options->input_type);
     const int largest_input = bm_max(input_zero, 255 - input_zero);
     *survey = (weight_survey){.fits_int8 = true};
     for (int64_t channel = 0; channel < options->shape.out_channels; channel++) {
         const channel_weights weights = weights_of(&options->shape, options->weight_type, tensors, channel);
-        int64_t magnitude = 0;
+        const int64_t magnitude = distance_from(weights.zero, weights, 0, weights.count);
         uint8_t least = 255, most = 0;
         for (int64_t i = 0; i < weights.count; i++) {
             const uint8_t weight = weights.bytes[i] ^ weights.flip;
-            magnitude += abs(weight - weights.zero);
             least = weight < least ? weight : least;
             most = weight > most ? weight : most;
         }
@@ -145,10 +158,12 @@ static int folded_zero(const bm_conv_layout *layout, int zero) { return layout->
 BM_INLINE void pack_runs(channel_weights weights, int zero, const int64_t *positions, uint8_t *packed, int depth,
                          int run) {
     for (int64_t first = 0; first < weights.count; first += run) {
-        int8_t bytes[4];
+        uint8_t bytes __attribute__((vector_size(4))) = {0};
         int16_t words[4];
-        BM_UNROLLED (i, run) bytes[i] = words[i] = (weights.bytes[first + i] ^ weights.flip) - zero;
-        memcpy(packed + positions[first] * (4 / depth), depth == 4 ? (void *)bytes : words, run * (4 / depth));
+        memcpy(&bytes, weights.bytes + first, run);
+        bytes = (bytes ^ (uint8_t)weights.flip) - (uint8_t)zero;
+        BM_UNROLLED (i, run) words[i] = (weights.bytes[first + i] ^ weights.flip) - zero;
+        memcpy(packed + positions[first] * (4 / depth), depth == 4 ? (void *)&bytes : words, run * (4 / depth));
     }
 }
 
@@ -167,9 +182,7 @@ static void pack_weights(const bm_conv_layout *layout, channel_weights weights, 
 
 // Wraps, like the sums that it corrects.
 static uint32_t sum_weights(channel_weights weights, int64_t first, int64_t count) {
-    uint32_t sum = 0;
-    for (int64_t i = first; i < first + count; i++) sum += (weights.bytes[i] ^ weights.flip) - weights.zero;
-    return sum;
+    return distance_from(0, weights, first, first + count) - count * weights.zero;
 }
 
 static void pack_channel(const channel_place *place, void *context) {
