@@ -51,34 +51,23 @@ BM_INLINE vf sum_of_each(vf values, int pitch) {
     return values;
 }
 
-// Each row gets `pitch` lanes, a power of two, so that one vector holds several rows. Each step of a row waits for the
-// one before, so several vectors go through the steps side by side.
+// Each row gets `pitch` lanes, a power of two, so that one vector holds several rows.
 BM_INLINE void short_rows(bool logarithm, const float *x, float *y, int64_t rows, int width, int pitch) {
-    enum { CHAINS = LANES > 4 ? 4 : 1 };
     const int64_t count = rows * width;
     const vi lane = vi_lane_numbers(), within = lane % pitch < width;
     const vi spread = (lane / pitch * width + lane % pitch) % LANES;
     const vi joined = (lane / width * pitch + lane % width) % LANES;
     const int step = LANES / pitch * width;
-    for (int64_t at = 0; at < count; at += CHAINS * step) {
-        vf values[CHAINS], tops[CHAINS], powers[CHAINS], totals[CHAINS];
-        BM_UNROLLED (i, CHAINS) {
-            const vf loaded = (vf)vi_permute((vi)vf_load_or(x, at + i * step, count, (vf){0}), spread);
-            tops[i] = values[i] = vf_select(within, loaded, vf_splat(-INFINITY));
-        }
-        BM_UNROLLED (round, bm_log2(pitch))
-            BM_UNROLLED (i, CHAINS) tops[i] = vf_max(tops[i], vf_swap_lanes(tops[i], 1 << round));
-        BM_UNROLLED (i, CHAINS)
-            totals[i] = powers[i] = powers_of(values[i], tops[i], logarithm ? within & (values[i] != tops[i]) : within);
-        BM_UNROLLED (round, bm_log2(pitch))
-            BM_UNROLLED (i, CHAINS) totals[i] += vf_swap_lanes(totals[i], pitch >> (round + 1));
-        BM_UNROLLED (i, CHAINS) {
-            const vf ties = sum_of_each(ones_where(values[i] == tops[i]), pitch);
-            values[i] = logarithm ? values[i] - tops[i] - log_of_sum(totals[i], ties) : powers[i] * (1.0f / totals[i]);
-        }
-        // Each store writes over what the one before put past its rows.
-        BM_UNROLLED (i, CHAINS)
-            if (at + i * step < count) vf_store_within(y, at + i * step, count, (vf)vi_permute((vi)values[i], joined));
+    for (int64_t at = 0; at < count; at += step) {
+        const vf loaded = (vf)vi_permute((vi)vf_load_or(x, at, count, (vf){0}), spread);
+        const vf values = vf_select(within, loaded, vf_splat(-INFINITY));
+        vf top = values;
+        BM_UNROLLED (round, bm_log2(pitch)) top = vf_max(top, vf_swap_lanes(top, 1 << round));
+        const vf powers = powers_of(values, top, logarithm ? within & (values != top) : within);
+        const vf total = sum_of_each(powers, pitch);
+        const vf result = logarithm ? values - top - log_of_sum(total, sum_of_each(ones_where(values == top), pitch))
+                                    : powers * (1.0f / total);
+        vf_store_within(y, at, count, (vf)vi_permute((vi)result, joined)); // the next round writes over any excess
     }
 }
 
