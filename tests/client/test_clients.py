@@ -83,6 +83,15 @@ def test_values_that_json_cannot_hold(client, name):
     np.testing.assert_array_equal(y, [[np.nan, np.inf], [-np.inf, -np.inf]])
 
 
+def test_an_embedding_bag_is_served_and_refuses_a_bad_index(client, name):
+    table, feeds = np.float32([[0, 255], [255, 0]]), {"indices": np.int64([0, 1, 1]), "offsets": np.int64([0, 1, 3])}
+    client.put_layer(name, "embedding_bag", {"bits": 8}, {"weight": table})
+    assert client.infer(name, feeds)["y"].tolist() == [[0, 255], [510, 0]]
+    with pytest.raises(bytemill.ServerError, match=r"indices\[2\] is 2") as refusal:
+        client.infer(name, feeds | {"indices": np.int64([0, 1, 2])})
+    assert refusal.value.status == 400
+
+
 def test_the_life_of_a_model(client, name):
     assert (client.live(), client.ready(), client.ready(name)) == (True, True, False)
     assert [put_factor(client, name, factor) for factor in (10, 20, 30)] == ["1", "2", "3"]

@@ -134,3 +134,10 @@ def test_a_weighted_mean_of_embeddings_is_one_step():
     feeds["weights"] = normal(3, 5)
     assert actions(assert_agrees(model, feeds), feeds) == ["embedding_bag average of float32 rows"]
     run_everywhere(model, feeds)
+
+
+def test_picking_pairs_of_features_keeps_the_batch_in_front():
+    body = "t = Transpose<perm=[1,2,0,3]>(x)  g = GatherND(t, pairs)  y = Transpose<perm=[1,0,2]>(g)"
+    model = model_of(f"(float[N,3,4,2] x) => (float[] y) {{ {body} }}", pairs=ints(1, 0, 2, -1, -3, 2).reshape(3, 2))
+    loaded = assert_agrees(model, feeds := {"x": normal(5, 3, 4, 2)})
+    assert (actions(loaded, feeds), loaded.batching) == (["gather"], "rows")

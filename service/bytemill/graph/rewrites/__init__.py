@@ -20,6 +20,7 @@ from bytemill.graph.rewrites.dynamic_dense import (
 )
 from bytemill.graph.rewrites.elementwise import fuse_elementwise
 from bytemill.graph.rewrites.half_tables import gather_halves
+from bytemill.graph.rewrites.indexing import gather_in_place
 from bytemill.graph.rewrites.int8_layers import quantize_average_pool, quantize_conv_input, quantize_conv_output
 from bytemill.graph.rewrites.integer_moves import cancel_requantize, hoist_quantize, sink_dequantize
 from bytemill.graph.rewrites.interleaving import hoist_over_interleave
@@ -59,7 +60,7 @@ def _recognize_transformers(graph: Graph) -> Graph:
 
 def _keep_tables(graph: Graph) -> Graph:
     """Before a transpose or a Dequantize can come between a lookup and the reduction of its rows."""
-    return rewrite(rewrite(graph, use_bags), gather_before_dequantizing)
+    return rewrite(rewrite(graph, use_bags), gather_before_dequantizing, gather_in_place)
 
 
 def _go_channels_last(graph: Graph) -> Graph:
