@@ -6,7 +6,7 @@ python -m tests.graph.operator_docs [--count]
 import re
 import sys
 import textwrap
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import onnx
@@ -15,6 +15,17 @@ from bytemill.graph import bag_loops
 from bytemill.graph.onnx_ops import OPERATORS
 
 PAGE = Path(__file__).parents[2] / "docs" / "onnx-models.md"
+
+# From a kind of operator that does not load to a pattern in its names.
+LEFT_OUT = {
+    "Random, so one input has no one answer": r"Random|Bernoulli|Multinomial",
+    "On strings or maps": r"String|Regex|TfIdf|CategoryMapper|CastMap|DictVectorizer",
+    "General loops": r"Loop|Scan|SequenceMap",
+    "Trees and kernel machines": r"TreeEnsemble|SVM",
+    "For text generation and its weight formats": r"LinearAttention|[Pp]ack",
+    "Decoding files, which [image models](image-models.md) do before the network": r"ImageDecoder",
+    "Others": r"",
+}
 
 
 def with_part(page, name, text):
@@ -36,6 +47,15 @@ def with_list(page):
     return with_part(page, "operators", "\n\n".join(parts))
 
 
+def missing_operators():
+    standard = {schema.name for schema in onnx.defs.get_all_schemas() if schema.domain in ("", "ai.onnx.ml")}
+    groups = defaultdict(list)
+    for name in sorted(standard - {name for domain, name in OPERATORS if domain in ("", "ai.onnx.ml")}):
+        groups[next(reason for reason, pattern in LEFT_OUT.items() if re.search(pattern, name))].append(name)
+    rows = [f"| {reason} | {', '.join(groups[reason])} |" for reason in LEFT_OUT if reason in groups]
+    return ["The remaining tests use operators that do not load:", "", "| Kind | Operators |", "|---|---|", *rows]
+
+
 def with_counts(page):
     from tests.graph.node_tests import ALL_CASES, CASES, refusal_of
 
@@ -45,11 +65,7 @@ def with_counts(page):
         f"and {reasons.pop(None):,} pass. The others are refused at load, unless their row says otherwise:"
     )
     rows = [f"| {reason} | {count} |" for reason, count in reasons.most_common()]
-    standard = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
-    missing = paragraph(
-        "Standard operators that do not load", [name for name in standard if ("", name) not in OPERATORS]
-    )
-    lines = [textwrap.fill(summary, 120), "", "| Reason | Tests |", "|---|---|", *rows, "", missing]
+    lines = [textwrap.fill(summary, 120), "", "| Reason | Tests |", "|---|---|", *rows, "", *missing_operators()]
     return with_part(page, "node tests", "\n".join(lines))
 
 
