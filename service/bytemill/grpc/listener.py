@@ -46,7 +46,8 @@ class Listener:
         gRPC cancels a call that crosses that notice on the wire, and clients do not retry those. So new calls are first
         held back for a moment, until the clients that wait for their answers have stopped sending.
         """
-        self._held = held = []
+        held: list[CoreCall] = []
+        self._held = held
         for _ in range(_MOST_LULLS):
             count = len(held)
             await asyncio.sleep(_LULL_SECONDS)
