@@ -36,7 +36,7 @@ def optimized(path, target):
 @pytest.mark.parametrize("optimize", [False, True])
 @pytest.mark.parametrize(("name", "least"), [("model", 0.999999), ("model_quantized", 0.98)])
 def test_an_export_runs_fused_and_agrees(name, least, optimize, tmp_path):
-    """A quantized file's roundings amplify the last digit, so it agrees only as well as with its float model."""
+    """In a quantized file a last digit can tip a rounding, and the next layers amplify that. Hence its loose bound."""
     path, feeds = hf_hub_download(REPOSITORY, f"onnx/{name}.onnx"), padded_batch()
     path = optimized(path, tmp_path / "optimized.onnx") if optimize else path
     model = bytemill.load(path)

@@ -92,6 +92,14 @@ def test_a_classifier_keeps_its_labels(tmp_path):
     np.testing.assert_allclose(loaded.run({"text": TEXTS})["logits"], wanted, atol=1e-5)
 
 
+def test_a_server_gives_it_the_text_routes(start_server, tmp_path):
+    folder, _ = exported(tmp_path, "roberta-masked")
+    server = start_server(repository=folder)
+    reply = server.http.post("/v1/embeddings", json={"input": TEXTS[2:]}).raise_for_status()
+    found = np.array([entry["embedding"] for entry in reply.json()["data"]], np.float32)
+    np.testing.assert_array_equal(found, converted(folder).run({"text": TEXTS[2:]})["embedding"])
+
+
 def test_it_is_narrowed_only_when_asked(tmp_path):
     folder, _ = exported(tmp_path, "bert-dense")
     content = converted_bytes(folder)

@@ -7,8 +7,9 @@ from bytemill.conversion.folder import hub_name_of
 from bytemill.serving.repository.disk import is_file, names_in
 
 _WEIGHT_FILES = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
-_WATCHED_SUFFIXES = (".json", ".txt", ".safetensors")
-_MODULE_FOLDER = re.compile(r"[0-9]+_\w+")  # as sentence-transformers names them
+_TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json")
+_WATCHED_SUFFIXES = (".json", ".txt", ".safetensors", "model.onnx", "model.onnx_data", "model.onnx.data")
+_MODULE_FOLDER = re.compile(r"[0-9]+_\w+|onnx")  # as sentence-transformers names them
 
 
 def settings_file(folder: Path) -> Path | None:
@@ -17,12 +18,19 @@ def settings_file(folder: Path) -> Path | None:
     A folder that also holds an ONNX file stands for that file. The hub's cache is the exception: any program may have
     downloaded one into it.
     """
-    if is_file(folder / "config.json") and any(is_file(folder / name) for name in _WEIGHT_FILES):
+    if is_file(folder / "config.json") and _has_network(folder):
         marker = folder / "config.json"
     elif not is_file(marker := folder / "modules.json"):
         return None
     has_onnx = any(name.lower().endswith(".onnx") for name in names_in(folder))
     return marker if hub_name_of(folder) or not has_onnx else None
+
+
+def _has_network(folder: Path) -> bool:
+    """Without a tokenizer, `onnx/model.onnx` is more likely a repository's model of that name."""
+    if any(is_file(folder / name) for name in _WEIGHT_FILES):
+        return True
+    return is_file(folder / "onnx/model.onnx") and any(is_file(folder / name) for name in _TOKENIZER_FILES)
 
 
 def watched_names(folder: Path) -> list[str]:
