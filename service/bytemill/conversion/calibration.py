@@ -49,12 +49,14 @@ def quantize(model: onnx.ModelProto, feeds: Iterator[dict[str, Any]]) -> onnx.Mo
         for index, node in enumerate(model.graph.node):  # nodes are left out by name, which must then be unique
             node.name = f"{name_of(node)}#{index}"
         onnx.save(model, simplified)
+        # ONNX Runtime 1.20 fails on a Softmax that it has not calibrated, so each is listed, then left out by name.
+        softmaxes = [node.name for node in model.graph.node if node.op_type == "Softmax"]
         quantization.quantize_static(
             simplified,
             result,
             _Reader(feeds),
-            op_types_to_quantize=list(_QUANTIZED),
-            nodes_to_exclude=_after_the_last_layers(model.graph),
+            op_types_to_quantize=[*_QUANTIZED, "Softmax"],
+            nodes_to_exclude=[*_after_the_last_layers(model.graph), *softmaxes],
             per_channel=True,
             activation_type=quantization.QuantType.QUInt8,
             weight_type=quantization.QuantType.QInt8,
