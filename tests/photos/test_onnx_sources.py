@@ -108,7 +108,7 @@ def test_a_converted_text_classifier_can_be_relabelled(folder):
     (folder / "text.onnx").write_bytes(tiny_file("distilbert-classifier"))
     names = NAMES[: bytemill.load("text.onnx").outputs[0].shape[1]]
     assert converted("text.onnx", labels=names)[0].description.labels == tuple(names)
-    assert "convert its folder" in one_line_error("convert", "text.onnx", "out.onnx", "--precision", "float16")
+    assert "convert its folder" in one_line_error("convert", "text.onnx", "out.onnx", "--precision", "int8")
 
 
 @pytest.mark.parametrize(("opset", "batch"), [(9, 1), (17, "n")])
@@ -150,6 +150,15 @@ def test_float16_halves_the_weights_and_keeps_the_interface(folder):
     assert report.file_bytes < 0.6 * report.comparison.first.file_bytes
     assert (model.inputs, model.outputs) == (load(small_network()).inputs, load(small_network()).outputs)
     assert 1e-6 < report.comparison.outputs[0].relative < 2e-3 and not report.warnings
+
+
+def test_a_model_that_no_made_up_input_suits_is_still_halved():
+    text = "(float[n,m] x) => (float[n,8] y) { a = Reshape(x, shape) y = MatMul(a, weight) }"
+    model, report = converted(
+        model_of(text, shape=np.array([-1, 9]), weight=np.ones((9, 8), np.float32)), precision="float16"
+    )
+    assert report.comparison is None and "give --samples" in report.notes[0]
+    assert model.run({"x": np.ones((1, 9), np.float32)})["y"].tolist() == [[9] * 8]
 
 
 def test_poor_agreement_is_warned_of(folder):

@@ -102,6 +102,18 @@ def test_decoding_counts_against_the_limit_on_work(server):
             client.infer("resnet", {"image": [png(1, 1)] * 1025})
 
 
+def test_the_commands_take_photos_and_the_load_report_shows_decoding(server, tmp_path):
+    (tmp_path / "photo.jpg").write_bytes(PHOTO)
+    code, _, err = run_command("infer", "resnet", tmp_path / "photo.jpg", "-o", tmp_path / "y.npy", "--url", server.url)
+    assert code == 0, err
+    assert np.load(tmp_path / "y.npy").tobytes() == tiny_model("resnet").run({"image": [PHOTO]})["logits"].tobytes()
+    for photo in ((), ("--input", tmp_path / "photo.jpg")):
+        code, out, err = run_command("load", "resnet", *photo, "--duration", "0.2", "--warmup", 0, "--url", server.url)
+        assert code == 0 and "decode" in out, err
+    with bytemill.Client(server.url) as client:
+        assert client.classify("resnet", PHOTO, top=1)[0][0].label in tiny_model("resnet").labels.names
+
+
 def test_push_attaches_labels_to_a_plain_model(server, tmp_path):
     onnx.save(small_network(), tmp_path / "plain.onnx")
     (tmp_path / "labels.txt").write_text("\n".join(NAMES))

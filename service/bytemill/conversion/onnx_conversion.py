@@ -21,7 +21,7 @@ from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.files import ModelFiles
 from bytemill.graph.inlining import inline_weights
 from bytemill.graph.reader import own_metadata
-from bytemill.inputs.description import Record
+from bytemill.inputs.description import DESCRIPTION_KEY, Record
 from bytemill.inputs.labels import Labels, class_count
 from bytemill.runtime.front_ends import with_front_end
 from bytemill.runtime.image_model import ImageModel
@@ -70,6 +70,10 @@ def convert_onnx(proto: onnx.ModelProto, options: Options, progress: Progress) -
     options.refuse(("max_tokens", "pooling"), "for a Hugging Face text model, and the source is an ONNX file")
     if options.precision is None:
         options.refuse(("samples",), "for narrowing a model; add --precision int8 or --precision float16")
+    if DESCRIPTION_KEY in own_metadata(proto):
+        options.refuse(
+            ("precision", "preprocess", "full_decoding"), "not for a converted text model; convert its folder"
+        )
     before = narrowing.precision_of(proto)
     precision = options.precision or before
     narrowing.check_can_narrow(before, precision)
@@ -81,10 +85,6 @@ def convert_onnx(proto: onnx.ModelProto, options: Options, progress: Progress) -
     source_bytes, compiled = len(content), compile_content(content)
     del content
     source = model_of(compiled)
-    if isinstance(source, TextModel):
-        options.refuse(
-            ("precision", "preprocess", "full_decoding"), "not for a converted text model; convert its folder"
-        )
     notes = list(_attach(proto, source, options, precision))
     content = serialized(proto)
     if not isinstance(source, TextModel):
@@ -103,8 +103,14 @@ def convert_onnx(proto: onnx.ModelProto, options: Options, progress: Progress) -
     del proto
     first = Contender(before, source_bytes), source
     second = Contender(precision, len(content)), model_of(compile_content(content))
-    comparison = compare_models(first, second, samples.at_most(COMPARED_SAMPLES), progress)
-    return [content], replace(report, file_bytes=len(content), comparison=comparison)
+    report = replace(report, file_bytes=len(content))
+    try:
+        comparison = compare_models(first, second, samples.at_most(COMPARED_SAMPLES), progress)
+    except InvalidArgument:
+        if samples.are_real:
+            raise
+        return [content], replace(report, notes=(*notes, "not compared: made-up inputs do not suit it; give --samples"))
+    return [content], replace(report, comparison=comparison)
 
 
 def _attach(proto: onnx.ModelProto, source: Model, options: Options, precision: str) -> Iterator[str]:
