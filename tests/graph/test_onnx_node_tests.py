@@ -19,7 +19,9 @@ def test_node(case):
 
 def test_every_standard_operator_has_node_tests():
     tested = {node.op_type for case in CASES for node in case.model.graph.node if not node.domain}
-    without_any = {"MaxRoiPool"}
+    # ONNX has none for these, or none without a Loop, so they have tests of ours.
+    without_any = {"MaxRoiPool", "SimplifiedLayerNormalization", "Optional", "ConcatFromSequence"}
+    without_any |= {"SequenceAt", "SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceLength"}
     assert tested == {op_type for domain, op_type in OPERATORS if not domain} - without_any
 
 
