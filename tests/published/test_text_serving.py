@@ -34,7 +34,7 @@ def test_minilm_serves_in_under_200_mib(start_server):
 
 def test_the_manual_and_the_example(reader):
     page = (ROOT / "docs/text-models.md").read_text()
-    for language, code, expected in BLOCK.findall(page[: page.index("## Moving from")]):
+    for language, code, expected in BLOCK.findall(page[: page.index("## Kinds of model")]):
         assert expected in reader.follow(language, code)
     printed = reader.run(sys.executable, ROOT / "examples/search_and_rerank.py")
     print(printed)
