@@ -1,4 +1,4 @@
-"""Fast, bit-exact CPU inference for quantized networks."""
+"""Fast, bit-exact CPU inference for text, image and other ONNX models."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -49,7 +49,7 @@ def load(
     ] = None,
     duration: Annotated[
         float,
-        typer.Option("--duration", "-d", parser=quantities.positive_seconds, metavar="TIME", help="Of each level."),
+        typer.Option("--duration", "-d", parser=quantities.positive_seconds, metavar="TIME", help="Time per level."),
     ] = 10,
     warmup: Annotated[
         float, typer.Option(parser=quantities.seconds, metavar="TIME", help="Unrecorded load before each level.")
@@ -75,13 +75,13 @@ def load(
     batch: Annotated[
         int, typer.Option(min=1, metavar="N", help="Rows, sequences, texts or images in generated inputs.")
     ] = 1,
-    words: Annotated[int, typer.Option(min=1, max=MAX_WORDS, metavar="N", help="In each generated text.")] = WORDS,
+    words: Annotated[int, typer.Option(min=1, max=MAX_WORDS, metavar="N", help="Words in each text.")] = WORDS,
     shape: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=1,3,224,224", help=f"A generated input's shape; else free axes are {FREE_AXIS}."),
     ] = None,
     encoding: Annotated[
-        Literal["binary", "json"] | None, typer.Option(help="Of tensors.  [default: binary if the server has it]")
+        Literal["binary", "json"] | None, typer.Option(help="Tensor format.  [default: binary, if offered]")
     ] = None,
     max_p50: Annotated[float | None, _latency_option("p50")] = None,
     max_p95: Annotated[float | None, _latency_option("p95")] = None,

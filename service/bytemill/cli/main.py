@@ -11,7 +11,7 @@ from bytemill.errors import Error
 # Command NAME is the function NAME in bytemill/cli/NAME.py. Its summary stands here so that
 # `bytemill --help` imports none of them.
 COMMANDS = {
-    "serve": "Serve a folder of models, one ONNX file, or a Hugging Face model, over HTTP.",
+    "serve": "Serve a folder of models, one ONNX file, or a Hugging Face model.",
     "info": "Show the CPU, instruction set and threads in use.",
     "convert": "Convert a model to one ONNX file: quantize it, or make it take photos.",
     "compare": "Show how two models' answers, size and speed differ.",
@@ -21,7 +21,7 @@ COMMANDS = {
     "ls": "List a server's models, or describe one.",
     "rm": "Delete a model, or one version, from a server.",
     "rollback": "Make a server go back to an earlier version of a model.",
-    "infer": "Run a served model on .npy or .npz files.",
+    "infer": "Run a served model on texts, images or NumPy files.",
     "load": "Measure a server's throughput and latency.",
 }
 
@@ -37,7 +37,7 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Fast, exact CPU inference for quantized ONNX models. Every command has its own --help."""
+    """Fast, bit-exact CPU inference for text, image and other ONNX models. Every command has its own --help."""
 
 
 def build_app(arguments: list[str]) -> typer.Typer:

@@ -24,7 +24,7 @@ def load(path: Source, cache: PackedCache | None = None, external_data: bool = T
     Raises UnsupportedModel, listing every node or naming the setting that cannot run.
 
     With a `cache`, the packed weights are mapped from its folder, and a model that it holds is not parsed again.
-    A Hugging Face model is converted to int8, and always cached: by default where `bytemill serve` keeps its cache.
+    A Hugging Face model gets `convert`'s defaults, and is always cached: by default in `bytemill serve`'s folder.
     Without `external_data`, a model that refers to another file is refused, and that file is never opened.
     """
     if not external_data or not needs_conversion(path):

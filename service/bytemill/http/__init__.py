@@ -1,1 +1,1 @@
-"""The Open Inference Protocol over HTTP: a FastAPI app, and the processes that serve it."""
+"""The ASGI app: the routes of the Open Inference Protocol, of the text APIs and of the repository."""
