@@ -105,7 +105,8 @@ BM_INLINE void tile(const bm_float_job *job, int64_t pixel, int64_t channel, int
                     BM_UNROLLED (line, bm_divide_up(step_bytes, BM_CACHE_LINE))
                         __builtin_prefetch(weights + i * panel_bytes + BM_PREFETCH_BYTES / panels +
                                            line * BM_CACHE_LINE);
-            weights += step_bytes, picks += PICK_STEP;
+            weights += step_bytes;
+            if (kind == GROUPS_WITHIN_VECTORS) picks += PICK_STEP;
             if (kind == GROUPS_WITHIN_VECTORS) BM_OPAQUE(segment); // or GCC loads the inputs once, and spills them
         } while ((offset += 4) < end);
     } while (++segment < last_segment);

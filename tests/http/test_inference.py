@@ -69,6 +69,8 @@ def test_every_operator_has_an_example(server):
         assert remote.infer("brightest", {"x": image})["y"].item() == 90
         assert remote.infer("thumbnail", {"x": image})["y"].item() == 30
         assert remote.infer("luma", {"a": np.ones((1, 3), np.float32)})["y"].item() == pytest.approx(1, abs=1e-3)
+        baskets = {"indices": np.int64([0, 2, 2, 1]), "offsets": np.int64([0, 3, 4])}
+        assert remote.infer("basket", baskets)["y"].tolist() == [[201], [10]]
         assert remote.infer("smooth", {"x": np.float32([[[0], [8], [0]]])})["y"].item() == 4
         for dtype in (np.int32, np.int64):
             feeds = {"x": np.float32([[1], [3], [7]]), "offsets": np.array([0, 2, 3], dtype)}

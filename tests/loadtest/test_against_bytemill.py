@@ -9,7 +9,7 @@ from bytemill.loadtest.inputs import complete_inputs
 from tests.command_line import run_command
 
 
-@pytest.mark.parametrize("model", ["edges", "luma", "sentence_mean", "brightest", "thumbnail"])
+@pytest.mark.parametrize("model", ["edges", "luma", "sentence_mean", "basket", "brightest", "thumbnail"])
 def test_generated_inputs_are_valid_for_every_example(server, model):
     with bytemill.Client(server.url) as client:
         inputs = complete_inputs(tensor_specs(client.metadata(model)["inputs"]), {}, {}, batch=3)

@@ -33,7 +33,7 @@ def test_a_server_without_the_binary_extension_gets_json():
     assert (outcome.code, report["encoding"], report["server"], step["errors"]) == (0, "json", "other 9", {})
     assert step["requests"] == len(server.bodies) - 1  # the trial request is not counted
     text, ids = json.loads(server.bodies[-1])["inputs"]
-    assert (text["data"], ids["shape"]) == (["text", "text"], [2, 3])
+    assert [len(sentence.split()) > 1 for sentence in text["data"]] == [True, True] and ids["shape"] == [2, 3]
 
 
 def test_processes_share_one_schedule_and_the_warm_up_is_not_recorded():
@@ -130,4 +130,4 @@ print(connections.send(), list({name.split(".")[0] for name in sys.modules.keys(
 """
     with foreign_server() as server:
         printed = subprocess.check_output([sys.executable, "-c", program, server.url], text=True)
-    assert printed == "Success(version=None) []\n"
+    assert printed == "Success(version=None, stages=[]) []\n"

@@ -82,12 +82,12 @@ def model_job(name, model, feeds):
     """It must give the bits that it gives here. The model's input shapes must be fixed."""
     with (
         using("portable"),
-        mock.patch.object(Program, "__init__", autospec=True, side_effect=Program.__init__) as programmed,
+        mock.patch.object(Program, "of", side_effect=Program.of) as programmed,
         mock.patch.object(Binding, "run", autospec=True, side_effect=Binding.run) as ran,
     ):
         loaded = load(model)
         outputs = loaded.run(feeds)
-    job, steps, buffers = Job(name), programmed.call_args.args[2], ran.call_args.args[1]
+    job, steps, buffers = Job(name), programmed.call_args.args[1], ran.call_args.args[1]
     places = {(Buffer, 1 + index): job.add(ffi.buffer(x)) for index, x in enumerate(buffers[1 : -len(outputs)])}
     for y in outputs.values():
         job.expected.append((job.add(y.nbytes), y))

@@ -260,7 +260,8 @@ with open("own", "w+b") as file:
 
 
 def test_every_public_method_of_a_model_is_guarded():
-    assert {name for name in vars(Model) if not name.startswith("_")} <= vars(CachedModel).keys()
+    methods = {name for name, value in vars(Model).items() if callable(value) or isinstance(value, property)}
+    assert {name for name in methods if not name.startswith("_")} <= vars(CachedModel).keys()
 
 
 @pytest.mark.parametrize("leases", [True, False])

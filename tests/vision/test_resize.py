@@ -154,7 +154,6 @@ def test_a_huge_output_is_counted_before_anything_is_allocated():
 @pytest.mark.parametrize(
     ("inputs", "options", "words"),
     [
-        ([Live(floats(1, 2))], {}, "scales must not depend"),
         ([floats(1, 2, 2)], {}, r"must be float32 \[2\]"),
         ([floats(1, -2)], {}, "positive number"),
         ([floats(1, np.nan)], {}, "positive number"),

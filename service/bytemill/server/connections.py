@@ -104,7 +104,8 @@ class Connections:
             self._other_descriptors = len(os.listdir("/proc/self/fd")) - len(self._open)  # noqa: PTH208
 
     def _reserve(self) -> int:
-        return min(_RESERVE, _descriptor_limit() // 4)
+        """Also the fewest connections that are kept, so it is never 0."""
+        return min(_RESERVE, _descriptor_limit() // 4 or 1)
 
 
 def _descriptor_limit() -> int:

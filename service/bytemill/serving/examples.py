@@ -27,6 +27,8 @@ LAYER_REQUESTS = {
     "smooth": _layer("float_conv", ("FP32", [1, 1, 3], [0.25, 0.5, 0.25])),
     # A vector for each sentence, from its words' vectors.
     "sentence_mean": _layer("sequence_pool", mode="average"),
+    # The price of each shopping basket, from its items' numbers.
+    "basket": _layer("embedding_bag", ("FP32", [3, 1], [1, 10, 100])),
     # An image at half size, keeping thin bright lines.
     "brightest": _layer("max_pool", kernel=[2, 2], strides=2, input_dtype="uint8"),
     # An image at half size, smoothed.
