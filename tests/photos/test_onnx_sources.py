@@ -202,7 +202,7 @@ def test_a_conversion_that_cannot_be_done_says_what_it_needs(arguments, message,
 def test_without_the_extra_it_says_what_to_install(folder, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     error = one_line_error("convert", "float.onnx", "out.onnx", "--precision", "int8")
-    assert "--samples" in error and "pip install 'bytemill[quantize]'" in error
+    assert "--samples" in error and "pip install '.[quantize]'" in error
 
 
 def test_compare_measures_what_numpy_does_and_a_threshold_sets_its_exit_code(folder):

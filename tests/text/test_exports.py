@@ -138,3 +138,12 @@ def test_a_head_for_tokens_is_refused_by_name_and_a_damaged_export_in_one_line(t
     edit_json(folder / "config.json", architectures=["NewForTokenClassification"])
     with pytest.raises(bytemill.UnsupportedModel, match="NewForTokenClassification"):
         bytemill.load(folder)
+
+
+@pytest.mark.parametrize(("positions", "first"), [(512, 0), (514, 2)])
+def test_position_ids_start_where_the_architecture_counts_from(tmp_path, positions, first):
+    head = "at = Cast<to=1>(position_ids)  two = Add(one, one)  column = Unsqueeze(at, two)  y = Add(tokens, column)"
+    folder, _ = exported(tmp_path, "bert-embedder", head, f"{INPUTS}, int64[N,T] position_ids")
+    edit_json(folder / "config.json", max_position_embeddings=positions)
+    (tokens,) = bytemill.load(folder).front_end.tokenize(["a cat"])
+    assert np.frombuffer(tokens.positions, np.int32).tolist() == list(range(first, first + tokens.length))

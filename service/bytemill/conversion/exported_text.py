@@ -54,7 +54,7 @@ def convert_export(
     precision = options.precision or before
     narrowing.check_can_narrow(before, precision)
     output = _output(proto.graph, files[0], is_classifier)
-    sizes = EncoderSizes(0 if is_classifier else _width(output, config), _positions(config))
+    sizes = EncoderSizes(0 if is_classifier else _width(output, config), *_positions(config))
     ends = TextEnds(folder, modules, config, sizes, is_classifier, options)
     _attach(proto, ends, output, files[0])
 
@@ -114,10 +114,10 @@ def _width(output: onnx.ValueInfoProto, config: Config) -> int:
     return stated[0] if stated else config.count("hidden_size" if "hidden_size" in config else key)
 
 
-def _positions(config: Config) -> int:
-    """RoBERTa's relatives have 514 and the like, and start at position 2."""
+def _positions(config: Config) -> tuple[int, int | None]:
+    """The most tokens, and the padding's position. RoBERTa's relatives have 514 and the like, and start at 2."""
     count = config.count("max_position_embeddings" if "max_position_embeddings" in config else "n_positions", 512)
-    return count - 2 if count > 4 and (count - 2).bit_count() == 1 else count
+    return (count - 2, 1) if count > 4 and (count - 2).bit_count() == 1 else (count, None)
 
 
 def _attach(proto: onnx.ModelProto, ends: TextEnds, output: onnx.ValueInfoProto, file: str) -> None:

@@ -60,7 +60,7 @@ def check_can_calibrate(options: Options) -> None:
     if options.samples is None:
         needs.append("--samples, a folder with a hundred or so typical photos, .npy or .npz files")
     if find_spec("onnxruntime") is None:
-        needs.append("ONNX Runtime's quantizer: pip install 'bytemill[quantize]'")
+        needs.append("ONNX Runtime's quantizer: pip install '.[quantize]' in Bytemill's clone")
     if needs:
         raise InvalidArgument(f"int8 for this model is calibrated, which needs {'; and '.join(needs)}")
 
@@ -131,7 +131,8 @@ def _attach(proto: onnx.ModelProto, source: Model, options: Options, precision: 
         if source.labels is None:
             raise InvalidArgument(f"labels are for classifiers, and this model's kind is {source.description.kind}")
         _check_labels(labels, source.outputs)
-        _set(proto, source.description.model_copy(update={"labels": labels.names}))
+        multi_label = labels.multi_label or source.description.multi_label
+        _set(proto, source.description.model_copy(update={"labels": labels.names, "multi_label": multi_label}))
         return
     if not _check_labels(labels, source.outputs):
         yield f"no output has a score for each of the {len(labels.names)} labels, so `classification` will not use them"
