@@ -180,3 +180,25 @@ def test_a_product_with_one_hot_rows_is_a_lookup():
     assert "gather" in actions(load(model))
     shuffled = model_of(text, positions=np.arange(6)[None, ::-1], w=w, b=b)
     assert_agrees(shuffled, {"x": ints(5, 0)[:, None]})
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize(
+    "before",
+    [
+        "a = Relu(x) m = Mul(a, gain) n = Add(m, gain) r = Relu(n)",
+        "a = Relu(x) p = Slice(a, start, stop, start) q = Slice(x, start, stop, start) r = Concat<axis=1>(p, q)",
+    ],
+)
+def test_a_layer_that_takes_an_activation_keeps_the_input_that_it_has_taken(before, activation):
+    weights = {"w": normal(8, 8, 1, 1), "gain": normal(8, 1, 1), "start": ints(1), "stop": ints(5)}
+    steps = check(image_model(8, f"{before} c = Conv(r, w) {ACTIVATIONS[activation][0]}", **weights), 8)
+    assert steps[-1].endswith(f"+ {activation}")
+
+
+def test_a_size_that_only_a_later_part_of_a_concat_knows_is_kept():
+    text = """(float[N,8,H,W] a, float[N,8,4,4] b) => (float[] y) {
+        all = Concat<axis=1>(a, b) r = Relu(all) y = Conv<pads=[1,1,1,1]>(r, w) }"""
+    model = model_of(text, w=normal(16, 16, 3, 3))
+    loaded = assert_agrees(model, {"a": normal(2, 8, 4, 4), "b": normal(2, 8, 4, 4, seed=1)})
+    assert loaded.outputs[0].shape == (-1, 16, 4, 4)

@@ -4,6 +4,7 @@ In float, it also takes over a batch normalization and a Relu that come between,
 """
 
 from dataclasses import replace
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +43,9 @@ def join_conv_input(node: Node, users: Users) -> Node | None:
         return None
     fusion = replace(conv.fusion, ranges=tuple(each[1:] for each in ranges), input_clamp=norm and norm.clamp)
     factors = [constant(norm.scale, FLOAT32), constant(norm.shift, FLOAT32)] if norm else []
-    return Node(replace(conv, fusion=fusion), [*(each.tensor for each in ranges), *factors, *residuals], node.name)
+    joined = Node(replace(conv, fusion=fusion), [*(each.tensor for each in ranges), *factors, *residuals], node.name)
+    # A Concat may know a size that its first part leaves free, and the layer's algorithm was chosen by that size.
+    return joined if joined.shape == node.shape else None
 
 
 def merge_concats(node: Node, users: Users) -> Node | None:
@@ -55,7 +58,8 @@ def merge_concats(node: Node, users: Users) -> Node | None:
 
 
 def _can_join(conv: Conv) -> bool:
-    if conv.weights.values.shape[1] == 1:
+    # A layer comes by a second time when it takes over an activation.
+    if conv.fusion.ranges or conv.weights.values.shape[1] == 1:
         return False
     # Without a dot product of bytes, int8 3x3 layers gain more from Winograd's algorithm, which needs a stored input.
     is_3x3 = conv.window.kernel[-2:] == (3, 3) and conv.window.strides[-2:] == (1, 1)
@@ -88,7 +92,7 @@ def _opened(whole: _Range) -> list[_Range]:
         return []
     match x.op:
         case Concat(axis) if axis == x.rank - 1:
-            starts = [sum(widths[:index]) for index in range(len(widths))]
+            starts = accumulate(widths[:-1], initial=0)
             spans = [(max(first - at, 0), min(end - at, width)) for at, width in zip(starts, widths, strict=True)]
             return [
                 _Range(part, low, high - low) for part, (low, high) in zip(x.inputs, spans, strict=True) if low < high
