@@ -91,6 +91,14 @@ def test_a_loop_with_rewired_inputs_runs_or_is_refused(export):
             assert load(model).run({"indices": ints(1, 2), "starts": ints(0)})["starts_mean"].dtype == np.float32
 
 
+@pytest.mark.parametrize("name", [b"starts_sum", b"indices"])
+def test_a_loop_with_a_name_that_is_not_text_is_refused(name, tmp_path):
+    content = only("torchscript_free", "starts_sum", "indices", "starts").SerializeToString()
+    (path := tmp_path / "model.onnx").write_bytes(content.replace(name, b"\xff" + name[1:]))
+    with pytest.raises(bytemill.UnsupportedModel):
+        bytemill.load(path)
+
+
 ROWS, WIDTH = 300, 40
 IDS = np.random.default_rng(0).integers(-ROWS, ROWS, (3, 5))
 

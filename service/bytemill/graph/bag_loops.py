@@ -122,8 +122,14 @@ def replace_bag_loops(graph: GraphProto, read: Callable[[TensorProto], Array]) -
     scope = Scope(graph, read)
     results = [next(matches(_PATTERNS[node.op_type], scope.value(node.output[0]), {}), None) for node in candidates]
     for node, found in zip(candidates, results, strict=True):
-        if found:
+        if found and _has_text_names(node, found):
             node.CopyFrom(_bag_node(graph, node, found))
+
+
+def _has_text_names(loop: NodeProto, found: Found) -> bool:
+    """Protobuf reads a name that is not UTF-8 as `bytes`, and does not write it into a new node."""
+    names = [loop.name, *loop.output, *(value.name for role, value in found.items() if role != "mode")]
+    return all(isinstance(name, str) for name in names)
 
 
 def _bag_node(graph: GraphProto, loop: NodeProto, found: Found) -> NodeProto:

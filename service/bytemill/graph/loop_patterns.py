@@ -21,6 +21,7 @@ from bytemill.tensors import Array
 
 _MOST_CONSTANT_ELEMENTS = 2**16
 _MOST_DEPTH = 8  # of nodes that change nothing, or that compute a constant, in a row
+_MOST_ENTRIES = 16  # no pattern has a node with more inputs, outputs and attributes, and many loops may lead to one
 _DEFAULTS = {"axis": 0, "keepdims": 1, "noop_with_empty_axes": 0, "start": 0, "new_axis": 0}
 _IGNORED = ("allowzero", "saturate", "round_mode", "dtype", "body", "then_branch", "else_branch")
 
@@ -69,26 +70,34 @@ class Scope:
         self.makers: ChainMap[str, tuple[Any, Scope]] = (outer.makers if outer else ChainMap()).new_child()
         self.makers.update({name: (maker, self) for name, maker in own.items() if name})
         self._inner: dict[tuple[str, str], tuple[Scope, list[str]]] = {}
+        self._values: dict[tuple[str, int], Value] = {}
 
     def results(self, node: NodeProto, attribute: str) -> list[Value]:
         """The outputs of a branch or a body."""
         if (key := (node.output[0], attribute)) not in self._inner:
             graph = next((entry.g for entry in node.attribute if entry.name == attribute), GraphProto())
             scope = Scope(graph, self.read, self, self.depth + (node.op_type == "Loop"))
-            self._inner[key] = scope, [entry.name for entry in graph.output]
+            self._inner[key] = scope, [entry.name for entry in graph.output[:_MOST_ENTRIES]]
         scope, names = self._inner[key]
         return [scope.value(name) for name in names]
 
     def value(self, name: str, depth: int = 0) -> Value:
         """A tensor, seen through the nodes that only pass it on."""
         maker, scope = self.makers.get(name, (None, self))
+        if (name, depth) not in scope._values:
+            scope._values[name, depth] = scope._own_value(name, maker, depth)
+        return scope._values[name, depth]
+
+    def _own_value(self, name: str, maker: object, depth: int) -> Value:
         if isinstance(maker, TensorProto):
-            return Value(name, scope, None, scope.small(maker))
+            return Value(name, self, None, self.small(maker))
         if not isinstance(maker, NodeProto) or maker.domain not in ("", "ai.onnx") or depth > _MOST_DEPTH:
-            return Value(name, scope, maker if isinstance(maker, int) else None)
+            return Value(name, self, maker if isinstance(maker, int) else None)
+        if len(maker.input) + len(maker.output) + len(maker.attribute) > _MOST_ENTRIES:
+            return Value(name, self, None)
         if maker.op_type == "Identity" and maker.input:
-            return scope.value(maker.input[0], depth + 1)
-        return Value(name, scope, maker, scope.constant(maker, depth))
+            return self.value(maker.input[0], depth + 1)
+        return Value(name, self, maker, self.constant(maker, depth))
 
     def small(self, tensor: TensorProto) -> Array | None:
         return self.read(tensor) if math.prod(tensor.dims) <= _MOST_CONSTANT_ELEMENTS else None
@@ -126,7 +135,7 @@ class Value:
         operands = [scope.value(name) for name in node.input]
         given = {entry.name: entry for entry in node.attribute if entry.name not in _IGNORED}
         if axes := given.pop("axes", None):
-            operands.append(Value("", scope, None, np.array(axes.ints)))
+            operands.append(Value("", scope, None, np.array(axes.ints[:_MOST_ENTRIES])))
         attributes = {name: entry.i for name, entry in given.items() if entry.i != _DEFAULTS.get(name)}
         place = list(node.output).index(self.name)
         if node.op_type == "If":

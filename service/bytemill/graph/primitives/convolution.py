@@ -26,6 +26,9 @@ Clamp = tuple[float, float]
 UNCLAMPED: Clamp = (-math.inf, math.inf)
 RELU: Clamp = (0.0, math.inf)
 
+# Each step that is folded into a layer's weights copies them, and a small file can hold thousands of such steps.
+MOST_FOLDS = 8
+
 NO_WINDOW = Window()
 _REAL = Quantization(FLOAT32)
 
@@ -64,6 +67,7 @@ class Conv(Intermediate):
     output: Quantization | None = None
     clamp_before_sum: Clamp = UNCLAMPED
     clamp: Clamp = UNCLAMPED
+    folds: int = 0  # how many later steps are in its weights and bias, up to MOST_FOLDS
     fusion: Fusion = UNFUSED  # set by the last rewrites that look at layers, so the others need not know of it
 
     @property

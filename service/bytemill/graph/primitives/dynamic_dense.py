@@ -28,6 +28,7 @@ class DynamicDense(Intermediate):
     activation: str | None = None
     as_one_tensor: bool = False
     zero_points: Array | None = None
+    folds: int = 0  # as in `Conv`
 
     def infer(self, inputs: Sequence[Node]) -> Type:
         outputs, depth = self.weights.shape

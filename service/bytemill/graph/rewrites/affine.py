@@ -6,7 +6,7 @@ import numpy as np
 
 from bytemill.graph.folding import is_constant, value_of
 from bytemill.graph.nodes import Node
-from bytemill.graph.primitives.convolution import UNCLAMPED, Conv, Weights
+from bytemill.graph.primitives.convolution import MOST_FOLDS, UNCLAMPED, Conv, Weights
 from bytemill.graph.primitives.elementwise import Function
 from bytemill.graph.rewrites.driver import Users
 from bytemill.graph.rewrites.int8_layers import has_int8_form
@@ -22,11 +22,13 @@ def fuse_scale_and_shift(node: Node, users: Users) -> Node | None:
         return None
     if not is_constant(other) or y.shape != node.shape or any(size != 1 for size in other.shape[:-1]):
         return None
+    if conv.folds >= MOST_FOLDS:
+        return None
     per_channel = np.broadcast_to(value_of(other).ravel(), len(conv.weights.values))
     if not np.isfinite(per_channel).all():
         return None
     fused = _shifted(conv, per_channel) if node.op.name == "add" else _scaled(conv, per_channel)
-    return Node(fused, y.inputs, y.name) if fused else None
+    return Node(replace(fused, folds=conv.folds + 1), y.inputs, y.name) if fused else None
 
 
 def _shifted(conv: Conv, terms: Array) -> Conv:

@@ -9,7 +9,7 @@ from bytemill.binding.dynamic_dense import ACTIVATIONS, MAX_DEPTH
 from bytemill.graph.build_integers import dynamically_quantized, zero_point_term
 from bytemill.graph.folding import is_constant, value_of
 from bytemill.graph.nodes import FLOAT32, INT32, Node
-from bytemill.graph.primitives.convolution import Conv
+from bytemill.graph.primitives.convolution import MOST_FOLDS, Conv
 from bytemill.graph.primitives.dynamic_dense import DynamicDense
 from bytemill.graph.primitives.elementwise import Cast, Function, Quantize
 from bytemill.graph.primitives.movement import Reshape
@@ -35,9 +35,9 @@ def _dynamic_product(conv: Conv, q: Node, excess: Node, factor: Node) -> Node | 
     values, zero_points = conv.weights.values, conv.weights.zero_point
     if conv.input != Quantization(q.dtype, 1, 0) or conv.output != Quantization(INT32) or zero_points is None:
         return None
-    if conv.window.kernel or values.shape[1] > MAX_DEPTH or not _same(q, dynamically_quantized(x)[0]):
+    if conv.window.kernel or values.shape[1] > MAX_DEPTH or not _same(q, dynamically_quantized(x)[0], x):
         return None
-    if not _same(_unpadded(excess), _unpadded(zero_point_term(conv.weights, zero_point))):
+    if not _same(_unpadded(excess), _unpadded(zero_point_term(conv.weights, zero_point)), zero_point):
         return None
     match _unpadded(factor):
         case Node(Function("mul"), operands) if scale in operands:
@@ -57,16 +57,17 @@ def _unpadded(node: Node) -> Node:
     return node.inputs[0] if isinstance(node.op, Reshape) and all(n == 1 for n in node.shape[:-1]) else node
 
 
-def _same(a: Node, b: Node) -> bool:
-    """Whether two nodes apply equal ops to the same tensors."""
-    if a is b:
-        return True
+def _same(a: Node, b: Node, source: Node) -> bool:
+    """Whether `a` is made from `source` by the same ops as `b`. What lies behind `source` may be the whole network."""
+    if a is b or b is source:
+        return a is b
     if type(a.op) is not type(b.op) or (a.dtype, a.shape, len(a.inputs)) != (b.dtype, b.shape, len(b.inputs)):
         return False
     if is_constant(a):
         return is_constant(b) and np.array_equal(value_of(a), value_of(b))
     fields = (field.name for field in dataclasses.fields(a.op))
-    return all(getattr(a.op, name) == getattr(b.op, name) for name in fields) and all(map(_same, a.inputs, b.inputs))
+    are_equal_ops = all(getattr(a.op, name) == getattr(b.op, name) for name in fields)
+    return are_equal_ops and all(_same(left, right, source) for left, right in zip(a.inputs, b.inputs, strict=True))
 
 
 def _per_output(node: Node, outputs: int) -> Array | None:
@@ -77,6 +78,7 @@ def _per_output(node: Node, outputs: int) -> Array | None:
 
 
 def _with_affine(op: DynamicDense, function: str, values: Array) -> DynamicDense:
+    op = replace(op, folds=op.folds + 1)
     if function == "add":
         return replace(op, bias=values if op.bias is None else op.bias + values)
     return replace(op, scales=op.scales * values, bias=None if op.bias is None else op.bias * values)
@@ -88,7 +90,9 @@ def fuse_affine_into_dynamic_dense(node: Node, users: Users) -> Node | None:
         return None
     y, other = sorted(node.inputs, key=is_constant)
     match y:
-        case Node(DynamicDense(activation=None, as_one_tensor=True) as op, (x,)) if users[y] == 1:
+        case Node(DynamicDense(activation=None, as_one_tensor=True) as op, (x,)) if (
+            users[y] == 1 and op.folds < MOST_FOLDS
+        ):
             if y.shape == node.shape and (values := _per_output(other, len(op.weights))) is not None:
                 return Node(_with_affine(op, node.op.name, values), [x], y.name)
     return None

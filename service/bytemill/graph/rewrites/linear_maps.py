@@ -13,7 +13,7 @@ import numpy as np
 from bytemill.graph import build
 from bytemill.graph.folding import constant, is_constant, value_of
 from bytemill.graph.nodes import Node
-from bytemill.graph.primitives.convolution import UNCLAMPED, Conv, Weights
+from bytemill.graph.primitives.convolution import MOST_FOLDS, UNCLAMPED, Conv, Weights
 from bytemill.graph.primitives.elementwise import Cast, Function
 from bytemill.graph.primitives.gather import Gather
 from bytemill.graph.primitives.movement import Concat, Reshape
@@ -73,6 +73,8 @@ def merge_layers(node: Node, users: Users) -> Node | None:
     first = _pointwise(y)
     if not second or not first or users[y] > 1 or len(y.inputs) > 1 or first.clamp != UNCLAMPED:
         return None
+    if first.folds >= MOST_FOLDS:
+        return None
     outer, inner = _matrix(second), _matrix(first)
     (outputs, between), depth = outer.shape, inner.shape[1]
     if outputs * depth > outer.size + inner.size or outputs * between * depth > _MOST_MERGING_PRODUCTS:
@@ -85,7 +87,8 @@ def merge_layers(node: Node, users: Users) -> Node | None:
     if not np.isfinite(weights).all():
         return None
     x = build.reshape(y.inputs[0], (*node.shape[:-1], depth))
-    return Node(replace(second, weights=Weights(weights), bias=bias), [x, *node.inputs[1:]], node.name)
+    merged = replace(second, weights=Weights(weights), bias=bias, folds=first.folds + 1)
+    return Node(merged, [x, *node.inputs[1:]], node.name)
 
 
 def look_up_one_hot(node: Node, users: Users) -> Node | None:

@@ -33,6 +33,7 @@ Matcher = Callable[[Node], Node | None]
 
 _FARTHEST = 7  # nodes from the start of a search to the end of its pattern
 _ROUNDING = 3e-4  # of a constant that was stored in float16
+_WIDEST_FROM_ONE_NUMBER = 2**11  # a gain or bias is repeated for each column, which the load's budget has not counted
 _SLOPE = math.sqrt(2 / math.pi)
 # By the function at its heart: which Gelu it is, and that function's argument.
 _GELUS: dict[str, tuple[str, dict[Term, float]]] = {
@@ -48,16 +49,8 @@ class SpelledOut:
         self._searches: dict[Node, tuple[Matcher, int]] = {}
 
     def __call__(self, node: Node, users: Users) -> Node | None:
-        if isinstance(node.op, Function) and node.dtype == FLOAT32:
-            name = node.op.name
-            if (
-                matcher := _gelu_around(node, name)
-                if name in _GELUS
-                else _norm_around(node)
-                if name == "sqrt"
-                else None
-            ):
-                self._searches[node] = matcher, 0
+        if isinstance(node.op, Function) and node.dtype == FLOAT32 and (matcher := _search_from(node, node.op.name)):
+            self._searches[node] = matcher, 0
         searches = [self._searches[x] for x in node.inputs if x in self._searches]
         if not searches or not is_arithmetic(node):
             return None
@@ -65,6 +58,12 @@ class SpelledOut:
         if distance < _FARTHEST:
             self._searches[node] = matcher, distance + 1
         return matcher(node)
+
+
+def _search_from(node: Node, function: str) -> Matcher | None:
+    if function in _GELUS:
+        return _gelu_around(node, function)
+    return _norm_around(node) if function == "sqrt" else None
 
 
 def _gelu_around(heart: Node, function: str) -> Matcher | None:
@@ -132,7 +131,9 @@ def fuse_gain_and_bias(node: Node, users: Users) -> Node | None:
     if not isinstance(y.op, Normalize) or users[y] > 1 or not is_constant(other) or y.shape != node.shape:
         return None
     width, vectors = y.shape[-1], y.inputs[1:]
-    if not isinstance(width, int) or width > 2**16 or any(size != 1 for size in other.shape[:-1]):
+    if not isinstance(width, int) or any(size != 1 for size in other.shape[:-1]):
+        return None
+    if width > _WIDEST_FROM_ONE_NUMBER and other.shape[-1:] != (width,):
         return None
     if len(vectors) > (node.op.name == "add"):
         return None
