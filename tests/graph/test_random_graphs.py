@@ -1,20 +1,19 @@
 """Seeded random graphs, which try the layout rewrites, buffer reuse and copy kernels in combination."""
 
-import random
-
 import numpy as np
 import pytest
 
-from tests.graph.onnx_files import assert_agrees, ints, model_of, normal, run_everywhere
+from tests.graph.growing_graph import GrowingGraph
+from tests.graph.onnx_files import assert_agrees, ints, normal, run_everywhere
 
 
-class RandomGraph:
+class RandomGraph(GrowingGraph):
     """Each method that takes `(x, shape)` adds a node or two, and returns the result's name and shape."""
 
     def __init__(self, seed):
-        self.random = random.Random(seed)
+        super().__init__(seed)
         self.shape = tuple(self.random.choice([1, 2, 3, 4, 6, 17]) for _ in range(4))
-        self.tensors, self.lines, self.weights = [("x", self.shape)], [], {}
+        self.tensors = [("x", self.shape)]
         moves = [self.transpose, self.reshape, self.slice, self.pad, self.gather, self.concat, self.mean]
         others = [self.activate, self.combine, self.combine, self.conv, self.conv, self.pool, self.requantize]
         others += [self.resize, self.conv_transpose, self.tile, self.instance_norm]
@@ -25,18 +24,7 @@ class RandomGraph:
 
     def model(self, free):
         sizes = ",".join(f"d{axis}" if free else str(size) for axis, size in enumerate(self.shape))
-        names = dict.fromkeys([self.tensors[-1][0], self.random.choice(self.tensors[1:])[0]])
-        outputs = ", ".join(f"float[] {name}" for name in names)
-        return model_of(f"(float[{sizes}] x) => ({outputs}) {{ {' '.join(self.lines)} }}", **self.weights)
-
-    def node(self, op, *inputs):
-        names = []
-        for value in inputs:
-            names.append(value if isinstance(value, str) else f"k{len(self.weights)}")
-            if not isinstance(value, str):
-                self.weights[names[-1]] = value
-        self.lines.append(f"t{len(self.lines)} = {op}({', '.join(names)})")
-        return f"t{len(self.lines) - 1}"
+        return self.finish(sizes, [self.tensors[-1][0], self.random.choice(self.tensors[1:])[0]])
 
     def axis(self, shape):
         return self.random.randrange(len(shape))

@@ -13,34 +13,24 @@ from bytemill.binding.sizes import Trace
 from bytemill.runtime.compiled import Compiled
 from bytemill.runtime.model import Model
 from bytemill.runtime.schedule import MAX_PROGRAMS
+from tests.graph.growing_graph import GrowingGraph
 from tests.graph.networks import mobile_network, residual_network
 from tests.graph.onnx_files import assert_same_bits, ints, load, model_of, normal
 
 CHANNELS = 4
 
 
-class FreeGraph:
+class FreeGraph(GrowingGraph):
     """Random nodes on tensors [N, CHANNELS, H, W]. Many fail for some sizes, and compute theirs as exporters do."""
 
     def __init__(self, seed):
-        self.random = random.Random(seed)
-        self.tensors, self.lines, self.weights = ["x"], [], {}
+        super().__init__(seed)
+        self.tensors = ["x"]
         kinds = [self.conv, self.pool, self.slice, self.scaled_slice, self.pad, self.pad_to_multiple, self.fold]
         kinds += [self.transpose, self.combine, self.concat, self.attend, self.divide_by_size, self.gather, self.mean]
         for _ in range(self.random.randint(1, 7)):
             self.tensors.append(self.random.choice(kinds)(self.random.choice(self.tensors[-2:])))
-        outputs = dict.fromkeys([self.tensors[-1], self.random.choice(self.tensors[1:])])
-        signature = f"(float[N,{CHANNELS},H,W] x) => ({', '.join(f'float[] {name}' for name in outputs)})"
-        self.model = model_of(f"{signature} {{ {' '.join(self.lines)} }}", **self.weights)
-
-    def node(self, op, *inputs):
-        names = []
-        for value in inputs:
-            names.append(value if isinstance(value, str) else f"k{len(self.weights)}")
-            if not isinstance(value, str):
-                self.weights[names[-1]] = value
-        self.lines.append(f"t{len(self.lines)} = {op}({', '.join(names)})")
-        return f"t{len(self.lines) - 1}"
+        self.model = self.finish(f"N,{CHANNELS},H,W", [self.tensors[-1], self.random.choice(self.tensors[1:])])
 
     def axis(self):
         return self.random.choice([2, 3])
