@@ -28,7 +28,9 @@ def race_network(table: Table, path: Path, settings: Settings) -> None:
     model = bytemill.load(path)
     feeds, output = feeds_for(model.inputs, settings.batch), model.outputs[0].name
     contenders = {OURS: Contender(lambda: model.run(feeds)[output])}
-    engines = [name for name in settings.peers if name in ENGINES and (name != "openvino" or openvino_compiles(path))]
+    engines = [name for name in settings.peers if name in ENGINES]
+    if "openvino" in engines and not openvino_compiles(path, feeds, settings.threads):
+        engines.remove("openvino")
     contenders |= {name: ENGINES[name](path, feeds, settings.threads) for name in engines}
 
     expected = (contenders.get("onnxruntime") or in_onnxruntime(path, feeds, settings.threads)).result()

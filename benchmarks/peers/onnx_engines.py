@@ -1,7 +1,6 @@
 """ONNX Runtime and OpenVINO, set up for the lowest latency."""
 
-import subprocess
-import sys
+import multiprocessing
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -50,10 +49,12 @@ def openvino_request(model: bytes | Path, feeds: Feeds, threads: int, profile: b
     return request
 
 
-def openvino_compiles(model: Path) -> bool:
-    """Tried in another process, because some files crash it: int8 DenseNet, for one."""
-    program = "import sys, openvino; openvino.compile_model(sys.argv[1], 'CPU', {'INFERENCE_PRECISION_HINT': 'f32'})"
-    return subprocess.run([sys.executable, "-c", program, model], capture_output=True).returncode == 0
+def openvino_compiles(model: Path, feeds: Feeds, threads: int) -> bool:
+    """Tried in another process, with the race's own settings, because some files crash it: int8 DenseNet, for one."""
+    trial = multiprocessing.get_context("spawn").Process(target=in_openvino, args=(model, feeds, threads))
+    trial.start()
+    trial.join()
+    return trial.exitcode == 0
 
 
 def inferring(request: Any) -> Contender:
