@@ -47,7 +47,7 @@ def embed_all(embed: Embed, requests: list[list[str]]) -> Array:
 
 
 def race_model(table: Table, name: str, folder: Path, precision: str, settings: Settings) -> None:
-    files = settings.output / "networks"
+    files = settings.output / "text"
     files.mkdir(exist_ok=True)
     model = converted(folder, precision, files / f"{name}.{precision}.onnx")
     peer, exact = (
