@@ -151,9 +151,8 @@ size_t bm_dynamic_dense_packed_bytes(const bm_dynamic_dense_options *options, bm
 void bm_dynamic_dense_pack(const bm_dynamic_dense_options *options, const int8_t *weights, const float *scales,
                            const int32_t *zero_points, const float *bias, bm_isa isa, void *packed);
 
-// The output may be the residual. With `as_one_tensor` there must be no rotation, and all rows share the scale and zero
-// point that ONNX's DynamicQuantizeLinear gives them.
-bm_status bm_dynamic_dense_plan(const void *packed, int64_t rows, bool as_one_tensor, bm_plan **plan);
+// The output may be the residual.
+bm_status bm_dynamic_dense_plan(const void *packed, int64_t rows, bm_plan **plan);
 
 // ---- A float32 product with very few columns. Inputs: x [rows][depth], weights [columns][depth], bias [columns].
 

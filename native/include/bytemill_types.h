@@ -86,7 +86,8 @@ typedef struct {
     int64_t depth, outputs;
     int rotation; // the block of the Hadamard transform: 16, 32, 64 or 128, which divides the depth, or 1 for none
     bm_activation activation;
-    bool has_residual; // added after the activation
+    bool has_residual;  // added after the activation
+    bool as_one_tensor; // all rows share the scale and zero point of ONNX's DynamicQuantizeLinear; needs no rotation
 } bm_dynamic_dense_options;
 
 #endif

@@ -18,7 +18,6 @@ typedef struct {
     const bm_dense_layout *layout;
     int64_t rows, bands, parts, worker_bytes;
     int threads;
-    bool as_one_tensor;
 } dense_plan;
 
 typedef struct {
@@ -80,7 +79,7 @@ static void run_task(const void *context, int64_t task, int worker) {
         tile->rows = bm_part_start(rows, tiles, index + 1) - tile->first_row;
         const bm_quantize_rows_kernels *kernels = BM_PICK_KERNELS(bm_quantize_rows, layout->header.isa);
         const float *x = call->x + first_row * layout->options.depth;
-        if (plan->as_one_tensor)
+        if (layout->options.as_one_tensor)
             kernels->quantize_within(layout, x, call->range, tile);
         else
             kernels->quantize(layout, x, tile, kernel_scratch);
@@ -103,20 +102,19 @@ static bm_status run(const bm_plan *base, const void *const *inputs, void *outpu
     const dense_plan *plan = (const dense_plan *)base;
     if (!plan->rows) return BM_OK;
     dense_call call = {plan, inputs[0], plan->layout->options.has_residual ? inputs[1] : NULL, output, scratch, {0}};
-    if (plan->as_one_tensor) measure_range(&call);
+    if (plan->layout->options.as_one_tensor) measure_range(&call);
     for (int worker = 0; worker < plan->threads; worker++) scratch_of(&call, worker)->band = -1;
     bm_parallel_for(plan->bands * plan->parts, plan->threads, run_task, &call);
     return BM_OK;
 }
 
-bm_status bm_dynamic_dense_plan(const void *packed, int64_t rows, bool as_one_tensor, bm_plan **created) {
+bm_status bm_dynamic_dense_plan(const void *packed, int64_t rows, bm_plan **created) {
     const bm_dense_layout *layout = packed;
     dense_plan *plan = bm_plan_create(sizeof *plan, run);
     if (!plan) return BM_NO_MEMORY;
     const double weights = (double)layout->options.depth * layout->options.outputs;
     plan->layout = layout;
     plan->rows = rows;
-    plan->as_one_tensor = as_one_tensor;
     plan->threads = bm_threads_for((rows + 4.0) * weights / 64); // reading the weights takes as long as a few rows
     plan->bands =
         bm_max(1, bm_divide_up(rows, bm_clamp(BAND_BYTES / layout->options.depth, FEWEST_BAND_ROWS, MOST_BAND_ROWS)));

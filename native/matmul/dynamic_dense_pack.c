@@ -45,6 +45,19 @@ static int32_t pack_group(const int8_t *weights, int64_t count, int8_t *to, int6
     return sum;
 }
 
+static void make_weights_unsigned(bm_dense_layout *layout) {
+    const int64_t panel_bytes = layout->panel_bytes, field_bytes = FIELD_BYTES * layout->panel_width;
+    for (int64_t number = 0; number < layout->panels; number++) {
+        uint8_t *panel = (uint8_t *)layout + layout->panels_at + number * panel_bytes;
+        for (int64_t at = field_bytes; at < panel_bytes; at += 4) {
+            uint32_t step;
+            memcpy(&step, panel + at, 4);
+            step ^= 0x80808080;
+            memcpy(panel + at, &step, 4);
+        }
+    }
+}
+
 void bm_dynamic_dense_pack(const bm_dynamic_dense_options *options, const int8_t *weights, const float *scales,
                            const int32_t *zero_points, const float *bias, bm_isa isa, void *packed) {
     const size_t bytes = bm_dynamic_dense_packed_bytes(options, isa);
@@ -68,6 +81,8 @@ void bm_dynamic_dense_pack(const bm_dynamic_dense_options *options, const int8_t
     }
     layout->has_zero_points = zero_points;
     if (zero_points) memcpy((uint8_t *)packed + layout->zero_points_at, zero_points, 4 * options->outputs);
-    layout->pairs_fit = found.largest_pair * UINT8_MAX <= INT16_MAX;
     layout->safe_square = INT16_MAX * INT16_MAX / found.longest_square;
+    const bool pairs_fit = found.largest_pair * UINT8_MAX <= INT16_MAX;
+    layout->unsigned_weights = bm_isas[isa].byte_pairs && (options->as_one_tensor || !pairs_fit);
+    if (layout->unsigned_weights) make_weights_unsigned(layout);
 }

@@ -32,8 +32,9 @@ typedef struct {
 
 typedef struct {
     const panel *panel;
-    const uint8_t *input, *long_groups; // of the tile's rows
-    const group_start *starts;          // NULL unless the tile takes 16-bit sums
+    const uint8_t *input, *row_starts, *long_groups; // of the tile's rows
+    const int32_t *centres;
+    const group_start *starts; // NULL unless the tile takes 16-bit sums of signed weights
     int64_t groups;
     const uint8_t *prefetch; // weights that a later tile will need
     int64_t prefetch_step;   // bytes of them to fetch in each group
@@ -108,7 +109,57 @@ BM_INLINE void sum_group(const uint8_t *input, const uint8_t *weights, const gro
     }
 }
 
-BM_INLINE void sum_in_groups(const tile *at, int rows, vi (*totals)[VECTORS]) {
+// As sum_group, with the operands' roles swapped: here each row has a start of its own.
+BM_INLINE void sum_signed_group(const uint8_t *input, const uint8_t *weights, const uint8_t *starts, int rows,
+                                vi (*totals)[VECTORS]) {
+    vi sums[ROWS][VECTORS];
+    BM_UNROLLED (step, GROUP_STEPS) {
+        vi columns[VECTORS];
+        BM_UNROLLED (v, VECTORS) columns[v] = vi_load_once(weights + step * STEP_BYTES + v * VECTOR_BYTES);
+        BM_UNROLLED (row, rows) {
+            const vi inputs = vi_load_splat(input + row * BM_DENSE_GROUP + 4 * step);
+            BM_UNROLLED (v, VECTORS) {
+                const vi pairs = vi_pairs(columns[v], inputs);
+                sums[row][v] =
+                    step ? vi_add_i16(sums[row][v], pairs) : vi_add_i16(pairs, vi_load_splat(starts + 4 * row));
+            }
+        }
+    }
+    FOR_EACH_SUM totals[row][v] = (vi)((vu)vi_dot_words(sums[row][v], word_ones()) + (vu)totals[row][v]);
+}
+
+// A long group of signed inputs may not even fit in bytes, so both operands go back to their true values as words.
+BM_INLINE void sum_long_signed_group(const uint8_t *input, const uint8_t *weights, const int32_t *centres, int rows,
+                                     vi (*totals)[VECTORS]) {
+    typedef uint16_t group_words __attribute__((vector_size(BM_DENSE_GROUP)));
+    group_words widened[2][ROWS];
+    BM_UNROLLED (row, rows) {
+        group_words bytes;
+        memcpy(&bytes, input + row * BM_DENSE_GROUP, BM_DENSE_GROUP);
+        const uint16_t centre = centres[row];
+        BM_UNROLLED (odd, 2) widened[odd][row] = (((bytes >> 8 * odd) + centre) & 255) - centre;
+    }
+    const uint8_t *words = (const uint8_t *)widened;
+    __asm__("" : "+r"(words) : "m"(widened)); // so that each broadcast is a load, and not a shuffle
+    vi sums[ROWS][VECTORS];
+    FOR_EACH_SUM sums[row][v] = totals[row][v];
+    BM_UNROLLED (step, GROUP_STEPS)
+        BM_UNROLLED (odd, 2) {
+            vi columns[VECTORS];
+            BM_UNROLLED (v, VECTORS) {
+                const vu16 bytes = (vu16)vi_load(weights + step * STEP_BYTES + v * VECTOR_BYTES);
+                columns[v] = (vi)((odd ? bytes >> 8 : bytes & 255) - 128);
+            }
+            BM_UNROLLED (row, rows) {
+                const vi inputs = vi_load_splat(words + odd * INPUT_GROUP_BYTES + row * BM_DENSE_GROUP + 4 * step);
+                BM_UNROLLED (v, VECTORS) sums[row][v] = vi_dot(sums[row][v], inputs, columns[v]);
+            }
+            BM_OPAQUE(weights);
+        }
+    FOR_EACH_SUM totals[row][v] = sums[row][v];
+}
+
+BM_INLINE void sum_in_groups(const tile *at, int rows, bool signed_inputs, vi (*totals)[VECTORS]) {
     FOR_EACH_SUM totals[row][v] = (vi){0};
     const tile local = *at;
     const uint8_t *input = local.input, *weights = local.panel->weights;
@@ -118,29 +169,34 @@ BM_INLINE void sum_in_groups(const tile *at, int rows, vi (*totals)[VECTORS]) {
         BM_OPAQUE(input);
         if (__builtin_expect(local.long_groups[group], 0)) {
             BM_OPAQUE(weights); // or GCC computes the products that both branches share first, and spills them
-            sum_group(input, weights, local.starts + group, true, rows, totals);
+            signed_inputs ? sum_long_signed_group(input, weights, local.centres, rows, totals)
+                          : sum_group(input, weights, local.starts + group, true, rows, totals);
         } else
-            sum_group(input, weights, local.starts + group, false, rows, totals);
+            signed_inputs ? sum_signed_group(input, weights, local.row_starts + 4 * ROWS * group, rows, totals)
+                          : sum_group(input, weights, local.starts + group, false, rows, totals);
     }
 }
 
 BM_NOINLINE void sum_tile(const tile *at, int rows, vi totals[][VECTORS]) {
-#define IN_GROUPS(n) sum_in_groups(at, n, totals)
 #define EXACTLY(n) sum_exactly(at, n, totals)
-    if (HAS_BYTE_PAIRS && at->starts)
+#define IN_GROUPS(n) sum_in_groups(at, n, false, totals)
+#define IN_SIGNED_GROUPS(n) sum_in_groups(at, n, true, totals)
+    if (!HAS_BYTE_PAIRS)
+        BM_WITH_CONSTANT(rows, ROWS, EXACTLY);
+    else if (at->starts)
         BM_WITH_CONSTANT(rows, ROWS, IN_GROUPS);
     else
-        BM_WITH_CONSTANT(rows, ROWS, EXACTLY);
+        BM_WITH_CONSTANT(rows, ROWS, IN_SIGNED_GROUPS);
 }
 
 // The totals are sums of (input - centre) * weight. `columns` of the panel's outputs exist.
 BM_INLINE void finish_rows(const bm_dense_job *job, const panel *panel, const bm_quantized_tile *input, int64_t column,
-                           int columns, int centre, bm_activation activation, vi totals[][VECTORS]) {
+                           int columns, bm_activation activation, vi totals[][VECTORS]) {
     const int64_t outputs = job->layout->options.outputs, rows = input->rows;
     const float *residual = job->residual;
     float *output = job->output;
     for (int64_t row = 0, at = input->first_row * outputs + column; row < rows; row++, at += outputs) {
-        const vu offset = (vu)vi_splat(centre - input->zero_points[row]);
+        const vu offset = (vu)vi_splat(input->centres[row] - input->zero_points[row]);
         const vf scale = vf_splat(input->scales[row]);
         BM_UNROLLED (v, VECTORS) {
             if (v * LANES >= columns) break;
@@ -155,15 +211,15 @@ BM_INLINE void finish_rows(const bm_dense_job *job, const panel *panel, const bm
 }
 
 BM_NOINLINE void finish_tile(const bm_dense_job *job, const panel *panel, const bm_quantized_tile *input,
-                             int64_t column, int centre, vi totals[][VECTORS]) {
+                             int64_t column, vi totals[][VECTORS]) {
     const bm_dynamic_dense_options *options = &job->layout->options;
     const int columns = bm_min(WIDTH, options->outputs - column);
     if (columns == WIDTH && options->activation == BM_NO_ACTIVATION)
-        finish_rows(job, panel, input, column, WIDTH, centre, BM_NO_ACTIVATION, totals);
+        finish_rows(job, panel, input, column, WIDTH, BM_NO_ACTIVATION, totals);
     else if (columns == WIDTH && options->activation == BM_GELU)
-        finish_rows(job, panel, input, column, WIDTH, centre, BM_GELU, totals);
+        finish_rows(job, panel, input, column, WIDTH, BM_GELU, totals);
     else
-        finish_rows(job, panel, input, column, columns, centre, options->activation, totals);
+        finish_rows(job, panel, input, column, columns, options->activation, totals);
 }
 
 BM_NOINLINE void subtract_zero_points(const bm_dense_layout *layout, const bm_quantized_tile *input, int64_t column,
@@ -189,21 +245,23 @@ BM_INLINE void prefetch_outputs(const bm_dense_job *job, const bm_quantized_tile
 static void multiply(const bm_dense_job *job) {
     const bm_dense_layout *layout = job->layout;
     const int64_t tile_bytes = bm_quantized_tile_bytes(layout), long_groups_at = bm_long_groups_at(layout);
-    const bool in_groups = HAS_BYTE_PAIRS && layout->pairs_fit;
+    const int64_t row_starts_at = bm_row_starts_at(layout);
     for (int64_t number = job->first_panel; number < job->end_panel; number++) {
         const uint8_t *start = (const uint8_t *)layout + layout->panels_at + number * layout->panel_bytes;
         tile at = {.panel = (const panel *)start, .groups = layout->groups};
-        if (in_groups) find_group_starts(at.panel, at.groups, job->scratch), at.starts = job->scratch;
+        if (HAS_BYTE_PAIRS && !layout->unsigned_weights)
+            find_group_starts(at.panel, at.groups, job->scratch), at.starts = job->scratch;
         for (int64_t index = 0; index < job->tile_count; index++) {
             const bm_quantized_tile *input = (const bm_quantized_tile *)(job->tiles + index * tile_bytes);
-            at.input = input->bytes, at.long_groups = input->bytes + long_groups_at;
+            at.input = input->bytes, at.centres = input->centres;
+            at.row_starts = input->bytes + row_starts_at, at.long_groups = input->bytes + long_groups_at;
             at.prefetch_step = index < 2 ? GROUP_BYTES / 2 : 0;
             at.prefetch = start + layout->panel_bytes + offsetof(panel, weights) + index * at.groups * at.prefetch_step;
             prefetch_outputs(job, input, number * WIDTH);
             vi totals[ROWS][VECTORS];
             sum_tile(&at, input->rows, totals);
             if (layout->has_zero_points) subtract_zero_points(layout, input, number * WIDTH, totals);
-            finish_tile(job, at.panel, input, number * WIDTH, in_groups || HAS_SIGNED_INPUTS ? 128 : 0, totals);
+            finish_tile(job, at.panel, input, number * WIDTH, totals);
         }
     }
 }

@@ -8,6 +8,7 @@
 #include <math.h>
 
 enum { SIGN_BIT = HAS_SIGNED_INPUTS ? 128 : 0 }; // flipping it centres a byte, for a dot product of signed inputs
+enum { VECTOR_GROUPS = VECTOR_BYTES / BM_DENSE_GROUP, CENTRE_MARGIN = 32 };
 
 typedef struct {
     vf low, high;
@@ -77,26 +78,55 @@ BM_INLINE vi narrow_four(const vi values[4]) {
     return vi_permute(bytes, lane % (LANES / 4) * 4 + lane / (LANES / 4));
 }
 
-// A 16-bit sum takes bytes 0 and 1 of each of a group's four steps, and its neighbour takes bytes 2 and 3.
-BM_INLINE void mark_long_groups(vi bytes, int32_t safe_square, uint8_t *marks) {
+// A 16-bit sum takes bytes 0 and 1 of each of a group's four steps, and its neighbour takes bytes 2 and 3. Returns a
+// bit for each lane, which is set in at least one of a group's four lanes if either sum's inputs are too long.
+BM_INLINE uint32_t long_lanes(vi bytes, int16_t centre, int32_t safe_square) {
     vi squares = {0};
     BM_UNROLLED (half, 2) {
-        const vi centred = (vi)((vi16)vi_zip_u8(bytes, (vi){0}, half) - 128);
+        const vi centred = (vi)((vi16)vi_zip_u8(bytes, (vi){0}, half) - centre);
         squares += vi_dot_words(centred, centred);
     }
     squares += (vi)vf_swap_lanes((vf)squares, 2);
-    const uint32_t too_long = vi_test(squares > safe_square, vi_splat(-1));
-    BM_UNROLLED (group, VECTOR_BYTES / BM_DENSE_GROUP) marks[group] |= too_long >> 4 * group & 3;
+    return vi_test(squares > safe_square, vi_splat(-1));
+}
+
+// For signed inputs: stores what one row's 16-bit sums start from, and returns the lanes that could saturate.
+BM_INLINE uint32_t start_row_sums(vi bytes, int16_t centre, uint8_t *starts) {
+    const vi16 even = (vi16)((vu16)bytes & 255) - centre, odd = (vi16)((vu16)bytes >> 8) - centre;
+    vi16 sums = even + odd;
+    const vi16 within_a_byte = (even + 128) | (odd + 128) | (sums + 128);
+    BM_UNROLLED (round, 2) sums += (vi16)vf_swap_lanes((vf)sums, 1 << round);
+    const vi from = (vi)((vu16)-sums << 7);
+    BM_UNROLLED (group, VECTOR_GROUPS) memcpy(starts + group * 4 * BM_DENSE_TILE_ROWS, &(int32_t){from[4 * group]}, 4);
+    return vi_test((vi)within_a_byte, vi_splat((int32_t)0xff00ff00));
+}
+
+BM_INLINE void set_row(const bm_dense_layout *layout, bm_quantized_tile *tile, int64_t row, float scale,
+                       int32_t zero_point) {
+    tile->scales[row] = scale, tile->zero_points[row] = zero_point;
+    // A zero point at an end of the range, as after a Gelu, has the other inputs all on one side of it.
+    const int32_t near_most_inputs = bm_clamp(zero_point, CENTRE_MARGIN, UINT8_MAX - CENTRE_MARGIN);
+    tile->centres[row] = layout->unsigned_weights ? near_most_inputs : HAS_BYTE_PAIRS ? 128 : SIGN_BIT;
 }
 
 // Stores a vector's worth of a row's bytes, from its element `at` on.
 BM_INLINE void store_steps(const bm_dense_layout *layout, bm_quantized_tile *tile, int64_t row, int64_t at,
                            const vi steps[4]) {
-    const vi bytes = narrow_four(steps);
+    vi bytes = narrow_four(steps);
+    if (HAS_BYTE_PAIRS) {
+        const int64_t first_group = at / BM_DENSE_GROUP;
+        const int centre = tile->centres[row];
+        uint8_t *marks = tile->bytes + bm_long_groups_at(layout) + first_group;
+        uint32_t too_long = long_lanes(bytes, centre, layout->safe_square);
+        if (layout->unsigned_weights) {
+            uint8_t *starts = tile->bytes + bm_row_starts_at(layout) + 4 * (first_group * BM_DENSE_TILE_ROWS + row);
+            too_long |= start_row_sums(bytes, centre, starts);
+            bytes = (vi)((vu8)bytes - (uint8_t)centre);
+        }
+        BM_UNROLLED (group, VECTOR_GROUPS) marks[group] |= too_long >> 4 * group & 15;
+    }
     vi_store_blocks(tile->bytes + at * BM_DENSE_TILE_ROWS + row * BM_DENSE_GROUP, BM_DENSE_TILE_ROWS * BM_DENSE_GROUP,
                     bytes ^ vi_splat_u8(SIGN_BIT));
-    if (HAS_BYTE_PAIRS)
-        mark_long_groups(bytes, layout->safe_square, tile->bytes + bm_long_groups_at(layout) + at / BM_DENSE_GROUP);
 }
 
 static void quantize(const bm_dense_layout *layout, const float *x, bm_quantized_tile *tile, void *scratch) {
@@ -111,8 +141,7 @@ static void quantize(const bm_dense_layout *layout, const float *x, bm_quantized
         const bool has_range = finite && span >= 0x1p-100f; // or 255 / span could overflow
         const float steps_per_unit = has_range ? 255 / span : 0;
         const vi zero_point = has_range ? vi_round(vf_splat(below * steps_per_unit)) : vi_splat(128);
-        tile->scales[row] = has_range ? span / 255 : finite ? 0 : NAN;
-        tile->zero_points[row] = zero_point[0];
+        set_row(layout, tile, row, has_range ? span / 255 : finite ? 0 : NAN, zero_point[0]);
         if (!has_range) memset(rotated, 0, 4 * depth);
         for (int64_t at = 0; at < padded; at += VECTOR_BYTES) {
             vi steps[4];
@@ -132,6 +161,7 @@ static void quantize_within(const bm_dense_layout *layout, const float *x, const
     memset(tile->bytes + bm_long_groups_at(layout), 0, padded / BM_DENSE_GROUP);
     for (int64_t row = 0; row < tile->rows; row++) {
         const float *values = x + (tile->first_row + row) * depth;
+        set_row(layout, tile, row, scale, zero_point);
         vi sums = {0};
         for (int64_t at = 0; at < padded; at += VECTOR_BYTES) {
             vi steps[4];
@@ -142,7 +172,7 @@ static void quantize_within(const bm_dense_layout *layout, const float *x, const
             store_steps(layout, tile, row, at, steps);
         }
         BM_UNROLLED (round, bm_log2(LANES)) sums += (vi)vf_swap_lanes((vf)sums, 1 << round);
-        tile->scales[row] = scale, tile->zero_points[row] = zero_point, tile->sums[row] = sums[0];
+        tile->sums[row] = sums[0];
     }
 }
 

@@ -43,12 +43,30 @@ def test_it_follows_its_formula(kind, rows, depth, outputs, rotation):
     check(x, weights_of(kind, outputs, depth), rotation)
 
 
-def test_sums_at_the_edge_of_16_bits_are_exact():
-    """Eight weights of 49 take centred inputs up to 83. Each row has another size, on either side of that."""
+@pytest.mark.parametrize("size", [49, 100])
+def test_sums_at_the_edge_of_16_bits_are_exact(size):
+    """Eight weights of 49 take centred inputs up to 83, and of 100, which are packed unsigned, up to 40.
+
+    Each row has another size, on either side of that.
+    """
     sizes = np.arange(-128, 128, dtype=np.float32)
     x = np.repeat(sizes, 6)[:, None].repeat(32, 1)
     x[:, :2] = -128, 127  # which makes each step 1
-    check(x, np.int8([[49] * 32, [-49] * 32]), 1)
+    check(x, np.int8([[size] * 32, [-size] * 32]), 1)
+
+
+@pytest.mark.parametrize("zero_point", [0, 5, 128, 200, 255])
+@pytest.mark.parametrize("place", [16, 22, 62])
+def test_neighbours_at_the_edge_of_saturating_are_exact(zero_point, place):
+    """Two neighbouring inputs near the limits of a signed byte, alone and added up, against the largest weights."""
+    near = [-129, -128, -127, -65, -64, -1, 0, 1, 63, 64, 65, 127, 128, 129]
+    centre = np.clip(zero_point, 32, 223)
+    pairs = (np.float32([(a, b) for a in near for b in near]) + centre).clip(0, 255) - zero_point
+    x, weight = np.zeros((6 * len(pairs), 64), np.float32), np.zeros((4, 64), np.int8)
+    x[:, :2] = -zero_point, 255 - zero_point  # which makes each step 1
+    x[:, place : place + 2] = pairs.repeat(6, 0)  # a tile's six rows share their marks
+    weight[:, place : place + 2] = [[127, 127], [-128, -128], [127, -128], [-128, 127]]
+    check(x, weight, 1)
 
 
 def test_the_deepest_sum_does_not_overflow():

@@ -26,10 +26,12 @@ def pack_dynamic_dense(
     rotation: int,
     activation: str | None,
     has_residual: bool,
+    as_one_tensor: bool,
 ) -> PackedWeights:
     """`weights` is int8 [outputs, depth]. `scales` and `bias` are float32 [outputs], and `zero_points` int32."""
     outputs, depth = weights.shape
-    options = ffi.new("bm_dynamic_dense_options *", [depth, outputs, rotation, ACTIVATIONS[activation], has_residual])
+    fields = [depth, outputs, rotation, ACTIVATIONS[activation], has_residual, as_one_tensor]
+    options = ffi.new("bm_dynamic_dense_options *", fields)
     isa, values = machine.native_isa(), ffi.from_buffer("int8_t[]", np.ascontiguousarray(weights))
     block = new_packed(lib.bm_dynamic_dense_packed_bytes(options, isa))
     zeros = ffi.NULL if zero_points is None else ffi.from_buffer("int32_t[]", zero_points)
@@ -37,12 +39,11 @@ def pack_dynamic_dense(
     return PackedWeights(block, lib.BM_PACKED_DYNAMIC_DENSE, depth, outputs)
 
 
-def plan_dynamic_dense(weights: PackedWeights, output_shape: Shape, as_one_tensor: bool) -> Plan:
+def plan_dynamic_dense(weights: PackedWeights, output_shape: Shape) -> Plan:
     return Plan(
         lib.bm_dynamic_dense_plan,
         weights.pointer,
         math.prod(output_shape[:-1]),
-        as_one_tensor,
         output_shape=output_shape,
         output_dtype=np.dtype(np.float32),
         keep=weights,

@@ -41,7 +41,14 @@ class DynamicDense(Intermediate):
     def packed(self, node: Node) -> Op:
         has_residual = len(node.inputs) > 1
         weights = native.pack_dynamic_dense(
-            self.weights, self.scales, self.zero_points, self.bias, self.rotation, self.activation, has_residual
+            self.weights,
+            self.scales,
+            self.zero_points,
+            self.bias,
+            self.rotation,
+            self.activation,
+            has_residual,
+            self.as_one_tensor,
         )
         return PackedDynamicDense(weights, self.activation, self.as_one_tensor)
 
@@ -63,7 +70,7 @@ class PackedDynamicDense(Op):
         return self.weights.block.nbytes
 
     def lower(self, node: Node) -> Task:
-        plan = native.plan_dynamic_dense(self.weights, known(node.shape), self.as_one_tensor)
+        plan = native.plan_dynamic_dense(self.weights, known(node.shape))
         return Task(plan, node.inputs, laid_out_like(node, node.inputs[1:]))
 
     def describe(self, node: Node) -> Description:
