@@ -86,8 +86,9 @@ static void find_group_starts(const panel *panel, int64_t groups, group_start *s
 }
 
 // The 16-bit sums of a group take the registers, so the 32-bit `totals` stay in memory.
-BM_INLINE void sum_group(const uint8_t *input, const uint8_t *weights, const group_start *start, bool is_long, int rows,
-                         vi (*totals)[VECTORS]) {
+// Sums start from `row_starts` if the inputs are the signed operand, and otherwise from the panel's `start`.
+BM_INLINE void sum_group(const uint8_t *input, const uint8_t *weights, const group_start *start,
+                         const uint8_t *row_starts, bool signed_inputs, bool is_long, int rows, vi (*totals)[VECTORS]) {
     vi sums[ROWS][VECTORS];
     if (is_long) FOR_EACH_SUM sums[row][v] = (vi)((vu)totals[row][v] + (vu)start->wide[v]);
     BM_UNROLLED (step, GROUP_STEPS) {
@@ -96,10 +97,11 @@ BM_INLINE void sum_group(const uint8_t *input, const uint8_t *weights, const gro
         BM_UNROLLED (row, rows) {
             const vi inputs = vi_load_splat(input + row * BM_DENSE_GROUP + 4 * step);
             BM_UNROLLED (v, VECTORS) {
-                const vi pairs = vi_pairs(inputs, columns[v]);
-                sums[row][v] = is_long ? vi_dot(sums[row][v], pairs, word_ones())
-                               : step  ? vi_add_i16(sums[row][v], pairs)
-                                       : vi_add_i16(pairs, start->narrow[v]);
+                const vi pairs = signed_inputs ? vi_pairs(columns[v], inputs) : vi_pairs(inputs, columns[v]);
+                sums[row][v] = is_long         ? vi_dot(sums[row][v], pairs, word_ones())
+                               : step          ? vi_add_i16(sums[row][v], pairs)
+                               : signed_inputs ? vi_add_i16(pairs, vi_load_splat(row_starts + 4 * row))
+                                               : vi_add_i16(pairs, start->narrow[v]);
             }
         }
     }
@@ -107,25 +109,6 @@ BM_INLINE void sum_group(const uint8_t *input, const uint8_t *weights, const gro
         if (!is_long) sums[row][v] = (vi)((vu)vi_dot_words(sums[row][v], word_ones()) + (vu)totals[row][v]);
         totals[row][v] = sums[row][v];
     }
-}
-
-// As sum_group, with the operands' roles swapped: here each row has a start of its own.
-BM_INLINE void sum_signed_group(const uint8_t *input, const uint8_t *weights, const uint8_t *starts, int rows,
-                                vi (*totals)[VECTORS]) {
-    vi sums[ROWS][VECTORS];
-    BM_UNROLLED (step, GROUP_STEPS) {
-        vi columns[VECTORS];
-        BM_UNROLLED (v, VECTORS) columns[v] = vi_load_once(weights + step * STEP_BYTES + v * VECTOR_BYTES);
-        BM_UNROLLED (row, rows) {
-            const vi inputs = vi_load_splat(input + row * BM_DENSE_GROUP + 4 * step);
-            BM_UNROLLED (v, VECTORS) {
-                const vi pairs = vi_pairs(columns[v], inputs);
-                sums[row][v] =
-                    step ? vi_add_i16(sums[row][v], pairs) : vi_add_i16(pairs, vi_load_splat(starts + 4 * row));
-            }
-        }
-    }
-    FOR_EACH_SUM totals[row][v] = (vi)((vu)vi_dot_words(sums[row][v], word_ones()) + (vu)totals[row][v]);
 }
 
 // A long group of signed inputs may not even fit in bytes, so both operands go back to their true values as words.
@@ -164,16 +147,17 @@ BM_INLINE void sum_in_groups(const tile *at, int rows, bool signed_inputs, vi (*
     const tile local = *at;
     const uint8_t *input = local.input, *weights = local.panel->weights;
     for (int64_t group = 0; group < local.groups; group++, input += INPUT_GROUP_BYTES, weights += GROUP_BYTES) {
+        const group_start *start = signed_inputs ? NULL : local.starts + group;
+        const uint8_t *row_starts = signed_inputs ? local.row_starts + 4 * ROWS * group : NULL;
         prefetch_share(&local, group);
         BM_OPAQUE(totals);
         BM_OPAQUE(input);
         if (__builtin_expect(local.long_groups[group], 0)) {
             BM_OPAQUE(weights); // or GCC computes the products that both branches share first, and spills them
             signed_inputs ? sum_long_signed_group(input, weights, local.centres, rows, totals)
-                          : sum_group(input, weights, local.starts + group, true, rows, totals);
+                          : sum_group(input, weights, start, NULL, false, true, rows, totals);
         } else
-            signed_inputs ? sum_signed_group(input, weights, local.row_starts + 4 * ROWS * group, rows, totals)
-                          : sum_group(input, weights, local.starts + group, false, rows, totals);
+            sum_group(input, weights, start, row_starts, signed_inputs, false, rows, totals);
     }
 }
 
