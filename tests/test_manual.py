@@ -47,6 +47,8 @@ class Reader:
         self.folder, self.port, self.grpc_port, self.server = folder, port, grpc_port, None
         self.env = os.environ | {
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            "MAKEFLAGS": "",  # or `make run` would inherit the arguments of `make test ARGS=...`
+            "ARGS": "",
             "XDG_DATA_HOME": str(folder / "data"),
             "XDG_CACHE_HOME": str(folder / "cache"),
             "BYTEMILL_PORT": str(self.port),
