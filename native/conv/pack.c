@@ -34,7 +34,8 @@ static channel_weights weights_of(const bm_conv_shape *shape, bm_dtype type, con
 }
 
 // The sum of |unsigned weight - from| over a range. With bytes in and an int out, compilers use one instruction for it.
-static int64_t distance_from(uint8_t from, channel_weights weights, int64_t first, int64_t end) {
+// Inlined, GCC sees the int that `from` was made of, and widens every weight instead.
+BM_NOINLINE int64_t distance_from(uint8_t from, channel_weights weights, int64_t first, int64_t end) {
     enum { MOST_IN_AN_INT = 1 << 20 };
     const uint8_t flip = weights.flip;
     int64_t total = 0;
