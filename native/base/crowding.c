@@ -4,8 +4,9 @@
 
 enum {
     MILLISECOND = 1000000,
-    MOST_DEBT = 2 * MILLISECOND, // interrupts and brief wake-ups stay below this, and a time slice does not
-    TRIAL = 100 * MILLISECOND,   // the usual period of a CPU quota
+    MOST_DEBT = 2 * MILLISECOND, // interrupts and brief wake-ups stay below this, and a long time slice does not
+    MOST_DEBT_ON_TRIAL = MILLISECOND / 2, // below a short slice too, so that a failed try ends at its first one
+    TRIAL = 100 * MILLISECOND,            // the usual period of a CPU quota
     FIRST_PAUSE = 16 * MILLISECOND,
     LONGEST_PAUSE = 2000 * MILLISECOND, // a failed try delays a call or two, which must stay out of the p99
 };
@@ -24,7 +25,7 @@ void bm_count_loop(bm_crowding *crowding, int threads, int64_t elapsed, int64_t 
     const int64_t working = bm_max(elapsed - stalled, 0);
     // At best, the last of n threads saves 1 / (n - 1) of the time. Real loops gain about half of that.
     crowding->debt = bm_max(crowding->debt + stalled - working / (2 * (threads - 1)), 0);
-    if (crowding->debt <= MOST_DEBT) {
+    if (crowding->debt <= (crowding->trial > 0 ? MOST_DEBT_ON_TRIAL : MOST_DEBT)) {
         crowding->trial = bm_max(crowding->trial - working, 0);
         return;
     }
