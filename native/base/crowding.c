@@ -4,11 +4,12 @@
 
 enum {
     MILLISECOND = 1000000,
-    MOST_DEBT = 2 * MILLISECOND, // interrupts and brief wake-ups stay below this, and a long time slice does not
-    MOST_DEBT_ON_TRIAL = MILLISECOND / 2, // below a short slice too, so that a failed try ends at its first one
-    TRIAL = 100 * MILLISECOND,            // the usual period of a CPU quota
+    MOST_DEBT = 2 * MILLISECOND, // interrupts and brief wake-ups stay below this, and lost time slices soon pass it
+    TRIAL = 100 * MILLISECOND,   // how long a thread that comes back is on trial: the usual period of a CPU quota
+    // A time slice can be as short as a millisecond. The first one lost must end a trial, or many calls are delayed.
+    MOST_DEBT_ON_TRIAL = MILLISECOND / 2,
     FIRST_PAUSE = 16 * MILLISECOND,
-    LONGEST_PAUSE = 2000 * MILLISECOND, // a failed try delays a call or two, which must stay out of the p99
+    LONGEST_PAUSE = 2000 * MILLISECOND, // a failed trial delays a call or two, which must stay out of the p99
 };
 
 int bm_threads_allowed(bm_crowding *crowding, int wanted, int64_t now) {

@@ -3,7 +3,7 @@
 // A loop ends only when its last task does. So if the system takes the CPU from a thread in the middle of a task, to
 // run another process or to enforce a quota, the whole network waits for milliseconds. The pool reports such stalls
 // here. Once they cost more than a thread gains, it loses a thread, and tries it again after a pause. The pause grows
-// while those tries keep failing. All times are in nanoseconds.
+// while those trials keep failing. All times are in nanoseconds.
 #pragma once
 
 #include <stdint.h>

@@ -34,7 +34,7 @@ static channel_weights weights_of(const bm_conv_shape *shape, bm_dtype type, con
 }
 
 // The sum of |unsigned weight - from| over a range. With bytes in and an int out, compilers use one instruction for it.
-// Inlined, GCC sees the int that `from` was made of, and widens every weight instead.
+// It must not be inlined: where the caller passes an int as `from`, GCC then widens every weight, which is slower.
 BM_NOINLINE int64_t distance_from(uint8_t from, channel_weights weights, int64_t first, int64_t end) {
     enum { MOST_IN_AN_INT = 1 << 20 };
     const uint8_t flip = weights.flip;
