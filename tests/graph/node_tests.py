@@ -8,8 +8,8 @@ import onnx
 from onnx.backend.test.loader import load_model_tests
 
 import bytemill
-from bytemill.graph.onnx_ops import OPERATORS
-from bytemill.graph.subgraphs import nodes_in
+from bytemill.graph.onnx.operators import OPERATORS
+from bytemill.graph.onnx.subgraphs import nodes_in
 from tests.graph.onnx_files import load, run_onnxruntime
 
 with warnings.catch_warnings():

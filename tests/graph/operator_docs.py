@@ -11,8 +11,8 @@ from pathlib import Path
 
 import onnx
 
-from bytemill.graph import bag_loops
-from bytemill.graph.onnx_ops import OPERATORS
+from bytemill.graph.onnx import bag_loops
+from bytemill.graph.onnx.operators import OPERATORS
 
 PAGE = Path(__file__).parents[2] / "docs" / "onnx-models.md"
 

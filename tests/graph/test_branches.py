@@ -110,7 +110,7 @@ def test_problems_within_a_branch_are_named():
 
 
 def test_branches_that_multiply_are_refused_at_a_limit(monkeypatch):
-    monkeypatch.setattr("bytemill.graph.budget.MAX_REPEATS", 500)
+    monkeypatch.setattr("bytemill.graph.onnx.budget.MAX_REPEATS", 500)
     inputs = ", ".join(f"float[n{i}] x{i}" for i in range(30))
     body = " ".join(f"s{i} = Squeeze(x{i})" for i in range(30)) + f" y = Sum({', '.join(f's{i}' for i in range(30))})"
     with pytest.raises(bytemill.UnsupportedModel, match="its branches unfold to more than the limit of 500"):

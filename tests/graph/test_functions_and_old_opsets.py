@@ -6,7 +6,7 @@ import onnx.parser
 import pytest
 
 import bytemill
-from bytemill.graph import upgrading
+from bytemill.graph.onnx import upgrading
 from tests.graph.onnx_files import assert_agrees, load, model_of, normal
 
 LOCAL = '<domain: "local", opset_import: ["": 18, "local": 1]>'

@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 
-from bytemill.graph.onnx_ops import OPERATORS
+from bytemill.graph.onnx.operators import OPERATORS
 from tests.graph import operator_docs
 from tests.graph.node_tests import CASES, refusal_of
 from tests.graph.onnx_files import assert_agrees, model_of, normal

@@ -11,20 +11,20 @@ import pytest
 import bytemill
 from bytemill._native import lib
 from bytemill.binding.movement import Piece, View, plan_copy
-from bytemill.graph import dims
 from bytemill.graph.batching import rows_are_independent
-from bytemill.graph.folding import constant, make_parts
-from bytemill.graph.lowering import Description, Task
-from bytemill.graph.nodes import FLOAT32, Graph, Input, Node, Op, Source
+from bytemill.graph.builders.folding import constant, make_parts
+from bytemill.graph.ir.lowering import Description, Task
+from bytemill.graph.ir.nodes import FLOAT32, Graph, Input, Node, Op, Source
+from bytemill.graph.onnx.reader import Reader
+from bytemill.graph.onnx.translate import translate
 from bytemill.graph.packing import pack
 from bytemill.graph.primitives import all_classes
 from bytemill.graph.primitives.elementwise import Function
 from bytemill.graph.primitives.functions import FUNCTIONS
 from bytemill.graph.primitives.indexing import Iota
 from bytemill.graph.primitives.parts import Bundle, Part
-from bytemill.graph.reader import Reader
 from bytemill.graph.rewrites import optimize
-from bytemill.graph.translate import translate
+from bytemill.graph.sizes import dims
 from bytemill.runtime.compiled import Compiled
 from bytemill.runtime.model import Model
 from tests.graph.onnx_files import assert_agrees, ints, load, model_of, normal

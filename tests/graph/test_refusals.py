@@ -109,7 +109,7 @@ def test_many_outputs_are_refused():
 
 
 def test_the_steps_of_all_nodes_count_together(monkeypatch):
-    monkeypatch.setattr("bytemill.graph.budget.MAX_PRIMITIVES", 1000)
+    monkeypatch.setattr("bytemill.graph.onnx.budget.MAX_PRIMITIVES", 1000)
     assert load(sums(9, 100)).outputs[0].shape == (-1, 2)
     assert "limit of 1,000 primitive steps" in refusal(sums(11, 100))
 

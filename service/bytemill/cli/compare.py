@@ -15,7 +15,7 @@ from bytemill.conversion.sample_runs import compare_models
 from bytemill.conversion.sample_sets import samples_for
 from bytemill.conversion.sources import needs_conversion
 from bytemill.errors import InvalidArgument
-from bytemill.graph.files import ModelFiles
+from bytemill.graph.onnx.files import ModelFiles
 from bytemill.runtime import Model
 from bytemill.runtime.image_model import ImageModel
 from bytemill.runtime.loading import load_files

@@ -17,7 +17,7 @@ from bytemill.cli.progress import shown_progress
 from bytemill.conversion.loading import default_cache, load_folder
 from bytemill.conversion.sources import local_path, needs_conversion
 from bytemill.errors import InvalidArgument
-from bytemill.graph.dims import show
+from bytemill.graph.sizes.dims import show
 from bytemill.runtime import Cost, Model, load
 from bytemill.runtime.image_model import ImageModel
 from bytemill.runtime.report import StepReport, report_steps

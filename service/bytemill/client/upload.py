@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from bytemill.errors import InvalidArgument, UnsupportedModel
-from bytemill.graph.files import ModelFiles
+from bytemill.graph.onnx.files import ModelFiles
 
 Progress = Callable[[int, int], None]
 """Called with the bytes sent so far and the total."""
@@ -30,7 +30,7 @@ def _self_contained(path: Path) -> bytes:
     import onnx
     from google.protobuf.message import DecodeError, EncodeError
 
-    from bytemill.graph.inlining import inline_weights
+    from bytemill.graph.onnx.inlining import inline_weights
 
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)

@@ -16,7 +16,7 @@ import onnx
 
 from bytemill.conversion.narrowing import LAYERS, lift_constants
 from bytemill.errors import Error, UnsupportedModel
-from bytemill.graph.subgraphs import name_of, reads_of
+from bytemill.graph.onnx.subgraphs import name_of, reads_of
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 

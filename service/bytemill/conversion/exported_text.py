@@ -30,9 +30,9 @@ from bytemill.conversion.sample_sets import samples_for
 from bytemill.conversion.sentence_modules import Modules
 from bytemill.conversion.text_ends import INPUTS, EncoderSizes, TextEnds
 from bytemill.errors import InvalidArgument, UnsupportedModel
-from bytemill.graph.files import MAX_MODEL_BYTES
-from bytemill.graph.inlining import inline_weights
-from bytemill.graph.subgraphs import graphs_in
+from bytemill.graph.onnx.files import MAX_MODEL_BYTES
+from bytemill.graph.onnx.inlining import inline_weights
+from bytemill.graph.onnx.subgraphs import graphs_in
 from bytemill.inputs.description import DESCRIPTION_KEY, TOKENIZER_KEY
 from bytemill.runtime.loading import compile_content, model_of
 from bytemill.runtime.model import Model

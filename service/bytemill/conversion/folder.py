@@ -8,7 +8,7 @@ from typing import Any
 
 from bytemill.conversion.config import Config
 from bytemill.errors import UnsupportedModel
-from bytemill.graph.files import open_regular
+from bytemill.graph.onnx.files import open_regular
 
 _HUB_FOLDER_PREFIX = "models--"
 

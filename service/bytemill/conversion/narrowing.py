@@ -13,7 +13,7 @@ from bytemill.conversion.builder import OWN_DOMAIN, narrowed
 from bytemill.conversion.int8_weights import quantize
 from bytemill.conversion.progress import Progress
 from bytemill.errors import InvalidArgument
-from bytemill.graph.subgraphs import reads_of
+from bytemill.graph.onnx.subgraphs import reads_of
 
 LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 

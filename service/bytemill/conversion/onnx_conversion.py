@@ -18,9 +18,9 @@ from bytemill.conversion.report import Report
 from bytemill.conversion.sample_runs import checked_feeds, compare_models
 from bytemill.conversion.sample_sets import SampleSet, network_of, samples_for
 from bytemill.errors import InvalidArgument, UnsupportedModel
-from bytemill.graph.files import ModelFiles
-from bytemill.graph.inlining import inline_weights
-from bytemill.graph.reader import own_metadata
+from bytemill.graph.onnx.files import ModelFiles
+from bytemill.graph.onnx.inlining import inline_weights
+from bytemill.graph.onnx.reader import own_metadata
 from bytemill.inputs.description import DESCRIPTION_KEY, Record
 from bytemill.inputs.labels import Labels, class_count
 from bytemill.runtime.front_ends import with_front_end

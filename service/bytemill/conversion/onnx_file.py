@@ -8,7 +8,7 @@ from onnx import helper
 
 from bytemill.conversion.builder import OWN_DOMAIN, Builder
 from bytemill.errors import UnsupportedModel
-from bytemill.graph.files import MAX_MODEL_BYTES
+from bytemill.graph.onnx.files import MAX_MODEL_BYTES
 from bytemill.tensors import Array
 
 # Fixed, so that the bytes do not depend on the version of onnx.

@@ -1,12 +1,12 @@
 """A proof, from shapes, that requests can be joined along axis 0 and each get the answer it would get alone."""
 
 from bytemill.errors import Error
-from bytemill.graph.dims import Dim, Sizes, depends_on, free_axis
-from bytemill.graph.nodes import Graph, Node
+from bytemill.graph.ir.nodes import Graph, Node
 from bytemill.graph.primitives.decisions import Reading
 from bytemill.graph.primitives.movement import Expand, Reshape
 from bytemill.graph.primitives.on_matrices import OnMatrices
 from bytemill.graph.primitives.parts import Bundle
+from bytemill.graph.sizes.dims import Dim, Sizes, depends_on, free_axis
 
 _ROWS = free_axis(-1)
 

@@ -1,8 +1,8 @@
 """The last pass over a graph, which puts all weights into the form that kernels read."""
 
 from bytemill.errors import Error
-from bytemill.graph.nodes import Graph, Node
-from bytemill.graph.problems import Problems
+from bytemill.graph.ir.nodes import Graph, Node
+from bytemill.graph.ir.problems import Problems
 
 
 def pack(graph: Graph) -> Graph:

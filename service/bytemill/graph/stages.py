@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from bytemill.binding.sizes import plain
 from bytemill.errors import InvalidArgument
-from bytemill.graph.dims import Dim, Size, found_names, substitute
-from bytemill.graph.nodes import HIDDEN, Graph, Input, Node, Source
+from bytemill.graph.ir.nodes import HIDDEN, Graph, Input, Node, Source
 from bytemill.graph.primitives.decisions import Choose, Reading, Refusal
 from bytemill.graph.primitives.parts import Part
+from bytemill.graph.sizes.dims import Dim, Size, found_names, substitute
 
 Outcomes = tuple[tuple[Node, bool], ...]
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from bytemill.binding.mapping import MappedFile
 from bytemill.errors import Error
-from bytemill.graph.nodes import Graph, Node
+from bytemill.graph.ir.nodes import Graph, Node
 from bytemill.runtime.cache import Entry, PackedCache
 from bytemill.runtime.compiled import Compiled
 from bytemill.runtime.encoding import decode, encode

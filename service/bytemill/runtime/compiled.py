@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from bytemill.binding.stored_program import StoredProgram
-from bytemill.graph.dims import Dim
-from bytemill.graph.nodes import INT64, DType, Graph, Input, Node
+from bytemill.graph.ir.nodes import INT64, DType, Graph, Input, Node
 from bytemill.graph.primitives.bags import Bags
 from bytemill.graph.primitives.sequence_pool import PackedSequencePool
+from bytemill.graph.sizes.dims import Dim
 from bytemill.tensors import Array, Shape
 
 Batching = Literal["rows", "sequences"] | None

@@ -7,14 +7,14 @@ import numpy as np
 from bytemill.binding import machine
 from bytemill.errors import InvalidArgument, LimitExceeded, UnsupportedModel
 from bytemill.graph.batching import rows_are_independent
-from bytemill.graph.dims import Dim
-from bytemill.graph.nodes import Graph, Source
+from bytemill.graph.ir.nodes import Graph, Source
+from bytemill.graph.onnx.reader import Reader
+from bytemill.graph.onnx.translate import translate
 from bytemill.graph.packing import pack
 from bytemill.graph.primitives.bags import Bags
 from bytemill.graph.primitives.sequence_pool import PackedSequencePool
-from bytemill.graph.reader import Reader
 from bytemill.graph.rewrites import optimize
-from bytemill.graph.translate import translate
+from bytemill.graph.sizes.dims import Dim
 from bytemill.runtime.compiled import Batching, Compiled
 from bytemill.runtime.schedule import Planner
 

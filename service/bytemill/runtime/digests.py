@@ -7,7 +7,7 @@ from contextlib import suppress
 from io import BufferedReader
 
 from bytemill.caches import SharedCache
-from bytemill.graph.files import ModelFiles
+from bytemill.graph.onnx.files import ModelFiles
 
 # A file this young could change again within one tick of a coarse file system's clock.
 _SETTLING_SECONDS = 2

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from bytemill.binding.stored_program import StoredProgram
-from bytemill.graph.dims import Dim, Term
-from bytemill.graph.nodes import Constant, Graph, Input, Measured, Node, check_dtype
+from bytemill.graph.ir.nodes import Constant, Graph, Input, Measured, Node, check_dtype
 from bytemill.graph.primitives import all_classes
+from bytemill.graph.sizes.dims import Dim, Term
 from bytemill.layers.operators import OPERATORS
 from bytemill.runtime.cache import Contents, aligned
 from bytemill.runtime.compiled import Compiled, Outline

@@ -5,8 +5,8 @@ from collections.abc import Container, Mapping
 import numpy as np
 
 from bytemill.errors import InvalidArgument, WrongDtype
-from bytemill.graph.dims import Dim, may_equal, show
-from bytemill.graph.nodes import INT32, Input
+from bytemill.graph.ir.nodes import INT32, Input
+from bytemill.graph.sizes.dims import Dim, may_equal, show
 from bytemill.tensors import Array
 
 

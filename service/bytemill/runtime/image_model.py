@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from bytemill.errors import InvalidArgument, UnsupportedModel
-from bytemill.graph.nodes import Graph, Node
+from bytemill.graph.ir.nodes import Graph, Node
 from bytemill.inputs.image_settings import DEFAULT_MAX_PIXELS, IMAGE_INPUT, ImageSettings
 from bytemill.runtime.model import Model
 from bytemill.runtime.schedule import Cost

@@ -9,10 +9,10 @@ from collections import Counter
 
 from bytemill.binding.program import Buffer, Operand, Place, Room, Step
 from bytemill.errors import InvalidArgument
-from bytemill.graph.dims import known
-from bytemill.graph.lowering import Alias, Task
-from bytemill.graph.nodes import Graph, Node
+from bytemill.graph.ir.lowering import Alias, Task
+from bytemill.graph.ir.nodes import Graph, Node
 from bytemill.graph.primitives.movement import Expand
+from bytemill.graph.sizes.dims import known
 
 
 class Layout:

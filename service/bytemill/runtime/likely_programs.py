@@ -6,8 +6,8 @@ from bytemill.binding import machine
 from bytemill.binding.sizes import Trace
 from bytemill.binding.stored_program import StoredProgram
 from bytemill.errors import InvalidArgument, LimitExceeded
-from bytemill.graph.dims import Dim, known
-from bytemill.graph.nodes import Graph
+from bytemill.graph.ir.nodes import Graph
+from bytemill.graph.sizes.dims import Dim, known
 from bytemill.graph.stages import has_decisions
 from bytemill.runtime.layout import Layout
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from bytemill.graph.files import ModelFiles
+from bytemill.graph.onnx.files import ModelFiles
 from bytemill.runtime.cache import Entry, PackedCache
 from bytemill.runtime.cached_model import CachedModel
 from bytemill.runtime.compiled import Compiled

@@ -10,7 +10,7 @@ import numpy as np
 from bytemill.binding.plan import ALIGNED_OUTPUT_BYTES, aligned_array, aligned_bytes
 from bytemill.binding.program import pointer_to
 from bytemill.errors import LimitExceeded
-from bytemill.graph.nodes import Graph, Node
+from bytemill.graph.ir.nodes import Graph, Node
 from bytemill.runtime.compiled import Compiled, public_shape
 from bytemill.runtime.feeds import free_axes_of
 from bytemill.runtime.schedule import PYTHON_BYTES_PER_NODE, Cost, Planner, Schedule

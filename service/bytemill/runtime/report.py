@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from bytemill.graph.dims import show
-from bytemill.graph.lowering import Description
-from bytemill.graph.nodes import Node
+from bytemill.graph.ir.lowering import Description
+from bytemill.graph.ir.nodes import Node
+from bytemill.graph.sizes.dims import show
 from bytemill.runtime.model import Model
 from bytemill.tensors import Array
 

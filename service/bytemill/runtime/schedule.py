@@ -12,8 +12,8 @@ from bytemill.binding import machine
 from bytemill.binding.program import Binding, Program
 from bytemill.binding.sizes import Trace, as_slot
 from bytemill.caches import SharedCache
-from bytemill.graph.dims import known
-from bytemill.graph.nodes import DType, Graph, Node
+from bytemill.graph.ir.nodes import DType, Graph, Node
+from bytemill.graph.sizes.dims import known
 from bytemill.graph.stages import Cut, Outcomes, cut, has_decisions, outcomes_for
 from bytemill.runtime.compiled import Compiled
 from bytemill.runtime.layout import Layout

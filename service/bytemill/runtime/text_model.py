@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bytemill.errors import InvalidArgument, UnsupportedModel
-from bytemill.graph.nodes import Graph, Node
+from bytemill.graph.ir.nodes import Graph, Node
 from bytemill.inputs.description import Description
 from bytemill.inputs.text import NETWORK_INPUTS, Text, TextFrontEnd, Tokens, network_feeds, slices
 from bytemill.runtime.model import Model

@@ -11,9 +11,9 @@ from functools import partial
 from typing import NamedTuple
 
 from bytemill.errors import InvalidArgument, LimitExceeded, UnsupportedModel
-from bytemill.graph.dims import Dim, Size, product, show
-from bytemill.graph.nodes import Node
+from bytemill.graph.ir.nodes import Node
 from bytemill.graph.primitives.movement import Reshape
+from bytemill.graph.sizes.dims import Dim, Size, product, show
 from bytemill.graph.stages import has_decisions
 from bytemill.runtime.model import Model
 from bytemill.runtime.samples import FILLS, guessed_shapes, sample_feeds

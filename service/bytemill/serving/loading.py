@@ -11,7 +11,7 @@ from bytemill.conversion.folder import Folder
 from bytemill.conversion.loading import load_folder
 from bytemill.conversion.report import Report
 from bytemill.errors import Error, UnsupportedModel
-from bytemill.graph.files import ModelFiles
+from bytemill.graph.onnx.files import ModelFiles
 from bytemill.runtime import Cost, Model, PackedCache
 from bytemill.runtime.loading import load_files
 from bytemill.runtime.trial import TooCostly, try_out

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 from bytemill.binding.reductions import Reduction, plan_reduce, plan_scan, plan_top
 from bytemill.errors import InvalidArgument
-from bytemill.graph.dims import Size, known
-from bytemill.graph.lowering import Description, Task, kernel_name
-from bytemill.graph.nodes import FLOAT32, FLOAT64, INT64, Node, Op, Order, Type
+from bytemill.graph.ir.lowering import Description, Task, kernel_name
+from bytemill.graph.ir.nodes import FLOAT32, FLOAT64, INT64, Node, Op, Order, Type
 from bytemill.graph.primitives.maps import Fused
+from bytemill.graph.sizes.dims import Size, known
 
 # The types that the kernels take.
 REDUCED_TYPES = (FLOAT32, FLOAT64, INT64)

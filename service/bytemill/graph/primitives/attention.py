@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from bytemill.binding.attention import plan_attention
 from bytemill.binding.matrices import plan_batched_attention
 from bytemill.errors import InvalidArgument
-from bytemill.graph.dims import Size, Sizes, broadcast_shapes, known, may_equal, show
-from bytemill.graph.lowering import Description, Task, kernel_name
-from bytemill.graph.nodes import FLOAT32, Node, Op, Type
+from bytemill.graph.ir.lowering import Description, Task, kernel_name
+from bytemill.graph.ir.nodes import FLOAT32, Node, Op, Type
 from bytemill.graph.primitives.on_matrices import OnMatrices
+from bytemill.graph.sizes.dims import Size, Sizes, broadcast_shapes, known, may_equal, show
 
 
 @dataclass(frozen=True, eq=False)

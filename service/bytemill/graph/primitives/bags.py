@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from bytemill.binding.bags import BagMode, Table, plan_bags
 from bytemill.errors import InvalidArgument
-from bytemill.graph.dims import known, may_equal, show
-from bytemill.graph.lowering import Description, Task, kernel_name
-from bytemill.graph.nodes import FLOAT32, Node, Op, Type
+from bytemill.graph.ir.lowering import Description, Task, kernel_name
+from bytemill.graph.ir.nodes import FLOAT32, Node, Op, Type
+from bytemill.graph.sizes.dims import known, may_equal, show
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,9 +7,9 @@ import numpy as np
 
 from bytemill.binding.matrices import PANEL_WIDTH, plan_block_product
 from bytemill.errors import InvalidArgument
-from bytemill.graph.dims import known, may_equal, product, show
-from bytemill.graph.lowering import Description, Task, kernel_name
-from bytemill.graph.nodes import FLOAT32, Node, Op, Type
+from bytemill.graph.ir.lowering import Description, Task, kernel_name
+from bytemill.graph.ir.nodes import FLOAT32, Node, Op, Type
+from bytemill.graph.sizes.dims import known, may_equal, product, show
 from bytemill.tensors import Array
 
 

@@ -6,10 +6,10 @@ from typing import Literal
 
 from bytemill.binding.convolution import plan_fused
 from bytemill.errors import InvalidArgument
-from bytemill.graph.dims import Sizes, known, may_equal, product, show
-from bytemill.graph.lowering import Task, laid_out_like
-from bytemill.graph.nodes import Node
+from bytemill.graph.ir.lowering import Task, laid_out_like
+from bytemill.graph.ir.nodes import Node
 from bytemill.graph.primitives.windows import Window
+from bytemill.graph.sizes.dims import Sizes, known, may_equal, product, show
 from bytemill.tensors import Array
 
 Activation = Literal["gelu", "gelu_tanh", "silu", "hard_swish"]

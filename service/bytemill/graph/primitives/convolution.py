@@ -9,12 +9,12 @@ import numpy as np
 
 from bytemill.binding.convolution import pack_winograd
 from bytemill.errors import InvalidArgument
-from bytemill.graph.dims import Sizes, known, may_equal, product, show
-from bytemill.graph.lowering import Description, Task, laid_out_like
-from bytemill.graph.nodes import FLOAT16, FLOAT32, Intermediate, Node, Op, Type
+from bytemill.graph.ir.lowering import Description, Task, laid_out_like
+from bytemill.graph.ir.nodes import FLOAT16, FLOAT32, Intermediate, Node, Op, Type
 from bytemill.graph.primitives.conv_fusion import UNFUSED, Fusion
 from bytemill.graph.primitives.float_winograd import WinogradConv, patch_for
 from bytemill.graph.primitives.windows import Quantization, Window, WindowLayer
+from bytemill.graph.sizes.dims import Sizes, known, may_equal, product, show
 from bytemill.layers import conv
 from bytemill.layers.conv_shape import ConvShape
 from bytemill.layers.float_conv import FloatConv

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from bytemill.errors import InvalidArgument
-from bytemill.graph.dims import Size, formula
-from bytemill.graph.lowering import Description
-from bytemill.graph.nodes import INT64, Intermediate, Node, Op, Order, Source, Type
+from bytemill.graph.ir.lowering import Description
+from bytemill.graph.ir.nodes import INT64, Intermediate, Node, Op, Order, Source, Type
+from bytemill.graph.sizes.dims import Size, formula
 
 
 @dataclass(frozen=True, eq=False)

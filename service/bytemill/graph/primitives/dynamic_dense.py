@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from bytemill.binding import dynamic_dense as native
 from bytemill.binding.packed import PackedWeights
-from bytemill.graph.dims import known, product
-from bytemill.graph.lowering import Description, Task, laid_out_like
-from bytemill.graph.nodes import FLOAT32, Intermediate, Node, Op, Type
+from bytemill.graph.ir.lowering import Description, Task, laid_out_like
+from bytemill.graph.ir.nodes import FLOAT32, Intermediate, Node, Op, Type
 from bytemill.graph.primitives.windows import Window
+from bytemill.graph.sizes.dims import known, product
 from bytemill.tensors import Array
 
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from bytemill.binding.elementwise import Lanes
 from bytemill.errors import InvalidArgument, UnsupportedModel
-from bytemill.graph.dims import broadcast_shapes
-from bytemill.graph.nodes import FLOAT16, FLOAT32, DType, Intermediate, Node, Op, Order, Type, check_dtype
+from bytemill.graph.ir.nodes import FLOAT16, FLOAT32, DType, Intermediate, Node, Op, Order, Type, check_dtype
 from bytemill.graph.primitives.formula_writer import FormulaWriter
 from bytemill.graph.primitives.functions import FUNCTIONS, WIDE_TYPES, Definition
+from bytemill.graph.sizes.dims import broadcast_shapes
 from bytemill.tensors import Array
 
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from bytemill.binding.packed import PackedWeights
-from bytemill.graph.dims import Sizes, product
-from bytemill.graph.lowering import Description, Task
-from bytemill.graph.nodes import FLOAT32, Node, Op, Type
+from bytemill.graph.ir.lowering import Description, Task
+from bytemill.graph.ir.nodes import FLOAT32, Node, Op, Type
 from bytemill.graph.primitives.conv_fusion import Fusion
 from bytemill.graph.primitives.windows import Window
+from bytemill.graph.sizes.dims import Sizes, product
 from bytemill.tensors import Array
 
 # With fewer channels the transforms cost more than they save. A line's transform saves less than a square's.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bytemill.binding.elementwise import Formula, Lanes
-from bytemill.graph.nodes import Constant, DType, Node
+from bytemill.graph.ir.nodes import Constant, DType, Node
 
 
 def _literal(node: Node) -> float | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bytemill.graph.nodes import DType
+from bytemill.graph.ir.nodes import DType
 from bytemill.tensors import Array
 
 # A map usually computes in 32-bit lanes, which these types do not fit.

@@ -8,9 +8,9 @@ import numpy as np
 from bytemill.binding.movement import plan_gather
 from bytemill.binding.plan import on_cache_line
 from bytemill.errors import InvalidArgument
-from bytemill.graph.dims import known
-from bytemill.graph.lowering import Description, Task
-from bytemill.graph.nodes import Node, Op, Source, Type
+from bytemill.graph.ir.lowering import Description, Task
+from bytemill.graph.ir.nodes import Node, Op, Source, Type
+from bytemill.graph.sizes.dims import known
 from bytemill.tensors import Array
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from bytemill.binding.indexing import Indexing, plan_gather_at, plan_iota, plan_scatter
 from bytemill.binding.reductions import Reduction
 from bytemill.errors import InvalidArgument, UnsupportedModel
-from bytemill.graph.dims import Dim, Size, Sizes, known, may_equal, show
-from bytemill.graph.lowering import Description, Task
-from bytemill.graph.nodes import INT32, INT64, Node, Op, Type
+from bytemill.graph.ir.lowering import Description, Task
+from bytemill.graph.ir.nodes import INT32, INT64, Node, Op, Type
+from bytemill.graph.sizes.dims import Dim, Size, Sizes, known, may_equal, show
 from bytemill.tensors import Array, Shape
 
 

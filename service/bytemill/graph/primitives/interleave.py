@@ -7,9 +7,9 @@ from itertools import product
 
 from bytemill.binding.movement import Piece, View
 from bytemill.binding.sizes import larger, smaller
-from bytemill.graph.dims import Size, Sizes, known
-from bytemill.graph.nodes import Node, Type
+from bytemill.graph.ir.nodes import Node, Type
 from bytemill.graph.primitives.movement import Copy
+from bytemill.graph.sizes.dims import Size, Sizes, known
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
-from bytemill.graph.nodes import Op
+from bytemill.graph.ir.nodes import Op
 from bytemill.layers.layer import Layer
 
 

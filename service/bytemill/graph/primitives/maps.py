@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from bytemill.binding.elementwise import plan_map
-from bytemill.graph.dims import broadcast_shapes, known
-from bytemill.graph.lowering import Description, Task, kernel_name, laid_out_like
-from bytemill.graph.nodes import BYTE_TYPES, DType, Node, Op, Type
+from bytemill.graph.ir.lowering import Description, Task, kernel_name, laid_out_like
+from bytemill.graph.ir.nodes import BYTE_TYPES, DType, Node, Op, Type
 from bytemill.graph.primitives.elementwise import Elementwise, Function, Quantize
 from bytemill.graph.primitives.formula_writer import FormulaWriter
+from bytemill.graph.sizes.dims import broadcast_shapes, known
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,9 +9,19 @@ import numpy as np
 from bytemill.binding.movement import Piece, View, plan_copy
 from bytemill.binding.sizes import larger, smaller
 from bytemill.errors import InvalidArgument
-from bytemill.graph.dims import Size, Sizes, broadcast_shapes, formula, known, may_equal, product, show, slice_positions
-from bytemill.graph.lowering import Alias, Description, Task, kernel_name
-from bytemill.graph.nodes import DType, Node, Op, Order, Type
+from bytemill.graph.ir.lowering import Alias, Description, Task, kernel_name
+from bytemill.graph.ir.nodes import DType, Node, Op, Order, Type
+from bytemill.graph.sizes.dims import (
+    Size,
+    Sizes,
+    broadcast_shapes,
+    formula,
+    known,
+    may_equal,
+    product,
+    show,
+    slice_positions,
+)
 from bytemill.tensors import Array
 
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from bytemill.binding import machine
 from bytemill.binding.names import planner
 from bytemill.binding.plan import Plan
-from bytemill.graph.dims import known, product
-from bytemill.graph.lowering import Description, Task, kernel_name
-from bytemill.graph.nodes import FLOAT32, Node, Op, Type
+from bytemill.graph.ir.lowering import Description, Task, kernel_name
+from bytemill.graph.ir.nodes import FLOAT32, Node, Op, Type
 from bytemill.graph.primitives.windows import Window
+from bytemill.graph.sizes.dims import known, product
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,9 +6,9 @@ from typing import Literal
 
 from bytemill.binding.reductions import plan_norm
 from bytemill.errors import InvalidArgument
-from bytemill.graph.dims import known, may_equal, show
-from bytemill.graph.lowering import Description, Task, kernel_name
-from bytemill.graph.nodes import FLOAT32, Node, Op, Type
+from bytemill.graph.ir.lowering import Description, Task, kernel_name
+from bytemill.graph.ir.nodes import FLOAT32, Node, Op, Type
+from bytemill.graph.sizes.dims import known, may_equal, show
 
 NormKind = Literal["layer", "rms", "l1", "l2"]
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bytemill.binding.matrices import Matrices
-from bytemill.graph.dims import Dim, Size, Sizes, depends_on, known, product
-from bytemill.graph.nodes import Node, Op, Type
-from bytemill.graph.strided import Strided
+from bytemill.graph.ir.nodes import Node, Op, Type
+from bytemill.graph.ir.strided import Strided
+from bytemill.graph.sizes.dims import Dim, Size, Sizes, depends_on, known, product
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,9 +11,9 @@ import numpy as np
 from bytemill.binding.movement import Piece, View
 from bytemill.binding.sizes import is_traced, larger, smaller
 from bytemill.errors import InvalidArgument, LimitExceeded
-from bytemill.graph.dims import Dim, Size, known
-from bytemill.graph.nodes import Node, Op, Order, Type
+from bytemill.graph.ir.nodes import Node, Op, Order, Type
 from bytemill.graph.primitives.movement import Copy
+from bytemill.graph.sizes.dims import Dim, Size, known
 from bytemill.tensors import Array
 
 PadMode = Literal["constant", "edge", "reflect", "wrap"]

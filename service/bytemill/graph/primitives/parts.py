@@ -12,9 +12,9 @@ from itertools import accumulate
 import numpy as np
 
 from bytemill.binding.plan import ALIGNMENT
-from bytemill.graph.dims import Sizes, known, product
-from bytemill.graph.lowering import Alias
-from bytemill.graph.nodes import Node, Op, Type, check_shape
+from bytemill.graph.ir.lowering import Alias
+from bytemill.graph.ir.nodes import Node, Op, Type, check_shape
+from bytemill.graph.sizes.dims import Sizes, known, product
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,11 +11,11 @@ from bytemill.binding.movement import Piece, View
 from bytemill.binding.names import planner
 from bytemill.binding.plan import Plan
 from bytemill.errors import InvalidArgument
-from bytemill.graph.dims import Sizes, known
-from bytemill.graph.lowering import Description, Task
-from bytemill.graph.nodes import FLOAT32, Node, Op, Type
+from bytemill.graph.ir.lowering import Description, Task
+from bytemill.graph.ir.nodes import FLOAT32, Node, Op, Type
 from bytemill.graph.primitives.movement import Copy
 from bytemill.graph.primitives.windows import Window
+from bytemill.graph.sizes.dims import Sizes, known
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from bytemill.binding.names import planner
 from bytemill.binding.plan import Plan
 from bytemill.errors import InvalidArgument
-from bytemill.graph.dims import Sizes, known, may_equal, show
-from bytemill.graph.lowering import Description, Task
-from bytemill.graph.nodes import FLOAT32, INT64, Node, Op, Type
+from bytemill.graph.ir.lowering import Description, Task
+from bytemill.graph.ir.nodes import FLOAT32, INT64, Node, Op, Type
 from bytemill.graph.primitives.windows import Window
+from bytemill.graph.sizes.dims import Sizes, known, may_equal, show
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from bytemill.graph.dims import known
-from bytemill.graph.lowering import Description, Task
-from bytemill.graph.nodes import Intermediate, Node, Op, Type
+from bytemill.graph.ir.lowering import Description, Task
+from bytemill.graph.ir.nodes import Intermediate, Node, Op, Type
 from bytemill.graph.primitives.windows import Quantization, Window, WindowLayer
+from bytemill.graph.sizes.dims import known
 from bytemill.layers.layer import Layer
 from bytemill.layers.pool import AveragePool, MaxPool
 

@@ -8,10 +8,10 @@ from bytemill.binding import machine
 from bytemill.binding.names import code, planner
 from bytemill.binding.plan import Plan
 from bytemill.errors import InvalidArgument
-from bytemill.graph.dims import known, may_equal, product, show
-from bytemill.graph.lowering import Description, Task, kernel_name
-from bytemill.graph.nodes import FLOAT32, Node, Type
+from bytemill.graph.ir.lowering import Description, Task, kernel_name
+from bytemill.graph.ir.nodes import FLOAT32, Node, Type
 from bytemill.graph.primitives.parts import Bundle
+from bytemill.graph.sizes.dims import known, may_equal, product, show
 
 Cell = Literal["rnn", "gru", "gru_reset_after", "lstm"]
 Activation = tuple[str, float, float]  # a `bm_gate_function` in lower case, its alpha and its beta

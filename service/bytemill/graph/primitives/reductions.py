@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from bytemill.binding.matrices import plan_matmul
 from bytemill.binding.reductions import plan_extent, plan_softmax
 from bytemill.errors import InvalidArgument
-from bytemill.graph.dims import Size, Sizes, known, may_equal, show
-from bytemill.graph.lowering import Description, Task, kernel_name
-from bytemill.graph.nodes import FLOAT32, INT32, Node, Op, Type
+from bytemill.graph.ir.lowering import Description, Task, kernel_name
+from bytemill.graph.ir.nodes import FLOAT32, INT32, Node, Op, Type
 from bytemill.graph.primitives.on_matrices import OnMatrices
+from bytemill.graph.sizes.dims import Size, Sizes, known, may_equal, show
 
 
 @dataclass(frozen=True, eq=False)

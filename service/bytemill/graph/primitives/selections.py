@@ -12,9 +12,9 @@ import numpy as np
 from bytemill.binding.names import planner
 from bytemill.binding.plan import NATIVE_DTYPES, Plan
 from bytemill.errors import InvalidArgument
-from bytemill.graph.dims import Size, formula, known, may_equal, product, show
-from bytemill.graph.lowering import Description, Task
-from bytemill.graph.nodes import INT64, Node, Op, Type
+from bytemill.graph.ir.lowering import Description, Task
+from bytemill.graph.ir.nodes import INT64, Node, Op, Type
+from bytemill.graph.sizes.dims import Size, formula, known, may_equal, product, show
 from bytemill.tensors import Array
 
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Self
 
 from bytemill.errors import InvalidArgument
-from bytemill.graph.dims import known
-from bytemill.graph.lowering import Description, Task
-from bytemill.graph.nodes import Node, Type
+from bytemill.graph.ir.lowering import Description, Task
+from bytemill.graph.ir.nodes import Node, Type
 from bytemill.graph.primitives.layer_op import LayerOp
+from bytemill.graph.sizes.dims import known
 from bytemill.layers.layer import Layer
 from bytemill.layers.sequence_pool import SequencePool
 

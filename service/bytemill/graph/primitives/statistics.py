@@ -8,9 +8,9 @@ from bytemill.binding import machine
 from bytemill.binding.names import planner
 from bytemill.binding.plan import Plan
 from bytemill.errors import InvalidArgument
-from bytemill.graph.dims import known
-from bytemill.graph.lowering import Description, Task, kernel_name
-from bytemill.graph.nodes import FLOAT32, Node, Op, Type
+from bytemill.graph.ir.lowering import Description, Task, kernel_name
+from bytemill.graph.ir.nodes import FLOAT32, Node, Op, Type
+from bytemill.graph.sizes.dims import known
 
 
 @dataclass(frozen=True, eq=False)

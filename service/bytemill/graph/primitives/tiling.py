@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from bytemill.binding.movement import Piece, View
-from bytemill.graph.dims import Size, known
-from bytemill.graph.nodes import Node, Op, Order, Type
+from bytemill.graph.ir.nodes import Node, Op, Order, Type
 from bytemill.graph.primitives.movement import Copy
+from bytemill.graph.sizes.dims import Size, known
 from bytemill.tensors import Array
 
 

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 from bytemill.binding.sizes import is_traced
 from bytemill.errors import InvalidArgument
-from bytemill.graph.dims import Size, Sizes, formula, known, may_equal, show
-from bytemill.graph.nodes import DType, Node
+from bytemill.graph.ir.nodes import DType, Node
 from bytemill.graph.primitives.layer_op import LayerOp
+from bytemill.graph.sizes.dims import Size, Sizes, formula, known, may_equal, show
 from bytemill.layers.layer import Layer
 from bytemill.layers.window import AXES, NativeWindow
 

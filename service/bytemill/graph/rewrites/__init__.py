@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bytemill.graph.nodes import Graph
+from bytemill.graph.ir.nodes import Graph
 from bytemill.graph.rewrites.activations import fuse_activation
 from bytemill.graph.rewrites.affine import fuse_scale_and_shift
 from bytemill.graph.rewrites.attention import fuse_attention

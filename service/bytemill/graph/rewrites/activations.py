@@ -3,8 +3,8 @@
 import math
 from dataclasses import replace
 
-from bytemill.graph import build
-from bytemill.graph.nodes import Node
+from bytemill.graph.builders import build
+from bytemill.graph.ir.nodes import Node
 from bytemill.graph.primitives.conv_fusion import Activation
 from bytemill.graph.primitives.convolution import Conv
 from bytemill.graph.primitives.elementwise import Function

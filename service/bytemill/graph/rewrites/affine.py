@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from bytemill.graph.folding import is_constant, value_of
-from bytemill.graph.nodes import Node
+from bytemill.graph.builders.folding import is_constant, value_of
+from bytemill.graph.ir.nodes import Node
 from bytemill.graph.primitives.convolution import MOST_FOLDS, UNCLAMPED, Conv, Weights
 from bytemill.graph.primitives.elementwise import Function
 from bytemill.graph.rewrites.driver import Users

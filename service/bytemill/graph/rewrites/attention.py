@@ -3,16 +3,16 @@
 import math
 from typing import NamedTuple
 
-from bytemill.graph import build
-from bytemill.graph.dims import Sizes
-from bytemill.graph.folding import constant, is_constant, value_of
-from bytemill.graph.nodes import FLOAT32, Node
+from bytemill.graph.builders import build
+from bytemill.graph.builders.folding import constant, is_constant, value_of
+from bytemill.graph.ir.nodes import FLOAT32, Node
 from bytemill.graph.primitives.attention import Attention
 from bytemill.graph.primitives.elementwise import Function
 from bytemill.graph.primitives.movement import Expand, Reshape, Transpose
 from bytemill.graph.primitives.reductions import MatMul, Softmax
 from bytemill.graph.rewrites.driver import Users
 from bytemill.graph.rewrites.spelled_out import without_highest
+from bytemill.graph.sizes.dims import Sizes
 
 _DEEPEST = 8
 # Adding so low a number to a score gives that number, as replacing the score by it does.

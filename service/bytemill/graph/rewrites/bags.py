@@ -6,16 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from bytemill.binding.bags import BagMode, new_quantized_table, write_rows
-from bytemill.graph import build
-from bytemill.graph.dims import Dim
-from bytemill.graph.folding import constant, is_constant, value_of
-from bytemill.graph.nodes import BYTE_TYPES, FLOAT16, FLOAT32, INT64, Constant, Node
+from bytemill.graph.builders import build
+from bytemill.graph.builders.folding import constant, is_constant, value_of
+from bytemill.graph.ir.nodes import BYTE_TYPES, FLOAT16, FLOAT32, INT64, Constant, Node
 from bytemill.graph.primitives.along_axes import Reduce
 from bytemill.graph.primitives.bags import Bags
 from bytemill.graph.primitives.elementwise import Dequantize, Function
 from bytemill.graph.primitives.gather import Gather, HalfTable
 from bytemill.graph.primitives.sequence_pool import PackedSequencePool
 from bytemill.graph.rewrites.driver import Users
+from bytemill.graph.sizes.dims import Dim
 
 # For each reduction, the mode that does the same, and what it gives for no rows.
 _MODES: dict[str, tuple[BagMode, float]] = {

@@ -9,12 +9,12 @@ from itertools import accumulate, pairwise
 from operator import mul
 from typing import NamedTuple
 
-from bytemill.graph import build
-from bytemill.graph.dims import Dim, Sizes
-from bytemill.graph.folding import is_constant
-from bytemill.graph.nodes import Graph, Node, Order, named
+from bytemill.graph.builders import build
+from bytemill.graph.builders.folding import is_constant
+from bytemill.graph.ir.nodes import Graph, Node, Order, named
 from bytemill.graph.primitives.movement import Reshape, Transpose
 from bytemill.graph.primitives.reductions import Extent
+from bytemill.graph.sizes.dims import Dim, Sizes
 
 
 class _Deferred(NamedTuple):

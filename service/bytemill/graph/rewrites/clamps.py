@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from bytemill.graph import build
-from bytemill.graph.nodes import FLOAT32, Node
+from bytemill.graph.builders import build
+from bytemill.graph.ir.nodes import FLOAT32, Node
 from bytemill.graph.primitives.convolution import RELU, UNCLAMPED, Clamp, Conv
 from bytemill.graph.primitives.elementwise import Dequantize, Function, Quantize
 from bytemill.graph.primitives.windows import Quantization

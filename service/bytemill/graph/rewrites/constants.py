@@ -1,7 +1,7 @@
 """Folds the constant Dequantize nodes that no layer took as its weights."""
 
-from bytemill.graph.folding import constant, is_constant, value_of
-from bytemill.graph.nodes import Node
+from bytemill.graph.builders.folding import constant, is_constant, value_of
+from bytemill.graph.ir.nodes import Node
 from bytemill.graph.primitives.elementwise import Dequantize
 from bytemill.graph.rewrites.driver import Users
 

@@ -7,7 +7,7 @@ node is read, only to avoid computing a tensor twice.
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 
-from bytemill.graph.nodes import Graph, Node, named
+from bytemill.graph.ir.nodes import Graph, Node, named
 
 Users = Mapping[Node, int]
 Rule = Callable[[Node, Users], Node | None]

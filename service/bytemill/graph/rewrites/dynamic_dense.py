@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from bytemill.binding.dynamic_dense import ACTIVATIONS, MAX_DEPTH
-from bytemill.graph.build_integers import dynamically_quantized, zero_point_term
-from bytemill.graph.folding import is_constant, value_of
-from bytemill.graph.nodes import FLOAT32, INT32, Node
+from bytemill.graph.builders.build_integers import dynamically_quantized, zero_point_term
+from bytemill.graph.builders.folding import is_constant, value_of
+from bytemill.graph.ir.nodes import FLOAT32, INT32, Node
 from bytemill.graph.primitives.convolution import MOST_FOLDS, Conv
 from bytemill.graph.primitives.dynamic_dense import DynamicDense
 from bytemill.graph.primitives.elementwise import Cast, Function, Quantize

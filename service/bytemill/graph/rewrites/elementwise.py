@@ -5,7 +5,7 @@ A pass from one byte tensor to another, such as a quantized hard-swish, runs as 
 
 from collections import defaultdict
 
-from bytemill.graph.nodes import BYTE_TYPES, FLOAT32, Constant, Graph, Node
+from bytemill.graph.ir.nodes import BYTE_TYPES, FLOAT32, Constant, Graph, Node
 from bytemill.graph.primitives.elementwise import Cast, Dequantize, Elementwise, Quantize
 from bytemill.graph.primitives.maps import Fused, Stage
 

@@ -1,6 +1,6 @@
 """Looks rows up in a float16 table as it is stored, and widens only those rows."""
 
-from bytemill.graph.nodes import FLOAT16, FLOAT32, Constant, Node
+from bytemill.graph.ir.nodes import FLOAT16, FLOAT32, Constant, Node
 from bytemill.graph.primitives.elementwise import Cast
 from bytemill.graph.primitives.gather import Gather, HalfTable
 from bytemill.graph.rewrites.driver import Users

@@ -8,9 +8,9 @@ import math
 
 import numpy as np
 
-from bytemill.graph import build
-from bytemill.graph.folding import constant, is_constant, value_of
-from bytemill.graph.nodes import INT64, Node
+from bytemill.graph.builders import build
+from bytemill.graph.builders.folding import constant, is_constant, value_of
+from bytemill.graph.ir.nodes import INT64, Node
 from bytemill.graph.primitives.gather import Gather
 from bytemill.graph.primitives.indexing import GatherSlices
 from bytemill.graph.primitives.movement import Transpose

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from bytemill.graph import build
-from bytemill.graph.nodes import BYTE_TYPES, Node
+from bytemill.graph.builders import build
+from bytemill.graph.ir.nodes import BYTE_TYPES, Node
 from bytemill.graph.primitives.convolution import Conv, Weights
 from bytemill.graph.primitives.elementwise import Dequantize, Quantize
 from bytemill.graph.primitives.pooling import Pool

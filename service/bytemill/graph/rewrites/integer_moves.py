@@ -3,9 +3,9 @@
 That brings them next to the layers that can absorb them, or next to each other, where they cancel.
 """
 
-from bytemill.graph import build
-from bytemill.graph.folding import is_constant, make
-from bytemill.graph.nodes import Node, Op, named
+from bytemill.graph.builders import build
+from bytemill.graph.builders.folding import is_constant, make
+from bytemill.graph.ir.nodes import Node, Op, named
 from bytemill.graph.primitives.elementwise import Dequantize, Quantize
 from bytemill.graph.primitives.gather import Gather
 from bytemill.graph.primitives.interleave import Interleave

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from bytemill.graph.folding import constant, is_constant, make, value_of
-from bytemill.graph.nodes import Node
+from bytemill.graph.builders.folding import constant, is_constant, make, value_of
+from bytemill.graph.ir.nodes import Node
 from bytemill.graph.primitives.elementwise import Dequantize, Function, Quantize
 from bytemill.graph.primitives.interleave import Interleave
 from bytemill.graph.rewrites.driver import Users

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bytemill.binding import machine
-from bytemill.graph.folding import constant, is_constant, value_of
-from bytemill.graph.nodes import FLOAT32, Node
+from bytemill.graph.builders.folding import constant, is_constant, value_of
+from bytemill.graph.ir.nodes import FLOAT32, Node
 from bytemill.graph.primitives.convolution import UNCLAMPED, Clamp, Conv
 from bytemill.graph.primitives.elementwise import Function
 from bytemill.graph.primitives.movement import Concat, Slice

@@ -10,9 +10,9 @@ from itertools import accumulate
 
 import numpy as np
 
-from bytemill.graph import build
-from bytemill.graph.folding import constant, is_constant, value_of
-from bytemill.graph.nodes import Node
+from bytemill.graph.builders import build
+from bytemill.graph.builders.folding import constant, is_constant, value_of
+from bytemill.graph.ir.nodes import Node
 from bytemill.graph.primitives.convolution import MOST_FOLDS, UNCLAMPED, Conv, Weights
 from bytemill.graph.primitives.elementwise import Cast, Function
 from bytemill.graph.primitives.gather import Gather

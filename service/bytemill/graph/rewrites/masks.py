@@ -4,15 +4,15 @@ It writes `(query >= 0) & mask[batch, key]` for every batch, query and key. That
 keeps it small, and shows that no text reads another's, so that requests can merge.
 """
 
-from bytemill.graph import build
-from bytemill.graph.dims import Size, Sizes, product
-from bytemill.graph.folding import constant, is_constant, sizes_of
-from bytemill.graph.nodes import INT64, Measured, Node
+from bytemill.graph.builders import build
+from bytemill.graph.builders.folding import constant, is_constant, sizes_of
+from bytemill.graph.ir.nodes import INT64, Measured, Node
 from bytemill.graph.primitives.elementwise import Function
 from bytemill.graph.primitives.gather import Gather
 from bytemill.graph.primitives.indexing import GatherSlices, Iota
 from bytemill.graph.primitives.movement import Concat, Expand, Reshape
 from bytemill.graph.rewrites.driver import Users
+from bytemill.graph.sizes.dims import Size, Sizes, product
 
 _DEEPEST = 6
 

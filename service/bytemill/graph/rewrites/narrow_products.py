@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from bytemill.graph.folding import constant
-from bytemill.graph.nodes import FLOAT32, Node
+from bytemill.graph.builders.folding import constant
+from bytemill.graph.ir.nodes import FLOAT32, Node
 from bytemill.graph.primitives.convolution import Conv
 from bytemill.graph.primitives.narrow_product import NarrowProduct
 from bytemill.graph.rewrites.clamps import with_epilogue

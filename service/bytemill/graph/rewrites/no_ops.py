@@ -1,11 +1,11 @@
 """Removes nodes that move or change nothing."""
 
-from bytemill.graph import build
-from bytemill.graph.dims import broadcast_shapes
-from bytemill.graph.nodes import FLOAT16, FLOAT32, Node
+from bytemill.graph.builders import build
+from bytemill.graph.ir.nodes import FLOAT16, FLOAT32, Node
 from bytemill.graph.primitives.elementwise import Cast, Function
 from bytemill.graph.primitives.movement import Expand, Reshape, Transpose
 from bytemill.graph.rewrites.driver import Users
+from bytemill.graph.sizes.dims import broadcast_shapes
 
 
 def simplify_reshape(node: Node, users: Users) -> Node | None:

@@ -6,9 +6,9 @@ three quarters of the layer, and changes no bits.
 
 from collections import defaultdict
 
-from bytemill.graph import build
-from bytemill.graph.folding import is_constant
-from bytemill.graph.nodes import Graph, Node
+from bytemill.graph.builders import build
+from bytemill.graph.builders.folding import is_constant
+from bytemill.graph.ir.nodes import Graph, Node
 from bytemill.graph.primitives.convolution import Conv
 from bytemill.graph.primitives.dynamic_dense import DynamicDense
 from bytemill.graph.primitives.elementwise import Function

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from bytemill.graph import build
-from bytemill.graph.nodes import Node
+from bytemill.graph.builders import build
+from bytemill.graph.ir.nodes import Node
 from bytemill.graph.primitives.convolution import Conv
 from bytemill.graph.primitives.movement import Transpose
 from bytemill.graph.primitives.padding import Pad
 from bytemill.graph.rewrites.driver import Users
-from bytemill.graph.signs import never_negative
+from bytemill.graph.sizes.signs import never_negative
 
 
 def pad_after_transposing(node: Node, users: Users) -> Node | None:

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from bytemill.graph.dims import Sizes, known
-from bytemill.graph.folding import is_constant, value_of
-from bytemill.graph.nodes import FLOAT32, Node
+from bytemill.graph.builders.folding import is_constant, value_of
+from bytemill.graph.ir.nodes import FLOAT32, Node
 from bytemill.graph.primitives.along_axes import Reduce
 from bytemill.graph.primitives.elementwise import Function
 from bytemill.graph.primitives.movement import Expand, Reshape
+from bytemill.graph.sizes.dims import Sizes, known
 from bytemill.tensors import Array
 
 # A term is the sorted names of its factors. A coefficient is a number, or an array that broadcasts to x.

@@ -2,7 +2,7 @@
 
 import math
 
-from bytemill.graph.nodes import Node
+from bytemill.graph.ir.nodes import Node
 from bytemill.graph.primitives.pooling import Pool
 from bytemill.graph.primitives.windows import Window
 from bytemill.graph.rewrites.driver import Users

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from bytemill.graph.build_reductions import neighbouring_runs
-from bytemill.graph.nodes import Node
+from bytemill.graph.builders.build_reductions import neighbouring_runs
+from bytemill.graph.ir.nodes import Node
 from bytemill.graph.primitives.along_axes import Reduce
 from bytemill.graph.primitives.maps import Fused
 from bytemill.graph.rewrites.driver import Users

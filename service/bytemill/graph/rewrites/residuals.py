@@ -5,9 +5,9 @@ Where the layer's result was quantized first, its range stays, as a clamp before
 
 from dataclasses import replace
 
-from bytemill.graph import build
-from bytemill.graph.folding import is_constant
-from bytemill.graph.nodes import FLOAT32, Node
+from bytemill.graph.builders import build
+from bytemill.graph.builders.folding import is_constant
+from bytemill.graph.ir.nodes import FLOAT32, Node
 from bytemill.graph.primitives.convolution import UNCLAMPED, Conv
 from bytemill.graph.primitives.elementwise import Dequantize, Function
 from bytemill.graph.rewrites.clamps import chained, range_of

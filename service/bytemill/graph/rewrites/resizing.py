@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from bytemill.graph import build
-from bytemill.graph.dims import Dim, Size
-from bytemill.graph.nodes import Node
+from bytemill.graph.builders import build
+from bytemill.graph.ir.nodes import Node
 from bytemill.graph.primitives.elementwise import Dequantize, Quantize
 from bytemill.graph.primitives.movement import Transpose
 from bytemill.graph.primitives.resize import Resize, Scaling
 from bytemill.graph.rewrites.driver import Users
+from bytemill.graph.sizes.dims import Dim, Size
 
 
 def quantize_resize(node: Node, users: Users) -> Node | None:

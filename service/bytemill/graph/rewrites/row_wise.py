@@ -1,7 +1,7 @@
 """Moves reshapes ahead of the ops that work on each row of the last axis by itself."""
 
-from bytemill.graph import build
-from bytemill.graph.nodes import Node
+from bytemill.graph.builders import build
+from bytemill.graph.ir.nodes import Node
 from bytemill.graph.primitives.convolution import Conv
 from bytemill.graph.primitives.dynamic_dense import DynamicDense
 from bytemill.graph.primitives.movement import Reshape

@@ -10,9 +10,9 @@ from functools import partial
 
 import numpy as np
 
-from bytemill.graph import build
-from bytemill.graph.folding import constant, is_constant, value_of
-from bytemill.graph.nodes import FLOAT32, Node
+from bytemill.graph.builders import build
+from bytemill.graph.builders.folding import constant, is_constant, value_of
+from bytemill.graph.ir.nodes import FLOAT32, Node
 from bytemill.graph.primitives.along_axes import Reduce
 from bytemill.graph.primitives.elementwise import Function
 from bytemill.graph.primitives.movement import Expand, Reshape

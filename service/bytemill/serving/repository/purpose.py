@@ -8,7 +8,7 @@ from typing import NamedTuple
 from bytemill.conversion.folder import Folder, within
 from bytemill.conversion.sentence_modules import read_modules
 from bytemill.errors import UnsupportedModel
-from bytemill.graph.files import open_regular
+from bytemill.graph.onnx.files import open_regular
 from bytemill.inputs.description import DESCRIPTION_KEY, Description, Kind
 from bytemill.serving.repository.layout import ModelFile
 

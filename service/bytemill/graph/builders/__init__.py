@@ -1,0 +1,1 @@
+"""How nodes are made, by operators and rewrites alike. Whatever can be computed at load is."""

@@ -1,0 +1,149 @@
+"""Shorthand for making nodes, for operators and rewrites alike."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial, reduce
+
+import numpy as np
+
+from bytemill.graph.builders.folding import constant, is_constant, make, measured, value_of
+from bytemill.graph.ir.nodes import BYTE_TYPES, FLOAT16, FLOAT32, INT64, Constant, DType, Measured, Node, Op, Order
+from bytemill.graph.primitives.elementwise import Cast, Dequantize, Elementwise, Function, Quantize
+from bytemill.graph.primitives.indexing import Iota
+from bytemill.graph.primitives.movement import Expand, Reshape, Slice, Transpose
+from bytemill.graph.primitives.windows import Quantization
+from bytemill.graph.sizes.dims import Size, product
+
+END = 2**63 - 1
+
+
+def reshape(x: Node, shape: Sequence[Size]) -> Node:
+    return x if tuple(shape) == x.shape else make(Reshape(tuple(shape)), x)
+
+
+def with_rank(x: Node, rank: int) -> Node:
+    return reshape(x, (1,) * (rank - x.rank) + x.shape)
+
+
+def expand(x: Node, shape: Sequence[Size]) -> Node:
+    return make(Expand(tuple(shape)), with_rank(x, len(shape)) if x.rank else x)
+
+
+def transpose(x: Node, order: Sequence[int]) -> Node:
+    if tuple(order) == tuple(range(x.rank)):
+        return x
+    if isinstance(x.op, Dequantize) and is_constant(x):
+        return make(x.op, *(transpose(part, order) if part.rank else part for part in x.inputs))
+    return make(Transpose(tuple(order)), x)
+
+
+def inverse(order: Order) -> Order:
+    return tuple(order.index(axis) for axis in range(len(order)))
+
+
+def swap_last_axes(x: Node) -> Node:
+    return transpose(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2))
+
+
+def along_last_axis(op: Op, x: Node, axis: int) -> Node:
+    """Apply along `axis` an op that works on the last one."""
+    order = (*range(axis), *range(axis + 1, x.rank), axis)
+    return transpose(make(op, transpose(x, order)), inverse(order))
+
+
+def channels_last(x: Node) -> Node:
+    return transpose(x, (0, *range(2, x.rank), 1))
+
+
+def channels_first(x: Node) -> Node:
+    return transpose(x, (0, x.rank - 1, *range(1, x.rank - 1)))
+
+
+def slice_axis(x: Node, axis: int, start: Size, stop: Size) -> Node:
+    return make(Slice(tuple((start, stop, 1) if i == axis else None for i in range(x.rank))), x)
+
+
+def elementwise(op: Elementwise, *operands: Node) -> Node:
+    """Apply `op`, with the operands broadcast as in NumPy."""
+    rank = max(x.rank for x in operands)
+    carries_rank = next(x for x in operands if x.rank == rank)
+
+    def aligned(x: Node) -> Node:
+        if x is not carries_rank and is_constant(x) and all(size == 1 for size in x.shape):
+            return reshape(x, ())
+        return with_rank(x, rank) if x.rank else x
+
+    return make(op, *map(aligned, operands))
+
+
+def apply(function: str, x: Node, *others: Node | float) -> Node:
+    """`function(x, *others)`, in which a plain number takes x's dtype."""
+    operands = (other if isinstance(other, Node) else constant(other, x.dtype) for other in others)
+    return elementwise(Function(function), x, *operands)
+
+
+def power(x: Node, exponent: float) -> Node:
+    """The powers that models use most are products and square roots, which are several times as quick as `pow`."""
+    if exponent in (1, 2, 3, 4):
+        return reduce(partial(apply, "mul"), [x] * int(exponent))
+    if x.dtype.kind == "f" and exponent in (0.5, 0.75):
+        root = apply("sqrt", x)
+        return root if exponent == 0.5 else apply("mul", root, apply("sqrt", root))
+    if x.dtype.kind == "f" and exponent in (-0.5, -1, -2):
+        return apply("div", constant(1, x.dtype), power(x, -exponent))
+    return apply("pow", x, exponent)
+
+
+def where(condition: Node, yes: Node | float, no: Node | float) -> Node:
+    """A plain number takes the dtype of the other choice."""
+    dtype = next((x.dtype for x in (yes, no) if isinstance(x, Node)), FLOAT32)
+    return elementwise(
+        Function("where"), condition, *(x if isinstance(x, Node) else constant(x, dtype) for x in (yes, no))
+    )
+
+
+def iota(count: Size, axis: int = 0, rank: int = 1) -> Node:
+    """The int64 numbers from 0 to `count` - 1, along one axis of `rank`."""
+    return reshape(make(Iota(count)), [count if i == axis else 1 for i in range(rank)])
+
+
+def element_count(x: Node, axes: Iterable[int]) -> Node:
+    """The product of the sizes of some axes, as an int64 scalar."""
+    return measured(np.array(product(x.shape[axis] for axis in axes), object), INT64)
+
+
+def cast(x: Node, to: DType) -> Node:
+    """Float16 is a storage type only: a cast to it rounds, and the result is float32 again."""
+    if isinstance(x.op, Measured) and x.op.dtype == FLOAT16 and to == FLOAT32:
+        return Node(replace(x.op, dtype=to))
+    if x.dtype == to:
+        return x
+    if to == FLOAT16 and isinstance(x.op, Constant) and x.op.values.dtype == FLOAT16:
+        return x
+    result = make(Cast(to), x)
+    return make(Cast(FLOAT32), result) if result.dtype == FLOAT16 else result
+
+
+def scalar_of(node: Node) -> float | None:
+    """The value of a constant that has one element."""
+    if is_constant(node) and all(size == 1 for size in node.shape):
+        return float(value_of(node).item())
+    return None
+
+
+def quantization_of(node: Node) -> Quantization | None:
+    """The parameters of a Quantize or Dequantize, if they are of the kind that layers take."""
+    if not isinstance(node.op, Quantize | Dequantize) or node.inputs[2].dtype not in BYTE_TYPES:
+        return None
+    scale, zero_point = map(scalar_of, node.inputs[1:])
+    if scale is None or zero_point is None or not 1e-30 < scale < 1e30:
+        return None
+    return Quantization(node.inputs[2].dtype, scale, int(zero_point))
+
+
+def quantize(x: Node, to: Quantization) -> Node:
+    return make(Quantize(), x, constant(to.scale, np.float32), constant(to.zero_point, to.dtype))
+
+
+def dequantize(x: Node, of: Quantization) -> Node:
+    return make(Dequantize(), x, constant(of.scale, np.float32), constant(of.zero_point, of.dtype))

@@ -1,0 +1,45 @@
+"""What a primitive tells the runtime: how its node is computed, and how `bytemill inspect` names that step."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from bytemill.binding import machine
+from bytemill.binding.plan import Plan
+
+if TYPE_CHECKING:
+    from bytemill.graph.ir.nodes import Node
+
+
+class Task(NamedTuple):
+    """A native plan computes the node from `inputs`. It may write its result over any of `overwritable`."""
+
+    plan: Plan
+    inputs: Sequence[Node]
+    overwritable: Sequence[Node] = ()
+
+
+class Alias(NamedTuple):
+    """Nothing runs: the node's bytes already lie within its first input, starting at `offset`."""
+
+    offset: int = 0
+
+
+class Description(NamedTuple):
+    """`operations` counts the multiplies and adds of a step with weights, or is 0 while its shape is free."""
+
+    action: str
+    kernel: str
+    in_float: bool = False
+    operations: int = 0
+
+
+def kernel_name(stem: str) -> str:
+    """The name of a kernel that is compiled for each vector width, such as `softmax_avx2`."""
+    return f"{stem}_{machine.plain_isa()}"
+
+
+def laid_out_like(node: Node, inputs: Sequence[Node]) -> list[Node]:
+    """The inputs whose elements lie where the node's do, which a kernel that works element by element can overwrite."""
+    return [x for x in inputs if x.shape == node.shape and x.dtype.itemsize == node.dtype.itemsize]

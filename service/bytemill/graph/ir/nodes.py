@@ -1,0 +1,360 @@
+"""The graph: every node is one typed tensor, and holds the op and the nodes that make it."""
+
+from __future__ import annotations
+
+import dataclasses
+from abc import ABCMeta, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cache
+from types import MappingProxyType
+from typing import Any, NoReturn, Self
+
+import numpy as np
+
+from bytemill.binding.plan import on_cache_line
+from bytemill.binding.sizes import larger
+from bytemill.binding.templates import Template, size_tensor
+from bytemill.errors import InvalidArgument, LimitExceeded, UnsupportedModel
+from bytemill.graph.ir.lowering import Alias, Description, Task
+from bytemill.graph.sizes.dims import Dim, Size, Sizes, known, show, substitute
+from bytemill.tensors import Array
+
+DType = np.dtype[Any]
+Type = tuple[DType, Sizes]
+Order = tuple[int, ...]
+
+FLOAT16, FLOAT32 = np.dtype(np.float16), np.dtype(np.float32)
+BOOL, FLOAT64 = np.dtype(np.bool), np.dtype(np.float64)
+INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
+SEQUENCE = np.dtype([("tensors", "V0")])  # of a node that only lists tensors while a file is translated
+BYTE_TYPES = (np.dtype(np.uint8), np.dtype(np.int8))
+
+MAX_RANK = 8
+MAX_ELEMENTS = 2**44
+
+HIDDEN = "\0"  # starts the name of an output that the runtime needs, and the caller never sees
+
+_DTYPES = {np.dtype(code) for code in ("?", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f2", "f4", "f8")}
+
+
+def check_dtype(dtype: DType) -> None:
+    if dtype == SEQUENCE:
+        raise UnsupportedModel("a sequence or an optional is not supported here; it must be a tensor")
+    if dtype not in _DTYPES:
+        raise UnsupportedModel(f"tensors of {'string' if dtype.hasobject else dtype} are not supported")
+
+
+class _OpType(ABCMeta):
+    """Rewrites test an op's class for every node and rule. ABCMeta's own test is slow, to allow for `register`."""
+
+    __instancecheck__ = type.__instancecheck__
+
+
+@dataclass(frozen=True, eq=False)
+class Op(metaclass=_OpType):
+    """A primitive operation. Its fields are its attributes, in which any size may be a Dim.
+
+    The fields are also what the packed cache stores of it, so each must be a number, a string, a dtype, an array, a
+    layer, or a tuple or frozen dataclass of those.
+    """
+
+    @abstractmethod
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        """The result's dtype and shape. Raises InvalidArgument if the inputs do not fit."""
+
+    @abstractmethod
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        """False only if each row (position on axis 0) of the result is made in the same way from the same row of
+        input `index`, or from its only row if it is broadcast. True for an input that is read whole, as a table is.
+
+        The server merges requests on the strength of this answer, so a wrong False shows one caller's data to another.
+        """
+
+    @abstractmethod
+    def lower(self, node: Node) -> Task | Alias | Array | Template:
+        """How to get the node's value at run time: by a plan, from within its input, or as a ready tensor."""
+
+    @abstractmethod
+    def describe(self, node: Node) -> Description | None:
+        """The step as `bytemill inspect` lists it, or None if the node never needs one."""
+
+    @property
+    def foldable(self) -> bool:
+        """Whether constant inputs give a constant. An `evaluate` must give the same bits on every CPU."""
+        return self.folds_by_running or type(self).evaluate is not Op.evaluate
+
+    @property
+    def folds_by_running(self) -> bool:
+        """Whether its own kernel folds constants, in place of `evaluate`. Its time must be about linear."""
+        return False
+
+    def evaluate(self, inputs: Sequence[Array]) -> Array:
+        """The result for constant inputs."""
+        raise NotImplementedError
+
+    def check_kernel(self, inputs: Sequence[Node]) -> None:
+        """Raise UnsupportedModel unless a kernel can do this, for inputs that are not constant."""
+        for node in inputs:
+            check_dtype(node.dtype)
+
+    def permuted(self, order: Order) -> Op | None:
+        """This op for inputs transposed by `order`, giving its result transposed alike."""
+        return None
+
+    def packed(self, node: Node) -> Op:
+        """The op that runs in its place, with the weights in the kernel's layout. It is asked after all rewrites."""
+        return self
+
+    @property
+    def weight_bytes(self) -> int:
+        """The size of the arrays that the op holds once it is packed."""
+        return 0
+
+    def piece_count(self, node: Node) -> int:
+        """About how many separate pieces `lower` has to describe, which counts toward the limit on a model's size."""
+        return len(node.inputs)
+
+    def dims(self) -> list[Dim]:
+        """The sizes within its attributes that depend on the request."""
+        return _dims_in(self)
+
+    def bound(self, axes: Mapping[str, Size]) -> Self:
+        """This op with the sizes of the free axes put in, or this very op if it names none of them."""
+        result: Self = _bound(self, axes)
+        return result
+
+
+def _dims_in(value: Any) -> list[Dim]:
+    if isinstance(value, Dim):
+        return [value]
+    if isinstance(value, tuple):
+        parts: Iterable[Any] = value
+    elif hasattr(cls := value.__class__, "__dataclass_fields__"):
+        parts = [getattr(value, name) for name in _field_names(cls)]
+    else:
+        return []
+    return [dim for part in parts if type(part) not in _PLAIN for dim in _dims_in(part)]
+
+
+_PLAIN = {int, float, bool, str, type(None)}
+
+
+@cache
+def _field_names(cls: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(cls)]
+
+
+def _bound(value: Any, axes: Mapping[str, Size]) -> Any:
+    if isinstance(value, Dim):
+        size = substitute(value, axes)
+        return value if isinstance(size, Dim) and size == value else size
+    if isinstance(value, tuple):
+        parts: Iterable[tuple[Any, Any]] = enumerate(value)
+    elif hasattr(cls := value.__class__, "__dataclass_fields__"):
+        parts = [(name, getattr(value, name)) for name in _field_names(cls)]
+    else:
+        return value
+    changes = {key: new for key, old in parts if type(old) not in _PLAIN and (new := _bound(old, axes)) is not old}
+    if not changes:
+        return value
+    if isinstance(value, tuple):
+        return tuple(changes.get(index, item) for index, item in enumerate(value))
+    return dataclasses.replace(value, **changes)
+
+
+@dataclass(frozen=True, eq=False)
+class Intermediate(Op):
+    """An op that never runs itself, because a rewrite or `packed` always puts another in its place."""
+
+    def lower(self, node: Node) -> NoReturn:
+        raise TypeError(f"{type(self).__name__} has no kernel, and nothing took its place")
+
+    def describe(self, node: Node) -> NoReturn:
+        self.lower(node)
+
+
+@dataclass(frozen=True, eq=False)
+class Source(Op):
+    """An op without inputs, whose tensor is there before the first step runs."""
+
+    def mixes_rows(self, node: Node, index: int) -> NoReturn:
+        raise IndexError(index)
+
+    def describe(self, node: Node) -> None:
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Input(Source):
+    """A tensor that the caller feeds."""
+
+    name: str
+    dtype: DType
+    shape: Sizes
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        return self.dtype, self.shape
+
+    def lower(self, node: Node) -> NoReturn:
+        raise TypeError(f"{self.name!r} is not among the graph's inputs")
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Source):
+    """A known tensor. Float16 values keep their size here, and count as float32 in the graph."""
+
+    values: Array
+
+    def __post_init__(self) -> None:
+        values = self.values.view()
+        values.flags.writeable = False
+        object.__setattr__(self, "values", values)
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        return FLOAT32 if self.values.dtype == FLOAT16 else self.values.dtype, self.values.shape
+
+    def packed(self, node: Node) -> Op:
+        return Constant(on_cache_line(self.values.astype(node.dtype, copy=False)))
+
+    @property
+    def weight_bytes(self) -> int:
+        return self.values.nbytes
+
+    def lower(self, node: Node) -> Array:
+        return self.values
+
+
+@dataclass(frozen=True, eq=False)
+class Measured(Source):
+    """A small tensor computed from shapes alone, so constant for one shape of request. Float16 counts as float32."""
+
+    sizes: Sizes
+    dtype: DType
+    shape: tuple[int, ...]
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        return FLOAT32 if self.dtype == FLOAT16 else self.dtype, self.shape
+
+    def lower(self, node: Node) -> Template:
+        return size_tensor(known(self.sizes), node.dtype)
+
+
+_current_name = ContextVar("current_name", default="")
+
+
+class named:
+    """Give this name to the nodes that are made meanwhile without one, so that operators and rewrites need not."""
+
+    __slots__ = ("_name", "_token")
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __enter__(self) -> None:
+        self._token = _current_name.set(self._name)
+
+    def __exit__(self, *exception: object) -> None:
+        _current_name.reset(self._token)
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False, slots=True)
+class Node:
+    """One tensor, which never changes. `name` is that of the ONNX node it stands for."""
+
+    op: Op
+    inputs: tuple[Node, ...]
+    name: str
+    dtype: DType
+    shape: Sizes
+
+    def __init__(self, op: Op, inputs: Iterable[Node] = (), name: str = "") -> None:
+        inputs = tuple(inputs)
+        dtype, shape = op.infer(inputs)
+        check_shape(shape)
+        self._assign(op, inputs, name or _current_name.get(), dtype, shape)
+
+    def with_inputs(self, inputs: tuple[Node, ...]) -> Node:
+        """This node on inputs that hold the same values. If their types are written alike too, so is its own."""
+        if inputs == self.inputs:
+            return self
+        for new, old in zip(inputs, self.inputs, strict=True):
+            if new is not old and (new.shape != old.shape or new.dtype != old.dtype):
+                return Node(self.op, inputs, self.name)
+        node = object.__new__(Node)
+        node._assign(self.op, inputs, self.name, self.dtype, self.shape)
+        return node
+
+    def _assign(self, op: Op, inputs: tuple[Node, ...], name: str, dtype: DType, shape: Sizes) -> None:
+        assign = object.__setattr__
+        assign(self, "op", op)
+        assign(self, "inputs", inputs)
+        assign(self, "name", name)
+        assign(self, "dtype", dtype)
+        assign(self, "shape", shape)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+
+def check_shape(shape: Sizes) -> None:
+    elements = 1
+    for size in shape:
+        if not isinstance(size, Dim):
+            if size < 0:
+                raise InvalidArgument(f"the shape {show(shape)} has a negative size")
+            elements *= (size or 1) if type(size) is int else larger(size, 1)
+    if len(shape) > MAX_RANK:
+        raise InvalidArgument(f"the shape {show(shape)} is past the limit of {MAX_RANK} axes")
+    if elements > MAX_ELEMENTS:
+        raise LimitExceeded(f"the shape {show(shape)} is past the limit of 2^44 elements")
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    inputs: tuple[Node, ...]
+    outputs: Mapping[str, Node]
+    _ordered: tuple[Node, ...] = dataclasses.field(default=(), init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "outputs", MappingProxyType(dict(self.outputs)))
+
+    @property
+    def results(self) -> dict[str, Node]:
+        """The outputs that are not hidden."""
+        return {name: node for name, node in self.outputs.items() if not name.startswith(HIDDEN)}
+
+    def nodes(self) -> list[Node]:
+        """The inputs, then each node that an output needs, depth first and after its inputs."""
+        if not self._ordered:
+            object.__setattr__(self, "_ordered", self._walk())
+        return list(self._ordered)
+
+    def _walk(self) -> tuple[Node, ...]:
+        ordered = dict.fromkeys(self.inputs)
+        pending = [(node, False) for node in reversed(list(self.outputs.values()))]
+        while pending:
+            node, ready = pending.pop()
+            if ready or not node.inputs:
+                ordered[node] = None
+            elif node not in ordered:
+                pending.append((node, True))
+                pending += [(source, False) for source in reversed(node.inputs)]
+        return tuple(ordered)
+
+    def bound(self, axes: Mapping[str, Size]) -> Graph:
+        """The graph with the sizes of the free axes put in, and every shape checked again."""
+        new: dict[Node, Node] = {}
+        for node in self.nodes():
+            try:
+                op, inputs = node.op.bound(axes), tuple(map(new.__getitem__, node.inputs))
+                new[node] = node if op is node.op and inputs == node.inputs else Node(op, inputs, node.name)
+            except InvalidArgument as error:
+                raise InvalidArgument(f"{node.name}: {error}" if node.name else error) from None
+        return self.mapped(new)
+
+    def mapped(self, new: Mapping[Node, Node]) -> Graph:
+        outputs = {name: new[node] for name, node in self.outputs.items()}
+        return Graph(tuple(new[node] for node in self.inputs), outputs)

@@ -1,0 +1,57 @@
+"""The operators of the domain `bytemill`: each is a layer in its stored form."""
+
+from bytemill.errors import InvalidArgument, UnsupportedModel
+from bytemill.graph.builders.folding import make
+from bytemill.graph.ir.nodes import FLOAT16, FLOAT32, INT32, INT64, Constant, Node
+from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
+from bytemill.graph.primitives import all_classes
+from bytemill.graph.primitives.bags import Bags
+from bytemill.graph.primitives.elementwise import Cast
+from bytemill.graph.primitives.gather import HalfTable
+from bytemill.graph.primitives.layer_op import LayerOp
+from bytemill.graph.sizes.dims import show
+from bytemill.layers.embedding_bag import EmbeddingBag
+from bytemill.layers.layer import Layer
+from bytemill.layers.operators import OPERATORS, build_layer
+from bytemill.layers.stored import DOMAIN, OPSET
+from bytemill.tensors import Array, TensorSpec
+
+
+@operator(*OPERATORS, domain=DOMAIN)
+def stored_layer(node: OnnxNode) -> Node:
+    cls = OPERATORS[node.op_type]
+    names = cls.node_inputs()
+    if node.opset != OPSET:
+        raise UnsupportedModel(f"the opset of the domain {DOMAIN} is {node.opset}; it must be {OPSET}")
+    if len(node.inputs) > len(names):
+        raise InvalidArgument(f"it has {len(node.inputs)} inputs; they must be {', '.join(names)}")
+    given = {name: index for index, name in enumerate(names) if node.optional(index)}
+    arrays = {name: _array(node, given.pop(name), name) for name in cls.array_names if name in given}
+    layer = build_layer(node.op_type, node.attributes, arrays)
+    if list(given) != (wanted := [spec.name for spec in layer.inputs]):
+        raise InvalidArgument(f"it is given {list(given)}; with these attributes it takes {wanted}")
+    operands = (_operand(node.input(given[spec.name]), spec) for spec in layer.inputs)
+    if isinstance(layer, EmbeddingBag):
+        op = Bags(layer.arguments["mode"], layer.table.width, layer.table.bits, has_offsets=True)
+        return make(op, Node((HalfTable if layer.packed.dtype == FLOAT16 else Constant)(layer.packed)), *operands)
+    return make(_op_for(layer), *operands)
+
+
+def _array(node: OnnxNode, index: int, name: str) -> Array:
+    """Float16 weights stay as they are stored."""
+    array = node.input(index)
+    return array.op.values if isinstance(array.op, Constant) and name == "weight" else node.constant(index, name)
+
+
+def _operand(node: Node, spec: TensorSpec) -> Node:
+    convertible = (node.dtype, spec.dtype) in ((FLOAT32, FLOAT16), (INT32, INT64))
+    if node.rank != len(spec.shape) or not (convertible or node.dtype == spec.dtype):
+        raise InvalidArgument(
+            f"{spec.name} is {node.dtype} {show(node.shape)}; it must be {spec.dtype} with {len(spec.shape)} axes"
+        )
+    return Node(Cast(spec.dtype), [node]) if convertible else node
+
+
+def _op_for(layer: Layer) -> LayerOp:
+    (cls,) = (cls for cls in all_classes() if issubclass(cls, LayerOp) and type(layer) in cls.runs)
+    return cls.of(layer)

@@ -1,0 +1,176 @@
+"""From a parsed ONNX model to a graph of primitives, or to one refusal that lists what is wrong."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto
+
+from bytemill.errors import Error, InvalidArgument, UnsupportedModel
+from bytemill.graph.ir.nodes import FLOAT16, FLOAT32, HIDDEN, Constant, Graph, Input, Node, check_dtype, named
+from bytemill.graph.ir.problems import Problems
+from bytemill.graph.onnx.budget import Budget
+from bytemill.graph.onnx.decisions import MALFORMED, Decisions
+from bytemill.graph.onnx.free_axes import FreeAxes
+from bytemill.graph.onnx.operators import OPERATORS, OnnxNode
+from bytemill.graph.onnx.operators.onnx_node import Branch, dtype_of
+from bytemill.graph.onnx.opset_6 import in_opset_7
+from bytemill.graph.onnx.reader import NEWEST_OPSET, Reader
+from bytemill.graph.onnx.subgraphs import domain_of, name_of, nodes_in, op_type_of, reads_of, running_order, title_of
+from bytemill.graph.primitives.elementwise import Cast
+
+
+def translate(reader: Reader) -> Graph:
+    with np.errstate(all="ignore"):
+        axes = FreeAxes()
+        translator = _Translator(reader, axes)
+        # Only a translation shows which axes the graph lines up. One that failed may have needed them to be equal.
+        op_types = map(op_type_of, reader.graph.node)
+        if axes.join_all() if translator.failed else axes.join_lined_up(translator.graph().nodes(), op_types):
+            del translator  # it holds a copy of every weight
+            translator = _Translator(reader, axes)
+        return translator.graph()
+
+
+class _Scope:
+    """The tensors of one graph by name. A branch also sees those of the graphs around it."""
+
+    def __init__(self, graph: GraphProto, outer: "_Scope | None" = None) -> None:
+        self.initializers = {tensor.name: tensor for tensor in graph.initializer}
+        self.values: dict[str, Node] = {}
+        self.outer = outer
+
+    def owner_of(self, name: object) -> "_Scope | None":
+        return self if name in self.values or name in self.initializers else self.outer and self.outer.owner_of(name)
+
+    def __contains__(self, name: object) -> bool:
+        return self.owner_of(name) is not None
+
+
+class _Translator:
+    """Making one translates the model."""
+
+    def __init__(self, reader: Reader, axes: FreeAxes) -> None:
+        self.reader, self.axes = reader, axes
+        declared = reader.graph
+        self.scope = _Scope(declared)
+        self.failed: set[str] = set()  # the results of bad nodes, and all that follows from them
+        self.problems = Problems()
+        self.budget = Budget(reader.stored_bytes)
+        self.decisions = Decisions(self.budget)
+        for role, entries in (("input", declared.input), ("output", declared.output)):
+            names = [entry.name for entry in entries]
+            if len(set(names)) < len(names) or not all(isinstance(x, str) and x[:1] not in HIDDEN for x in names):
+                raise UnsupportedModel(f"each {role} needs a name of its own; the model has {names!r:.200}")
+        self.inputs = tuple(self._input(entry) for entry in declared.input if entry.name not in self.scope.initializers)
+        for node in running_order(declared):
+            self._attempt(node)
+
+    def graph(self) -> Graph:
+        self.problems.raise_any()
+        outputs = {entry.name: self._output(entry) for entry in self.reader.graph.output}
+        return Graph(self.inputs, outputs | self.decisions.hidden)
+
+    def _input(self, entry: ValueInfoProto) -> Node:
+        tensor = entry.type.tensor_type
+        try:
+            if not tensor.HasField("shape"):
+                raise UnsupportedModel("it must be a tensor with a declared number of axes")
+            check_dtype(dtype := dtype_of(tensor.elem_type))
+            shape = tuple(
+                dim.dim_value
+                if dim.HasField("dim_value") and dim.dim_value >= 0
+                else self.axes.size_of(entry.name, axis, dim.dim_param)
+                for axis, dim in enumerate(tensor.shape.dim)
+            )
+            node = Node(Input(entry.name, dtype, shape), name=entry.name)
+        except Error as error:
+            self.problems.add(f"input {entry.name!r:.200}", str(error))
+            self.failed.add(entry.name)
+            node = Node(Input(entry.name, FLOAT32, ()))
+        self.scope.values[entry.name] = Node(Cast(FLOAT32), [node], entry.name) if node.dtype == FLOAT16 else node
+        return node
+
+    def _output(self, entry: ValueInfoProto) -> Node:
+        def finished(inputs: list[Node | None]) -> list[Node]:
+            (node,) = filter(None, inputs)
+            check_dtype(node.dtype)
+            is_half = entry.type.tensor_type.elem_type == TensorProto.FLOAT16 and node.dtype == FLOAT32
+            return [Node(Cast(FLOAT16), [node], entry.name) if is_half else node]
+
+        return self.decisions.for_each_split([self._value(entry.name, self.scope)], finished)[0]
+
+    def _value(self, name: str, scope: _Scope) -> Node:
+        owner = scope.owner_of(name)
+        assert owner is not None, "the nodes are in running order"
+        if name not in owner.values:
+            owner.values[name] = Node(Constant(self.reader.array(owner.initializers[name])), name=name)
+            self.budget.make([owner.values[name]])
+        return owner.values[name]
+
+    def _attempt(self, node: NodeProto) -> None:
+        """Translate a node of the main graph, or note what is wrong with it."""
+        results = None
+        # An error after a bad node might only follow from it.
+        if self._is_supported(node) and self.failed.isdisjoint(reads_of(node)):
+            inputs = self._inputs(node, self.scope)
+            try:
+                results = self._translated(node, inputs, self.scope)
+            except MALFORMED as error:
+                self.budget.make([])
+                self.problems.add(title_of(node), str(error))
+        if results is None:
+            self.failed.update(filter(None, node.output))
+
+    def _is_supported(self, node: NodeProto) -> bool:
+        if (domain_of(node.domain), node.op_type) not in OPERATORS:
+            self.problems.add_missing(op_type_of(node), name_of(node))
+            return False
+        return True
+
+    def _inputs(self, node: NodeProto, scope: _Scope) -> list[Node | None]:
+        return [self._value(name, scope) if name else None for name in node.input]
+
+    def _translated(self, node: NodeProto, inputs: list[Node | None], scope: _Scope) -> Sequence[Node]:
+        """The node's results, which also enter the scope."""
+        names = list(node.output)
+        while not names[-1]:
+            names.pop()
+        domain = domain_of(node.domain)
+        opset = self.reader.opsets.get(domain, 1 if domain else NEWEST_OPSET)
+        attributes = {
+            name: Branch(partial(self._branch, value, scope)) if isinstance(value, GraphProto) else value
+            for name, value in self.reader.attributes(node).items()
+        }
+
+        def translate_once(inputs: list[Node | None]) -> list[Node]:
+            self.budget.read(filter(None, inputs))
+            given = OnnxNode(node.op_type, opset, inputs, attributes, len(names), self.decisions)
+            made = OPERATORS[domain, node.op_type](in_opset_7(given) if opset < 7 and not domain else given)
+            results = [made] if isinstance(made, Node) else list(made)
+            if len(results) < len(names):
+                raise UnsupportedModel(f"it names {len(names)} outputs, and has {len(results)}")
+            self.budget.make(results[: len(names)])
+            return results[: len(names)]
+
+        with named(title_of(node)):
+            results = self.decisions.for_each_split(inputs, translate_once)
+        scope.values.update(zip(names, results, strict=True))
+        return results
+
+    def _branch(self, graph: GraphProto, outer: _Scope) -> list[Node]:
+        """The outputs of a subgraph that has no inputs. Its first problem is raised."""
+        scope = _Scope(graph, outer)
+        self.budget.repeat(len(graph.initializer) // 10 + sum(1 + len(x.input) // 10 for x in nodes_in(graph.node)))
+        if any(entry.name not in scope.initializers for entry in graph.input):
+            raise UnsupportedModel("a branch cannot have inputs")
+        nodes = running_order(graph, outer)
+        if not all(list(map(self._is_supported, nodes))):
+            raise UnsupportedModel("a branch has an operator that is not supported")
+        for node in nodes:
+            try:
+                self._translated(node, self._inputs(node, scope), scope)
+            except MALFORMED as error:
+                kind = InvalidArgument if isinstance(error, InvalidArgument) else UnsupportedModel
+                raise kind(f"{title_of(node)}: {error}") from None
+        return [self._value(entry.name, scope) for entry in graph.output]
