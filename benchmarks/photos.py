@@ -14,7 +14,7 @@ from pathlib import Path
 from PIL import Image, ImageOps
 
 import bytemill
-from bytemill.conversion.comparison import Difference
+from bytemill.conversion.check.comparison import Difference
 from bytemill.runtime.image_model import ImageModel
 
 from .report import Table, figure, with_progress

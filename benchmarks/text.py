@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import bytemill
-from bytemill.conversion.sources import local_path
+from bytemill.conversion.sources.names import local_path
 from bytemill.runtime.text_model import TextModel
 from bytemill.tensors import Array
 

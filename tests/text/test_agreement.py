@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bytemill
-from bytemill.conversion.samples import built_in_samples
+from bytemill.conversion.check.samples import built_in_samples
 from tests.command_line import one_line_error, run_command
 from tests.text.texts import PLAIN
 from tests.text.tiny import TINY, converted, copy_of, cosines, edit_weights, outputs, tiny_model

@@ -10,7 +10,7 @@ import pytest
 
 import bytemill
 from bytemill.binding import machine
-from bytemill.conversion.rotary import rotary_table
+from bytemill.conversion.building.rotary import rotary_table
 from tests.text.texts import TEXTS
 from tests.text.tiny import REFERENCES, TINY, cosines, outputs, tiny_file, tiny_model
 

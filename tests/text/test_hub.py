@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import bytemill
-from bytemill.conversion.sources import default_name, parse_hub_name
+from bytemill.conversion.sources.names import default_name, parse_hub_name
 from tests.text.tiny import copy_of, edit_json, outputs, tiny_model
 
 

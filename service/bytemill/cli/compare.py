@@ -8,12 +8,12 @@ import typer
 
 from bytemill.cli import quantities
 from bytemill.cli.progress import shown_progress
-from bytemill.conversion.comparison import Contender
+from bytemill.conversion.check.comparison import Contender
+from bytemill.conversion.check.sample_runs import compare_models
+from bytemill.conversion.check.sample_sets import samples_for
 from bytemill.conversion.converting import convert
 from bytemill.conversion.progress import Progress
-from bytemill.conversion.sample_runs import compare_models
-from bytemill.conversion.sample_sets import samples_for
-from bytemill.conversion.sources import needs_conversion
+from bytemill.conversion.sources.names import needs_conversion
 from bytemill.errors import InvalidArgument
 from bytemill.graph.onnx.files import ModelFiles
 from bytemill.runtime import Model

@@ -15,7 +15,7 @@ from bytemill.binding.plan import aligned_array, check_size
 from bytemill.cli.columns import format_columns
 from bytemill.cli.progress import shown_progress
 from bytemill.conversion.loading import default_cache, load_folder
-from bytemill.conversion.sources import local_path, needs_conversion
+from bytemill.conversion.sources.names import local_path, needs_conversion
 from bytemill.errors import InvalidArgument
 from bytemill.graph.sizes.dims import show
 from bytemill.runtime import Cost, Model, load

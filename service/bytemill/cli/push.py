@@ -13,7 +13,7 @@ from rich.progress import BarColumn, DownloadColumn, Progress, SpinnerColumn, Te
 from bytemill.cli.progress import shown_progress
 from bytemill.cli.remote import Token, Url, print_warnings
 from bytemill.client.clients import DEFAULT_URL, Client
-from bytemill.conversion.sources import default_name, needs_conversion
+from bytemill.conversion.sources.names import default_name, needs_conversion
 from bytemill.errors import InvalidArgument
 from bytemill.serving.names import is_name, name_like
 

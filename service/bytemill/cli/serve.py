@@ -15,7 +15,7 @@ from bytemill.binding import machine
 from bytemill.cli import serve_values as values
 from bytemill.cli.quantities import positive_seconds, seconds
 from bytemill.cli.serve_source import with_model_prepared
-from bytemill.conversion.sources import parse_hub_name
+from bytemill.conversion.sources.names import parse_hub_name
 from bytemill.errors import InvalidArgument
 from bytemill.server.start import run_server
 from bytemill.serving import logs

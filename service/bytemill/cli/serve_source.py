@@ -7,7 +7,7 @@ import sys
 from bytemill.cli.progress import shown_progress
 from bytemill.conversion.child import call_in_child
 from bytemill.conversion.loading import prepare
-from bytemill.conversion.sources import parse_hub_name
+from bytemill.conversion.sources.names import parse_hub_name
 from bytemill.serving import logs
 from bytemill.serving.repository.hugging_face import settings_file
 from bytemill.serving.settings import Settings

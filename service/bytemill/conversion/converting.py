@@ -10,23 +10,23 @@ import numpy as np
 
 from bytemill.binding import machine
 from bytemill.conversion.architectures import vision_architecture_of
-from bytemill.conversion.builder import PRECISIONS
-from bytemill.conversion.class_names import read_labels
-from bytemill.conversion.config import Config
-from bytemill.conversion.exported_text import convert_export
-from bytemill.conversion.exports import export_files
-from bytemill.conversion.folder import Folder
+from bytemill.conversion.building.builder import PRECISIONS
+from bytemill.conversion.building.exported_text import convert_export
+from bytemill.conversion.building.onnx_file import Chunks
+from bytemill.conversion.building.text_ends import POOLINGS
 from bytemill.conversion.image_conversion import convert_image_folder
 from bytemill.conversion.onnx_conversion import convert_onnx, read_onnx
-from bytemill.conversion.onnx_file import Chunks
 from bytemill.conversion.options import Options
-from bytemill.conversion.preprocessing import read_processor
 from bytemill.conversion.progress import Progress, no_progress
 from bytemill.conversion.report import Report
-from bytemill.conversion.sentence_modules import read_modules
-from bytemill.conversion.sources import Source, local_path
+from bytemill.conversion.sources.class_names import read_labels
+from bytemill.conversion.sources.config import Config
+from bytemill.conversion.sources.exports import export_files
+from bytemill.conversion.sources.folder import Folder
+from bytemill.conversion.sources.names import Source, local_path
+from bytemill.conversion.sources.preprocessing import read_processor
+from bytemill.conversion.sources.sentence_modules import read_modules
 from bytemill.conversion.text_conversion import convert_text_folder
-from bytemill.conversion.text_ends import POOLINGS
 from bytemill.errors import InvalidArgument
 
 

@@ -7,19 +7,19 @@ import numpy as np
 
 from bytemill.conversion.architectures import VisionArchitecture
 from bytemill.conversion.architectures.vision import VisionNetwork
-from bytemill.conversion.builder import Builder, Stage
-from bytemill.conversion.class_names import is_multi_label, labels_in
-from bytemill.conversion.comparison import Comparison, Contender, Run, compare_runs
-from bytemill.conversion.folder import Folder
+from bytemill.conversion.building.builder import Builder, Stage
+from bytemill.conversion.building.onnx_file import Chunks, Declared, serialize
+from bytemill.conversion.check.comparison import Comparison, Contender, Run, compare_runs
+from bytemill.conversion.check.sample_runs import checked_feeds, timed_runs
+from bytemill.conversion.check.sample_sets import network_of, samples_for
 from bytemill.conversion.onnx_conversion import COMPARED_SAMPLES, check_can_calibrate, convert_onnx, parse_onnx
-from bytemill.conversion.onnx_file import Chunks, Declared, serialize
 from bytemill.conversion.options import Options
-from bytemill.conversion.preprocessing import PROCESSOR_FILE, image_settings
 from bytemill.conversion.progress import Progress
 from bytemill.conversion.report import Report
-from bytemill.conversion.sample_runs import checked_feeds, timed_runs
-from bytemill.conversion.sample_sets import network_of, samples_for
-from bytemill.conversion.weights import Checkpoint, Weights
+from bytemill.conversion.sources.class_names import is_multi_label, labels_in
+from bytemill.conversion.sources.folder import Folder
+from bytemill.conversion.sources.preprocessing import PROCESSOR_FILE, image_settings
+from bytemill.conversion.sources.weights import Checkpoint, Weights
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.inputs.image_settings import ImageSettings
 from bytemill.inputs.labels import Labels

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from bytemill import runtime
 from bytemill.binding import machine
-from bytemill.conversion.folder import Folder
 from bytemill.conversion.progress import Progress, no_progress
 from bytemill.conversion.report import Report
-from bytemill.conversion.sources import Source, local_path, needs_conversion
+from bytemill.conversion.sources.folder import Folder
+from bytemill.conversion.sources.names import Source, local_path, needs_conversion
 from bytemill.runtime import Model, PackedCache
 from bytemill.runtime.compiled import Compiled
 from bytemill.runtime.digests import digest_of_file
@@ -52,7 +52,7 @@ def load_folder(
     If the cache lacks the model, it is converted, perhaps `in_child`, and `converted` is given the report.
     """
     from bytemill.conversion.child import call_in_child
-    from bytemill.conversion.contents import needed_files
+    from bytemill.conversion.sources.contents import needed_files
 
     root = root.absolute()
 

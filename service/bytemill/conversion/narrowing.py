@@ -9,7 +9,7 @@ import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from bytemill.binding.dynamic_dense import MAX_DEPTH
-from bytemill.conversion.builder import OWN_DOMAIN, narrowed
+from bytemill.conversion.building.builder import OWN_DOMAIN, narrowed
 from bytemill.conversion.int8_weights import quantize
 from bytemill.conversion.progress import Progress
 from bytemill.errors import InvalidArgument

@@ -9,14 +9,14 @@ import onnx
 from google.protobuf.message import DecodeError, EncodeError  # type: ignore[import-untyped,unused-ignore]
 
 from bytemill.conversion import narrowing
-from bytemill.conversion.comparison import Contender
-from bytemill.conversion.onnx_file import Chunks
+from bytemill.conversion.building.onnx_file import Chunks
+from bytemill.conversion.check.comparison import Contender
+from bytemill.conversion.check.sample_runs import checked_feeds, compare_models
+from bytemill.conversion.check.sample_sets import SampleSet, network_of, samples_for
 from bytemill.conversion.options import Options
-from bytemill.conversion.preprocessing import image_settings
 from bytemill.conversion.progress import Progress
 from bytemill.conversion.report import Report
-from bytemill.conversion.sample_runs import checked_feeds, compare_models
-from bytemill.conversion.sample_sets import SampleSet, network_of, samples_for
+from bytemill.conversion.sources.preprocessing import image_settings
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.onnx.files import ModelFiles
 from bytemill.graph.onnx.inlining import inline_weights

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from bytemill.conversion.config import Config
+from bytemill.conversion.sources.config import Config
 from bytemill.errors import InvalidArgument
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from bytemill.conversion.comparison import Comparison
+from bytemill.conversion.check.comparison import Comparison
 
 
 class Agreement(NamedTuple):

@@ -3,17 +3,17 @@
 from collections.abc import Collection
 from typing import Any
 
-from bytemill.conversion.agreement import Trial, choose_float16
-from bytemill.conversion.builder import Builder
-from bytemill.conversion.comparison import Contender, compare_runs
-from bytemill.conversion.folder import Folder
-from bytemill.conversion.onnx_file import Chunks, serialize
+from bytemill.conversion.building.builder import Builder
+from bytemill.conversion.building.onnx_file import Chunks, serialize
+from bytemill.conversion.building.text_ends import INPUTS
+from bytemill.conversion.building.text_network import TextNetwork
+from bytemill.conversion.check.agreement import Trial, choose_float16
+from bytemill.conversion.check.comparison import Contender, compare_runs
+from bytemill.conversion.check.samples import built_in_samples, read_samples
 from bytemill.conversion.options import Options
 from bytemill.conversion.progress import Progress, no_progress
 from bytemill.conversion.report import Report
-from bytemill.conversion.samples import built_in_samples, read_samples
-from bytemill.conversion.text_ends import INPUTS
-from bytemill.conversion.text_network import TextNetwork
+from bytemill.conversion.sources.folder import Folder
 from bytemill.inputs.description import DESCRIPTION_KEY, TOKENIZER_KEY
 
 

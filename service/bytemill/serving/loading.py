@@ -6,10 +6,10 @@ Every way of publishing a model ends here, because no version serves until it ha
 import time
 
 from bytemill.binding.machine import limit_threads
-from bytemill.conversion.contents import needed_files
-from bytemill.conversion.folder import Folder
 from bytemill.conversion.loading import load_folder
 from bytemill.conversion.report import Report
+from bytemill.conversion.sources.contents import needed_files
+from bytemill.conversion.sources.folder import Folder
 from bytemill.errors import Error, UnsupportedModel
 from bytemill.graph.onnx.files import ModelFiles
 from bytemill.runtime import Cost, Model, PackedCache

@@ -11,9 +11,9 @@ from bytemill.conversion.architectures.resnet import ResNet
 from bytemill.conversion.architectures.roberta import Roberta
 from bytemill.conversion.architectures.vision import VisionNetwork
 from bytemill.conversion.architectures.vit import Vit
-from bytemill.conversion.config import Config
-from bytemill.conversion.folder import Folder, within
-from bytemill.conversion.sentence_modules import Modules
+from bytemill.conversion.sources.config import Config
+from bytemill.conversion.sources.folder import Folder, within
+from bytemill.conversion.sources.sentence_modules import Modules
 from bytemill.errors import UnsupportedModel
 
 ENCODERS: dict[str, type[Encoder]] = {

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from bytemill.conversion.architectures.encoder import Encoder, head_size
-from bytemill.conversion.builder import Builder, activation_in
-from bytemill.conversion.config import Config
-from bytemill.conversion.weights import Weights
+from bytemill.conversion.building.builder import Builder, activation_in
+from bytemill.conversion.sources.config import Config
+from bytemill.conversion.sources.weights import Weights
 
 
 class SettingNames(NamedTuple):

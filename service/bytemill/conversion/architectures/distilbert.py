@@ -1,9 +1,9 @@
 """DistilBERT: BERT under other names, without token types."""
 
 from bytemill.conversion.architectures.bert import Bert, LayerNames, SettingNames
-from bytemill.conversion.builder import Builder
-from bytemill.conversion.config import Config
-from bytemill.conversion.weights import Weights
+from bytemill.conversion.building.builder import Builder
+from bytemill.conversion.sources.config import Config
+from bytemill.conversion.sources.weights import Weights
 
 
 class DistilBert(Bert):

@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 
-from bytemill.conversion.builder import Builder
-from bytemill.conversion.config import Config
-from bytemill.conversion.weights import Weights
+from bytemill.conversion.building.builder import Builder
+from bytemill.conversion.sources.config import Config
+from bytemill.conversion.sources.weights import Weights
 
 
 class Encoder(ABC):

@@ -1,10 +1,10 @@
 """ModernBERT: a LayerNorm before each block, rotary positions, a gated feed-forward block, and local attention."""
 
 from bytemill.conversion.architectures.encoder import Encoder, head_size
-from bytemill.conversion.builder import Builder, activation_in
-from bytemill.conversion.config import Config
-from bytemill.conversion.rotary import rotary_table
-from bytemill.conversion.weights import Weights
+from bytemill.conversion.building.builder import Builder, activation_in
+from bytemill.conversion.building.rotary import rotary_table
+from bytemill.conversion.sources.config import Config
+from bytemill.conversion.sources.weights import Weights
 from bytemill.tensors import Array
 
 _GLOBAL, _LOCAL = "full_attention", "sliding_attention"

@@ -4,9 +4,9 @@ import numpy as np
 
 from bytemill.conversion.architectures.bert import LayerNames
 from bytemill.conversion.architectures.roberta import Roberta
-from bytemill.conversion.builder import Builder
-from bytemill.conversion.config import Config
-from bytemill.conversion.weights import Weights
+from bytemill.conversion.building.builder import Builder
+from bytemill.conversion.sources.config import Config
+from bytemill.conversion.sources.weights import Weights
 
 _BUCKETS = 32
 _REACH = 91  # all distances from here on share the last bucket

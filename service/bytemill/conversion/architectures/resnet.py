@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from bytemill.conversion.architectures.vision import VisionNetwork, channels_in
-from bytemill.conversion.builder import Builder, Stage, activation_in
-from bytemill.conversion.config import Config
-from bytemill.conversion.weights import Weights
+from bytemill.conversion.building.builder import Builder, Stage, activation_in
+from bytemill.conversion.sources.config import Config
+from bytemill.conversion.sources.weights import Weights
 from bytemill.errors import UnsupportedModel
 
 _EPSILON = 1e-5

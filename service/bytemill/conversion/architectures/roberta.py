@@ -1,9 +1,9 @@
 """RoBERTa, XLM-RoBERTa and CamemBERT: BERT with positions that start after the padding id, and another head."""
 
 from bytemill.conversion.architectures.bert import Bert
-from bytemill.conversion.builder import Builder
-from bytemill.conversion.config import Config
-from bytemill.conversion.weights import Weights
+from bytemill.conversion.building.builder import Builder
+from bytemill.conversion.sources.config import Config
+from bytemill.conversion.sources.weights import Weights
 
 
 class Roberta(Bert):

@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
-from bytemill.conversion.builder import Stage
-from bytemill.conversion.config import Config
-from bytemill.conversion.weights import Weights
+from bytemill.conversion.building.builder import Stage
+from bytemill.conversion.sources.config import Config
+from bytemill.conversion.sources.weights import Weights
 
 
 class VisionNetwork(ABC):

@@ -8,9 +8,9 @@ import numpy as np
 
 from bytemill.conversion.architectures.encoder import head_size
 from bytemill.conversion.architectures.vision import VisionNetwork, channels_in
-from bytemill.conversion.builder import Builder, Stage, activation_in
-from bytemill.conversion.config import Config
-from bytemill.conversion.weights import Weights
+from bytemill.conversion.building.builder import Builder, Stage, activation_in
+from bytemill.conversion.sources.config import Config
+from bytemill.conversion.sources.weights import Weights
 
 
 class Vit(VisionNetwork):

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from bytemill.conversion.folder import hub_name_of
+from bytemill.conversion.sources.folder import hub_name_of
 from bytemill.serving.repository.disk import is_file, names_in
 
 _WEIGHT_FILES = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")

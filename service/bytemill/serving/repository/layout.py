@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
-from bytemill.conversion.sources import default_name
+from bytemill.conversion.sources.names import default_name
 from bytemill.errors import InvalidArgument
 from bytemill.serving.names import is_name, name_like, version_number
 from bytemill.serving.repository.disk import Denied, content_of, is_file, is_folder, names_in, printable

@@ -5,8 +5,8 @@ from io import BufferedReader
 from pathlib import Path
 from typing import NamedTuple
 
-from bytemill.conversion.folder import Folder, within
-from bytemill.conversion.sentence_modules import read_modules
+from bytemill.conversion.sources.folder import Folder, within
+from bytemill.conversion.sources.sentence_modules import read_modules
 from bytemill.errors import UnsupportedModel
 from bytemill.graph.onnx.files import open_regular
 from bytemill.inputs.description import DESCRIPTION_KEY, Description, Kind

@@ -4,9 +4,9 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from bytemill.conversion.comparison import Comparison, Contender, Run, compare_runs
+from bytemill.conversion.check.comparison import Comparison, Contender, Run, compare_runs
+from bytemill.conversion.check.sample_sets import Sample, SampleSet, feeds_of, network_of
 from bytemill.conversion.progress import Progress
-from bytemill.conversion.sample_sets import Sample, SampleSet, feeds_of, network_of
 from bytemill.errors import InvalidArgument
 from bytemill.runtime.image_model import ImageModel
 from bytemill.runtime.model import Model

@@ -4,8 +4,8 @@ import json
 import re
 from typing import Any
 
-from bytemill.conversion.config import Config
-from bytemill.conversion.folder import Folder, within
+from bytemill.conversion.sources.config import Config
+from bytemill.conversion.sources.folder import Folder, within
 from bytemill.errors import UnsupportedModel
 
 _FORMS = (["tokenizer.json"], ["vocab.txt"], ["vocab.json", "merges.txt"])

@@ -16,19 +16,19 @@ from onnx import helper, numpy_helper
 
 from bytemill.conversion import narrowing
 from bytemill.conversion.architectures import has_classifier
-from bytemill.conversion.builder import OWN_DOMAIN, Builder
-from bytemill.conversion.comparison import Contender
-from bytemill.conversion.config import Config
-from bytemill.conversion.folder import Folder, within
+from bytemill.conversion.building.builder import OWN_DOMAIN, Builder
+from bytemill.conversion.building.onnx_file import Chunks, declared, node_protos
+from bytemill.conversion.building.text_ends import INPUTS, EncoderSizes, TextEnds
+from bytemill.conversion.check.comparison import Contender
+from bytemill.conversion.check.sample_runs import compare_models
+from bytemill.conversion.check.sample_sets import samples_for
 from bytemill.conversion.onnx_conversion import parse_onnx, serialized
-from bytemill.conversion.onnx_file import Chunks, declared, node_protos
 from bytemill.conversion.options import Options
 from bytemill.conversion.progress import Progress
 from bytemill.conversion.report import Report
-from bytemill.conversion.sample_runs import compare_models
-from bytemill.conversion.sample_sets import samples_for
-from bytemill.conversion.sentence_modules import Modules
-from bytemill.conversion.text_ends import INPUTS, EncoderSizes, TextEnds
+from bytemill.conversion.sources.config import Config
+from bytemill.conversion.sources.folder import Folder, within
+from bytemill.conversion.sources.sentence_modules import Modules
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.onnx.files import MAX_MODEL_BYTES
 from bytemill.graph.onnx.inlining import inline_weights

@@ -12,9 +12,9 @@ import huggingface_hub
 from huggingface_hub import errors
 from huggingface_hub.utils.tqdm import tqdm
 
-from bytemill.conversion.contents import needed_files
-from bytemill.conversion.folder import Folder, checked_name, missing
 from bytemill.conversion.progress import Progress, no_progress
+from bytemill.conversion.sources.contents import needed_files
+from bytemill.conversion.sources.folder import Folder, checked_name, missing
 from bytemill.errors import Error, UnsupportedModel
 
 # A server that has the files already should not wait long for a hub that it cannot reach.

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bytemill.conversion.folder import Folder, missing, within
+from bytemill.conversion.sources.folder import Folder, missing, within
 from bytemill.errors import UnsupportedModel
 from bytemill.tensors import Array, Shape
 

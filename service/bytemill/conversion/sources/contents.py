@@ -1,11 +1,11 @@
 """Which of a folder's files make up its model: those to download, and those that a cached conversion depends on."""
 
 from bytemill.conversion.architectures import architecture_of, has_classifier, vision_architecture_of
-from bytemill.conversion.exports import export_files
-from bytemill.conversion.folder import Folder, within
-from bytemill.conversion.sentence_modules import read_modules
-from bytemill.conversion.tokenizer_files import tokenizer_files
-from bytemill.conversion.weights import weight_files
+from bytemill.conversion.sources.exports import export_files
+from bytemill.conversion.sources.folder import Folder, within
+from bytemill.conversion.sources.sentence_modules import read_modules
+from bytemill.conversion.sources.tokenizer_files import tokenizer_files
+from bytemill.conversion.sources.weights import weight_files
 
 
 def needed_files(folder: Folder) -> list[str]:

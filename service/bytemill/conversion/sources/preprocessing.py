@@ -7,8 +7,8 @@ from typing import Any, get_args
 
 from pydantic import ValidationError
 
-from bytemill.conversion.config import Config
-from bytemill.conversion.user_files import read_json
+from bytemill.conversion.sources.config import Config
+from bytemill.conversion.sources.user_files import read_json
 from bytemill.errors import UnsupportedModel
 from bytemill.inputs.image_settings import Filter, ImageSettings
 from bytemill.tensors import TensorSpec

@@ -3,13 +3,13 @@
 from functools import partial
 
 from bytemill.conversion.architectures import architecture_of
-from bytemill.conversion.builder import Builder, Stage
-from bytemill.conversion.folder import Folder
-from bytemill.conversion.onnx_file import Declared
+from bytemill.conversion.building.builder import Builder, Stage
+from bytemill.conversion.building.onnx_file import Declared
+from bytemill.conversion.building.text_ends import EncoderSizes, TextEnds
 from bytemill.conversion.options import Options
-from bytemill.conversion.sentence_modules import read_modules
-from bytemill.conversion.text_ends import EncoderSizes, TextEnds
-from bytemill.conversion.weights import Checkpoint, Weights
+from bytemill.conversion.sources.folder import Folder
+from bytemill.conversion.sources.sentence_modules import read_modules
+from bytemill.conversion.sources.weights import Checkpoint, Weights
 from bytemill.errors import UnsupportedModel
 
 _ENCODER_MODULES = ("embeddings.", "encoder.", "transformer.", "layers.", "final_norm.")

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from bytemill.conversion.config import Config
-from bytemill.conversion.folder import Folder, within
+from bytemill.conversion.sources.config import Config
+from bytemill.conversion.sources.folder import Folder, within
 from bytemill.errors import UnsupportedModel
 
 # Pooling modes in the order in which sentence-transformers joins them: each one's name, its older flag, and our name.

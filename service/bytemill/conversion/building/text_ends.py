@@ -5,15 +5,15 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from bytemill.conversion.builder import Builder
-from bytemill.conversion.class_names import is_multi_label, labels_in, numbered_labels
-from bytemill.conversion.config import Config
-from bytemill.conversion.folder import Folder
-from bytemill.conversion.onnx_file import Declared
+from bytemill.conversion.building.builder import Builder
+from bytemill.conversion.building.onnx_file import Declared
 from bytemill.conversion.options import Options
-from bytemill.conversion.sentence_modules import Module, Modules
-from bytemill.conversion.tokenizer_files import read_tokenizer, tokenizer_config
-from bytemill.conversion.weights import Checkpoint, Weights
+from bytemill.conversion.sources.class_names import is_multi_label, labels_in, numbered_labels
+from bytemill.conversion.sources.config import Config
+from bytemill.conversion.sources.folder import Folder
+from bytemill.conversion.sources.sentence_modules import Module, Modules
+from bytemill.conversion.sources.tokenizer_files import read_tokenizer, tokenizer_config
+from bytemill.conversion.sources.weights import Checkpoint, Weights
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.inputs.description import MAX_TOKEN_LIMIT, Description, Kind, Side, TextSettings
 from bytemill.inputs.text import TextFrontEnd

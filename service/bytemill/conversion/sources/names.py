@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from bytemill.conversion.folder import hub_name_of
 from bytemill.conversion.progress import Progress, no_progress
+from bytemill.conversion.sources.folder import hub_name_of
 from bytemill.errors import InvalidArgument
 
 Source = str | os.PathLike[str]
@@ -54,7 +54,7 @@ def default_name(source: Source) -> str:
 def local_path(source: Source, progress: Progress = no_progress) -> Path:
     """Where a source lies on disk. Nothing else in Bytemill downloads, and this only for an `hf://` name."""
     if name := parse_hub_name(source):
-        from bytemill.conversion.hub import download  # imports huggingface_hub
+        from bytemill.conversion.sources.hub import download  # imports huggingface_hub
 
         return download(name.repository, name.revision, str(name), progress)
     return Path(source)

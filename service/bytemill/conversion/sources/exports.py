@@ -1,9 +1,9 @@
 """Finding the ONNX export in a Hugging Face folder, which stands in where the weights cannot be converted."""
 
 from bytemill.conversion.architectures import architecture_of
-from bytemill.conversion.folder import Folder, within
-from bytemill.conversion.sentence_modules import Modules
-from bytemill.conversion.weights import weight_files
+from bytemill.conversion.sources.folder import Folder, within
+from bytemill.conversion.sources.sentence_modules import Modules
+from bytemill.conversion.sources.weights import weight_files
 from bytemill.errors import UnsupportedModel
 
 # Where the hub's models keep it, and where Optimum's exporter leaves it.

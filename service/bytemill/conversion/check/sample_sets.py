@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from bytemill.conversion.samples import built_in_samples, read_samples
+from bytemill.conversion.check.samples import built_in_samples, read_samples
 from bytemill.errors import InvalidArgument
 from bytemill.inputs.generated_pictures import picture
 from bytemill.inputs.image_files import SUFFIXES

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bytemill.conversion.config import Config
 from bytemill.conversion.int8_weights import quantize
-from bytemill.conversion.weights import Weights
+from bytemill.conversion.sources.config import Config
+from bytemill.conversion.sources.weights import Weights
 from bytemill.tensors import Array
 
 PRECISIONS = ("int8", "float16", "float32")

@@ -6,7 +6,7 @@ from io import BufferedReader
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from bytemill.conversion.config import Config
+from bytemill.conversion.sources.config import Config
 from bytemill.errors import UnsupportedModel
 from bytemill.graph.onnx.files import open_regular
 

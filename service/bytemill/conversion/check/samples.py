@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from bytemill.conversion.user_files import read_lines
+from bytemill.conversion.sources.user_files import read_lines
 from bytemill.errors import InvalidArgument
 
 Sample = str | tuple[str, str]

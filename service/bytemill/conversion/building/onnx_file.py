@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from bytemill.conversion.builder import OWN_DOMAIN, Builder
+from bytemill.conversion.building.builder import OWN_DOMAIN, Builder
 from bytemill.errors import UnsupportedModel
 from bytemill.graph.onnx.files import MAX_MODEL_BYTES
 from bytemill.tensors import Array

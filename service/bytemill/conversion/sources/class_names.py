@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from bytemill.conversion.config import Config
-from bytemill.conversion.user_files import read_json, read_lines
+from bytemill.conversion.sources.config import Config
+from bytemill.conversion.sources.user_files import read_json, read_lines
 from bytemill.errors import InvalidArgument, UnsupportedModel
 
 _MAX_LABELS = 2**20

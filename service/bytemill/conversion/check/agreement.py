@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bytemill.conversion.builder import Builder
-from bytemill.conversion.comparison import Run
-from bytemill.conversion.onnx_file import Declared, serialize
+from bytemill.conversion.building.builder import Builder
+from bytemill.conversion.building.onnx_file import Declared, serialize
+from bytemill.conversion.building.text_ends import INPUTS
+from bytemill.conversion.building.text_network import TextNetwork
+from bytemill.conversion.check.comparison import Run
 from bytemill.conversion.progress import Progress
 from bytemill.conversion.report import Agreement
-from bytemill.conversion.text_ends import INPUTS
-from bytemill.conversion.text_network import TextNetwork
 from bytemill.errors import UnsupportedModel
 from bytemill.inputs.text import Tokens, network_feeds, slices
 from bytemill.runtime.loading import compile_content
