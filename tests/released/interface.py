@@ -1,11 +1,6 @@
-"""What programs can rely on in the installed release, as a set of lines: arguments, flags, routes and metrics.
-
-With a release installed, `python -m tests.released.interface URL > COMMIT/interface.txt` records it. The URL is that of
-its server. Never write a release's file again.
-"""
+"""What programs can rely on in the installed release, as a set of lines: arguments, flags, routes and metrics."""
 
 import inspect
-import sys
 from importlib import import_module
 
 import httpx
@@ -21,7 +16,7 @@ def arguments(name, function):
     for position, parameter in enumerate(inspect.signature(function).parameters.values()):
         place = "by keyword" if parameter.kind == parameter.KEYWORD_ONLY else f"at {position}"
         yield f"python {name} takes {parameter.name} {place}"
-        if parameter.default is not parameter.empty:
+        if parameter.default is not parameter.empty and not inspect.isfunction(parameter.default):
             yield f"python {name} defaults {parameter.name} to {parameter.default!r}"
 
 
@@ -65,7 +60,3 @@ def metrics(url):
 
 def interface(url):
     return {*python_names(), *flags(), *routes(url), *metrics(url)}
-
-
-if __name__ == "__main__":
-    print(*sorted(interface(sys.argv[1])), sep="\n")

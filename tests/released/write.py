@@ -1,7 +1,8 @@
 """Writes a repository through a running server, and records what that server then says and answers.
 
-`0784431/` was written with that commit's build, by `python -m tests.released.write tests/released/0784431`.
-Never write a folder again: its worth is that an old release wrote it. Add one for each new release.
+Each folder here was written with the build of the commit that names it, by `python -m tests.released.write FOLDER`:
+`0784431` is release 0.1.0, and `59d38bf` is 0.2.0. Never write a folder again: its worth is that an old release wrote
+it. Add one for each new release.
 """
 
 import json
@@ -16,7 +17,12 @@ import bytemill
 from bytemill.client.messages import tensor_specs
 from tests.graph.networks import quantized, residual_network
 from tests.graph.onnx_files import ints, model_of, normal
+from tests.photos import files as photos
+from tests.released.answers import answer, best_classes
+from tests.released.interface import interface
 from tests.servers import Server, eventually
+from tests.text import tiny
+from tests.text.test_exports import exported
 
 RNG = np.random.default_rng(0)
 
@@ -75,8 +81,36 @@ LAYERS = {
     ),
     "average_pool_f32": (bytemill.AveragePool([3], strides=2, dilations=2, ceil_mode=True), [normal(2, 10, 3)]),
     "sequence_pool": (bytemill.SequencePool("sqrt", pad_value=-2), [normal(6, 5), ints(0, 2, 2, 6)]),
+    "embedding_bag": (bytemill.EmbeddingBag(normal(7, 5).astype("f2"), mode="max"), [ints(6, 0, 3), ints(0, 2, 2, 3)]),
+    "embedding_bag_4bit": (
+        bytemill.EmbeddingBag(normal(7, 5), bits=4, weighted=True),
+        [ints(6, 0, 3), ints(0, 2, 2, 3), normal(3)],
+    ),
 }
+# All within the tiny models' token limits. The last is longer than the window of ModernBERT's local attention.
+TEXTS = np.array(["a cat", "42", "CAFÉ [SEP] 今天", "A dog is chasing a red ball down the hill."])
+QUERIES = np.array(["a pet", "why", "cafés", "who runs?"])
+# The JPEG file is large enough to be decoded at half its size, if the model allows that.
+PHOTOS = np.array([photos.saved(photos.noise(160, 150), "JPEG", quality=25), photos.saved(photos.noise(17, 9))])
+CLASSIFIERS = ("classifier", "photos")
+PREPROCESS = {"size": 20, "crop_size": 16, "resample": "bicubic", "image_mean": [0.4, 0.5, 0.6], "image_std": 0.25}
 CONFIG = 'version_policy { specific { versions: [1] } }\noutput [{ name: "y" label_filename: "labels.txt" }]\n'
+
+
+def conversions(scratch):
+    """Each model's source, the options to convert it with, and its inputs."""
+    onnx.save(photos.small_network(ending="Softmax"), scratch / "small.onnx")
+    labelled = {"preprocess": PREPROCESS, "labels": ["ant", "bee", "cat", "dog", "eel"], "precision": "float16"}
+    return {
+        "embedder_int8": (tiny.TINY / "bert-embedder", {"precision": "int8"}, [TEXTS]),
+        "embedder_float16": (tiny.TINY / "mpnet-embedder", {"precision": "float16"}, [TEXTS]),
+        "reranker_float16": (tiny.TINY / "xlm-roberta-reranker", {"precision": "float16"}, [QUERIES, TEXTS]),
+        "classifier_int8": (tiny.TINY / "modernbert-classifier", {"precision": "int8"}, [TEXTS]),
+        "embedder_export": (exported(scratch, "bert-embedder")[0], {}, [TEXTS]),
+        "photos_reduced": (photos.TINY / "resnet", {"full_decoding": False}, [PHOTOS]),
+        "photos_full_int8": (photos.TINY / "vit", {"precision": "int8", "full_decoding": True}, [PHOTOS]),
+        "photos_onnx": (scratch / "small.onnx", labelled, [PHOTOS]),
+    }
 
 
 def fill(server, client, scratch):
@@ -98,6 +132,15 @@ def fill(server, client, scratch):
     server.http.post(
         "/v2/repository/models/with_policy/load", json={"parameters": {"config": policy}}
     ).raise_for_status()
+
+    inputs["staged"] = [normal(2, 4)]
+    for seed, stage in enumerate((False, True, False, True)):
+        client.put_layer("staged", "gemm_f16", tensors={"weight": normal(4, 3, seed=seed)}, stage=stage)
+    client.promote("staged", version=2)  # so they took over in the order 1, 3, 2, and 4 is still staged
+
+    for name, (source, options, inputs[name]) in conversions(scratch).items():
+        bytemill.convert(source, scratch / "converted.onnx", **options)
+        client.push(name, scratch / "converted.onnx")
 
     inputs["network"] = [normal(2, 3, 16, 16)]
     for model in (residual_network(), quantized(residual_network(), "qdq-signed", inputs["network"][0], scratch)):
@@ -125,13 +168,14 @@ def record(client, inputs, folder):
         metadata = client.metadata(name)
         feeds = {spec.name: x for spec, x in zip(tensor_specs(metadata["inputs"]), tensors, strict=True)}
         arrays |= {f"{name}/inputs/{key}": x for key, x in feeds.items()}
-        arrays[f"{name}/default"] = client.infer(name, feeds)["y"]
+        arrays[f"{name}/default"] = answer(client, name, feeds)
         for version in metadata["versions"]:
-            arrays[f"{name}/{version}"] = client.infer(name, feeds, version=version)["y"]
+            arrays[f"{name}/{version}"] = answer(client, name, feeds, version)
         models[name] = {key: metadata[key] for key in ("versions", "inputs", "outputs")}
     client.unload("unloaded")
+    classes = {name: best_classes(client, name, inputs[name][0]) for name in inputs if name.startswith(CLASSIFIERS)}
     np.savez_compressed(folder / "answers.npz", **arrays)
-    (folder / "said.json").write_text(json.dumps({"index": index, "models": models}) + "\n")
+    (folder / "said.json").write_text(json.dumps({"index": index, "models": models, "classes": classes}) + "\n")
 
 
 def main(folder):
@@ -141,6 +185,12 @@ def main(folder):
         try:
             with bytemill.Client(server.url) as client:
                 record(client, fill(server, client, Path(name)), folder)
+        finally:
+            server.stop()
+    with tempfile.TemporaryDirectory() as name:
+        server = Server(Path(name), "--examples")
+        try:
+            (folder / "interface.txt").write_text("".join(f"{line}\n" for line in sorted(interface(server.url))))
         finally:
             server.stop()
 
