@@ -31,7 +31,7 @@ if get_option('python')
     command: [python, '-m', 'cffi.gen_src', 'read-sources', 'bytemill._native', '@INPUT@', '@OUTPUT@'],
   )
   planners = custom_target(
-    input: ['native/program/write_planners.py', declarations],
+    input: ['native/runtime/program/write_planners.py', declarations],
     output: 'planners.c',
     command: [python, '@INPUT@', '@OUTPUT@'],
   )

@@ -3,7 +3,7 @@
 #include "attention/attention.h"
 #include "base/plan.h"
 #include "base/status.h"
-#include "base/thread_pool.h"
+#include "runtime/threads/thread_pool.h"
 
 enum { TASK_QUERIES = 384 }; // enough to repay copying the keys and values once more
 

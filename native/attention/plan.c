@@ -3,8 +3,8 @@
 
 #include "attention/attention.h"
 #include "base/status.h"
-#include "base/thread_pool.h"
-#include "sequence_pool/sequence_pool.h"
+#include "ops/sequence_pool/sequence_pool.h"
+#include "runtime/threads/thread_pool.h"
 
 #include <inttypes.h>
 

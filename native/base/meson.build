@@ -1,10 +1,1 @@
-plain_sources += files(
-  'cpu.c',
-  'crowding.c',
-  'float_mode.c',
-  'memory.c',
-  'packed.c',
-  'plan.c',
-  'status.c',
-  'thread_pool.c',
-)
+plain_sources += files('cpu.c', 'float_mode.c', 'memory.c', 'packed.c', 'plan.c', 'status.c')

@@ -1,8 +1,8 @@
 // A task is some consecutive tiles, counted along a line of the output, then over its lines.
 #include "base/plan.h"
-#include "base/thread_pool.h"
 #include "float_conv/depthwise.h"
 #include "float_conv/plans.h"
+#include "runtime/threads/thread_pool.h"
 #include "staging/blocks.h"
 
 #include <string.h>

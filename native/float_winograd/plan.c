@@ -2,8 +2,8 @@
 #include "base/plan.h"
 
 #include "base/compiler.h"
-#include "base/thread_pool.h"
 #include "float_conv/plans.h"
+#include "runtime/threads/thread_pool.h"
 #include "staging/stage.h"
 
 #include <string.h>

@@ -3,7 +3,7 @@
 
 #include "base/compiler.h"
 #include "base/plan.h"
-#include "base/thread_pool.h"
+#include "runtime/threads/thread_pool.h"
 
 enum {
     BAND_ROWS = 384, // so many rows of the left operand, as deep as a panel, stay in L2

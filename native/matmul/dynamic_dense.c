@@ -4,8 +4,8 @@
 
 #include "base/compiler.h"
 #include "base/plan.h"
-#include "base/thread_pool.h"
-#include "reduce/reduce.h"
+#include "ops/reduce/reduce.h"
+#include "runtime/threads/thread_pool.h"
 
 enum {
     BAND_BYTES = 160 << 10, // of quantized rows: they are read again for each panel, so they should stay in L2

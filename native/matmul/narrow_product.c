@@ -2,7 +2,7 @@
 
 #include "base/compiler.h"
 #include "base/plan.h"
-#include "base/thread_pool.h"
+#include "runtime/threads/thread_pool.h"
 
 typedef struct {
     bm_plan base;

@@ -1,8 +1,8 @@
 #include "base/plan.h"
 #include "base/compiler.h"
 #include "base/status.h"
-#include "base/thread_pool.h"
 #include "recurrent/recurrent.h"
+#include "runtime/threads/thread_pool.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -2,7 +2,7 @@
 #include "staging/regions.h"
 
 #include "base/status.h"
-#include "base/thread_pool.h"
+#include "runtime/threads/thread_pool.h"
 #include "staging/blocks.h"
 #include "staging/run.h"
 

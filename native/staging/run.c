@@ -1,7 +1,7 @@
 #include "staging/run.h"
 
 #include "base/compiler.h"
-#include "base/thread_pool.h"
+#include "runtime/threads/thread_pool.h"
 
 typedef struct {
     const bm_region_plan *plan;

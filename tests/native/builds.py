@@ -32,7 +32,10 @@ def compile_stress_test(compiler, program, *flags):
     """The thread pool with thread_pool_stress.c as its caller."""
     sources = [
         HERE / "thread_pool_stress.c",
-        *(f"native/base/{name}.c" for name in ("thread_pool", "crowding", "float_mode")),
+        *(
+            f"native/{name}.c"
+            for name in ("runtime/threads/thread_pool", "runtime/threads/crowding", "base/float_mode")
+        ),
     ]
     run(
         compiler,

@@ -2,7 +2,7 @@
 // share that had each number of threads.
 //   crowding_simulation THREADS CPUS_AT_FIRST CPUS_LATER HICCUP_MICROSECONDS SLICE_MICROSECONDS
 // Loops on more threads than there are free CPUs lose every other time slice. All lose a hiccup each second.
-#include "base/crowding.h"
+#include "runtime/threads/crowding.h"
 
 #include <stdio.h>
 #include <stdlib.h>

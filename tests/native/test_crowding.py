@@ -10,7 +10,7 @@ from .builds import HERE, run
 @pytest.fixture(scope="module")
 def simulate(tmp_path_factory):
     program = tmp_path_factory.mktemp("crowding") / "simulation"
-    sources = HERE / "crowding_simulation.c", "native/base/crowding.c"
+    sources = HERE / "crowding_simulation.c", "native/runtime/threads/crowding.c"
     run(find_program("cc"), "-O1", "-Inative", "-Inative/include", *sources, "-o", program)
     return lambda *arguments: [float(word) for word in run(program, *arguments).split()]
 

@@ -37,7 +37,7 @@ def aarch64():
     """The command that runs replay.c there. A warning fails the build."""
     compiler, emulator = find_program("aarch64-linux-gnu-gcc"), find_program("qemu-aarch64")
     folder = build("aarch64", "--cross-file", HERE / "aarch64.ini", "-Dpython=false", "-Dwerror=true")
-    run(sys.executable, "native/program/write_planners.py", "native/include/bytemill.h", folder / "planners.c")
+    run(sys.executable, "native/runtime/program/write_planners.py", "native/include/bytemill.h", folder / "planners.c")
     # Linking all of it shows any x86 kernel that the other code still names.
     whole = ["-Wl,--whole-archive", folder / "native" / "libbytemill.a", "-Wl,--no-whole-archive"]
     sources = HERE / "replay.c", folder / "planners.c"

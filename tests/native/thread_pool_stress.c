@@ -1,7 +1,7 @@
 // The thread pool under ThreadSanitizer: several callers race for it while loop sizes and thread counts change and the
 // workers fall asleep and wake. Tasks use plain memory, so any missing ordering in the pool shows as a data race.
-#include "base/thread_pool.h"
 #include "bytemill.h"
+#include "runtime/threads/thread_pool.h"
 
 #include <pthread.h>
 #include <stdio.h>

@@ -3,7 +3,7 @@
 
 #include "base/dtype.h"
 #include "base/plan.h"
-#include "base/thread_pool.h"
+#include "runtime/threads/thread_pool.h"
 
 enum { TASK_ROWS = 28 };
 

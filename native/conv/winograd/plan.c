@@ -1,10 +1,10 @@
 #include "conv/winograd/plan.h"
 
 #include "base/plan.h"
-#include "base/thread_pool.h"
 #include "conv/dense/dense.h"
 #include "conv/plan.h"
 #include "conv/winograd/winograd.h"
+#include "runtime/threads/thread_pool.h"
 
 #include <string.h>
 

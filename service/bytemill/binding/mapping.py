@@ -1,6 +1,7 @@
-"""Files mapped into memory, which can tell whether they still hold what they did. native/cache/ has the other half.
+"""Files mapped into memory, which can tell whether they still hold what they did.
 
 Python's own mmap would hold a descriptor for each file, and die of SIGBUS when one is truncated.
+native/runtime/mapped_files/ has the other half.
 """
 
 import errno

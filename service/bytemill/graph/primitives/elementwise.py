@@ -90,7 +90,7 @@ class Function(Elementwise):
 
 
 def _truncate(values: Array, to: DType) -> Array:
-    """Cast floats to integers as native/map/conversions.h does. NumPy leaves NaN and huge values to the CPU."""
+    """Cast floats to integers as native/ops/map/conversions.h does. NumPy leaves NaN and huge values to the CPU."""
     whole = np.where(np.abs(values) < 2.0**63, values, 0).astype(np.int64).astype(to)
     if to.itemsize < 8:
         return whole

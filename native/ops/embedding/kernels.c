@@ -1,0 +1,164 @@
+#include "ops/embedding/embedding.h"
+
+#include "simd/lanes.h"
+
+#include <math.h>
+
+enum {
+    STRIP_VECTORS = 8,
+    PREFETCH_ROWS = 48, // fewer leave a large table waiting for memory, and more slow a table that is in the cache
+};
+
+// Up to STRIP_VECTORS vectors of a row. They are read in `loads` of LANES units. A unit is one element or, at 4 bits, a
+// byte with two. The last load may be partial, and then overlaps the one before, if any.
+typedef struct {
+    bm_row_format format;
+    bool maximum;
+    int loads, last_units;
+    int64_t first_unit;
+} strip;
+
+BM_INLINE int unit_bytes(bm_row_format format) {
+    return format == BM_ROWS_FLOAT32 ? 4 : format == BM_ROWS_FLOAT16 ? 2 : 1;
+}
+
+BM_INLINE int unit_elements(bm_row_format format) { return format == BM_ROWS_4_BITS ? 2 : 1; }
+
+BM_INLINE int unit_of(int load, strip shape) {
+    return load < shape.loads - 1 || !load ? load * LANES : (load - 1) * LANES + shape.last_units;
+}
+
+// Compilers make one widening load of this. A masked load would also fetch the cache lines that its unused bytes lie
+// in.
+BM_INLINE vi load_codes(const uint8_t *from) {
+    vi codes = {0};
+    BM_UNROLLED (lane, LANES) codes[lane] = from[lane];
+    return codes;
+}
+
+// Adds one row, or takes its maximum with the totals. At 4 bits, they hold the even and the odd elements apart.
+BM_INLINE void take_row(const uint8_t *units, const uint8_t *row_end, vf weight, vf *totals, strip shape) {
+    vf scale = {0}, bias = {0};
+    if (shape.format == BM_ROWS_8_BITS) scale = (vf)vi_load_splat(row_end - 8), bias = (vf)vi_load_splat(row_end - 4);
+    if (shape.format == BM_ROWS_4_BITS) {
+        const vi halves = vi_load_splat(row_end - 4);
+        const vf both = vf_load_halves(&halves);
+        scale = vf_splat(both[0]), bias = vf_splat(both[1]);
+    }
+    BM_UNROLLED (load, shape.loads) {
+        const uint8_t *from = units + unit_of(load, shape) * unit_bytes(shape.format);
+        vi part = {0};
+        if (shape.loads == 1) part = vi_load_bytes(from, shape.last_units * unit_bytes(shape.format));
+        BM_UNROLLED (half, unit_elements(shape.format)) {
+            vf x;
+            if (shape.format == BM_ROWS_FLOAT32) {
+                x = shape.loads == 1 ? (vf)part : vf_load(from);
+            } else if (shape.format == BM_ROWS_FLOAT16) {
+                x = shape.loads == 1 ? vf_load_halves(&part) : vf_load_halves(from);
+            } else {
+                vi codes = shape.loads == 1 ? vi_widen_u8(part) : load_codes(from);
+                if (shape.format == BM_ROWS_4_BITS) codes = half ? codes >> 4 : codes & 15;
+                x = vf_fma(vf_from_vi(codes), scale, bias);
+            }
+            vf *total = &totals[load * unit_elements(shape.format) + half];
+            *total = shape.maximum ? vf_maximum(*total, weight * x) : vf_fma(weight, x, *total);
+        }
+    }
+}
+
+// The low (0) or the high (1) half of the lanes of each, interleaved.
+BM_INLINE vf interleave(vf even, vf odd, int half) {
+    const vi sources = (vi_lane_numbers() >> 1) + half * LANES / 2;
+    return (vf)vi_select((vi_lane_numbers() & 1) != 0, vi_permute((vi)odd, sources), vi_permute((vi)even, sources));
+}
+
+BM_INLINE void store_strip(const vf *results, float *output, int64_t width, strip shape) {
+    BM_UNROLLED (load, shape.loads) {
+        const int64_t at = (shape.first_unit + unit_of(load, shape)) * unit_elements(shape.format);
+        if (shape.format == BM_ROWS_4_BITS) {
+            BM_UNROLLED (half, 2)
+                if (at + half * LANES < width)
+                    vf_store_within(output, at + half * LANES, width,
+                                    interleave(results[2 * load], results[2 * load + 1], half));
+        } else if (shape.loads == 1) {
+            vf_store_lanes(output + at, results[load], shape.last_units);
+        } else {
+            vf_store(output + at, results[load]);
+        }
+    }
+}
+
+// The index is not checked yet, but a prefetch never faults.
+BM_INLINE void prefetch_row(const uint8_t *units, int64_t index, int64_t row_bytes, int64_t last_byte, strip shape) {
+    const uintptr_t start = (uintptr_t)units + (uintptr_t)index * row_bytes;
+    BM_UNROLLED (line, bm_divide_up(shape.loads * LANES * unit_bytes(shape.format), BM_CACHE_LINE))
+        __builtin_prefetch((const void *)(start + line * BM_CACHE_LINE));
+    __builtin_prefetch((const void *)(start + last_byte));
+}
+
+BM_INLINE bool reduce_strip(const bm_bag_job *job, int64_t bag, int64_t end_bag, strip shape) {
+    static const float one = 1.0f;
+    const bm_bag_options options = job->options;
+    const int vectors = shape.loads * unit_elements(shape.format);
+    const int64_t *indices = job->indices, *offsets = job->offsets;
+    const int64_t row_bytes = job->row_bytes, skipped = shape.first_unit * unit_bytes(shape.format);
+    const int64_t strip_bytes = ((shape.loads - 1) * LANES + shape.last_units) * unit_bytes(shape.format);
+    const int64_t last_byte = (shape.format >= BM_ROWS_8_BITS ? row_bytes - skipped : strip_bytes) - 1;
+    const uint8_t *units = job->table + skipped;
+    const int weight_step = job->weights != NULL;
+
+    int64_t at = offsets ? offsets[bag] : bag * job->bag_length;
+    const float *weight = job->weights ? job->weights + at : &one;
+    for (; bag < end_bag; bag++) {
+        const int64_t end = offsets ? offsets[bag + 1] : at + job->bag_length, length = end - at;
+        vf totals[STRIP_VECTORS];
+        BM_UNROLLED (v, vectors) totals[v] = vf_splat(!length ? options.pad_value : shape.maximum ? -INFINITY : -0.0f);
+#pragma GCC unroll 1
+        for (; at < end; at++, weight += weight_step) {
+            prefetch_row(units, indices[bm_min(at + PREFETCH_ROWS, options.indices - 1)], row_bytes, last_byte, shape);
+            uint64_t index = indices[at];
+            if (__builtin_expect(index >= (uint64_t)options.rows, false)) {
+                index += options.rows;
+                if (!options.wraps || index >= (uint64_t)options.rows) return false;
+            }
+            const uint8_t *row = units + index * row_bytes;
+            take_row(row, row + last_byte + 1, vf_splat(*weight), totals, shape);
+        }
+        if (length && shape.maximum) {
+            BM_UNROLLED (v, vectors) totals[v] += 0.0f; // turns -0 into +0
+        } else if (length && options.mode == BM_AVERAGE) {
+            BM_UNROLLED (v, vectors) totals[v] *= 1.0f / length;
+        }
+        store_strip(totals, job->output + bag * options.width, options.width, shape);
+    }
+    return true;
+}
+
+// Rows of several strips go one bag at a time, so that each row is fetched from memory once.
+BM_INLINE bool reduce_as(const bm_bag_job *job, int64_t first, int64_t end, bm_row_format format, bool maximum) {
+    const int most_loads = STRIP_VECTORS / unit_elements(format);
+    const int64_t units = bm_divide_up(job->options.width, unit_elements(format));
+    const int64_t bags = units > most_loads * LANES ? 1 : end - first;
+    bool in_range = true;
+    for (int64_t bag = first; bag < end && in_range; bag += bags) {
+        for (int64_t unit = 0; unit < units; unit += most_loads * LANES) {
+            const int count = bm_min(units - unit, most_loads * LANES);
+#define STRIP(n)                                                                                                       \
+    in_range = reduce_strip(job, bag, bag + bags, (strip){format, maximum, n, count - (n - 1) * LANES, unit})
+            BM_WITH_CONSTANT(bm_divide_up(count, LANES), most_loads, STRIP);
+        }
+    }
+    return in_range;
+}
+
+#define REDUCE_AS(name, format)                                                                                        \
+    BM_NOINLINE bool name(const bm_bag_job *job, int64_t first, int64_t end) {                                         \
+        if (job->options.mode == BM_MAX) return reduce_as(job, first, end, format, true);                              \
+        return reduce_as(job, first, end, format, false);                                                              \
+    }
+REDUCE_AS(reduce_float32, BM_ROWS_FLOAT32)
+REDUCE_AS(reduce_float16, BM_ROWS_FLOAT16)
+REDUCE_AS(reduce_8_bits, BM_ROWS_8_BITS)
+REDUCE_AS(reduce_4_bits, BM_ROWS_4_BITS)
+
+const bm_bag_kernels BM_FOR_THIS_ISA(bm_bag) = {{reduce_float32, reduce_float16, reduce_8_bits, reduce_4_bits}};

@@ -1,0 +1,124 @@
+#include "ops/sequence_pool/sequence_pool.h"
+
+#include "simd/simd.h"
+
+#include <math.h>
+
+enum { STRIP_VECTORS = 8, BLOCK_BYTES = 16 << 10, PREFETCH_ROWS = 4, PREFETCH_BYTES = 4096 };
+
+static bool in_order(const int64_t *offsets, int64_t sequences) {
+    typedef int64_t vl __attribute__((vector_size(VECTOR_BYTES)));
+    vl decreases = {0};
+    int64_t index = 0, any = 0;
+    for (; index + LANES / 2 <= sequences; index += LANES / 2)
+        decreases |= (vl)vi_load(offsets + index) > (vl)vi_load(offsets + index + 1);
+    for (; index < sequences; index++) any |= offsets[index] > offsets[index + 1];
+    for (int lane = 0; lane < LANES / 2; lane++) any |= decreases[lane];
+    return !any;
+}
+
+// Up to STRIP_VECTORS vectors of a row, of which the last may be partial. It then overlaps the one before, if any.
+typedef struct {
+    int vectors, last_lanes;
+    bool maximum;
+} strip;
+
+BM_INLINE int first_lane(int v, strip shape) {
+    return v < shape.vectors - 1 ? v * LANES : (v - 1) * LANES + shape.last_lanes;
+}
+
+BM_INLINE vf load(const float *row, int v, strip shape) {
+    return shape.vectors > 1 ? vf_load(row + first_lane(v, shape)) : vf_load_lanes(row, shape.last_lanes);
+}
+
+// Reduces `start` and the rows from `row` up to `stop`, and multiplies a sum by `factor`.
+BM_INLINE void reduce_strip(const float *start, const float *row, const float *stop, int64_t width, float factor,
+                            float *output, strip shape) {
+    vf totals[STRIP_VECTORS];
+    BM_UNROLLED (v, shape.vectors) totals[v] = load(start, v, shape);
+    // The CPU's own prefetcher falls behind at the end of each sequence.
+    const int64_t ahead = bm_max(PREFETCH_ROWS * width, PREFETCH_BYTES / 4);
+#pragma GCC unroll 1
+    for (; row < stop; row += width) {
+        BM_UNROLLED (line, bm_divide_up(shape.vectors * VECTOR_BYTES, BM_CACHE_LINE))
+            __builtin_prefetch((const uint8_t *)(row + ahead) + line * BM_CACHE_LINE);
+        BM_UNROLLED (v, shape.vectors)
+            totals[v] = shape.maximum ? vf_maximum(totals[v], load(row, v, shape)) : totals[v] + load(row, v, shape);
+    }
+    BM_UNROLLED (v, shape.vectors) {
+        const vf result = shape.maximum ? totals[v] + 0.0f : totals[v] * factor; // adding turns -0 into +0
+        if (shape.vectors > 1)
+            vf_store(output + first_lane(v, shape), result);
+        else
+            vf_store_lanes(output, result, shape.last_lanes);
+    }
+}
+
+BM_INLINE float factor_for(bm_sequence_mode mode, float rows) {
+    return mode == BM_AVERAGE ? 1.0f / rows : mode == BM_SQRT ? 1.0f / sqrtf(rows) : 1.0f;
+}
+
+// Sets `first` to the first row to reduce, and returns the end. An empty sequence has none, and gets its output here.
+BM_INLINE int64_t select_rows(const bm_sequence_pool_options *options, const int64_t *offsets, int64_t *first,
+                              float *output) {
+    *first = offsets[0];
+    if (__builtin_expect(offsets[1] == *first, false)) {
+        for (int64_t column = 0; column < options->width; column += LANES)
+            vf_store_lanes(output + column, vf_splat(options->pad_value), bm_min(LANES, options->width - column));
+        return *first;
+    }
+    if (options->mode == BM_LAST) *first = offsets[1] - 1;
+    return options->mode == BM_FIRST ? *first + 1 : offsets[1];
+}
+
+BM_INLINE void reduce_narrow(bm_sequence_pool_options options, const float *x, const int64_t *offsets,
+                             int64_t sequences, float *output, strip shape) {
+    const int64_t width = options.width;
+    for (const int64_t *last = offsets + sequences; offsets < last; offsets++, output += width) {
+        int64_t first, end = select_rows(&options, offsets, &first, output);
+        const float *start = x + first * width;
+        if (first < end)
+            reduce_strip(start, start + width, x + end * width, width, factor_for(options.mode, end - first), output,
+                         shape);
+    }
+}
+
+// Rows of several strips go a few at a time, so that memory is still read nearly in order. The output carries the sums.
+BM_INLINE void reduce_wide(const bm_sequence_pool_options *options, const float *x, const int64_t *offsets,
+                           int64_t sequences, float *output, bool maximum) {
+    const int64_t width = options->width, block_rows = bm_max(BLOCK_BYTES / (4 * width), 4);
+    for (const int64_t *last = offsets + sequences; offsets < last; offsets++, output += width) {
+        int64_t first, end = select_rows(options, offsets, &first, output);
+        for (int64_t row = first; row < end; row += block_rows) {
+            const int64_t stop = bm_min(row + block_rows, end);
+            const float *start = row == first ? x + first * width : output, *rest = x + bm_max(row, first + 1) * width;
+            const float factor = stop == end ? factor_for(options->mode, end - first) : 1.0f;
+            for (int64_t column = 0; column < width; column += STRIP_VECTORS * LANES) {
+                const int lanes = bm_min(width - column, STRIP_VECTORS * LANES);
+#define STRIP(n)                                                                                                       \
+    reduce_strip(start + column, rest + column, x + stop * width, width, factor, output + column,                      \
+                 (strip){n, lanes - (n - 1) * LANES, maximum})
+                BM_WITH_CONSTANT(bm_divide_up(lanes, LANES), STRIP_VECTORS, STRIP);
+            }
+        }
+    }
+}
+
+BM_INLINE void reduce_by(const bm_sequence_pool_options *options, const float *x, const int64_t *offsets,
+                         int64_t sequences, float *output, bool maximum) {
+    const int64_t vectors = bm_divide_up(options->width, LANES);
+    if (vectors > STRIP_VECTORS) reduce_wide(options, x, offsets, sequences, output, maximum);
+#define NARROW(n)                                                                                                      \
+    reduce_narrow(*options, x, offsets, sequences, output, (strip){n, options->width - (n - 1) * LANES, maximum})
+    BM_WITH_CONSTANT(vectors, STRIP_VECTORS, NARROW);
+}
+
+static void reduce(const bm_sequence_pool_options *options, const float *x, const int64_t *offsets, int64_t sequences,
+                   float *output) {
+    if (options->mode == BM_MAX)
+        reduce_by(options, x, offsets, sequences, output, true);
+    else
+        reduce_by(options, x, offsets, sequences, output, false);
+}
+
+const bm_sequence_pool_kernels BM_FOR_THIS_ISA(bm_sequence_pool) = {in_order, reduce};

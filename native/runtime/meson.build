@@ -1,0 +1,3 @@
+subdir('mapped_files')
+subdir('program')
+subdir('threads')

@@ -1,0 +1,1 @@
+plain_sources += files('crowding.c', 'thread_pool.c')
