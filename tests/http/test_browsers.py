@@ -6,13 +6,12 @@ import re
 import threading
 
 import pytest
-import typer
 from playwright.sync_api import expect, sync_playwright
 
-from bytemill.cli import serve_values
 from bytemill.http.app import ROUTERS
 from bytemill.http.routing import RouteTable
 from bytemill.serving.examples import EDGES_REQUEST
+from bytemill.serving.settings import BadSetting, Settings
 from tests.http.calls import put_times, refused
 from tests.programs import find_program
 
@@ -73,7 +72,7 @@ def preflight(server, method, path, origin):
 def test_origins_as_people_type_them():
     given = ["HTTPS://App.Example:443/", "http://localhost:3000, http://[::1]:80", "*", "https://bücher.example"]
     wanted = "https://app.example", "http://localhost:3000", "http://[::1]", "*", "https://xn--bcher-kva.example"
-    assert serve_values.origins(given) == wanted
+    assert Settings(cors_origin=given).cors_origin == wanted
     for text in (
         "app.example",
         "localhost:3000",
@@ -82,8 +81,8 @@ def test_origins_as_people_type_them():
         "null",
         "http://a:b",
     ):
-        with pytest.raises(typer.BadParameter, match="not an origin"):
-            serve_values.origins([text])
+        with pytest.raises(BadSetting, match="not an origin"):
+            Settings(cors_origin=[text])
 
 
 def test_a_preflight_needs_no_token_and_a_refusal_is_readable(allowing):

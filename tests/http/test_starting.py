@@ -1,17 +1,16 @@
 """`bytemill serve`: its flags, and the layouts that it takes."""
 
-import inspect
 import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-import typer
 
-from bytemill.cli import serve_values
 from bytemill.cli.main import main
-from bytemill.cli.serve import serve
+from bytemill.errors import InvalidArgument
+from bytemill.server.asgi import create_app
+from bytemill.serving.settings import Settings
 from tests.http.calls import factor_of, index_of, metric, onnx_times, place, refused, times
 
 
@@ -71,15 +70,55 @@ def test_bad_arguments_are_named(arguments, word, capsys, tmp_path, monkeypatch)
 
 def test_values_as_people_type_them():
     sizes = {"512MiB": 2**29, "512Mi": 2**29, " 2 gib ": 2**31, "1.5GB": 1.5e9, "64m": 64e6, "100": 100, "7B": 7}
-    assert {text: serve_values.size(text) for text in sizes} == sizes
-    for text in ("0", "-1MiB", "MiB", "1 iB", "1e99", "9" * 400):
-        with pytest.raises(typer.BadParameter):
-            serve_values.size(text)
-    assert serve_values.port("tcp://10.0.0.1:80") == 8000
-    assert serve_values.names(["a, b", "c"]) == ("a", "b", "c")
+    assert {text: Settings(cache_size=text).cache_size for text in sizes} == sizes
+    settings = Settings(port="tcp://10.0.0.1:80", grpc_port="tcp://10.0.0.1:81", pin=["a, b", "c"], preload="resnet")
+    assert (settings.port, settings.grpc_port) == (8000, None)
+    assert (settings.pin, settings.preload) == (("a", "b", "c"), ("resnet",))
+    settings = Settings(admin_token="secret\n", stall_timeout="500ms", drain_delay=1e-5, memory_budget=1.5e9)
+    assert (settings.admin_token, "secret" in repr(settings)) == ("secret", False)
+    assert (settings.stall_timeout, settings.drain_delay, settings.memory_budget) == (0.5, 1e-5, 1_500_000_000)
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("admin_token", ["", " \n", "sécret", 1]),
+        ("api_key", ["", "sécret"]),
+        ("memory_budget", [0, -1, None, True, "0", "-1MiB", "MiB", "1 iB", "1e99", "9" * 400]),
+        ("max_queue", [0, 1.5, "many"]),
+        ("max_request_work", [0, float("nan")]),
+        ("stall_timeout", [0, -1, float("nan"), "soon"]),
+        ("workers", [0, 257]),
+        ("host", [""]),
+        ("model_name", ["", "../a"]),
+        ("preload", ["../a", [1], 1]),
+        ("cors_origin", ["app.example"]),
+        ("admin_tokn", ["sécret"]),
+    ],
+)
+def test_create_app_refuses_what_the_flags_refuse(tmp_path, name, values):
+    for value in values:
+        with pytest.raises(InvalidArgument, match=f"^{name}: ") as refusal:
+            create_app(tmp_path, **{name: value})
+        assert "sécret" not in str(refusal.value)
+
+
+def test_a_flag_beats_a_variable_and_a_bad_variable_is_named(capsys, tmp_path, monkeypatch):
+    def started(settings, announce):
+        sys.exit(f"{settings.max_queue} {settings.pin} {settings.access_log} {settings.examples}")
+
+    monkeypatch.setattr("bytemill.serving.logs.configure", lambda as_json: None)
+    monkeypatch.setattr("bytemill.cli.serve.run_server", started)
+    for name, value in {"REPOSITORY": tmp_path, "MAX_QUEUE": "0", "PIN": "a b,c", "ACCESS_LOG": "1"}.items():
+        monkeypatch.setenv(f"BYTEMILL_{name}", str(value))
+    with pytest.raises(SystemExit, match=re.escape("7 ('a', 'b', 'c') True False")):
+        main(["serve", "--max-queue", "7"])
+    with pytest.raises(SystemExit):
+        main(["serve"])
+    assert "BYTEMILL_MAX_QUEUE: must be greater than or equal to 1" in capsys.readouterr().err
 
 
 def test_every_flag_is_in_the_manual():
     manual = (Path(__file__).parents[2] / "docs/operations.md").read_text()
-    flags = {f"--{name.replace('_', '-')}" for name in inspect.signature(serve).parameters} - {"--repository"}
+    flags = {f"--{name.replace('_', '-')}" for name in Settings.model_fields} - {"--repository"}
     assert set(re.findall(r"^\| `(--[\w-]+)", manual, re.MULTILINE)) == flags

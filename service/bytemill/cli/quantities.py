@@ -4,17 +4,16 @@ import re
 
 import typer
 
+from bytemill.errors import InvalidArgument
+from bytemill.serving.setting_types import NUMBER, seconds_in
 from bytemill.tensors import Shape
-
-NUMBER = r"(\d+\.?\d*|\.\d+)"
-SECONDS_IN = {"us": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
 
 
 def _time(text: str | float, default_unit: str) -> float:
-    match = re.fullmatch(rf"{NUMBER}\s*({'|'.join(SECONDS_IN)})?", str(text).strip().lower())  # defaults are numbers
-    if not match:
-        raise typer.BadParameter(f"{text!r} is not a time such as 250ms, 10s or 2m")
-    return float(match[1]) * SECONDS_IN[match[2] or default_unit]
+    try:
+        return seconds_in(text, default_unit)
+    except InvalidArgument as error:
+        raise typer.BadParameter(str(error)) from None
 
 
 def seconds(text: str) -> float:

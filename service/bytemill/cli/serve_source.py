@@ -1,6 +1,5 @@
 """Gets a Hugging Face model ready before `bytemill serve` starts to listen."""
 
-import dataclasses
 import signal
 import sys
 
@@ -31,4 +30,4 @@ def with_model_prepared(settings: Settings) -> Settings:
         logs.flush()
     if report:
         logs.info("converted", result="; ".join(report.lines()))
-    return dataclasses.replace(settings, repository=folder)
+    return settings.model_copy(update={"repository": folder})

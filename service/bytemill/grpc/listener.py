@@ -94,7 +94,7 @@ async def _unknown(rpc: Rpc) -> bytes:
 
 
 def _options(settings: Settings) -> dict[str, int]:
-    stall, idle = round(1000 * settings.stall_timeout), 1000 * settings.keep_alive
+    stall, idle = round(1000 * settings.stall_timeout), round(1000 * settings.keep_alive)
     options = {
         "grpc.so_reuseport": int(settings.workers > 1),
         "grpc.enable_channelz": 0,

@@ -16,7 +16,7 @@ from bytemill.serving.settings import Settings
 
 
 def create_app(repository: str | os.PathLike[str], **options: Any) -> ASGIApp:
-    """One worker that serves `repository`. `options` are the flags of `bytemill serve`, as `Settings` names them.
+    """One worker that serves `repository`. `options` are the fields of `Settings`; no variable is read.
 
     The app cannot tell which addresses its server listens on, so changing models always takes an `admin_token`.
     """

@@ -1,58 +1,112 @@
-"""Everything that an operator can set. Sizes are in bytes and times in seconds."""
+"""Everything that an operator can set, declared once. The flags, the variables and `create_app` all come from here."""
 
-from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated, Any, Literal
 
 import platformdirs
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from bytemill.binding.machine import usable_cpus
-from bytemill.errors import LimitExceeded
+from bytemill.errors import InvalidArgument, LimitExceeded
 from bytemill.inputs.image_settings import DEFAULT_MAX_PIXELS
 from bytemill.runtime import Cost
+from bytemill.serving import setting_types as types
 from bytemill.serving.memory import memory_limit
+from bytemill.serving.setting_types import Count, Flag, Names, Seconds, Size, Timeout
+from bytemill.wire.messages import MAX_STRINGS
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 ALL_MODELS = "all"
 
 
-def default_request_memory(workers: int = 1) -> int:
-    """What each worker's running requests may take, unless the operator says."""
-    return min(memory_limit() // 8 // workers, GIB)
+class BadSetting(InvalidArgument):
+    """One setting is wrong. Its name is kept apart, so that a command can give it as a flag or a variable."""
+
+    def __init__(self, name: str, reason: str) -> None:
+        super().__init__(f"{name}: {reason}")
+        self.name, self.reason = name, reason
 
 
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    """One server's settings. `threads`, `memory_budget` and the `max_queue` limits are totals over its workers."""
+class Settings(BaseModel):
+    """One server's settings, in bytes and seconds. A field `cache_dir` is `--cache-dir` and `BYTEMILL_CACHE_DIR`.
 
-    repository: Path
-    model_name: str | None = None
-    examples: bool = False
-    host: str = "127.0.0.1"
-    port: int = 8000
-    grpc_port: int | None = None
-    cors_origin: tuple[str, ...] = ()
-    workers: int = 1
-    threads: int = field(default_factory=usable_cpus)
-    cache_dir: Path = field(default_factory=lambda: platformdirs.user_cache_path("bytemill"))
-    cache_size: int = 4 * GIB
-    memory_budget: int = field(default_factory=lambda: memory_limit() // 2)
-    preload: tuple[str, ...] = ()
-    pin: tuple[str, ...] = ()
-    max_request_size: int = 64 * MIB
-    max_model_size: int = 2 * GIB
-    max_request_memory: int = field(default_factory=default_request_memory)
-    max_request_work: float = 1e12
-    max_texts: int = 2048
-    max_image_pixels: int = DEFAULT_MAX_PIXELS
-    max_queue: int = 1024
-    max_queue_size: int = field(default_factory=lambda: min(memory_limit() // 8, 512 * MIB))
-    stall_timeout: float = 30
-    keep_alive: int = 120
-    drain_delay: float = 0
-    drain_timeout: float = 25
-    admin_token: str | None = field(default=None, repr=False)
-    api_key: str | None = field(default=None, repr=False)
-    access_log: bool = False
+    `threads`, `memory_budget` and the `max_queue` limits are totals over the workers.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    repository: Annotated[
+        Path,
+        Flag(
+            "REPOSITORY",
+            "A folder of <name>/<version>/model.onnx, one ONNX file, a Hugging Face folder, or hf://owner/name.",
+            "in your data folder",
+        ),
+    ] = Field(default_factory=lambda: platformdirs.user_data_path("bytemill") / "models")
+    examples: Annotated[bool, Flag(None, "Also serve a small built-in model for each layer.")] = False
+    model_name: Annotated[
+        types.Name | None, Flag("NAME", "The name, where REPOSITORY holds one model.", aliases=("--model_name",))
+    ] = None
+
+    host: Annotated[types.Host, Flag("ADDRESS", "The address to listen on; 0.0.0.0 for all.")] = "127.0.0.1"
+    port: Annotated[types.Port, Flag("PORT", "The port; 0 for any free one.")] = types.DEFAULT_PORT
+    grpc_port: Annotated[types.OptionalPort, Flag("PORT", "Also serve gRPC, on this port.")] = None
+    workers: Annotated[Count, Field(le=256), Flag("N", "Server processes.")] = 1
+    threads: Annotated[Count, Flag("N", "Compute threads, over all workers.", "the usable CPUs")] = Field(
+        default_factory=lambda: usable_cpus()
+    )
+
+    memory_budget: Annotated[
+        Size, Flag("SIZE", "Memory for weights and plans, over all workers.", "half the limit")
+    ] = Field(default_factory=lambda: memory_limit() // 2)
+    preload: Annotated[Names, Flag("NAMES", "Models to load before reporting ready, or 'all'.")] = ()
+    pin: Annotated[Names, Flag("NAMES", "Models to preload and never evict, or 'all'.")] = ()
+    cache_dir: Annotated[types.Folder, Flag("DIR", "Where packed weights are kept.", "in your cache folder")] = Field(
+        default_factory=lambda: platformdirs.user_cache_path("bytemill")
+    )
+    cache_size: Annotated[Size, Flag("SIZE", "The most that the cache folder holds.")] = 4 * GIB
+
+    max_request_size: Annotated[Size, Flag("SIZE", "The largest body, inflated.")] = 64 * MIB
+    max_model_size: Annotated[Size, Flag("SIZE", "The largest upload.")] = 2 * GIB
+    max_request_memory: Annotated[
+        Size, Flag("SIZE", "Memory for a worker's running requests.", "1/8 of the limit, up to 1GiB")
+    ] = Field(default_factory=lambda others: min(memory_limit() // 8 // others.get("workers", 1), GIB))
+    max_request_work: Annotated[float, Field(gt=0), Flag("N", "The most operations in one request.", "1e12")] = 1e12
+    max_texts: Annotated[Count, Field(le=MAX_STRINGS), Flag("N", "The most texts in one request.")] = 2048
+    max_image_pixels: Annotated[Count, Flag("N", "The most pixels in one image file.")] = DEFAULT_MAX_PIXELS
+    max_queue: Annotated[Count, Flag("N", "Requests in flight, over all workers.")] = 1024
+    max_queue_size: Annotated[
+        Size, Flag("SIZE", "The bytes of their bodies and replies.", "1/8 of the limit, up to 512MiB")
+    ] = Field(default_factory=lambda: min(memory_limit() // 8, 512 * MIB))
+
+    stall_timeout: Annotated[Timeout, Flag("SECONDS", "Drop a client that stops sending or reading.")] = 30
+    keep_alive: Annotated[Timeout, Flag("SECONDS", "Close a connection that is idle for this long.")] = 120
+    drain_delay: Annotated[Seconds, Flag("SECONDS", "After SIGTERM, keep taking requests.")] = 0
+    drain_timeout: Annotated[Seconds, Flag("SECONDS", "Then wait for those in flight.")] = 25
+
+    admin_token: Annotated[types.Secret | None, Flag("TOKEN", "The token for changing models.")] = Field(
+        None, repr=False
+    )
+    api_key: Annotated[types.Secret | None, Flag("KEY", "The token for everything else, except health.")] = Field(
+        None, repr=False
+    )
+    cors_origin: Annotated[types.Origins, Flag("ORIGIN", "A site whose pages may call inference, or '*'.")] = ()
+    access_log: Annotated[bool, Flag(None, "Log every request, not only refusals.")] = False
+    log_format: Annotated[
+        Literal["text", "json"] | None,
+        BeforeValidator(lambda given: given.lower() if isinstance(given, str) else given),
+        Flag("text|json", "The form of the log.", "text on a terminal, else json"),
+    ] = None
+
+    def __init__(self, **given: Any) -> None:
+        """Raises BadSetting for the first wrong one. pydantic's own error would quote a token."""
+        try:
+            super().__init__(**given)
+        except ValidationError as error:
+            first = error.errors()[0]
+            reason = first["msg"].removeprefix("Value error, ").replace("Input should", "must")
+            unknown = first["type"] == "extra_forbidden"
+            raise BadSetting(str(first["loc"][0]), "there is no such setting" if unknown else reason) from None
 
     def per_worker(self, total: int) -> int:
         """One worker's share of a total."""
