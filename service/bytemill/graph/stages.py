@@ -4,12 +4,12 @@ With every size known, that leaves the branches that the request takes. Otherwis
 that computes the next found sizes, and the rest, which is cut in the same way once they have been read.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from bytemill.binding.sizes import plain
 from bytemill.errors import InvalidArgument
-from bytemill.graph.ir.nodes import HIDDEN, Graph, Input, Node, Source
+from bytemill.graph.ir.nodes import HIDDEN, Graph, Input, Node, Source, behind
 from bytemill.graph.primitives.decisions import Choose, Reading, Refusal
 from bytemill.graph.primitives.parts import Part
 from bytemill.graph.sizes.dims import Dim, Size, found_names, substitute
@@ -68,12 +68,12 @@ def cut(graph: Graph, outcomes: Outcomes) -> Cut:
     ready = {name: y for name, y in graph.outputs.items() if isinstance(y.op, Reading) and y not in waiting}
     assert ready, "the first reading depends on no other"
     outputs = {name: y.inputs[0] for name, y in ready.items()}
-    done = {node for node in Graph((), outputs).nodes() if not isinstance(node.op, Source)}
+    done = {node for node in behind(outputs.values()) if not isinstance(node.op, Source)}
     done |= {node for node in nodes if isinstance(node.op, Part) and node.inputs[0] in done}
 
     later = {name: y for name, y in graph.outputs.items() if name not in ready}
     new: dict[Node, Node] = {}
-    for node in _needed(later.values(), lambda node: () if node in done else node.inputs):
+    for node in behind(later.values(), lambda node: () if node in done else node.inputs):
         if node in done:
             outputs[name := f"{next(iter(ready))}.{len(outputs)}"] = node
             new[node] = Node(Input(name, node.dtype, node.shape), name=name)
@@ -95,9 +95,9 @@ def _pruned(graph: Graph, outcomes: Mapping[Node, bool]) -> Graph:
     def sure_sources_of(node: Node) -> Sequence[Node]:
         return () if isinstance(node.op, Choose) and node not in outcomes else sources_of(node)
 
-    sure = set(_needed(graph.outputs.values(), sure_sources_of))
+    sure = set(behind(graph.outputs.values(), sure_sources_of))
     new: dict[Node, Node] = {}
-    for node in _needed(graph.outputs.values(), sources_of):
+    for node in behind(graph.outputs.values(), sources_of):
         try:
             new[node] = new[_chosen(node, outcomes)] if node in outcomes else _with_inputs(node, new)
         except InvalidArgument as error:
@@ -112,16 +112,3 @@ def _pruned(graph: Graph, outcomes: Mapping[Node, bool]) -> Graph:
 def _with_inputs(node: Node, new: Mapping[Node, Node]) -> Node:
     inputs = tuple(new[x] for x in node.inputs)
     return node if inputs == node.inputs else Node(node.op, inputs, node.name)
-
-
-def _needed(roots: Iterable[Node], sources_of: Callable[[Node], Sequence[Node]]) -> list[Node]:
-    """The roots and all that lies behind them by `sources_of`, each after its sources."""
-    ordered: dict[Node, None] = {}
-    pending = [(node, False) for node in roots]
-    while pending:
-        node, is_ready = pending.pop()
-        if is_ready:
-            ordered[node] = None
-        elif node not in ordered:
-            pending += [(node, True), *((source, False) for source in sources_of(node))]
-    return list(ordered)

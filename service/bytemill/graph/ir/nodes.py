@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 from abc import ABCMeta, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
+from operator import attrgetter
 from types import MappingProxyType
 from typing import Any, NoReturn, Self
 
@@ -329,32 +330,51 @@ class Graph:
     def nodes(self) -> list[Node]:
         """The inputs, then each node that an output needs, depth first and after its inputs."""
         if not self._ordered:
-            object.__setattr__(self, "_ordered", self._walk())
+            ordered = dict.fromkeys([*self.inputs, *behind(self.outputs.values())])
+            object.__setattr__(self, "_ordered", tuple(ordered))
         return list(self._ordered)
 
-    def _walk(self) -> tuple[Node, ...]:
-        ordered = dict.fromkeys(self.inputs)
-        pending = [(node, False) for node in reversed(list(self.outputs.values()))]
-        while pending:
-            node, ready = pending.pop()
-            if ready or not node.inputs:
-                ordered[node] = None
-            elif node not in ordered:
-                pending.append((node, True))
-                pending += [(source, False) for source in reversed(node.inputs)]
-        return tuple(ordered)
+    def readers(self) -> dict[Node, list[Node]]:
+        """For each node, those that take it as an input."""
+        readers: dict[Node, list[Node]] = {node: [] for node in self.nodes()}
+        for node in readers:
+            for source in node.inputs:
+                readers[source].append(node)
+        return readers
+
+    def rebuilt(self, make: Callable[[Node, tuple[Node, ...]], Node]) -> Graph:
+        """The graph in which `make(node, inputs)` stands for each node, given what stands for that node's inputs."""
+        new: dict[Node, Node] = {}
+        for node in self.nodes():
+            new[node] = make(node, tuple(map(new.__getitem__, node.inputs)))
+        return self.mapped(new)
 
     def bound(self, axes: Mapping[str, Size]) -> Graph:
         """The graph with the sizes of the free axes put in, and every shape checked again."""
-        new: dict[Node, Node] = {}
-        for node in self.nodes():
+
+        def bind(node: Node, inputs: tuple[Node, ...]) -> Node:
             try:
-                op, inputs = node.op.bound(axes), tuple(map(new.__getitem__, node.inputs))
-                new[node] = node if op is node.op and inputs == node.inputs else Node(op, inputs, node.name)
+                op = node.op.bound(axes)
+                return node if op is node.op and inputs == node.inputs else Node(op, inputs, node.name)
             except InvalidArgument as error:
                 raise InvalidArgument(f"{node.name}: {error}" if node.name else error) from None
-        return self.mapped(new)
+
+        return self.rebuilt(bind)
 
     def mapped(self, new: Mapping[Node, Node]) -> Graph:
         outputs = {name: new[node] for name, node in self.outputs.items()}
         return Graph(tuple(new[node] for node in self.inputs), outputs)
+
+
+def behind(roots: Iterable[Node], sources_of: Callable[[Node], Sequence[Node]] = attrgetter("inputs")) -> list[Node]:
+    """The roots and all that lies behind them, depth first, and each after its sources."""
+    ordered: dict[Node, None] = {}
+    pending = [(node, False) for node in reversed(list(roots))]
+    while pending:
+        node, is_ready = pending.pop()
+        if is_ready or not node.inputs:
+            ordered[node] = None
+        elif node not in ordered:
+            pending.append((node, True))
+            pending += [(source, False) for source in reversed(sources_of(node))]
+    return list(ordered)

@@ -1,7 +1,5 @@
 """The rewrites, one kind in each file, and the phases in which they run."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from bytemill.graph.ir.nodes import Graph
@@ -12,7 +10,7 @@ from bytemill.graph.rewrites.bags import gather_before_dequantizing, use_bags
 from bytemill.graph.rewrites.channels_last import sink_transposes
 from bytemill.graph.rewrites.clamps import fuse_clamp, fuse_dequantized_relu, fuse_quantized_clamp
 from bytemill.graph.rewrites.constants import fold_dequantize
-from bytemill.graph.rewrites.driver import rewrite
+from bytemill.graph.rewrites.driver import Phase, rules
 from bytemill.graph.rewrites.dynamic_dense import (
     fuse_affine_into_dynamic_dense,
     fuse_dynamic_quantization,
@@ -28,7 +26,7 @@ from bytemill.graph.rewrites.joined_inputs import join_conv_input, merge_concats
 from bytemill.graph.rewrites.linear_maps import look_up_one_hot, merge_layers, mix_before_enlarging, pool_before_mixing
 from bytemill.graph.rewrites.masks import drop_gather_of_everything, know_positions_are_not_negative
 from bytemill.graph.rewrites.narrow_products import use_narrow_product
-from bytemill.graph.rewrites.no_ops import drop_expand, drop_round_trip, merge_expands, merge_reshapes, simplify_reshape
+from bytemill.graph.rewrites.no_ops import drop_expand, drop_round_trip, merge_moves, simplify_reshape
 from bytemill.graph.rewrites.one_token import keep_one_token
 from bytemill.graph.rewrites.padding import fuse_padding, pad_after_transposing
 from bytemill.graph.rewrites.pools import separate_max_pool
@@ -36,59 +34,29 @@ from bytemill.graph.rewrites.reductions import reduce_map, split_reduction
 from bytemill.graph.rewrites.residuals import fuse_residual
 from bytemill.graph.rewrites.resizing import quantize_resize, transpose_before_enlarging
 from bytemill.graph.rewrites.row_wise import reshape_first
-from bytemill.graph.rewrites.spelled_out import SpelledOut, fuse_gain_and_bias, recognize_softmax
+from bytemill.graph.rewrites.spelled_out import fuse_gain_and_bias, recognize_spelled_out
 from bytemill.graph.rewrites.views import read_in_place, write_in_place
 
-
-def _drop_no_ops(graph: Graph) -> Graph:
-    """First, because an Expand or a pair of casts would hide the real producer of a tensor from every later rule."""
-    return rewrite(
-        graph,
-        drop_gather_of_everything,
-        know_positions_are_not_negative,
-        drop_expand,
-        merge_expands,
-        drop_round_trip,
-        merge_reshapes,
-    )
-
-
-def _recognize_transformers(graph: Graph) -> Graph:
-    """While the patterns still stand as their exporter wrote them. Attention needs its softmax found first."""
-    return rewrite(rewrite(graph, SpelledOut(), recognize_softmax, fuse_dynamic_quantization), fuse_attention)
-
-
-def _keep_tables(graph: Graph) -> Graph:
-    """Before a transpose or a Dequantize can come between a lookup and the reduction of its rows."""
-    return rewrite(rewrite(graph, use_bags), gather_before_dequantizing, gather_in_place)
-
-
-def _go_channels_last(graph: Graph) -> Graph:
-    """Before any fusion: until the transposes around each layer have cancelled, no layer touches its neighbours."""
-    return sink_transposes(graph)
-
-
-def _finish_before_interleaving(graph: Graph) -> Graph:
-    """Once nothing lies between a transposed convolution and the ops that its layers can absorb."""
-    return rewrite(graph, hoist_over_interleave)
-
-
-def _move_quantization(graph: Graph) -> Graph:
-    """Brings each Dequantize and Quantize next to the layer that can absorb it. A Quantize climbs one op a round."""
-    return rewrite(graph, simplify_reshape, sink_dequantize, cancel_requantize, hoist_quantize, rounds=8)
-
-
-def _fuse_layer_inputs(graph: Graph) -> Graph:
-    """A layer's input decides whether it computes in int8, and that decides what it can absorb after it."""
-    return rewrite(
-        graph, pad_after_transposing, quantize_conv_input, quantize_average_pool, quantize_resize, fuse_padding
-    )
-
-
-def _fuse_layer_outputs(graph: Graph) -> Graph:
-    """In one pass, so that a layer takes in its followers one by one: scale and shift, clamp, residual, Quantize."""
-    return rewrite(
-        graph,
+# Each comment says why its phases stand where they do.
+PHASES: tuple[Phase, ...] = (
+    # First, because an Expand or a pair of casts would hide the real producer of a tensor from every later rule.
+    rules(drop_gather_of_everything, know_positions_are_not_negative, drop_expand, merge_moves, drop_round_trip),
+    # While the patterns still stand as their exporter wrote them. Attention needs its softmax found first.
+    recognize_spelled_out,
+    rules(fuse_dynamic_quantization, fuse_attention),
+    # Before a transpose or a Dequantize can come between a lookup and the reduction of its rows.
+    rules(use_bags),
+    rules(gather_before_dequantizing, gather_in_place),
+    # Before any fusion: until the transposes around each layer have cancelled, no layer touches its neighbours.
+    sink_transposes,
+    # Once nothing lies between a transposed convolution and the ops that its layers can absorb.
+    rules(hoist_over_interleave),
+    # Brings each Dequantize and Quantize next to the layer that can absorb it. A Quantize climbs one op a round.
+    rules(simplify_reshape, sink_dequantize, cancel_requantize, hoist_quantize, rounds=8),
+    # A layer's input decides whether it computes in int8, and that decides what it can absorb after it.
+    rules(pad_after_transposing, quantize_conv_input, quantize_average_pool, quantize_resize, fuse_padding),
+    # In one pass, so that a layer takes in its followers one by one: scale and shift, clamp, residual, Quantize.
+    rules(
         fuse_scale_and_shift,
         fuse_clamp,
         fuse_residual,
@@ -98,78 +66,28 @@ def _fuse_layer_outputs(graph: Graph) -> Graph:
         fuse_into_dynamic_dense,
         fuse_gain_and_bias,
         reshape_first,
-    )
-
-
-def _tidy_quantization(graph: Graph) -> Graph:
-    """Needs layers that already give int8. Fusing a Relu into one frees its Dequantize to sink and cancel."""
-    return rewrite(graph, fuse_dequantized_relu, sink_dequantize, cancel_requantize)
-
-
-def _multiply_less(graph: Graph) -> Graph:
-    """Once each layer holds its batch normalization. Moving a layer before a Resize may bring it next to another."""
-    return rewrite(rewrite(graph, look_up_one_hot, mix_before_enlarging, pool_before_mixing), merge_layers)
-
-
-def _drop_unread_tokens(graph: Graph) -> Graph:
-    """After the fusions, which compare shapes: that of a first token is a formula, since a text could be empty."""
-    return keep_one_token(graph)
-
-
-def _choose_narrow_products(graph: Graph) -> Graph:
-    """Once a layer has taken in its bias, and before maps are fused, since its clamp and residual become one."""
-    return rewrite(graph, use_narrow_product)
-
-
-def _fuse_around_layers(graph: Graph) -> Graph:
-    """After every other rule on layers, since none of them expects a layer with an activation or a joined input."""
-    return rewrite(rewrite(graph, fuse_activation, join_conv_input), merge_concats)
-
-
-def _shrink_transposes(graph: Graph) -> Graph:
-    """Once no Quantize or Dequantize stands between a Resize and the transpose after it."""
-    return rewrite(graph, transpose_before_enlarging)
-
-
-def _use_views(graph: Graph) -> Graph:
-    """Once every transpose is where it will stay."""
-    return rewrite(graph, read_in_place, write_in_place)
-
-
-def _separate_pools(graph: Graph) -> Graph:
-    """Once a pool has taken in the padding before it."""
-    return rewrite(graph, separate_max_pool)
-
-
-def _prepare_maps(graph: Graph) -> Graph:
-    """Only now is it certain that no layer wants the integers of a constant Dequantize."""
-    return rewrite(graph, fold_dequantize, gather_halves, split_reduction)
-
-
-def _fuse_maps(graph: Graph) -> Graph:
-    """Last, because no rule can look inside a map."""
-    return rewrite(fuse_elementwise(graph), reduce_map)
-
-
-PHASES: tuple[Callable[[Graph], Graph], ...] = (
-    _drop_no_ops,
-    _recognize_transformers,
-    _keep_tables,
-    _go_channels_last,
-    _finish_before_interleaving,
-    _move_quantization,
-    _fuse_layer_inputs,
-    _fuse_layer_outputs,
-    _tidy_quantization,
-    _multiply_less,
-    _drop_unread_tokens,
-    _choose_narrow_products,
-    _fuse_around_layers,
-    _shrink_transposes,
-    _use_views,
-    _separate_pools,
-    _prepare_maps,
-    _fuse_maps,
+    ),
+    # Needs layers that already give int8. Fusing a Relu into one frees its Dequantize to sink and cancel.
+    rules(fuse_dequantized_relu, sink_dequantize, cancel_requantize),
+    # Once each layer holds its batch normalization. Moving a layer before a Resize may bring it next to another.
+    rules(look_up_one_hot, mix_before_enlarging, pool_before_mixing),
+    rules(merge_layers),
+    # After the fusions, which compare shapes: that of a first token is a formula, since a text could be empty.
+    keep_one_token,
+    # Once a layer has taken in its bias, and before maps are fused, since its clamp and residual become one.
+    rules(use_narrow_product),
+    # After every other rule on layers, since none of them expects a layer with an activation or a joined input.
+    rules(fuse_activation, join_conv_input),
+    rules(merge_concats),
+    # Once no Quantize or Dequantize stands between a Resize and the transpose after it.
+    rules(transpose_before_enlarging),
+    # Once every transpose is where it will stay, and each pool has taken in the padding before it.
+    rules(read_in_place, write_in_place, separate_max_pool),
+    # Only now is it certain that no layer wants the integers of a constant Dequantize.
+    rules(fold_dequantize, gather_halves, split_reduction),
+    # Last, because no rule can look inside a map.
+    fuse_elementwise,
+    rules(reduce_map),
 )
 
 

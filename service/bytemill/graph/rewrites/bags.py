@@ -11,10 +11,11 @@ from bytemill.graph.builders.folding import constant, is_constant, value_of
 from bytemill.graph.ir.nodes import BYTE_TYPES, FLOAT16, FLOAT32, INT64, Constant, Node
 from bytemill.graph.primitives.along_axes import Reduce
 from bytemill.graph.primitives.bags import Bags
-from bytemill.graph.primitives.elementwise import Dequantize, Function
+from bytemill.graph.primitives.elementwise import Dequantize
 from bytemill.graph.primitives.gather import Gather, HalfTable
 from bytemill.graph.primitives.sequence_pool import PackedSequencePool
 from bytemill.graph.rewrites.driver import Users
+from bytemill.graph.rewrites.matching import operand_orders
 from bytemill.graph.sizes.dims import Dim
 
 # For each reduction, the mode that does the same, and what it gives for no rows.
@@ -50,11 +51,10 @@ def use_bags(node: Node, users: Users) -> Node | None:
 
 def _without_weights(x: Node, has_offsets: bool) -> tuple[Node, list[Node]]:
     """With offsets, the indices and their weights are two lists of free length, and must then be equally long."""
-    if isinstance(x.op, Function) and x.op.name == "mul":
-        for rows, weights in (x.inputs, x.inputs[::-1]):
-            are_lists = has_offsets and all(y.rank and isinstance(y.shape[0], Dim) for y in x.inputs)
-            if weights.shape[-1:] == (1,) and (are_lists or rows.shape[:-1] == weights.shape[:-1]):
-                return rows, [build.reshape(weights, weights.shape[:-1])]
+    for rows, weights in operand_orders(x, "mul"):
+        are_lists = has_offsets and all(y.rank and isinstance(y.shape[0], Dim) for y in x.inputs)
+        if weights.shape[-1:] == (1,) and (are_lists or rows.shape[:-1] == weights.shape[:-1]):
+            return rows, [build.reshape(weights, weights.shape[:-1])]
     return x, []
 
 

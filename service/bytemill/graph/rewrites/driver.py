@@ -11,6 +11,11 @@ from bytemill.graph.ir.nodes import Graph, Node, named
 
 Users = Mapping[Node, int]
 Rule = Callable[[Node, Users], Node | None]
+Phase = Callable[[Graph], Graph]
+
+
+def rules(*listed: Rule, rounds: int = 1) -> Phase:
+    return lambda graph: rewrite(graph, *listed, rounds=rounds)
 
 
 def rewrite(graph: Graph, *rules: Rule, rounds: int = 1) -> Graph:

@@ -15,11 +15,10 @@ _WHOLE_IN_LANES = ("bool", "float32", "int32", "float64", "int64")
 
 
 def fuse_elementwise(graph: Graph) -> Graph:
-    graph = _widen_for_each_user(graph)
-    nodes = graph.nodes()
-    groups = _group(nodes, set(graph.outputs.values()))
+    graph = graph.rebuilt(_with_own_widening)
+    groups = _group(graph)
     new: dict[Node, Node] = {}
-    for node in nodes:
+    for node in graph.nodes():
         if node in groups:
             op, inputs = _fused(groups[node])
             names = (member.name for member in groups[node] if not isinstance(member.op, Dequantize))
@@ -33,15 +32,11 @@ def _widens(node: Node) -> bool:
     return isinstance(node.op, Dequantize | Cast) and node.dtype == FLOAT32 and node.inputs[0].dtype.itemsize < 4
 
 
-def _widen_for_each_user(graph: Graph) -> Graph:
+def _with_own_widening(node: Node, inputs: tuple[Node, ...]) -> Node:
     """Reading a narrow tensor twice costs less than writing it out in float32."""
-    new: dict[Node, Node] = {}
-    for node in graph.nodes():
-        inputs = [new[x] for x in node.inputs]
-        if isinstance(node.op, Elementwise):
-            inputs = [Node(x.op, x.inputs, x.name) if _widens(x) else x for x in inputs]
-        new[node] = Node(node.op, inputs, node.name)
-    return graph.mapped(new)
+    if isinstance(node.op, Elementwise):
+        inputs = tuple(Node(x.op, x.inputs, x.name) if _widens(x) else x for x in inputs)
+    return node.with_inputs(inputs)
 
 
 def _is_literal(node: Node) -> bool:
@@ -59,12 +54,9 @@ def _tabulated(nodes: list[Node]) -> set[Node]:
     return set(sources)
 
 
-def _group(nodes: list[Node], outputs: set[Node]) -> dict[Node, list[Node]]:
+def _group(graph: Graph) -> dict[Node, list[Node]]:
     """Each pass's result, with its nodes in running order."""
-    users = defaultdict(list)
-    for node in nodes:
-        for source in node.inputs:
-            users[source].append(node)
+    nodes, users, outputs = graph.nodes(), graph.readers(), set(graph.outputs.values())
     tabulated = _tabulated(nodes)
     roots: dict[Node, Node] = {}
     groups: dict[Node, list[Node]] = defaultdict(list)

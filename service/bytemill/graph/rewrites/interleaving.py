@@ -4,23 +4,22 @@ import numpy as np
 
 from bytemill.graph.builders.folding import constant, is_constant, make, value_of
 from bytemill.graph.ir.nodes import Node
-from bytemill.graph.primitives.elementwise import Dequantize, Function, Quantize
+from bytemill.graph.primitives.elementwise import Dequantize, Quantize
 from bytemill.graph.primitives.interleave import Interleave
 from bytemill.graph.rewrites.driver import Users
+from bytemill.graph.rewrites.matching import function_of, is_vector
 
 _ABSORBED = ("add", "mul", "at_least", "at_most")
 
 
 def hoist_over_interleave(node: Node, users: Users) -> Node | None:
     """For an op whose other operands are constants, each with one value or one for each channel."""
-    if not isinstance(node.op, Quantize | Dequantize) and not (
-        isinstance(node.op, Function) and node.op.name in _ABSORBED
-    ):
+    if not isinstance(node.op, Quantize | Dequantize) and function_of(node) not in _ABSORBED:
         return None
     joined, *others = sorted(node.inputs, key=is_constant)
     if not isinstance(joined.op, Interleave) or users[joined] > 1 or joined.shape != node.shape:
         return None
-    if not all(is_constant(x) and all(size == 1 for size in x.shape[:-1]) for x in others):
+    if not all(map(is_vector, others)):
         return None
     parts = []
     for index, part in enumerate(joined.inputs):

@@ -5,6 +5,7 @@ from bytemill.graph.ir.nodes import FLOAT16, FLOAT32, Node
 from bytemill.graph.primitives.elementwise import Cast, Function
 from bytemill.graph.primitives.movement import Expand, Reshape, Transpose
 from bytemill.graph.rewrites.driver import Users
+from bytemill.graph.rewrites.matching import unexpanded
 from bytemill.graph.sizes.dims import broadcast_shapes
 
 
@@ -15,11 +16,13 @@ def simplify_reshape(node: Node, users: Users) -> Node | None:
             moved = [axis for axis in order if x.shape[axis] != 1]
             if moved == sorted(moved):
                 return build.reshape(x.inputs[0] if isinstance(x.op, Reshape) else x, node.shape)
-    return merge_reshapes(node, users)
+    return merge_moves(node, users)
 
 
-def merge_reshapes(node: Node, users: Users) -> Node | None:
+def merge_moves(node: Node, users: Users) -> Node | None:
     match node:
+        case Node(Expand(), (Node(Expand(), (x,)),)):
+            return Node(Expand(node.shape), [x])
         case Node(Reshape(), (Node(Reshape(), (x,)),)):
             return build.reshape(x, node.shape)
         case Node(Reshape(), (Node(Cast() as cast, (Node(Reshape(), (x,)),)) as middle,)) if users[middle] == 1:
@@ -27,17 +30,10 @@ def merge_reshapes(node: Node, users: Users) -> Node | None:
     return None
 
 
-def merge_expands(node: Node, users: Users) -> Node | None:
-    match node:
-        case Node(Expand(), (Node(Expand(), (x,)),)):
-            return Node(Expand(node.shape), [x])
-    return None
-
-
 def drop_expand(node: Node, users: Users) -> Node | None:
     """Arithmetic broadcasts by itself."""
     if isinstance(node.op, Function) and any(isinstance(x.op, Expand) for x in node.inputs):
-        operands = [x.inputs[0] if isinstance(x.op, Expand) else x for x in node.inputs]
+        operands = list(map(unexpanded, node.inputs))
         shape = broadcast_shapes(*(x.shape for x in operands))
         if shape == node.shape:
             return build.elementwise(node.op, *operands)

@@ -13,6 +13,7 @@ from bytemill.graph.ir.nodes import FLOAT32, Node
 from bytemill.graph.primitives.along_axes import Reduce
 from bytemill.graph.primitives.elementwise import Function
 from bytemill.graph.primitives.movement import Expand, Reshape
+from bytemill.graph.rewrites.matching import function_of
 from bytemill.graph.sizes.dims import Sizes, known
 from bytemill.tensors import Array
 
@@ -29,7 +30,7 @@ def symbol(name: str) -> Polynomial:
 
 
 def is_arithmetic(node: Node) -> bool:
-    return isinstance(node.op, Reshape | Expand) or (isinstance(node.op, Function) and node.op.name in _ARITHMETIC)
+    return isinstance(node.op, Reshape | Expand) or function_of(node) in _ARITHMETIC
 
 
 def operands_behind(node: Node, most: int = 12) -> Iterator[Node]:
@@ -37,10 +38,9 @@ def operands_behind(node: Node, most: int = 12) -> Iterator[Node]:
     found = [node]
     for one in found:
         yield one
-        if is_arithmetic(one) or (isinstance(one.op, Function) and one.op.name == "at_least"):
-            found += [x for x in dict.fromkeys(one.inputs) if x not in found and not is_constant(x)][
-                : most - len(found)
-            ]
+        if is_arithmetic(one) or function_of(one) == "at_least":
+            found += [x for x in dict.fromkeys(one.inputs) if x not in found and not is_constant(x)]
+            del found[most:]
 
 
 def has_form(polynomial: Polynomial | None, wanted: Mapping[Term, float], tolerance: float) -> bool:

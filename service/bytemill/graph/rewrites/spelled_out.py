@@ -11,14 +11,15 @@ from functools import partial
 import numpy as np
 
 from bytemill.graph.builders import build
-from bytemill.graph.builders.folding import constant, is_constant, value_of
-from bytemill.graph.ir.nodes import FLOAT32, Node
+from bytemill.graph.builders.folding import constant
+from bytemill.graph.ir.nodes import FLOAT32, Graph, Node
 from bytemill.graph.primitives.along_axes import Reduce
 from bytemill.graph.primitives.elementwise import Function
 from bytemill.graph.primitives.movement import Expand, Reshape
 from bytemill.graph.primitives.normalization import Normalize, NormKind
 from bytemill.graph.primitives.reductions import Softmax
-from bytemill.graph.rewrites.driver import Users
+from bytemill.graph.rewrites.driver import Users, rewrite
+from bytemill.graph.rewrites.matching import function_of, with_vector
 from bytemill.graph.rewrites.polynomials import (
     Expansion,
     Term,
@@ -42,26 +43,25 @@ _GELUS: dict[str, tuple[str, dict[Term, float]]] = {
 }
 
 
-class SpelledOut:
-    """The rule. It remembers the searches under way, so each graph needs a new one."""
+def recognize_spelled_out(graph: Graph) -> Graph:
+    searches: dict[Node, tuple[Matcher, int]] = {}  # those under way, with how far each has come
 
-    def __init__(self) -> None:
-        self._searches: dict[Node, tuple[Matcher, int]] = {}
-
-    def __call__(self, node: Node, users: Users) -> Node | None:
-        if isinstance(node.op, Function) and node.dtype == FLOAT32 and (matcher := _search_from(node, node.op.name)):
-            self._searches[node] = matcher, 0
-        searches = [self._searches[x] for x in node.inputs if x in self._searches]
-        if not searches or not is_arithmetic(node):
+    def search(node: Node, users: Users) -> Node | None:
+        if node.dtype == FLOAT32 and (matcher := _search_from(node)):
+            searches[node] = matcher, 0
+        reaching = [searches[x] for x in node.inputs if x in searches]
+        if not reaching or not is_arithmetic(node):
             return None
-        matcher, distance = min(searches, key=lambda search: search[1])
+        matcher, distance = min(reaching, key=lambda search: search[1])
         if distance < _FARTHEST:
-            self._searches[node] = matcher, distance + 1
+            searches[node] = matcher, distance + 1
         return matcher(node)
 
+    return rewrite(graph, search, _recognize_softmax)
 
-def _search_from(node: Node, function: str) -> Matcher | None:
-    if function in _GELUS:
+
+def _search_from(node: Node) -> Matcher | None:
+    if (function := function_of(node)) in _GELUS:
         return _gelu_around(node, function)
     return _norm_around(node) if function == "sqrt" else None
 
@@ -125,21 +125,15 @@ def _norm(expansion: Expansion, op: Normalize, node: Node) -> Node | None:
 
 def fuse_gain_and_bias(node: Node, users: Users) -> Node | None:
     """The kernel multiplies and then adds, so the bits do not change."""
-    if not isinstance(node.op, Function) or node.op.name not in ("mul", "add"):
-        return None
-    y, other = sorted(node.inputs, key=is_constant)
-    if not isinstance(y.op, Normalize) or users[y] > 1 or not is_constant(other) or y.shape != node.shape:
-        return None
-    width, vectors = y.shape[-1], y.inputs[1:]
-    if not isinstance(width, int) or any(size != 1 for size in other.shape[:-1]):
-        return None
-    if width > _WIDEST_FROM_ONE_NUMBER and other.shape[-1:] != (width,):
-        return None
-    if len(vectors) > (node.op.name == "add"):
-        return None
-    if node.op.name == "add" and not vectors:
-        vectors = (constant(np.ones(width), FLOAT32),)
-    return Node(y.op, [y.inputs[0], *vectors, constant(np.broadcast_to(value_of(other).ravel(), width))], y.name)
+    match with_vector(node, "mul", "add"):
+        case function, Node(Normalize() as op, (x, *vectors)) as y, values if users[y] == 1:
+            is_one_number = not values.strides[0]
+            if len(vectors) > (function == "add") or (is_one_number and len(values) > _WIDEST_FROM_ONE_NUMBER):
+                return None
+            if function == "add" and not vectors:
+                vectors = [constant(np.ones(len(values)), FLOAT32)]
+            return Node(op, [x, *vectors, constant(values)], y.name)
+    return None
 
 
 def without_highest(node: Node, axis: int) -> Node:
@@ -166,7 +160,7 @@ def _reduces(node: Node, kind: str, x: Node, axis: int) -> bool:
     return False
 
 
-def recognize_softmax(node: Node, users: Users) -> Node | None:
+def _recognize_softmax(node: Node, users: Users) -> Node | None:
     match node:
         case Node(Function("div"), (Node(Function("exp"), (shifted,)) as powers, total)) if node.dtype == FLOAT32:
             for axis in range(powers.rank):
