@@ -19,7 +19,7 @@ from bytemill.conversion.onnx_conversion import convert_onnx, read_onnx
 from bytemill.conversion.options import Options
 from bytemill.conversion.progress import Progress, no_progress
 from bytemill.conversion.report import Report
-from bytemill.conversion.sources.class_names import read_labels
+from bytemill.conversion.sources.class_names import labels_of, read_labels
 from bytemill.conversion.sources.config import Config
 from bytemill.conversion.sources.exports import export_files
 from bytemill.conversion.sources.folder import Folder
@@ -28,6 +28,7 @@ from bytemill.conversion.sources.preprocessing import read_processor
 from bytemill.conversion.sources.sentence_modules import read_modules
 from bytemill.conversion.text_conversion import convert_text_folder
 from bytemill.errors import InvalidArgument
+from bytemill.inputs.description import Scoring
 
 
 def convert(
@@ -58,9 +59,9 @@ def convert(
             raise InvalidArgument(f"{name} is {value!r}; it must be one of {', '.join(choices)}")
     if max_tokens is not None and not isinstance(max_tokens, int | np.integer):
         raise InvalidArgument(f"max_tokens is {max_tokens!r}; it must be an integer")
-    multi_label = False
+    scoring = Scoring()
     if isinstance(labels, str | os.PathLike):
-        labels, multi_label = read_labels(Path(labels))
+        labels, scoring = read_labels(Path(labels))
     if labels is not None and not (any(labels) and all(isinstance(label, str) for label in labels)):
         raise InvalidArgument("there are no labels; give a name for each class")
     processor = None
@@ -77,8 +78,7 @@ def convert(
         samples=None if samples is None else Path(samples),
         preprocess=processor,
         full_decoding=full_decoding,
-        labels=labels,
-        multi_label=multi_label,
+        labels=None if labels is None else labels_of(labels, scoring),
     )
     target = Path(path)
     if target.is_dir() or not os.access(target.parent, os.W_OK):

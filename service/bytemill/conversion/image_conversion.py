@@ -16,13 +16,12 @@ from bytemill.conversion.onnx_conversion import COMPARED_SAMPLES, check_can_cali
 from bytemill.conversion.options import Options
 from bytemill.conversion.progress import Progress
 from bytemill.conversion.report import Report
-from bytemill.conversion.sources.class_names import is_multi_label, labels_in
+from bytemill.conversion.sources.class_names import labels_in, labels_of, scoring_in
 from bytemill.conversion.sources.folder import Folder
 from bytemill.conversion.sources.preprocessing import PROCESSOR_FILE, image_settings
 from bytemill.conversion.sources.weights import Checkpoint, Weights
-from bytemill.errors import InvalidArgument, UnsupportedModel
+from bytemill.errors import UnsupportedModel
 from bytemill.inputs.image_settings import ImageSettings
-from bytemill.inputs.labels import Labels
 from bytemill.runtime.loading import compile_content, model_of
 from bytemill.runtime.model import Model
 from bytemill.tensors import TensorSpec
@@ -50,7 +49,7 @@ def convert_image_folder(
     stages = network.stages(Weights(checkpoint, prefix))
     output, width = "embedding", network.width
     if has_classifier:
-        labels = _labels(labels_in(config), options, is_multi_label(config))
+        labels = labels_of(labels_in(config), scoring_in(config), options.labels)
         metadata[labels.key] = labels.serialize()
         output, width = "logits", len(labels.names)
     else:
@@ -100,12 +99,6 @@ def _settings(folder: Folder, network: VisionNetwork, options: Options) -> Image
     if network.size and settings.fixed_size != network.size:
         raise UnsupportedModel(f"{config.file} must bring every image to the model's image_size, {list(network.size)}")
     return settings.model_copy(update={"source": folder.hub_name, "reduced_decoding": not options.full_decoding})
-
-
-def _labels(own: Sequence[str], options: Options, multi_label: bool) -> Labels:
-    if options.labels is not None and len(options.labels) != len(own):
-        raise InvalidArgument(f"{len(options.labels)} labels are given, and the model has {len(own)}")
-    return Labels(names=tuple(options.labels or own), multi_label=multi_label or options.multi_label)
 
 
 def _compare(

@@ -16,6 +16,7 @@ from bytemill.conversion.check.sample_sets import SampleSet, network_of, samples
 from bytemill.conversion.options import Options
 from bytemill.conversion.progress import Progress
 from bytemill.conversion.report import Report
+from bytemill.conversion.sources.class_names import labelled, labels_of
 from bytemill.conversion.sources.preprocessing import image_settings
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.onnx.files import ModelFiles
@@ -124,19 +125,17 @@ def _attach(proto: onnx.ModelProto, source: Model, options: Options, precision: 
         changes: dict[str, object] = {"precision": precision, "probability_outputs": _probability_outputs(proto.graph)}
         changes |= {"reduced_decoding": False} if options.full_decoding else {}
         _set(proto, settings.model_copy(update=changes))
-    if options.labels is None:
+    if (labels := options.labels) is None:
         return
-    labels = Labels(names=tuple(options.labels), multi_label=options.multi_label)
     if isinstance(source, TextModel):
         if source.labels is None:
             raise InvalidArgument(f"labels are for classifiers, and this model's kind is {source.description.kind}")
         _check_labels(labels, source.outputs)
-        multi_label = labels.multi_label or source.description.multi_label
-        _set(proto, source.description.model_copy(update={"labels": labels.names, "multi_label": multi_label}))
+        _set(proto, labelled(source.description, labels_of(source.labels.names, source.labels, labels)))
         return
     if not _check_labels(labels, source.outputs):
         yield f"no output has a score for each of the {len(labels.names)} labels, so `classification` will not use them"
-    _set(proto, labels)
+    _set(proto, labels_of(labels.names, source.labels or labels, labels))
 
 
 def _check_labels(labels: Labels, outputs: Sequence[TensorSpec]) -> bool:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from bytemill.conversion.sources.config import Config
 from bytemill.errors import InvalidArgument
+from bytemill.inputs.labels import Labels
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,8 +19,7 @@ class Options:
     samples: Path | None = None
     preprocess: Config | None = None
     full_decoding: bool = False
-    labels: Sequence[str] | None = None
-    multi_label: bool = False
+    labels: Labels | None = None
 
     def refuse(self, names: Sequence[str], reason: str) -> None:
         """These options do not apply."""

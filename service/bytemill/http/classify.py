@@ -12,6 +12,7 @@ from bytemill.http.context import TheEngine, TheExchange
 from bytemill.http.exchange import Exchange, Reply
 from bytemill.http.routing import Router
 from bytemill.http.text import bodies
+from bytemill.inputs.description import Scoring
 from bytemill.inputs.image_files import looks_like_image
 from bytemill.inputs.labels import ClassNames
 from bytemill.runtime import Model
@@ -19,7 +20,7 @@ from bytemill.runtime.image_model import ImageModel
 from bytemill.serving.call import Call
 from bytemill.serving.engine import Engine
 from bytemill.serving.images import class_output, image_refused
-from bytemill.serving.scores import best_first, probabilities
+from bytemill.serving.scores import best_first, scores_of
 from bytemill.serving.text_checks import check_kind
 from bytemill.tensors import Array
 
@@ -41,7 +42,7 @@ class ClassifyRequest(bodies.TextRequest):
 class ClassScore(BaseModel):
     index: int
     label: str | None
-    score: float = Field(description="A probability.")
+    score: float = Field(description="A probability, or a regression's value.")
 
 
 class ClassifyReply(BaseModel):
@@ -55,8 +56,7 @@ class _Classified(NamedTuple):
 
     values: Array
     labels: Sequence[str]
-    multi_label: bool = False
-    are_probabilities: bool = False
+    scoring: Scoring
 
 
 router = Router(prefix="/v2/models", tags=["Inference"], inference=True)
@@ -95,9 +95,9 @@ async def _classify_image(engine: Engine, call: Call, model: ImageModel, file: b
     name = class_output(call.name, model)
     scores = (await engine.run(call, await engine.image_feeds(call, file)))[name]
     labels = (await engine.labels(call)).get(name, ClassNames()).names
-    multi_label = model.labels is not None and model.labels.multi_label
+    scoring = Scoring(activation="none") if name in model.settings.probability_outputs else model.labels or Scoring()
     values = scores.reshape(1, -1).astype(np.float32, copy=False)
-    return _Classified(values, labels, multi_label, name in model.settings.probability_outputs)
+    return _Classified(values, labels, scoring)
 
 
 async def _classify_texts(engine: Engine, call: Call, model: Model, body: bytes, top: int) -> _Classified:
@@ -106,7 +106,7 @@ async def _classify_texts(engine: Engine, call: Call, model: Model, body: bytes,
     texts, description = bodies.texts_in("text", request.text), classifier.description
     row_bytes = min(top, len(description.labels)) * _RESULT_BYTES
     outputs = await engine.run_texts(call, classifier, texts, request.options(), row_bytes)
-    return _Classified(outputs["logits"], description.labels, description.multi_label)
+    return _Classified(outputs["logits"], description.labels, description)
 
 
 def _top(exchange: Exchange) -> int:
@@ -120,7 +120,7 @@ def _top(exchange: Exchange) -> int:
 def _document(call: Call, found: _Classified, top: int) -> object:
     assert call.version is not None
     values, labels = found.values, found.labels
-    scores = values if found.are_probabilities else probabilities(values, found.multi_label)
+    scores = scores_of(values, found.scoring)
     results = bodies.json_rows(
         [
             {"index": index, "label": labels[index] if index < len(labels) else None, "score": row[index]}

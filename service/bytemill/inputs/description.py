@@ -14,6 +14,7 @@ MAX_TOKEN_LIMIT = 2**17
 
 Kind = Literal["embedder", "reranker", "classifier"]
 Side = Literal["left", "right"]
+Activation = Literal["none", "sigmoid", "softmax", "tanh"]
 
 
 class Record(BaseModel):
@@ -55,7 +56,14 @@ class TextSettings(Record):
         return self
 
 
-class Description(Record):
+class Scoring(Record):
+    """How logits become scores: by `activation`, or else by a softmax unless several classes can hold at once."""
+
+    multi_label: bool = False
+    activation: Activation | None = None
+
+
+class Description(Scoring):
     """`source` is the `owner/name` on the Hugging Face Hub. `pooling` and `normalize` describe an embedder."""
 
     key = DESCRIPTION_KEY
@@ -65,7 +73,6 @@ class Description(Record):
     source: str | None = None
     precision: str | None = None
     labels: tuple[str, ...] = ()
-    multi_label: bool = False
     pooling: str | None = None
     normalize: bool = False
     one_text_a_run: Literal[True] | None = None

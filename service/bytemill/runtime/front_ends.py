@@ -32,5 +32,7 @@ def _text_model(network: Model, metadata: Mapping[str, Array]) -> TextModel:
         raise UnsupportedModel(f"the model is described as a text {description.kind}, but it holds no tokenizer")
     model = TextModel(network, description, TextFrontEnd(description.text, metadata[TOKENIZER_KEY].tobytes()))
     if description.kind == "classifier":
-        model.labels = Labels(names=description.labels, multi_label=description.multi_label)
+        model.labels = Labels(
+            names=description.labels, multi_label=description.multi_label, activation=description.activation
+        )
     return model

@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 
+from bytemill.inputs.description import Scoring
 from bytemill.tensors import Array
 
 _LN_2 = 0.6931471805599453
@@ -28,9 +29,17 @@ def softmax(logits: Array) -> Array:
     return np.asarray(weights / np.cumsum(weights, axis=-1)[..., -1:], np.float32)
 
 
-def probabilities(logits: Array, multi_label: bool) -> Array:
-    """For `[inputs, classes]`. A single class is a yes or no, as each class of a multi-label model is."""
-    return sigmoid(logits) if multi_label or logits.shape[-1] == 1 else softmax(logits)
+def scores_of(logits: Array, scoring: Scoring) -> Array:
+    """For `[inputs, classes]`. A single class is by default a yes or no, as each class of a multi-label model is."""
+    match scoring.activation or ("sigmoid" if scoring.multi_label or logits.shape[-1] == 1 else "softmax"):
+        case "sigmoid":
+            return sigmoid(logits)
+        case "softmax":
+            return softmax(logits)
+        case "tanh":
+            small = _exp(-2 * np.abs(logits.astype(np.float64)))
+            return np.asarray(np.copysign((1 - small) / (1 + small), logits), np.float32)
+    return logits
 
 
 def best_first(logits: Array, count: int | None = None) -> Array:

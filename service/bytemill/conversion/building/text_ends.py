@@ -1,6 +1,5 @@
 """What lies before and after a text model's encoder, as its folder describes it: the front end, and the pooling."""
 
-from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from bytemill.conversion.building.builder import Builder
 from bytemill.conversion.building.onnx_file import Declared
 from bytemill.conversion.options import Options
-from bytemill.conversion.sources.class_names import is_multi_label, labels_in, numbered_labels
+from bytemill.conversion.sources.class_names import labelled, labels_in, labels_of, numbered_labels, scoring_in
 from bytemill.conversion.sources.config import Config
 from bytemill.conversion.sources.folder import Folder
 from bytemill.conversion.sources.sentence_modules import Module, Modules
@@ -16,6 +15,7 @@ from bytemill.conversion.sources.tokenizer_files import read_tokenizer, tokenize
 from bytemill.conversion.sources.weights import Checkpoint, Weights
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.inputs.description import MAX_TOKEN_LIMIT, Description, Kind, Side, TextSettings
+from bytemill.inputs.labels import Labels
 from bytemill.inputs.text import TextFrontEnd
 
 POOLINGS = ("mean", "cls", "max", "last")
@@ -108,7 +108,7 @@ class TextEnds:
             default_prompt=self._modules.default_prompt,
         )
 
-    def _describe(self, config: Config, text: TextSettings, given: Sequence[str] | None) -> Description:
+    def _describe(self, config: Config, text: TextSettings, given: Labels | None) -> Description:
         common = Description(kind="embedder", source=self._folder.hub_name, text=text)
         if self.has_classifier:
             labels = labels_in(config)
@@ -127,11 +127,9 @@ class TextEnds:
                 raise UnsupportedModel("the cross-encoder has neither a classification head nor a Dense module")
             labels = numbered_labels(self.output_width)
         self.output_width = len(labels)
-        if given is not None and len(given) != len(labels):
-            raise InvalidArgument(f"{len(given)} labels are given, and the model has {len(labels)}")
         kind: Kind = "reranker" if len(labels) == 1 else "classifier"
-        multi_label = is_multi_label(config)
-        return common.model_copy(update={"kind": kind, "labels": tuple(given or labels), "multi_label": multi_label})
+        scoring = scoring_in(config, self._modules.settings, len(labels))
+        return labelled(common.model_copy(update={"kind": kind}), labels_of(labels, scoring, given))
 
     def _module(self, graph: Builder, module: Module, x: str, width: int) -> str:
         if module.kind == "Normalize":

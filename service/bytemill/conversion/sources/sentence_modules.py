@@ -45,6 +45,7 @@ class Modules:
     files: list[str] = field(default_factory=list)
     pooling: list[str] = field(default_factory=list)
     after_pooling: list[Module] = field(default_factory=list)
+    settings: Config | None = None  # config_sentence_transformers.json
     is_cross_encoder: bool = False
     max_tokens: int | None = None
     lowercase: bool = False
@@ -107,7 +108,7 @@ def _listed(folder: Folder, modules: Modules) -> list[tuple[str, str]]:
 def _read_model_settings(modules: Modules, config: Config) -> None:
     kind = config.choice("model_type", ("SentenceTransformer", "CrossEncoder"), "SentenceTransformer")
     config.require({"truncate_dim": None})
-    modules.is_cross_encoder = kind == "CrossEncoder"
+    modules.settings, modules.is_cross_encoder = config, kind == "CrossEncoder"
     prompts = config.section("prompts")
     modules.prompts = {name: prompts.get(name, "") for name in prompts.values}
     if "default_prompt_name" in config:

@@ -18,7 +18,7 @@ from bytemill.serving.directory import ANY_KIND
 from bytemill.serving.errors import BadField, EmptyInput, TextLimit, Unavailable
 from bytemill.serving.failures import Failure
 from bytemill.serving.scheduler import BATCH_REQUESTS
-from bytemill.serving.scores import best_first, probabilities, sigmoid
+from bytemill.serving.scores import best_first, scores_of
 from bytemill.serving.text_checks import check_count
 from bytemill.serving.texts import Item, TokenListing
 
@@ -138,7 +138,7 @@ async def rerank(engine: TheEngine, exchange: TheExchange) -> Reply:
     logits = (await engine.run_texts(call, model, pairs, request.options(), _ENTRY_BYTES))["score"]
 
     def document() -> object:
-        scores = logits if request.raw_scores else sigmoid(logits)
+        scores = logits if request.raw_scores else scores_of(logits[:, None], model.description)[:, 0]
         return [
             {"index": index, "score": scores[index]} | ({"text": texts[index]} if request.return_text else {})
             for index in best_first(logits).tolist()
@@ -163,7 +163,7 @@ async def predict(engine: TheEngine, exchange: TheExchange) -> Reply:
 
     def document() -> object:
         logits = output.reshape(len(items), -1)
-        scores = logits if request.raw_scores else probabilities(logits, model.description.multi_label)
+        scores = logits if request.raw_scores else scores_of(logits, model.description)
         rows = bodies.json_rows(
             [{"label": labels[index], "score": row[index]} for index in order.tolist()]
             for row, order in zip(scores, best_first(logits), strict=True)
