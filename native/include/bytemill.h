@@ -425,6 +425,8 @@ typedef enum {
     BM_MAP_ROUND, // to int32, ties to even, within +-2^30; NaN gives zero
     BM_MAP_GELU,
     BM_MAP_GELU_TANH,
+    BM_MAP_SILU,
+    BM_MAP_HARD_SWISH,
     BM_MAP_CODE_COUNT,
 } bm_map_code;
 

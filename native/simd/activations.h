@@ -6,15 +6,6 @@
 #include "simd/exponential.h"
 #include "simd/lanes.h"
 
-// x * sigmoid(x). At the upper limit the power of two is infinite, so a very negative x gives zero.
-BM_INLINE vf vf_silu(vf x) {
-    return x / (1.0f + vf_exp2(vf_clamp(x * -0x1.715476p0f, vf_splat(-126.0f), vf_splat(128.0f))));
-}
-
-BM_INLINE vf vf_hard_swish(vf x) {
-    return x * vf_clamp(vf_fma(x, vf_splat(1.0f / 6), vf_splat(0.5f)), vf_splat(0), vf_splat(1));
-}
-
 BM_INLINE void activate_rows(vf function(vf), float *y, int64_t pitch, int rows, int64_t count) {
     for (int row = 0; row < rows; row++, y += pitch) {
         int64_t at = 0;

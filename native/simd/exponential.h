@@ -1,5 +1,5 @@
-// exp and the functions made of it, for the kernels of maps and softmax. They use only exactly rounded operations and
-// never the C library, so every CPU gets the same bits.
+// exp, the functions made of it, and the activations that maps and layers share. They use only exactly rounded
+// operations and never the C library, so every CPU gets the same bits.
 #pragma once
 
 #include "simd/simd.h"
@@ -59,10 +59,20 @@ BM_INLINE vf vf_gelu(vf x) {
     vf log_tail = vf_splat(2.38614624e-5f);
     const float coefficients[] = {-6.89339882e-4f, 7.8234988e-3f, -5.30276568e-2f, -0.459041522f, -1.15112184f, -1.0f};
     BM_UNROLLED (i, 6) log_tail = vf_fma(log_tail, size, vf_splat(coefficients[i]));
-    return vf_fma(-size, vf_exp2(log_tail), vf_max(vf_splat(0), x));
+    const vf positive_part = x - vf_min(x, vf_splat(0)); // unlike max(x, 0), NaN for minus infinity, as x * P(x) is
+    return vf_fma(-size, vf_exp2(log_tail), positive_part);
 }
 
 // Gelu's tanh approximation, written with (1 + tanh(u)) / 2 = sigmoid(2u).
 BM_INLINE vf vf_gelu_tanh(vf x) {
     return x * vf_sigmoid(x * vf_fma(x * x, vf_splat(1.59576912f * 0.044715f), vf_splat(1.59576912f)));
+}
+
+// x * sigmoid(x). At the upper limit the power of two is infinite, so a very negative x gives zero.
+BM_INLINE vf vf_silu(vf x) {
+    return x / (1.0f + vf_exp2(vf_clamp(x * -0x1.715476p0f, vf_splat(-126.0f), vf_splat(128.0f))));
+}
+
+BM_INLINE vf vf_hard_swish(vf x) {
+    return x * vf_clamp(vf_fma(x, vf_splat(1.0f / 6), vf_splat(0.5f)), vf_splat(0), vf_splat(1));
 }

@@ -44,7 +44,19 @@ def test_an_activation_is_accurate_over_the_whole_range(name):
     assert actions(load(model)) == [f"matmul from 5 + {name}"]
     y = run_everywhere(model, {"x": x})["y"]
     np.testing.assert_allclose(y, exact(x.astype(np.float64)), rtol=5e-7, atol=4e-7)
-    assert np.isnan(load(model).run({"x": np.full((1, 5), np.nan, np.float32)})["y"]).all()
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_an_activation_has_the_same_bits_fused_or_not(name):
+    nodes, _ = ACTIVATIONS[name]
+    x = np.float32([-np.inf, np.nan, np.inf, *normal(999, scale=4)])[:, None]
+    w = np.ones((1, 5), np.float32)
+    fused = model_of(f"(float[N,1] x) => (float[] y) {{ c = MatMul(x, w) {nodes} }}", w=w)
+    apart = model_of(f"(float[N,1] x) => (float[] y, float[] c) {{ c = MatMul(x, w) {nodes} }}", w=w)
+    assert (len(actions(load(fused))), len(actions(load(apart)))) == (1, 2)
+    y = run_everywhere(fused, {"x": x})["y"]
+    np.testing.assert_array_equal(y, run_everywhere(apart, {"x": x})["y"])
+    np.testing.assert_array_equal(y[:3, 0], [np.nan, np.nan, np.inf])
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,9 @@ import math
 import numpy as np
 import pytest
 from onnx.helper import np_dtype_to_tensor_dtype
+from onnx.reference import ReferenceEvaluator
 
-from tests.graph.test_elementwise import assert_equal, run
+from tests.graph.test_elementwise import assert_equal, model_for, run
 
 FLOATS = ["float16", "float32", "float64"]
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -58,6 +59,22 @@ def test_a_nan_bound_after_a_layer_gives_nan():
 def test_a_nan_anywhere_in_a_window_gives_nan(pool):
     x = np.where(np.eye(6, 5), np.nan, 3).astype(np.float32)[None]
     assert np.isnan(run(f"y = {pool}(x)", {"x": x}))[0].all(-1).tolist() == [True] * 5 + [False]
+
+
+FUNCTIONS = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu Gelu<approximate="tanh">
+    HardSigmoid HardSwish LeakyRelu Log Mish Neg Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus
+    Softsign Sqrt Swish Tan Tanh ThresholdedRelu Softmax Hardmax LpNormalization LpNormalization<p=1>"""
+REDUCTIONS = "Sum Prod Max Min Mean SumSquare L1 L2 LogSum LogSumExp"
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_functions_and_reductions_treat_infinities_and_nan_as_onnx_does():
+    calls = [f"{op}(x)" for op in FUNCTIONS.split()] + [f"Reduce{kind}(x, axes)" for kind in REDUCTIONS.split()]
+    nodes = " ".join(f"y{i} = {call}" for i, call in enumerate(calls))
+    body = f"{nodes} y = Concat<axis=1>({', '.join(f'y{i}' for i in range(len(calls)))})"
+    feeds = {"x": np.float32(list(itertools.product([np.nan, -np.inf, np.inf, -2, 0, 0.75], repeat=2)))}
+    (expected,) = ReferenceEvaluator(model_for(body, feeds, 24, axes=np.array([1]))).run(None, feeds)
+    np.testing.assert_allclose(run(body, feeds, 24, axes=np.array([1])), expected, rtol=1e-5, atol=1e-6)
 
 
 def edge_values(dtype):

@@ -28,6 +28,7 @@ def rows_of(width):
     x[0], x[1, -1], x[2, 0], x[3, 0], x[4] = 0, 40, np.nan, -np.inf, -np.inf
     x[5] += 1e6
     x[6, [0, -1]] = 20
+    x[7, 0], x[8, -1], x[9, [0, -1]] = np.inf, np.inf, np.inf
     return x
 
 

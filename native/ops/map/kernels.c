@@ -62,6 +62,7 @@ BM_NOINLINE void run_function(bm_map_code code, block *values) {
     FUNCTION(TANH, vf_tanh)
     FUNCTION(ERF, vf_erf)
     FUNCTION(GELU_TANH, vf_gelu_tanh)
+    FUNCTION(SILU, vf_silu)
     // clang-format on
     case BM_MAP_GELU:
         BM_UNROLLED (i, VECTORS) x[i] = vf_gelu(x[i]);
@@ -233,6 +234,9 @@ BM_INLINE void compute(vi *accumulator, bm_map_code code, const uint8_t *operand
     case BM_MAP_NEAREST:
         EACH(vf_signed_like(vf_nearest((vf)A), (vf)A));
         return;
+    case BM_MAP_HARD_SWISH:
+        EACH(vf_hard_swish((vf)A));
+        return;
     case BM_MAP_INT_EQUAL:
         EACH((A == B) & 1);
         return;
@@ -279,6 +283,7 @@ BM_INLINE void compute(vi *accumulator, bm_map_code code, const uint8_t *operand
     case BM_MAP_ERF:
     case BM_MAP_GELU:
     case BM_MAP_GELU_TANH:
+    case BM_MAP_SILU:
     case BM_MAP_TRUNCATE:
         save(accumulator, spare);
         run_function(code, spare);

@@ -14,6 +14,9 @@ BM_INLINE vf powers_of(vf x, vf top, vi wanted) { return (vf)((vi)vf_exp((vf)((v
 // sum, so that a result near zero keeps its digits.
 BM_INLINE vf log_of_sum(vf lower, vf ties) { return vf_log1p(ties - 1.0f + lower); }
 
+// Not `x != top`: an infinite top must count as lower, so that its NaN reaches the sum and spoils the whole row.
+BM_INLINE vi is_lower(vf x, vf top) { return x - top != 0.0f; }
+
 BM_INLINE vf ones_where(vi mask) { return (vf)((vi)vf_splat(1.0f) & mask); }
 
 BM_INLINE void long_row(bool logarithm, const float *x, float *y, int64_t width) {
@@ -30,7 +33,7 @@ BM_INLINE void long_row(bool logarithm, const float *x, float *y, int64_t width)
             if ((at = first + i * LANES) >= width) break;
             const vf values = vf_load_or(x, at, width, top);
             const vi within = vi_lane_numbers() < (int32_t)bm_min(width - at, LANES);
-            const vf powers = powers_of(values, top, logarithm ? values != top : within);
+            const vf powers = powers_of(values, top, logarithm ? is_lower(values, top) : within);
             sums[i] += powers;
             if (logarithm)
                 ties[i] += ones_where((values == top) & within);
@@ -63,7 +66,7 @@ BM_INLINE void short_rows(bool logarithm, const float *x, float *y, int64_t rows
         const vf values = vf_select(within, loaded, vf_splat(-INFINITY));
         vf top = values;
         BM_UNROLLED (round, bm_log2(pitch)) top = vf_max(top, vf_swap_lanes(top, 1 << round));
-        const vf powers = powers_of(values, top, logarithm ? within & (values != top) : within);
+        const vf powers = powers_of(values, top, logarithm ? within & is_lower(values, top) : within);
         const vf total = sum_of_each(powers, pitch);
         const vf result = logarithm ? values - top - log_of_sum(total, sum_of_each(ones_where(values == top), pitch))
                                     : powers * (1.0f / total);

@@ -51,6 +51,7 @@ def _at_most(x: Array, high: Array) -> Array:
 
 
 _ELEMENTARY = ("exp", "expm1", "log", "log1p", "sigmoid", "erf")
+_ACTIVATIONS = ("gelu", "gelu_tanh", "silu", "hard_swish")
 _TRIGONOMETRIC = ("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh")
 
 FUNCTIONS: dict[str, Definition] = {
@@ -71,8 +72,7 @@ FUNCTIONS: dict[str, Definition] = {
     "ceil": Definition(1, np.ceil, "ceil", "ceil"),
     "nearest": Definition(1, np.rint, "nearest", "nearest"),
     **{name: Definition(1, float_code=name) for name in _ELEMENTARY + _TRIGONOMETRIC},
-    "gelu": Definition(1, float_code="gelu", takes_float64=False),
-    "gelu_tanh": Definition(1, float_code="gelu_tanh", takes_float64=False),
+    **{name: Definition(1, float_code=name, takes_float64=False) for name in _ACTIVATIONS},
     "equal": Definition(2, np.equal, "equal", "equal", "int_equal", takes_bool=True, compares=True),
     "less": Definition(2, np.less, "less", "less", "int_less", compares=True),
     "less_equal": Definition(2, np.less_equal, "less_equal", "less_equal", "int_less_equal", compares=True),

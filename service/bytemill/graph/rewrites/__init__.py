@@ -35,6 +35,7 @@ from bytemill.graph.rewrites.residuals import fuse_residual
 from bytemill.graph.rewrites.resizing import quantize_resize, transpose_before_enlarging
 from bytemill.graph.rewrites.row_wise import reshape_first
 from bytemill.graph.rewrites.spelled_out import fuse_gain_and_bias, recognize_spelled_out
+from bytemill.graph.rewrites.swish import recognize_swish
 from bytemill.graph.rewrites.views import read_in_place, write_in_place
 
 # Each comment says why its phases stand where they do.
@@ -49,6 +50,8 @@ PHASES: tuple[Phase, ...] = (
     rules(gather_before_dequantizing, gather_in_place),
     # Before any fusion: until the transposes around each layer have cancelled, no layer touches its neighbours.
     sink_transposes,
+    # Once no transpose lies between a tensor and its gate, and before a layer can take in a part of the pattern.
+    rules(recognize_swish),
     # Once nothing lies between a transposed convolution and the ops that its layers can absorb.
     rules(hoist_over_interleave),
     # Brings each Dequantize and Quantize next to the layer that can absorb it. A Quantize climbs one op a round.
