@@ -24,7 +24,7 @@ from bytemill.graph.primitives.functions import FUNCTIONS
 from bytemill.graph.primitives.indexing import Iota
 from bytemill.graph.primitives.parts import Bundle, Part
 from bytemill.graph.rewrites import optimize
-from bytemill.graph.sizes import dims
+from bytemill.graph.sizes import dims, functions
 from bytemill.runtime.compiled import Compiled
 from bytemill.runtime.model import Model
 from tests.graph.onnx_files import assert_agrees, ints, load, model_of, normal
@@ -127,7 +127,7 @@ def test_nothing_that_a_primitive_must_say_has_a_default(method):
 def test_the_table_of_functions_names_what_exists(name):
     row = FUNCTIONS[name]
     assert all(hasattr(lib, f"BM_MAP_{code.upper()}") for code in (row.float_code, row.int_code) if code)
-    assert not row.on_sizes or row.on_sizes in dims.FUNCTIONS
+    assert not row.on_sizes or row.on_sizes in functions.FUNCTIONS
     with pytest.raises(bytemill.InvalidArgument, match=f"it takes {row.arity}"):
         Node(Function(name), [constant(1.0)] * (row.arity + 1))
 

@@ -13,7 +13,7 @@ from bytemill._native import ffi, lib
 from bytemill.binding.program import Program
 from bytemill.binding.sizes import Trace, larger, plain, smaller, square_root, to_float16, to_float32
 from bytemill.binding.templates import Arguments
-from bytemill.graph.sizes.dims import slice_positions
+from bytemill.graph.sizes.functions import slice_positions
 
 BINARY = [operator.add, operator.sub, operator.mul, operator.mul, operator.floordiv, operator.mod, operator.truediv]
 BINARY += [smaller, larger, min, max, operator.lt, operator.le, operator.eq, operator.ne, operator.ge, operator.gt]

@@ -12,7 +12,7 @@ from bytemill.errors import InvalidArgument
 from bytemill.graph.ir.nodes import HIDDEN, Graph, Input, Node, Source, behind
 from bytemill.graph.primitives.decisions import Choose, Reading, Refusal
 from bytemill.graph.primitives.parts import Part
-from bytemill.graph.sizes.dims import Dim, Size, found_names, substitute
+from bytemill.graph.sizes.dims import Dim, Size, Substitution, found_names
 
 Outcomes = tuple[tuple[Node, bool], ...]
 
@@ -36,7 +36,8 @@ def outcomes_for(graph: Graph, sizes: Mapping[str, Size]) -> Outcomes:
     """Which way each choice goes that the request is sure to meet, if these sizes decide it."""
     outcomes: dict[Node, bool] = {}
     seen: set[Node] = set()
-    numbers = {name: plain(size) for name, size in sizes.items()}  # a formula that is left over would pin traced ones
+    # A formula that is left over would pin traced sizes, so each condition is first tried on plain ones.
+    with_sizes, with_numbers = Substitution(sizes), Substitution({name: plain(size) for name, size in sizes.items()})
     # A refusal explains more than the error of a shape that has the same cause, so hidden outputs go first.
     pending = [*graph.results.values(), *reversed([y for name, y in graph.outputs.items() if name.startswith(HIDDEN)])]
     while pending:
@@ -47,8 +48,8 @@ def outcomes_for(graph: Graph, sizes: Mapping[str, Size]) -> Outcomes:
                 raise InvalidArgument(node.op.message)
             if not isinstance(node.op, Choose):
                 pending += node.inputs
-            elif not isinstance(substitute(node.op.condition, numbers), Dim):
-                outcomes[node] = bool(substitute(node.op.condition, sizes))
+            elif not isinstance(with_numbers(node.op.condition), Dim):
+                outcomes[node] = bool(with_sizes(node.op.condition))
                 pending.append(_chosen(node, outcomes))
     return tuple(outcomes.items())
 

@@ -12,7 +12,7 @@ import numpy as np
 from bytemill.binding.stored_program import StoredProgram
 from bytemill.graph.ir.nodes import Constant, Graph, Input, Measured, Node, check_dtype
 from bytemill.graph.primitives import all_classes
-from bytemill.graph.sizes.dims import Dim, Term
+from bytemill.graph.sizes.dims import Dim, Term, in_order
 from bytemill.layers.operators import OPERATORS
 from bytemill.runtime.cache import Contents, aligned
 from bytemill.runtime.compiled import Compiled, Outline
@@ -27,7 +27,7 @@ def _kind(cls: type) -> str:
 # What is stored as its dataclass fields.
 _RECORDS = {
     _kind(cls): cls
-    for cls in (*all_classes(), Input, Constant, Measured, Dim, Term, Outline, StoredProgram)
+    for cls in (*all_classes(), Input, Constant, Measured, Dim, Outline, StoredProgram)
     if dataclasses.is_dataclass(cls)
 }
 
@@ -48,6 +48,7 @@ class _Encoder:
         self.arrays: list[Array] = []
         self.offset = 0
         self._offsets: dict[tuple[int, int], int] = {}
+        self._terms: dict[Term, int] = {}
 
     def encode(self, value: Any) -> Any:
         if isinstance(value, np.generic):
@@ -60,6 +61,8 @@ class _Encoder:
             graph = value.graph()
             parts = [_dumps(self.graph(graph)), value.batching, value.metadata, value.outline, likely_programs(graph)]
             return {"compiled": self.encode(parts)}
+        if isinstance(value, Term):
+            return {"term": self._numbered(value)}
         if isinstance(value, bytes):
             return {"bytes": [base64.b64encode(value).decode()]}
         if isinstance(value, tuple):
@@ -76,6 +79,14 @@ class _Encoder:
             raise TypeError(f"the packed cache cannot hold a {type(value).__name__}")
         return {_kind(type(value)): self.encode([getattr(value, field.name) for field in dataclasses.fields(value)])}
 
+    def _numbered(self, term: Term) -> list[Any]:
+        """The definitions of those of its parts that are new to the document, and then its number."""
+        definitions = []
+        for part in in_order([Dim((term,))], self._terms):
+            definitions.append({"new term": self.encode([part.name, part.arguments])})
+            self._terms[part] = len(self._terms)
+        return [*definitions, self._terms[term]]
+
     def _place(self, array: Array) -> int:
         """The offset of an array. The graph and its programs share their weights."""
         key = array.ctypes.data, array.nbytes
@@ -88,15 +99,17 @@ class _Encoder:
         numbers = {node: number for number, node in enumerate(graph.nodes())}
         nodes = [[node.op, [numbers[x] for x in node.inputs], node.name] for node in numbers]
         outputs = {name: numbers[node] for name, node in graph.outputs.items()}
-        return [self.encode(nodes), len(graph.inputs), self.encode(outputs)]
+        encoded = [self.encode(nodes), len(graph.inputs), self.encode(outputs)]
+        self._terms.clear()  # the graph is a document of its own
+        return encoded
 
 
 def decode(document: bytes | str, arrays: Array) -> Any:
     """The arrays of the result are views of `arrays`."""
-    return json.loads(document, object_hook=partial(_decoded, arrays))
+    return json.loads(document, object_hook=partial(_decoded, arrays, []))
 
 
-def _decoded(arrays: Array, entry: dict[str, list[Any]]) -> Any:
+def _decoded(arrays: Array, terms: list[Term], entry: dict[str, list[Any]]) -> Any:
     kind, parts = entry.popitem()
     match kind:
         case "tuple":
@@ -113,6 +126,10 @@ def _decoded(arrays: Array, entry: dict[str, list[Any]]) -> Any:
             return OPERATORS[parts[0]].from_packed(*parts[1:])
         case "compiled":
             return Compiled(partial(_graph, parts[0], arrays), *parts[1:])
+        case "new term":
+            return terms.append(Term(*parts))
+        case "term":
+            return terms[parts[-1]]
         case "bytes":
             return base64.b64decode(*parts)
     return _RECORDS[kind](*parts)

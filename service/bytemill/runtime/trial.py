@@ -150,4 +150,4 @@ def _multiple(size: Size) -> _Multiple:
     if not isinstance(size, Dim):
         return _Multiple(size, ())
     whole = size.as_product()
-    return _Multiple(whole.factor, tuple(term.text for term in whole.terms))
+    return _Multiple(whole.factor, tuple(term.key for term in whole.terms))

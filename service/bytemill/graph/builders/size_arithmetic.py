@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from bytemill.graph.ir.nodes import DType
 from bytemill.graph.primitives.functions import FUNCTIONS
-from bytemill.graph.sizes import dims
-from bytemill.graph.sizes.dims import Dim, Size, formula
+from bytemill.graph.sizes import functions
+from bytemill.graph.sizes.dims import Dim, Size, formula, quotient
 from bytemill.graph.sizes.signs import never_negative
 
 
@@ -23,7 +23,7 @@ def apply(function: str, dtype: DType, *sizes: Size) -> Size:
     assert definition.on_sizes
     if dtype.kind == "f":
         rounded = f"{dtype.name}_{definition.on_sizes}"
-        return formula(rounded if rounded in dims.FUNCTIONS else definition.on_sizes, *sizes)
+        return formula(rounded if rounded in functions.FUNCTIONS else definition.on_sizes, *sizes)
     rule = _INTEGER_RULES.get(function)
     result = rule(*sizes) if rule else formula(definition.on_sizes, *sizes)
     return result if definition.compares else _wrapped(result, dtype)
@@ -55,7 +55,7 @@ _INTEGER_RULES: dict[str, Callable[..., Size]] = {
     "add": lambda a, b: a + b,
     "sub": lambda a, b: a - b,
     "mul": lambda a, b: a * b,
-    "div": dims.quotient,
+    "div": quotient,
     "equal": _equal,
     "less": _less,
     "where": lambda c, a, b: formula("where", c, a, b) if isinstance(c, Dim) else a if c else b,

@@ -19,7 +19,7 @@ from bytemill.binding.sizes import larger
 from bytemill.binding.templates import Template, size_tensor
 from bytemill.errors import InvalidArgument, LimitExceeded, UnsupportedModel
 from bytemill.graph.ir.lowering import Alias, Description, Task
-from bytemill.graph.sizes.dims import Dim, Size, Sizes, known, show, substitute
+from bytemill.graph.sizes.dims import Dim, Size, Sizes, Substitution, known, show
 from bytemill.tensors import Array
 
 DType = np.dtype[Any]
@@ -121,9 +121,9 @@ class Op(metaclass=_OpType):
         """The sizes within its attributes that depend on the request."""
         return _dims_in(self)
 
-    def bound(self, axes: Mapping[str, Size]) -> Self:
+    def bound(self, put_in: Callable[[Dim], Size]) -> Self:
         """This op with the sizes of the free axes put in, or this very op if it names none of them."""
-        result: Self = _bound(self, axes)
+        result: Self = _bound(self, put_in)
         return result
 
 
@@ -147,9 +147,9 @@ def _field_names(cls: Any) -> list[str]:
     return [field.name for field in dataclasses.fields(cls)]
 
 
-def _bound(value: Any, axes: Mapping[str, Size]) -> Any:
+def _bound(value: Any, put_in: Callable[[Dim], Size]) -> Any:
     if isinstance(value, Dim):
-        size = substitute(value, axes)
+        size = put_in(value)
         return value if isinstance(size, Dim) and size == value else size
     if isinstance(value, tuple):
         parts: Iterable[tuple[Any, Any]] = enumerate(value)
@@ -157,7 +157,7 @@ def _bound(value: Any, axes: Mapping[str, Size]) -> Any:
         parts = [(name, getattr(value, name)) for name in _field_names(cls)]
     else:
         return value
-    changes = {key: new for key, old in parts if type(old) not in _PLAIN and (new := _bound(old, axes)) is not old}
+    changes = {key: new for key, old in parts if type(old) not in _PLAIN and (new := _bound(old, put_in)) is not old}
     if not changes:
         return value
     if isinstance(value, tuple):
@@ -351,10 +351,11 @@ class Graph:
 
     def bound(self, axes: Mapping[str, Size]) -> Graph:
         """The graph with the sizes of the free axes put in, and every shape checked again."""
+        put_in = Substitution(axes)
 
         def bind(node: Node, inputs: tuple[Node, ...]) -> Node:
             try:
-                op = node.op.bound(axes)
+                op = node.op.bound(put_in)
                 return node if op is node.op and inputs == node.inputs else Node(op, inputs, node.name)
             except InvalidArgument as error:
                 raise InvalidArgument(f"{node.name}: {error}" if node.name else error) from None

@@ -12,7 +12,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from bytemill.graph.sizes.dims import Size, Sizes, product, quotient, slice_positions
+from bytemill.graph.sizes.dims import Size, Sizes, product, quotient
+from bytemill.graph.sizes.functions import slice_positions
 
 Loop = tuple[Size, Size]
 Axis = tuple[Loop, ...]

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from bytemill.errors import UnsupportedModel
 from bytemill.graph.builders.folding import is_constant
 from bytemill.graph.ir.nodes import Node
-from bytemill.graph.sizes.dims import known
+from bytemill.graph.sizes.dims import Term, in_order, known
 
 # All nodes together may read and make this many constant elements, plus so many for each byte of the files.
 BASE_ELEMENTS, ELEMENTS_PER_BYTE = 2**26, 16
@@ -14,7 +14,7 @@ MAX_PRIMITIVES = 50_000
 MAX_REPEATS = 50_000
 
 # How many of each take about as long to rewrite, plan and store as one plain primitive does.
-_PIECES_PER_PRIMITIVE, _FORMULA_CHARACTERS_PER_PRIMITIVE = 8, 200
+_PIECES_PER_PRIMITIVE, _TERMS_PER_PRIMITIVE = 8, 4
 
 
 class Budget:
@@ -27,6 +27,7 @@ class Budget:
         self._primitives = 0.0
         self._repeats = 0
         self._counted: set[Node] = set()
+        self._counted_terms: set[Term] = set()
 
     def repeat(self, count: int) -> None:
         """Count work that is done for each way through the branches, even if it makes nothing new."""
@@ -53,7 +54,7 @@ class Budget:
                 if is_constant(node):
                     self._elements += math.prod(known(node.shape))
                 else:
-                    self._primitives += _weight(node)
+                    self._primitives += self._weight(node)
                 pending += node.inputs
         # Each limit stays passed, even if a branch took its error for its own.
         self.repeat(0)
@@ -61,10 +62,10 @@ class Budget:
         if self._primitives > MAX_PRIMITIVES:
             raise UnsupportedModel(f"its nodes expand to more than the limit of {MAX_PRIMITIVES:,} primitive steps")
 
-
-def _weight(node: Node) -> float:
-    dims = node.op.dims()
-    pieces = node.op.piece_count(node) + len(dims)
-    return (
-        max(1, pieces / _PIECES_PER_PRIMITIVE) + sum(len(dim.text) for dim in dims) / _FORMULA_CHARACTERS_PER_PRIMITIVE
-    )
+    def _weight(self, node: Node) -> float:
+        dims, terms = node.op.dims(), self._counted_terms
+        earlier = len(terms)
+        for term in in_order(dims, terms):
+            terms.add(term)
+        pieces = node.op.piece_count(node) + sum(len(dim.terms) for dim in dims)
+        return max(1, pieces / _PIECES_PER_PRIMITIVE) + (len(terms) - earlier) / _TERMS_PER_PRIMITIVE

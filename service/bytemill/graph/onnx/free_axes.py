@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable
 
 from bytemill.graph.ir.nodes import Node
-from bytemill.graph.sizes.dims import Dim, Size, Term, free_axis
+from bytemill.graph.sizes.dims import Dim, Size, broadcast_parts, free_axis
 
 _PLACEHOLDER = re.compile(r"[\W\d_]*|none|null|unk|unknown|dynamic|any", re.IGNORECASE)
 # Older exports spell a layer normalization out, with Pow.
@@ -47,13 +47,9 @@ class FreeAxes:
 
     def _axis(self, size: Size) -> Dim | None:
         """The one named axis that `size` is, if any."""
-        match size:
-            case Dim((Term("broadcast", arguments),), 1, 0):
-                first, *others = set(map(self._axis, arguments))
-                return None if others else first
-            case Dim() if size in self._names:
-                return self._root(size)
-        return None
+        parts = broadcast_parts(size)
+        first, *others = {self._root(x) if isinstance(x, Dim) and x in self._names else None for x in parts}
+        return None if others else first
 
     def _join(self, left: Dim | None, right: Dim | None) -> bool:
         if left is None or right is None or self._names[left] != self._names[right]:

@@ -20,7 +20,7 @@ class Definition:
     arity: int
     # Folds constants, if NumPy gives the same bits as our kernel on every CPU. Otherwise the kernel itself folds them.
     evaluate: Callable[..., Any] | None = None
-    # The entry of `dims.FUNCTIONS` that computes it on sizes which depend on the request.
+    # The entry of `FUNCTIONS` in sizes/functions.py that computes it on sizes which depend on the request.
     on_sizes: str | None = None
     # The `bm_map_code` for floats and for integers, in lower case and without its prefix, if there is one.
     float_code: str | None = None

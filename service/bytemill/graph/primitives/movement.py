@@ -20,8 +20,8 @@ from bytemill.graph.sizes.dims import (
     may_equal,
     product,
     show,
-    slice_positions,
 )
+from bytemill.graph.sizes.functions import slice_positions
 from bytemill.tensors import Array
 
 

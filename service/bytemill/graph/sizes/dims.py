@@ -6,37 +6,65 @@ load leaves no shape arithmetic in the graph, and shows which tensors always hav
 
 from __future__ import annotations
 
-import math
-import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
-from typing import Any, cast
+from functools import partial, reduce
+from hashlib import blake2b
+from operator import attrgetter
+from typing import cast
 
-from bytemill.binding.sizes import larger, smaller, square_root, to_float16, to_float32
 from bytemill.errors import InvalidArgument, UnsupportedModel
+from bytemill.graph.sizes.functions import FUNCTIONS
 
-MAX_FORMULA_LENGTH = 8000
-MAX_FORMULA_DEPTH = 100  # formulas are walked by recursion
+MAX_FORMULA_DEPTH = 4000
+MAX_FORMULA_WIDTH = 100  # the factors of one product, and the free or found sizes in one formula
 
 
-@dataclass(frozen=True, eq=False)
-class Term:
+class _Formula:
+    """Formulas share their parts, so what is asked of a whole one is worked out from its parts when it is made.
+
+    Two are equal if their `key` is, which is short however large they are. `names` has the free and found sizes.
+    """
+
+    key: str
+    names: tuple[str, ...]
+    depth: int
+
+    def _summarize(self, key: str, parts: Sequence[_Formula]) -> None:
+        names = parts[0].names if len(parts) == 1 else tuple({name for part in parts for name in part.names})
+        depth = max(part.depth for part in parts) + isinstance(self, Term)
+        if depth > MAX_FORMULA_DEPTH or max(len(parts), len(names)) > MAX_FORMULA_WIDTH:
+            raise UnsupportedModel("its shape arithmetic is too deeply nested")
+        vars(self).update(key=key, names=names, depth=depth)
+
+    def __repr__(self) -> str:
+        return self.key
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Formula) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Term(_Formula):
     """A function of sizes from `FUNCTIONS` or, without arguments, the free axis of that name."""
 
     name: str
     arguments: tuple[Size, ...] = ()
 
-    @cached_property
-    def text(self) -> str:
-        if not self.arguments:
-            return self.name
-        return f"{self.name}({','.join(map(repr, self.arguments))})"
+    def __post_init__(self) -> None:
+        if self.arguments:
+            digest = blake2b(repr(self.arguments).encode(), digest_size=16).hexdigest()
+            self._summarize(f"{self.name}({digest})", [x for x in self.arguments if isinstance(x, Dim)])
+        else:
+            vars(self).update(key=self.name, names=(self.name,), depth=0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Dim:
+class Dim(_Formula):
     """`factor * product(terms) + offset`. Two Dims that compare equal are equal in every request."""
 
     terms: tuple[Term, ...]
@@ -44,30 +72,12 @@ class Dim:
     offset: int = 0
 
     def __post_init__(self) -> None:
-        if len(self.text) > MAX_FORMULA_LENGTH or self.depth > MAX_FORMULA_DEPTH:
-            raise UnsupportedModel("its shape arithmetic is too deeply nested")
-
-    @cached_property
-    def text(self) -> str:
-        return f"{self.factor}*{'*'.join(term.text for term in self.terms)}{self.offset:+}"
-
-    @cached_property
-    def depth(self) -> int:
-        return 1 + max((x.depth for term in self.terms for x in term.arguments if isinstance(x, Dim)), default=0)
-
-    def __repr__(self) -> str:
-        return self.text
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Dim) and self.text == other.text
-
-    def __hash__(self) -> int:
-        return hash(self.text)
+        self._summarize(f"{self.factor}*{'*'.join(term.key for term in self.terms)}{self.offset:+}", self.terms)
 
     def __add__(self, other: Size) -> Size:
         if isinstance(other, int):
             return Dim(self.terms, self.factor, self.offset + other)
-        if _names(self.terms) == _names(other.terms):
+        if self.terms == other.terms:
             return _linear(self.terms, self.factor + other.factor, self.offset + other.offset)
         return formula("sum", self, other)
 
@@ -103,31 +113,27 @@ Size = int | Dim
 Sizes = tuple[Size, ...]
 
 
-def _names(terms: Iterable[Term]) -> Counter[str]:
-    return Counter(term.text for term in terms)
-
-
 def _linear(terms: Iterable[Term], factor: int, offset: int) -> Size:
-    ordered = tuple(sorted(terms, key=lambda term: term.text))
+    ordered = tuple(sorted(terms, key=repr))
     return Dim(ordered, factor, offset) if ordered and factor else factor + offset
 
 
 def free_axis(number: int) -> Dim:
-    return Dim((Term(f"axis{number}_"),))
+    return Dim((Term(f"axis{number}"),))
 
 
 def found_size(number: int) -> Dim:
-    """A size that is known only once a part of the graph has run. `decisions.py` has the details."""
-    return Dim((Term(f"found{number}_"),))
+    """A size that is known only once a part of the graph has run. `onnx/decisions.py` has the details."""
+    return Dim((Term(f"found{number}"),))
 
 
 def found_names(size: Size) -> list[str]:
     """The names of the found sizes in a formula."""
-    return re.findall(r"found\d+_", size.text) if isinstance(size, Dim) else []
+    return [name for name in size.names if name.startswith("found")] if isinstance(size, Dim) else []
 
 
 def depends_on(size: object, axis: Dim) -> bool:
-    return isinstance(size, Dim) and axis.terms[0].name in size.text
+    return isinstance(size, Dim) and any(name in size.names for name in axis.names)
 
 
 def product(sizes: Iterable[Size]) -> Size:
@@ -151,11 +157,9 @@ def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
         top = dividend.as_product()
         bottom = divisor.as_product() if isinstance(divisor, Dim) else None
         factor = bottom.factor if bottom else divisor
-        cancelled = _names(bottom.terms if bottom else ())
-        if isinstance(factor, int) and top.factor % factor == 0 and cancelled <= _names(top.terms):
-            by_text = {term.text: term for term in top.terms}
-            left = (_names(top.terms) - cancelled).elements()
-            return _linear((by_text[text] for text in left), top.factor // factor, 0)
+        terms, cancelled = Counter(top.terms), Counter(bottom.terms if bottom else ())
+        if isinstance(factor, int) and top.factor % factor == 0 and cancelled <= terms:
+            return _linear((terms - cancelled).elements(), top.factor // factor, 0)
     return None
 
 
@@ -169,22 +173,32 @@ def broadcast(left: Size, right: Size) -> Size:
     if isinstance(left, int):
         return formula("broadcast", left, right)
     # One form for any order and repetition, so that tensors which have met the same sizes have equal shapes.
-    sizes = _broadcast_parts(left) | _broadcast_parts(right)
+    sizes = broadcast_parts(left) | broadcast_parts(right)
     kept = sorted((size for size in sizes if _prefix_asked(size) not in sizes), key=repr)
     return reduce(partial(formula, "broadcast"), kept)
 
 
-def _broadcast_parts(size: Size) -> set[Size]:
+def broadcast_parts(size: Size) -> set[Size]:
+    """The sizes that were broadcast to give this one."""
+    parts = set()
+    while arguments := arguments_of(size, "broadcast"):
+        size, last = arguments
+        parts.add(last)
+    return parts | {size}
+
+
+def arguments_of(size: Size, *functions: str) -> Sizes:
+    """If the size is just one of these functions, its arguments. Otherwise there are none."""
     match size:
-        case Dim((Term("broadcast", arguments),), 1, 0):
-            return set().union(*map(_broadcast_parts, arguments))
-    return {size}
+        case Dim((Term(name, arguments),), 1, 0) if name in functions:
+            return arguments
+    return ()
 
 
 def _prefix_asked(size: Size) -> Size | None:
     """n, if the size is the length of `table[:n]`, as of a text's positions. Broadcast with n, it gives n or fails."""
-    match size:
-        case Dim((Term("slice_length", (int(length), 0, asked, 1)),), 1, 0) if length > 1:
+    match arguments_of(size, "slice_length"):
+        case int(length), 0, asked, 1 if length > 1:
             return asked
     return None
 
@@ -218,69 +232,6 @@ def broadcast_shapes(*shapes: Sizes) -> Sizes:
         raise InvalidArgument(f"the shapes {listed} do not broadcast") from None
 
 
-def _broadcast_numbers(left: int, right: int) -> int:
-    if left != right and 1 not in (left, right):
-        raise InvalidArgument(f"axes of {left} and {right} do not broadcast")
-    return right if left == 1 else left
-
-
-def slice_positions(size: int, start: int, stop: int, step: int) -> tuple[int, int]:
-    """The first position and the length of `range(size)[start:stop:step]`, by arithmetic that can be traced."""
-    low, high, direction = (0, size, 1) if step > 0 else (-1, size - 1, -1)
-    first, end = (larger(bound + size, low) if bound < 0 else smaller(bound, high) for bound in (start, stop))
-    return first, larger((end - first - direction) // step + 1, 0)
-
-
-def _ratio(dividend: float, divisor: float) -> float:
-    return dividend / divisor if divisor else dividend * math.copysign(math.inf, divisor)
-
-
-def _rounded(rounding: Callable[[float], float], function: Callable[..., float]) -> Callable[..., float]:
-    """A double has over twice the digits of a float32, so rounding its result gives just what float32 would."""
-    return lambda *arguments: rounding(function(*arguments))
-
-
-_ROUNDINGS: dict[str, Callable[[float], float]] = {
-    "float16": to_float16,
-    "float32": to_float32,
-    "float64": lambda a: a * 1.0,
-}
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "value": lambda a: a,  # marks a number from a tensor, which unlike a size may be negative
-    "sum": lambda a, b: a + b,
-    "difference": lambda a, b: a - b,
-    "product": lambda a, b: a * b,
-    "ratio": _ratio,
-    "quotient": lambda a, b: abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1),
-    "floor_quotient": lambda a, b: a // b,
-    "remainder": lambda a, b: a % b,
-    "max": lambda a, b: larger(a, b) if b == b else b,
-    "min": lambda a, b: smaller(a, b) if b == b else b,  # NaN wins, on either side
-    "floor": lambda a: math.floor(a) if -math.inf < a < math.inf else a,
-    "ceil": lambda a: math.ceil(a) if -math.inf < a < math.inf else a,
-    "truncate": math.trunc,
-    "sqrt": lambda a: square_root(a) if a >= 0 else math.nan,
-    "truncated_remainder": lambda a, b: abs(a) % abs(b) * (-1 if a < 0 else 1),
-    "magnitude": abs,
-    "nearest": lambda a: round(a) if -math.inf < a < math.inf else a,
-    "equal": lambda a, b: a == b,
-    "less": lambda a, b: a < b,
-    "less_equal": lambda a, b: a <= b,
-    "and": lambda a, b: a & b,
-    "or": lambda a, b: a | b,
-    "xor": lambda a, b: a ^ b,
-    "where": lambda condition, a, b: a if condition else b,
-    "broadcast": _broadcast_numbers,
-    "slice_length": lambda *arguments: slice_positions(*arguments)[1],
-}
-# "float32" converts a number to that type, and "float32_sum" adds two in it. The other functions never round.
-FUNCTIONS |= _ROUNDINGS | {
-    f"{dtype}_{name}": _rounded(rounding, FUNCTIONS[name])
-    for dtype, rounding in _ROUNDINGS.items()
-    for name in ("sum", "difference", "product", "ratio", "remainder", "sqrt")
-}
-
-
 def formula(function: str, *arguments: Size) -> Size:
     """`function(*arguments)`: a number now if every argument is one, otherwise a Dim."""
     if any(isinstance(argument, Dim) for argument in arguments):
@@ -294,22 +245,55 @@ def formula(function: str, *arguments: Size) -> Size:
     return result
 
 
-def substitute(size: Size, axes: Mapping[str, Size]) -> Size:
-    """Put in the size of each free axis that `axes` names."""
-    if not isinstance(size, Dim):
-        return size
-    return product(_substitute_term(term, axes) for term in size.terms) * size.factor + size.offset
+def in_order(
+    sizes: Iterable[Size], done: Container[Term], needed: Callable[[Term], Sizes] = attrgetter("arguments")
+) -> Iterator[Term]:
+    """The terms in these formulas that are not `done`, each after its own parts. The caller adds each to `done`.
+
+    This is the way to walk formulas: they are too deep for recursion, and written out in full they grow exponentially.
+    """
+
+    def missing(sizes: Iterable[Size]) -> list[Term]:
+        return [term for size in sizes if isinstance(size, Dim) for term in size.terms if term not in done]
+
+    pending = missing(sizes)
+    while pending:
+        if parts := missing(needed(pending[-1])):
+            pending += parts
+        elif (term := pending.pop()) not in done:
+            yield term
 
 
-def _substitute_term(term: Term, axes: Mapping[str, Size]) -> Size:
-    if not term.arguments:
-        return axes[term.name] if term.name in axes else Dim((term,))
-    if term.name == "where":  # the side that is not taken may be undefined
-        condition, yes, no = substitute(term.arguments[0], axes), *term.arguments[1:]
-        if not isinstance(condition, Dim):
-            return substitute(yes if condition else no, axes)
-        return formula("where", condition, substitute(yes, axes), substitute(no, axes))
-    arguments = [substitute(argument, axes) for argument in term.arguments]
-    if term.name == "broadcast":
-        return broadcast(*arguments)
-    return formula(term.name, *arguments)
+class Substitution:
+    """Puts in the size of each free axis that `axes` names. A part that formulas share is computed once."""
+
+    def __init__(self, axes: Mapping[str, Size]) -> None:
+        self._values: dict[Term, Size] = {Term(name): size for name, size in axes.items()}
+
+    def __call__(self, size: Size) -> Size:
+        for term in in_order([size], self._values, self._needed):
+            arguments = list(map(self._value, self._needed(term)))
+            if not arguments:
+                self._values[term] = Dim((term,))
+            elif len(arguments) < len(term.arguments):
+                self._values[term] = arguments[-1]
+            elif term.name == "broadcast":
+                self._values[term] = broadcast(*arguments)
+            else:
+                self._values[term] = formula(term.name, *arguments)
+        return self._value(size)
+
+    def _value(self, size: Size) -> Size:
+        if not isinstance(size, Dim):
+            return size
+        return product(map(self._values.__getitem__, size.terms)) * size.factor + size.offset
+
+    def _needed(self, term: Term) -> Sizes:
+        """Of a choice, the condition and then only the side that is taken, since the other may be undefined."""
+        if term.name != "where":
+            return term.arguments
+        condition, yes, no = term.arguments
+        if isinstance(condition, Dim) and not all(part in self._values for part in condition.terms):
+            return (condition,)
+        outcome = self._value(condition)
+        return term.arguments if isinstance(outcome, Dim) else (condition, yes if outcome else no)

@@ -1,16 +1,29 @@
 """Proves that a size which depends on the request is never negative."""
 
-from bytemill.graph.sizes.dims import Dim, Size, Term
+from weakref import WeakKeyDictionary
+
+from bytemill.graph.sizes.dims import Dim, Size, Term, in_order
 
 # Functions whose result is not negative if no argument is. "" is a conversion between float types.
 _KEEP_SIGN = {"", "sum", "product", "ratio", "quotient", "floor_quotient", "min", "floor", "ceil", "truncate", "sqrt"}
+_MOST_CONVERSIONS = 6
+
+_proofs: WeakKeyDictionary[Term, bool] = WeakKeyDictionary()
 
 
 def never_negative(size: Size) -> bool:
     """False if it may be, and also where the proof would be hard."""
     if not isinstance(size, Dim):
         return size >= 0
-    return size.factor >= 0 and size.offset >= 0 and all(map(_term_never_negative, size.terms))
+    for term in in_order([size], _proofs):
+        _proofs[term] = _term_never_negative(term)
+    return size.factor >= 0 and size.offset >= 0 and all(map(_proof, size.terms))
+
+
+def _proof(term: Term) -> bool:
+    """A proof is kept only while the first of all equal terms lives, so it may have just gone."""
+    proof = _proofs.get(term)
+    return _term_never_negative(term) if proof is None else proof
 
 
 def _function(term: Term) -> str:
@@ -38,17 +51,17 @@ def _term_never_negative(term: Term) -> bool:
 
 def _is_share(part: Size, total: Size) -> bool:
     """Whether `part` is `total` divided by a constant of at least 2, and perhaps rounded down."""
-    match part:
-        case Dim((term,), 1, 0) if _function(term) in ("floor", "truncate", ""):
-            return _is_share(term.arguments[0], total)
+    match _without(part, "floor", "truncate", ""):
         case Dim((term,), 1, 0) if _function(term) in ("ratio", "quotient", "floor_quotient"):
             dividend, divisor = term.arguments
-            return _unconverted(dividend) == _unconverted(total) and not isinstance(divisor, Dim) and divisor >= 2
+            return _without(dividend, "") == _without(total, "") and not isinstance(divisor, Dim) and divisor >= 2
     return False
 
 
-def _unconverted(size: Size) -> Size:
-    match size:
-        case Dim((term,), 1, 0) if not _function(term):
-            return _unconverted(term.arguments[0])
+def _without(size: Size, *functions: str) -> Size:
+    """The size before these functions of one argument were applied to it."""
+    for _ in range(_MOST_CONVERSIONS):
+        match size:
+            case Dim((term,), 1, 0) if _function(term) in functions:
+                size = term.arguments[0]
     return size
