@@ -85,7 +85,8 @@ def test_each_spelling_is_one_step_without_copies(name):
     model, feeds = model_for(SPELLINGS[name]), request(37, 5, 0, 16)
     loaded = assert_agrees(model, feeds, request(1), request(2, 70))
     steps = [step for step in actions(loaded, feeds) if not step.startswith("map") and step != "expand"]
-    assert [step.removesuffix(" + mask") for step in steps] == ["attention"]
+    copies = ["slice"] * (name == "a mild fill")  # of the keys, for the hidden ones to become zeros
+    assert [step.removesuffix(" + mask") for step in steps] == [*copies, "attention"]
     assert loaded.batching == "rows"
     alone = loaded.run({name: x[1:2] for name, x in feeds.items()})
     assert_same_bits(alone, {"y": run_everywhere(model, feeds)["y"][1:2]})
@@ -136,6 +137,20 @@ def test_random_arithmetic_on_the_scores(seed):
         feeds = request(19, 3, 0)
         found, wanted = load(model).run(feeds)["y"], run_onnxruntime(model, feeds)["y"]
         np.testing.assert_allclose(found, wanted, atol=2e-2, err_msg=str(steps))
+
+
+@pytest.mark.parametrize("fill", [-1e4, -1e9, -1e30, -np.inf])
+@pytest.mark.parametrize("step", ["Where(seen, s, fill)", "Where(hidden, fill, s)", "Add(s, bias)"])
+@pytest.mark.parametrize("queries", [1, 2])
+def test_a_mask_hides_a_key_only_as_far_as_its_number_does(fill, step, queries):
+    """The first key is seen and scores -20,000, so the second, which scores 0, wins if its mask is only -10,000."""
+    body = f"""s = MatMul(q, k)  hidden = Not(seen)  bias = Where(seen, zero, fill)  z = {step}
+               p = Softmax(z)  y = MatMul(p, v)"""
+    inputs = f"float[N,2,1] q, float[N,1,2] k, float[N,2,1] v, bool[N,{queries},2] seen"
+    model = load(model_of(f"({inputs}) => (float[] y) {{ {body} }}", fill=np.float32(fill), zero=np.float32(0)))
+    feeds = {"q": np.float32([[[1], [1]]]), "k": np.float32([[[-2e4, 0]]]), "v": np.float32([[[1], [2]]])}
+    y = model.run(feeds | {"seen": np.array([[[True, False]] * queries])})["y"]
+    assert y.ravel().tolist() == ([2, 2] if fill > -2e4 else [1, 1])
 
 
 def test_weights_that_are_an_output_too():

@@ -1,16 +1,16 @@
 """Recognizes attention: a product, any scaling and masking of its scores, a softmax, and a second product."""
 
-import math
 from typing import NamedTuple
 
 from bytemill.graph.builders import build
-from bytemill.graph.builders.folding import constant, is_constant, value_of
+from bytemill.graph.builders.folding import is_constant, value_of
 from bytemill.graph.ir.nodes import FLOAT32, Node
 from bytemill.graph.primitives.attention import Attention
 from bytemill.graph.primitives.elementwise import Function
 from bytemill.graph.primitives.movement import Expand, Reshape, Transpose
 from bytemill.graph.primitives.reductions import MatMul, Softmax
 from bytemill.graph.rewrites.driver import Users
+from bytemill.graph.rewrites.matching import number_of, unexpanded, with_number
 from bytemill.graph.rewrites.spelled_out import without_highest
 from bytemill.graph.sizes.dims import Sizes
 
@@ -34,6 +34,13 @@ class _Scores(NamedTuple):
 
     def shifted(self, term: Node) -> "_Scores":
         return self._replace(bias=build.apply("add", self.bias, term) if self.bias else term)
+
+    def filled(self, kept: Node, fill: float) -> "_Scores | None":
+        """With `fill` in place of each score that is not `kept`. A hidden key becomes zeros, to add nothing to it."""
+        if fill > _SWALLOWS and kept.shape[-2:-1] not in ((), (1,)):
+            return None
+        keys = self.keys if fill <= _SWALLOWS else build.where(kept, self.keys, 0)
+        return self._replace(keys=keys, bias=build.where(kept, self.bias or 0, fill))
 
     def regrouped(self, before: Sizes, after: Sizes) -> "_Scores":
         """After a reshape of the leading axes. The nodes are not folded, since they will become views."""
@@ -67,7 +74,7 @@ def fuse_attention(node: Node, users: Users) -> Node | None:
 
 def _is_zero(bias: Node) -> bool:
     """As the mask is that an exporter makes when the caller has none."""
-    bias = bias.inputs[0] if isinstance(bias.op, Expand) else bias
+    bias = unexpanded(bias)
     return is_constant(bias) and not value_of(bias).any()
 
 
@@ -110,10 +117,9 @@ def _softmax_behind(node: Node, users: Users) -> tuple[Node | None, bool, bool]:
 
 def _scaling(node: Node) -> tuple[Node, float]:
     """The node as a tensor times a number, which is the node itself times 1 if there is no other way."""
-    if isinstance(node.op, Function) and node.op.name in ("mul", "div"):
-        for x, other in (node.inputs, node.inputs[::-1])[: 2 if node.op.name == "mul" else 1]:
-            if (factor := build.scalar_of(other)) and 1e-9 < factor < 1e9 and x.shape == node.shape:
-                return x, factor if node.op.name == "mul" else 1 / factor
+    match with_number(node, "mul", "div"):
+        case function, x, factor if 1e-9 < factor < 1e9:
+            return x, factor if function == "mul" else 1 / factor
     return node, 1.0
 
 
@@ -141,21 +147,11 @@ def _scores_of(node: Node, users: Users, depth: int) -> _Scores | None:
             return scores.shifted(build.apply("mul", term, -1))
         case Node(Function("where"), (condition, yes, no)):
             for x, other in ((yes, no), (no, yes)):
-                fill = _number_of(other)
-                if fill <= (_SWALLOWS if depth else _HIDES) and (scores := behind(x)):
-                    kept, hidden = scores.bias or constant(0, FLOAT32), min(fill, _SWALLOWS)
-                    return scores._replace(
-                        bias=build.where(condition, *((kept, hidden) if x is yes else (hidden, kept)))
-                    )
-        case Node(Function("at_least"), (x, low)) if _number_of(low) <= _SWALLOWS and (scores := behind(x)):
-            return scores._replace(bias=scores.bias and build.apply("at_least", scores.bias, _number_of(low)))
+                if (fill := number_of(other)) <= _HIDES and (scores := behind(x)):
+                    return scores.filled(condition if x is yes else build.apply("xor", condition, True), fill)
+        case Node(Function("at_least"), (x, low)) if number_of(low) <= _SWALLOWS and (scores := behind(x)):
+            return scores._replace(bias=scores.bias and build.apply("at_least", scores.bias, number_of(low)))
     x, factor = _scaling(node)
     if x is not node and (scores := behind(x)):
         return scores.scaled(factor)
     return None
-
-
-def _number_of(node: Node) -> float:
-    """NaN unless the node is one constant number, perhaps broadcast."""
-    number = build.scalar_of(node.inputs[0] if isinstance(node.op, Expand) else node)
-    return math.nan if number is None else number
