@@ -1,5 +1,6 @@
 """Runs ONNX's own tests of the operators that we list, and knows the reasons for which one may be refused."""
 
+import dataclasses
 import re
 import warnings
 
@@ -29,14 +30,20 @@ REFUSED = {
     "Strings": r"tensors of string",
     "A sequence or an optional as the model's input or output": r"must be a tensor",
     "Float64 in a layer or Gelu": r"is float64; it must be float32",
-    "Training mode": r"training mode",
+    "Dropout in training mode": r"training mode is not",
 }
-# From a reason to a pattern in the names of tests that run, and miss their tolerance. Where a test is an expansion,
-# the operator that it expands passes the same test.
+# For the tests that run and miss their own tolerance: a pattern in their names, and the absolute tolerance that they
+# must meet in its place. Where a test is an expansion, the operator that it expands passes the same test.
 INEXACT = {
-    "Not refused, but off in the last digits: an expansion that rounds to float16 after every node": r"fp16.*_expanded",
-    "Not refused, but off by 3e-8: an expansion of LogSoftmax that loses a result near zero": r"small_log.*_expanded",
-    "Not refused, but off by 2e-7: an inverse DFT whose test holds a rounding error": r"test_dft_inverse",
+    "Not refused, but off in the last digits: an expansion that rounds to float16 after every node": (
+        r"fp16.*_expanded",
+        1e-3,
+    ),
+    "Not refused, but off by 3e-8: an expansion of LogSoftmax that loses a result near zero": (
+        r"small_log.*_expanded",
+        5e-8,
+    ),
+    "Not refused, but off by 2e-7: an inverse DFT whose test holds a rounding error": (r"test_dft_inverse", 3e-7),
 }
 # How an operator says that one of its inputs cannot be fed.
 MUST_BE_FROZEN = r"must be (a )?constant|must not depend on"
@@ -58,9 +65,10 @@ def refusal_of(case):
                 raise
             _refusals[case.name] = reasons[0]
         except AssertionError:
-            reasons = [reason for reason, pattern in INEXACT.items() if re.search(pattern, case.name)]
+            reasons = [reason for reason, (pattern, _) in INEXACT.items() if re.search(pattern, case.name)]
             if not reasons:
                 raise
+            check_frozen_and_live(dataclasses.replace(case, atol=INEXACT[reasons[0]][1]))
             _refusals[case.name] = reasons[0]
     return _refusals[case.name]
 

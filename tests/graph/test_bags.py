@@ -1,6 +1,5 @@
 """Embedding bags within a network: PyTorch's loops, and lookups in tables that are quantized."""
 
-import contextlib
 import random
 from pathlib import Path
 
@@ -9,7 +8,8 @@ import onnx
 import pytest
 
 import bytemill
-from tests.graph.onnx_files import actions, assert_agrees, ints, load, model_of, normal, run_everywhere
+from bytemill.graph.onnx.subgraphs import nodes_in, running_order
+from tests.graph.onnx_files import actions, assert_agrees, ints, load, model_of, normal, run_everywhere, run_onnxruntime
 
 FOLDER = Path(__file__).with_name("bag_exports")
 EXPORTS = ["fixed", "free", "torchscript_fixed", "torchscript_free"]
@@ -25,6 +25,9 @@ def only(export, output, *inputs):
     for entries, names in ((model.graph.output, [output]), (model.graph.input, inputs)):
         for entry in [entry for entry in entries if entry.name not in names]:
             entries.remove(entry)
+    needed = running_order(model.graph)
+    for node in [node for node in model.graph.node if node not in needed]:
+        model.graph.node.remove(node)
     return model
 
 
@@ -55,18 +58,12 @@ def test_bad_indices_and_offsets_are_refused(export):
         model.run({"indices": ints(1, 2), "starts": ints(0, 5)})
 
 
-def nodes_in(graph):
-    for node in graph.node:
-        yield node
-        yield from (inner for entry in node.attribute if entry.HasField("g") for inner in nodes_in(entry.g))
-
-
 @pytest.mark.parametrize("export", ["free", "torchscript_free"])
 @pytest.mark.parametrize(("old", "new"), [("ReduceSum", "ReduceProd"), ("Slice", "Pad"), ("Gather", "GatherElements")])
 def test_another_loop_is_not_taken_for_a_bag(export, old, new):
     model = only(export, "starts_sum", "indices", "starts")
     for loop in (node for node in model.graph.node if node.op_type == "Loop"):
-        for node in nodes_in(loop.attribute[0].g):
+        for node in nodes_in(loop.attribute[0].g.node):
             node.op_type = new if node.op_type in (old, "Add") else node.op_type
     with pytest.raises(bytemill.UnsupportedModel, match="Loop"):
         load(model)
@@ -81,14 +78,26 @@ def test_a_loop_that_stops_early_is_refused():
 
 
 @pytest.mark.parametrize("export", ["free", "torchscript_free"])
-def test_a_loop_with_rewired_inputs_runs_or_is_refused(export):
-    for seed in range(25):
+def test_a_loop_with_a_rewired_input_is_refused_or_agrees_with_onnxruntime(export):
+    feeds, agreed, refused = {"indices": ints(1, 2, 7, 4, 4), "starts": ints(0, 3)}, 0, 0
+    for seed in range(30):
         draw, model = random.Random(seed), only(export, "starts_mean", "indices", "starts")
-        nodes = [node for node in nodes_in(model.graph) if node.input]
-        for node in draw.sample(nodes, len(nodes) // 25):
-            node.input[draw.randrange(len(node.input))] = draw.choice(["", *draw.choice(nodes).output])
-        with contextlib.suppress(bytemill.UnsupportedModel, bytemill.InvalidArgument):
-            assert load(model).run({"indices": ints(1, 2), "starts": ints(0)})["starts_mean"].dtype == np.float32
+        nodes = [node for node in nodes_in(model.graph.node) if node.input]
+        node = draw.choice(nodes)
+        index = draw.randrange(len(node.input))
+        node.input[index] = draw.choice(["", node.input[index], *draw.choice(nodes).output])
+        try:
+            outputs = load(model).run(feeds)
+        except (bytemill.UnsupportedModel, bytemill.InvalidArgument):
+            refused += 1
+        else:
+            try:
+                expected = run_onnxruntime(model, feeds)
+            except Exception:  # it also checks the nodes that the answer does not depend on
+                expected = run_onnxruntime(only(export, "starts_mean", "indices", "starts"), feeds)
+            np.testing.assert_allclose(outputs["starts_mean"], expected["starts_mean"], atol=1e-6)
+            agreed += 1
+    assert agreed >= 5 and refused >= 5
 
 
 @pytest.mark.parametrize("name", [b"starts_sum", b"indices"])

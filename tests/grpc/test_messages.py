@@ -124,5 +124,6 @@ def test_a_damaged_message_is_read_or_refused(position, patch, removed):
         check_outline(body)
         feeds = read_inputs(parse(message_class("inference.ModelInferRequest"), body))
     except InvalidArgument:
+        assert body != whole
         return
     assert len(feeds) == len(pb.ModelInferRequest.FromString(body).inputs)

@@ -67,6 +67,7 @@ def test_a_damaged_body_is_refused_or_read_as_the_standard_library_reads_it(posi
     try:
         tensors = decode_message(body, None, "inputs").tensors
     except InvalidArgument:
+        assert cut or text
         return
     for entry in json.loads(body)["inputs"] if tensors else ():
         assert_same(tensors[entry["name"]].ravel(), np.array(entry["data"], np.float32).ravel())
