@@ -6,7 +6,17 @@ import numpy as np
 import pytest
 
 import bytemill
-from tests.graph.onnx_files import actions, assert_agrees, ints, load, model_of, normal
+from bytemill.runtime import PackedCache
+from tests.graph.onnx_files import (
+    actions,
+    assert_agrees,
+    assert_same_bits,
+    ints,
+    load,
+    model_of,
+    normal,
+    run_onnxruntime,
+)
 
 CODES = {np.float32: 1, np.float16: 10, np.float64: 11}
 
@@ -178,3 +188,47 @@ def test_files_that_give_different_sizes_one_name_run(name, body, shapes):
         for dim in entry.type.tensor_type.shape.dim[1:]:
             dim.dim_param = name
     assert_agrees(model, {"a": normal(*shapes[0]), "b": normal(*shapes[1], seed=1)})
+
+
+def test_each_of_many_layers_may_work_out_its_same_padding(tmp_path):
+    """Each size is read four times for the next, so written out in full the last would have 4^60 parts."""
+    layers = (
+        f"""s{i} = Shape<start=2>(t{i})  f{i} = Cast<to=1>(s{i})  d{i} = Div(f{i}, real{stride})  c{i} = Ceil(d{i})
+        n{i} = Cast<to=7>(c{i})  m{i} = Mul(n{i}, whole{stride})  e{i} = Add(m{i}, rest{stride})  g{i} = Sub(e{i}, s{i})
+        total{i} = Max(g{i}, zero)  a{i} = Div(total{i}, whole2)  b{i} = Sub(total{i}, a{i})
+        pads{i} = Concat<axis=0>(none, a{i}, none, b{i})  p{i} = Pad(t{i}, pads{i})
+        t{i + 1} = Conv<strides=[{stride},{stride}]>(p{i}, w)"""
+        for i, stride in enumerate(([2] + [1] * 11) * 5)
+    )
+    weights = {"w": normal(2, 2, 3, 3, scale=0.3), "zero": ints(0), "none": ints(0, 0)}
+    for n in (1, 2):
+        weights |= {f"real{n}": np.float32(n), f"whole{n}": ints(n), f"rest{n}": ints(3 - n)}
+    model = model_of(f"(float[N,2,H,W] t0) => (float[] t60) {{ {' '.join(layers)} }}", **weights)
+    loaded = assert_agrees(model, feeds := {"t0": normal(1, 2, 99, 130)}, {"t0": normal(1, 2, 64, 77)})
+    assert loaded.batching == "rows" and not any("pad" in step.split()[0] for step in actions(loaded))
+
+    (path := tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    bytemill.load(path, cache := PackedCache(tmp_path / "cache"))
+    cached = bytemill.load(path, cache)
+    assert cached.from_cache and cached.graph.outputs["t60"].shape == loaded.graph.outputs["t60"].shape
+    assert_same_bits(cached.run(feeds), loaded.run(feeds))
+
+
+@pytest.mark.parametrize(
+    ("output", "body", "shapes"),
+    [
+        ("float[] y", "y = Relu(x)", {"x": (2, 3)}),
+        ("float[A,B,C] y", "y = Relu(x)", {"x": (2, 3, 4)}),
+        ("float y", "y = Relu(x)", {"x": ()}),
+        ("float[] y", "y = Conv(x, w)", {"x": (2, 3, 5, 6)}),
+        ("float[N,F] y", "y = Conv(x, w)", {"x": (2, 3, 5, 6)}),
+        ("float[] y", "y = Conv(x, w, b)", {"x": (2, 3, 5, 6), "b": (4,)}),
+    ],
+)
+def test_an_input_without_a_shape_gets_the_rank_that_fits(output, body, shapes):
+    inputs = ", ".join(f"float[] {name}" for name in shapes)
+    model = load(model_of(f"({inputs}) => ({output}) {{ {body} }}", w=normal(4, 3, 2, 2)))
+    assert [spec.shape for spec in model.inputs] == [(-1,) * len(shape) for shape in shapes.values()]
+    feeds = {name: np.asarray(normal(*shape)) for name, shape in shapes.items()}
+    expected = run_onnxruntime(model_of(f"({inputs}) => (float[] y) {{ {body} }}", w=normal(4, 3, 2, 2)), feeds)
+    np.testing.assert_allclose(model.run(feeds)["y"], expected["y"], atol=1e-5, strict=True)

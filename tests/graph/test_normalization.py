@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import bytemill
 from tests.graph import encoder_reference as reference
 from tests.graph.onnx_files import assert_agrees, assert_same_bits, ints, load, model_of, normal, run_everywhere
 
@@ -44,3 +45,14 @@ def test_a_float16_table_stays_float16():
     model = model_of("(int64[N] ids) => (float[] y) { rows = Gather(table, ids) y = Cast<to=1>(rows) }", table=table)
     assert_same_bits(run_everywhere(model, {"ids": ids}), {"y": table[ids].astype(np.float32)})
     assert load(model).packed_bytes == table.nbytes
+
+
+def test_a_batch_normalization_in_training_mode_standardizes_weights_and_refuses_data():
+    norm = "n, mean, variance = BatchNormalization<training_mode=1, epsilon=1e-8>({}, gain, bias, centre, spread)"
+    weights = {"w": normal(1, 4, 18) * 3 + 1, "filters": ints(4, 2, 3, 3)}
+    weights |= {name: normal(4, seed=seed) ** 2 for seed, name in enumerate(["gain", "bias", "centre", "spread"])}
+    body = f"{norm.format('w')}  f = Reshape(n, filters)  y = Conv(x, f)"
+    model = model_of(f"(float[N,2,5,5] x) => (float[] y) {{ {body} }}", **weights)
+    assert assert_agrees(model, {"x": normal(2, 2, 5, 5)}).batching == "rows"
+    with pytest.raises(bytemill.UnsupportedModel, match="export the model in eval mode"):
+        load(model_of(f"(float[N,4,18] x) => (float[] n) {{ {norm.format('x')} }}", **weights))

@@ -121,9 +121,11 @@ def test_a_step_that_is_costly_to_plan_counts_for_more():
 
 
 def test_shape_arithmetic_that_nests_without_end_is_refused():
-    roots = " ".join(f"f{i + 1} = Floor(f{i})" for i in range(400))
-    text = f"(float[N] x) => (float[] f400) {{ n = Shape(x)  f0 = Cast<to=1>(n)  {roots} }}"
-    assert "too deeply nested" in refusal(model_of(text))
+    for step, count in (("Floor({0})", 4100), ("Mul({0}, {0})", 40)):
+        steps = " ".join(f"f{i + 1} = {step.format(f'f{i}')}" for i in range(count))
+        to = 1 if "Floor" in step else 7
+        text = f"(float[N] x) => (float[] f{count}) {{ n = Shape(x)  f0 = Cast<to={to}>(n)  {steps} }}"
+        assert "too deeply nested" in refusal(model_of(text))
 
 
 def test_files_that_are_not_models(tmp_path):
@@ -158,6 +160,7 @@ def damage_and_run(whole, shape, seed, path):
     with contextlib.suppress(bytemill.InvalidArgument, bytemill.LimitExceeded):
         if model.cost(feeds := {"x": normal(2, *shape)}).memory_bytes < 2**26:
             model.run(feeds)
+            return "ran"
     return "loaded"
 
 
@@ -168,7 +171,7 @@ def test_damaged_files_load_or_are_refused(name, form, tmp_path):
     make, shape = NETWORKS[name]
     whole = quantized(make(), form, normal(2, *shape), tmp_path).SerializeToString()
     outcomes = {damage_and_run(whole, shape, seed, tmp_path / "damaged.onnx") for seed in range(200)}
-    assert outcomes == {"loaded", "refused"}
+    assert outcomes >= {"ran", "refused"}
 
 
 @pytest.fixture

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.graph.onnx_files import normal
+import bytemill
+from tests.graph.onnx_files import load, model_of, normal
 from tests.vision.checks import Live, assert_rows_are_alone, check, node_model
 
 
@@ -36,13 +37,23 @@ def test_a_transform_in_float64_whose_length_is_free():
     check(model, feeds, [as_pairs(np.fft.fft(x[..., 0]), np.float64)], tolerance=1e-14)
 
 
-@pytest.mark.parametrize("length", [400, 1024])
-def test_a_spectrogram_of_any_duration(length):
-    x, window = normal(3, 2000, 1), np.hanning(length).astype(np.float32)
+@pytest.mark.parametrize("nodes", ["y = DFT<axis=1>(x)", "y = STFT<onesided=0>(x, length, , length)"])
+def test_each_request_decides_whether_a_signal_is_complex(nodes):
+    model = load(model_of(f"(float[N,6,P] x) => (float[] y) {{ {nodes} }}", opset=17, length=np.int64(6)))
+    for x in (normal(3, 6, 1), normal(2, 6, 2)):
+        expected = as_pairs(np.fft.fft(x @ np.array([1, 1j])[: x.shape[-1]]))
+        np.testing.assert_allclose(model.run({"x": x})["y"].reshape(expected.shape), expected, atol=1e-5)
+    with pytest.raises(bytemill.InvalidArgument, match="last axis of 1 or 2"):
+        model.run({"x": normal(2, 6, 3)})
+
+
+@pytest.mark.parametrize(("length", "shape"), [(400, (3, 2000, 1)), (1024, (3, 2000, 1)), (400, (3, 2000))])
+def test_a_spectrogram_of_any_duration(length, shape):
+    x, window = normal(*shape), np.hanning(length).astype(np.float32)
     model, feeds = node_model("STFT", Live(x), np.int64(160), window)
     for dim, name in zip(model.graph.input[0].type.tensor_type.shape.dim, ("batch", "samples"), strict=False):
         dim.dim_param = name
-    frames = np.lib.stride_tricks.sliding_window_view(x[..., 0], length, 1)[:, ::160]
+    frames = np.lib.stride_tricks.sliding_window_view(x.reshape(3, -1), length, 1)[:, ::160]
     check(model, feeds, [as_pairs(np.fft.rfft(frames * window.astype(np.float64)))], everywhere=False)
     assert_rows_are_alone(model, feeds)
 

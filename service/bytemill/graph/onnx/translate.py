@@ -1,10 +1,11 @@
 """From a parsed ONNX model to a graph of primitives, or to one refusal that lists what is wrong."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import islice, product
 
 import numpy as np
-from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto
+from onnx import GraphProto, NodeProto, TensorProto, TensorShapeProto, ValueInfoProto
 
 from bytemill.errors import Error, InvalidArgument, UnsupportedModel
 from bytemill.graph.ir.nodes import FLOAT16, FLOAT32, HIDDEN, Constant, Graph, Input, Node, check_dtype, named
@@ -19,17 +20,42 @@ from bytemill.graph.onnx.reader import NEWEST_OPSET, Reader
 from bytemill.graph.onnx.subgraphs import domain_of, name_of, nodes_in, op_type_of, reads_of, running_order, title_of
 from bytemill.graph.primitives.elementwise import Cast
 
+# For an input that declares no number of axes, the likeliest first. Inputs that differ get only the first four.
+_RANKS = (2, 4, 3, 1, 5, 0)
+
 
 def translate(reader: Reader) -> Graph:
     with np.errstate(all="ignore"):
-        axes = FreeAxes()
-        translator = _Translator(reader, axes)
-        # Only a translation shows which axes the graph lines up. One that failed may have needed them to be equal.
-        op_types = map(op_type_of, reader.graph.node)
-        if axes.join_all() if translator.failed else axes.join_lined_up(translator.graph().nodes(), op_types):
-            del translator  # it holds a copy of every weight
-            translator = _Translator(reader, axes)
-        return translator.graph()
+        weights = {tensor.name for tensor in reader.graph.initializer}
+        names = [x.name for x in reader.graph.input if _declared_rank(x) is None and x.name not in weights]
+        return _with_names_joined(reader, _fitting_ranks(reader, names) if names else {}).graph()
+
+
+def _with_names_joined(reader: Reader, ranks: Mapping[str, int]) -> "_Translator":
+    axes = FreeAxes()
+    translator = _Translator(reader, axes, ranks)
+    # Only a translation shows which axes the graph lines up. One that failed may have needed them to be equal.
+    op_types = map(op_type_of, reader.graph.node)
+    if axes.join_all() if translator.failed else axes.join_lined_up(translator.graph().nodes(), op_types):
+        del translator  # it holds a copy of every weight
+        translator = _Translator(reader, axes, ranks)
+    return translator
+
+
+def _fitting_ranks(reader: Reader, names: Sequence[str]) -> dict[str, int]:
+    """The first ranks for these inputs that suit every node and the outputs' declared ranks, or else the nearest."""
+    mixed = islice(product(_RANKS[:4], repeat=len(names)), 16)
+    misfits = {}
+    for ranks in dict.fromkeys([*((rank,) * len(names) for rank in _RANKS), *mixed]):
+        misfits[ranks] = _with_names_joined(reader, dict(zip(names, ranks, strict=True))).misfits()
+        if not any(misfits[ranks]):
+            break
+    return dict(zip(names, min(misfits, key=misfits.__getitem__), strict=True))
+
+
+def _declared_rank(entry: ValueInfoProto) -> int | None:
+    tensor = entry.type.tensor_type
+    return len(tensor.shape.dim) if tensor.HasField("shape") else None
 
 
 class _Scope:
@@ -50,8 +76,8 @@ class _Scope:
 class _Translator:
     """Making one translates the model."""
 
-    def __init__(self, reader: Reader, axes: FreeAxes) -> None:
-        self.reader, self.axes = reader, axes
+    def __init__(self, reader: Reader, axes: FreeAxes, ranks: Mapping[str, int]) -> None:
+        self.reader, self.axes, self.ranks = reader, axes, ranks
         declared = reader.graph
         self.scope = _Scope(declared)
         self.failed: set[str] = set()  # the results of bad nodes, and all that follows from them
@@ -71,17 +97,24 @@ class _Translator:
         outputs = {entry.name: self._output(entry) for entry in self.reader.graph.output}
         return Graph(self.inputs, outputs | self.decisions.hidden)
 
+    def misfits(self) -> tuple[int, int]:
+        """How many tensors could not be made, and how many outputs have another rank than the file declares."""
+        outputs = (entry for entry in self.reader.graph.output if entry.name not in self.failed)
+        fits = [_declared_rank(entry) in (None, self._value(entry.name, self.scope).rank) for entry in outputs]
+        return len(self.failed), fits.count(False)
+
     def _input(self, entry: ValueInfoProto) -> Node:
         tensor = entry.type.tensor_type
         try:
-            if not tensor.HasField("shape"):
-                raise UnsupportedModel("it must be a tensor with a declared number of axes")
+            if not entry.type.HasField("tensor_type"):
+                raise UnsupportedModel("it must be a tensor")
             check_dtype(dtype := dtype_of(tensor.elem_type))
+            declared = tensor.shape.dim or [TensorShapeProto.Dimension()] * self.ranks.get(entry.name, 0)
             shape = tuple(
                 dim.dim_value
                 if dim.HasField("dim_value") and dim.dim_value >= 0
                 else self.axes.size_of(entry.name, axis, dim.dim_param)
-                for axis, dim in enumerate(tensor.shape.dim)
+                for axis, dim in enumerate(declared)
             )
             node = Node(Input(entry.name, dtype, shape), name=entry.name)
         except Error as error:

@@ -4,7 +4,6 @@ from functools import reduce
 
 import numpy as np
 
-from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import constant, is_constant, make
 from bytemill.graph.ir.nodes import FLOAT16, FLOAT32, FLOAT64, INT64, Constant, Node, check_dtype
@@ -119,19 +118,3 @@ def cast_like(node: OnnxNode) -> Node:
         case Node(Constant(stored)) | Node(Cast(), (Node() as stored,)) if stored.dtype == FLOAT16:
             return build.cast(node.input(), FLOAT16 if like.dtype == FLOAT32 else like.dtype)
     return build.cast(node.input(), like.dtype)
-
-
-@operator("BatchNormalization")
-def batch_normalization(node: OnnxNode) -> Node:
-    if node.attribute("training_mode", 0) or node.output_count > 1:
-        raise UnsupportedModel("training mode is not supported; export the model in eval mode")
-    x = node.real()
-    if x.rank < 2:
-        raise InvalidArgument("the input must have a batch and a channel axis")
-    scale, bias, mean, variance = (
-        build.reshape(node.real(index), (x.shape[1],) + (1,) * (x.rank - 2)) for index in range(1, 5)
-    )
-    deviation = build.apply("sqrt", build.apply("add", variance, node.attribute("epsilon", 1e-5)))
-    factor = build.apply("div", scale, deviation)
-    shift = build.apply("sub", bias, build.apply("mul", mean, factor))
-    return build.apply("add", build.apply("mul", x, factor), shift)

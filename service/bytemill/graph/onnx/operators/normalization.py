@@ -1,9 +1,11 @@
-"""The normalizations that take their statistics from the trailing axes, or from one axis."""
+"""The normalizations that take their statistics from the trailing axes, from one axis, or from the file."""
 
-from bytemill.errors import InvalidArgument
+from collections.abc import Sequence
+
+from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.builders import build
 from bytemill.graph.builders.build_reductions import reduce
-from bytemill.graph.builders.folding import constant, make
+from bytemill.graph.builders.folding import constant, is_constant, make
 from bytemill.graph.ir.nodes import FLOAT32, Node
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
 from bytemill.graph.primitives.normalization import Normalize
@@ -27,6 +29,35 @@ def normalize(op: Normalize, x: Node, axis: int, factors: list[Node]) -> Node:
     return y
 
 
+def _mean_and_variance(x: Node, axes: Sequence[int]) -> tuple[Node, Node]:
+    mean = reduce("mean", x, axes)
+    return mean, reduce("mean", build.power(build.apply("sub", x, mean), 2), axes)
+
+
+@operator("BatchNormalization")
+def batch_normalization(node: OnnxNode) -> list[Node]:
+    """BiT and NFNet standardize their weights with this, in training mode. On data, that mode is a wrong export."""
+    x, updates = node.real(), []
+    if x.rank < 2:
+        raise InvalidArgument("the input must have a batch and a channel axis")
+    channels = x.shape[1:2]
+    scale, bias, *stored = (build.reshape(node.real(index), channels + (1,) * (x.rank - 2)) for index in range(1, 5))
+    mean, variance = stored
+    if node.attribute("training_mode", 0) or node.output_count > 1:
+        if not is_constant(x):
+            raise UnsupportedModel("in training mode its input must be a constant; export the model in eval mode")
+        mean, variance = _mean_and_variance(x, (0, *range(2, x.rank)))
+        momentum = node.attribute("momentum", 0.9)
+        for old, new in zip(stored, (mean, variance), strict=True):
+            updates.append(build.apply("add", build.apply("mul", old, momentum), build.apply("mul", new, 1 - momentum)))
+        updates += [mean, variance]
+    deviation = build.apply("sqrt", build.apply("add", variance, node.attribute("epsilon", 1e-5)))
+    factor = build.apply("div", scale, deviation)
+    shift = build.apply("sub", bias, build.apply("mul", mean, factor))
+    y = build.apply("add", build.apply("mul", x, factor), shift)
+    return [y, *(build.reshape(update, channels) for update in updates)]
+
+
 @operator("LayerNormalization")
 def layer_normalization(node: OnnxNode) -> list[Node]:
     x, epsilon = node.real(), node.attribute("epsilon", 1e-5)
@@ -35,9 +66,7 @@ def layer_normalization(node: OnnxNode) -> list[Node]:
     y = normalize(Normalize("layer", epsilon), x, axis, factors)
     if node.output_count == 1:
         return [y]
-    mean = reduce("mean", x, range(axis, x.rank))
-    centred = build.apply("sub", x, mean)
-    variance = reduce("mean", build.apply("mul", centred, centred), range(axis, x.rank))
+    mean, variance = _mean_and_variance(x, range(axis, x.rank))
     deviation = build.apply("sqrt", build.apply("add", variance, epsilon))
     return [y, mean, build.apply("div", constant(1, FLOAT32), deviation)]
 

@@ -5,6 +5,8 @@ is first split into two shorter ones. Complex numbers lie along a last axis of s
 """
 
 import math
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -81,11 +83,18 @@ def _fitted(x: Node, length: Size, pads: bool = True) -> Node:
     return build.reshape(make(Pad(widths, "constant"), x, constant(0, x.dtype)), (*x.shape[:axis], length, x.shape[-1]))
 
 
-def _signal(node: OnnxNode) -> Node:
-    x = node.input()
-    if x.dtype.kind != "f" or x.rank < 2 or x.shape[-1] not in (1, 2):
-        raise InvalidArgument(f"the signal is {x.dtype} {show(x.shape)}; it must be floats, with a last axis of 1 or 2")
-    return x
+def _on_signal(node: OnnxNode, x: Node, transform: Callable[[OnnxNode, Node], Node]) -> Sequence[Node]:
+    """If the last axis is free, each request decides whether the signal is real or complex."""
+    problem = f"the signal is {x.dtype} {show(x.shape)}; it must be floats, with a last axis of 1 or 2"
+    if x.dtype.kind != "f" or x.rank < 2:
+        raise InvalidArgument(problem)
+
+    def with_parts(count: int) -> list[Node]:
+        return [transform(node, build.reshape(x, (*x.shape[:-1], count)))]
+
+    is_real, is_complex = (formula("equal", x.shape[-1], count) for count in (1, 2))
+    node.decisions.require(formula("or", is_real, is_complex), problem)
+    return node.decisions.either(is_real, partial(with_parts, 1), partial(with_parts, 2))
 
 
 def _positive(name: str, size: Size) -> Size:
@@ -95,8 +104,12 @@ def _positive(name: str, size: Size) -> Size:
 
 
 @operator("DFT")
-def fourier_transform(node: OnnxNode) -> Node:
-    x, inverse, onesided = _signal(node), bool(node.attribute("inverse", 0)), node.attribute("onesided", 0)
+def fourier_transform(node: OnnxNode) -> Sequence[Node]:
+    return _on_signal(node, node.input(), _along_one_axis)
+
+
+def _along_one_axis(node: OnnxNode, x: Node) -> Node:
+    inverse, onesided = bool(node.attribute("inverse", 0)), node.attribute("onesided", 0)
     axis = (
         int(node.constant(2, "axis").item())
         if node.optional(2)
@@ -119,10 +132,16 @@ def fourier_transform(node: OnnxNode) -> Node:
 
 
 @operator("STFT")
-def short_time_fourier_transform(node: OnnxNode) -> Node:
-    x, window = _signal(node), node.optional(2)
+def short_time_fourier_transform(node: OnnxNode) -> Sequence[Node]:
+    """PyTorch writes a real signal as [batch, samples]."""
+    x = node.input()
+    return _on_signal(node, build.reshape(x, (*x.shape, 1)) if x.rank == 2 else x, _frame_by_frame)
+
+
+def _frame_by_frame(node: OnnxNode, x: Node) -> Node:
+    window = node.optional(2)
     if x.rank != 3 or (window and window.rank != 1):
-        raise InvalidArgument("the signal must have three axes, and the window one")
+        raise InvalidArgument("the signal must have two or three axes, and the window one")
     usual = window.shape[0] if window else x.shape[1]
     length = _positive("frame_length", node.size("frame_length", 3) if node.optional(3) else usual)
     if window and not may_equal(length, usual):
