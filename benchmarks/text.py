@@ -33,7 +33,7 @@ def downloaded(name: str) -> Path | None:
 
 def converted(folder: Path, precision: str, path: Path) -> TextModel:
     bytemill.convert(folder, path, precision=precision, max_tokens=MAX_TOKENS)
-    model = bytemill.load(path)
+    model = bytemill.load(path, truncate=True)
     assert isinstance(model, TextModel)
     return model
 

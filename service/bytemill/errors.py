@@ -28,3 +28,7 @@ class UnsupportedModel(Error):
 
 class LimitExceeded(Error):
     """The request is valid, but needs more memory or work than is allowed."""
+
+
+class TextLimit(LimitExceeded):
+    """There are too many texts, or one is too long. Text APIs count that as invalid, not as too large."""

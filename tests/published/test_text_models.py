@@ -16,7 +16,7 @@ REFERENCES = np.load(Path(__file__).parent / "text_references.npz")
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_a_published_model_agrees_with_its_reference(name, precision, tmp_path):
     report = bytemill.convert(f"hf://{name}", tmp_path / "model.onnx", precision=precision)
-    model = bytemill.load(tmp_path / "model.onnx")
+    model = bytemill.load(tmp_path / "model.onnx", truncate=True)
     (tmp_path / "model.onnx").unlink()
     found, wanted, kind = outputs(model), REFERENCES[name.split("/")[1]], PUBLISHED[name]
     assert found.shape == wanted.shape

@@ -96,7 +96,7 @@ def check_that_its_history_carries_on(release, client):
 
 def test_it_is_served_unchanged_and_its_history_carries_on(release, start_server, tmp_path):
     repository = shutil.copytree(release.repository, tmp_path / "repository")
-    with bytemill.Client(start_server(repository=repository).url) as client:
+    with bytemill.Client(start_server("--truncate", repository=repository).url) as client:
         check_that_it_serves_as_it_did(release, client)
         assert files_of(repository) == files_of(release.repository)
         check_that_its_history_carries_on(release, client)
@@ -105,6 +105,6 @@ def test_it_is_served_unchanged_and_its_history_carries_on(release, start_server
 def test_its_files_load_without_a_server(release):
     for name, said in release.said["models"].items():
         for version in said["versions"]:
-            model = bytemill.load(release.repository / name / version / "model.onnx")
+            model = bytemill.load(release.repository / name / version / "model.onnx", truncate=True)
             (output,) = model.run(as_sent(release.inputs_of(name))).values()
             release.check_answer(output, name, version)

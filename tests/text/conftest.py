@@ -22,8 +22,8 @@ def hub(tmp_path):
 
 @pytest.fixture(scope="session")
 def text_server(tmp_path_factory):
-    """A server with the examples, and `embedder`, `reranker` and `classifier`. Remove whatever you add to it."""
-    running = Server(tmp_path_factory.mktemp("text-server"), "--examples", "--threads", 2)
+    """A server that cuts texts, with the examples, `embedder`, `reranker` and `classifier`. Remove what you add."""
+    running = Server(tmp_path_factory.mktemp("text-server"), "--examples", "--threads", 2, "--truncate")
     try:
         add_text_models(running)
         yield running

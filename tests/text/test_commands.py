@@ -25,9 +25,18 @@ def inferred(*arguments):
     return np.load("out.npy")
 
 
-def test_an_argument_is_a_text_unless_it_names_a_known_kind_of_file():
-    Path("docs").touch()
-    texts = ["a café", "docs", "e=mc2", "see notes.txt", "~5 km", "", "long " * 2000]
+def test_an_argument_is_a_text_unless_it_names_a_file():
+    texts = [
+        "a café",
+        "docs",
+        "node.js",
+        "https://example.com/a.pdf",
+        "e=mc2",
+        "see notes.txt",
+        "~5 km",
+        "",
+        "long " * 2000,
+    ]
     assert np.array_equal(inferred("embedder", *texts), expected("embedder", texts))
 
 
@@ -36,6 +45,11 @@ def test_a_file_as_notepad_saves_it_with_more_lines_than_a_request_holds():
     Path("My notes.TXT").write_bytes("\r\n".join(lines * 700).encode("utf-8-sig") + b"\r\n \r\n\r\n")
     wanted = np.tile(expected("reranker", lines, "a cat"), 700)
     assert np.array_equal(inferred("reranker", "My notes.TXT", "query=a cat"), wanted)
+
+
+def test_json_lines():
+    Path("docs.jsonl").write_text('\ufeff{"id": 1, "text": "two\\nlines"}\r\n"a café"\n\n')
+    assert np.array_equal(inferred("embedder", "docs.jsonl"), expected("embedder", ["two\nlines", "a café"]))
 
 
 def test_standard_input(monkeypatch):
@@ -53,6 +67,10 @@ def test_top_gives_labels_or_the_best_texts():
     ("arguments", "cause"),
     [
         ("embedder absent.txt", "absent.txt: No such file"),
+        ("embedder absent.csv", "absent.csv: No such file"),
+        ("embedder untitled.jsonl", "line 2, has no text"),
+        ("embedder notes", "notes is a file, and texts are read only from .txt and .jsonl"),
+        ("embedder ..", ".. is a folder"),
         ("embedder empty.txt", "is empty"),
         ("embedder latin.txt", "not UTF-8 at byte 3"),
         ("embedder cat.jpg", "is an image, and the model takes text"),
@@ -62,6 +80,8 @@ def test_top_gives_labels_or_the_best_texts():
 )
 def test_refusals(arguments, cause):
     Path("empty.txt").touch()
+    Path("notes").write_text("a cat")
+    Path("untitled.jsonl").write_text('"a"\n{"body": "b"}')
     Path("latin.txt").write_bytes(b"caf\xe9")
     assert cause in one_line_error("infer", *arguments.split())
 

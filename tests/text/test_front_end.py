@@ -64,6 +64,38 @@ def test_only_the_start_of_a_huge_text_is_tokenized(unit, most_characters, token
     assert sum(tokenized_lengths) < most_characters
 
 
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("limit", [23, 24])
+def test_of_two_long_texts_the_longer_keeps_the_odd_token(side, limit):
+    """Their starts mislead: the text with fewer tokens has more of them in its first characters."""
+    texts = [
+        "a" * 9 + ". " * 9,
+        "a " * 200,
+        "a " * 3000,
+        "the " * 3000,
+        "the " * 3001,
+        "the    " * 4000,
+        "a " * 140_000,
+    ]
+    pairs = [(first, second) for first in texts for second in texts[:-1]] + [(texts[-1], "the " * 150_000)]
+    library = tokenizers.Tokenizer.from_file(str(TINY / "bert-embedder/tokenizer.json"))
+    library.no_padding()
+    library.no_truncation()
+    counts = {text: len(library.encode(text, add_special_tokens=False)) for text in {*texts, pairs[-1][1]}}
+    room = limit - 3
+    for pair, tokens in zip(pairs, front_end(max_tokens=limit).tokenize(pairs, truncation_side=side), strict=True):
+        if min(counts[text] for text in pair) > room // 2:
+            assert sum(column(tokens.types)) - 1 == (room + (counts[pair[0]] <= counts[pair[1]])) // 2
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("padding", range(4))
+def test_huge_bytes_are_read_as_their_string_is(side, padding):
+    text = "a" * padding + "🐈" * 300_000 + "a" * padding
+    as_bytes, as_string = front_end().tokenize([text.encode(), text], truncation_side=side)
+    assert as_bytes == as_string
+
+
 def test_words_after_many_spaces_still_count():
     spaced, plain = front_end().tokenize([" " * 50_000 + "a cat", "a cat"])
     assert spaced == plain

@@ -12,6 +12,7 @@ import pytest
 from tests.http.calls import connect, head, metric
 from tests.servers import eventually
 from tests.text.served import SOURCE, expected, local, model_files
+from tests.text.test_front_end import with_metadata
 from tests.text.texts import LONG, PLAIN, TEXTS
 
 FILLED = [text for text in TEXTS if text]
@@ -63,6 +64,20 @@ def test_dimensions_cut_and_then_normalize(post):
     assert same_bits(post("/embed", inputs="a cat", normalize=False, dimensions=5), [whole[:5]])
     cut = post("/v1/embeddings", input="a cat", dimensions=5)["data"][0]["embedding"]
     assert cut == pytest.approx(whole[:5] / np.linalg.norm(whole[:5]), abs=1e-6)
+
+
+def test_openais_vectors_are_normalized_whatever_the_model_says(text_server, post):
+    raw = with_metadata("bytemill.description", lambda old: old | {"normalize": False})
+    text_server.http.put("/v2/repository/models/raw", content=raw).raise_for_status()
+    try:
+        unit, whole = (
+            post("/v1/embeddings", input="a", model="raw", **more)["data"][0]["embedding"]
+            for more in ({}, {"normalize": False})
+        )
+    finally:
+        text_server.http.delete("/v2/repository/models/raw").raise_for_status()
+    assert abs(np.linalg.norm(whole) - 1) > 0.1
+    assert unit == pytest.approx(whole / np.linalg.norm(whole), abs=1e-6)
 
 
 def test_a_prompt_goes_before_each_text(post):
@@ -167,6 +182,8 @@ def test_megabytes_of_text_in_json(post):
     wanted = expected("embedder", texts)
     assert same_bits(post("/v2/models/embedder/infer", inputs=[tensor])["outputs"][0]["data"], np.ravel(wanted))
     assert same_bits(post("/embed", inputs=texts), wanted)
+    ranked = post("/v2/rerank", query="é " * 999, documents=[{"text": text} for text in texts], return_documents=True)
+    assert [row["document"]["text"] for row in ranked["results"]] == [texts[row["index"]] for row in ranked["results"]]
 
 
 def test_the_longest_list(post):

@@ -26,7 +26,7 @@ def repository(tmp_path_factory):
 @pytest.fixture
 def worker_with(repository, tmp_path):
     async def make(**options):
-        worker = Worker(repository, tmp_path, **options)
+        worker = Worker(repository, tmp_path, **{"truncate": True} | options)
         await worker.prepare("classifier", texts("a"))
         await worker.prepare("embedder", texts("a"))
         return worker
@@ -171,6 +171,37 @@ async def test_texts_are_tokenized_only_within_a_turn_on_a_compute_thread(worker
     assert (len(worker.running()), tokenized) == (1, [])
     await worker.runner.finish()
     assert 0 < len(tokenized) < len(MANY)
+
+
+@pytest.mark.parametrize("truncate", [True, False])
+@in_event_loop
+async def test_each_text_and_a_rerankers_query_are_tokenized_once(worker_with, monkeypatch, truncate):
+    worker, tokenized, ids = await worker_with(truncate=truncate), [], Tokenizer.ids
+    query, documents = "a" + " " * 99, [f"{number:200}" for number in range(400)]
+    await worker.prepare("reranker", texts("a") | {"query": texts("a")["text"]})
+    monkeypatch.setattr(Tokenizer, "ids", lambda self, strings: tokenized.extend(strings) or ids(self, strings))
+    caller = await worker.ask("reranker", texts(*documents) | {"query": texts(query)["text"]})
+    await worker.runner.finish_all()
+    assert sorted(tokenized) == sorted([query, *documents]) and len(caller.outcome[0]["score"]) == 400
+
+
+@in_event_loop
+async def test_a_text_that_is_too_long_is_found_before_any_runs(worker_with, runs):
+    worker = await worker_with(truncate=False)
+    runs.clear()
+    caller = await worker.ask("embedder", texts(*["a cat"] * 2000, LONG[1]))
+    await worker.runner.finish_all()
+    assert caller.outcome.message.startswith("text 2000 is longer") and not runs
+
+
+@pytest.mark.parametrize("step", ["answer", "run_tokens"])
+@in_event_loop
+async def test_a_bug_in_a_slice_leaves_no_request_waiting(worker_with, monkeypatch, step):
+    worker = await worker_with()
+    monkeypatch.setattr(TextModel, step, lambda *_, **__: 1 / 0 if step == "answer" else None)
+    callers = [await worker.ask("embedder", texts(text)) for text in "abc"]
+    await worker.runner.finish_all()
+    assert [caller.outcome.cause for caller in callers] == ["internal"] * 3
 
 
 def test_tokenizers_count_against_the_budget(start_server):

@@ -25,7 +25,7 @@ def converted_bytes(folder, **options):
 def load_bytes(content):
     with tempfile.NamedTemporaryFile() as file:
         Path(file.name).write_bytes(content)
-        return bytemill.load(file.name)
+        return bytemill.load(file.name, truncate=True)  # as the references were made
 
 
 def converted(folder, precision="float32", **options):
@@ -45,7 +45,7 @@ def tiny_model(name, precision="float32"):
 def outputs(model, rows=slice(None)):
     """A model's only output, for the texts of the references."""
     feeds = {"query": QUERIES[rows], "text": PASSAGES[rows]} if len(model.inputs) == 2 else {"text": TEXTS[rows]}
-    (output,) = model.run(feeds).values()
+    (output,) = model.truncating().run(feeds).values()
     return output
 
 

@@ -1,5 +1,6 @@
 """`bytemill infer`."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +8,7 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from bytemill.cli.remote import ModelName, Token, Url, Version
+from bytemill.cli.remote import ModelName, Token, Truncate, Url, Version, truncation
 from bytemill.cli.tensor_files import read_inputs, write_outputs
 from bytemill.client.clients import DEFAULT_URL, Client
 from bytemill.client.errors import ServerError
@@ -25,7 +26,7 @@ def infer(
         list[str],
         typer.Argument(
             metavar="INPUT",
-            help="A .npy or .npz file; or else texts, .txt files with a text on each line, or image files. "
+            help="A .npy or .npz file; or else texts, .txt or .jsonl files with a text on each line, or image files. "
             "NAME= before one says which input it is for.",
         ),
     ],
@@ -39,6 +40,7 @@ def infer(
     top: Annotated[
         int | None, typer.Option(min=1, metavar="K", help="Give each output's K highest scores, as score:index:label.")
     ] = None,
+    truncate: Truncate = None,
     version: Version = None,
     url: Url = DEFAULT_URL,
     token: Token = None,
@@ -64,12 +66,16 @@ def infer(
         # --top ranks a reranker's texts against each other, so those must go together.
         by_row = all(shape[:1] == (-1,) and -1 not in shape[1:] and (shape[1:] or not top) for shape in shapes)
         parts, replies = _in_requests(inputs) if by_row else [inputs], []
-        for number, part in enumerate(parts, 1):
+        parameters = truncation(truncate, inputs)
+        for index, part in enumerate(parts):
             try:
-                replies.append(client.infer(model, part, version=version, outputs=names, classification=top or 0))
+                replies.append(
+                    client.infer(
+                        model, part, version=version, outputs=names, classification=top or 0, parameters=parameters
+                    )
+                )
             except ServerError as error:
-                place = f"image {number} of {len(parts)}: " if parts[1:] and IMAGE_INPUT in part else ""
-                raise ServerError(place + error.message, error.status) from None
+                raise ServerError(_placed(error.message, index, parts), error.status) from None
     outputs = {name: np.concatenate([r[name] for r in replies]) for name in names} if replies[1:] else replies[0]
     if output:
         write_outputs(output, outputs)
@@ -77,6 +83,13 @@ def infer(
         shown = np.char.decode(array.astype(bytes), errors="replace") if top else array
         heading = f"{name}: {f'top {top}' if top else array.dtype} {list(array.shape)}"
         typer.echo(f"{heading} written to {output}" if output else f"{heading}\n{shown}")
+
+
+def _placed(message: str, index: int, parts: Sequence[dict[str, Array]]) -> str:
+    """The server's refusal of one part, with the place of the text or image among all that were given."""
+    if IMAGE_INPUT in parts[index] and parts[1:]:
+        return f"image {index + 1} of {len(parts)}: {message}"
+    return re.sub(r"(?<=^text )\d+", lambda found: str(int(found[0]) + index * _TEXTS_PER_REQUEST), message)
 
 
 def _in_requests(inputs: dict[str, Array]) -> list[dict[str, Array]]:

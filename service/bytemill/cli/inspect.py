@@ -106,7 +106,7 @@ def _default_shape(spec: TensorSpec) -> Shape:
 
 def _median_seconds(model: Model, feeds: dict[str, Array]) -> list[float]:
     feeds = {name: _filled(tensor) for name, tensor in feeds.items()}
-    model.run(feeds)
+    model.truncating().run(feeds)
     end, runs = time.monotonic() + _PROFILE_SECONDS, [model.profile(feeds)]
     while len(runs) < _PROFILE_RUNS and time.monotonic() < end:
         runs.append(model.profile(feeds))

@@ -12,7 +12,7 @@ from bytemill.binding.machine import usable_cpus
 from bytemill.cli import quantities
 from bytemill.cli.columns import format_columns
 from bytemill.cli.load_display import format_figures, live_progress
-from bytemill.cli.remote import ModelName, Token, Url, Version
+from bytemill.cli.remote import ModelName, Token, Truncate, Url, Version, truncation
 from bytemill.cli.tensor_files import read_inputs
 from bytemill.client.clients import DEFAULT_URL, Client
 from bytemill.client.messages import tensor_specs
@@ -69,7 +69,7 @@ def load(
             "--input",
             "-i",
             metavar="[NAME=]INPUT",
-            help="A .npy, .npz, .txt or image file, or a text. May be repeated.",
+            help="A .npy, .npz, .txt, .jsonl or image file, or a text. May be repeated.",
         ),
     ] = None,
     batch: Annotated[
@@ -95,6 +95,7 @@ def load(
     html_file: Annotated[
         Path | None, typer.Option("--html", metavar="FILE", help="Write a report with a chart.")
     ] = None,
+    truncate: Truncate = None,
     version: Version = None,
     url: Url = DEFAULT_URL,
     token: Token = None,
@@ -122,7 +123,9 @@ def load(
         inputs = complete_inputs(specs, read_inputs(files or [], specs), shapes, batch, words)
         check_batch(specs, inputs, batch)
         binary = encoding == "binary" if encoding else "binary_tensor_data" in server.get("extensions", [])
-        target, answered_by = prepare_target(client, model, version, inputs, binary=binary, timeout=timeout)
+        target, answered_by = prepare_target(
+            client, model, version, inputs, binary=binary, timeout=timeout, parameters=truncation(truncate, inputs)
+        )
     report = Report(
         url=str(client.http.base_url.copy_with(userinfo=b"")),
         model=model if version is None else f"{model} version {version}",

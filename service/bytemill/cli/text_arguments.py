@@ -1,15 +1,21 @@
 """Texts and image files on the command line, as the elements of BYTES inputs."""
 
 import os
+import stat
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+
+import orjson
 
 from bytemill.errors import InvalidArgument
 from bytemill.inputs.image_settings import IMAGE_INPUT
 from bytemill.tensors import TensorSpec
 
-_ARRAYS, _LINES, _IMAGES = (".npy", ".npz"), (".txt",), (".jpg", ".jpeg", ".png", ".webp")
+_RECORDS = (".jsonl", ".ndjson")
+# A word that ends in one of these is meant as a file, even if there is none of that name.
+_DOCUMENTS = (".txt", *_RECORDS, ".json", ".csv", ".tsv", ".md", ".pdf", ".docx", ".xlsx", ".parquet", ".gz", ".zip")
+_ARRAYS, _IMAGES = (".npy", ".npz"), (".jpg", ".jpeg", ".png", ".webp")
 _STANDARD_INPUT = "-"
 
 
@@ -41,7 +47,34 @@ def elements_in(argument: str, specs: Sequence[TensorSpec]) -> tuple[str, list[b
         return name, [path.read_bytes()]
     if value == _STANDARD_INPUT:
         return name, _lines(sys.stdin.buffer.read(), "standard input")
-    return name, _lines(path.read_bytes(), str(path)) if suffix in _LINES else [os.fsencode(value)]
+    exists = os.path.exists(os.path.expanduser(value))  # noqa: PTH110, PTH111
+    if exists or (suffix in _DOCUMENTS and "://" not in value):
+        return name, _texts_in(path, suffix)
+    return name, [os.fsencode(value)]
+
+
+def _texts_in(path: Path, suffix: str) -> list[bytes]:
+    """A file's name is never taken for a text, and neither is its layout guessed."""
+    mode = path.stat().st_mode
+    if stat.S_ISDIR(mode) or (stat.S_ISREG(mode) and suffix not in (".txt", *_RECORDS)):
+        raise InvalidArgument(
+            f"{path} is a {'folder' if stat.S_ISDIR(mode) else 'file'}, and texts are read only from .txt and .jsonl "
+            "files; or give - and pipe a text on each line, which also serves for a text that is a file's name"
+        )
+    lines = _lines(path.read_bytes(), str(path))
+    if suffix not in _RECORDS:
+        return lines
+    return [_text_of(line, f"{path}, line {number},") for number, line in enumerate(lines, 1) if line.strip()]
+
+
+def _text_of(line: bytes, place: str) -> bytes:
+    try:
+        record = orjson.loads(line)
+    except orjson.JSONDecodeError as error:
+        raise InvalidArgument(f"{place} is not valid JSON: {error.msg}") from None
+    if not isinstance(text := record.get("text") if isinstance(record, dict) else record, str):
+        raise InvalidArgument(f'{place} has no text; it must be a string, or an object with one as "text"')
+    return text.encode()
 
 
 def _lines(content: bytes, source: str) -> list[bytes]:

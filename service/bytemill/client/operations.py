@@ -45,7 +45,7 @@ class Operations:
 
         `classification=k` turns each of `outputs` into its top k, as `b"value:index"`.
         `timeout` is the seconds after which the server should drop the request if it has not run.
-        A BYTES input may be a list of `str` or `bytes`. `parameters` are the request's, such as `{"truncate": False}`.
+        A BYTES input may be a list of `str` or `bytes`. `parameters` are the request's, such as `{"truncate": True}`.
         """
         body, headers = messages.infer_request(
             inputs, outputs=outputs, classification=classification, timeout=timeout, parameters=parameters
@@ -60,16 +60,16 @@ class Operations:
         *,
         prompt_name: str | None = None,
         dimensions: int | None = None,
-        truncate: bool = True,
+        truncate: bool | None = None,
     ) -> PreparedRequest[Array]:
-        """An embedder's vectors, a row for each text. `truncate=False` refuses a text past the model's limit."""
+        """An embedder's vectors, a row for each text. `truncate=True` cuts a text past the model's limit."""
         options = {"prompt_name": prompt_name, "dimensions": dimensions, "truncate": truncate}
         body = tasks.json_body(model=model, input=tasks.listed(texts), encoding_format="base64", **options)
         return PreparedRequest("POST", "/v1/embeddings", tasks.read_embeddings, body, messages.JSON_CONTENT)
 
     @Operation
     def rerank(
-        self, model: str, query: str, documents: tasks.Texts, *, top: int | None = None, truncate: bool = True
+        self, model: str, query: str, documents: tasks.Texts, *, top: int | None = None, truncate: bool = False
     ) -> PreparedRequest[list[tasks.Ranked]]:
         """The documents, or the `top` few, in the order of how well they answer the query."""
         body = tasks.json_body(
@@ -79,11 +79,17 @@ class Operations:
 
     @Operation
     def classify(
-        self, model: str, inputs: tasks.Texts | tasks.Image, *, top: int = 5, version: Version = None
+        self,
+        model: str,
+        inputs: tasks.Texts | tasks.Image,
+        *,
+        top: int = 5,
+        version: Version = None,
+        truncate: bool | None = None,
     ) -> PreparedRequest[list[list[tasks.Prediction]]]:
         """For each input, its `top` classes, the best first. A `str` is a text; an image is `bytes` or a `Path`."""
         path = f"{_path('/v2/models', model, version)}/classify?top={quote(str(top))}"
-        return PreparedRequest("POST", path, tasks.read_predictions, *tasks.classify_request(inputs))
+        return PreparedRequest("POST", path, tasks.read_predictions, *tasks.classify_request(inputs, truncate))
 
     @Operation
     def live(self) -> PreparedRequest[bool]:

@@ -47,10 +47,12 @@ def json_body(**fields: object) -> bytes:
         raise InvalidArgument(f"texts must be strings of valid Unicode: {error}") from None
 
 
-def classify_request(inputs: Texts | Image) -> Request:
+def classify_request(inputs: Texts | Image, truncate: bool | None) -> Request:
     if isinstance(inputs, os.PathLike):
         inputs = Path(inputs).read_bytes()
-    return (inputs, BINARY_CONTENT) if isinstance(inputs, bytes) else (json_body(text=listed(inputs)), JSON_CONTENT)
+    if isinstance(inputs, bytes):
+        return inputs, BINARY_CONTENT
+    return json_body(text=listed(inputs), truncate=truncate), JSON_CONTENT
 
 
 def read_embeddings(response: httpx.Response) -> Array:

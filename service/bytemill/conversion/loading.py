@@ -12,13 +12,16 @@ from bytemill.conversion.progress import Progress, no_progress
 from bytemill.conversion.report import Report
 from bytemill.conversion.sources.folder import Folder
 from bytemill.conversion.sources.names import Source, local_path, needs_conversion
+from bytemill.errors import InvalidArgument
 from bytemill.runtime import Model, PackedCache
 from bytemill.runtime.compiled import Compiled
 from bytemill.runtime.digests import digest_of_file
 from bytemill.runtime.loading import compile_content, load_converted
 
 
-def load(path: Source, cache: PackedCache | None = None, external_data: bool = True) -> Model:
+def load(
+    path: Source, cache: PackedCache | None = None, external_data: bool = True, *, truncate: bool | None = None
+) -> Model:
     """Read, check and pack a model: an ONNX file, a Hugging Face folder, or `hf://owner/name[@revision]`.
 
     Raises UnsupportedModel, listing every node or naming the setting that cannot run.
@@ -26,10 +29,25 @@ def load(path: Source, cache: PackedCache | None = None, external_data: bool = T
     With a `cache`, the packed weights are mapped from its folder, and a model that it holds is not parsed again.
     A Hugging Face model gets `convert`'s defaults, and is always cached: by default in `bytemill serve`'s folder.
     Without `external_data`, a model that refers to another file is refused, and that file is never opened.
+    A text that is past the model's token limit is refused, or cut with `truncate`, whose default is BYTEMILL_TRUNCATE.
     """
+    truncate = truncates_by_default() if truncate is None else truncate
     if not external_data or not needs_conversion(path):
-        return runtime.load(path, cache, external_data)
-    return load_folder(local_path(path), cache or default_cache())
+        model = runtime.load(path, cache, external_data)
+    else:
+        model = load_folder(local_path(path), cache or default_cache())
+    return model.truncating() if truncate else model
+
+
+def truncates_by_default() -> bool:
+    if not (value := os.environ.get("BYTEMILL_TRUNCATE", "").strip()):
+        return False
+    from pydantic import TypeAdapter, ValidationError
+
+    try:
+        return TypeAdapter(bool).validate_python(value)
+    except ValidationError:
+        raise InvalidArgument(f"BYTEMILL_TRUNCATE is {value[:40]!r}; it must be 1 or 0") from None
 
 
 def default_cache() -> PackedCache:

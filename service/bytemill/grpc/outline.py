@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any
 
 from bytemill.errors import InvalidArgument
-from bytemill.wire.messages import MAX_OUTLINE_BYTES
+from bytemill.wire.json_objects import MAX_OUTLINE_BYTES
 
 # By field number, where a ModelInferRequest keeps elements: in inputs.contents.*, and in raw_input_contents.
 _Places = Mapping[int, Any]

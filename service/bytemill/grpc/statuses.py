@@ -2,7 +2,7 @@
 
 from grpc import StatusCode
 
-from bytemill.errors import InvalidArgument, LimitExceeded, UnsupportedModel
+from bytemill.errors import InvalidArgument, LimitExceeded, TextLimit, UnsupportedModel
 from bytemill.serving import errors
 from bytemill.serving.failures import Failure
 
@@ -23,7 +23,7 @@ _CODES: dict[type[BaseException], StatusCode] = {
     errors.NotFound: StatusCode.NOT_FOUND,
     UnknownMethod: StatusCode.UNIMPLEMENTED,
     LimitExceeded: StatusCode.RESOURCE_EXHAUSTED,
-    errors.TextLimit: StatusCode.INVALID_ARGUMENT,
+    TextLimit: StatusCode.INVALID_ARGUMENT,
     errors.DiskFull: StatusCode.RESOURCE_EXHAUSTED,
     errors.Stalled: StatusCode.DEADLINE_EXCEEDED,
     errors.DeadlineExceeded: StatusCode.DEADLINE_EXCEEDED,

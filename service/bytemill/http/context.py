@@ -10,7 +10,7 @@ from bytemill.errors import InvalidArgument
 from bytemill.http.exchange import Exchange
 from bytemill.serving.engine import Engine
 from bytemill.serving.management import Management
-from bytemill.wire.messages import parse_object
+from bytemill.wire.json_objects import parse_object
 
 EXCHANGE = "bytemill.exchange"  # the scope's key under which FastAPI's routes find it
 

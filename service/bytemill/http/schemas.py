@@ -153,7 +153,7 @@ class RequestedOutput(BaseModel):
 class InferParameters(BaseModel):
     binary_data_output: bool = False
     timeout: Count = Field(0, description="Microseconds after which the request is dropped. 0 is no limit.")
-    truncate: bool = Field(True, description="For a text model: false refuses a text that is past its token limit.")
+    truncate: bool | None = Field(None, description="Whether a text past the model's token limit is cut, or refused.")
     truncation_direction: Literal["left", "right"] | None = None
     prompt_name: str | None = None
     normalize: bool | None = Field(None, description="For an embedder. By default, as the model says.")

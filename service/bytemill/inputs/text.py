@@ -7,18 +7,22 @@ different callers can be listed together and run as one batch.
 import reprlib
 from array import array
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
-from bytemill.errors import InvalidArgument, LimitExceeded, UnsupportedModel
+from bytemill.errors import InvalidArgument, LimitExceeded, TextLimit, UnsupportedModel
 from bytemill.inputs.description import Side, TextSettings
 from bytemill.inputs.tokenizer import Piece, Template, Tokenizer
 from bytemill.tensors import Array
 
 Text = str | bytes
 """Bytes are UTF-8."""
+
+Item = Text | tuple[Text, Text]
+"""A text, or a query and a text."""
 
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
 NETWORK_INPUTS = {"ids": INT32, "positions": INT32, "types": INT32, "offsets": INT64}
@@ -44,11 +48,16 @@ class Tokens(NamedTuple):
     types: bytes
 
 
-class _Part(NamedTuple):
-    """The tokens of one text, or if it is not `whole`, of as much of it as could be needed."""
+@dataclass(slots=True)
+class Part:
+    """The tokens of one text, or if it is not `whole`, of as much of it as could be needed.
+
+    `count` is the number that the text would have uncut, once that is known.
+    """
 
     ids: list[int]
     whole: bool
+    count: float | None = None
 
 
 class TextFrontEnd:
@@ -71,42 +80,60 @@ class TextFrontEnd:
 
     def tokenize(
         self,
-        texts: Sequence[Text | tuple[Text, Text]],
+        texts: Sequence[Item],
         *,
         prompt_name: str | None = None,
         truncation_side: Side | None = None,
         max_second_tokens: int | None = None,
         first_index: int = 0,
+        queries: dict[Text, Part] | None = None,
     ) -> list[Tokens]:
         """The tokens of each text or pair, cut to the model's limit.
 
-        A prompt goes before the first text of a pair, and `max_second_tokens` limits the second. Errors number the
-        texts from `first_index`, for a caller that tokenizes a long list in parts.
+        A prompt goes before the first text of a pair, and `max_second_tokens` limits the second. A caller that
+        tokenizes a long list in parts gives each call its `first_index`, for errors, and the same `queries`, in which
+        the latest query is kept so that it is tokenized once.
         """
         prompt, from_left = self._prompt(prompt_name), (truncation_side or self.settings.truncation_side) == "left"
+        most = self._last_window + 1
         results: list[Tokens] = []
-        queries: dict[Text, _Part] = {}  # a reranker's one query is tokenized once
+        queries = {} if queries is None else queries
         for start in range(0, len(texts), _TEXTS_PER_CALL):
             items = texts[start : start + _TEXTS_PER_CALL]
             strings = [
-                checked_text(item[-1], index) if isinstance(item, tuple) else prompt + checked_text(item, index)
+                _string(item[-1], index, most, from_left)
+                if isinstance(item, tuple)
+                else prompt + _string(item, index, most, from_left)
                 for index, item in enumerate(items, first_index + start)
             ]
             for item, last in zip(items, self._parts(strings, from_left), strict=True):
-                if isinstance(item, tuple):
-                    if not isinstance(item[0], Text) or item[0] not in queries:
-                        query = prompt + checked_text(item[0], first_index + len(results), "query")
-                        queries = {item[0]: self._parts([query], from_left)[0]}
-                    results.append(self._pair(queries[item[0]], _cut(last, max_second_tokens, from_left), from_left))
-                else:
+                if not isinstance(item, tuple):
                     results.append(self._single(_cut(last, self._single_room, from_left)))
+                    continue
+                if not isinstance(item[0], Text) or item[0] not in queries:
+                    query = prompt + _string(item[0], first_index + len(results), most, from_left, "query")
+                    queries.clear()
+                    (queries[item[0]],) = self._parts([query], from_left)
+                parts = queries[item[0]], _cut(last, max_second_tokens, from_left)
+                results.append(self._pair(*parts, self._is_first_longer(*parts, item, prompt, from_left), from_left))
         return results
+
+    def refuse_cuts(self, tokens: Sequence[Tokens], first_index: int = 0, max_second_tokens: int | None = None) -> None:
+        """Raise for the first text that has lost a part, for a caller who did not ask for that."""
+        for index, text in enumerate(tokens, first_index):
+            if text.was_cut:
+                other = ", or than max_tokens_per_doc" if max_second_tokens else ""
+                raise TextLimit(
+                    f"text {index} is longer than the model's limit of {self.settings.max_tokens} tokens{other}; "
+                    "split it, or ask for it to be cut: `truncate: true` in a request, truncate=True in Python, "
+                    "or --truncate to the server or the command"
+                )
 
     def pieces(self, text: Text, *, prompt_name: str | None = None, add_special_tokens: bool = True) -> list[Piece]:
         """Every token of a text, uncut, with its place in the prompt and text."""
-        string = self._prompt(prompt_name) + checked_text(text, 0)
+        string = self._prompt(prompt_name) + _string(text, 0, self._last_window + 1)
         if len(string) > self._last_window:
-            raise LimitExceeded(f"the text has {len(string):,} characters; the limit is {self._last_window:,}")
+            raise LimitExceeded(f"the text has more than {self._last_window:,} characters, which is the limit")
         return self._tokenizer.pieces(string, add_special_tokens)
 
     def _prompt(self, name: str | None) -> str:
@@ -117,7 +144,7 @@ class TextFrontEnd:
             raise InvalidArgument(f"there is no prompt {reprlib.repr(name)}; the model has {list(prompts) or 'none'}")
         return prompts[name]
 
-    def _parts(self, strings: list[str], from_left: bool) -> list[_Part]:
+    def _parts(self, strings: list[str], from_left: bool) -> list[Part]:
         """Tokenize no more of each text than it takes to fill the limit."""
         window, enough = self._first_window, self.settings.max_tokens + _SPARE_TOKENS
         found = self._tokenizer.ids([text[-window:] if from_left else text[:window] for text in strings])
@@ -127,20 +154,38 @@ class TextFrontEnd:
             while window < len(text) and len(ids) < enough and window < self._last_window:
                 window = min(4 * window, self._last_window)
                 (ids,) = self._tokenizer.ids([text[-window:] if from_left else text[:window]])
-            parts.append(_Part(ids, len(text) <= window))
+            parts.append(Part(ids, True, len(ids)) if len(text) <= window else Part(ids, False))
         return parts
 
-    def _single(self, part: _Part) -> Tokens:
+    def _single(self, part: Part) -> Tokens:
         template = self._tokenizer.single
         before, after = template.specials
         ids = before + part.ids + after
         types = bytes(4 * len(ids)) if self._single_is_untyped else _packed(_types(template, [part.ids]))
         return Tokens(len(ids), not part.whole, _packed(ids), self._positions_of(ids), types)
 
-    def _pair(self, first: _Part, second: _Part, from_left: bool) -> Tokens:
+    def _is_first_longer(
+        self, first: Part, second: Part, pair: tuple[Text, Text], prompt: str, from_left: bool
+    ) -> bool:
+        """Where the odd token depends on it, and what has been tokenized cannot tell, the rest is counted too."""
+        shorter, longer = sorted((first, second), key=lambda part: len(part.ids))
+        is_known = shorter.count is not None and shorter.count + _SPARE_TOKENS < len(longer.ids)
+        if is_known or self._pair_room % 2 == 0 or len(shorter.ids) <= self._pair_room // 2:
+            return len(first.ids) > len(second.ids)
+        return self._count(first, prompt, pair[0], from_left) > self._count(second, "", pair[1], from_left)
+
+    def _count(self, part: Part, prompt: str, text: Text, from_left: bool) -> float:
+        """What lies past the last window is never tokenized. It is taken to have as many tokens for its size."""
+        if part.count is None:
+            window = _string(text, 0, self._last_window, from_left)
+            size = len(text.encode(errors="replace") if isinstance(text, str) else text)
+            part.count = len(self._tokenizer.ids([prompt + window])[0]) * size / max(len(window.encode()), 1)
+        return part.count
+
+    def _pair(self, first: Part, second: Part, is_first_longer: bool, from_left: bool) -> Tokens:
         """The longer text gives way first. If both must, it keeps the odd token."""
         room, template = self._pair_room, self._tokenizer.pair
-        if len(first.ids) <= len(second.ids):
+        if not is_first_longer:
             first = _cut(first, room // 2, from_left)
             second = _cut(second, room - len(first.ids), from_left)
         else:
@@ -185,24 +230,33 @@ def slices(tokens: Sequence[Tokens], most_tokens: int = SLICE_TOKENS) -> Iterato
         yield tokens[start:]
 
 
-def checked_text(text: object, index: int, role: str = "text") -> str:
-    """A text as a string that the tokenizer can take. `role` and `index` are for the error."""
+def _string(text: object, index: int, most: int, from_left: bool = False, role: str = "text") -> str:
+    """At most `most` characters of a text, as the tokenizer can take them. `role` and `index` are for the error.
+
+    No more than that is decoded, since one emoji makes Python keep every character of a string in four bytes.
+    """
     try:
+        if isinstance(text, bytes):
+            size = 4 * most
+            if len(text) > size:
+                cut = len(text) - size if from_left else size
+                cut = next((at for at in range(cut, cut - 4, -1) if text[at] & 0xC0 != 0x80), cut)  # between characters
+                text = text[cut:] if from_left else text[:cut]
+            text = text.decode()
         if isinstance(text, str):
+            text = text[-most:] if from_left else text[:most]
             if not text.isascii():
                 text.encode()  # fails on half of a surrogate pair
             return text
-        if isinstance(text, bytes):
-            return text.decode()
     except (UnicodeDecodeError, UnicodeEncodeError) as error:
         raise InvalidArgument(f"{role} {index} is not valid Unicode at {error.start}: {error.reason}") from None
     raise InvalidArgument(f"{role} {index} is of type {type(text).__name__}; it must be a string, or UTF-8 bytes")
 
 
-def _cut(part: _Part, most: int | None, from_left: bool) -> _Part:
+def _cut(part: Part, most: int | None, from_left: bool) -> Part:
     if most is None or len(part.ids) <= most:
         return part
-    return _Part(part.ids[len(part.ids) - most :] if from_left else part.ids[:most], False)
+    return Part(part.ids[len(part.ids) - most :] if from_left else part.ids[:most], False, most)
 
 
 def _types(template: Template, texts: list[list[int]]) -> list[int]:

@@ -14,7 +14,14 @@ from bytemill.tensors import Array
 
 
 def prepare_target(
-    client: Client, model: str, version: Version, inputs: Mapping[str, Array], *, binary: bool, timeout: float
+    client: Client,
+    model: str,
+    version: Version,
+    inputs: Mapping[str, Array],
+    *,
+    binary: bool,
+    timeout: float,
+    parameters: Mapping[str, bool] | None = None,
 ) -> tuple[Target, str | None]:
     """Encode the request and try it once, so that a wrong guess is one message and not a table of errors.
 
@@ -22,7 +29,7 @@ def prepare_target(
     """
     if not binary:
         _check_utf_8(inputs)
-    body, headers = messages.infer_request(inputs, binary=binary)
+    body, headers = messages.infer_request(inputs, parameters=parameters, binary=binary)
     path = infer_path(model, version)
     try:
         answered_by = client.send(PreparedRequest("POST", path, version_in, body, headers))

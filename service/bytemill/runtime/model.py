@@ -112,6 +112,10 @@ class Model:
         """The memory held between runs: weights, programs, schedules and working memory."""
         return self._fixed_bytes + self._planner.nbytes + sum(map(len, self._idle_arenas))
 
+    def truncating(self) -> "Model":
+        """This model, but cutting a text that is past its token limit instead of refusing it."""
+        return self
+
     def trim(self) -> None:
         """Free the programs, schedules and working memory. Later runs make them again."""
         self._planner = Planner(self._compiled)

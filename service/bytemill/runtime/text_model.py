@@ -1,5 +1,6 @@
 """A model that takes text: a front end that tokenizes, and a network that gives one row for each text."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.ir.nodes import Graph, Node
 from bytemill.inputs.description import Description
-from bytemill.inputs.text import NETWORK_INPUTS, Text, TextFrontEnd, Tokens, network_feeds, slices
+from bytemill.inputs.text import NETWORK_INPUTS, Item, Text, TextFrontEnd, Tokens, network_feeds, slices
 from bytemill.runtime.model import Model
 from bytemill.runtime.schedule import Cost
 from bytemill.tensors import Array, TensorSpec
@@ -35,6 +36,7 @@ class TextModel(Model):
         self.front_end = front_end
         self.from_cache, self.packed_bytes = network.from_cache, network.packed_bytes
         self.batching = "rows"
+        self._truncates = False
         self._input_names, self._output_name, network_outputs, rank = _SIGNATURES[description.kind]
         self._network_inputs = {spec.name for spec in network.inputs}
         _check_network(network, description, network_outputs, rank)
@@ -43,13 +45,15 @@ class TextModel(Model):
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         tokens = self.front_end.tokenize(self.texts_of(feeds))
+        if not self._truncates:
+            self.front_end.refuse_cuts(tokens)
         name = self._network_output(None)
         rows = [self.run_tokens(part)[name] for part in slices(tokens)]
         if not rows:
             return {spec.name: np.empty((0, *spec.shape[1:]), spec.dtype) for spec in self.outputs}
         return {self._output_name: rows[0] if len(rows) == 1 else np.concatenate(rows)}
 
-    def texts_of(self, feeds: Mapping[str, Any]) -> Sequence[Text | tuple[Text, Text]]:
+    def texts_of(self, feeds: Mapping[str, Any]) -> Sequence[Item]:
         """Check a request's inputs, and give them as `front_end.tokenize` takes them: a reranker's as pairs."""
         names = self._input_names
         if not isinstance(feeds, Mapping):
@@ -118,6 +122,11 @@ class TextModel(Model):
     @property
     def resident_bytes(self) -> int:
         return self.network.resident_bytes + self.front_end.resident_bytes
+
+    def truncating(self) -> "TextModel":
+        twin = copy.copy(self)
+        twin._truncates = True
+        return twin
 
     def trim(self) -> None:
         self.network.trim()

@@ -95,7 +95,7 @@ def _answers(model: Model, shapes: dict[str, Shape], limit: Cost, failures: list
     for fill in FILLS:
         try:
             with checking_costs(partial(_check_cost, limit)):
-                model.run(sample_feeds(model.inputs, shapes, fill))
+                model.truncating().run(sample_feeds(model.inputs, shapes, fill))
             return True
         except InvalidArgument as error:
             failures.append(_Failure(shapes, str(error)))

@@ -14,6 +14,7 @@ from bytemill.errors import Error, LimitExceeded, UnsupportedModel
 from bytemill.inputs.description import Kind
 from bytemill.inputs.image_settings import IMAGE_INPUT
 from bytemill.inputs.labels import ClassNames
+from bytemill.inputs.text import Item
 from bytemill.runtime import Cost, Model, PackedCache
 from bytemill.runtime.image_model import ImageModel
 from bytemill.runtime.text_model import TextModel
@@ -21,6 +22,7 @@ from bytemill.serving.admission import Admission
 from bytemill.serving.batching import Tensors
 from bytemill.serving.call import Call
 from bytemill.serving.clock import Clock
+from bytemill.serving.cuts import CutLog
 from bytemill.serving.directory import Directory
 from bytemill.serving.errors import NotFound, StillChanging, Unavailable, Unreadable
 from bytemill.serving.images import check_outputs_fit, checked_parts, image_refused
@@ -33,10 +35,9 @@ from bytemill.serving.residency import Residency, Resident
 from bytemill.serving.scheduler import Scheduler
 from bytemill.serving.settings import ALL_MODELS, Settings
 from bytemill.serving.text_checks import check_count, check_kind, check_options, items_in
-from bytemill.serving.texts import DEFAULT_OPTIONS, Item, TextOptions, TextWork
+from bytemill.serving.texts import DEFAULT_OPTIONS, TextOptions, TextWork
 
 _NOT_INFERENCE = "/"  # other requests are admitted as one more model, under a name that none can have
-_INLINE_TEXT_BYTES = 2**18  # the event loop decodes this much UTF-8 in a fraction of a millisecond
 
 
 class Engine:
@@ -67,6 +68,7 @@ class Engine:
         request_limit = Cost(settings.max_request_memory, int(min(settings.max_request_work, 2**63)))
         self.residency = Residency(share(settings.memory_budget), cache, ledger, request_limit)
         self.catalog = Catalog(repository, self.residency.drop)
+        self._cuts = CutLog()
         self.directory = Directory(self.catalog)
         self._scheduler = Scheduler(
             share(settings.threads),
@@ -221,16 +223,18 @@ class Engine:
         check_count(len(items), self.settings.max_texts)
         check_options(model, options)
         row_bytes = 4 * math.prod(model.outputs[0].shape[1:]) + reply_row_bytes
-        call.hold(call.request_bytes + len(items) * row_bytes)
-        return await self.run_work(call, TextWork(model, items, options))
-
-    async def run_work(self, call: Call, work: TextWork) -> Tensors:
-        """As `run_texts`, for a request that has been checked."""
+        if options.truncate is None:
+            options = options._replace(truncate=self.settings.truncate)
+        work = TextWork(model, items, options)
+        call.hold(call.request_bytes + work.extra_bytes() + len(items) * row_bytes)
         assert call.resident is not None
         try:
-            return await self._scheduler.run_texts(call.resident, work, call)
+            outputs = await self._scheduler.run_texts(call.resident, work, call)
         except UnsupportedModel as error:
             raise _model_failed(call.resident, error) from None
+        if work.truncated:
+            self._cuts.note(call.name, work.truncated, model.front_end.settings.max_tokens, self.clock.now())
+        return outputs
 
     async def run(self, call: Call, feeds: Tensors, options: TextOptions = DEFAULT_OPTIONS) -> Tensors:
         """Run the call's model once. `options` apply if it is a text model, which cuts its own slices.
@@ -240,11 +244,7 @@ class Engine:
         """
         model = await self.open(call)
         if isinstance(model, TextModel):
-            if call.request_bytes <= _INLINE_TEXT_BYTES:
-                items = items_in(model, feeds, self.settings.max_texts)
-            else:
-                items = await call.run_in(self.codec, items_in, model, feeds, self.settings.max_texts)
-            return await self.run_texts(call, model, items, options)
+            return await self.run_texts(call, model, items_in(model, feeds), options)
         resident = call.resident
         assert resident is not None
         if call.runs:

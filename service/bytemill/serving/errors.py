@@ -35,10 +35,6 @@ class EmptyInput(BadField):
     """A request to a text model holds no text."""
 
 
-class TextLimit(LimitExceeded):
-    """A request has too many texts, or a text that is too long. Text APIs count that as invalid, not as too large."""
-
-
 class Overloaded(Error):
     """The server already holds as many requests or bytes as it may."""
 

@@ -67,7 +67,7 @@ class Batch:
             works = [job.texts for job in jobs if job.texts]
             run_slice(works, Cost(self.memory_bytes, max_work), check_cost)
             return [work.error or (work.outputs if work.done else None) for work in works]
-        except MemoryError as error:  # while merging
+        except Exception as error:  # every request must get an answer, whatever went wrong
             return [error] * len(jobs)
         finally:
             self.run_time = now() - self.started_at

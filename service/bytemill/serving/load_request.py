@@ -8,7 +8,7 @@ from typing import TypeVar
 from bytemill.errors import InvalidArgument
 from bytemill.serving.names import VERSION_PATTERN
 from bytemill.serving.repository.triton_config import TritonConfig, parse_config
-from bytemill.wire.messages import parse_object
+from bytemill.wire.json_objects import parse_object
 
 # Only the number is taken from a key. The rest never names anything on disk.
 _FILE_KEY = re.compile(rf"file:({VERSION_PATTERN})/(?!\.)[^/\\]+")

@@ -7,6 +7,7 @@ import platformdirs
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from bytemill.binding.machine import usable_cpus
+from bytemill.conversion.loading import truncates_by_default
 from bytemill.errors import InvalidArgument, LimitExceeded
 from bytemill.inputs.image_settings import DEFAULT_MAX_PIXELS
 from bytemill.runtime import Cost
@@ -73,6 +74,9 @@ class Settings(BaseModel):
     ] = Field(default_factory=lambda others: min(memory_limit() // 8 // others.get("workers", 1), GIB))
     max_request_work: Annotated[float, Field(gt=0), Flag("N", "The most operations in one request.", "1e12")] = 1e12
     max_texts: Annotated[Count, Field(le=MAX_STRINGS), Flag("N", "The most texts in one request.")] = 2048
+    truncate: Annotated[
+        bool, Flag(None, "Cut a text that is past its model's token limit, instead of refusing it.")
+    ] = Field(default_factory=truncates_by_default)
     max_image_pixels: Annotated[Count, Flag("N", "The most pixels in one image file.")] = DEFAULT_MAX_PIXELS
     max_queue: Annotated[Count, Flag("N", "Requests in flight, over all workers.")] = 1024
     max_queue_size: Annotated[

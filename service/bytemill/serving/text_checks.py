@@ -4,14 +4,14 @@ import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from bytemill.errors import WrongDtype
+from bytemill.errors import TextLimit, WrongDtype
 from bytemill.inputs.description import Kind
-from bytemill.inputs.text import checked_text
+from bytemill.inputs.text import Item
 from bytemill.runtime import Model
 from bytemill.runtime.text_model import TextModel
 from bytemill.serving.batching import Tensors
-from bytemill.serving.errors import BadField, EmptyInput, TextLimit
-from bytemill.serving.texts import Item, TextOptions
+from bytemill.serving.errors import BadField, EmptyInput
+from bytemill.serving.texts import TextOptions
 
 _WITH_ARTICLE = {"embedder": "an embedder", "reranker": "a reranker", "classifier": "a classifier"}
 _ROUTES = {"embedder": "/v1/embeddings or /embed", "reranker": "/v2/rerank or /rerank", "classifier": "/predict"}
@@ -58,7 +58,7 @@ def text_options_in(parameters: Mapping[str, Any]) -> TextOptions:
         if value is not None and (type(value) is not kind or (name == _SIDE and value not in ("left", "right"))):
             raise BadField(name, f"parameter {name} is {reprlib.repr(value)}, but must be {wanted}")
     return TextOptions(
-        truncate=parameters.get("truncate") is not False,
+        truncate=parameters.get("truncate"),
         truncation_side=parameters.get(_SIDE),
         prompt_name=parameters.get("prompt_name"),
         normalize=parameters.get("normalize"),
@@ -66,20 +66,9 @@ def text_options_in(parameters: Mapping[str, Any]) -> TextOptions:
     )
 
 
-def items_in(model: TextModel, feeds: Tensors, most: int) -> list[Item]:
-    """The texts or pairs in BYTES tensors, decoded."""
+def items_in(model: TextModel, feeds: Tensors) -> Sequence[Item]:
+    """The texts or pairs in BYTES tensors."""
     for spec in model.inputs:
         if spec.name in feeds and feeds[spec.name].dtype.kind in "biuf":
             raise WrongDtype(spec.name, feeds[spec.name].dtype, spec.dtype)
-    given = model.texts_of(feeds)
-    check_count(len(given), most)
-    items: list[Item] = []
-    query, encoded_query = "", None
-    for index, item in enumerate(given):
-        if not isinstance(item, tuple):
-            items.append(checked_text(item, index))
-            continue
-        if item[0] is not encoded_query:  # one query may stand for all, and must not be copied for each
-            query, encoded_query = checked_text(item[0], index, "query"), item[0]
-        items.append((query, checked_text(item[1], index)))
-    return items
+    return model.texts_of(feeds)

@@ -4,6 +4,7 @@ A slice is about SLICE_TOKENS tokens, from any number of requests. One trip to a
 as the slice needs and runs them, so tokenizing counts among the compute threads and costs no hand-over of its own.
 """
 
+import sys
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -15,28 +16,23 @@ import numpy as np
 
 from bytemill.errors import Error
 from bytemill.inputs.description import Side
-from bytemill.inputs.text import SLICE_TOKENS, Tokens
-from bytemill.inputs.tokenizer import Piece
+from bytemill.inputs.text import SLICE_TOKENS, Item, Part, Text, Tokens
 from bytemill.runtime import Cost
 from bytemill.runtime.text_model import TextModel
-from bytemill.serving.errors import TextLimit
 from bytemill.tensors import Array
-
-Item = str | tuple[str, str]
-"""A text, or a query and a text."""
 
 _CHARACTERS_PER_TOKEN = 4  # in English. Only the order of work depends on this guess
 _QUERY_TOKENS = SLICE_TOKENS // 4
 # Texts are tokenized this many characters at a time. A slice ends early once a request has had the larger number.
-_CHUNK_CHARACTERS, _SLICE_CHARACTERS = 2**13, 2**17
-# Each token that /tokenize lists takes several Python objects.
-MAX_LISTED_CHARACTERS = 2**18
+_CHUNK_CHARACTERS, _SLICE_CHARACTERS = 2**13, 2**15
+_ITEM_CHARACTERS = 16  # even an empty text takes as long as this many characters
+_TOKEN_BYTES = 12
 
 
 class TextOptions(NamedTuple):
-    """How to treat a request's texts. None leaves the choice to the model."""
+    """How to treat a request's texts. None leaves the choice to the model, or for `truncate` to the server."""
 
-    truncate: bool = True
+    truncate: bool | None = None
     truncation_side: Side | None = None
     prompt_name: str | None = None
     max_second_tokens: int | None = None
@@ -60,16 +56,25 @@ class TextWork:
         self.done = False
         self.error: Exception | None = None
         self.outputs: dict[str, Array] = {}
-        self._sizes = [len(item) if isinstance(item, str) else len(item[0]) + len(item[1]) for item in items]
+        self._sizes = _sizes_of(items)
+        self._queries: dict[Text, Part] = {}
         self._characters_left = sum(self._sizes)
         self._ready: deque[Tokens] = deque()  # tokenized, and not yet run
         self._tokenized = self._answered = 0
-        # A request that forbids cuts is looked through first, so that it is not refused after most of its work.
-        self._checked = len(items) if options.truncate or self._characters_left <= _CHUNK_CHARACTERS else 0
         self._rows: list[dict[str, Array]] = []
         self.guessed_tokens = self._guess_tokens_left()
         # A query is one text, or a few short ones. Someone is waiting for it, so it goes before longer requests.
         self.is_query = self.guessed_tokens <= (SLICE_TOKENS if len(items) == 1 else _QUERY_TOKENS)
+
+    def extra_bytes(self) -> int:
+        """The memory that it holds beyond its texts as UTF-8: their wider forms, and tokens that wait to run."""
+        if self._characters_left <= _CHUNK_CHARACTERS // 8:
+            return 0
+        texts = {id(text): text for item in self.items for text in (item if isinstance(item, tuple) else (item,))}
+        wide = sum(sys.getsizeof(text) for text in texts.values() if isinstance(text, str) and not text.isascii())
+        most = self.model.front_end.settings.max_tokens
+        tokens = sum(most if isinstance(item, tuple) else min(len(item), most) for item in self.items)
+        return wide + (0 if self.options.truncate else _TOKEN_BYTES * tokens)
 
     @property
     def is_plain_query(self) -> bool:
@@ -80,10 +85,11 @@ class TextWork:
 
     def offer(self, room: int, at_least_one: bool) -> list[Tokens] | None:
         """Its next texts, within `room` tokens. None if it has spent this slice on tokenizing alone."""
-        if self._checked < len(self.items):
-            start, self._checked = self._checked, self._chunk_end(self._checked, _SLICE_CHARACTERS)
-            self._check_uncut(self._tokenize(start, self._checked), start)
-            return None
+        # A request that forbids cuts is tokenized whole first, so that it is not refused after most of its work.
+        if not self.options.truncate and self._tokenized < len(self.items):
+            self.accept_tokens(self._tokenize(self._tokenized, self._chunk_end(self._tokenized, _SLICE_CHARACTERS)))
+            if self._tokenized < len(self.items):
+                return None
         offered: list[Tokens] = []
         characters = 0
         while room > 0:
@@ -102,7 +108,7 @@ class TextWork:
     def accept_tokens(self, tokens: Sequence[Tokens]) -> None:
         """Take the tokens of its next texts."""
         if not self.options.truncate:
-            self._check_uncut(tokens, self._tokenized)
+            self.model.front_end.refuse_cuts(tokens, self._tokenized, self.options.max_second_tokens)
         self._ready += tokens
         self._tokenized += len(tokens)
 
@@ -129,11 +135,13 @@ class TextWork:
 
     def _guess_tokens_left(self) -> int:
         texts, most = len(self.items) - self._answered, self.model.front_end.settings.max_tokens
-        return min(self._characters_left // _CHARACTERS_PER_TOKEN + 2 * texts, most * texts)
+        first = self.items[self._answered]
+        queries = (texts - 1) * len(first[0]) if isinstance(first, tuple) else 0  # one query runs with each text
+        return min((self._characters_left + queries) // _CHARACTERS_PER_TOKEN + 2 * texts, most * texts)
 
     def _chunk_end(self, start: int, characters: int) -> int:
         for index in range(start, len(self.items)):
-            characters -= self._sizes[index]
+            characters -= self._sizes[index] + _ITEM_CHARACTERS
             if characters < 0:
                 return max(index, start + 1)
         return len(self.items)
@@ -146,43 +154,20 @@ class TextWork:
             truncation_side=options.truncation_side,
             max_second_tokens=options.max_second_tokens,
             first_index=start,
+            queries=self._queries,
         )
 
-    def _check_uncut(self, tokens: Sequence[Tokens], first_index: int) -> None:
-        for index, text in enumerate(tokens, first_index):
-            if text.was_cut:
-                most = self.model.front_end.settings.max_tokens
-                other = ", or than max_tokens_per_doc" if self.options.max_second_tokens else ""
-                raise TextLimit(
-                    f"text {index} is longer than the model's limit of {most} tokens{other}, and truncate is false; "
-                    "shorten it, or let it be cut"
-                )
 
-
-class TokenListing(TextWork):
-    """A request that wants only the tokens of its texts. It takes its turns like any other, and runs nothing."""
-
-    def __init__(self, model: TextModel, texts: Sequence[str], prompt_name: str | None, add_special: bool) -> None:
-        super().__init__(model, texts, TextOptions(prompt_name=prompt_name))
-        if self._characters_left > MAX_LISTED_CHARACTERS:
-            raise TextLimit(
-                f"the texts have {self._characters_left:,} characters, and one request can list the tokens of "
-                f"{MAX_LISTED_CHARACTERS:,}; send fewer"
-            )
-        self.pieces: list[list[Piece]] = []
-        self._texts, self._add_special = texts, add_special
-
-    @property
-    def is_plain_query(self) -> bool:
-        return False
-
-    def offer(self, room: int, at_least_one: bool) -> None:
-        pieces_of, start = self.model.front_end.pieces, len(self.pieces)
-        for text in self._texts[start : self._chunk_end(start, _CHUNK_CHARACTERS)]:
-            self.pieces.append(
-                pieces_of(text, prompt_name=self.options.prompt_name, add_special_tokens=self._add_special)
-            )
-        self.done = len(self.pieces) == len(self._texts)
+def _sizes_of(items: Sequence[Item]) -> list[int]:
+    """The characters that each item adds. A query that stands for several texts counts once."""
+    sizes, query = [], None
+    for item in items:
+        if isinstance(item, tuple):
+            sizes.append(len(item[1]) + (0 if item[0] is query else len(item[0])))
+            query = item[0]
+        else:
+            sizes.append(len(item))
+    return sizes
 
 
 def run_slice(works: Sequence[TextWork], allowed: Cost, check_cost: Callable[[Cost], None]) -> None:
@@ -249,6 +234,6 @@ def _run(
         count = len(list(own))
         try:
             work.accept_rows({name: output[start : start + count] for name, output in rows.items()}, count)
-        except (Error, MemoryError) as error:
+        except Exception as error:
             work.fail(error)
         start += count

@@ -92,11 +92,11 @@ def _convert(elements: list[Any], dtype: np.dtype[Any], non_finite: bool) -> Arr
         limits = np.iinfo(dtype)
         allowed = range(limits.min, limits.max + 1)
         return np.array([_as_integer(element, allowed) for element in elements], dtype)
-    kind, wanted = (str, "strings") if dtype.hasobject else (bool, "true or false")
+    kind, wanted = (str | bytes, "strings") if dtype.hasobject else (bool, "true or false")
     for element in elements:
         if not isinstance(element, kind):
             raise _bad_element(element, wanted)
-    return np.array([element.encode() for element in elements] if dtype.hasobject else elements, dtype)
+    return np.array([as_bytes(element) for element in elements] if dtype.hasobject else elements, dtype)
 
 
 def _as_float(element: Any, dtype: np.dtype[Any], non_finite: bool) -> float:

@@ -14,22 +14,17 @@ from bytemill.tensors import Array, Shape
 from bytemill.wire.binary_data import read_binary, write_binary
 from bytemill.wire.datatypes import datatype_of, dtype_of
 from bytemill.wire.json_data import read_list, read_text, write_text
+from bytemill.wire.json_objects import KEY_END, MAX_OUTLINE_BYTES, STRING, parse_object, parse_texts
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
 
-# A request's JSON apart from numeric data and texts becomes Python objects, at up to 30 times its size.
-MAX_OUTLINE_BYTES = 2**20
 MAX_STRINGS = MAX_OUTLINE_BYTES // 16
 MAX_AXES = 32
 _MAX_ELEMENTS = 2**56
 
-_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _DATA_START = re.compile(rb'(?<!\\)"data"\s*:\s*\[')
 _MEMBER_END = re.compile(rb'\s*+(?:\}|,\s*+"(?:[^"\\]|\\.)*+"\s*:)')
-# The closing quote is optional, so that a string without one is not searched again from each quote inside it.
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
-_NEXT_STRING = re.compile(rb"[\s,\[\]]{0,256}+(%b)" % _STRING.pattern, re.DOTALL)
-_KEY_END = re.compile(rb"\s{0,256}+:")
+_NEXT_STRING = re.compile(rb"[\s,\[\]]{0,256}+(%b)" % STRING.pattern, re.DOTALL)
 _SPAN = "\0data"  # stands in the outline for a numeric `data` array, and holds its index in the list of spans
 
 
@@ -103,34 +98,6 @@ def parameters_of(owner: Mapping[str, Any]) -> Mapping[str, Any]:
     return parameters
 
 
-def parse_object(text: bytes) -> dict[str, Any]:
-    """Parse a JSON object."""
-    try:
-        fields = orjson.loads(text.removeprefix(_BYTE_ORDER_MARK))
-    except orjson.JSONDecodeError as error:
-        near = error.doc[max(0, error.pos - 20) : error.pos + 20]
-        place = f" near {near!r}" if near else ""
-        form = "Unicode" if "surrogate" in error.msg or "UTF-8" in error.msg else "JSON"
-        raise InvalidArgument(f"the body is not valid {form}: {error.msg}{place}") from None
-    if not isinstance(fields, dict):
-        raise InvalidArgument(f"the body is {reprlib.repr(fields)}, but must be a JSON object")
-    return fields
-
-
-def parse_texts(body: bytes) -> dict[str, Any]:
-    """Parse a JSON object whose strings may be of any size. The rest is held to MAX_OUTLINE_BYTES."""
-    if len(body) > MAX_OUTLINE_BYTES:
-        size = position = 0
-        for string in _STRING.finditer(body):
-            size += string.start() - position + 2
-            position = string.end()
-            if size > MAX_OUTLINE_BYTES:
-                break
-        if size + len(body) - position > MAX_OUTLINE_BYTES:
-            raise InvalidArgument(f"the JSON has more than {MAX_OUTLINE_BYTES} bytes besides its texts; send fewer")
-    return parse_object(body)
-
-
 def _parse_outline(body: bytes, end: int, limit: float) -> tuple[dict[str, Any], list[tuple[int, int]]]:
     """Parse the JSON in `body[:end]` without its numeric `data` arrays, and say where those are."""
     parts: list[bytes] = []
@@ -152,7 +119,8 @@ def _parse_outline(body: bytes, end: int, limit: float) -> tuple[dict[str, Any],
             f"the JSON has more than {limit} bytes besides tensor data: data must hold only numbers or only "
             f"strings, and binary data needs the {HEADER_LENGTH} header"
         )
-    return parse_object(b"".join((*parts, body[copied:end]))), spans
+    outline = b"".join((*parts, body[copied:end]))
+    return parse_object(outline) if limit == math.inf else parse_texts(outline), spans
 
 
 def _numeric_array_end(body: bytes, start: int, end: int) -> int | None:
@@ -168,7 +136,7 @@ def _pass_strings(body: bytes, position: int, end: int) -> tuple[int, int]:
     """Where the strings of an array end, and how many bytes they hold. Only so many are passed."""
     text_bytes = 0
     for _ in range(MAX_STRINGS):
-        if not (match := _NEXT_STRING.match(body, position, end)) or _KEY_END.match(body, match.end(), end):
+        if not (match := _NEXT_STRING.match(body, position, end)) or KEY_END.match(body, match.end(), end):
             break
         position = match.end()
         text_bytes += max(0, position - match.start(1) - 2)

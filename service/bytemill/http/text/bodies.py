@@ -9,17 +9,19 @@ from pydantic import BaseModel, Field, SkipValidation, ValidationError
 
 from bytemill.errors import InvalidArgument
 from bytemill.http.exchange import Exchange, Reply
+from bytemill.inputs.text import Text
 from bytemill.serving.call import Call
 from bytemill.serving.engine import Engine
 from bytemill.serving.errors import BadField, EmptyInput
 from bytemill.serving.texts import TextOptions
-from bytemill.wire.messages import parse_texts
+from bytemill.wire.json_objects import parse_texts
 
 # The event loop reads or writes this much JSON in about a third of a millisecond.
 _INLINE_BYTES = 128 * 1024
 FLOAT_BYTES = 16  # the longest float32 in JSON, with its comma
 
 # Routes check these themselves: pydantic's errors for a union list every way in which it failed.
+OneText = Annotated[str, SkipValidation]
 Texts = Annotated[str | list[str], SkipValidation]
 Positive = Annotated[int, Field(ge=1)]
 
@@ -31,7 +33,7 @@ class Parameters(BaseModel):
 class TextRequest(BaseModel):
     """The fields that every text route takes. A null counts as left out, and unknown fields are ignored."""
 
-    truncate: bool | None = Field(None, description="False refuses a text that is past the model's token limit.")
+    truncate: bool | None = Field(None, description="Whether a text past the model's token limit is cut, or refused.")
     truncation_direction: Literal["left", "right", "Left", "Right"] | None = Field(
         None, description="The end that is cut off."
     )
@@ -39,10 +41,17 @@ class TextRequest(BaseModel):
     parameters: Parameters | None = None
 
     def options(
-        self, *, normalize: bool | None = None, dimensions: int | None = None, max_second_tokens: int | None = None
+        self,
+        *,
+        cuts: bool = False,
+        normalize: bool | None = None,
+        dimensions: int | None = None,
+        max_second_tokens: int | None = None,
     ) -> TextOptions:
+        """`cuts` is for an API whose own default is to cut long texts."""
+        truncate = (cuts or None) if self.truncate is None else self.truncate
         side = self.truncation_direction and ("left" if self.truncation_direction.lower() == "left" else "right")
-        return TextOptions(self.truncate is not False, side, self.prompt_name, max_second_tokens, normalize, dimensions)
+        return TextOptions(truncate, side, self.prompt_name, max_second_tokens, normalize, dimensions)
 
 
 class NamingRequest(TextRequest):
@@ -62,22 +71,33 @@ async def read_request(engine: Engine, exchange: Exchange, kind: type[Request]) 
 async def parse_request(engine: Engine, call: Call, kind: type[Request], body: bytes) -> Request:
     """As `read_request`, for a route that has read the body itself."""
     began = call.clock.now()
-    request = _parse(kind, body) if len(body) <= _INLINE_BYTES else await call.run_in(engine.codec, _parse, kind, body)
+    if len(body) <= _INLINE_BYTES:
+        request = _parse(kind, body)
+    else:
+        call.hold(2 * len(body))  # its texts are copied out of it
+        request = await call.run_in(engine.codec, _parse, kind, body)
     call.decoded(began)
     if request.parameters:
         call.allow(request.parameters.timeout)
     return request
 
 
-def texts_in(field: str, value: object, *, allow_blank: bool = False) -> list[str]:
+def text_in(field: str, value: object) -> Text:
+    """A field that holds one string."""
+    if not isinstance(value, Text):
+        raise BadField(field, f"{field} is {shown(value)}; it must be a string")
+    return texts_in(field, value)[0]
+
+
+def texts_in(field: str, value: object, *, allow_blank: bool = False) -> list[Text]:
     """A field that holds a string or a list of them, as a list."""
-    texts = [value] if isinstance(value, str) else value
+    texts = [value] if isinstance(value, Text) else value
     if not isinstance(texts, list):
         raise BadField(field, f"{field} is {shown(value)}; it must be a string or a list of strings")
     if not texts:
         raise EmptyInput(field, f"{field} is an empty list; it must hold at least one text")
     for index, text in enumerate(texts):
-        if type(text) is not str or not (text or allow_blank):
+        if not isinstance(text, Text) or not (text or allow_blank):
             place = f"{field}[{index}]" if texts is value else field
             if text == "":
                 raise EmptyInput(field, f"{place} is an empty string; it must hold some text")
@@ -97,7 +117,11 @@ def token_ids_refused(field: str) -> BadField:
 
 
 def shown(value: object) -> str:
-    return "null" if value is None else reprlib.repr(value)
+    return (
+        "null"
+        if value is None
+        else reprlib.repr(value[:60].decode(errors="ignore") if isinstance(value, bytes) else value)
+    )
 
 
 async def json_reply(engine: Engine, call: Call, size: int, build: Callable[[], object]) -> Reply:
@@ -114,7 +138,7 @@ def json_rows(rows: Iterable[Any]) -> list[orjson.Fragment]:
 
 
 def _write(build: Callable[[], object]) -> bytes:
-    return orjson.dumps(build(), option=orjson.OPT_SERIALIZE_NUMPY)
+    return orjson.dumps(build(), default=bytes.decode, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
 def _parse(kind: type[Request], body: bytes) -> Request:

@@ -4,12 +4,14 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, SkipValidation
 
+from bytemill.errors import TextLimit
 from bytemill.http.context import TheEngine, TheExchange
 from bytemill.http.exchange import Reply
 from bytemill.http.refusals import ErrorForm
 from bytemill.http.routing import Router
 from bytemill.http.text import bodies
-from bytemill.serving.errors import BadField, TextLimit
+from bytemill.inputs.text import Text
+from bytemill.serving.errors import BadField
 from bytemill.serving.failures import Failure
 from bytemill.serving.scores import best_first, sigmoid
 
@@ -26,7 +28,7 @@ class Document(BaseModel, extra="allow"):
 
 
 class CohereRerankRequest(bodies.NamingRequest):
-    query: str
+    query: bodies.OneText
     documents: Annotated[list[str | Document], SkipValidation]
     top_n: bodies.Positive | None = Field(None, description="Give only this many of the best.")
     return_documents: bool | None = None
@@ -65,10 +67,11 @@ async def rerank(engine: TheEngine, exchange: TheExchange) -> Reply:
     model = await engine.open_text_model(call, request.model, ("reranker",))
     if request.rank_fields not in (None, [], ["text"]):
         raise BadField("rank_fields", "rank_fields is not supported; join the fields into each document's text")
-    (query,), documents = bodies.texts_in("query", request.query), request.documents
+    query, documents = bodies.text_in("query", request.query), request.documents
     pairs = [(query, text) for text in _texts_of(documents)]
-    options = request.options(max_second_tokens=request.max_tokens_per_doc)
-    logits = (await engine.run_texts(call, model, pairs, options, _RESULT_BYTES))["score"]
+    options = request.options(cuts=True, max_second_tokens=request.max_tokens_per_doc)
+    row_bytes = _RESULT_BYTES + (call.request_bytes // len(pairs) if request.return_documents else 0)
+    logits = (await engine.run_texts(call, model, pairs, options, row_bytes))["score"]
     api_version = "2" if exchange.scope["path"].endswith("/v2/rerank") else "1"
 
     def document() -> object:
@@ -77,7 +80,7 @@ async def rerank(engine: TheEngine, exchange: TheExchange) -> Reply:
             results.append({"index": index, "relevance_score": scores[index]})
             if request.return_documents:
                 given = documents[index]
-                results[-1]["document"] = {"text": given} if isinstance(given, str) else given
+                results[-1]["document"] = {"text": given} if isinstance(given, Text) else given
         return {
             "id": exchange.request_id,
             "model": call.name,
@@ -86,16 +89,15 @@ async def rerank(engine: TheEngine, exchange: TheExchange) -> Reply:
             "usage": {"total_tokens": call.tokens},
         }
 
-    size = len(pairs) * _RESULT_BYTES + (call.request_bytes if request.return_documents else 0)
-    return await bodies.json_reply(engine, call, size, document)
+    return await bodies.json_reply(engine, call, len(pairs) * row_bytes, document)
 
 
-def _texts_of(documents: object) -> list[str]:
+def _texts_of(documents: object) -> list[Text]:
     """A blank document is ranked like any other, since it may be one of many that a search found."""
     if not isinstance(documents, list):
         raise BadField("documents", f"documents is {bodies.shown(documents)}; it must be a list")
     for index, document in enumerate(documents):
-        if isinstance(document, dict) and not isinstance(document.get("text"), str):
+        if isinstance(document, dict) and not isinstance(document.get("text"), Text):
             raise BadField("documents", f"documents[{index}] has no text; it must be a string, or have one as `text`")
     texts = [document["text"] if isinstance(document, dict) else document for document in documents]
     return bodies.texts_in("documents", texts, allow_blank=True)

@@ -6,14 +6,14 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from bytemill.errors import InvalidArgument
+from bytemill.errors import InvalidArgument, TextLimit
 from bytemill.http.context import TheEngine, TheExchange
 from bytemill.http.exchange import Reply
 from bytemill.http.refusals import ErrorForm
 from bytemill.http.routing import Router
 from bytemill.http.text import bodies
 from bytemill.serving.directory import ANY_KIND, TextEntry
-from bytemill.serving.errors import BadField, TextLimit
+from bytemill.serving.errors import BadField
 from bytemill.serving.failures import Failure
 
 _TOKEN_IDS = re.compile(rb'"input"\s*+:\s*+\[[\s\[]{0,64}+\d')
@@ -37,7 +37,7 @@ class EmbeddingsRequest(bodies.NamingRequest):
     input: bodies.Texts
     encoding_format: Literal["float", "base64"] | None = Field(None, description="base64 is little-endian float32.")
     dimensions: bodies.Positive | None = Field(None, description="Keep this many values, and normalize them.")
-    normalize: bool | None = Field(None, description="By default, as the model says.")
+    normalize: bool | None = Field(None, description="True by default.")
 
 
 class Embedding(BaseModel):
@@ -104,8 +104,7 @@ async def embeddings(engine: TheEngine, exchange: TheExchange) -> Reply:
     del body
     model = await engine.open_text_model(call, request.model, ("embedder",))
     texts, as_base64 = bodies.texts_in("input", request.input), request.encoding_format == "base64"
-    normalize = True if request.normalize is None and request.dimensions else request.normalize
-    options = request.options(normalize=normalize, dimensions=request.dimensions)
+    options = request.options(normalize=request.normalize is not False, dimensions=request.dimensions)
     row_bytes = _ENTRY_BYTES + model.outputs[0].shape[-1] * (6 if as_base64 else bodies.FLOAT_BYTES)
     vectors = (await engine.run_texts(call, model, texts, options, row_bytes))["embedding"]
 

@@ -2,9 +2,11 @@
 
 from typing import Annotated, Any
 
+import orjson
 from fastapi import Response
 from pydantic import BaseModel, Field, SkipValidation
 
+from bytemill.errors import TextLimit
 from bytemill.http.context import TheEngine, TheExchange
 from bytemill.http.exchange import Reply
 from bytemill.http.refusals import ErrorForm
@@ -12,17 +14,18 @@ from bytemill.http.routing import Router
 from bytemill.http.server_routes import not_ready_because
 from bytemill.http.text import bodies
 from bytemill.inputs.description import Description
-from bytemill.inputs.text import SLICE_TOKENS
+from bytemill.inputs.text import SLICE_TOKENS, Item, Text
+from bytemill.inputs.tokenizer import Piece
 from bytemill.serving.descriptions import VERSION
 from bytemill.serving.directory import ANY_KIND
-from bytemill.serving.errors import BadField, EmptyInput, TextLimit, Unavailable
+from bytemill.serving.errors import BadField, EmptyInput, Unavailable
 from bytemill.serving.failures import Failure
 from bytemill.serving.scheduler import BATCH_REQUESTS
 from bytemill.serving.scores import best_first, scores_of
 from bytemill.serving.text_checks import check_count
-from bytemill.serving.texts import Item, TokenListing
 
 _ENTRY_BYTES = 256  # for each score or token in a reply, counting the time that it takes to build
+_MAX_LISTED_CHARACTERS = 2**18  # each token that /tokenize lists takes several Python objects
 _TYPES = {"overloaded": "Overloaded", "unavailable": "Unhealthy", "timeout": "Overloaded", "internal": "Backend"}
 _MODEL_TYPES = {"embedder": "embedding", "reranker": "reranker", "classifier": "classifier"}
 
@@ -39,7 +42,7 @@ class EmbedRequest(bodies.NamingRequest):
 
 
 class RerankRequest(bodies.NamingRequest):
-    query: str
+    query: bodies.OneText
     texts: Annotated[list[str], SkipValidation]
     raw_scores: bool | None = Field(None, description="Give logits in place of probabilities.")
     return_text: bool | None = None
@@ -119,7 +122,7 @@ async def embed(engine: TheEngine, exchange: TheExchange) -> Reply:
     request = await bodies.read_request(engine, exchange, EmbedRequest)
     model = await engine.open_text_model(call, request.model, ("embedder",))
     texts = bodies.texts_in("inputs", request.inputs)
-    options = request.options(normalize=request.normalize is not False, dimensions=request.dimensions)
+    options = request.options(cuts=True, normalize=request.normalize is not False, dimensions=request.dimensions)
     row_bytes = model.outputs[0].shape[-1] * bodies.FLOAT_BYTES
     vectors = (await engine.run_texts(call, model, texts, options, row_bytes))["embedding"]
     return await bodies.json_reply(engine, call, len(texts) * row_bytes, lambda: bodies.json_rows(vectors))
@@ -132,10 +135,11 @@ async def rerank(engine: TheEngine, exchange: TheExchange) -> Reply:
     call = exchange.call
     request = await bodies.read_request(engine, exchange, RerankRequest)
     model = await engine.open_text_model(call, request.model, ("reranker",))
-    (query,) = bodies.texts_in("query", request.query)
+    query = bodies.text_in("query", request.query)
     texts = bodies.texts_in("texts", request.texts, allow_blank=True)
     pairs = [(query, text) for text in texts]
-    logits = (await engine.run_texts(call, model, pairs, request.options(), _ENTRY_BYTES))["score"]
+    row_bytes = _ENTRY_BYTES + (call.request_bytes // len(pairs) if request.return_text else 0)
+    logits = (await engine.run_texts(call, model, pairs, request.options(cuts=True), row_bytes))["score"]
 
     def document() -> object:
         scores = logits if request.raw_scores else scores_of(logits[:, None], model.description)[:, 0]
@@ -144,8 +148,7 @@ async def rerank(engine: TheEngine, exchange: TheExchange) -> Reply:
             for index in best_first(logits).tolist()
         ]
 
-    size = len(texts) * _ENTRY_BYTES + (call.request_bytes if request.return_text else 0)
-    return await bodies.json_reply(engine, call, size, document)
+    return await bodies.json_reply(engine, call, len(pairs) * row_bytes, document)
 
 
 @router.post("/predict", response_model=list[Prediction] | list[list[Prediction]])
@@ -159,7 +162,9 @@ async def predict(engine: TheEngine, exchange: TheExchange) -> Reply:
     is_batch = isinstance(inputs, list) and any(isinstance(entry, list) for entry in inputs[:1])
     items = [_item(f"inputs[{n}]", entry) for n, entry in enumerate(inputs)] if is_batch else [_item("inputs", inputs)]
     labels = model.description.labels or ("LABEL_0",)
-    (output,) = (await engine.run_texts(call, model, items, request.options(), len(labels) * _ENTRY_BYTES)).values()
+    (output,) = (
+        await engine.run_texts(call, model, items, request.options(cuts=True), len(labels) * _ENTRY_BYTES)
+    ).values()
 
     def document() -> object:
         logits = output.reshape(len(items), -1)
@@ -182,13 +187,20 @@ async def tokenize(engine: TheEngine, exchange: TheExchange) -> Reply:
     model = await engine.open_text_model(call, request.model, ANY_KIND)
     texts = bodies.texts_in("inputs", request.inputs)
     check_count(len(texts), engine.settings.max_texts)
-    listing = TokenListing(model, texts, request.prompt_name, request.add_special_tokens is not False)
-    call.hold(call.request_bytes + sum(map(len, texts)) * _ENTRY_BYTES // 4)
-    await engine.run_work(call, listing)
-    size = sum(map(len, listing.pieces)) * _ENTRY_BYTES
-    return await bodies.json_reply(
-        engine, call, size, lambda: bodies.json_rows([piece._asdict() for piece in row] for row in listing.pieces)
-    )
+    if (characters := sum(map(len, texts))) > _MAX_LISTED_CHARACTERS:
+        raise TextLimit(
+            f"the texts have {characters:,} characters, and one request can list the tokens of "
+            f"{_MAX_LISTED_CHARACTERS:,}; send fewer"
+        )
+    call.hold(call.request_bytes + characters * _ENTRY_BYTES)
+
+    def listed(text: Text) -> list[orjson.Fragment]:
+        add_special = request.add_special_tokens is not False
+        pieces = model.front_end.pieces(text, prompt_name=request.prompt_name, add_special_tokens=add_special)
+        return bodies.json_rows(map(Piece._asdict, pieces))
+
+    # It runs no network, so it must not take a query's turn on a compute thread.
+    return await call.run_in(engine.codec, lambda: Reply(orjson.dumps(list(map(listed, texts)))))
 
 
 @about.get("/info")
