@@ -118,14 +118,14 @@ def test_tritonclient_loads_and_unloads(client):
 
 def test_texts_go_through_bytes_tensors(shared, client):
     add_text_models(shared)
-    texts = ["a cat", "", "naïve ☃ " * 200]
+    texts, cut = ["a cat", "", "naïve ☃ " * 200], {"truncate": True}
     tensor = np.array([text.encode() for text in texts], object)
     assert np.array_equal(
-        client.infer("embedder", feed(text=tensor)).as_numpy("embedding"), expected("embedder", texts)
+        client.infer("embedder", feed(text=tensor), parameters=cut).as_numpy("embedding"), expected("embedder", texts)
     )
-    scores = client.infer("reranker", feed(query=tensor[:1], text=tensor)).as_numpy("score")
+    scores = client.infer("reranker", feed(query=tensor[:1], text=tensor), parameters=cut).as_numpy("score")
     assert np.array_equal(scores, expected("reranker", texts, "a cat"))
-    short = client.infer("embedder", feed(text=tensor), parameters={"dimensions": 3})
+    short = client.infer("embedder", feed(text=tensor), parameters=cut | {"dimensions": 3})
     assert short.as_numpy("embedding").shape == (3, 3)
     assert client.get_model_config("embedder", as_json=True)["config"]["input"][0]["data_type"] == "TYPE_STRING"
     with refusal("INVALID_ARGUMENT", "token"):

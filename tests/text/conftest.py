@@ -11,6 +11,12 @@ def away_from_the_developers_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("BYTEMILL_CACHE_DIR", str(tmp_path / "default-cache"))
 
 
+@pytest.fixture(autouse=True)
+def cutting_long_texts(monkeypatch):
+    """The tiny models take few tokens, and their references were made from cut texts."""
+    monkeypatch.setenv("BYTEMILL_TRUNCATE", "1")
+
+
 @pytest.fixture
 def hub(tmp_path):
     """A hub with one model, `an/embedder`. Only a process that is given `hub.env` uses it."""

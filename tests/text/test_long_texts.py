@@ -30,6 +30,11 @@ ROUTES = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def cutting_long_texts():
+    """Here the default stays as it is."""
+
+
 @pytest.fixture(scope="module")
 def strict(start_module_server):
     server = start_module_server("--grpc-port", 0, "--log-format", "json")
