@@ -17,6 +17,7 @@ import pytest
 import bytemill
 from bytemill.http.app import ROUTERS
 from tests.deploy.manifests import DEPLOY
+from tests.http.calls import ONE, put_times, refused
 from tests.ports import reserved_port
 from tests.programs import find_program
 from tests.servers import eventually
@@ -36,6 +37,12 @@ def nginx(program, folder, port, first, second):
     site = (DEPLOY / "compose/nginx.conf").read_text().replace("listen 8000", f"listen 127.0.0.1:{port}")
     for name, replica in (("bytemill-a", first), ("bytemill-b", second)):
         site = site.replace(f"{name}:8000", f"127.0.0.1:{replica.port}")
+    with nginx_with(site, program, folder, port) as url:
+        yield url
+
+
+@contextmanager
+def nginx_with(site, program, folder, port):
     (folder / "site.conf").write_text(site)
     (folder / "nginx.conf").write_text(MAIN)
     process = subprocess.Popen([program, "-p", folder, "-c", "nginx.conf", "-e", "error.log"])
@@ -174,3 +181,11 @@ def test_inference_on_every_route_is_repeated(tmp_path, ports):
         ):
             reply = httpx.post(url + path, content=b"{}", trust_env=False, verify=False)
         assert (reply.status_code, lost, received) == (200, [("POST", path, 2)], [("POST", path, 2)])
+
+
+def test_a_plain_proxy_cannot_change_models_even_as_the_servers_own_user(server, tmp_path, ports):
+    put_times(server, "proxied", 2)
+    site = f"server {{ listen 127.0.0.1:{ports[0]}; location / {{ proxy_pass {server.url}; }} }}"
+    with nginx_with(site, find_program("nginx"), tmp_path, ports[0]) as url:
+        refused(httpx.delete(f"{url}/v2/repository/models/proxied", trust_env=False), 403, "proxy", "--admin-token")
+        assert httpx.post(f"{url}/v2/models/proxied/infer", json=ONE, trust_env=False).is_success

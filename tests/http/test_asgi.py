@@ -83,6 +83,11 @@ def test_under_uvicorn_and_starlettes_middleware(tmp_path, prefix):
         assert "/v2/models/{name}/infer" in client.get("/openapi.json").json()["paths"]
 
 
+def test_under_another_server_nobody_is_local(tmp_path):
+    with under_uvicorn(create_app(tmp_path, cache_dir=tmp_path)) as client:
+        refused(client.put("/v2/repository/layers/m", json=times(3)), 403, "management is off")
+
+
 def client_of(worker, *routers):
     app = http_app.create_app(worker.service, (*routers, *http_app.ROUTERS))
     return httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost")

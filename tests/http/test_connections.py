@@ -1,6 +1,5 @@
 """HTTP/1.1 itself: framing, the limit on headers, and more connections than there are descriptors."""
 
-import inspect
 import json
 import re
 import resource
@@ -11,9 +10,9 @@ import httpx
 import pytest
 from starlette.responses import PlainTextResponse
 
-from bytemill.cli.serve import serve
 from bytemill.server.connection import Connection
 from bytemill.serving.examples import EDGES_REQUEST
+from bytemill.serving.settings import Settings
 from tests.http.calls import connect, connection_to, factor_of, head, place, reply_on
 from tests.servers import eventually
 from tests.serving.workers import in_event_loop, settle
@@ -72,7 +71,7 @@ def test_pipelined_requests_are_answered_in_order_and_an_idle_connection_closes(
 
 def test_by_default_an_idle_connection_outlasts_the_clients_pools():
     nginx_upstream_seconds = 60
-    default = inspect.signature(serve).parameters["keep_alive"].default
+    default = Settings().keep_alive
     assert default > max(httpx.Limits().keepalive_expiry, nginx_upstream_seconds)
 
 

@@ -145,3 +145,27 @@ def test_whatever_looks_like_a_model_is_served_or_listed(start_server, tmp_path)
     assert {row["name"]: factor_of(server, row["name"]) for row in rows if row["state"] == "READY"} == dict.fromkeys(
         ["Big", "both", "shouting", "twin"], 7
     )
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda text: text[:-1] + ",}", lambda text: "", lambda text: text.replace("[2]", '"2"')],
+    ids=["comma", "empty", "type"],
+)
+def test_a_damaged_state_file_serves_nothing_and_is_not_written_over(server, damage, request):
+    name = f"damaged-{request.node.callspec.id}"
+    put_times(server, name, 1)
+    put_times(server, name, 2, params={"stage": "true"})
+    file = server.repository / name / ".bytemill.json"
+    sound = file.read_text()
+    file.write_text(damage(sound))
+    assert all(".bytemill.json is damaged" in row["reason"] for row in index_of(server, name).values())
+    refused(server.http.post(f"/v2/models/{name}/infer", json=ONE), 503, ".bytemill.json is damaged")
+    model = f"/v2/repository/models/{name}"
+    for action in ("load", "unload", "promote", "rollback", "versions/1/rollback"):
+        assert not server.http.post(f"{model}/{action}").is_success
+    refused(server.http.delete(f"{model}/versions/2"), 400, "damaged")
+    refused(server.http.put(model, content=onnx_times(3)), 400, "damaged")
+    assert file.read_text() == damage(sound)
+    file.write_text(sound, "utf-8-sig")  # repaired, by an editor that adds a byte order mark
+    assert (index_of(server, name)["2"]["staged"], factor_of(server, name)) == (True, 1)

@@ -114,9 +114,21 @@ def test_damaged_compression_is_refused(server, coding, body, word):
     refused(server.http.post(EDGES, content=body, headers={"Content-Encoding": coding}), 400, word)
 
 
-def test_a_reply_is_compressed_only_for_a_client_that_names_one_coding(server):
-    request = {"inputs": [{"name": "a", "datatype": "FP32", "shape": [999, 3], "data": [0] * 2997}]}
-    for accepted, used in [("gzip, deflate", None), ("gzip", "gzip"), ("deflate", "deflate")]:
+@pytest.mark.parametrize(
+    ("accepted", "noisy", "used"),
+    [
+        ("gzip, deflate", False, None),
+        ("gzip", False, "gzip"),
+        ("deflate", False, "deflate"),
+        ("gzip", True, None),
+        ("gzip, identity;q=0", True, "gzip"),
+    ],
+)
+def test_a_reply_is_compressed_only_where_that_pays_or_the_client_insists(server, accepted, noisy, used):
+    data = np.random.default_rng(0).random(2997).tolist() if noisy else [0] * 2997
+    for binary in (False, True):
+        tensor = {"name": "a", "datatype": "FP32", "shape": [999, 3], "data": data}
+        request = {"inputs": [tensor], "parameters": {"binary_data_output": binary}}
         reply = server.http.post(LUMA, json=request, headers={"Accept-Encoding": accepted})
         assert reply.headers.get("content-encoding") == used
         assert outputs_of(reply)["y"].shape == (999, 1)

@@ -1,11 +1,13 @@
 import json
+import os
+import socket
 
 import numpy as np
 import pytest
 from onnx import helper
 
 from bytemill.serving.examples import EDGES_REQUEST
-from tests.http.calls import ONE, factor_of, metric, onnx_file, put_times, refused, times
+from tests.http.calls import ONE, factor_of, head, metric, onnx_file, put_times, refused, reply_on, times
 from tests.servers import eventually
 
 
@@ -177,6 +179,17 @@ def test_without_a_token_only_a_local_program_manages(server, headers):
     for method, path in MANAGEMENT:
         refused(server.http.request(method, path, json=times(1), headers=headers), 403, "--admin-token")
     assert server.http.post("/v2/models/edges/infer", json=EDGES_REQUEST, headers=headers).is_success
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can open a socket as another user")
+def test_without_a_token_another_user_of_the_machine_cannot_manage(server):
+    put_times(server, "not-theirs", 1)
+    with socket.socket() as theirs:
+        os.fchown(theirs.fileno(), 65534, 65534)
+        theirs.connect(("127.0.0.1", server.port))
+        theirs.sendall(head(0, method="DELETE", path="/v2/repository/models/not-theirs"))
+        status, document = reply_on(theirs)
+    assert (status, "own user" in document["error"], factor_of(server, "not-theirs")) == (403, True, 1)
 
 
 def test_without_a_token_the_docs_page_manages(server):

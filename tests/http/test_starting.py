@@ -11,7 +11,8 @@ from bytemill.cli.main import main
 from bytemill.errors import InvalidArgument
 from bytemill.server.asgi import create_app
 from bytemill.serving.settings import Settings
-from tests.http.calls import factor_of, index_of, metric, onnx_times, place, refused, times
+from tests.http.calls import factor_of, index_of, metric, onnx_times, place, refused, slow_layer, times
+from tests.servers import eventually
 
 
 def test_one_file_is_served_under_its_own_name(start_server, tmp_path):
@@ -35,6 +36,13 @@ def test_as_kserve_starts_it(start_server, tmp_path):
     assert (metric(server, "resident_models"), factor_of(server, "iris/versions/3")) == (1, 3)
     assert server.stop() == 0
     assert "packing in memory" in server.log()
+
+
+def test_a_given_model_that_can_never_answer_keeps_the_server_unready(start_server, tmp_path):
+    server = start_server("--memory-budget", "16KiB", repository=place(tmp_path, slow_layer()), wait=False)
+    eventually(lambda: "not ready until this model loads" in server.log())
+    refused(server.http.get("/v2/health/ready"), 503, "cannot answer")
+    assert "raise --memory-budget" in server.log()
 
 
 def test_a_port_in_use_is_one_line(server, tmp_path):

@@ -9,6 +9,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import bytemill
+from bytemill.serving.index import build_index
 from bytemill.serving.ledger import ERROR_SLOTS, Count
 from tests.http.calls import onnx_file, place
 from tests.serving.workers import Worker, in_event_loop, settle, until
@@ -131,17 +132,24 @@ async def test_a_much_smaller_request_does_not_wait_for_a_core(worker_with):
     assert [caller.outcome for caller in large] == [None, None]
 
 
+@pytest.mark.parametrize("small_model", ["dense", "other"])
 @in_event_loop
-async def test_a_request_waits_for_memory_and_is_not_passed(worker_with, repository):
+async def test_a_request_that_waits_for_memory_is_passed_but_not_starved(worker_with, repository, small_model):
     needed = bytemill.load(repository / "dense/1/model.onnx").cost(LARGE).memory_bytes
-    worker = worker_with(threads=3, max_request_memory=needed * 3 // 2)
-    await worker.prepare("dense", LARGE)
+    worker = worker_with(threads=4, max_request_memory=needed)
+    half = rows(8)
+    await worker.prepare("dense", LARGE, half, SMALL)
     await worker.prepare("other", SMALL)
-    for name, feeds in [("dense", LARGE), ("dense", LARGE), ("other", SMALL)]:
-        await worker.ask(name, feeds)
-    assert len(worker.running()) == 1
+    await worker.ask("dense", half)
+    large, early = await worker.ask("dense", LARGE), await worker.ask(small_model, SMALL)
+    assert [name for name, *_ in worker.running()] == ["dense", small_model]
     await worker.runner.finish()
-    assert worker.running()[0][0] == "dense"
+    late = await worker.ask(small_model, SMALL)  # it would fit, but now only the one that passed is in the way
+    assert len(worker.running()) == 1
+    for caller in (early, large, late):
+        assert not caller.reply_begun
+        await worker.runner.finish()
+        assert bits(caller)
 
 
 @in_event_loop
@@ -206,7 +214,7 @@ async def test_every_slice_runs_on_one_version(tmp_path):
     worker = Worker(tmp_path / "models", tmp_path)
     await worker.prepare("m", SMALL)
     caller = await worker.ask("m", SMALL, SMALL)
-    await worker.service.management_for(caller).unload("m")
+    await (await worker.service.management_for(caller)).unload("m")
     await worker.runner.finish_all()
     assert [outputs["y"].tobytes() for outputs in caller.outcome] == [DENSE(SMALL["a"]).tobytes()] * 2
     assert (await worker.ask("m", SMALL)).outcome.cause == "unavailable"
@@ -240,3 +248,36 @@ async def test_an_evicted_model_is_freed_without_the_garbage_collector(worker_wi
             await until(lambda: model() is graph() is None)
     finally:
         gc.enable()
+
+
+ROOM_FOR_ONE = 3 * 2**20  # `dense` and `other` each take 2 MiB
+
+
+@in_event_loop
+async def test_evicting_a_busy_model_stalls_neither_its_queries_nor_other_loads(worker_with):
+    worker = worker_with(threads=3, memory_budget=ROOM_FOR_ONE)
+    await worker.prepare("dense", LARGE, SMALL)
+    long, newcomer = await worker.ask("dense", LARGE), await worker.ask("other", SMALL)
+    await until(lambda: not worker.engine.residency.holds(long.call.version))
+    query, as_long = await worker.ask("dense", SMALL), await worker.ask("dense", LARGE)
+    assert len(worker.running()) == 2  # the second long one waits, or the model might never come free
+    await worker.runner.finish(1)
+    assert bits(query) == DENSE(SMALL["a"]).tobytes()
+    tiny = worker.start("tiny", {"x": np.ones((1, 3), np.float32), "offsets": np.int64([0, 1])})
+    await tiny.task
+    assert (bits(tiny), long.reply_begun, newcomer.reply_begun) == (np.ones(3, np.float32).tobytes(), False, False)
+    worker.runner.holding = False
+    await worker.runner.finish()
+    await asyncio.wait([newcomer.task, as_long.task])
+    assert (bits(newcomer), bits(as_long)) == (bits(query), bits(long))
+
+
+@in_event_loop
+async def test_listing_and_describing_models_evicts_none(worker_with):
+    worker = worker_with(memory_budget=ROOM_FOR_ONE)
+    await worker.prepare("dense", SMALL)
+    _, signature = await worker.engine.describe("other", None)
+    rows = {row["name"]: row for row in await build_index(worker.engine)}
+    assert (signature.inputs[0].shape, rows["dynamic"]["state"], rows["dynamic"]["reason"]) == ((-1, 1024), "READY", "")
+    assert [name for name, row in rows.items() if row["resident"]] == ["dense"]
+    assert (await worker.counts("dense"))[Count.EVICTIONS] == 0

@@ -11,9 +11,9 @@ import pytest
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc as otlp_grpc
 
-from bytemill.errors import InvalidArgument
+from bytemill.server.asgi import create_app
 from bytemill.serving.examples import EDGES_REQUEST
-from bytemill.serving.trace_settings import wanted_exporters
+from bytemill.serving.trace_settings import ignore_unknown_values, wanted_exporters
 from tests.grpc.calls import GRPC, client_of, feed
 from tests.ports import reserved_port
 from tests.servers import eventually
@@ -165,15 +165,30 @@ def test_the_access_log_says_where_the_time_went_and_loads_no_tracer(start_serve
         ({"EXPORTER_OTLP_ENDPOINT": "e", "SDK_DISABLED": "TRUE"}, []),
         ({"EXPORTER_OTLP_ENDPOINT": "e", "TRACES_EXPORTER": "none"}, []),
         ({"TRACES_EXPORTER": "otlp, console", "EXPORTER_OTLP_TRACES_PROTOCOL": "grpc"}, ["grpc", "console"]),
-        ({"TRACES_EXPORTER": "zipkin"}, "otlp, console or none"),
-        ({"EXPORTER_OTLP_ENDPOINT": "e", "EXPORTER_OTLP_PROTOCOL": "http/json"}, "http/protobuf or grpc"),
+        ({"TRACES_EXPORTER": "zipkin"}, []),
+        ({"TRACES_EXPORTER": "zipkin,console"}, ["console"]),
+        ({"EXPORTER_OTLP_ENDPOINT": "e", "EXPORTER_OTLP_PROTOCOL": "http/json"}, ["http/protobuf"]),
     ],
 )
 def test_the_standard_variables(monkeypatch, variables, wanted):
     for name, value in variables.items():
         monkeypatch.setenv(f"OTEL_{name}", value)
-    if isinstance(wanted, list):
-        assert wanted_exporters() == wanted
-    else:
-        with pytest.raises(InvalidArgument, match=wanted):
-            wanted_exporters()
+    ignore_unknown_values()
+    assert wanted_exporters() == wanted
+
+
+def test_values_that_cannot_be_honoured_are_logged_and_traces_still_go(start_server, receiver):
+    unknown = {"TRACES_EXPORTER": "zipkin", "PROPAGATORS": "tracecontext,xray", "EXPORTER_OTLP_COMPRESSION": "zstd"}
+    variables = receiver.variables("http/protobuf") | {f"OTEL_{name}": value for name, value in unknown.items()}
+    server = start_server("--examples", env=variables | {"OTEL_EXPORTER_OTLP_PROTOCOL": "http/json"})
+    assert server.http.post(EDGES, json=EDGES_REQUEST).is_success
+    assert server.stop() == 0
+    assert all(f'"value": "{value}"' in server.log() for value in ("zipkin", "xray", "zstd", "http/json"))
+    assert receiver.spans
+
+
+def test_a_variable_that_the_sdk_refuses_only_turns_traces_off(monkeypatch, tmp_path, caplog):
+    monkeypatch.setenv("OTEL_TRACES_EXPORTER", "console")
+    monkeypatch.setenv("OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "many")
+    create_app(tmp_path)
+    assert "no traces are sent" in caplog.text

@@ -102,7 +102,7 @@ class Caller:
 
     refuse = deliver
 
-    def not_local_because(self):
+    async def not_local_because(self):
         return None
 
     def log_fields(self):
@@ -133,6 +133,7 @@ class Worker:
         caller = Caller(self.clock)
         caller.call.is_inference, caller.call.name = True, "" if named_in_body else name
         caller.call.allow(timeout)
+        caller.call.request_bytes = sum(tensor.nbytes for feeds in slices for tensor in feeds.values())
         caller.task = asyncio.create_task(self.service.serve(caller, partial(self._answer, caller.call, name, slices)))
         return caller
 

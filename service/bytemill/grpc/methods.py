@@ -91,7 +91,7 @@ async def _statistics(rpc: Rpc) -> bytes:
 
 
 async def _load(rpc: Rpc) -> bytes:
-    admin = rpc.service.management_for(rpc)
+    admin = await rpc.service.management_for(rpc)
     request = await asyncio.to_thread(parse, message_class("inference.RepositoryModelLoadRequest"), await rpc.read())
     _check_repository(request)
     files, config = await asyncio.to_thread(read_load_parameters, values_of(request.parameters), _file_content)
@@ -100,7 +100,7 @@ async def _load(rpc: Rpc) -> bytes:
 
 
 async def _unload(rpc: Rpc) -> bytes:
-    admin = rpc.service.management_for(rpc)
+    admin = await rpc.service.management_for(rpc)
     request = parse(message_class("inference.RepositoryModelUnloadRequest"), await rpc.read(SMALL_BODY))
     _check_repository(request)
     await admin.unload(request.model_name)

@@ -47,7 +47,7 @@ class Rpc:
         """Whether it has its status."""
         return self.status is not None
 
-    def not_local_because(self) -> str:
+    async def not_local_because(self) -> str:
         """A proxy on this machine leaves no sure trace in a call, so gRPC is never trusted without a token."""
         return "gRPC cannot tell a program on this machine from a proxy"
 

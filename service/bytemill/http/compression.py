@@ -1,4 +1,4 @@
-"""gzip and deflate: inflating a request in bounded pieces, and compressing a reply for a client that insists."""
+"""gzip and deflate: inflating a request in bounded pieces, and compressing a reply where that pays."""
 
 import zlib
 from collections.abc import Iterator
@@ -10,6 +10,10 @@ _GZIP, _ZLIB = 16 + zlib.MAX_WBITS, zlib.MAX_WBITS
 _FORMATS = {b"gzip": _GZIP, b"x-gzip": _GZIP, b"deflate": _ZLIB}
 _PIECE_BYTES = 256 * 1024
 _WORTH_COMPRESSING = 1024
+_SAMPLES, _SAMPLE_BYTES = 4, 1024
+# zlib takes 30 ms for a megabyte of floats, binary or text, which a gigabit link sends in 8 ms. It is quick enough to
+# gain only on data that shrinks a lot, such as masks and sparse rows.
+_WORTHWHILE_RATIO = 4
 
 
 class Inflater:
@@ -52,12 +56,23 @@ class Inflater:
         return InvalidArgument(f"the body is not the {self._coding.decode()} that Content-Encoding says: {reason}")
 
 
-def reply_coding(accepted: bytes | None, size: int) -> bytes | None:
-    """Compress only if `Accept-Encoding` names one coding alone.
+def reply_coding(accepted: bytes | None, body: bytes) -> bytes | None:
+    """The coding for a reply, if `Accept-Encoding` names one alone, and either it pays or the client takes no other.
 
-    Most libraries offer a list unasked, and compressing tensors takes longer than sending them.
+    Most libraries offer a list unasked, and Go's and OkHttp offer gzip alone.
     """
-    return accepted if accepted in (b"gzip", b"deflate") and size >= _WORTH_COMPRESSING else None
+    if accepted is None or len(body) < _WORTH_COMPRESSING:
+        return None
+    coding, _, others = accepted.replace(b" ", b"").partition(b",")
+    if coding not in (b"gzip", b"deflate"):
+        return None
+    return coding if others == b"identity;q=0" or (not others and _shrinks_well(body)) else None
+
+
+def _shrinks_well(body: bytes) -> bool:
+    step = max(len(body) // _SAMPLES, _SAMPLE_BYTES)
+    sample = b"".join(body[start : start + _SAMPLE_BYTES] for start in range(0, len(body), step))
+    return len(zlib.compress(sample, 1)) * _WORTHWHILE_RATIO <= len(sample)
 
 
 def compress(body: bytes, coding: bytes) -> bytes:

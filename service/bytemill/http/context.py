@@ -29,7 +29,7 @@ async def _exchange(request: Request) -> Exchange:
 
 async def _management(request: Request) -> Management:
     exchange = await _exchange(request)
-    return exchange.service.management_for(exchange)
+    return await exchange.service.management_for(exchange)
 
 
 async def _version(request: Request) -> str | None:

@@ -11,7 +11,7 @@ from bytemill.errors import InvalidArgument
 from bytemill.http.compression import Inflater
 from bytemill.http.refusals import PROTOCOL_ERRORS, headers_for
 from bytemill.http.routing import Route
-from bytemill.serving.access import is_loopback
+from bytemill.serving.access import is_loopback, is_own_program
 from bytemill.serving.call import Call
 from bytemill.serving.errors import CallerLeft
 from bytemill.serving.failures import Failure
@@ -67,8 +67,8 @@ class Exchange:
         """Whether a status has been sent."""
         return self.status != 0
 
-    def not_local_because(self) -> str | None:
-        """A web page or a proxy can reach loopback too, on a stranger's behalf."""
+    async def not_local_because(self) -> str | None:
+        """Other users can reach loopback too, and so can a web page or a proxy, on a stranger's behalf."""
         host = self.headers.get(b"host", b"").lower()
         if not (parts := _HOST_AND_PORT.fullmatch(host.decode("latin-1"))) or not is_loopback(parts[1] or parts[2]):
             return "the request's Host is not a loopback address"
@@ -76,6 +76,10 @@ class Exchange:
             return "the request comes from another Origin"
         if any(name.startswith(_FORWARDING) for name in self.headers):
             return "the request came through a proxy"
+        if self.scope["http_version"] == "1.0":  # the only trace that nginx's plain `proxy_pass` leaves
+            return "the request is HTTP/1.0, as a proxy's is"
+        if not await is_own_program(self.scope["client"], self.scope["server"]):
+            return "the caller is not a program of the server's own user, or of root"
         return None
 
     def log_fields(self) -> dict[str, object]:

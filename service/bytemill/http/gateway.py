@@ -44,7 +44,7 @@ class Gateway:
             await self._fastapi({**scope, EXCHANGE: exchange}, receive, exchange.send)
             return None
         reply: Reply = await route.declared.endpoint(engine, exchange)
-        if coding := reply_coding(exchange.headers.get(b"accept-encoding"), len(reply.body)):
+        if coding := reply_coding(exchange.headers.get(b"accept-encoding"), reply.body):
             began = call.clock.now()
             reply.body = await call.run_in(engine.codec, compress, reply.body, coding)
             reply.headers = (*reply.headers, (b"content-encoding", coding))

@@ -31,7 +31,7 @@ async def live() -> schemas.Live:
 @health.get("/v2/health/ready", response_model_exclude_none=True)
 @health.head("/v2/health/ready", include_in_schema=False)
 async def ready(engine: TheEngine, response: Response) -> schemas.Ready:
-    """Whether to send requests here: 503 while a model to preload cannot answer, and while the server drains."""
+    """Whether to send requests here: 503 while a given or preloaded model cannot answer, and in a drain."""
     if (reason := not_ready_because(engine)) is None:
         return schemas.Ready(ready=True)
     response.status_code, response.headers["retry-after"] = 503, "1"

@@ -7,12 +7,12 @@ from typing import Any
 
 from starlette.types import ASGIApp
 
-from bytemill.http import app
 from bytemill.server.start import open_repository, scratch_folder
 from bytemill.serving.engine import Engine
 from bytemill.serving.ledger import Ledger
 from bytemill.serving.service import Service
 from bytemill.serving.settings import Settings
+from bytemill.serving.trace_settings import ignore_unknown_values
 
 
 def create_app(repository: str | os.PathLike[str], **options: Any) -> ASGIApp:
@@ -22,6 +22,9 @@ def create_app(repository: str | os.PathLike[str], **options: Any) -> ASGIApp:
     """
     settings = Settings(repository=Path(repository).absolute(), **options)
     settings.repository.stat()  # a mistyped path is an error now, and not an empty index later
+    ignore_unknown_values()
+    from bytemill.http import app  # only now, because it imports FastAPI
+
     scratch = scratch_folder()
     atexit.register(scratch.cleanup)
     engine = Engine(settings, open_repository(settings, Path(scratch.name)), Ledger(1))

@@ -11,13 +11,14 @@ from importlib import import_module
 from pathlib import Path
 
 from bytemill.errors import InvalidArgument
-from bytemill.server.supervisor import supervise
-from bytemill.server.worker import BACKLOG, STOP_SIGNALS, run_worker
+from bytemill.server.supervisor import STOP_SIGNALS, supervise
 from bytemill.serving.examples import write_examples
 from bytemill.serving.ledger import Ledger
 from bytemill.serving.repository.layout import Repository
 from bytemill.serving.settings import Settings
-from bytemill.serving.trace_settings import wanted_exporters
+from bytemill.serving.trace_settings import ignore_unknown_values
+
+BACKLOG = 2048
 
 
 def run_server(settings: Settings, announce: Callable[[int, int | None], None]) -> None:
@@ -26,7 +27,9 @@ def run_server(settings: Settings, announce: Callable[[int, int | None], None]) 
     Threads that are still computing for abandoned requests may outlive this call.
     """
     _allow_many_connections()
-    wanted_exporters()  # a wrong variable is an error now, and not one in each worker
+    ignore_unknown_values()
+    from bytemill.server.worker import run_worker  # only now, because it imports FastAPI
+
     listeners = _listen(settings.host, settings.port, settings.workers, "--port")
     reserved = None if settings.grpc_port is None else _reserve(settings.host, settings.grpc_port)
     grpc_address = None if reserved is None else reserved.getsockname()[:2]

@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from bytemill.server.worker import STOP_SIGNALS
 from bytemill.serving import logs
 
+STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
 _EVENTS = {*STOP_SIGNALS, signal.SIGCHLD}
 _LEAST_LIFE_SECONDS = 1  # a worker that dies at once is not restarted in a tight loop
 

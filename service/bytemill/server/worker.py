@@ -15,6 +15,8 @@ import uvloop
 from bytemill.binding import machine
 from bytemill.http.app import create_app
 from bytemill.server.connections import Connections
+from bytemill.server.start import BACKLOG
+from bytemill.server.supervisor import STOP_SIGNALS
 from bytemill.serving import logs
 from bytemill.serving.access import is_loopback
 from bytemill.serving.engine import Engine
@@ -27,8 +29,6 @@ from bytemill.serving.settings import Settings
 if TYPE_CHECKING:
     from bytemill.grpc.listener import Listener
 
-STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
-BACKLOG = 2048
 _WATCH_SECONDS = 0.5
 _LAST_REPLIES_SECONDS = 1
 # At Python's default of 700 new objects, a dozen requests in flight start a collection, which finds nothing.

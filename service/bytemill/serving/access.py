@@ -1,10 +1,13 @@
 """Who may call what: the API key, the admin token, and the rule for a server that has neither."""
 
+import asyncio
 import ipaddress
+import os
 from hmac import compare_digest
 from typing import Protocol
 
 from bytemill.serving.errors import Forbidden, Unauthorized
+from bytemill.serving.peers import Address, user_of
 from bytemill.serving.settings import Settings
 
 
@@ -15,8 +18,8 @@ class Credentials(Protocol):
     def authorization(self) -> bytes | None:
         """The value of the `authorization` header, if the request has one."""
 
-    def not_local_because(self) -> str | None:
-        """Why the request may not come from a program on this machine, even if it arrived over loopback."""
+    async def not_local_because(self) -> str | None:
+        """Why the request may not come from this user's own program, even if it arrived over loopback."""
 
 
 class Access:
@@ -32,22 +35,27 @@ class Access:
         if self._api_key is not None and not (_carries(caller, self._api_key) or _carries(caller, self._admin_token)):
             raise _unauthorized(caller, "API key")
 
-    def check_management(self, caller: Credentials) -> None:
+    async def check_management(self, caller: Credentials) -> None:
         """For a request that changes what is served."""
         if self._admin_token is None:
-            if reason := self._not_trusted_because(caller):
+            if reason := await self._not_trusted_because(caller):
                 raise Forbidden(f"management is off, because {reason}; start the server with --admin-token")
         elif not _carries(caller, self._admin_token):
             if _carries(caller, self._api_key):
                 raise Forbidden("the API key cannot change models; send the admin token (--admin-token)")
             raise _unauthorized(caller, "admin token")
 
-    def _not_trusted_because(self, caller: Credentials) -> str | None:
+    async def _not_trusted_because(self, caller: Credentials) -> str | None:
         if self._api_key is not None:
             return "the server has an API key but no admin token"
         if not self._local:
             return "the server listens on more than loopback"
-        return caller.not_local_because()
+        return await caller.not_local_because()
+
+
+async def is_own_program(client: Address, server: Address) -> bool:
+    """Whether a connection over loopback was opened by the server's own user, or by root."""
+    return await asyncio.to_thread(user_of, client, server) in (os.geteuid(), 0)
 
 
 def is_loopback(host: str) -> bool:

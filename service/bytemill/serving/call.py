@@ -42,6 +42,7 @@ class Call:
         self.ticket: Ticket | None = None
         self.version: Version | None = None  # the one that answers
         self.resident: Resident | None = None
+        self.claimed_size = 0  # the size that it gave with its claim on `resident`
         self.runs = self.items = self.queue_time = self.compute_time = self.batch_size = 0
         self.tokens = self.truncated = 0  # of a request to a text model; `truncated` counts texts
 

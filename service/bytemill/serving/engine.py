@@ -144,7 +144,7 @@ class Engine:
     async def describe(self, name: str, asked: str | None) -> tuple[Version, Signature]:
         """The version that serves, and its inputs and outputs. This loads it only if it never has been."""
         while (version := self.choose(name, asked)).signature is None:
-            await self.check(version)
+            await self.check(version, may_evict=False)
         return version, version.signature
 
     async def load(self, name: str, *, patient: bool = True) -> Version:
@@ -155,23 +155,23 @@ class Engine:
             if version.problem is None:
                 return version
 
-    async def check(self, version: Version) -> None:
-        """Load a version, after which it has a signature or a problem."""
-        resident = self.residency.claim(version)
+    async def check(self, version: Version, *, may_evict: bool = True) -> None:
+        """Load a version, for a signature or a problem. Unless it `may_evict`, it stays only if there is free room."""
+        resident = self.residency.claim(version, may_evict=may_evict)
         try:
             await asyncio.shield(resident.loading)
         finally:
             self.residency.release(resident)
 
-    async def checked(self, version: Version) -> Version:
+    async def checked(self, version: Version, *, may_evict: bool = True) -> Version:
         """As `check`. If the version's files change meanwhile, this returns what they hold then, also checked."""
-        await self.check(version)
+        await self.check(version, may_evict=may_evict)
         while isinstance(version.problem, StillChanging):
             entry = self.catalog.read(version.name)
             newer = entry.versions.get(version.number) if entry else None
             if newer is None or newer is version or newer.problem:
                 break
-            await self.check(version := newer)
+            await self.check(version := newer, may_evict=may_evict)
         return version
 
     def admit(self, call: Call, size: int) -> None:
@@ -187,7 +187,8 @@ class Engine:
             assert call.ticket is not None, "a request is admitted before it may load a model"
             version = call.version = self.choose(call.name, call.asked)
             call.ticket.move_to(call.name)
-            resident = call.resident = self.residency.claim(version)
+            call.claimed_size = call.request_bytes
+            resident = call.resident = self.residency.claim(version, call.claimed_size)
             row = self.ledger.row(version.key)
             if resident.model is None:
                 row[Count.MISSES] += 1
@@ -272,7 +273,7 @@ class Engine:
     def release(self, call: Call) -> None:
         """Let the call's model be evicted again."""
         if call.resident is not None:
-            self.residency.release(call.resident)
+            self.residency.release(call.resident, call.claimed_size)
             call.resident = None
 
     async def _run_images(self, call: Call, resident: Resident, model: ImageModel, feeds: Tensors) -> Tensors:

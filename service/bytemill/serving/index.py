@@ -89,7 +89,7 @@ async def _check_new_files(engine: Engine, entries: dict[str, Entry]) -> None:
         for version in sorted(unchecked, key=lambda version: version.file.size):
             checked.add(version.key)
             if _is_unchecked(version):
-                latest = await engine.checked(version)
+                latest = await engine.checked(version, may_evict=False)
                 if version.name not in in_use:
                     engine.residency.drop(latest)
                 if latest is not version:

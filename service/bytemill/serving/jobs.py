@@ -46,6 +46,7 @@ class Batch:
     jobs: list[Job]
     work: int
     memory_bytes: int
+    passed: bool = False  # whether it started ahead of a job that waits for memory
     started_at: int = 0
     run_time: int = 0
     decode_time: int = 0  # the first part of `run_time`

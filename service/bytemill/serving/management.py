@@ -186,7 +186,7 @@ class Management:
         with suppress(Error):
             for version in self._catalog.entry(name).defaults():
                 if version.signature is None and version.problem is None:
-                    version = await self._engine.checked(version)
+                    version = await self._engine.checked(version, may_evict=False)
                 if version.signature:
                     return version
         return None

@@ -15,6 +15,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import partial
+from itertools import islice
 
 from bytemill.binding.machine import limit_threads
 from bytemill.inputs.text import SLICE_TOKENS
@@ -151,25 +152,44 @@ class Scheduler:
             self._dispatch()
 
     def _dispatch(self) -> None:
-        while lane := self._next_in_turn():
-            queue = self._queues.pop(lane)
-            batch = self._take_batch(lane, queue) if lane.holds == "tensors" else self._take_slice(lane, queue)
-            if queue:
-                self._queues[lane] = queue
+        while turn := self._next_in_turn():
+            lane, first, passes = turn
+            queue = self._queues[lane]
+            keeps_its_turn = first is not queue[0]
+            queue.remove(first)
+            batch = (self._take_batch if lane.holds == "tensors" else self._take_slice)(lane, first, queue)
+            batch.passed = passes
+            if not keeps_its_turn:
+                del self._queues[lane]
+                if queue:
+                    self._queues[lane] = queue
             self._start(batch)
 
-    def _next_in_turn(self) -> Lane | None:
+    def _next_in_turn(self) -> tuple[Lane, Job, bool] | None:
+        """The job to start now, if any, and whether it passes one that waits for memory.
+
+        Such a one is passed only while batches that did not pass it are in its way, or small jobs would starve it.
+        """
         if len(self._running) >= self._cores + _SPARE_THREADS:
             return None
-        free_memory = self._max_memory - sum(batch.memory_bytes for batch in self._running)
-        most_work = self._most_work()
+        free_memory, most_work, passes = self._free_memory(), self._most_work(), False
+        lent_memory = sum(batch.memory_bytes for batch in self._running if batch.passed)
         # Texts do not overtake a slice. It ends soon, and meanwhile they gather into a fuller one.
         texts_wait = most_work < math.inf and any(batch.lane.holds != "tensors" for batch in self._running)
         for lane, queue in self._queues.items():
-            if queue[0].cost.work <= most_work and not (texts_wait and lane.holds != "tensors"):
-                # A request that waits for memory blocks those behind it, or small ones would starve it.
-                return lane if queue[0].cost.memory_bytes <= free_memory or not self._running else None
+            for job in queue:
+                has_a_core = job.cost.work <= most_work and not (texts_wait and lane.holds != "tensors")
+                if job.cost.memory_bytes <= free_memory or not self._running:
+                    if has_a_core:
+                        return lane, job, passes
+                    break
+                if not passes and has_a_core and job.cost.memory_bytes <= free_memory + lent_memory:
+                    return None
+                passes = True
         return None
+
+    def _free_memory(self) -> int:
+        return self._max_memory - sum(batch.memory_bytes for batch in self._running)
 
     def _most_work(self) -> float:
         """The largest batch that may start now."""
@@ -177,11 +197,10 @@ class Scheduler:
             return math.inf
         return min(batch.work for batch in self._running) / _OVERTAKING_RATIO
 
-    def _take_batch(self, lane: Lane, queue: deque[Job]) -> Batch:
-        """The first in the queue, and those behind it that merge with it, leaving the other cores their share."""
-        most_requests = min(BATCH_REQUESTS, math.ceil(len(queue) / self._cores))
-        most_work, most_bytes = min(_BATCH_WORK, self._most_work()), min(_BATCH_BYTES, self._max_memory)
-        first = queue.popleft()
+    def _take_batch(self, lane: Lane, first: Job, queue: deque[Job]) -> Batch:
+        """`first`, and those in its queue that merge with it, leaving the other cores their share."""
+        most_requests = min(BATCH_REQUESTS, math.ceil((1 + len(queue)) / self._cores))
+        most_work, most_bytes = min(_BATCH_WORK, self._most_work()), min(_BATCH_BYTES, self._free_memory())
         batch = Batch(lane, [first], first.cost.work, first.cost.memory_bytes)
         if first.key is not None:
             for job in [job for job in queue if job.key == first.key]:
@@ -193,13 +212,18 @@ class Scheduler:
                 batch.work, batch.memory_bytes = work, memory_bytes
         return batch
 
-    def _take_slice(self, lane: Lane, queue: deque[Job]) -> Batch:
-        """The first in the queue, and as many behind it as may fill a slice, leaving idle cores their share."""
-        most_requests = min(BATCH_REQUESTS, math.ceil(len(queue) / max(1, self._cores - len(self._running))))
-        batch, tokens = Batch(lane, [], 0, queue[0].cost.memory_bytes), 0
-        while len(batch.jobs) < most_requests and tokens < SLICE_TOKENS:
-            batch.jobs.append(job := queue.popleft())
+    def _take_slice(self, lane: Lane, first: Job, queue: deque[Job]) -> Batch:
+        """`first`, and as many of its queue as may fill a slice, leaving idle cores their share."""
+        most_requests = min(BATCH_REQUESTS, math.ceil((1 + len(queue)) / max(1, self._cores - len(self._running))))
+        batch, tokens = Batch(lane, [], 0, first.cost.memory_bytes), 0
+        room = max(self._free_memory(), batch.memory_bytes)  # a job that was passed keeps its place
+        for job in [first, *islice(queue, most_requests - 1)]:
+            if tokens >= SLICE_TOKENS or (job.cost.memory_bytes > room):
+                break
+            if job is not first:
+                queue.popleft()
             assert job.texts is not None
+            batch.jobs.append(job)
             batch.work += job.cost.work
             tokens += job.texts.guessed_tokens
         return batch

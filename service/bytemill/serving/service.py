@@ -89,9 +89,9 @@ class Service:
             return False
         return True
 
-    def management_for(self, caller: Credentials) -> Management:
+    async def management_for(self, caller: Credentials) -> Management:
         """The only way to change what is served, so that no route can forget to check who asks."""
-        self._access.check_management(caller)
+        await self._access.check_management(caller)
         return self._management
 
     async def serve(self, caller: Caller[R], answer: Callable[[], Awaitable[R]], *, public: bool = False) -> None:
@@ -159,7 +159,7 @@ class Service:
 
 
 def _start_tracer() -> "Tracer | None":
-    """A cluster may set the variables for all of its pods, so a missing extra is no reason to refuse to start."""
+    """A cluster may set the variables for all of its pods, so neither they nor a missing extra may stop the server."""
     if not (exporters := wanted_exporters()):
         return None
     try:
@@ -168,7 +168,9 @@ def _start_tracer() -> "Tracer | None":
         return Tracer(exporters)
     except ImportError as error:
         logs.warning("no traces are sent, because Bytemill was installed without its extra [tracing]", error=str(error))
-        return None
+    except Exception as error:  # the SDK raises many kinds, for a timeout that is no number or a missing certificate
+        logs.warning("no traces are sent, because an OTEL_ variable cannot be used", error=str(error))
+    return None
 
 
 def _log(caller: Caller[R], failure: Failure | None, trace_id: str | None) -> None:

@@ -27,9 +27,11 @@ _ACTIVE_SECONDS, _MOST_ACTIVE = 60, 100
 
 async def keep_up(engine: Engine) -> None:
     """Runs until cancelled."""
-    wanted = {*engine.settings.preload, *engine.settings.pin}
-    if ALL_MODELS in wanted:
-        await _preload_all(engine)
+    repository = engine.catalog.repository
+    wanted = {*engine.settings.preload, *engine.settings.pin, *await _once_readable(repository.given_names)}
+    for name in await _once_readable(repository.names) if ALL_MODELS in wanted else ():
+        with suppress(Error):  # the index says why, and the others serve
+            await engine.load(name)
     required = sorted(wanted - {ALL_MODELS})
     missing = dict.fromkeys(required, "")
     watcher = Watcher(engine, always=required)
@@ -41,17 +43,13 @@ async def keep_up(engine: Engine) -> None:
         await watcher.look()
 
 
-async def _preload_all(engine: Engine) -> None:
-    names = None
-    while names is None:
+async def _once_readable(names: Callable[[], list[str]]) -> list[str]:
+    while True:
         try:
-            names = await asyncio.to_thread(engine.catalog.repository.names)
+            return await asyncio.to_thread(names)
         except Unreadable as error:
             logs.warning("not ready until the repository can be read", reason=error)
             await asyncio.sleep(FRESH_SECONDS)
-    for name in names:
-        with suppress(Error):  # the index says why, and the others serve
-            await engine.load(name)
 
 
 async def _check_required(engine: Engine, name: str, missing: dict[str, str]) -> None:

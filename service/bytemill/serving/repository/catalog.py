@@ -15,7 +15,6 @@ from bytemill.serving import logs
 from bytemill.serving.errors import NotFound, Unavailable, Unreadable
 from bytemill.serving.names import version_number
 from bytemill.serving.repository.layout import Contents, Repository
-from bytemill.serving.repository.state import STATE_FILE
 from bytemill.serving.repository.triton_config import VersionPolicy
 from bytemill.serving.repository.version import Version
 
@@ -246,8 +245,6 @@ def _log_configuration(former: Entry | None, entry: Entry) -> None:
         logs.warning("config.pbtxt keys ignored", model=entry.name, keys=now.config.ignored_keys)
     if now.problem and now.problem != before.problem:
         logs.warning("model unavailable", model=entry.name, reason=now.problem)
-    if now.state_is_damaged and not before.state_is_damaged:
-        logs.warning("damaged state file ignored", path=entry.location / STATE_FILE)
 
 
 def _stamp(path: str) -> tuple[int, int] | None:

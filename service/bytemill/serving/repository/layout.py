@@ -56,7 +56,7 @@ class Contents(NamedTuple):
     config: TritonConfig = TritonConfig()
     state: ModelState = ModelState()
     problem: str | None = None
-    state_is_damaged: bool = False
+    state_is_unknown: bool = False  # its file is damaged or forbidden, and so must not be written over
     state_changed_ns: int = 0
 
 
@@ -98,6 +98,10 @@ class Repository:
         """Whether the root is itself a model, and so has no place for another."""
         return self._own_model() == self.root
 
+    def given_names(self) -> list[str]:
+        """The models that the server was given by themselves, and not as part of a folder of models."""
+        return [self._own_name] if self._own_model() else []
+
     def state_file(self, name: str, location: Path) -> Path:
         """Where a change to the model's state is written."""
         if location == self.root / name and os.access(location, os.W_OK):
@@ -114,13 +118,13 @@ class Repository:
             try:
                 (stamp,) = stamps_of(path.parent, [path.name])
                 if stamp.inode and (content := content_of(path)) is not None:
-                    state = ModelState.model_validate_json(content)
+                    state = ModelState.model_validate_json(decode(content))
                     return contents._replace(state=state, state_changed_ns=stamp.changed_ns)
-            except ValidationError:
-                return contents._replace(state_is_damaged=True)
+            except (ValidationError, InvalidArgument) as error:  # it may hold a rollback, or a staged version
+                return contents._replace(problem=_damage(error), state_is_unknown=True)
             except Denied as error:
                 if path.parent == location:  # it may hold a rollback, so the newest version cannot simply serve
-                    return contents._replace(problem=str(error))
+                    return contents._replace(problem=str(error), state_is_unknown=True)
         return contents
 
     def _own_model(self) -> Path | None:
@@ -207,6 +211,14 @@ def _read_config(location: Path) -> tuple[TritonConfig, str | None]:
     except InvalidArgument as error:
         return TritonConfig(), f"its {CONFIG_FILE} cannot be read: {error}"
     return config, config.other_backend and f"its {CONFIG_FILE} {config.other_backend}"
+
+
+def _damage(error: ValidationError | InvalidArgument) -> str:
+    reason = str(error)
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        reason = ": ".join([*map(str, first["loc"][:1]), first["msg"]])
+    return f"its {STATE_FILE} is damaged ({reason}); repair it, or delete it to serve the highest version"
 
 
 def _is_onnx(folder: Path, name: str) -> bool:

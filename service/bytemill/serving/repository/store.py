@@ -98,7 +98,7 @@ class Store:
         with storage_errors():
             _sync(upload.file)
             with _locked(self._root):
-                contents = self._writable_contents(name)
+                contents = _with_known_state(name, self._writable_contents(name))
                 state = change(contents) if change else contents.state
                 number = max(at_least, state.last_version + 1, *(old + 1 for old in contents.files))
                 # A load request that brings its own policy may well store versions that the policy leaves out.
@@ -137,7 +137,7 @@ class Store:
                 _take_away(folder, trash)
                 _sync(self._root)
             else:
-                self._delete_version(folder, contents, number, trash)
+                self._delete_version(folder, _with_known_state(name, contents), number, trash)
         _remove(trash)
 
     def update_state(self, name: str, change: Change, *, durable: bool) -> None:
@@ -153,7 +153,7 @@ class Store:
             if not in_repository:
                 path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with _locked(self._root if in_repository else path.parent):
-                contents = self._repository.read(name, location)
+                contents = _with_known_state(name, self._repository.read(name, location))
                 state = change(contents).changed(last_version=max(contents.state.last_version, 0, *contents.files))
                 if state != contents.state:
                     _replace_state(path, state)
@@ -192,6 +192,13 @@ class Store:
                 f"model {name!r} is read-only: only models kept as REPOSITORY/<name>/<version>/ can be changed"
             )
         return self._repository.read(name, location)
+
+
+def _with_known_state(name: str, contents: Contents) -> Contents:
+    """Refuse a change that would put a blank state in place of one that its owner can still repair."""
+    if contents.state_is_unknown:
+        raise InvalidArgument(f"model {name!r} cannot be changed: {contents.problem}")
+    return contents
 
 
 def _check_next_version(name: str, number: int, policy: VersionPolicy) -> None:
