@@ -1,6 +1,6 @@
 """What lies before and after a text model's encoder, as its folder describes it: the front end, and the pooling."""
 
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,10 +11,10 @@ from bytemill.conversion.sources.class_names import labelled, labels_in, labels_
 from bytemill.conversion.sources.config import Config
 from bytemill.conversion.sources.folder import Folder
 from bytemill.conversion.sources.sentence_modules import Module, Modules
-from bytemill.conversion.sources.tokenizer_files import read_tokenizer, tokenizer_config
+from bytemill.conversion.sources.tokenizer_files import FolderTokenizer, read_tokenizer
 from bytemill.conversion.sources.weights import Checkpoint, Weights
 from bytemill.errors import InvalidArgument, UnsupportedModel
-from bytemill.inputs.description import MAX_TOKEN_LIMIT, Description, Kind, Side, TextSettings
+from bytemill.inputs.description import MAX_TOKEN_LIMIT, Description, Kind, TextSettings
 from bytemill.inputs.labels import Labels
 from bytemill.inputs.text import TextFrontEnd
 
@@ -65,12 +65,10 @@ class TextEnds:
         self._poolings = [options.pooling] if options.pooling else modules.pooling or ["mean"]
         self._after_pooling = list(modules.after_pooling)
 
-        settings = tokenizer_config(folder, modules.path)
-        text = self._text_settings(settings, options.max_tokens)
-        self.tokenizer = read_tokenizer(folder, modules.path, config.get("model_type", ""), modules.lowercase)
+        tokenizer = read_tokenizer(folder, modules.path, config, modules.lowercase)
+        self.tokenizer, text = tokenizer.document, self._text_settings(tokenizer, options.max_tokens)
         self.description = self._describe(config, text, options.labels)
-        names: list[str] = settings.get("model_input_names", ["token_type_ids"])
-        self.takes_types = "token_type_ids" in names and self.description.kind != "embedder"
+        self.takes_types = tokenizer.sends_types and self.description.kind != "embedder"
         self.front_end = TextFrontEnd(text, self.tokenizer.encode())
 
     def pool(self, graph: Builder, x: str) -> str:
@@ -94,15 +92,15 @@ class TextEnds:
         graph.node("Identity", x, name="logits")
         return {"logits": rows}
 
-    def _text_settings(self, tokenizer: Config, asked: int | None) -> TextSettings:
+    def _text_settings(self, tokenizer: FolderTokenizer, asked: int | None) -> TextSettings:
         most = min(self._sizes.max_positions, MAX_TOKEN_LIMIT)
         if most < 1:
             raise UnsupportedModel("max_position_embeddings in config.json leaves no positions after the padding id")
         if asked is not None and not 1 <= asked <= most:
             raise InvalidArgument(f"max_tokens is {asked}; it must be 1 to {most}, the positions that the model has")
         return TextSettings(
-            max_tokens=asked or min(self._modules.max_tokens or tokenizer.count("model_max_length", most), most),
-            truncation_side=cast(Side, tokenizer.choice("truncation_side", ("left", "right"), "right")),
+            max_tokens=asked or min(self._modules.max_tokens or tokenizer.max_tokens or most, most),
+            truncation_side=tokenizer.truncation_side,
             padding_position=self._sizes.padding_position,
             prompts=self._modules.prompts,
             default_prompt=self._modules.default_prompt,

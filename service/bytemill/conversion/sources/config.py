@@ -19,6 +19,7 @@ class Config:
         if not isinstance(values, dict):
             raise UnsupportedModel(f"{file} must hold a JSON object")
         self.file = file
+        self.with_nulls: dict[str, Any] = values
         self.values: dict[str, Any] = {key: value for key, value in values.items() if value is not None}
 
     def __contains__(self, key: str) -> bool:
