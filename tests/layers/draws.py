@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bytemill.layers.checks import MAX_COUNT
+from bytemill.binding.window import MAX_COUNT
 
 from . import trials
 from .reference.windows import slide

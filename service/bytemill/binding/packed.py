@@ -1,27 +1,83 @@
-"""Packed weights that belong to a step of a network, and to no public layer."""
+"""A product's weights, as a file gives them and once they are packed."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from bytemill._native import ffi, lib
 from bytemill.binding.plan import check
-from bytemill.tensors import Array
+from bytemill.binding.window import Window
+from bytemill.tensors import Array, Shape
+
+Format = Literal["float32", "float16", "int8", "int8_by_row"]
+"""How a product's weights are held, which decides what its input must be.
+
+int8 takes bytes of a calibrated range. The others take float32, and int8_by_row rounds each row of it as it runs.
+"""
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """A constant whose axis 0 is the output channels. Integers have a scale, and perhaps a zero point, for each."""
+
+    values: Array
+    scale: Array | None = None
+    zero_point: Array | None = None
+
+    @property
+    def shape(self) -> Shape:
+        return self.values.shape
+
+    def real(self) -> Array:
+        if self.scale is None or self.zero_point is None:
+            return self.values.astype(np.float32, copy=False)
+        column = (-1,) + (1,) * (self.values.ndim - 1)
+        centred = self.values.astype(np.int32) - self.zero_point.reshape(column)
+        result: Array = centred.astype(np.float32) * self.scale.reshape(column)
+        return result
+
+
+@dataclass(frozen=True)
+class ProductShape:
+    """What packed weights depend on. `window` has no pads, since only a plan needs those."""
+
+    window: Window
+    groups: int
+    channels: int
+    outputs: int
+
+    @classmethod
+    def of(cls, weight_shape: Shape, window: Window, groups: int = 1) -> Self:
+        """For weights of [outputs, channels in a group, *kernel]."""
+        unpadded = Window(window.kernel, window.strides, (), window.dilations)
+        return cls(unpadded, groups, groups * weight_shape[1], weight_shape[0])
+
+    @property
+    def weight_shape(self) -> Shape:
+        return (self.outputs, self.channels // self.groups, *self.window.kernel)
+
+    def native(self) -> list[object]:
+        """The fields of a `bm_conv_shape`."""
+        return [self.window.native(), self.groups, self.channels, self.outputs]
 
 
 @dataclass(frozen=True, eq=False)
 class PackedWeights:
-    """Bytes of one `bm_packed_kind`. They may come from the cache, so their header is checked against the rest."""
+    """Weights in a kernel's layout. The bytes may come from the cache, so their header is checked against the rest."""
 
     block: Array
-    kind: int
-    depth: int
-    outputs: int
+    format: Format
+    shape: ProductShape
+    patch: int = 0
 
     def __post_init__(self) -> None:
-        shape = ffi.new("bm_conv_shape *", {"groups": 1, "in_channels": self.depth, "out_channels": self.outputs})
-        check(lib.bm_packed_check(self.pointer, self.block.nbytes, self.kind, shape))
+        kind = lib.BM_PACKED_CONV if self.format == "int8" else lib.BM_PACKED_FLOAT_CONV
+        shape = ffi.new("bm_conv_shape *", self.shape.native())
+        if self.patch or self.format == "int8_by_row":
+            kind = lib.BM_PACKED_FLOAT_WINOGRAD if self.patch else lib.BM_PACKED_DYNAMIC_DENSE
+            shape = ffi.new("bm_conv_shape *", [{}, *self.shape.native()[1:]])
+        check(lib.bm_packed_check(self.pointer, self.block.nbytes, kind, shape))
 
     @property
     def pointer(self) -> Any:
@@ -36,3 +92,8 @@ class PackedWeights:
 def floats(values: Array | None) -> Any:
     """A `const float *` for a packing function, which is NULL for None."""
     return ffi.NULL if values is None else ffi.from_buffer("float[]", np.require(values, np.float32, ("C", "A")))
+
+
+def integers(values: Array | None) -> Any:
+    """The same for a `const int32_t *`."""
+    return ffi.NULL if values is None else ffi.from_buffer("int32_t[]", np.require(values, np.int32, ("C", "A")))

@@ -4,7 +4,7 @@ result is the same on every CPU.
 
 import numpy as np
 
-from bytemill.binding.dynamic_dense import ROTATIONS
+from bytemill.binding.product_forms import ROTATIONS
 from bytemill.tensors import Array
 
 # Any int8 weights give exact sums. Within these two limits, CPUs without VNNI get them about twice as fast, for a third

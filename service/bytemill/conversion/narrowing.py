@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from bytemill.binding.dynamic_dense import MAX_DEPTH
+from bytemill.binding.product_forms import MAX_ROW_DEPTH
 from bytemill.conversion.building.builder import OWN_DOMAIN, narrowed
 from bytemill.conversion.int8_weights import quantize
 from bytemill.conversion.progress import Progress
@@ -94,7 +94,7 @@ def quantize_products(model: onnx.ModelProto, progress: Progress) -> None:
     products = [
         node
         for node in graph.node
-        if node.op_type == "MatMul" and node.input[1] in tensors and tensors[node.input[1]].dims[0] <= MAX_DEPTH
+        if node.op_type == "MatMul" and node.input[1] in tensors and tensors[node.input[1]].dims[0] <= MAX_ROW_DEPTH
     ]
     rotations: dict[str, int] = {}
     for done, node in enumerate(products, 1):

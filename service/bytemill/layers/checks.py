@@ -10,14 +10,16 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from bytemill._native import ffi
+from bytemill.binding.product_forms import Quantization
+from bytemill.binding.window import MAX_COUNT
 from bytemill.errors import InvalidArgument
 from bytemill.tensors import Array
 
 Arguments = Mapping[str, Any]
 
-MAX_COUNT = 2**31 - 1  # of a kernel, stride, pad or dilation: products of two fit native arithmetic
 BYTE_TYPES = ("uint8", "int8")
 _SCALE = "positive and finite in float32"
 _RANGES = {"uint8": (0, 255), "int8": (-128, 127), "int32": (-(2**31), 2**31 - 1), "float32": (0, 0)}
@@ -153,16 +155,10 @@ def quantization(role: str, dtype: object, real_scale: object, zero: object, dty
     }
 
 
-def ratio(name: str, numerator: float, output_scale: float) -> float:
-    """The quotient of two float32 values, which must be finite. Dividing them as float64 gives the same bits."""
-    return finite(f"({name} / output_scale)", numerator / output_scale)
-
-
-def ratios(name: str, numerators: Array, output_scale: float) -> Array:
-    """`ratio` for a float32 array. The caller silences NumPy's warnings."""
-    result = numerators / np.float32(output_scale)
-    _require(f"({name} / output_scale)", result, np.isfinite(result), "finite in float32")
-    return result
+def quantization_in(arguments: Arguments, role: str, dtype: DTypeLike | None = None) -> Quantization:
+    """That of the input, the output or the residual, from arguments that have been checked."""
+    dtype = np.dtype(dtype or arguments[f"{role}_dtype"])
+    return Quantization(dtype, arguments[f"{role}_scale"], arguments[f"{role}_zero_point"])
 
 
 def bounds(name: str, value: object) -> list[float] | None:

@@ -1,33 +1,32 @@
 """Quantized convolution."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from bytemill._native import ffi, lib
 from bytemill.binding import machine
-from bytemill.binding.allowance import new_packed
-from bytemill.binding.plan import NATIVE_DTYPES, Plan, check
+from bytemill.binding.calibrated import pack_calibrated, unpack_calibrated
+from bytemill.binding.packed import Weights
+from bytemill.binding.product_forms import UNCLAMPED, Clamp, Epilogue
 from bytemill.layers import checks
-from bytemill.layers.conv_shape import LAYOUTS, ConvShape, conv_arguments
-from bytemill.layers.layer import PackedLayer
+from bytemill.layers.conv_shape import LAYOUTS, conv_arguments, conv_geometry, from_ohwi, to_oihw
+from bytemill.layers.product import ProductLayer
 from bytemill.layers.window import PerAxis
-from bytemill.tensors import Array, Shape, TensorSpec
+from bytemill.tensors import Array, TensorSpec
 
 RESULT_TYPES = (*checks.BYTE_TYPES, "int32", "float32")
 POST_OPS = [[], ["relu"], ["sum"], ["relu", "sum"], ["sum", "relu"], ["relu", "sum", "relu"]]
 
 
-class Conv(PackedLayer):
+class Conv(ProductLayer):
     """An 8-bit convolution over 0 to 3 spatial axes, with exact sums. With none it is a fully connected layer."""
 
     op = "conv"
     call_names = ("x", "residual")
     array_names = ("weight", "bias", "weight_scale", "weight_zero_point")
-    _packed_kind = lib.BM_PACKED_CONV
+    _format = "int8"
 
     @machine.standard_floats()
     def __init__(
@@ -58,8 +57,9 @@ class Conv(PackedLayer):
     ) -> None:
         weight = checks.tensor("weight", weight, checks.BYTE_TYPES)
         layout = checks.choice("weight_layout", weight_layout, LAYOUTS)
-        arguments = {"weight_layout": layout} | conv_arguments(weight, layout, groups, strides, pads, dilations)
-        outputs = ConvShape.of(arguments).outputs
+        arguments = conv_arguments(weight, layout, groups, strides, pads, dilations)
+        arguments["weight_layout"] = layout
+        outputs = conv_geometry(arguments)[0].outputs
         zero_points = checks.zero_points("weight_zero_point", weight_zero_point, arguments["weight_dtype"], outputs)
         arguments |= {
             "bias": checks.bias(bias, RESULT_TYPES, outputs),
@@ -74,76 +74,32 @@ class Conv(PackedLayer):
         }
         arguments |= _residual_arguments(arguments, residual_dtype, residual_scale, residual_zero_point)
         self._adopt(arguments)
-        self._use(self._pack(self._shape.to_ohwi(weight)))
+        weights = Weights(to_oihw(weight, layout), arguments["weight_scale"], arguments["weight_zero_point"])
+        source, round_down = checks.quantization_in(arguments, "input"), arguments["rounding"] == "down"
+        self._use(pack_calibrated(weights, arguments["bias"], self._shape, source, self.epilogue, round_down))
 
     def __call__(self, x: Array, residual: Array | None = None, *, out: Array | None = None) -> Array:
         return self._run(x, residual, out)
 
     def unpack(self) -> Array:
-        weight = np.empty(self._shape.ohwi, self.arguments["weight_dtype"])
-        zero_points = self._per_channel(self.arguments["weight_zero_point"], "int32_t")
-        check(lib.bm_conv_unpack(self._weights, zero_points, ffi.from_buffer(weight)))
-        return self._shape.from_ohwi(weight)
+        weight = unpack_calibrated(self.weights, self.arguments["weight_zero_point"])
+        return from_ohwi(weight, self.arguments["weight_layout"], self._shape.groups)
 
     def _describe(self) -> None:
-        arguments = self.arguments
-        self._shape = shape = ConvShape.of(arguments)
-        self.inputs = (TensorSpec("x", np.dtype(arguments["input_dtype"]), shape.input_shape),)
-        if "sum" in arguments["post_ops"]:
-            self.inputs += (TensorSpec("residual", np.dtype(arguments["residual_dtype"]), shape.output_shape),)
-        self.output = TensorSpec("y", np.dtype(arguments["output_dtype"]), shape.output_shape)
-
-    def _plan(self, *shapes: Shape) -> Plan:
-        return self._convolve(lib.bm_conv_plan, *shapes)
-
-    def _per_channel(self, values: Array | None, c_type: str) -> Any:
-        if values is None:
-            return ffi.NULL
-        spread = np.empty(self._shape.outputs, np.float32 if c_type == "float" else np.int32)
-        spread[:] = values
-        return ffi.from_buffer(f"{c_type}[]", spread)
-
-    @np.errstate(all="ignore")
-    def _pack(self, weight: Array) -> Array:
-        arguments = self.arguments
-        output_scale, bias = arguments["output_scale"], arguments["bias"]
-        float_bias = None
-        product = np.float32(arguments["input_scale"]) * arguments["weight_scale"]
-        multiplier = checks.ratios("input_scale * weight_scale", product, output_scale)
-        if bias is not None and bias.dtype == np.float32:
-            float_bias = bias / np.float32(output_scale)
-            bias = None
-        fields = [
-            ffi.from_buffer(weight),
-            self._per_channel(arguments["weight_zero_point"], "int32_t"),
-            self._per_channel(bias, "int32_t"),
-            self._per_channel(multiplier, "float"),
-            self._per_channel(float_bias, "float"),
-        ]
-        unscaled = self.output.dtype == np.int32 and float_bias is None and bool((multiplier == 1).all())
-        options = self._native_options(unscaled)
-        tensors, draft = ffi.new("bm_conv_tensors *", fields), ffi.new("bm_conv_draft *")
-        check(lib.bm_conv_lay_out(options, tensors, machine.native_isa(), draft))
-        packed = new_packed(draft.packed_bytes)
-        check(lib.bm_conv_pack(draft, tensors, ffi.from_buffer(packed)))
-        return packed
-
-    def _native_options(self, unscaled: bool) -> Any:
-        arguments, options = self.arguments, ffi.new("bm_conv_options *", [self._shape.native()])
-        for role in ("weight", "input", "output", "residual"):
-            setattr(options, f"{role}_type", NATIVE_DTYPES[np.dtype(arguments[f"{role}_dtype"])])
-        for role in ("input", "output", "residual"):
-            setattr(options, f"{role}_zero", arguments[f"{role}_zero_point"])
-        post_ops = arguments["post_ops"]
-        options.spatial_axes = len(self._shape.window.kernel)
-        options.has_residual = "sum" in post_ops
-        options.round_down = arguments["rounding"] == "down"
-        options.integers_only = unscaled and not (post_ops or arguments["clamp"])
-        options.residual_factor = checks.ratio("residual_scale", arguments["residual_scale"], arguments["output_scale"])
-        options.low, options.high = _limits(arguments["clamp"], post_ops[-1:] == ["relu"])
-        before_sum = _limits(arguments["clamp_before_sum"], post_ops[:2] == ["relu", "sum"])
-        options.low_before_sum, options.high_before_sum = before_sum
-        return options
+        arguments, post_ops = self.arguments, self.arguments["post_ops"]
+        self._shape, self.window = conv_geometry(arguments)
+        self.epilogue = Epilogue(
+            "after_bias" if "sum" in post_ops else None,
+            clamp=_limits(arguments["clamp"], post_ops[-1:] == ["relu"]),
+            clamp_before_sum=_limits(arguments["clamp_before_sum"], post_ops[:2] == ["relu", "sum"]),
+            residual=checks.quantization_in(arguments, "residual"),
+            output=checks.quantization_in(arguments, "output"),
+        )
+        source, result = self._free_shapes()
+        self.inputs = (TensorSpec("x", np.dtype(arguments["input_dtype"]), source),)
+        if self.epilogue.addend:
+            self.inputs += (TensorSpec("residual", np.dtype(arguments["residual_dtype"]), result),)
+        self.output = TensorSpec("y", self.epilogue.dtype, result)
 
 
 def _checked_post_ops(value: object) -> list[str]:
@@ -164,7 +120,7 @@ def _residual_arguments(arguments: dict[str, Any], dtype: object, scale: object,
     }
 
 
-def _limits(clamp: list[float] | None, relu: bool) -> tuple[float, float]:
+def _limits(clamp: list[float] | None, relu: bool) -> Clamp:
     """The one clamp that does the work of a relu and then `clamp`."""
-    low, high = clamp or (-math.inf, math.inf)
+    low, high = clamp or UNCLAMPED
     return (min(max(low, 0.0), high) if relu else low), high

@@ -1,14 +1,15 @@
 """A convolution's weight layouts, groups and channels."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
+from bytemill.binding.packed import ProductShape
+from bytemill.binding.window import AXES, Window
 from bytemill.layers import checks
 from bytemill.layers.checks import Arguments
-from bytemill.layers.window import AXES, NativeWindow, window_arguments
-from bytemill.tensors import Array, Shape
+from bytemill.layers.window import window_arguments, window_of
+from bytemill.tensors import Array
 
 LAYOUTS = {"oihw": "[K, C/G, *kernel]", "ohwi": "[K, *kernel, C/G]", "ghwio": "[G, *kernel, C/G, K/G]"}
 
@@ -29,47 +30,22 @@ def conv_arguments(
     return described | window_arguments(rank, strides, pads, dilations)
 
 
-@dataclass(frozen=True)
-class ConvShape:
-    layout: str
-    groups: int
-    ohwi: Shape  # of the weight as the packers take it
-    window: NativeWindow
+def conv_geometry(arguments: Arguments) -> tuple[ProductShape, Window]:
+    layout, (outputs, *rest) = arguments.get("weight_layout", "oihw"), arguments["weight_shape"]
+    if layout == "ghwio":
+        outputs *= rest.pop()
+    per_group = rest.pop(0 if layout == "oihw" else -1)
+    window = window_of(rest, arguments)
+    return ProductShape.of((outputs, per_group), window, arguments["groups"]), window
 
-    @classmethod
-    def of(cls, arguments: Arguments) -> Self:
-        layout = arguments.get("weight_layout", "oihw")
-        first, *rest = arguments["weight_shape"]
-        if layout == "oihw":
-            rest = [*rest[1:], rest[0]]
-        elif layout == "ghwio":
-            first *= rest.pop()
-        return cls(layout, arguments["groups"], (first, *rest), NativeWindow.of(rest[:-1], arguments))
 
-    @property
-    def outputs(self) -> int:
-        return self.ohwi[0]
+def to_oihw(weight: Array, layout: str) -> Array:
+    if layout == "ghwio":
+        weight = np.moveaxis(weight, -1, 1).reshape(-1, *weight.shape[1:-1])
+    return weight if layout == "oihw" else np.moveaxis(weight, -1, 1)
 
-    @property
-    def input_shape(self) -> Shape:
-        return (-1,) * (len(self.ohwi) - 1) + (self.groups * self.ohwi[-1],)
 
-    @property
-    def output_shape(self) -> Shape:
-        return (*self.input_shape[:-1], self.outputs)
-
-    def native(self) -> list[object]:
-        """The fields of a `bm_conv_shape`."""
-        return [self.window.native(), self.groups, self.input_shape[-1], self.outputs]
-
-    def to_ohwi(self, weight: Array) -> Array:
-        if self.layout != "ohwi":
-            last = weight.ndim - 1
-            order = (*range(2, last + 1), 1) if self.layout == "oihw" else (last, *range(1, last))
-            weight = weight.transpose(0, *order)
-        return np.require(weight, requirements=("C", "A")).reshape(self.ohwi)
-
-    def from_ohwi(self, weight: Array) -> Array:
-        if self.layout == "ghwio":
-            weight = np.moveaxis(weight.reshape(self.groups, -1, *self.ohwi[1:]), 1, -1)
-        return np.ascontiguousarray(np.moveaxis(weight, -1, 1) if self.layout == "oihw" else weight)
+def from_ohwi(weight: Array, layout: str, groups: int) -> Array:
+    if layout == "ghwio":
+        weight = np.moveaxis(weight.reshape(groups, -1, *weight.shape[1:]), 1, -1)
+    return np.ascontiguousarray(np.moveaxis(weight, -1, 1) if layout == "oihw" else weight)

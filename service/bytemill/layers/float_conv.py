@@ -1,24 +1,26 @@
 """Float convolution, for the layers of a network that are not quantized."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from bytemill._native import lib
 from bytemill.binding import machine
+from bytemill.binding.packed import Weights
+from bytemill.binding.product_forms import UNCLAMPED, Epilogue
+from bytemill.binding.products import float_format, pack_product, unpack_product
 from bytemill.layers import checks
-from bytemill.layers.conv_shape import ConvShape, conv_arguments
-from bytemill.layers.float_weights import FloatWeights
+from bytemill.layers.conv_shape import conv_arguments, conv_geometry, from_ohwi
+from bytemill.layers.product import ProductLayer
 from bytemill.layers.window import PerAxis
 from bytemill.tensors import Array, TensorSpec
 
 
-class FloatConv(FloatWeights):
+class FloatConv(ProductLayer):
     """A float32 convolution over 0 to 3 spatial axes. `weight` is [K, C/G, *kernel], in float32 or float16."""
 
     op = "float_conv"
     call_names = ("x", "residual")
+    array_names = ("weight", "bias")
 
     @machine.standard_floats()
     def __init__(
@@ -40,28 +42,23 @@ class FloatConv(FloatWeights):
             "clamp": checks.bounds("clamp", clamp),
         }
         self._adopt(arguments)
-        low, high = self.arguments["clamp"] or (-math.inf, math.inf)
-        self._pack(
-            self._shape.to_ohwi(weight).reshape(len(weight), -1).astype(self._packed_dtype, copy=False),
-            addend=lib.BM_BIAS_THEN_ADDEND if add_residual else lib.BM_NO_ADDEND,
-            addend_factor=1.0,
-            low=low,
-            high=high,
-        )
+        self._use(pack_product(Weights(weight), self.arguments["bias"], self._shape, self._format, self.epilogue))
 
     def __call__(self, x: Array, residual: Array | None = None, *, out: Array | None = None) -> Array:
         return self._run(x, residual, out)
 
     def unpack(self) -> Array:
-        weight = np.empty(self._shape.ohwi, self._packed_dtype)
-        self._unpack_into(weight.reshape(len(weight), -1))
-        return self._shape.from_ohwi(weight).astype(self.arguments["weight_dtype"], copy=False)
+        weight = from_ohwi(unpack_product(self.weights), "oihw", self._shape.groups)
+        return weight.astype(self.arguments["weight_dtype"], copy=False)
 
     def _describe(self) -> None:
-        self._shape = shape = ConvShape.of(self.arguments)
-        # The depthwise tile takes only float32, and its weights are few.
-        self._packed_dtype = "float32" if shape.ohwi[-1] == 1 else self.arguments["weight_dtype"]
-        self.output = TensorSpec("y", np.dtype(np.float32), shape.output_shape)
-        self.inputs = (TensorSpec("x", np.dtype(np.float32), shape.input_shape),)
-        if self.arguments["add_residual"]:
+        arguments = self.arguments
+        self._shape, self.window = conv_geometry(arguments)
+        self._format = float_format(arguments["weight_dtype"], self._shape)
+        low, high = arguments["clamp"] or UNCLAMPED
+        self.epilogue = Epilogue("after_bias" if arguments["add_residual"] else None, clamp=(low, high))
+        source, result = self._free_shapes()
+        self.output = TensorSpec("y", np.dtype(np.float32), result)
+        self.inputs = (TensorSpec("x", np.dtype(np.float32), source),)
+        if self.epilogue.addend:
             self.inputs += (self.output._replace(name="residual"),)

@@ -1,28 +1,29 @@
 """Matrix multiplication by float16 weights."""
 
-import math
-
 import numpy as np
 from numpy.typing import DTypeLike
 
-from bytemill._native import lib
 from bytemill.binding import machine
+from bytemill.binding.packed import ProductShape, Weights
+from bytemill.binding.product_forms import RELU, UNCLAMPED, Epilogue
+from bytemill.binding.products import pack_product, unpack_product
+from bytemill.binding.window import Window
 from bytemill.errors import InvalidArgument
 from bytemill.layers import checks
-from bytemill.layers.conv_shape import ConvShape
-from bytemill.layers.float_weights import FloatWeights
-from bytemill.layers.window import NativeWindow
+from bytemill.layers.product import ProductLayer
 from bytemill.tensors import Array, TensorSpec
 
 FLOAT_TYPES = ("float32", "float16")
-NO_WINDOW = NativeWindow((), (), (), (), ())
 
 
-class GemmF16(FloatWeights):
+class GemmF16(ProductLayer):
     """`a @ weight + beta * c + bias` in float32, with `alpha * weight` rounded to float16 once."""
 
     op = "gemm_f16"
     call_names = ("a", "c")
+    array_names = ("weight", "bias")
+    window = Window()
+    _format = "float16"
 
     @machine.standard_floats()
     def __init__(
@@ -52,33 +53,29 @@ class GemmF16(FloatWeights):
                 "input_dtype": checks.dtype_name("input_dtype", input_dtype, FLOAT_TYPES),
             }
         )
-        self._pack(
-            self._by_output(_as_halves(weight, checks.finite("alpha", alpha))),
-            addend=lib.BM_ADDEND_THEN_BIAS if self.arguments["beta"] else lib.BM_NO_ADDEND,
-            addend_factor=self.arguments["beta"],
-            low=0.0 if relu else -math.inf,
-            high=math.inf,
-        )
+        weights = Weights(self._turned(_as_halves(weight, checks.finite("alpha", alpha))))
+        arguments = weights, self.arguments["bias"], self._shape, self._format, self.epilogue
+        self._use(pack_product(*arguments, input_dtype=self.arguments["input_dtype"]))
 
     def __call__(self, a: Array, c: Array | None = None, *, out: Array | None = None) -> Array:
         return self._run(a, c, out)
 
     def unpack(self) -> Array:
         """The float16 weights, alpha included, in the layout that they were given in."""
-        weight = np.empty(self.arguments["weight_shape"], np.float16)
-        self._unpack_into(self._by_output(weight))
-        return weight
+        return np.ascontiguousarray(self._turned(unpack_product(self.weights)))
 
-    def _by_output(self, weight: Array) -> Array:
+    def _turned(self, weight: Array) -> Array:
+        """Between the caller's layout and [outputs, depth]."""
         return weight if self.arguments["transposed"] else weight.T
 
     def _describe(self) -> None:
         arguments = self.arguments
         outputs, depth = arguments["weight_shape"][:: 1 if arguments["transposed"] else -1]
-        self._shape = ConvShape("ohwi", 1, (outputs, depth), NO_WINDOW)
+        self._shape, beta = ProductShape.of((outputs, depth), self.window), arguments["beta"]
+        self.epilogue = Epilogue("before_bias" if beta else None, beta, RELU if arguments["relu"] else UNCLAMPED)
         self.output = TensorSpec("y", np.dtype(np.float32), (-1, outputs))
         self.inputs = (TensorSpec("a", np.dtype(arguments["input_dtype"]), (-1, depth)),)
-        if arguments["beta"]:
+        if beta:
             self.inputs += (self.output._replace(name="c"),)
 
 

@@ -14,7 +14,6 @@ from bytemill.caches import SharedCache
 from bytemill.errors import InvalidArgument
 from bytemill.layers import checks
 from bytemill.layers.checks import Arguments
-from bytemill.layers.conv_shape import ConvShape
 from bytemill.layers.stored import StoredForm
 from bytemill.tensors import Array, Shape, TensorSpec
 
@@ -161,43 +160,6 @@ class Layer(ABC):
             if np.may_share_memory(out, other) and not _is_same_array(out, other):
                 raise InvalidArgument(f"out overlaps {name} without being that very array")
         return out if flags.aligned else plan.new_output()
-
-
-class PackedLayer(Layer):
-    """A layer with weights."""
-
-    packed: Array
-    _packed_kind: ClassVar[int]
-    _shape: ConvShape
-
-    @abstractmethod
-    def unpack(self) -> Array:
-        """Rebuild the weights from the packed form, in the layout that they were given in."""
-
-    @classmethod
-    def from_packed(cls, arguments: Arguments, packed: Array | None) -> Self:
-        layer = super().from_packed(arguments, packed)
-        layer._use(checks.tensor("packed", packed, ["uint8"]))
-        return layer
-
-    def _constructor_arguments(self) -> Arguments:
-        others = {name: value for name, value in self.arguments.items() if name not in ("weight_shape", "weight_dtype")}
-        return others | {"weight": self.unpack()}
-
-    def _use(self, packed: Array) -> None:
-        self._weights = ffi.from_buffer(packed)
-        shape = ffi.new("bm_conv_shape *", self._shape.native())
-        check(lib.bm_packed_check(self._weights, packed.nbytes, self._packed_kind, shape))
-        self.kernel_name = ffi.string(lib.bm_packed_kernel_name(self._weights)).decode()
-        self.packed = packed.view()
-        self.packed.flags.writeable = False
-
-    def _convolve(self, create: Any, shape: Shape, addend: Shape | None = None) -> Plan:
-        extents, output_shape = self._shape.window.slide(shape, self._shape.outputs)
-        if addend is not None and addend != output_shape:
-            name = self.call_names[1]
-            raise InvalidArgument(f"{name} has shape {list(addend)}; it must have the output's, {list(output_shape)}")
-        return Plan(create, self._weights, extents, output_shape=output_shape, output_dtype=self.output.dtype)
 
 
 def is_ready(value: Array, dtype: object) -> bool:

@@ -2,15 +2,12 @@
 
 import numpy as np
 
-from bytemill._native import lib
 from bytemill.binding import machine
 from bytemill.binding.plan import Plan
-from bytemill.errors import InvalidArgument
+from bytemill.binding.pools import SEQUENCE_MODES, plan_sequence_pool
 from bytemill.layers import checks
 from bytemill.layers.layer import Layer
 from bytemill.tensors import Array, Shape, TensorSpec
-
-MODES = ("sum", "average", "sqrt", "max", "first", "last")  # in the order of bm_sequence_mode
 
 
 class SequencePool(Layer):
@@ -22,7 +19,7 @@ class SequencePool(Layer):
     @machine.standard_floats()
     def __init__(self, mode: str, *, pad_value: float = 0.0) -> None:
         value = float(checks.floats("pad_value", pad_value)[0])
-        self._adopt({"mode": checks.choice("mode", mode, MODES), "pad_value": value})
+        self._adopt({"mode": checks.choice("mode", mode, SEQUENCE_MODES), "pad_value": value})
 
     def __call__(self, x: Array, offsets: Array, *, out: Array | None = None) -> Array:
         return self._run(x, offsets, out)
@@ -38,16 +35,6 @@ class SequencePool(Layer):
         self.output = TensorSpec("y", np.dtype(np.float32), (-1, -1))
         self.inputs = (self.output._replace(name="x"), TensorSpec("offsets", np.dtype(np.int64), (-1,)))
 
-    @machine.standard_floats()  # pad_value may be denormal
     def _plan(self, *shapes: Shape) -> Plan:
-        (rows, width), (count,) = shapes
-        if not count:
-            raise InvalidArgument("offsets is empty; it must hold 0 and then the end of each sequence")
-        mode, pad_value = MODES.index(self.arguments["mode"]), self.arguments["pad_value"]
-        return Plan(
-            lib.bm_sequence_pool_plan,
-            {"mode": mode, "pad_value": pad_value, "rows": rows, "width": width, "sequences": count - 1},
-            self._isa,
-            output_shape=(count - 1, width),
-            output_dtype=self.output.dtype,
-        )
+        shape, (offsets,) = shapes
+        return plan_sequence_pool(self.arguments["mode"], self.arguments["pad_value"], shape, offsets, self._isa)

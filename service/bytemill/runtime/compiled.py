@@ -7,7 +7,7 @@ from typing import Literal
 from bytemill.binding.stored_program import StoredProgram
 from bytemill.graph.ir.nodes import INT64, DType, Graph, Input, Node
 from bytemill.graph.primitives.bags import Bags
-from bytemill.graph.primitives.sequence_pool import PackedSequencePool
+from bytemill.graph.primitives.pooling import SequencePool
 from bytemill.graph.sizes.dims import Dim
 from bytemill.tensors import Array, Shape
 
@@ -27,7 +27,7 @@ class Outline:
     @classmethod
     def of(cls, graph: Graph) -> "Outline":
         nodes = graph.nodes()
-        offsets = {x for node in nodes if isinstance(node.op, PackedSequencePool | Bags) for x in node.inputs}
+        offsets = {x for node in nodes if isinstance(node.op, SequencePool | Bags) for x in node.inputs}
         return cls(
             [Input(x.name, x.dtype, x.shape) for x in graph.inputs],
             [(name, y.dtype, public_shape(y)) for name, y in graph.results.items()],

@@ -12,7 +12,7 @@ from bytemill.graph.onnx.reader import Reader
 from bytemill.graph.onnx.translate import translate
 from bytemill.graph.packing import pack
 from bytemill.graph.primitives.bags import Bags
-from bytemill.graph.primitives.sequence_pool import PackedSequencePool
+from bytemill.graph.primitives.pooling import SequencePool
 from bytemill.graph.rewrites import optimize
 from bytemill.graph.sizes.dims import Dim
 from bytemill.runtime.compiled import Batching, Compiled
@@ -39,7 +39,7 @@ def _batching(graph: Graph) -> Batching:
         return "rows"
     last, *others = set(graph.outputs.values())
     is_bags = isinstance(last.op, Bags) and last.op.has_offsets and isinstance(last.inputs[0].op, Source)
-    pooled = last.inputs[1:] if is_bags else last.inputs if isinstance(last.op, PackedSequencePool) else ()
+    pooled = last.inputs[1:] if is_bags else last.inputs if isinstance(last.op, SequencePool) else ()
     only_pools = not others and len(pooled) == 2 and pooled == graph.inputs
     sizes = {node.shape[0] for node in graph.inputs} if only_pools else set()
     return "sequences" if len(sizes) == 2 and all(isinstance(size, Dim) for size in sizes) else None

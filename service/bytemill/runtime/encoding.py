@@ -1,19 +1,19 @@
-"""A compiled model as JSON and arrays, for the packed cache. Decoding builds only layers and the graph's records."""
+"""A compiled model as JSON and arrays, for the packed cache. Decoding builds only the graph's records."""
 
 import base64
 import dataclasses
 import json
 import math
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from bytemill.binding.stored_program import StoredProgram
+from bytemill.binding.window import Window as BareWindow
 from bytemill.graph.ir.nodes import Constant, Graph, Input, Measured, Node, check_dtype
 from bytemill.graph.primitives import all_classes
 from bytemill.graph.sizes.dims import Dim, Term, in_order
-from bytemill.layers.operators import OPERATORS
 from bytemill.runtime.cache import Contents, aligned
 from bytemill.runtime.compiled import Compiled, Outline
 from bytemill.runtime.likely_programs import likely_programs
@@ -27,7 +27,7 @@ def _kind(cls: type) -> str:
 # What is stored as its dataclass fields.
 _RECORDS = {
     _kind(cls): cls
-    for cls in (*all_classes(), Input, Constant, Measured, Dim, Outline, StoredProgram)
+    for cls in (*all_classes(), BareWindow, Input, Constant, Measured, Dim, Outline, StoredProgram)
     if dataclasses.is_dataclass(cls)
 }
 
@@ -73,11 +73,9 @@ class _Encoder:
             return {"dtype": [value.str]}
         if isinstance(value, np.ndarray):
             return {"array": self.encode([self._place(np.ascontiguousarray(value)), value.dtype, list(value.shape)])}
-        if type(value) in OPERATORS.values():
-            return {"layer": self.encode([value.op, dict(value.arguments), value.packed])}
-        if _RECORDS.get(_kind(type(value))) is not type(value):
+        if _RECORDS.get(kind := _kind(type(value))) is not type(value):
             raise TypeError(f"the packed cache cannot hold a {type(value).__name__}")
-        return {_kind(type(value)): self.encode([getattr(value, field.name) for field in dataclasses.fields(value)])}
+        return {kind: self.encode([getattr(value, name) for name in _field_names(kind)])}
 
     def _numbered(self, term: Term) -> list[Any]:
         """The definitions of those of its parts that are new to the document, and then its number."""
@@ -122,8 +120,6 @@ def _decoded(arrays: Array, terms: list[Term], entry: dict[str, list[Any]]) -> A
         case "array":
             offset, dtype, shape = parts
             return np.frombuffer(arrays, dtype, math.prod(shape), offset).reshape(shape)
-        case "layer":
-            return OPERATORS[parts[0]].from_packed(*parts[1:])
         case "compiled":
             return Compiled(partial(_graph, parts[0], arrays), *parts[1:])
         case "new term":
@@ -132,7 +128,12 @@ def _decoded(arrays: Array, terms: list[Term], entry: dict[str, list[Any]]) -> A
             return terms[parts[-1]]
         case "bytes":
             return base64.b64decode(*parts)
-    return _RECORDS[kind](*parts)
+    return _RECORDS[kind](**dict(zip(_field_names(kind), parts, strict=True)))
+
+
+@cache
+def _field_names(kind: str) -> list[str]:
+    return [field.name for field in dataclasses.fields(_RECORDS[kind])]
 
 
 def _graph(document: str, arrays: Array) -> Graph:

@@ -6,12 +6,12 @@ from functools import partial, reduce
 
 import numpy as np
 
+from bytemill.binding.product_forms import Quantization
 from bytemill.graph.builders.folding import constant, is_constant, make, measured, value_of
 from bytemill.graph.ir.nodes import BYTE_TYPES, FLOAT16, FLOAT32, INT64, Constant, DType, Measured, Node, Op, Order
 from bytemill.graph.primitives.elementwise import Cast, Dequantize, Elementwise, Function, Quantize
 from bytemill.graph.primitives.indexing import Iota
 from bytemill.graph.primitives.movement import Expand, Reshape, Slice, Transpose
-from bytemill.graph.primitives.windows import Quantization
 from bytemill.graph.sizes.dims import Size, product
 
 END = 2**63 - 1

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from bytemill.binding.packed import Weights
 from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import constant, make
 from bytemill.graph.ir.nodes import INT32, Node
-from bytemill.graph.primitives.convolution import Weights
 from bytemill.graph.primitives.elementwise import Quantize
 from bytemill.graph.primitives.reductions import Extent
 

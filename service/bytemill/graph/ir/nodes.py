@@ -57,8 +57,8 @@ class _OpType(ABCMeta):
 class Op(metaclass=_OpType):
     """A primitive operation. Its fields are its attributes, in which any size may be a Dim.
 
-    The fields are also what the packed cache stores of it, so each must be a number, a string, a dtype, an array, a
-    layer, or a tuple or frozen dataclass of those.
+    The fields are also what the packed cache stores of it, so each must be a number, a string, a dtype, an array,
+    or a tuple or frozen dataclass of those.
     """
 
     @abstractmethod

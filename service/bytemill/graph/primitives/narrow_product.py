@@ -4,12 +4,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from bytemill.binding import machine
 from bytemill.binding.names import planner
+from bytemill.binding.packed import Weights
 from bytemill.binding.plan import Plan
 from bytemill.graph.ir.lowering import Description, Task, kernel_name
 from bytemill.graph.ir.nodes import FLOAT32, Node, Op, Type
-from bytemill.graph.primitives.windows import Window
+from bytemill.graph.primitives.product import Product
 from bytemill.graph.sizes.dims import known, product
 
 
@@ -19,7 +22,7 @@ class NarrowProduct(Op):
 
     def infer(self, inputs: Sequence[Node]) -> Type:
         columns, depth = known(inputs[1].shape)
-        return FLOAT32, Window().convolved_shape(inputs[0].shape, (), depth, columns)
+        return Product(Weights(np.empty((columns, depth)))).infer(inputs)
 
     def mixes_rows(self, node: Node, index: int) -> bool:
         return index > 0 or node.rank == 1

@@ -58,7 +58,7 @@ class Fold(Op):
 
     def lower(self, node: Node) -> Task:
         shape, positions = known(node.shape), known(node.inputs[0].shape[2:])
-        window, extents = self.window.native(shape[0] * shape[1], shape[2:], positions)
+        window, extents = self.window.native(), self.window.extents(shape[0] * shape[1], shape[2:], positions)
         return Task(Plan(planner("fold"), window, extents, output_shape=shape, output_dtype=FLOAT32), node.inputs)
 
     def describe(self, node: Node) -> Description:

@@ -29,7 +29,7 @@ class MaxIndices(Op):
 
     def lower(self, node: Node) -> Task:
         (batch, *sizes, channels), shape = known(node.inputs[0].shape), known(node.shape)
-        arguments = (*self.window.native(batch, sizes, shape[1:-1]), channels, self.column_major)
+        arguments = (self.window.native(), self.window.extents(batch, sizes, shape[1:-1]), channels, self.column_major)
         return Task(Plan(planner("max_indices"), *arguments, output_shape=shape, output_dtype=INT64), node.inputs)
 
     def describe(self, node: Node) -> Description:

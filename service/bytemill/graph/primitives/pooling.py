@@ -1,24 +1,22 @@
-"""Max and average pooling: as rewrites see it, and once it has its layer."""
+"""Max and average pooling, over windows and over runs of rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, Self
 
-from bytemill.graph.ir.lowering import Description, Task
-from bytemill.graph.ir.nodes import Intermediate, Node, Op, Type
-from bytemill.graph.primitives.windows import Quantization, Window, WindowLayer
+from bytemill.binding import machine
+from bytemill.binding.pools import Average, plan_pool, plan_sequence_pool, sequence_count
+from bytemill.graph.ir.lowering import Description, Task, kernel_name
+from bytemill.graph.ir.nodes import FLOAT32, Node, Op, Type
+from bytemill.graph.primitives.windows import Window
 from bytemill.graph.sizes.dims import known
-from bytemill.layers.layer import Layer
-from bytemill.layers.pool import AveragePool, MaxPool
 
 
 @dataclass(frozen=True, eq=False)
-class Pool(Intermediate):
-    kind: Literal["max", "average"]
+class Pool(Op):
+    """Without `average`, the maximum of each window."""
+
     window: Window
-    count_include_pad: bool = False
-    input: Quantization | None = None
-    output: Quantization | None = None
+    average: Average | None = None
 
     def infer(self, inputs: Sequence[Node]) -> Type:
         (x,) = inputs
@@ -27,35 +25,32 @@ class Pool(Intermediate):
     def mixes_rows(self, node: Node, index: int) -> bool:
         return False
 
-    def packed(self, node: Node) -> Op:
-        window = self.window
-        arguments = {"input_dtype": node.dtype, "ceil_mode": window.ceil_mode, **window.arguments()}
-        if self.kind == "max":
-            return PackedPool(MaxPool(window.kernel, **arguments), window)
-        if self.input and self.output:
-            arguments |= self.input.arguments("input")
-            arguments |= {"output_scale": self.output.scale, "output_zero_point": self.output.zero_point}
-        return PackedPool(AveragePool(window.kernel, count_include_pad=self.count_include_pad, **arguments), window)
+    def lower(self, node: Node) -> Task:
+        plan = plan_pool(self.window, self.average, known(node.inputs[0].shape), node.dtype, machine.native_isa())
+        return Task(plan, node.inputs)
+
+    def describe(self, node: Node) -> Description:
+        name, (kernel, steps) = "average_pool" if self.average else "max_pool", self.window.words()
+        return Description(" ".join([name, kernel, *steps]), kernel_name(name), node.dtype.kind == "f")
 
 
 @dataclass(frozen=True, eq=False)
-class PackedPool(WindowLayer):
-    runs = (MaxPool, AveragePool)
+class SequencePool(Op):
+    """(x, offsets) -> one row for each sequence, which is `pad_value` for an empty one."""
 
-    @classmethod
-    def of(cls, layer: Layer) -> Self:
-        return cls(layer, Window.of(layer.arguments["kernel"], layer))
+    mode: str
+    pad_value: float = 0.0
 
     def infer(self, inputs: Sequence[Node]) -> Type:
-        (x,) = inputs
-        return self.layer.output.dtype, self.window.output_shape(x.shape, x.shape[-1])
+        x, offsets = inputs
+        return FLOAT32, (sequence_count(offsets.shape[0]), x.shape[1])
 
     def mixes_rows(self, node: Node, index: int) -> bool:
-        return False
+        return True
 
     def lower(self, node: Node) -> Task:
-        return Task(self.padded_layer().plan(known(node.inputs[0].shape)), node.inputs)
+        shape, (offsets,) = (known(x.shape) for x in node.inputs)
+        return Task(plan_sequence_pool(self.mode, self.pad_value, shape, offsets, machine.native_isa()), node.inputs)
 
     def describe(self, node: Node) -> Description:
-        kernel, steps = self.window.words()
-        return Description(" ".join([self.layer.op, kernel, *steps]), self.layer.kernel_name, node.dtype.kind == "f")
+        return Description(f"sequence_pool {self.mode}", kernel_name("sequence_pool"), in_float=True)

@@ -10,11 +10,11 @@ import numpy as np
 from bytemill.binding import machine
 from bytemill.binding.names import code, planner
 from bytemill.binding.plan import NATIVE_DTYPES, Plan
+from bytemill.binding.product_forms import Quantization
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.ir.lowering import Description, Task, kernel_name
 from bytemill.graph.ir.nodes import FLOAT32, Constant, DType, Node, Op, Order, Type
 from bytemill.graph.primitives.elementwise import Cast, Quantize
-from bytemill.graph.primitives.windows import Quantization
 from bytemill.graph.sizes.dims import Dim, Size, known
 from bytemill.tensors import Array, Shape
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from bytemill.graph.ir.nodes import Graph
+from bytemill.graph.precision import use_winograd
 from bytemill.graph.rewrites.activations import fuse_activation
 from bytemill.graph.rewrites.affine import fuse_scale_and_shift
 from bytemill.graph.rewrites.attention import fuse_attention
@@ -11,11 +12,7 @@ from bytemill.graph.rewrites.channels_last import sink_transposes
 from bytemill.graph.rewrites.clamps import fuse_clamp, fuse_dequantized_relu, fuse_quantized_clamp
 from bytemill.graph.rewrites.constants import fold_dequantize
 from bytemill.graph.rewrites.driver import Phase, rules
-from bytemill.graph.rewrites.dynamic_dense import (
-    fuse_affine_into_dynamic_dense,
-    fuse_dynamic_quantization,
-    fuse_into_dynamic_dense,
-)
+from bytemill.graph.rewrites.dynamic_quantization import fuse_dynamic_quantization
 from bytemill.graph.rewrites.elementwise import fuse_elementwise
 from bytemill.graph.rewrites.half_tables import gather_halves
 from bytemill.graph.rewrites.indexing import gather_in_place
@@ -31,7 +28,7 @@ from bytemill.graph.rewrites.one_token import keep_one_token
 from bytemill.graph.rewrites.padding import fuse_padding, pad_after_transposing
 from bytemill.graph.rewrites.pools import separate_max_pool
 from bytemill.graph.rewrites.reductions import reduce_map, split_reduction
-from bytemill.graph.rewrites.residuals import fuse_residual
+from bytemill.graph.rewrites.residuals import fuse_last_residual, fuse_residual
 from bytemill.graph.rewrites.resizing import quantize_resize, transpose_before_enlarging
 from bytemill.graph.rewrites.row_wise import reshape_first
 from bytemill.graph.rewrites.spelled_out import fuse_gain_and_bias, recognize_spelled_out
@@ -65,8 +62,6 @@ PHASES: tuple[Phase, ...] = (
         fuse_residual,
         quantize_conv_output,
         fuse_quantized_clamp,
-        fuse_affine_into_dynamic_dense,
-        fuse_into_dynamic_dense,
         fuse_gain_and_bias,
         reshape_first,
     ),
@@ -78,9 +73,9 @@ PHASES: tuple[Phase, ...] = (
     # After the fusions, which compare shapes: that of a first token is a formula, since a text could be empty.
     keep_one_token,
     # Once a layer has taken in its bias, and before maps are fused, since its clamp and residual become one.
-    rules(use_narrow_product),
+    rules(use_narrow_product, use_winograd),
     # After every other rule on layers, since none of them expects a layer with an activation or a joined input.
-    rules(fuse_activation, join_conv_input),
+    rules(fuse_activation, fuse_last_residual, join_conv_input),
     rules(merge_concats),
     # Once no Quantize or Dequantize stands between a Resize and the transpose after it.
     rules(transpose_before_enlarging),

@@ -1,19 +1,17 @@
-"""Fuses a Gelu, SiLU or HardSwish into the float layer before it."""
+"""Fuses a Gelu, SiLU or HardSwish into the product before it. The bits do not change."""
 
-from dataclasses import replace
-from typing import cast, get_args
-
+from bytemill.binding.product_forms import ACTIVATIONS
 from bytemill.graph.ir.nodes import Node
-from bytemill.graph.primitives.conv_fusion import Activation
-from bytemill.graph.primitives.convolution import Conv
 from bytemill.graph.primitives.elementwise import Function
+from bytemill.graph.primitives.product import Product
 from bytemill.graph.rewrites.driver import Users
 
 
 def fuse_activation(node: Node, users: Users) -> Node | None:
     match node:
-        case Node(Function(name), (Node(Conv() as conv) as y,)) if name in get_args(Activation) and users[y] == 1:
-            if not (conv.input or conv.output or conv.fusion.activation):
-                fusion = replace(conv.fusion, activation=cast(Activation, name))
-                return Node(replace(conv, fusion=fusion), y.inputs, y.name)
+        case Node(Function(name), (Node(Product() as op) as y,)) if name in ACTIVATIONS and users[y] == 1:
+            if op.format == "int8_by_row" and "gelu" not in name:
+                return None
+            if op.format != "int8" and not op.epilogue.activation and op.epilogue.addend != "last":
+                return Node(op.then(activation=name), y.inputs, y.name)
     return None

@@ -13,7 +13,7 @@ from bytemill.graph.primitives.along_axes import Reduce
 from bytemill.graph.primitives.bags import Bags
 from bytemill.graph.primitives.elementwise import Dequantize
 from bytemill.graph.primitives.gather import Gather, HalfTable
-from bytemill.graph.primitives.sequence_pool import PackedSequencePool
+from bytemill.graph.primitives.pooling import SequencePool
 from bytemill.graph.rewrites.driver import Users
 from bytemill.graph.rewrites.matching import operand_orders
 from bytemill.graph.sizes.dims import Dim
@@ -36,8 +36,8 @@ def use_bags(node: Node, users: Users) -> Node | None:
     match node:
         case Node(Reduce(kind, (axis,), None), (x, *offsets)) if kind in _MODES and axis == x.rank - 2:
             mode, pad_value = _MODES[kind]
-        case Node(PackedSequencePool(layer), (x, *offsets)) if layer.arguments["mode"] in ("sum", "average", "max"):
-            mode, pad_value = layer.arguments["mode"], layer.arguments["pad_value"]
+        case Node(SequencePool("sum" | "average" | "max" as mode, pad_value), (x, *offsets)):
+            pass
         case _:
             return None
     if x.dtype != FLOAT32 or users[x] > 1 or not isinstance(width := x.shape[-1], int) or not width:

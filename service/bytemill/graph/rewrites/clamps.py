@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
+from bytemill.binding.product_forms import RELU, UNCLAMPED, Clamp, Quantization
 from bytemill.graph.builders import build
 from bytemill.graph.ir.nodes import FLOAT32, Node
-from bytemill.graph.primitives.convolution import RELU, UNCLAMPED, Clamp, Conv
 from bytemill.graph.primitives.elementwise import Dequantize, Function, Quantize
-from bytemill.graph.primitives.windows import Quantization
+from bytemill.graph.primitives.product import Product
 from bytemill.graph.rewrites.driver import Users
 
 
@@ -18,8 +17,9 @@ def clamp_of(node: Node) -> Clamp | None:
     match node:
         case Node(Function("at_least" | "at_most" as side), (x, bound)) if x.shape == node.shape:
             limit = build.scalar_of(bound)
-            if node.dtype == FLOAT32 and limit is not None and not math.isnan(limit):
-                return (limit, math.inf) if side == "at_least" else (-math.inf, limit)
+            if node.dtype == FLOAT32 and limit is not None:
+                low, high = (limit, math.inf) if side == "at_least" else (-math.inf, limit)
+                return (low, high) if low < math.inf and high > -math.inf else None
     return None
 
 
@@ -47,21 +47,19 @@ def range_of(quantization: Quantization) -> Clamp:
 def fuse_clamp(node: Node, users: Users) -> Node | None:
     if clamp := clamp_of(node):
         match node.inputs[0]:
-            case Node(Conv(output=None) as conv) as y if users[y] == 1:
-                clamp = chained(conv.clamp, clamp)
-                if conv.arithmetic != "float16" or clamp == RELU:
-                    return Node(replace(conv, clamp=clamp), y.inputs, y.name)
+            case Node(Product() as conv) as y if users[y] == 1 and not conv.epilogue.output:
+                if conv.format != "int8_by_row":
+                    return Node(_clamped(conv, clamp), y.inputs, y.name)
     return None
 
 
 def fuse_dequantized_relu(node: Node, users: Users) -> Node | None:
     """A Relu that a partly quantized model left in float. Zero is a whole step, so it may come before the rounding."""
     match node.inputs:
-        case (Node(Dequantize(), (Node(Conv() as conv) as y, *_)) as real, _) if clamp_of(node) == RELU:
-            if users[real] == users[y] == 1 and conv.output and conv.output == build.quantization_of(real):
-                return build.dequantize(
-                    Node(replace(conv, clamp=chained(conv.clamp, RELU)), y.inputs, y.name), conv.output
-                )
+        case (Node(Dequantize(), (Node(Product() as conv) as y, *_)) as real, _) if clamp_of(node) == RELU:
+            output = conv.epilogue.output
+            if users[real] == users[y] == 1 and output and output == build.quantization_of(real):
+                return build.dequantize(Node(_clamped(conv, RELU), y.inputs, y.name), output)
     return None
 
 
@@ -74,8 +72,11 @@ def fuse_quantized_clamp(node: Node, users: Users) -> Node | None:
     while users[real] == 1 and (clamp := clamp_of(real)):
         real, total = real.inputs[0], chained(clamp, total) if total else clamp
     match real:
-        case Node(Dequantize(), (Node(Conv() as conv) as y, *_)) if total and users[real] == users[y] == 1:
-            if conv.output == build.quantization_of(real) == quantization:
-                clamp = chained(chained(conv.clamp, range_of(quantization)), total)
-                return Node(replace(conv, clamp=clamp), y.inputs, y.name)
+        case Node(Dequantize(), (Node(Product() as conv) as y, *_)) if total and users[real] == users[y] == 1:
+            if conv.epilogue.output == build.quantization_of(real) == quantization:
+                return Node(_clamped(_clamped(conv, range_of(quantization)), total), y.inputs, y.name)
     return None
+
+
+def _clamped(op: Product, clamp: Clamp) -> Product:
+    return op.then(clamp=chained(op.epilogue.clamp, clamp))

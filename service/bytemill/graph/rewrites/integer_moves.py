@@ -25,7 +25,7 @@ def sink_dequantize(node: Node, users: Users) -> Node | None:
     if not quantization:
         return None
     match node.op:
-        case Reshape() | Transpose() | Slice() | Gather() | Tile() | Pool(kind="max") | Resize(only_selects=True):
+        case Reshape() | Transpose() | Slice() | Gather() | Tile() | Pool(average=None) | Resize(only_selects=True):
             pass
         case Concat() | Interleave() if all(
             isinstance(x.op, Dequantize) and build.quantization_of(x) == quantization for x in others

@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from bytemill.binding import machine
+from bytemill.binding.product_forms import UNCLAMPED, Clamp, Joined
 from bytemill.graph.builders.folding import constant, is_constant, value_of
 from bytemill.graph.ir.nodes import FLOAT32, Node
-from bytemill.graph.primitives.convolution import UNCLAMPED, Clamp, Conv
 from bytemill.graph.primitives.elementwise import Function
 from bytemill.graph.primitives.movement import Concat, Slice
+from bytemill.graph.primitives.product import Product
 from bytemill.graph.rewrites.clamps import chained, clamp_of
 from bytemill.graph.rewrites.driver import Users
 from bytemill.tensors import Array
@@ -30,20 +31,20 @@ class _Range(NamedTuple):
 
 def join_conv_input(node: Node, users: Users) -> Node | None:
     conv = node.op
-    if not isinstance(conv, Conv) or conv.groups > 1 or node.rank < 2 or not _can_join(conv):
+    if not isinstance(conv, Product) or conv.groups > 1 or node.rank < 2 or not _can_join(conv):
         return None
     x, *residuals = node.inputs
-    channels = conv.weights.values.shape[1]
-    norm = None if conv.input or conv.winograd_patch(node.shape) else _normalization_of(x, channels, users)
+    channels = conv.shape.channels
+    norm = None if conv.input or conv.patch else _normalization_of(x, channels, users)
     source = norm.source if norm else x
     ranges = _ranges_of(source, 0, channels, _MOST_RANGES) if source.shape[-1] == channels else None
     # A layer with no window reads a stored tensor in place, so it gains nothing unless that tensor is then not stored.
     spares_a_pass = norm or users[x] == 1 or max(conv.window.kernel, default=1) > 1
     if not ranges or not spares_a_pass or ranges[0].tensor is x or any(is_constant(each.tensor) for each in ranges):
         return None
-    fusion = replace(conv.fusion, ranges=tuple(each[1:] for each in ranges), input_clamp=norm and norm.clamp)
+    parts = Joined(tuple(each[1:] for each in ranges), norm and norm.clamp)
     factors = [constant(norm.scale, FLOAT32), constant(norm.shift, FLOAT32)] if norm else []
-    joined = Node(replace(conv, fusion=fusion), [*(each.tensor for each in ranges), *factors, *residuals], node.name)
+    joined = Node(replace(conv, joined=parts), [*(each.tensor for each in ranges), *factors, *residuals], node.name)
     # A Concat may know a size that its first part leaves free, and the layer's algorithm was chosen by that size.
     return joined if joined.shape == node.shape else None
 
@@ -57,13 +58,12 @@ def merge_concats(node: Node, users: Users) -> Node | None:
     return Node(node.op, parts, node.name) if any(inner) and len(parts) <= _MOST_RANGES else None
 
 
-def _can_join(conv: Conv) -> bool:
-    # A layer comes by a second time when it takes over an activation.
-    if conv.fusion.ranges or conv.weights.values.shape[1] == 1:
+def _can_join(conv: Product) -> bool:
+    if conv.joined or conv.format == "int8_by_row" or conv.shape.channels == 1:
         return False
     # Without a dot product of bytes, int8 3x3 layers gain more from Winograd's algorithm, which needs a stored input.
     is_3x3 = conv.window.kernel[-2:] == (3, 3) and conv.window.strides[-2:] == (1, 1)
-    return not (conv.input and is_3x3 and machine.isa() == machine.plain_isa())
+    return not (conv.format == "int8" and is_3x3 and machine.isa() == machine.plain_isa())
 
 
 def _ranges_of(x: Node, first: int, channels: int, most: int) -> list[_Range]:

@@ -10,19 +10,22 @@ from itertools import accumulate
 
 import numpy as np
 
+from bytemill.binding.packed import Weights
+from bytemill.binding.pools import Average
+from bytemill.binding.product_forms import UNCLAMPED
+from bytemill.binding.products import multiply
 from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import constant, is_constant, value_of
 from bytemill.graph.ir.nodes import Node
-from bytemill.graph.primitives.convolution import MOST_FOLDS, UNCLAMPED, Conv, Weights
 from bytemill.graph.primitives.elementwise import Cast, Function
 from bytemill.graph.primitives.gather import Gather
 from bytemill.graph.primitives.movement import Concat, Reshape
 from bytemill.graph.primitives.pooling import Pool
+from bytemill.graph.primitives.product import MOST_FOLDS, Product
 from bytemill.graph.primitives.resize import CROP, Resize
 from bytemill.graph.rewrites.clamps import with_epilogue
 from bytemill.graph.rewrites.driver import Users
 from bytemill.graph.rewrites.resizing import enlarges
-from bytemill.layers.float_conv import FloatConv
 from bytemill.tensors import Array
 
 # Enlarging and adding an output takes about as long as multiplying this many inputs for it.
@@ -43,24 +46,24 @@ def mix_before_enlarging(node: Node, users: Users) -> Node | None:
     rest = [index for index, is_early in enumerate(early) if not is_early]
     terms, bias = list(node.inputs[1:]), None if rest else conv.bias
     for index in np.flatnonzero(early):
-        mixed = Node(Conv(Weights(blocks[index]), bias, conv.window), parts[index].inputs, node.name)
+        mixed = Node(Product(Weights(blocks[index]), bias, window=conv.window), parts[index].inputs, node.name)
         terms.append(Node(parts[index].op, [mixed], parts[index].name))
         bias = None
     total = reduce(partial(build.apply, "add"), terms)
     if not rest:
-        return with_epilogue(total, (), conv.clamp)
+        return with_epilogue(total, (), conv.epilogue.clamp)
     joined = parts[rest[0]] if len(rest) == 1 else Node(x.op, [parts[index] for index in rest], x.name)
     weights = Weights(np.concatenate([blocks[index] for index in rest], axis=1))
-    return Node(replace(conv, weights=weights), [joined, total], node.name)
+    return Node(replace(conv, weights=weights).then(addend="after_bias"), [joined, total], node.name)
 
 
 def pool_before_mixing(node: Node, users: Users) -> Node | None:
     """An average that shrinks the image, as between DenseNet's blocks, leaves the layer fewer pixels to multiply."""
     match node:
-        case Node(Pool("average", window, input=None, output=None) as pool, (Node(_, (x,)) as y,)) if users[y] == 1:
+        case Node(Pool(window, Average()) as pool, (Node(_, (x,)) as y,)) if users[y] == 1:
             conv, shrinks = _pointwise(y), max(window.strides) > 1
             # Padding that counts in the average would dilute the bias.
-            if conv and conv.clamp == UNCLAMPED and shrinks and all(pad == 0 for pad in window.pads):
+            if conv and conv.epilogue.clamp == UNCLAMPED and shrinks and all(pad == 0 for pad in window.pads):
                 return Node(conv, [Node(pool, [x], node.name)], y.name)
     return None
 
@@ -71,7 +74,7 @@ def merge_layers(node: Node, users: Users) -> Node | None:
     if isinstance(y.op, Reshape) and users[y] == 1 and y.inputs[0].shape[-1:] == y.shape[-1:]:
         y = y.inputs[0]
     first = _pointwise(y)
-    if not second or not first or users[y] > 1 or len(y.inputs) > 1 or first.clamp != UNCLAMPED:
+    if not second or not first or users[y] > 1 or len(y.inputs) > 1 or first.epilogue.clamp != UNCLAMPED:
         return None
     if first.folds >= MOST_FOLDS:
         return None
@@ -79,11 +82,10 @@ def merge_layers(node: Node, users: Users) -> Node | None:
     (outputs, between), depth = outer.shape, inner.shape[1]
     if outputs * depth > outer.size + inner.size or outputs * between * depth > _MOST_MERGING_PRODUCTS:
         return None
-    # Our own kernel multiplies them, as NumPy's bits depend on the CPU.
-    weights = FloatConv(outer)(inner.T).T.reshape(outputs, depth, *second.window.kernel)
+    weights = multiply(inner.T, outer, None).T.reshape(outputs, depth, *second.window.kernel)
     bias = second.bias
     if first.bias:
-        bias = Weights(FloatConv(outer, bias.real() if bias else None)(first.bias.real()[None])[0])
+        bias = Weights(multiply(first.bias.real()[None], outer, bias.real() if bias else None)[0])
     if not np.isfinite(weights).all():
         return None
     x = build.reshape(y.inputs[0], (*node.shape[:-1], depth))
@@ -102,15 +104,15 @@ def look_up_one_hot(node: Node, users: Users) -> Node | None:
     table = np.concatenate([rows, np.zeros_like(rows[:1])]) + (conv.bias.real() if conv.bias else np.float32(0))
     within = build.apply("at_most", build.apply("at_least", indices, -1), len(rows))
     picked = Node(Gather(0), [constant(table), build.reshape(within, node.shape[:-1])], node.name)
-    return with_epilogue(picked, node.inputs[1:], conv.clamp)
+    return with_epilogue(picked, node.inputs[1:], conv.epilogue.clamp)
 
 
-def _pointwise(node: Node) -> Conv | None:
+def _pointwise(node: Node) -> Product | None:
     conv = node.op
-    return conv if isinstance(conv, Conv) and conv.is_float32_product else None
+    return conv if isinstance(conv, Product) and conv.is_float32_matrix else None
 
 
-def _matrix(conv: Conv) -> Array:
+def _matrix(conv: Product) -> Array:
     return conv.weights.values.reshape(conv.weights.values.shape[:2])
 
 

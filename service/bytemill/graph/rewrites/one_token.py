@@ -9,12 +9,11 @@ from collections import defaultdict
 from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import is_constant
 from bytemill.graph.ir.nodes import Graph, Node
-from bytemill.graph.primitives.convolution import Conv
-from bytemill.graph.primitives.dynamic_dense import DynamicDense
 from bytemill.graph.primitives.elementwise import Function
 from bytemill.graph.primitives.gather import Gather
 from bytemill.graph.primitives.movement import Slice
 from bytemill.graph.primitives.normalization import Normalize
+from bytemill.graph.primitives.product import Product
 
 _TOKENS = 1  # the axis, in [batch, tokens, width]
 
@@ -33,9 +32,7 @@ def _token_inputs(node: Node) -> tuple[Node, ...] | None:
     match node.op:
         case Normalize():
             return node.inputs[:1]
-        case DynamicDense(as_one_tensor=False):
-            return node.inputs
-        case Conv(window=window) if not window.kernel:
+        case Product() as op if not (op.window.kernel or op.couples_rows):
             return node.inputs
         case Function():
             varying = tuple(x for x in node.inputs if x.rank and x.shape[_TOKENS] != 1)
@@ -63,7 +60,7 @@ def keep_one_token(graph: Graph) -> Graph:
         )
         if is_unread and (inputs := _token_inputs(node)):
             narrowed[node] = inputs
-    if not any(isinstance(node.op, Conv | DynamicDense) for node in narrowed):
+    if not any(isinstance(node.op, Product) for node in narrowed):
         return graph
     new: dict[Node, Node] = {}
     first_tokens: dict[Node, Node] = {}

@@ -12,7 +12,7 @@ _TAPS_PER_PASS = 4  # what one more pass over the image costs
 
 def separate_max_pool(node: Node, users: Users) -> Node | None:
     """Only at stride 1, where neighbouring windows overlap most."""
-    if not isinstance(node.op, Pool) or node.op.kind != "max":
+    if not isinstance(node.op, Pool) or node.op.average:
         return None
     window, (x,) = node.op.window, node.inputs
     rank, taps = len(window.kernel), math.prod(window.kernel)
@@ -21,5 +21,5 @@ def separate_max_pool(node: Node, users: Users) -> Node | None:
     for axis in range(rank):
         kernel = tuple(size if i == axis else 1 for i, size in enumerate(window.kernel))
         pads = tuple(pad if i % rank == axis else 0 for i, pad in enumerate(window.pads))
-        x = Node(Pool("max", Window(kernel, window.strides, pads, window.dilations, window.ceil_mode)), [x])
+        x = Node(Pool(Window(kernel, window.strides, pads, window.dilations, window.ceil_mode)), [x])
     return x

@@ -1,35 +1,47 @@
-"""Fuses the Add of a skip connection into the layer that feeds it.
+"""Fuses the Add of a skip connection into the product that feeds it."""
 
-Where the layer's result was quantized first, its range stays, as a clamp before the sum. Its rounding goes.
-"""
-
-from dataclasses import replace
-
+from bytemill.binding.product_forms import UNCLAMPED
 from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import is_constant
 from bytemill.graph.ir.nodes import FLOAT32, Node
-from bytemill.graph.primitives.convolution import UNCLAMPED, Conv
 from bytemill.graph.primitives.elementwise import Dequantize, Function
+from bytemill.graph.primitives.product import Product
 from bytemill.graph.rewrites.clamps import chained, range_of
 from bytemill.graph.rewrites.driver import Users
 
 
 def fuse_residual(node: Node, users: Users) -> Node | None:
-    match node:
-        case Node(Function("add"), (a, b)) if a.shape == b.shape and node.dtype == FLOAT32:
-            return _fuse(a, b, users) or _fuse(b, a, users)
+    """Where the product's result was quantized first, its range stays, as a clamp before the sum. Its rounding goes."""
+    for term, skip in _terms(node):
+        rounded = build.quantization_of(term) if isinstance(term.op, Dequantize) else None
+        y = term.inputs[0] if rounded else term
+        if not isinstance(op := y.op, Product) or op.epilogue.addend or users[term] > 1 or users[y] > 1:
+            continue
+        clamp = chained(op.epilogue.clamp, range_of(rounded)) if rounded else op.epilogue.clamp
+        if op.format == "int8" and op.epilogue.output == rounded:
+            residual = build.quantization_of(skip) if isinstance(skip.op, Dequantize) else None
+            fused = op.then(
+                addend="after_bias", residual=residual, clamp_before_sum=clamp, clamp=UNCLAMPED, output=None
+            )
+            return Node(fused, [*y.inputs, skip.inputs[0] if residual else skip], y.name)
+        if op.format not in ("int8", "int8_by_row") and clamp == UNCLAMPED:
+            # A float16 matrix adds in the order of GemmF16, which stored models keep.
+            is_gemm = op.format == "float16" and not op.window.kernel
+            return Node(op.then(addend="before_bias" if is_gemm else "after_bias"), [*y.inputs, skip], y.name)
     return None
 
 
-def _fuse(term: Node, skip: Node, users: Users) -> Node | None:
-    rounded = build.quantization_of(term) if isinstance(term.op, Dequantize) else None
-    y = term.inputs[0] if rounded else term
-    conv = y.op
-    if not isinstance(conv, Conv) or len(y.inputs) > 1 or users[term] > 1 or users[y] > 1 or is_constant(skip):
-        return None
-    clamp = chained(conv.clamp, range_of(rounded)) if rounded else conv.clamp
-    if conv.output != rounded or (clamp != UNCLAMPED and not conv.input):
-        return None
-    residual = build.quantization_of(skip) if conv.input and isinstance(skip.op, Dequantize) else None
-    fused = replace(conv, output=None, residual=residual, clamp_before_sum=clamp, clamp=UNCLAMPED)
-    return Node(fused, [y.inputs[0], skip.inputs[0] if residual else skip], y.name)
+def fuse_last_residual(node: Node, users: Users) -> Node | None:
+    """One that follows a float product's clamp or activation. The bits do not change."""
+    for y, skip in _terms(node):
+        if isinstance(op := y.op, Product) and op.format == "int8_by_row" and not op.epilogue.addend and users[y] == 1:
+            return Node(op.then(addend="last"), [*y.inputs, skip], y.name)
+    return None
+
+
+def _terms(node: Node) -> list[tuple[Node, Node]]:
+    """The terms of a sum, in each order in which the second could be a skip connection."""
+    match node:
+        case Node(Function("add"), (a, b)) if a.shape == b.shape and node.dtype == FLOAT32:
+            return [(term, skip) for term, skip in ((a, b), (b, a)) if not is_constant(skip)]
+    return []

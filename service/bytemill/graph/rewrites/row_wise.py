@@ -2,15 +2,14 @@
 
 from bytemill.graph.builders import build
 from bytemill.graph.ir.nodes import Node
-from bytemill.graph.primitives.convolution import Conv
-from bytemill.graph.primitives.dynamic_dense import DynamicDense
 from bytemill.graph.primitives.movement import Reshape
 from bytemill.graph.primitives.normalization import Normalize
+from bytemill.graph.primitives.product import Product
 from bytemill.graph.rewrites.driver import Users
 
 
 def _is_product(node: Node) -> bool:
-    return isinstance(node.op, DynamicDense) or (isinstance(node.op, Conv) and not node.op.window.kernel)
+    return isinstance(node.op, Product) and not node.op.window.kernel
 
 
 def reshape_first(node: Node, users: Users) -> Node | None:

@@ -21,9 +21,8 @@ from bytemill.graph.primitives.elementwise import Cast, Dequantize, Function
 from bytemill.graph.primitives.gather import Gather
 from bytemill.graph.primitives.indexing import Iota
 from bytemill.graph.primitives.movement import Concat, Expand, Reshape, Slice
-from bytemill.graph.primitives.sequence_pool import PackedSequencePool
+from bytemill.graph.primitives.pooling import SequencePool
 from bytemill.graph.sizes.dims import Size, Sizes, may_equal, show
-from bytemill.layers.sequence_pool import SequencePool
 
 Pooling = Callable[[str, Node], Node]
 
@@ -50,7 +49,7 @@ def embedding_bag(node: OnnxNode) -> Node:
 
     def pool(mode: str, x: Node) -> Node:
         if not shape:
-            return make(PackedSequencePool(SequencePool(mode)), x, offsets)
+            return make(SequencePool(mode), x, offsets)
         return build.reshape(
             reduce("sum" if mode == "sum" else "max" if mode == "max" else "mean", x, [1]), x.shape[::2]
         )

@@ -4,14 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from bytemill.binding.packed import Weights
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import constant, is_constant, make, value_of
 from bytemill.graph.ir.nodes import Constant, Node
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
-from bytemill.graph.primitives.convolution import Conv, Weights
 from bytemill.graph.primitives.padding import Pad
 from bytemill.graph.primitives.patches import Unfold
+from bytemill.graph.primitives.product import Product
 from bytemill.graph.primitives.reductions import MatMul
 from bytemill.graph.primitives.windows import Window
 from bytemill.graph.sizes.dims import Dim, Size, Sizes, formula, known, may_equal, product, show
@@ -89,8 +90,8 @@ def groups_of(node: OnnxNode) -> int:
     return groups
 
 
-def conv_of(node: OnnxNode, x: Node, weights: Weights, bias: Weights | None = None) -> Conv:
-    return Conv(weights, bias, window_of(node, x.shape[1:-1], weights.values.shape[2:]), groups_of(node))
+def conv_of(node: OnnxNode, x: Node, weights: Weights, bias: Weights | None = None) -> Product:
+    return Product(weights, bias, groups_of(node), window=window_of(node, x.shape[1:-1], weights.shape[2:]))
 
 
 def add_bias(y: Node, bias: Node | None) -> Node:

@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from bytemill.binding.dynamic_dense import MAX_DEPTH, ROTATIONS
+from bytemill.binding.packed import Weights
+from bytemill.binding.product_forms import MAX_ROW_DEPTH, ROTATIONS, Int8Rows
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import make
 from bytemill.graph.ir.nodes import INT32, INT64, Node
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
 from bytemill.graph.primitives.attention import SequenceAttention
-from bytemill.graph.primitives.dynamic_dense import DynamicDense
+from bytemill.graph.primitives.product import MOST_FOLDS, Product
 from bytemill.graph.sizes.dims import show
 from bytemill.layers.stored import DOMAIN, OPSET
 from bytemill.tensors import Array
@@ -36,16 +37,17 @@ def _per_output(node: OnnxNode, index: int, role: str, outputs: int) -> Array:
 def dynamic_dense(node: OnnxNode) -> Node:
     _check_form(node, ("x", "weight", "weight_scale", "bias"), ("rotation",))
     weights, rotation = node.constant(1, "weight"), node.attribute("rotation", 1)
-    if weights.dtype != np.int8 or weights.ndim != 2 or not weights.size or weights.shape[1] > MAX_DEPTH:
+    if weights.dtype != np.int8 or weights.ndim != 2 or not weights.size or weights.shape[1] > MAX_ROW_DEPTH:
         raise InvalidArgument(
-            f"weight is {weights.dtype} {show(weights.shape)}; it must be int8 [outputs, depth up to {MAX_DEPTH}]"
+            f"weight is {weights.dtype} {show(weights.shape)}; it must be int8 [outputs, depth up to {MAX_ROW_DEPTH}]"
         )
     outputs, depth = weights.shape
     if rotation not in ROTATIONS or depth % rotation:
         raise InvalidArgument(f"rotation is {rotation}; it must be one of {ROTATIONS}, and divide the depth of {depth}")
     scales = _per_output(node, 2, "weight_scale", outputs)
-    bias = _per_output(node, 3, "bias", outputs) if node.optional(3) else None
-    return make(DynamicDense(weights, scales, bias, rotation), node.real())
+    bias = Weights(_per_output(node, 3, "bias", outputs)) if node.optional(3) else None
+    # The operator is defined to the bit, so nothing may be folded into its scales or its bias.
+    return make(Product(Weights(weights, scales), bias, folds=MOST_FOLDS, input=Int8Rows(rotation)), node.real())
 
 
 @operator("attention", domain=DOMAIN)

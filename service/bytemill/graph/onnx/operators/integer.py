@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bytemill.binding.product_forms import Quantization
 from bytemill.errors import InvalidArgument
 from bytemill.graph.builders import build
 from bytemill.graph.builders.build_integers import dynamically_quantized, zero_point_term
@@ -13,11 +14,10 @@ from bytemill.graph.ir.nodes import BYTE_TYPES, FLOAT32, INT32, Node
 from bytemill.graph.onnx.operators.convolution import by_product, conv_of, spatial_input, weights_of
 from bytemill.graph.onnx.operators.onnx_node import MICROSOFT, OnnxNode, operator
 from bytemill.graph.onnx.operators.quantizing import along, dequantized
-from bytemill.graph.primitives.convolution import Conv
 from bytemill.graph.primitives.elementwise import Dequantize
 from bytemill.graph.primitives.padding import Pad
+from bytemill.graph.primitives.product import Product
 from bytemill.graph.primitives.reductions import MatMul
-from bytemill.graph.primitives.windows import Quantization
 from bytemill.graph.sizes.dims import broadcast_shapes
 
 
@@ -27,12 +27,12 @@ class Quantized(NamedTuple):
     zero_point: Node | None
 
 
-def _accumulate(conv: Conv, x: Node, zero_point: Node | None) -> Node:
+def _accumulate(conv: Product, x: Node, zero_point: Node | None) -> Node:
     zero_point = zero_point or constant(0, x.dtype)
     if zero_point.dtype != x.dtype:
         raise InvalidArgument(f"the zero point is {zero_point.dtype}; it must be {x.dtype}")
     fixed = build.scalar_of(zero_point)
-    conv = replace(conv, input=Quantization(x.dtype, 1, int(fixed or 0)), output=Quantization(INT32))
+    conv = replace(conv, input=Quantization(x.dtype, 1, int(fixed or 0))).then(output=Quantization(INT32))
     if fixed is not None:
         return make(conv, x)
     # A layer's zero point is packed in, so one that varies is padded with and subtracted here.
@@ -60,7 +60,7 @@ def integer_product(a: Node, b: Node, a_zero: Node | None, b_zero: Node | None) 
         raise InvalidArgument("a scalar is not a matrix")
     are_weights = b.rank == 2 and is_constant(right) and isinstance(right.op, Dequantize) and 0 not in b.shape
     if are_weights and (not a_zero or a_zero.rank < 2):
-        return _accumulate(Conv(weights_of(build.transpose(right, (1, 0)))), a, a_zero)
+        return _accumulate(Product(weights_of(build.transpose(right, (1, 0)))), a, a_zero)
     left, right = build.with_rank(left, 2), right if b.rank > 1 else build.reshape(right, (*b.shape, 1))
     batch = broadcast_shapes(left.shape[:-2], right.shape[:-2])
     y = make(

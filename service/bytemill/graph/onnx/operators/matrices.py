@@ -7,8 +7,8 @@ from bytemill.graph.builders.folding import is_constant, make
 from bytemill.graph.ir.nodes import FLOAT32, Node
 from bytemill.graph.onnx.operators.convolution import weights_of
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
-from bytemill.graph.primitives.convolution import Conv
 from bytemill.graph.primitives.gather import Gather
+from bytemill.graph.primitives.product import Product
 from bytemill.graph.primitives.reductions import MatMul
 from bytemill.graph.sizes.dims import broadcast_shapes, may_equal, show
 
@@ -40,7 +40,7 @@ def multiply(a: Node, b: Node) -> Node:
     if b.rank == 1:
         return build.reshape(multiply(a, build.reshape(b, (*b.shape, 1))), a.shape[:-1])
     if _are_weights(b):
-        return make(Conv(weights_of(build.transpose(b, (1, 0)))), a)
+        return make(Product(weights_of(build.transpose(b, (1, 0)))), a)
     if a.rank == 1:
         return build.reshape(multiply(build.with_rank(a, 2), b), b.shape[:-2] + b.shape[-1:])
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
@@ -71,7 +71,7 @@ def gemm(node: OnnxNode) -> Node:
         and is_constant(c)
     ):
         weights = weights_of(build.transpose(b, (1, 0)))
-        return make(Conv(weights, weights_of(node.real(2), "bias")), a)
+        return make(Product(weights, weights_of(node.real(2), "bias")), a)
     y = multiply(a, b)
     y = y if alpha == 1 else build.apply("mul", y, alpha)
     if not c or beta == 0:

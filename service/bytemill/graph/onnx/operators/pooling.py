@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from bytemill.binding.pools import Average
 from bytemill.errors import InvalidArgument
 from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import make, measured
@@ -24,16 +25,14 @@ def _window(node: OnnxNode, x: Node) -> Window:
 @operator("AveragePool")
 def average_pool(node: OnnxNode) -> Node:
     x = spatial_input(node.real())
-    return build.channels_first(
-        make(Pool("average", _window(node, x), bool(node.attribute("count_include_pad", 0))), x)
-    )
+    return build.channels_first(make(Pool(_window(node, x), Average(bool(node.attribute("count_include_pad", 0)))), x))
 
 
 @operator("MaxPool")
 def max_pool(node: OnnxNode) -> list[Node]:
     x = spatial_input(node.input() if node.input().dtype in BYTE_TYPES else node.real())
     window = _window(node, x)
-    results = [make(Pool("max", window), x)]
+    results = [make(Pool(window), x)]
     if node.output_count > 1:
         results.append(make(MaxIndices(window, bool(node.attribute("storage_order", 0))), build.cast(x, FLOAT32)))
     return list(map(build.channels_first, results))
@@ -77,7 +76,7 @@ def lp_pool(node: OnnxNode) -> Node:
         window = _window(node, last)
         window = _padded_for_last_window(window, last.shape) if window.ceil_mode else window
         means, count = (
-            build.channels_first(make(Pool("average", window, count_include_pad=True), last)),
+            build.channels_first(make(Pool(window, Average(count_padding=True)), last)),
             product(window.kernel),
         )
     return build.power(build.apply("mul", means, build.cast(measured(np.array(count, object), INT64), FLOAT32)), 1 / p)
@@ -91,7 +90,9 @@ def pool_axes(kind: Literal["max", "average"], x: Node, axes: tuple[int, ...]) -
     order = sum(groups, ())
     sizes = [product(x.shape[axis] for axis in group) for group in groups]
     whole_axis = Window((-1,), (1,), (0, 0), (1,))
-    pooled = make(Pool(kind, whole_axis), build.reshape(build.transpose(x, order), sizes))
+    pooled = make(
+        Pool(whole_axis, Average() if kind == "average" else None), build.reshape(build.transpose(x, order), sizes)
+    )
     kept = build.reshape(pooled, [1 if axis in axes else x.shape[axis] for axis in order])
     return build.transpose(kept, build.inverse(order))
 

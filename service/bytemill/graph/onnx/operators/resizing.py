@@ -7,13 +7,13 @@ from typing import Any, cast, get_args
 
 import numpy as np
 
+from bytemill.binding.product_forms import Quantization
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import is_constant, make, value_of
 from bytemill.graph.ir.nodes import BYTE_TYPES, FLOAT32, Node
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
 from bytemill.graph.primitives.resize import CROP, Interpolation, Resize, Scaling
-from bytemill.graph.primitives.windows import Quantization
 from bytemill.graph.sizes.dims import Dim, Size, formula, show
 
 _COORDINATES = (

@@ -2,17 +2,20 @@
 
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.builders.folding import make
-from bytemill.graph.ir.nodes import FLOAT16, FLOAT32, INT32, INT64, Constant, Node
+from bytemill.graph.ir.nodes import FLOAT16, FLOAT32, INT32, INT64, Constant, Node, Op
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
-from bytemill.graph.primitives import all_classes
 from bytemill.graph.primitives.bags import Bags
 from bytemill.graph.primitives.elementwise import Cast
 from bytemill.graph.primitives.gather import HalfTable
-from bytemill.graph.primitives.layer_op import LayerOp
+from bytemill.graph.primitives.pooling import Pool, SequencePool
+from bytemill.graph.primitives.product import PackedProduct
+from bytemill.graph.primitives.windows import Window
 from bytemill.graph.sizes.dims import show
 from bytemill.layers.embedding_bag import EmbeddingBag
 from bytemill.layers.layer import Layer
 from bytemill.layers.operators import OPERATORS, build_layer
+from bytemill.layers.pool import PoolLayer
+from bytemill.layers.product import ProductLayer
 from bytemill.layers.stored import DOMAIN, OPSET
 from bytemill.tensors import Array, TensorSpec
 
@@ -52,6 +55,10 @@ def _operand(node: Node, spec: TensorSpec) -> Node:
     return Node(Cast(spec.dtype), [node]) if convertible else node
 
 
-def _op_for(layer: Layer) -> LayerOp:
-    (cls,) = (cls for cls in all_classes() if issubclass(cls, LayerOp) and type(layer) in cls.runs)
-    return cls.of(layer)
+def _op_for(layer: Layer) -> Op:
+    """A stored layer's bits are fixed, so its product comes packed, where no rewrite looks into it."""
+    if isinstance(layer, ProductLayer):
+        return PackedProduct(layer.weights, window=Window(**vars(layer.window)), epilogue=layer.epilogue)
+    if isinstance(layer, PoolLayer):
+        return Pool(Window(**vars(layer.window)), layer.average)
+    return SequencePool(**layer.arguments)

@@ -9,10 +9,10 @@ from bytemill.graph.builders.folding import constant, make, value_of
 from bytemill.graph.ir.nodes import FLOAT32, INT64, DType, Node
 from bytemill.graph.onnx.operators.convolution import weights_of
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
-from bytemill.graph.primitives.convolution import Conv
 from bytemill.graph.primitives.gather import Gather
 from bytemill.graph.primitives.movement import Concat
 from bytemill.graph.primitives.padding import Pad
+from bytemill.graph.primitives.product import Product
 from bytemill.graph.primitives.reductions import Softmax
 from bytemill.graph.sizes.dims import known, may_equal, product, show
 
@@ -150,7 +150,7 @@ def _linear(node: OnnxNode, outputs: int) -> Node:
         raise InvalidArgument(
             f"{weights.size} coefficients and {bias.shape[0]} intercepts do not make {outputs} outputs"
         )
-    layer = Conv(
+    layer = Product(
         weights_of(constant(weights.reshape(outputs, -1))), weights_of(bias, "bias") if bias.shape[0] else None
     )
     return make(layer, _as_rows(node.input()))

@@ -11,15 +11,16 @@ from itertools import product
 
 import numpy as np
 
+from bytemill.binding.packed import Weights
 from bytemill.errors import InvalidArgument
 from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import is_constant, make
 from bytemill.graph.ir.nodes import Node
 from bytemill.graph.onnx.operators.convolution import add_bias, groups_of, spatial_input, weights_of, window_of
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
-from bytemill.graph.primitives.convolution import Conv, Weights
 from bytemill.graph.primitives.interleave import Interleave, Phases
 from bytemill.graph.primitives.patches import Fold
+from bytemill.graph.primitives.product import Product
 from bytemill.graph.primitives.reductions import MatMul
 from bytemill.graph.primitives.windows import Window
 from bytemill.graph.sizes import dims
@@ -128,7 +129,7 @@ def _phase_conv(x: Node, spread: Weights, bias: Weights | None, taps: list[Array
     values = values.transpose(0, *range(3, 3 + 2 * rank, 2), 1, 2, *range(4, 4 + 2 * rank, 2))
     weights = _for_phases(values.reshape(-1, channels, *window.kernel), spread, 1, groups * phases)
     bias = bias and _for_phases(_repeated(bias.values, groups, phases), bias, groups, phases)
-    y = make(Conv(weights, bias, window, groups), x)
+    y = make(Product(weights, bias, groups, window=window), x)
     if groups == 1 or phases == 1:
         return y
     by_group = build.reshape(y, (y.shape[0], dims.product(y.shape[1:-1]), groups, phases, filters))

@@ -1,16 +1,13 @@
-"""Float convolution with fewer multiplications, by Winograd's algorithm, and which layers of a network get it."""
+"""Which products of a network run by Winograd's algorithm."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
-from bytemill.binding.packed import PackedWeights
-from bytemill.graph.ir.lowering import Description, Task
-from bytemill.graph.ir.nodes import FLOAT32, Node, Op, Type
-from bytemill.graph.primitives.conv_fusion import Fusion
+from bytemill.graph.ir.nodes import FLOAT32, Node
+from bytemill.graph.primitives.product import Product
 from bytemill.graph.primitives.windows import Window
+from bytemill.graph.rewrites.driver import Users
 from bytemill.graph.sizes.dims import Sizes, product
 from bytemill.tensors import Array
 
@@ -48,32 +45,8 @@ def patch_for(weights: Array, window: Window, output_shape: Sizes) -> int | None
     return next((patch for patch, fewest in patches.items() if pixels >= fewest), None)
 
 
-@dataclass(frozen=True, eq=False)
-class WinogradConv(Op):
-    """(x[, residual]) -> what `Conv` gives, but for rounding."""
-
-    weights: PackedWeights
-    window: Window
-    clamps: bool
-    fusion: Fusion
-
-    def infer(self, inputs: Sequence[Node]) -> Type:
-        source, residuals = self.fusion.input_shape(inputs), self.fusion.residuals(inputs)
-        return FLOAT32, self.window.convolved_shape(source, residuals, self.weights.depth, self.weights.outputs)
-
-    def mixes_rows(self, node: Node, index: int) -> bool:
-        return False
-
-    @property
-    def weight_bytes(self) -> int:
-        return self.weights.block.nbytes
-
-    def lower(self, node: Node) -> Task:
-        return self.fusion.task(node, self.weights.block, self.window)
-
-    def describe(self, node: Node) -> Description:
-        words = [f"float_conv {self.window.words()[0]} from {self.weights.depth}"]
-        words += ["+ residual"] * len(self.fusion.residuals(node.inputs)) + ["+ clamp"] * self.clamps
-        results = product(node.shape)
-        operations = 2 * math.prod(self.window.kernel) * self.weights.depth * results if isinstance(results, int) else 0
-        return Description(" ".join(words + self.fusion.words()), self.weights.kernel_name, True, operations)
+def use_winograd(node: Node, users: Users) -> Node | None:
+    op = node.op
+    if isinstance(op, Product) and op.groups == 1 and (patch := patch_for(op.weights.values, op.window, node.shape)):
+        return Node(replace(op, patch=patch), node.inputs, node.name)
+    return None
