@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bytemill.binding.product_forms import ACTIVATIONS
 from bytemill.graph.ir.nodes import DType
 from bytemill.tensors import Array
 
@@ -51,7 +52,6 @@ def _at_most(x: Array, high: Array) -> Array:
 
 
 _ELEMENTARY = ("exp", "expm1", "log", "log1p", "sigmoid", "erf")
-_ACTIVATIONS = ("gelu", "gelu_tanh", "silu", "hard_swish")
 _TRIGONOMETRIC = ("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh")
 
 FUNCTIONS: dict[str, Definition] = {
@@ -72,7 +72,7 @@ FUNCTIONS: dict[str, Definition] = {
     "ceil": Definition(1, np.ceil, "ceil", "ceil"),
     "nearest": Definition(1, np.rint, "nearest", "nearest"),
     **{name: Definition(1, float_code=name) for name in _ELEMENTARY + _TRIGONOMETRIC},
-    **{name: Definition(1, float_code=name, takes_float64=False) for name in _ACTIVATIONS},
+    **{name: Definition(1, float_code=name, takes_float64=False) for name in ACTIVATIONS},
     "equal": Definition(2, np.equal, "equal", "equal", "int_equal", takes_bool=True, compares=True),
     "less": Definition(2, np.less, "less", "less", "int_less", compares=True),
     "less_equal": Definition(2, np.less_equal, "less_equal", "less_equal", "int_less_equal", compares=True),

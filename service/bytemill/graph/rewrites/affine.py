@@ -6,35 +6,21 @@ import numpy as np
 
 from bytemill.binding.packed import Weights
 from bytemill.binding.product_forms import Epilogue
-from bytemill.graph.builders.folding import is_constant, value_of
 from bytemill.graph.ir.nodes import Node
-from bytemill.graph.primitives.elementwise import Function
 from bytemill.graph.primitives.product import MOST_FOLDS, Product
 from bytemill.graph.rewrites.driver import Users
 from bytemill.graph.rewrites.int8_layers import has_int8_form
+from bytemill.graph.rewrites.matching import with_vector
 from bytemill.tensors import Array
 
 
 def fuse_scale_and_shift(node: Node, users: Users) -> Node | None:
-    if not isinstance(node.op, Function) or node.op.name not in ("add", "mul"):
-        return None
-    y, other = sorted(node.inputs, key=is_constant)
-    op = y.op
-    if not isinstance(op, Product) or users[y] > 1 or op.epilogue != Epilogue() or op.folds >= MOST_FOLDS:
-        return None
-    values = per_output(other, op.shape.outputs)
-    if values is None or y.shape != node.shape:
-        return None
-    fused = _shifted(op, values) if node.op.name == "add" else _scaled(op, values)
-    return Node(replace(fused, folds=op.folds + 1), y.inputs, y.name) if fused else None
-
-
-def per_output(node: Node, outputs: int) -> Array | None:
-    """The values of a finite constant that has one for all of a product's outputs, or one for each."""
-    if not is_constant(node) or node.shape[-1:] not in ((), (1,), (outputs,)) or any(n != 1 for n in node.shape[:-1]):
-        return None
-    values = np.broadcast_to(value_of(node).ravel(), outputs)
-    return values if np.isfinite(values).all() else None
+    match with_vector(node, "add", "mul"):
+        case (function, Node(Product() as op) as y, values) if users[y] == 1 and np.isfinite(values).all():
+            if op.epilogue == Epilogue() and op.folds < MOST_FOLDS:
+                fused = _shifted(op, values) if function == "add" else _scaled(op, values)
+                return Node(replace(fused, folds=op.folds + 1), y.inputs, y.name) if fused else None
+    return None
 
 
 def _shifted(op: Product, terms: Array) -> Product:

@@ -8,19 +8,17 @@ import numpy as np
 from bytemill.binding.product_forms import RELU, UNCLAMPED, Clamp, Quantization
 from bytemill.graph.builders import build
 from bytemill.graph.ir.nodes import FLOAT32, Node
-from bytemill.graph.primitives.elementwise import Dequantize, Function, Quantize
+from bytemill.graph.primitives.elementwise import Dequantize, Quantize
 from bytemill.graph.primitives.product import Product
 from bytemill.graph.rewrites.driver import Users
+from bytemill.graph.rewrites.matching import with_number
 
 
 def clamp_of(node: Node) -> Clamp | None:
-    match node:
-        case Node(Function("at_least" | "at_most" as side), (x, bound)) if x.shape == node.shape:
-            limit = build.scalar_of(bound)
-            if node.dtype == FLOAT32 and limit is not None:
-                low, high = (limit, math.inf) if side == "at_least" else (-math.inf, limit)
-                return (low, high) if low < math.inf and high > -math.inf else None
-    return None
+    if node.dtype != FLOAT32 or not (step := with_number(node, "at_least", "at_most")) or step.x is not node.inputs[0]:
+        return None
+    low, high = (step.number, math.inf) if step.function == "at_least" else (-math.inf, step.number)
+    return (low, high) if low < math.inf and high > -math.inf else None
 
 
 def chained(first: Clamp, second: Clamp) -> Clamp:

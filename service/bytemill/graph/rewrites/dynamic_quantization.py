@@ -12,15 +12,13 @@ from bytemill.graph.ir.nodes import FLOAT32, INT32, Node
 from bytemill.graph.primitives.elementwise import Cast, Function, Quantize
 from bytemill.graph.primitives.movement import Reshape
 from bytemill.graph.primitives.product import Product
-from bytemill.graph.rewrites.affine import per_output
 from bytemill.graph.rewrites.driver import Users
+from bytemill.graph.rewrites.matching import is_vector, operand_orders
 
 
 def fuse_dynamic_quantization(node: Node, users: Users) -> Node | None:
     """DynamicQuantizeLinear, MatMulInteger, Cast, and Mul by the product of the two scales."""
-    if not isinstance(node.op, Function) or node.op.name != "mul" or node.dtype != FLOAT32:
-        return None
-    for real, factor in (node.inputs, node.inputs[::-1]):
+    for real, factor in operand_orders(node, "mul") if node.dtype == FLOAT32 else ():
         match real:
             case Node(Cast(), (Node(Function("sub"), (Node(Product() as op, (q,)), excess)),)) if users[real] == 1:
                 if isinstance(q.op, Quantize) and real.shape == node.shape:
@@ -37,12 +35,10 @@ def _dynamic_product(op: Product, q: Node, excess: Node, factor: Node) -> Node |
         return None
     if not _same(_unpadded(excess), _unpadded(zero_point_term(op.weights, zero_point)), zero_point):
         return None
-    match _unpadded(factor):
-        case Node(Function("mul"), operands) if scale in operands:
-            scales = per_output(operands[operands[0] is scale], len(values))
-        case _:
-            scales = None
-    if scales is None:
+    others = [other for first, other in operand_orders(_unpadded(factor), "mul") if first is scale]
+    if not others or not is_vector(others[0]) or others[0].shape[-1:] not in ((), (1,), (len(values),)):
+        return None
+    if not np.isfinite(scales := np.broadcast_to(value_of(others[0]).ravel(), len(values))).all():
         return None
     if values.dtype == np.uint8:
         values, zero_points = (values ^ 128).view(np.int8), zero_points.astype(np.int32) - 128

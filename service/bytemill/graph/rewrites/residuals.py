@@ -4,10 +4,11 @@ from bytemill.binding.product_forms import UNCLAMPED
 from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import is_constant
 from bytemill.graph.ir.nodes import FLOAT32, Node
-from bytemill.graph.primitives.elementwise import Dequantize, Function
+from bytemill.graph.primitives.elementwise import Dequantize
 from bytemill.graph.primitives.product import Product
 from bytemill.graph.rewrites.clamps import chained, range_of
 from bytemill.graph.rewrites.driver import Users
+from bytemill.graph.rewrites.matching import operand_orders
 
 
 def fuse_residual(node: Node, users: Users) -> Node | None:
@@ -41,7 +42,5 @@ def fuse_last_residual(node: Node, users: Users) -> Node | None:
 
 def _terms(node: Node) -> list[tuple[Node, Node]]:
     """The terms of a sum, in each order in which the second could be a skip connection."""
-    match node:
-        case Node(Function("add"), (a, b)) if a.shape == b.shape and node.dtype == FLOAT32:
-            return [(term, skip) for term, skip in ((a, b), (b, a)) if not is_constant(skip)]
-    return []
+    terms = operand_orders(node, "add") if node.dtype == FLOAT32 else []
+    return [(term, skip) for term, skip in terms if term.shape == skip.shape and not is_constant(skip)]
