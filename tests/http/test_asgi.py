@@ -26,7 +26,7 @@ from bytemill.http.routing import Router
 from bytemill.runtime import compiling
 from bytemill.server.asgi import create_app
 from bytemill.serving.examples import EDGES_REQUEST
-from bytemill.serving.ledger import Count
+from bytemill.serving.telemetry.ledger import Count
 from tests.http.calls import ONE, onnx_times, place, refused, slow_layer, times
 from tests.servers import eventually
 from tests.serving.workers import HeldRunner, Worker, in_event_loop, until

@@ -68,7 +68,7 @@ def test_a_port_in_use_is_one_line(server, tmp_path):
 )
 def test_bad_arguments_are_named(arguments, word, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("bytemill.serving.logs.configure", lambda as_json: None)
+    monkeypatch.setattr("bytemill.serving.telemetry.logs.configure", lambda as_json: None)
     monkeypatch.setattr("bytemill.cli.serve.run_server", lambda *_: pytest.fail("it started"))
     with pytest.raises(SystemExit) as stopped:
         main(["serve", *arguments])
@@ -115,7 +115,7 @@ def test_a_flag_beats_a_variable_and_a_bad_variable_is_named(capsys, tmp_path, m
     def started(settings, announce):
         sys.exit(f"{settings.max_queue} {settings.pin} {settings.access_log} {settings.examples}")
 
-    monkeypatch.setattr("bytemill.serving.logs.configure", lambda as_json: None)
+    monkeypatch.setattr("bytemill.serving.telemetry.logs.configure", lambda as_json: None)
     monkeypatch.setattr("bytemill.cli.serve.run_server", started)
     for name, value in {"REPOSITORY": tmp_path, "MAX_QUEUE": "0", "PIN": "a b,c", "ACCESS_LOG": "1"}.items():
         monkeypatch.setenv(f"BYTEMILL_{name}", str(value))

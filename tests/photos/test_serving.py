@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import bytemill
-from bytemill.serving.ledger import Count
+from bytemill.serving.telemetry.ledger import Count
 from tests.command_line import run_command
 from tests.graph.onnx_files import model_of
 from tests.photos.files import TINY, noise, png, pngs, saved, small_network, tiny_model

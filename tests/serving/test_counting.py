@@ -8,9 +8,9 @@ import resource
 from prometheus_client.parser import text_string_to_metric_families
 
 from bytemill.serving import pacing
-from bytemill.serving.ledger import ERROR_SLOTS, LATENCY, NO_MODEL, Count, Ledger
-from bytemill.serving.metrics import prometheus_text
-from bytemill.serving.statistics import triton_statistics
+from bytemill.serving.telemetry.ledger import ERROR_SLOTS, LATENCY, NO_MODEL, Count, Ledger
+from bytemill.serving.telemetry.metrics import prometheus_text
+from bytemill.serving.telemetry.statistics import triton_statistics
 from tests.serving.workers import in_event_loop
 
 

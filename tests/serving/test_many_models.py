@@ -5,8 +5,8 @@ import gc
 import numpy as np
 import pytest
 
-from bytemill.serving.ledger import Count, Gauge
-from bytemill.serving.residency import Residency
+from bytemill.serving.scheduling.residency import Residency
+from bytemill.serving.telemetry.ledger import Count, Gauge
 from tests.http.calls import place
 from tests.serving.workers import Worker, in_event_loop
 

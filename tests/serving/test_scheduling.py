@@ -9,8 +9,8 @@ import pytest
 from onnx import TensorProto, helper
 
 import bytemill
-from bytemill.serving.index import build_index
-from bytemill.serving.ledger import ERROR_SLOTS, Count
+from bytemill.serving.management.index import build_index
+from bytemill.serving.telemetry.ledger import ERROR_SLOTS, Count
 from tests.http.calls import onnx_file, place
 from tests.serving.workers import Worker, in_event_loop, settle, until
 

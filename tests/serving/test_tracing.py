@@ -13,7 +13,7 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc as otl
 
 from bytemill.server.asgi import create_app
 from bytemill.serving.examples import EDGES_REQUEST
-from bytemill.serving.trace_settings import ignore_unknown_values, wanted_exporters
+from bytemill.serving.telemetry.trace_settings import ignore_unknown_values, wanted_exporters
 from tests.grpc.calls import GRPC, client_of, feed
 from tests.ports import reserved_port
 from tests.servers import eventually

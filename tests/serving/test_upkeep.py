@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from bytemill.serving import upkeep
+from bytemill.serving.management import upkeep
 from bytemill.serving.repository import catalog, version
 from tests.http.calls import onnx_times
 from tests.serving.workers import Worker, in_event_loop, until

@@ -9,10 +9,10 @@ from functools import partial
 from bytemill.serving.call import Call
 from bytemill.serving.clock import Clock
 from bytemill.serving.engine import Engine
-from bytemill.serving.ledger import Ledger
 from bytemill.serving.repository.layout import Repository
 from bytemill.serving.service import Service
 from bytemill.serving.settings import Settings
+from bytemill.serving.telemetry.ledger import Ledger
 
 
 def in_event_loop(test):

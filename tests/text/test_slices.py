@@ -6,7 +6,7 @@ import pytest
 from bytemill.inputs.text import SLICE_TOKENS
 from bytemill.inputs.tokenizer import Tokenizer
 from bytemill.runtime.text_model import TextModel
-from bytemill.serving.ledger import Count
+from bytemill.serving.telemetry.ledger import Count
 from tests.http.calls import metric
 from tests.serving.workers import Worker, in_event_loop, settle
 from tests.text.served import add_text_models, expected, local, model_files

@@ -16,10 +16,10 @@ from bytemill.cli.serve_source import with_model_prepared
 from bytemill.conversion.sources.names import parse_hub_name
 from bytemill.errors import InvalidArgument
 from bytemill.server.start import run_server
-from bytemill.serving import logs
 from bytemill.serving.examples import EDGES_REQUEST
 from bytemill.serving.setting_types import Flag
 from bytemill.serving.settings import BadSetting, Settings, format_size
+from bytemill.serving.telemetry import logs
 
 _ARGUMENT = "repository"  # the one setting that is given without a flag
 

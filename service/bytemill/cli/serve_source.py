@@ -7,9 +7,9 @@ from bytemill.cli.progress import shown_progress
 from bytemill.conversion.child import call_in_child
 from bytemill.conversion.loading import prepare
 from bytemill.conversion.sources.names import parse_hub_name
-from bytemill.serving import logs
 from bytemill.serving.repository.hugging_face import settings_file
 from bytemill.serving.settings import Settings
+from bytemill.serving.telemetry import logs
 
 
 def with_model_prepared(settings: Settings) -> Settings:

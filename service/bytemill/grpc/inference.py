@@ -4,11 +4,11 @@ from bytemill.grpc.messages import Message, message_class, parse, values_of
 from bytemill.grpc.outline import check_outline
 from bytemill.grpc.rpc import Rpc
 from bytemill.grpc.tensors import add_outputs, read_inputs
-from bytemill.serving.batching import Tensors
 from bytemill.serving.call import Call
 from bytemill.serving.classification import SORT_BYTES
 from bytemill.serving.engine import Engine
 from bytemill.serving.infer_request import InferRequest, request_in, run_request
+from bytemill.serving.scheduling.batching import Tensors
 from bytemill.wire.json_objects import MAX_OUTLINE_BYTES
 
 _Request, _Response = message_class("inference.ModelInferRequest"), message_class("inference.ModelInferResponse")

@@ -13,10 +13,10 @@ from bytemill.grpc.rpc import Answer, Rpc
 from bytemill.serving import descriptions
 from bytemill.serving.engine import Engine
 from bytemill.serving.errors import NotFound, Unavailable
-from bytemill.serving.index import build_index
 from bytemill.serving.limits import SMALL_BODY
-from bytemill.serving.load_request import read_load_parameters
-from bytemill.serving.statistics import served_versions, triton_statistics, versions_of
+from bytemill.serving.management.index import build_index
+from bytemill.serving.management.load_request import read_load_parameters
+from bytemill.serving.telemetry.statistics import served_versions, triton_statistics, versions_of
 
 Fields = dict[str, Any]
 _LIVENESS = "liveness"

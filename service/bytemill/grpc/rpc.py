@@ -14,9 +14,9 @@ from bytemill.serving.call import Call
 from bytemill.serving.errors import CallerLeft, DeadlineExceeded, Stalled
 from bytemill.serving.failures import Failure
 from bytemill.serving.limits import Limit
-from bytemill.serving.request_ids import request_id_for
 from bytemill.serving.service import Service
-from bytemill.serving.trace_settings import SpanFacts
+from bytemill.serving.telemetry.request_ids import request_id_for
+from bytemill.serving.telemetry.trace_settings import SpanFacts
 
 Answer = Callable[["Rpc"], Awaitable[bytes]]
 T = TypeVar("T")

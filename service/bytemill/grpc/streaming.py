@@ -16,7 +16,7 @@ from bytemill.grpc.rpc import Rpc
 from bytemill.grpc.statuses import code_of, details_of
 from bytemill.serving.failures import Failure
 from bytemill.serving.limits import SMALL_BODY
-from bytemill.serving.scheduler import BATCH_REQUESTS
+from bytemill.serving.scheduling.scheduler import BATCH_REQUESTS
 
 # Runs a request's coroutine as a task, which the listener watches for stalls and cancels when it stops.
 Start = Callable[[Rpc, Coroutine[Any, Any, None]], asyncio.Task[None]]

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from bytemill.errors import InvalidArgument
 from bytemill.http.exchange import Exchange
 from bytemill.serving.engine import Engine
-from bytemill.serving.management import Management
+from bytemill.serving.management.changes import Management
 from bytemill.wire.json_objects import parse_object
 
 EXCHANGE = "bytemill.exchange"  # the scope's key under which FastAPI's routes find it

@@ -16,9 +16,9 @@ from bytemill.serving.call import Call
 from bytemill.serving.errors import CallerLeft
 from bytemill.serving.failures import Failure
 from bytemill.serving.limits import Limit
-from bytemill.serving.request_ids import request_id_for
 from bytemill.serving.service import Service
-from bytemill.serving.trace_settings import SpanFacts
+from bytemill.serving.telemetry.request_ids import request_id_for
+from bytemill.serving.telemetry.trace_settings import SpanFacts
 
 Headers = Sequence[tuple[bytes, bytes]]
 JSON = (b"content-type", b"application/json")

@@ -9,7 +9,6 @@ from bytemill.http.routing import BYTES, Router
 from bytemill.inputs.image_files import looks_like_image
 from bytemill.inputs.labels import ClassNames
 from bytemill.runtime.image_model import ImageModel
-from bytemill.serving.batching import Tensors
 from bytemill.serving.call import Call
 from bytemill.serving.classification import SORT_BYTES
 from bytemill.serving.engine import Engine
@@ -17,6 +16,7 @@ from bytemill.serving.examples import EDGES_REQUEST
 from bytemill.serving.images import image_refused
 from bytemill.serving.infer_request import InferRequest, Wanted, run_request
 from bytemill.serving.repository.version import Version
+from bytemill.serving.scheduling.batching import Tensors
 from bytemill.serving.settings import format_size
 from bytemill.wire import HEADER_LENGTH, encode_message
 

@@ -6,7 +6,7 @@ import reprlib
 from bytemill.errors import InvalidArgument
 from bytemill.http import schemas
 from bytemill.http.context import parse_document
-from bytemill.serving.load_request import read_load_parameters
+from bytemill.serving.management.load_request import read_load_parameters
 from bytemill.serving.repository.triton_config import TritonConfig
 
 

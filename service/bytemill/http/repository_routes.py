@@ -12,9 +12,9 @@ from bytemill.http.context import Admin, Asked, Name, TheEngine, TheExchange, pa
 from bytemill.http.load_request import parse_load_request
 from bytemill.http.routing import Router
 from bytemill.serving.examples import LAYER_REQUESTS
-from bytemill.serving.index import build_index
 from bytemill.serving.limits import SMALL_BODY, Limit
-from bytemill.serving.management import Rollout
+from bytemill.serving.management.changes import Rollout
+from bytemill.serving.management.index import build_index
 from bytemill.serving.names import check_name
 from bytemill.tensors import Array
 from bytemill.wire import HEADER_LENGTH, decode_message

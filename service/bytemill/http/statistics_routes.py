@@ -10,9 +10,9 @@ from bytemill.http import schemas
 from bytemill.http.context import Asked, Name, TheEngine
 from bytemill.http.routing import Router
 from bytemill.serving.engine import Engine
-from bytemill.serving.ledger import Key
-from bytemill.serving.metrics import prometheus_text
-from bytemill.serving.statistics import served_versions, triton_statistics, versions_of
+from bytemill.serving.telemetry.ledger import Key
+from bytemill.serving.telemetry.metrics import prometheus_text
+from bytemill.serving.telemetry.statistics import served_versions, triton_statistics, versions_of
 
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 _PIECE_BYTES = 64 * 1024

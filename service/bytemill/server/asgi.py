@@ -9,10 +9,10 @@ from starlette.types import ASGIApp
 
 from bytemill.server.start import open_repository, scratch_folder
 from bytemill.serving.engine import Engine
-from bytemill.serving.ledger import Ledger
 from bytemill.serving.service import Service
 from bytemill.serving.settings import Settings
-from bytemill.serving.trace_settings import ignore_unknown_values
+from bytemill.serving.telemetry.ledger import Ledger
+from bytemill.serving.telemetry.trace_settings import ignore_unknown_values
 
 
 def create_app(repository: str | os.PathLike[str], **options: Any) -> ASGIApp:

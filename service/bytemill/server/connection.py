@@ -18,8 +18,8 @@ from starlette.types import ASGIApp, Scope
 from bytemill.errors import Error, InvalidArgument
 from bytemill.http.exchange import CONNECTION_LOST
 from bytemill.server.cycle import Cycle, refusal
-from bytemill.serving import logs
 from bytemill.serving.errors import Stalled
+from bytemill.serving.telemetry import logs
 
 MAX_HEAD_BYTES = 64 * 1024
 _FRAME_BYTES = len(b"GET  HTTP/1.1\r\n\r\n")  # what a head has besides its target and its fields

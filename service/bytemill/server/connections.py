@@ -8,8 +8,8 @@ from contextlib import suppress
 from starlette.types import ASGIApp
 
 from bytemill.server.connection import Connection
-from bytemill.serving import logs
 from bytemill.serving.settings import Settings
+from bytemill.serving.telemetry import logs
 
 # Descriptors that connections leave free, for reading the repository, loading models and accepting the next caller.
 _RESERVE = 128

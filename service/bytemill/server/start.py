@@ -13,10 +13,10 @@ from pathlib import Path
 from bytemill.errors import InvalidArgument
 from bytemill.server.supervisor import STOP_SIGNALS, supervise
 from bytemill.serving.examples import write_examples
-from bytemill.serving.ledger import Ledger
 from bytemill.serving.repository.layout import Repository
 from bytemill.serving.settings import Settings
-from bytemill.serving.trace_settings import ignore_unknown_values
+from bytemill.serving.telemetry.ledger import Ledger
+from bytemill.serving.telemetry.trace_settings import ignore_unknown_values
 
 BACKLOG = 2048
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from bytemill.serving import logs
+from bytemill.serving.telemetry import logs
 
 STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
 _EVENTS = {*STOP_SIGNALS, signal.SIGCHLD}

@@ -17,14 +17,14 @@ from bytemill.http.app import create_app
 from bytemill.server.connections import Connections
 from bytemill.server.start import BACKLOG
 from bytemill.server.supervisor import STOP_SIGNALS
-from bytemill.serving import logs
 from bytemill.serving.access import is_loopback
 from bytemill.serving.engine import Engine
-from bytemill.serving.ledger import Ledger
-from bytemill.serving.memory import tune_allocator
 from bytemill.serving.repository.layout import Repository
+from bytemill.serving.scheduling.memory import tune_allocator
 from bytemill.serving.service import Service
 from bytemill.serving.settings import Settings
+from bytemill.serving.telemetry import logs
+from bytemill.serving.telemetry.ledger import Ledger
 
 if TYPE_CHECKING:
     from bytemill.grpc.listener import Listener

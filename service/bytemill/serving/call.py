@@ -6,12 +6,12 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Executor
 from typing import Any, TypeVar
 
-from bytemill.serving.admission import Ticket
 from bytemill.serving.clock import Clock
 from bytemill.serving.errors import CallerLeft, DeadlineExceeded
-from bytemill.serving.ledger import ERROR_SLOTS, LATENCY, NO_MODEL, QUEUE_TIME, Count, Key, Ledger
 from bytemill.serving.repository.version import Version
-from bytemill.serving.residency import Resident
+from bytemill.serving.scheduling.admission import Ticket
+from bytemill.serving.scheduling.residency import Resident
+from bytemill.serving.telemetry.ledger import ERROR_SLOTS, LATENCY, NO_MODEL, QUEUE_TIME, Count, Key, Ledger
 
 T = TypeVar("T")
 _TIMING = b"decode;dur=%.3f, queue;dur=%.3f, compute;dur=%.3f, encode;dur=%.3f, total;dur=%.3f"

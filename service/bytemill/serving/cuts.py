@@ -2,7 +2,7 @@
 
 from cachetools import LRUCache
 
-from bytemill.serving import logs
+from bytemill.serving.telemetry import logs
 
 _QUIET_NS = 60 * 10**9
 _MOST_MODELS = 1024

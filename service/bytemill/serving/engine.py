@@ -18,22 +18,22 @@ from bytemill.inputs.text import Item
 from bytemill.runtime import Cost, Model, PackedCache
 from bytemill.runtime.image_model import ImageModel
 from bytemill.runtime.text_model import TextModel
-from bytemill.serving.admission import Admission
-from bytemill.serving.batching import Tensors
 from bytemill.serving.call import Call
 from bytemill.serving.clock import Clock
 from bytemill.serving.cuts import CutLog
 from bytemill.serving.directory import Directory
 from bytemill.serving.errors import NotFound, StillChanging, Unavailable, Unreadable
 from bytemill.serving.images import check_outputs_fit, checked_parts, image_refused
-from bytemill.serving.ledger import NO_MODEL, Count, Gauge, Key, Ledger
 from bytemill.serving.repository.catalog import Catalog
 from bytemill.serving.repository.layout import Repository
 from bytemill.serving.repository.text_files import read_labels
 from bytemill.serving.repository.version import Signature, Version
-from bytemill.serving.residency import Residency, Resident
-from bytemill.serving.scheduler import Scheduler
+from bytemill.serving.scheduling.admission import Admission
+from bytemill.serving.scheduling.batching import Tensors
+from bytemill.serving.scheduling.residency import Residency, Resident
+from bytemill.serving.scheduling.scheduler import Scheduler
 from bytemill.serving.settings import ALL_MODELS, Settings
+from bytemill.serving.telemetry.ledger import NO_MODEL, Count, Gauge, Key, Ledger
 from bytemill.serving.text_checks import check_count, check_kind, check_options, items_in
 from bytemill.serving.texts import DEFAULT_OPTIONS, TextOptions, TextWork
 

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from bytemill.errors import InvalidArgument, LimitExceeded, UnsupportedModel, WrongDtype
-from bytemill.serving import errors, logs
+from bytemill.serving import errors
+from bytemill.serving.telemetry import logs
 from bytemill.wire import datatype_of
 
 _CAUSES: dict[type[BaseException], str] = {

@@ -7,7 +7,7 @@ from bytemill.inputs.image_settings import IMAGE_INPUT
 from bytemill.runtime import Cost, Model
 from bytemill.runtime.image_model import ImageModel, Part, cost_of
 from bytemill.runtime.text_model import TextModel
-from bytemill.serving.batching import Tensors
+from bytemill.serving.scheduling.batching import Tensors
 from bytemill.serving.settings import Settings
 
 # All their headers are read before the request's cost is known.

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from bytemill.errors import InvalidArgument
 from bytemill.inputs.labels import ClassNames
-from bytemill.serving.batching import Tensors
 from bytemill.serving.call import Call
 from bytemill.serving.classification import top_classes
 from bytemill.serving.engine import Engine
 from bytemill.serving.repository.version import Version
+from bytemill.serving.scheduling.batching import Tensors
 from bytemill.serving.text_checks import text_options_in
 from bytemill.serving.texts import DEFAULT_OPTIONS, TextOptions
 from bytemill.tensors import TensorSpec

@@ -11,19 +11,19 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
-from bytemill.serving import logs
 from bytemill.serving.access import Access, Credentials
 from bytemill.serving.call import Call
 from bytemill.serving.engine import Engine
 from bytemill.serving.errors import CallerLeft, Unauthorized, Unavailable
 from bytemill.serving.failures import Failure, failure_of
-from bytemill.serving.ledger import ERROR_SLOTS, NO_MODEL
-from bytemill.serving.management import Management
-from bytemill.serving.trace_settings import SpanFacts, wanted_exporters
-from bytemill.serving.upkeep import keep_up
+from bytemill.serving.management.changes import Management
+from bytemill.serving.management.upkeep import keep_up
+from bytemill.serving.telemetry import logs
+from bytemill.serving.telemetry.ledger import ERROR_SLOTS, NO_MODEL
+from bytemill.serving.telemetry.trace_settings import SpanFacts, wanted_exporters
 
 if TYPE_CHECKING:
-    from bytemill.serving.tracing import Tracer
+    from bytemill.serving.telemetry.tracing import Tracer
 
 # Under overload, a line for each refusal would cost more than the refusal. The metrics count them all.
 _REFUSALS_LOGGED_A_SECOND = 20
@@ -163,7 +163,7 @@ def _start_tracer() -> "Tracer | None":
     if not (exporters := wanted_exporters()):
         return None
     try:
-        from bytemill.serving.tracing import Tracer
+        from bytemill.serving.telemetry.tracing import Tracer
 
         return Tracer(exporters)
     except ImportError as error:

@@ -12,7 +12,7 @@ from bytemill.errors import InvalidArgument, LimitExceeded
 from bytemill.inputs.image_settings import DEFAULT_MAX_PIXELS
 from bytemill.runtime import Cost
 from bytemill.serving import setting_types as types
-from bytemill.serving.memory import memory_limit
+from bytemill.serving.scheduling.memory import memory_limit
 from bytemill.serving.setting_types import Count, Flag, Names, Seconds, Size, Timeout
 from bytemill.wire.messages import MAX_STRINGS
 

@@ -9,8 +9,8 @@ from bytemill.inputs.description import Kind
 from bytemill.inputs.text import Item
 from bytemill.runtime import Model
 from bytemill.runtime.text_model import TextModel
-from bytemill.serving.batching import Tensors
 from bytemill.serving.errors import BadField, EmptyInput
+from bytemill.serving.scheduling.batching import Tensors
 from bytemill.serving.texts import TextOptions
 
 _WITH_ARTICLE = {"embedder": "an embedder", "reranker": "a reranker", "classifier": "a classifier"}

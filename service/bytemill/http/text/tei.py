@@ -20,7 +20,7 @@ from bytemill.serving.descriptions import VERSION
 from bytemill.serving.directory import ANY_KIND
 from bytemill.serving.errors import BadField, EmptyInput, Unavailable
 from bytemill.serving.failures import Failure
-from bytemill.serving.scheduler import BATCH_REQUESTS
+from bytemill.serving.scheduling.scheduler import BATCH_REQUESTS
 from bytemill.serving.scores import best_first, scores_of
 from bytemill.serving.text_checks import check_count
 

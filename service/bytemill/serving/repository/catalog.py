@@ -11,12 +11,12 @@ from itertools import product
 from pathlib import Path
 
 from bytemill.errors import Error, UnsupportedModel
-from bytemill.serving import logs
 from bytemill.serving.errors import NotFound, Unavailable, Unreadable
 from bytemill.serving.names import version_number
 from bytemill.serving.repository.layout import Contents, Repository
 from bytemill.serving.repository.triton_config import VersionPolicy
 from bytemill.serving.repository.version import Version
+from bytemill.serving.telemetry import logs
 
 # A change that the management routes make shows in one stat of the model's folder, on the next request.
 # Edits by hand may not, so the folder is also read again at this age.

@@ -15,13 +15,13 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from bytemill.errors import InvalidArgument
-from bytemill.serving import logs
 from bytemill.serving.errors import DiskFull, NotFound, ReadOnly, Unavailable
 from bytemill.serving.names import check_name, version_number
 from bytemill.serving.repository.disk import is_folder
 from bytemill.serving.repository.layout import MODEL_FILE, Contents, Repository
 from bytemill.serving.repository.state import STATE_FILE, ModelState
 from bytemill.serving.repository.triton_config import VersionPolicy
+from bytemill.serving.telemetry import logs
 
 _LOCK_FILE = ".bytemill.lock"
 _LOCK_SECONDS = 30

@@ -5,9 +5,9 @@ from functools import lru_cache
 from pathlib import Path
 
 from bytemill.errors import InvalidArgument
-from bytemill.serving import logs
 from bytemill.serving.repository.disk import Denied, content_of
 from bytemill.serving.repository.stamps import Stamp, stamps_of
+from bytemill.serving.telemetry import logs
 
 _LINE_END = re.compile(r"\r\n?|\n")  # str.splitlines would also split at characters that a label may hold
 _REMEMBERED_LABEL_FILES = 64

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from bytemill.errors import Error, LimitExceeded
 from bytemill.serving.errors import ModelTooLarge, StillChanging, Unavailable, Unreadable
-from bytemill.serving.ledger import NO_MODEL, Key
 from bytemill.serving.repository.interface import Interface
 from bytemill.serving.repository.layout import ModelFile
 from bytemill.serving.repository.stamps import QUIET_SECONDS, Stamp, seems_stalled, stamps_of
+from bytemill.serving.telemetry.ledger import NO_MODEL, Key
 from bytemill.tensors import TensorSpec
 
 _RETRY_SECONDS = 30.0

@@ -12,12 +12,12 @@ from contextlib import suppress
 from itertools import filterfalse
 
 from bytemill.errors import Error
-from bytemill.serving import logs
 from bytemill.serving.engine import Engine
 from bytemill.serving.errors import Unreadable
-from bytemill.serving.ledger import Gauge
 from bytemill.serving.repository.catalog import FRESH_SECONDS
 from bytemill.serving.settings import ALL_MODELS
+from bytemill.serving.telemetry import logs
+from bytemill.serving.telemetry.ledger import Gauge
 
 # In each round, this many models get one stat of their folder, and this many are read whole.
 _QUICK_LOOKS, _READINGS = 500, 10

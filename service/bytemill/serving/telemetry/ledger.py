@@ -12,8 +12,8 @@ from collections.abc import Iterator, Sequence
 from enum import IntEnum, auto
 from typing import NamedTuple
 
-from bytemill.serving import logs
 from bytemill.serving.pacing import paced
+from bytemill.serving.telemetry import logs
 
 CAUSES = (
     "invalid",

@@ -17,13 +17,13 @@ from pathlib import Path
 from bytemill import runtime
 from bytemill.binding.allowance import packing_allowance
 from bytemill.errors import Error, LimitExceeded, UnsupportedModel
-from bytemill.serving import logs
 from bytemill.serving.errors import StillChanging
-from bytemill.serving.ledger import Count, Gauge, Ledger
-from bytemill.serving.loading import load_version
-from bytemill.serving.memory import CollectorRelief, return_free_memory
 from bytemill.serving.repository.version import Signature, Version
+from bytemill.serving.scheduling.loading import load_version
+from bytemill.serving.scheduling.memory import CollectorRelief, return_free_memory
 from bytemill.serving.settings import format_size
+from bytemill.serving.telemetry import logs
+from bytemill.serving.telemetry.ledger import Count, Gauge, Ledger
 
 # Buffers past this share of the budget are dropped, rather than other models' weights.
 _BUFFER_SHARE = 0.25

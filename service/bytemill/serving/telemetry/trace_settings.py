@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from importlib import metadata
 from typing import Any, NamedTuple
 
-from bytemill.serving import logs
+from bytemill.serving.telemetry import logs
 
 _PROTOCOLS, _COMPRESSIONS = ("http/protobuf", "grpc"), ("gzip", "deflate", "none")
 _CHOICES: dict[str, tuple[str, ...]] = {

@@ -15,11 +15,11 @@ from bytemill.graph.onnx.files import ModelFiles
 from bytemill.runtime import Cost, Model, PackedCache
 from bytemill.runtime.loading import load_files
 from bytemill.runtime.trial import TooCostly, try_out
-from bytemill.serving import logs
 from bytemill.serving.errors import ModelTooLarge, Unreadable
 from bytemill.serving.repository.disk import is_machine_failure
 from bytemill.serving.repository.version import Version
 from bytemill.serving.settings import format_size
+from bytemill.serving.telemetry import logs
 from bytemill.wire.datatypes import with_datatype_names
 
 

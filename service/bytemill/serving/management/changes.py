@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from bytemill.errors import Error, InvalidArgument, LimitExceeded, UnsupportedModel
 from bytemill.layers.operators import build_layer
-from bytemill.serving import logs
 from bytemill.serving.engine import Engine
 from bytemill.serving.errors import NotFound, Unreadable
+from bytemill.serving.management.signatures import signature_warnings
 from bytemill.serving.repository.catalog import Entry
 from bytemill.serving.repository.interface import Interface
 from bytemill.serving.repository.layout import Contents, read_version
@@ -19,7 +19,7 @@ from bytemill.serving.repository.store import Change, Store, Upload, storage_err
 from bytemill.serving.repository.triton_config import CONFIG_FILE, TritonConfig
 from bytemill.serving.repository.version import Version
 from bytemill.serving.settings import format_size
-from bytemill.serving.signatures import signature_warnings
+from bytemill.serving.telemetry import logs
 from bytemill.tensors import Array
 from bytemill.wire.datatypes import with_datatype_names
 

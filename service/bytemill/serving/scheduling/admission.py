@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from bytemill.serving.errors import Overloaded, Unavailable
-from bytemill.serving.ledger import Gauge, Ledger
 from bytemill.serving.settings import format_size
+from bytemill.serving.telemetry.ledger import Gauge, Ledger
 
 # The rest is kept for other models, so that a backlog on one does not shut them out.
 _ONE_MODEL_SHARE = 0.75

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 from bytemill.binding.machine import limit_threads
 from bytemill.runtime import Model
-from bytemill.serving.batching import Tensors, run_batch
 from bytemill.serving.call import Call
 from bytemill.serving.clock import Clock
-from bytemill.serving.residency import Resident
+from bytemill.serving.scheduling.batching import Tensors, run_batch
+from bytemill.serving.scheduling.residency import Resident
 
 # Below this much work, the trip to a thread and back would take about as long as the run.
 INLINE_WORK = 2**20

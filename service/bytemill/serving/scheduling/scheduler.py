@@ -21,14 +21,14 @@ from bytemill.binding.machine import limit_threads
 from bytemill.inputs.text import SLICE_TOKENS
 from bytemill.runtime import Cost, Model
 from bytemill.runtime.stages import checking_costs
-from bytemill.serving.batching import Tensors, items_of, merge_key
 from bytemill.serving.call import Call
 from bytemill.serving.clock import Clock
-from bytemill.serving.inline import INLINE_REQUESTS, INLINE_WORK, InlineRunner
-from bytemill.serving.jobs import Batch, Job, Lane, Outcome
-from bytemill.serving.ledger import BATCH_SIZE, Count, Ledger
-from bytemill.serving.residency import Residency, Resident
+from bytemill.serving.scheduling.batching import Tensors, items_of, merge_key
+from bytemill.serving.scheduling.inline import INLINE_REQUESTS, INLINE_WORK, InlineRunner
+from bytemill.serving.scheduling.jobs import Batch, Job, Lane, Outcome
+from bytemill.serving.scheduling.residency import Residency, Resident
 from bytemill.serving.settings import MIB
+from bytemill.serving.telemetry.ledger import BATCH_SIZE, Count, Ledger
 from bytemill.serving.texts import TextWork
 
 # Batches save on weight traffic and calls. Past these sizes they only push activations out of cache and add latency.

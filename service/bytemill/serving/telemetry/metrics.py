@@ -10,8 +10,18 @@ from contextlib import suppress
 from itertools import accumulate, chain
 from pathlib import Path
 
-from bytemill.serving.ledger import BATCH_SIZE, ERROR_SLOTS, LATENCY, QUEUE_TIME, Count, Gauge, Key, Ledger, add_up
 from bytemill.serving.pacing import paced
+from bytemill.serving.telemetry.ledger import (
+    BATCH_SIZE,
+    ERROR_SLOTS,
+    LATENCY,
+    QUEUE_TIME,
+    Count,
+    Gauge,
+    Key,
+    Ledger,
+    add_up,
+)
 
 Row = list[int]
 

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator, Iterable
 from typing import Any
 
-from bytemill.serving.ledger import BATCH_SIZE, QUEUE_TIME, Count, Key, Ledger
 from bytemill.serving.pacing import paced
 from bytemill.serving.repository.catalog import Catalog
+from bytemill.serving.telemetry.ledger import BATCH_SIZE, QUEUE_TIME, Count, Key, Ledger
 
 
 async def served_versions(catalog: Catalog) -> list[Key]:

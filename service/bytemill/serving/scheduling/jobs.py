@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 
 from bytemill.runtime import Cost, Model
 from bytemill.runtime.image_model import ImageModel
-from bytemill.serving.batching import Tensors, prepared, run_batch
 from bytemill.serving.call import Call
-from bytemill.serving.residency import Resident
+from bytemill.serving.scheduling.batching import Tensors, prepared, run_batch
+from bytemill.serving.scheduling.residency import Resident
 from bytemill.serving.texts import TextWork, run_slice
 
 Outcome = Tensors | Exception | None  # None for a request that needs more slices

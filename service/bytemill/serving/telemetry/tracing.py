@@ -19,7 +19,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode, format_trace_id, set
 from bytemill.serving.call import Call
 from bytemill.serving.descriptions import VERSION
 from bytemill.serving.failures import Failure
-from bytemill.serving.trace_settings import SpanFacts
+from bytemill.serving.telemetry.trace_settings import SpanFacts
 
 # A request of thousands of texts runs in hundreds of slices. Its own span has the totals over all of them.
 _MOST_STEPS = 64

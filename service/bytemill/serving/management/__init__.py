@@ -1,0 +1,1 @@
+"""Changing what is served, listing it, and keeping it up to date."""
