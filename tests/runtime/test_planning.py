@@ -1,5 +1,6 @@
 """A program that was traced on one shape and bound to another, against one planned for that shape from plain ints."""
 
+import gc
 import random
 
 import numpy as np
@@ -215,3 +216,14 @@ def test_the_arena_takes_the_lowest_gap_that_fits(seed):
         taken -= {scratch, *map(alive.pop, dying)}
         if index % 40 == 39:
             assert arena_bytes(steps) == highest
+
+
+def test_no_garbage_collection_interrupts_a_trace_and_a_refused_shape_does_not_leave_it_off():
+    steps = " ".join(f"a{i + 1} = Softmax(a{i})" for i in range(300))
+    model = load(model_of(f"(float[N] a0) => (float[] y) {{ {steps}  y = Reshape(a300, four) }}", four=ints(4)))
+    before = sum(generation["collections"] for generation in gc.get_stats())
+    model.run({"a0": normal(4)})
+    assert sum(generation["collections"] for generation in gc.get_stats()) - before <= 3
+    with pytest.raises(bytemill.InvalidArgument):
+        model.run({"a0": normal(5)})
+    assert gc.isenabled()

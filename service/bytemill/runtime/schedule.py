@@ -1,7 +1,7 @@
 """Fixes a graph to one shape of request, in C alone if one of the programs traced so far serves that shape."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import islice
 from operator import attrgetter
@@ -10,13 +10,12 @@ from weakref import WeakValueDictionary
 
 from bytemill.binding import machine
 from bytemill.binding.program import Binding, Program
-from bytemill.binding.sizes import Trace, as_slot
 from bytemill.caches import SharedCache
 from bytemill.graph.ir.nodes import DType, Graph, Node
-from bytemill.graph.sizes.dims import known
 from bytemill.graph.stages import Cut, Outcomes, cut, has_decisions, outcomes_for
 from bytemill.runtime.compiled import Compiled
 from bytemill.runtime.layout import Layout
+from bytemill.runtime.tracing import Axes, slots_of, trace_program
 from bytemill.tensors import Shape
 
 # Most models need two or three programs, since an axis of size 1 changes what is broadcast.
@@ -27,9 +26,6 @@ MAX_SCHEDULES, MAX_SCHEDULE_BYTES = 64, 8 * 2**20
 PYTHON_BYTES_PER_NODE = 2048
 _PYTHON_BYTES_PER_SCHEDULE = 1024
 _SCHEDULE_BYTES_PER_NODE = 32 * 2**10  # enough that a huge graph still keeps a schedule
-
-Axes = Mapping[str, int]
-"""The size of each free axis by name, and of each size that earlier stages have found."""
 
 
 class Cost(NamedTuple):
@@ -56,9 +52,6 @@ class Stage:
         outputs = [(name, y.dtype, y.rank) for name, y in graph.outputs.items()]
         return cls(lambda: graph, inputs, outputs, readings, Planner(Compiled(rest, None, {})) if rest else None)
 
-    def bound(self, axes: Axes) -> Graph:
-        return self.graph().bound(axes) if axes else self.graph()
-
 
 class Schedule:
     """A native plan for each step and a place for each tensor. `nbytes` is the size of the schedule itself."""
@@ -80,7 +73,7 @@ class Schedule:
     @machine.standard_floats()
     def steps(self) -> list[Node]:
         """The node that each step computes, with plain numbers for its sizes."""
-        return list(Layout(self.stage.bound(self.axes)).tasks)
+        return list(Layout(self.stage.graph().bound(self.axes)).tasks)
 
 
 class Planner:
@@ -119,30 +112,27 @@ class Planner:
 
     def bind(self, axes: Axes) -> Schedule | None:
         """The schedule, if a program's guards hold. This takes about a microsecond a step."""
-        sizes = [as_slot(axes[name]) for name in sorted(axes)]
+        sizes = slots_of(axes)
         for program, stage in self.programs:
             if binding := program.bind(sizes):
                 return Schedule(stage, axes, binding)
         return None
 
-    @machine.standard_floats()
     def trace(self, axes: Axes) -> Schedule:
         """The schedule, from a new program. The shape rules run in Python, and raise whatever error the shape has."""
-        names, trace = sorted(axes), Trace()
-        try:
-            traced = {name: trace.axis(index, axes[name]) for index, name in enumerate(names)}
-            stage = self._stage(traced)
-            graph = stage.bound(traced)
-            output_sizes = [size for node in graph.outputs.values() for size in known(node.shape)]
-            program = Program.of(trace, Layout(graph).steps, output_sizes)
-        finally:
-            trace.close()
-        binding = program.bind([as_slot(axes[name]) for name in names])
+        stages = []
+
+        def graph_for(traced: Axes) -> Graph:
+            stages.append(self._stage(traced))
+            return stages[0].graph()
+
+        program, self.pinned_at = trace_program(graph_for, axes, Program.of)
+        (stage,), binding = stages, program.bind(slots_of(axes))
         assert binding, "a program's guards hold for the shape that it was traced on"
         count = min(max(MAX_PROGRAM_BYTES // program.nbytes, 2), MAX_PROGRAMS)
         if len(self.programs) >= count:  # one is dropped, which its schedules would keep alive
             self.schedules, self.latest = self._no_schedules(), (None, None)
-        self.programs, self.pinned_at = ((program, stage), *self.programs)[:count], trace.pinned_at
+        self.programs = ((program, stage), *self.programs)[:count]
         return Schedule(stage, axes, binding)
 
     def _stage(self, axes: Axes) -> Stage:

@@ -360,7 +360,7 @@ class Graph:
             except InvalidArgument as error:
                 raise InvalidArgument(f"{node.name}: {error}" if node.name else error) from None
 
-        return self.rebuilt(bind)
+        return self.rebuilt(bind) if axes else self
 
     def mapped(self, new: Mapping[Node, Node]) -> Graph:
         outputs = {name: new[node] for name, node in self.outputs.items()}
