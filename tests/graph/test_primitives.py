@@ -26,13 +26,13 @@ from bytemill.graph.primitives.parts import Bundle, Part
 from bytemill.graph.rewrites import optimize
 from bytemill.graph.sizes import dims, functions
 from bytemill.runtime.compiled import Compiled
-from bytemill.runtime.model import Model
+from bytemill.runtime.network import Network
 from tests.graph.onnx_files import assert_agrees, ints, load, model_of, normal
 from tests.graph.row_cases import CASES, ROWS, STAGED_CASES, WEIGHTS
 
 
 def model_for(graph):
-    return Model(Compiled(pack(optimize(graph)), None, {}))
+    return Network(Compiled(pack(optimize(graph)), None, {}))
 
 
 def graphs_of(case):

@@ -9,7 +9,7 @@ from tests.released.interface import interface
 NEVER_PUBLIC = [
     r"python bytemill\.(Async)?Client\.send takes call at 1",
     r"python bytemill\.\w+\.(node_inputs|stored_form)\b.*",
-    r"python bytemill(\.runtime)?\.Model\.(graph|quick_cost)\b.*",
+    r"python bytemill(\.runtime)?\.Model\.(__init__|graph|quick_cost)\b.*",
     r"python bytemill\.runtime\.PackedCache\.(find|key_for|renew|store)\b.*",
 ]
 # The changelog gives the upgrade step for each of these.

@@ -17,8 +17,9 @@ import pytest
 
 import bytemill
 from bytemill.binding import machine, mapping
-from bytemill.runtime import Model, PackedCache
-from bytemill.runtime.cached_model import CachedModel
+from bytemill.runtime import PackedCache
+from bytemill.runtime.cached_network import CachedNetwork
+from bytemill.runtime.network import Network
 from tests.graph.onnx_files import assert_same_bits, model_of, normal
 from tests.servers import eventually
 
@@ -119,14 +120,14 @@ def during_runs(monkeypatch):
     """Calls a function in each of the next runs, after the entry has been checked and before the kernels start."""
 
     def arrange(function, times):
-        remaining, run = iter(range(times)), Model.run
+        remaining, run = iter(range(times)), Network.run
 
         def disturbed(self, feeds):
             if next(remaining, None) is not None:
                 function()
             return run(self, feeds)
 
-        monkeypatch.setattr(Model, "run", disturbed)
+        monkeypatch.setattr(Network, "run", disturbed)
 
     return arrange
 
@@ -260,8 +261,8 @@ with open("own", "w+b") as file:
 
 
 def test_every_public_method_of_a_model_is_guarded():
-    methods = {name for name, value in vars(Model).items() if callable(value) or isinstance(value, property)}
-    assert {name for name in methods if not name.startswith("_")} <= vars(CachedModel).keys()
+    methods = {name for name, value in vars(Network).items() if callable(value) or isinstance(value, property)}
+    assert {name for name in methods if not name.startswith("_")} <= vars(CachedNetwork).keys()
 
 
 @pytest.mark.parametrize("leases", [True, False])

@@ -12,7 +12,7 @@ from bytemill.binding.plan import Plan
 from bytemill.binding.program import Buffer, Operand, Program, Room, Step
 from bytemill.binding.sizes import Trace
 from bytemill.runtime.compiled import Compiled
-from bytemill.runtime.model import Model
+from bytemill.runtime.network import Network
 from bytemill.runtime.schedule import MAX_PROGRAMS
 from tests.graph.growing_graph import GrowingGraph
 from tests.graph.networks import mobile_network, residual_network
@@ -106,7 +106,7 @@ def assert_same_as_from_scratch(model, feeds):
     """Returns whether the request succeeded."""
 
     def from_scratch():
-        plain = Model(Compiled(model.graph.bound(model._axes_of(feeds)), None, {}))
+        plain = Network(Compiled(model.graph.bound(model._axes_of(feeds)), None, {}))
         return plain.run(feeds), plain.cost(feeds)
 
     result, expected = outcome(lambda: (model.run(feeds), model.cost(feeds))), outcome(from_scratch)

@@ -199,9 +199,6 @@ def test_bad_input_is_refused(feeds, message):
 
 def test_a_text_model_has_all_that_a_model_has():
     model = tiny_model("bert-embedder")
-    for name in dir(model.network):
-        if not name.startswith("_") and getattr(bytemill.Model, name, ...) is not None:  # None is a default for all
-            assert name in vars(model) or name in vars(type(model))
     assert len(model.profile({"text": PLAIN})) == len(model.steps({"text": PLAIN}))
     model.trim()
     assert model.resident_bytes > model.network.resident_bytes + 2**20

@@ -24,6 +24,7 @@ from bytemill.errors import UnsupportedModel
 from bytemill.inputs.image_settings import ImageSettings
 from bytemill.runtime.loading import compile_content, model_of
 from bytemill.runtime.model import Model
+from bytemill.runtime.network import Network
 from bytemill.tensors import TensorSpec
 
 _PIXELS, _HIDDEN = "pixel_values", "hidden"
@@ -123,7 +124,9 @@ def _compare(
         graph = Builder("float32")
         result = stage(graph, name)
         content = b"".join(serialize(graph, {name: (np.float32, shape)}, {result: (np.float32, None)}, {}))
-        runs = timed_runs(Model(compile_content(content)), ({name: next(iter(run.outputs.values()))} for run in exact))
+        runs = timed_runs(
+            Network(compile_content(content)), ({name: next(iter(run.outputs.values()))} for run in exact)
+        )
         exact = [Run(run.outputs, run.seconds + former.seconds) for run, former in zip(runs, exact, strict=True)]
         name, shape = _HIDDEN, ["images", *network.hidden_shape]
     progress("running the samples in float32", len(stages), len(stages))

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from bytemill.errors import InvalidArgument, UnsupportedModel
-from bytemill.graph.ir.nodes import Graph, Node
+from bytemill.graph.ir.nodes import Node
 from bytemill.inputs.image_settings import DEFAULT_MAX_PIXELS, IMAGE_INPUT, ImageSettings
-from bytemill.runtime.model import Model
+from bytemill.runtime.model import FrontedModel, Model
 from bytemill.runtime.schedule import Cost
 from bytemill.tensors import Array, Shape, TensorSpec
 
@@ -31,7 +31,7 @@ class Part(NamedTuple):
     cost: Cost
 
 
-class ImageModel(Model):
+class ImageModel(FrontedModel):
     """`run` takes a list or array of JPEG, PNG or WebP files as `image`, and any other inputs that the network has.
 
     A server does the steps of `run` one by one: cut a request into `parts`, `prepare` each, run `network` on those of
@@ -39,10 +39,7 @@ class ImageModel(Model):
     """
 
     def __init__(self, network: Model, front_end: "ImageFrontEnd") -> None:
-        # Everything that Model.__init__ would build belongs to `network`, to which each method below passes its work.
-        self.network, self.front_end, self.settings = network, front_end, front_end.settings
-        self.from_cache, self.packed_bytes = network.from_cache, network.packed_bytes
-        self.batching = network.batching
+        self.front_end, self.settings = front_end, front_end.settings
         others = {spec.name: spec for spec in network.inputs}
         self._pixels = _checked_pixels(others.pop(self.settings.input, None), front_end)
         self._mask = others.pop(self.settings.mask_input or "", None)
@@ -55,8 +52,8 @@ class ImageModel(Model):
         self._batch = self._pixels.shape[0]
         self._by_image = {name for name, spec in others.items() if spec.shape[:1] == (self._batch,)}
         self._outputs_by_image = {spec.name for spec in network.outputs if spec.shape[:1] == (self._batch,)}
-        self.inputs = (TensorSpec(IMAGE_INPUT, np.dtype(object), (-1,)), *map(self._for_any_count, others.values()))
-        self.outputs = tuple(map(self._for_any_count, network.outputs))
+        inputs = (TensorSpec(IMAGE_INPUT, np.dtype(object), (-1,)), *map(self._for_any_count, others.values()))
+        super().__init__(network, inputs, tuple(map(self._for_any_count, network.outputs)), network.batching)
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         parts = self.parts(feeds)
@@ -112,25 +109,11 @@ class ImageModel(Model):
     def cost(self, feeds: Mapping[str, Any]) -> Cost:
         return cost_of(self.parts(feeds))
 
-    def quick_cost(self, feeds: Mapping[str, Any]) -> None:
-        """Reading a header is not always quick."""
-
-    @property
-    def graph(self) -> Graph:
-        return self.network.graph
-
     def steps(self, feeds: Mapping[str, Any]) -> list[Node]:
         return self.network.steps(self.parts(feeds)[0].blanks)
 
     def profile(self, feeds: Mapping[str, Any]) -> list[float]:
         return self.network.profile(self.prepare(self.parts(feeds)[0]))
-
-    @property
-    def resident_bytes(self) -> int:
-        return self.network.resident_bytes
-
-    def trim(self) -> None:
-        self.network.trim()
 
     def _for_any_count(self, spec: TensorSpec) -> TensorSpec:
         return spec._replace(shape=(-1, *spec.shape[1:])) if spec.shape[:1] == (self._batch,) else spec

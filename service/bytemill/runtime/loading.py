@@ -7,11 +7,12 @@ from pathlib import Path
 
 from bytemill.graph.onnx.files import ModelFiles
 from bytemill.runtime.cache import Entry, PackedCache
-from bytemill.runtime.cached_model import CachedModel
+from bytemill.runtime.cached_network import CachedNetwork
 from bytemill.runtime.compiled import Compiled
 from bytemill.runtime.digests import digest_of
 from bytemill.runtime.encoding import decode, encode
 from bytemill.runtime.model import Model
+from bytemill.runtime.network import Network
 from bytemill.tensors import Array
 
 
@@ -37,14 +38,14 @@ def load_files(files: ModelFiles, cache: PackedCache | None, current_path: Calla
         return list(digests.values()), compiled
 
     if found := _find(cache, files):
-        return _cached_model_of(CachedModel(found, cache, recompile, from_cache=True))
+        return _cached_model_of(CachedNetwork(found, cache, recompile, from_cache=True))
     digests, compiled = _compile_and_digest(files)
     stored = cache.store(list(digests.values()), encode(compiled), decode)
     if not stored:
         return model_of(compiled)
     if locations := list(digests)[1:]:
         cache.store([digests[None]], encode(locations), decode)
-    return _cached_model_of(CachedModel(stored, cache, recompile, from_cache=False))
+    return _cached_model_of(CachedNetwork(stored, cache, recompile, from_cache=False))
 
 
 def load_converted(
@@ -61,10 +62,10 @@ def load_converted(
 
     digests = digests_of()
     if found := cache.find(digests, decode):
-        return _cached_model_of(CachedModel(found, cache, recompile, from_cache=True))
+        return _cached_model_of(CachedNetwork(found, cache, recompile, from_cache=True))
     digests_after, compiled = recompile()
     if digests_after == digests and (stored := cache.store(digests, encode(compiled), decode)):
-        return _cached_model_of(CachedModel(stored, cache, recompile, from_cache=False))
+        return _cached_model_of(CachedNetwork(stored, cache, recompile, from_cache=False))
     return model_of(compiled)
 
 
@@ -75,10 +76,10 @@ def compile_content(content: bytes) -> Compiled:
 
 def model_of(compiled: Compiled) -> Model:
     """The network, behind its front end if its file describes one."""
-    return _behind_front_end(Model(compiled), compiled.metadata)
+    return _behind_front_end(Network(compiled), compiled.metadata)
 
 
-def _cached_model_of(network: CachedModel) -> Model:
+def _cached_model_of(network: CachedNetwork) -> Model:
     return _behind_front_end(network, network.read_metadata())
 
 

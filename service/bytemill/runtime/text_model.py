@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from bytemill.errors import InvalidArgument, UnsupportedModel
-from bytemill.graph.ir.nodes import Graph, Node
+from bytemill.graph.ir.nodes import Node
 from bytemill.inputs.description import Description
 from bytemill.inputs.text import NETWORK_INPUTS, Item, Text, TextFrontEnd, Tokens, network_feeds, slices
-from bytemill.runtime.model import Model
+from bytemill.runtime.model import FrontedModel, Model
 from bytemill.runtime.schedule import Cost
 from bytemill.tensors import Array, TensorSpec
 
@@ -22,7 +22,7 @@ _SIGNATURES = {
 }
 
 
-class TextModel(Model):
+class TextModel(FrontedModel):
     """An embedder, reranker or text classifier. `run` takes lists or arrays of `str` or `bytes`.
 
     A server does the steps of `run` one by one: `front_end.tokenize` each request, list the tokens of any requests
@@ -30,18 +30,15 @@ class TextModel(Model):
     """
 
     def __init__(self, network: Model, description: Description, front_end: TextFrontEnd) -> None:
-        # Everything that Model.__init__ would build belongs to `network`, to which each method below passes its work.
-        self.network = network
         self.description = description
         self.front_end = front_end
-        self.from_cache, self.packed_bytes = network.from_cache, network.packed_bytes
-        self.batching = "rows"
         self._truncates = False
         self._input_names, self._output_name, network_outputs, rank = _SIGNATURES[description.kind]
         self._network_inputs = {spec.name for spec in network.inputs}
         _check_network(network, description, network_outputs, rank)
-        self.inputs = tuple(TensorSpec(name, np.dtype(object), (-1,)) for name in self._input_names)
-        self.outputs = (network.outputs[0]._replace(name=self._output_name, shape=(-1, *network.outputs[0].shape[1:])),)
+        inputs = tuple(TensorSpec(name, np.dtype(object), (-1,)) for name in self._input_names)
+        output = network.outputs[0]._replace(name=self._output_name, shape=(-1, *network.outputs[0].shape[1:]))
+        super().__init__(network, inputs, (output,), "rows")
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         tokens = self.front_end.tokenize(self.texts_of(feeds))
@@ -106,13 +103,6 @@ class TextModel(Model):
         """The work of all slices, and the memory of the largest."""
         return _in_turn([self.cost_of_tokens(part) for part in slices(self.front_end.tokenize(self.texts_of(feeds)))])
 
-    def quick_cost(self, feeds: Mapping[str, Any]) -> None:
-        """Tokenizing is never quick enough. With the tokens at hand, ask `network`."""
-
-    @property
-    def graph(self) -> Graph:
-        return self.network.graph
-
     def steps(self, feeds: Mapping[str, Any]) -> list[Node]:
         return self.network.steps(self._as_one_batch(feeds))
 
@@ -127,9 +117,6 @@ class TextModel(Model):
         twin = copy.copy(self)
         twin._truncates = True
         return twin
-
-    def trim(self) -> None:
-        self.network.trim()
 
     def _as_one_batch(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         if not (texts := self.texts_of(feeds)):

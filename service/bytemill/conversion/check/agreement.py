@@ -21,7 +21,7 @@ from bytemill.conversion.report import Agreement
 from bytemill.errors import UnsupportedModel
 from bytemill.inputs.text import Tokens, network_feeds, slices
 from bytemill.runtime.loading import compile_content
-from bytemill.runtime.model import Model
+from bytemill.runtime.network import Network
 from bytemill.tensors import Array
 
 
@@ -141,7 +141,7 @@ class Trial:
         graph.node("Identity", self._network.stages[index](graph, _HIDDEN), name=_RESULT)
         inputs: Declared = {**INPUTS, _HIDDEN: (np.float32, ["tokens", self._network.width])}
         content = b"".join(serialize(graph, inputs, {_RESULT: (np.float32, ["rows", "columns"])}, {}))
-        model = Model(compile_content(content))
+        model = Network(compile_content(content))
         names = [spec.name for spec in model.inputs]
 
         def run(x: Array | None, texts: Sequence[Tokens]) -> Array:

@@ -1,9 +1,9 @@
-"""A model whose weights lie in a cache entry, and which gives no answer from an entry that has changed."""
+"""A network whose weights lie in a cache entry, and which gives no answer from an entry that has changed."""
 
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
 from bytemill.binding.mapping import MappedFile
 from bytemill.errors import Error
@@ -11,12 +11,12 @@ from bytemill.graph.ir.nodes import Graph, Node
 from bytemill.runtime.cache import Entry, PackedCache
 from bytemill.runtime.compiled import Compiled
 from bytemill.runtime.encoding import decode, encode
-from bytemill.runtime.model import Model
+from bytemill.runtime.model import Feeds, Model
+from bytemill.runtime.network import Network
 from bytemill.runtime.schedule import Cost
 from bytemill.tensors import Array
 
 T = TypeVar("T")
-Feeds = Mapping[str, Array]
 Recompile = Callable[[], tuple[Sequence[str], Compiled]]
 """Compiles the model from its files again, and gives their digests too."""
 
@@ -35,12 +35,12 @@ os.register_at_fork(after_in_child=_unlock_in_child)
 
 
 class _Loaded(NamedTuple):
-    model: Model
+    model: Network
     file: MappedFile | None  # None if the weights are in private memory
 
 
-class CachedModel(Model):
-    """Stands for a Model, and swaps it for an equal one when its entry is no longer current.
+class CachedNetwork(Model):
+    """Stands for a Network, and swaps it for an equal one when its entry is no longer current.
 
     Each call checks the entry before it starts, and again before its result is used. If the second check fails, the
     call is repeated. `recompile` is the last resort, for when no sound copy of the entry is left.
@@ -48,27 +48,25 @@ class CachedModel(Model):
 
     def __init__(self, entry: Entry[Compiled], cache: PackedCache, recompile: Recompile, from_cache: bool) -> None:
         self._cache, self._key, self._recompile = cache, entry.key, recompile
-        self.from_cache = from_cache
         self._adopt(entry)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_loaded").model, name)
+        first = self._loaded.model
+        super().__init__(first.inputs, first.outputs, first.batching, first.packed_bytes, from_cache)
 
     @property
     def graph(self) -> Graph:
         return self._loaded.model.graph
 
     def run(self, feeds: Feeds) -> dict[str, Array]:
-        return self._checked(Model.run, feeds)
+        return self._checked(Network.run, feeds)
 
     def steps(self, feeds: Feeds) -> list[Node]:
-        return self._checked(Model.steps, feeds)
+        return self._checked(Network.steps, feeds)
 
     def profile(self, feeds: Feeds) -> list[float]:
-        return self._checked(Model.profile, feeds)
+        return self._checked(Network.profile, feeds)
 
     def cost(self, feeds: Feeds) -> Cost:
-        return self._checked(Model.cost, feeds)
+        return self._checked(Network.cost, feeds)
 
     def quick_cost(self, feeds: Feeds) -> Cost | None:
         model, file = self._loaded
@@ -94,7 +92,7 @@ class CachedModel(Model):
     def trim(self) -> None:
         self._loaded.model.trim()
 
-    def _checked(self, method: Callable[[Model, Feeds], T], feeds: Feeds, attempt: int = 1) -> T:
+    def _checked(self, method: Callable[[Network, Feeds], T], feeds: Feeds, attempt: int = 1) -> T:
         model, file = self._loaded
         if file is None:
             return method(model, feeds)
@@ -127,8 +125,5 @@ class CachedModel(Model):
         return stored or Entry(compiled, self._key, None)
 
     def _adopt(self, entry: Entry[Compiled]) -> None:
-        model = Model(entry.value, self.from_cache)
-        # Copies of the public attributes, which a server reads on every request: `__getattr__` is slow.
-        vars(self).update({name: value for name, value in vars(model).items() if not name.startswith("_")})
         self._metadata = entry.value.metadata
-        self._loaded = _Loaded(model, entry.file)
+        self._loaded = _Loaded(Network(entry.value), entry.file)
