@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import bytemill
 from tests.encoders.nodes import integers
 from tests.graph.onnx_files import actions, assert_agrees, assert_same_bits, load, model_of, normal, run_everywhere
 from tests.vision.checks import Live, check, node_model
@@ -104,3 +105,15 @@ def test_an_integer_convolution_takes_weights_that_are_data():
     x, weights = integers(np.uint8, 2, 4, 5, 6), integers(np.uint8, 6, 2, 3, 3)
     operands = map(Live, (x, weights, np.uint8(200), np.uint8(3)))
     check(*node_model("ConvInteger", *operands, group=2, pads=[1, 0, 2, 1]), tolerance=0)
+
+
+@pytest.mark.parametrize("outputs", ["float[] y", "float[] y, float[] f"], ids=["fused", "separate"])
+@pytest.mark.parametrize(("weight", "zero"), [(np.uint8(255), 0), (np.uint8(0), 255), (np.int8(-128), 127)])
+def test_a_dynamic_product_is_exact_up_to_the_depth_at_which_it_could_wrap(outputs, weight, zero):
+    def run(depth):
+        weights = {"w": np.full((depth, 1), weight), "zero": weight.dtype.type(zero), "scale": np.float32(1)}
+        return load(product(depth, weights, outputs=outputs)).run({"x": np.full((1, 1, depth), 255, np.float32)})["y"]
+
+    assert run(33025) == np.float32(33025 * 255 * (int(weight) - zero))
+    with pytest.raises(bytemill.UnsupportedModel, match="could overflow int32"):
+        run(33026)

@@ -40,6 +40,8 @@ def _dynamic_product(op: Product, q: Node, excess: Node, factor: Node) -> Node |
         return None
     if not np.isfinite(scales := np.broadcast_to(value_of(others[0]).ravel(), len(values))).all():
         return None
+    if np.abs(values - zero_points.astype(np.int16).reshape(-1, 1)).sum(1).max() * 255 > np.iinfo(INT32).max:
+        return None  # a sum could wrap, for which packing refuses the product as it stands
     if values.dtype == np.uint8:
         values, zero_points = (values ^ 128).view(np.int8), zero_points.astype(np.int32) - 128
     zeros = zero_points.astype(np.int32) if zero_points.any() else None
