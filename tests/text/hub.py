@@ -11,6 +11,7 @@ class Hub:
 
     def __init__(self, home):
         self.models, self.gated, self.requests = {}, set(), []
+        self.withheld = set()  # the names of files that are listed, and cannot be downloaded
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), self._handler())
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
         self.home = home
@@ -50,6 +51,8 @@ class Hub:
             )
         if name in self.gated:
             return 401, {"X-Error-Code": "GatedRepo"}, b""
+        if "/".join(rest[1:]) in self.withheld:
+            return 400, {}, b""
         content = files["/".join(rest[1:])]
         return 200, {"X-Repo-Commit": commit, "ETag": f'"{hashlib.sha256(content).hexdigest()}"'}, content
 

@@ -38,6 +38,7 @@ def exported(tmp_path, name, head="last_hidden_state = Tanh(tokens)", inputs=INP
         "low": np.float32(-1e9),
     }
     output = head.split("  ")[-1].split(" = ")[0]
+    output = f"tokens, float[] {output}" if output == "sentence_embedding" else output
     model = model_of(f"({inputs}) => (float[] {output}) {{ {ENCODER}  {head} }}", **weights)
     (folder / file).parent.mkdir(exist_ok=True)
     onnx.save(onnx.ModelProto.FromString(model.SerializeToString()), folder / file, **saving)
@@ -53,7 +54,7 @@ def by_onnxruntime(folder, model, *texts):
         "attention_mask": encoding.attention_mask,
         "token_type_ids": encoding.type_ids,
     }
-    (output,) = run_onnxruntime(model, {name: ints(*values)[None] for name, values in columns.items()}).values()
+    *_, output = run_onnxruntime(model, {name: ints(*values)[None] for name, values in columns.items()}).values()
     return output[0]
 
 
@@ -147,3 +148,24 @@ def test_position_ids_start_where_the_architecture_counts_from(tmp_path, positio
     edit_json(folder / "config.json", max_position_embeddings=positions)
     (tokens,) = bytemill.load(folder).front_end.tokenize(["a cat"])
     assert np.frombuffer(tokens.positions, np.int32).tolist() == list(range(first, first + tokens.length))
+
+
+@pytest.mark.parametrize("name", ["roberta-masked", "bert-embedder"])
+def test_an_exports_own_sentence_embedding_is_the_answer(tmp_path, name):
+    head = "most = ReduceMax<keepdims=0>(tokens, one)  sentence_embedding = MatMul(most, w)"
+    folder, model = exported(tmp_path, name, head)
+    wanted = [by_onnxruntime(folder, model, text) for text in TEXTS]
+    np.testing.assert_allclose(converted(folder).run({"text": TEXTS})["embedding"], wanted, atol=1e-5)
+    assert cosines(converted(folder, pooling="mean").run({"text": TEXTS})["embedding"], np.array(wanted)).max() < 0.9
+
+
+def test_an_export_does_not_excuse_an_adapter_or_damaged_weights(tmp_path):
+    folder, _ = exported(tmp_path, "bert-embedder")
+    edit_json(folder / "adapter_config.json")
+    with pytest.raises(bytemill.UnsupportedModel, match="describes an adapter"):
+        bytemill.load(folder)
+    (folder / "adapter_config.json").unlink()
+    edit_json(folder / "config.json", model_type="bert", auto_map=...)
+    (folder / "model.safetensors.index.json").write_text("{")
+    with pytest.raises(bytemill.UnsupportedModel, match="not valid JSON"):
+        bytemill.load(folder)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 
 import ml_dtypes
 import numpy as np
@@ -105,6 +106,10 @@ def lowercased_by_sentence_transformers(folder):
     assert not any(token["normalized"] for token in added)
 
 
+def unread_position_type(folder):
+    edit_json(folder / "config.json", position_embedding_type="sans_pos")
+
+
 def old_rotary_settings(folder):
     thetas = {"global_rope_theta": 160000.0, "local_rope_theta": 10000.0, "global_attn_every_n_layers": 3}
     edit_json(folder / "config.json", rope_parameters=..., layer_types=..., **thetas)
@@ -126,6 +131,7 @@ def old_rotary_settings(folder):
         ("bert-embedder", make_cased),  # tokenizer_config.json overrules it
         ("bert-embedder", lowercased_by_sentence_transformers),
         ("modernbert-masked", old_rotary_settings),
+        ("modernbert-masked", unread_position_type),
     ],
 )
 def test_another_form_of_a_folder_gives_the_same_outputs(name, change, tmp_path):
@@ -291,3 +297,21 @@ def test_the_hub_caches_links_are_followed(tmp_path):
     model = converted(snapshot)
     assert model.description.source == "an/example"
     np.testing.assert_allclose(outputs(model), REFERENCES["roberta-masked"], atol=1e-5)
+
+
+@pytest.mark.parametrize(("name", "kept"), [("bert-embedder", 8), ("bert-dense", 5), ("bert-embedder", 99)])
+def test_a_saved_truncate_dim_keeps_the_first_dimensions(name, kept, tmp_path):
+    edit_json((folder := copy_of(name, tmp_path)) / "config_sentence_transformers.json", truncate_dim=kept)
+    np.testing.assert_allclose(outputs(converted(folder)), REFERENCES[name][:, :kept], atol=1e-5)
+
+
+def test_a_folder_in_another_container_is_read_through_its_process(tmp_path):
+    """As KServe mounts an oci:// model."""
+    (inside := tmp_path / "inside").mkdir()
+    script = 'mount -t tmpfs none "$0" && cp -r "$1"/. "$0" && echo ready && read _'
+    command = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", script, inside, TINY / "bert-embedder"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as container:
+        if not container.stdout.readline():
+            pytest.skip("this system allows no mount namespace")
+        (tmp_path / "models").symlink_to(f"/proc/{container.pid}/root{inside}")
+        assert converted_bytes(tmp_path / "models", precision="float32") == tiny_file("bert-embedder")

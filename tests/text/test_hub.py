@@ -77,3 +77,23 @@ def test_each_failure_to_download_is_one_line(hub, tmp_path):
     assert "is gated" in failure(hub, "hf://an/embedder", tmp_path)
     hub.close()
     assert "cannot download hf://an/embedder: ConnectError" in failure(hub, "hf://an/embedder", tmp_path)
+
+
+def test_the_copy_that_transformers_cached_does_not_pass_for_the_whole_model(hub, tmp_path):
+    hub.models["a/plain"] = copy_of("roberta-masked", tmp_path)
+    for name in hub.models:
+        convert(hub, f"hf://{name}", tmp_path / "online.onnx").check_returncode()
+    convert(hub, "hf://a/plain", tmp_path / "offline.onnx", HF_HUB_OFFLINE="1").check_returncode()
+    (snapshot,) = hub.home.glob("hub/models--an--embedder/snapshots/*")
+    for path in [*snapshot.glob("*sentence*"), *snapshot.glob("*/config.json"), snapshot / "modules.json"]:
+        path.unlink()
+    assert "no complete copy" in failure(hub, "hf://an/embedder", tmp_path, HF_HUB_OFFLINE="1")
+
+
+def test_a_failed_download_leaves_the_former_commit_usable(hub, tmp_path):
+    convert(hub, "hf://an/embedder", tmp_path / "first.onnx")
+    edit_json(hub.models["an/embedder"] / "1_Pooling/config.json", pooling_mode="cls")
+    hub.withheld.add("model.safetensors")
+    assert "using the cached copy" in convert(hub, "hf://an/embedder", tmp_path / "second.onnx").stderr
+    convert(hub, "hf://an/embedder", tmp_path / "third.onnx", HF_HUB_OFFLINE="1")
+    assert len({(tmp_path / f"{name}.onnx").read_bytes() for name in ("first", "second", "third")}) == 1

@@ -12,8 +12,12 @@ import pytest
 
 import bytemill
 from bytemill.conversion import loading
-from bytemill.conversion.child import call_in_child
-from bytemill.conversion.progress import no_progress
+from bytemill.runtime import Cost
+from bytemill.serving.loading import load_version
+from bytemill.serving.repository.layout import read_version
+from bytemill.serving.repository.purpose import purpose_of
+from bytemill.serving.repository.triton_config import TritonConfig
+from bytemill.serving.repository.version import Version
 from tests.command_line import run_command
 from tests.http.calls import index_of, metric
 from tests.servers import eventually
@@ -131,11 +135,31 @@ def test_folders_are_versions_in_a_repository(start_server, tmp_path):
     assert embed(server, "search", 1) == in_process("bert-embedder")
 
 
-def run_out_of_memory(progress):
+def run_out_of_memory(*_):
     signal.raise_signal(signal.SIGKILL)
 
 
-def test_a_child_that_dies_is_reported(monkeypatch):
+def test_a_child_that_dies_is_reported_and_tried_again_later(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
-    with pytest.raises(bytemill.UnsupportedModel, match="killed, probably for lack of memory"):
-        call_in_child(run_out_of_memory, progress=no_progress, threads=1)
+    monkeypatch.setattr(loading, "_convert", run_out_of_memory)
+    version = Version("model", 1, read_version(TINY / "bert-embedder", TritonConfig()), known_complete=True)
+    with pytest.raises(bytemill.UnsupportedModel, match="killed, probably for lack of memory") as refused:
+        load_version(version, loading.default_cache(), Cost(2**30, 10**12))
+    version.fail(refused.value)
+    assert version.retry_at is not None
+
+
+@pytest.mark.parametrize(
+    ("name", "head", "kind"),
+    [
+        ("roberta-masked", "RobertaForMaskedLM", "embedder"),
+        ("roberta-masked", "RobertaForTokenClassification", None),
+        ("bert-embedder", "BertForSequenceClassification", "embedder"),
+        ("bert-reranker", "BertForSequenceClassification", "reranker"),
+        ("distilbert-classifier", "DistilBertForSequenceClassification", "classifier"),
+    ],
+)
+def test_the_index_takes_a_folder_for_what_it_converts_to(name, head, kind, tmp_path):
+    edit_json((folder := copy_of(name, tmp_path)) / "config.json", architectures=[head])
+    purpose = purpose_of(read_version(folder, TritonConfig()))
+    assert (purpose and purpose.kind) == kind

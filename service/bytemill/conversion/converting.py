@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from bytemill.binding import machine
-from bytemill.conversion.architectures import vision_architecture_of
 from bytemill.conversion.building.builder import PRECISIONS
 from bytemill.conversion.building.exported_text import convert_export
 from bytemill.conversion.building.onnx_file import Chunks
@@ -18,14 +17,13 @@ from bytemill.conversion.image_conversion import convert_image_folder
 from bytemill.conversion.onnx_conversion import convert_onnx, read_onnx
 from bytemill.conversion.options import Options
 from bytemill.conversion.progress import Progress, no_progress
+from bytemill.conversion.recognition import ImageFolder, recognize
 from bytemill.conversion.report import Report
 from bytemill.conversion.sources.class_names import labels_of, read_labels
 from bytemill.conversion.sources.config import Config
-from bytemill.conversion.sources.exports import export_files
 from bytemill.conversion.sources.folder import Folder
 from bytemill.conversion.sources.names import Source, local_path
 from bytemill.conversion.sources.preprocessing import read_processor
-from bytemill.conversion.sources.sentence_modules import read_modules
 from bytemill.conversion.text_conversion import convert_text_folder
 from bytemill.errors import InvalidArgument
 from bytemill.inputs.description import Scoring
@@ -98,12 +96,9 @@ def convert(
 @machine.standard_floats()
 def convert_folder(folder: Folder, progress: Progress, options: Options | None = None) -> tuple[Chunks, Report]:
     """The bytes of the converted file, and what to say about it."""
-    if architecture := vision_architecture_of(folder):
-        return convert_image_folder(folder, architecture, options or Options(), progress)
-    modules = read_modules(folder)
-    if export := export_files(folder, modules):
-        return convert_export(folder, modules, export, options or Options(), progress)
-    return convert_text_folder(folder, options or Options(), progress)
+    if isinstance(model := recognize(folder), ImageFolder):
+        return convert_image_folder(model, options or Options(), progress)
+    return (convert_export if model.export else convert_text_folder)(model, options or Options(), progress)
 
 
 def _write(path: Path, chunks: Chunks) -> None:

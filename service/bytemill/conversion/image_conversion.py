@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from bytemill.conversion.architectures import VisionArchitecture
 from bytemill.conversion.architectures.vision import VisionNetwork
 from bytemill.conversion.building.builder import Builder, Stage
 from bytemill.conversion.building.onnx_file import Chunks, Declared, serialize
@@ -15,8 +14,9 @@ from bytemill.conversion.check.sample_sets import network_of, samples_for
 from bytemill.conversion.onnx_conversion import COMPARED_SAMPLES, check_can_calibrate, convert_onnx, parse_onnx
 from bytemill.conversion.options import Options
 from bytemill.conversion.progress import Progress
+from bytemill.conversion.recognition import ImageFolder
 from bytemill.conversion.report import Report
-from bytemill.conversion.sources.class_names import labels_in, labels_of, scoring_in
+from bytemill.conversion.sources.class_names import labels_of, scoring_in
 from bytemill.conversion.sources.folder import Folder
 from bytemill.conversion.sources.preprocessing import PROCESSOR_FILE, image_settings
 from bytemill.conversion.sources.weights import Checkpoint, Weights
@@ -31,11 +31,9 @@ _PIXELS, _HIDDEN = "pixel_values", "hidden"
 _BODY_MODULES = ("embedder.", "embeddings.", "encoder.", "layernorm.")
 
 
-def convert_image_folder(
-    folder: Folder, architecture: VisionArchitecture, options: Options, progress: Progress
-) -> tuple[Chunks, Report]:
+def convert_image_folder(found: ImageFolder, options: Options, progress: Progress) -> tuple[Chunks, Report]:
     """A transformer is int8 by default. A convolutional network is if there are samples to calibrate it on."""
-    config, network, has_classifier = architecture
+    folder, config, network, has_classifier = found.folder, found.config, found.network, bool(found.labels)
     options.refuse(("max_tokens", "pooling"), "for text models, and this model takes images")
     precision = options.precision or ("float32" if network.needs_calibration and not options.samples else "int8")
     calibrates = precision == "int8" and network.needs_calibration
@@ -50,7 +48,7 @@ def convert_image_folder(
     stages = network.stages(Weights(checkpoint, prefix))
     output, width = "embedding", network.width
     if has_classifier:
-        labels = labels_of(labels_in(config), scoring_in(config), options.labels)
+        labels = labels_of(found.labels, scoring_in(config), options.labels)
         metadata[labels.key] = labels.serialize()
         output, width = "logits", len(labels.names)
     else:
@@ -72,7 +70,7 @@ def convert_image_folder(
         _PIXELS: (np.float32, ["images", network.channels, *(settings.fixed_size or ("height", "width"))])
     }
     chunks = serialize(graph, inputs, {output: (np.float32, ["images", width])}, metadata)
-    kind = "image classifier" if has_classifier else "image embedder"
+    kind = found.kind
     if calibrates:
         chunks, report = convert_onnx(
             parse_onnx(b"".join(chunks)), Options(precision="int8", samples=options.samples), progress

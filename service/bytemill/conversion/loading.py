@@ -70,13 +70,13 @@ def load_folder(
     If the cache lacks the model, it is converted, perhaps `in_child`, and `converted` is given the report.
     """
     from bytemill.conversion.child import call_in_child
-    from bytemill.conversion.sources.contents import needed_files
+    from bytemill.conversion.recognition import recognize
 
     root = root.absolute()
 
     def digests() -> list[str]:
         folder = Folder(root)
-        return [f"converted from {folder.hub_name}", *(_digest(folder, name) for name in needed_files(folder))]
+        return [f"converted from {folder.hub_name}", *(_digest(folder, name) for name in recognize(folder).files)]
 
     def convert() -> Compiled:
         if in_child:

@@ -12,16 +12,16 @@ from bytemill.conversion.check.comparison import Contender, compare_runs
 from bytemill.conversion.check.samples import built_in_samples, read_samples
 from bytemill.conversion.options import Options
 from bytemill.conversion.progress import Progress, no_progress
+from bytemill.conversion.recognition import TextFolder
 from bytemill.conversion.report import Report
-from bytemill.conversion.sources.folder import Folder
 from bytemill.inputs.description import DESCRIPTION_KEY, TOKENIZER_KEY
 
 
-def convert_text_folder(folder: Folder, options: Options, progress: Progress) -> tuple[Chunks, Report]:
+def convert_text_folder(model: TextFolder, options: Options, progress: Progress) -> tuple[Chunks, Report]:
     """The model is int8 by default. If that falls short, its worst matrices stay in float16."""
     options.refuse(("preprocess", "full_decoding"), "for image models, and this model takes text")
     precision, samples = options.precision or "int8", options.samples
-    network = TextNetwork(folder, options)
+    network = TextNetwork(model, options)
     description = network.description.model_copy(update={"precision": precision})
     metadata = {DESCRIPTION_KEY: description.serialize(), TOKENIZER_KEY: network.tokenizer}
     as_pairs = description.kind == "reranker"

@@ -36,6 +36,7 @@ class Bert(Encoder):
 
     def __init__(self, config: Config) -> None:
         keys = self.settings
+        config.require({"position_embedding_type": "absolute"})
         self.vocabulary_size = config.count("vocab_size")
         self.width = config.count(keys.width, 768)
         self.inner_width = config.count(keys.inner_width, 3072)

@@ -15,7 +15,6 @@ import onnx
 from onnx import helper, numpy_helper
 
 from bytemill.conversion import narrowing
-from bytemill.conversion.architectures import has_classifier
 from bytemill.conversion.building.builder import OWN_DOMAIN, Builder
 from bytemill.conversion.building.onnx_file import Chunks, declared, node_protos
 from bytemill.conversion.building.text_ends import INPUTS, EncoderSizes, TextEnds
@@ -25,10 +24,10 @@ from bytemill.conversion.check.sample_sets import samples_for
 from bytemill.conversion.onnx_conversion import parse_onnx, serialized
 from bytemill.conversion.options import Options
 from bytemill.conversion.progress import Progress
+from bytemill.conversion.recognition import TextFolder
 from bytemill.conversion.report import Report
 from bytemill.conversion.sources.config import Config
-from bytemill.conversion.sources.folder import Folder, within
-from bytemill.conversion.sources.sentence_modules import Modules
+from bytemill.conversion.sources.folder import Folder
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.onnx.files import MAX_MODEL_BYTES
 from bytemill.graph.onnx.inlining import inline_weights
@@ -38,24 +37,23 @@ from bytemill.runtime.loading import compile_content, model_of
 from bytemill.runtime.model import Model
 
 _TAKEN = ("input_ids", "attention_mask", "token_type_ids", "position_ids")
+_POOLED_OUTPUTS = ("sentence_embedding", "sentence_embeddings", "text_embeds", "dense_vecs")
 _PREFIX = "export/"  # keeps the export's tensors apart from ours
 _COMPARED_TEXTS = 64
 
 
-def convert_export(
-    folder: Folder, modules: Modules, files: Sequence[str], options: Options, progress: Progress
-) -> tuple[Chunks, Report]:
+def convert_export(found: TextFolder, options: Options, progress: Progress) -> tuple[Chunks, Report]:
     """The weights stay as they are unless `options` has a precision."""
     options.refuse(("preprocess", "full_decoding"), "for image models, and this model takes text")
-    config = folder.config(within(modules.path, "config.json"))
-    is_classifier = has_classifier(config, modules)
-    proto = _read(folder, files)
+    config, files = found.config, found.export
+    proto = _read(found.folder, files)
     before = narrowing.precision_of(proto)
     precision = options.precision or before
     narrowing.check_can_narrow(before, precision)
-    output = _output(proto.graph, files[0], is_classifier)
-    sizes = EncoderSizes(0 if is_classifier else _width(output, config), *_positions(config))
-    ends = TextEnds(folder, modules, config, sizes, is_classifier, options)
+    pooled = None if found.labels or options.pooling else _pooled_output(proto.graph)
+    output = pooled or _output(proto.graph, files[0], found.has_head)
+    sizes = EncoderSizes(0 if found.has_head else _width(output, config), *_positions(config))
+    ends = TextEnds(found, sizes, options, is_pooled=pooled is not None)
     _attach(proto, ends, output, files[0])
 
     def finished(precision: str) -> tuple[bytes, Model]:
@@ -95,6 +93,12 @@ def _read(folder: Folder, files: Sequence[str]) -> onnx.ModelProto:
     except ValueError as error:
         raise UnsupportedModel(f"cannot read the weights of {files[0]}: {error}") from None
     return proto
+
+
+def _pooled_output(graph: onnx.GraphProto) -> onnx.ValueInfoProto | None:
+    """The text's own vector, in an export that holds its pooling and any projection after it."""
+    fitting = (output for output in graph.output if len(output.type.tensor_type.shape.dim) in (0, 2))
+    return next((output for output in fitting if output.name in _POOLED_OUTPUTS), None)
 
 
 def _output(graph: onnx.GraphProto, file: str, is_classifier: bool) -> onnx.ValueInfoProto:
@@ -144,7 +148,7 @@ def _attach(proto: onnx.ModelProto, ends: TextEnds, output: onnx.ValueInfoProto,
             x = ids if name == "input_ids" else filled(1) if name == "attention_mask" else as_row("positions")
         first.node("Cast", x, name=_PREFIX + name, to=dtype)
     result = last.node("Cast", _PREFIX + output.name, to=onnx.TensorProto.FLOAT)
-    if not ends.has_classifier:
+    if not ends.has_head:
         tokens = last.constant("by_token", np.array([-1, ends.width], np.int64))
         result = ends.pool(last, last.node("Reshape", result, tokens))
     else:

@@ -7,15 +7,13 @@ import numpy as np
 from bytemill.conversion.building.builder import Builder
 from bytemill.conversion.building.onnx_file import Declared
 from bytemill.conversion.options import Options
-from bytemill.conversion.sources.class_names import labelled, labels_in, labels_of, numbered_labels, scoring_in
-from bytemill.conversion.sources.config import Config
-from bytemill.conversion.sources.folder import Folder
-from bytemill.conversion.sources.sentence_modules import Module, Modules
+from bytemill.conversion.recognition import TextFolder
+from bytemill.conversion.sources.class_names import labelled, labels_of, scoring_in
+from bytemill.conversion.sources.sentence_modules import Module
 from bytemill.conversion.sources.tokenizer_files import FolderTokenizer, read_tokenizer
 from bytemill.conversion.sources.weights import Checkpoint, Weights
 from bytemill.errors import InvalidArgument, UnsupportedModel
-from bytemill.inputs.description import MAX_TOKEN_LIMIT, Description, Kind, TextSettings
-from bytemill.inputs.labels import Labels
+from bytemill.inputs.description import MAX_TOKEN_LIMIT, Description, TextSettings
 from bytemill.inputs.text import TextFrontEnd
 
 POOLINGS = ("mean", "cls", "max", "last")
@@ -49,36 +47,49 @@ class EncoderSizes(NamedTuple):
 class TextEnds:
     """`takes_types` says whether the encoder is told which text of a pair each token belongs to."""
 
-    def __init__(
-        self,
-        folder: Folder,
-        modules: Modules,
-        config: Config,
-        sizes: EncoderSizes,
-        has_classifier: bool,
-        options: Options,
-    ) -> None:
+    def __init__(self, model: TextFolder, sizes: EncoderSizes, options: Options, is_pooled: bool = False) -> None:
+        """If the network `is_pooled`, it has done the work of the folder's pooling and of the modules after that."""
+        folder, modules = model.folder, model.modules
         self._folder, self._modules, self._sizes = folder, modules, sizes
-        self.width, self.has_classifier = sizes.width, has_classifier
-        if options.pooling and has_classifier:
+        self.width, self.has_head = sizes.width, model.has_head
+        if options.pooling and model.has_head:
             raise InvalidArgument("pooling is for embedders, and this model has a classification head")
-        self._poolings = [options.pooling] if options.pooling else modules.pooling or ["mean"]
-        self._after_pooling = list(modules.after_pooling)
+        if options.labels and not model.labels:
+            raise InvalidArgument("labels are for classifiers, and this model is an embedder")
+        self._poolings = [] if is_pooled else [options.pooling] if options.pooling else modules.pooling or ["mean"]
+        self._after_pooling = [] if is_pooled else list(modules.after_pooling)
+        self.output_width = self.width * max(len(self._poolings), 1)
+        for module in self._after_pooling:
+            self.output_width = module.config.count("out_features", self.output_width)
+        self._is_shortened = not model.labels and 0 < modules.dimensions < self.output_width
+        self.output_width = modules.dimensions if self._is_shortened else len(model.labels) or self.output_width
 
-        tokenizer = read_tokenizer(folder, modules.path, config, modules.lowercase)
+        tokenizer = read_tokenizer(folder, modules.path, model.config, modules.lowercase)
         self.tokenizer, text = tokenizer.document, self._text_settings(tokenizer, options.max_tokens)
-        self.description = self._describe(config, text, options.labels)
-        self.takes_types = tokenizer.sends_types and self.description.kind != "embedder"
+        self.takes_types = tokenizer.sends_types and model.kind != "embedder"
         self.front_end = TextFrontEnd(text, self.tokenizer.encode())
+        self.description = Description(kind=model.kind, source=folder.hub_name, text=text)
+        if model.labels:
+            scoring = scoring_in(model.config, modules.settings, len(model.labels))
+            self.description = labelled(self.description, labels_of(model.labels, scoring, options.labels))
+            return
+        # A last Normalize is left to each request. But sentence-transformers shortens a vector after it.
+        normalize = not modules.pooling and not is_pooled
+        while self._after_pooling and self._after_pooling[-1].kind == "Normalize" and not self._is_shortened:
+            normalize = bool(self._after_pooling.pop())
+        pooling = "+".join(self._poolings) or None
+        self.description = self.description.model_copy(update={"pooling": pooling, "normalize": normalize})
 
     def pool(self, graph: Builder, x: str) -> str:
         """From `[tokens, width]` to `[texts, output_width]`."""
-        pools = [graph.pool(x, mode) for mode in self._poolings]
+        pools = [graph.pool(x, mode) for mode in self._poolings] or [x]
         x, width = graph.node("Concat", *pools, axis=1) if pools[1:] else pools[0], self.width * len(pools)
         for module in self._after_pooling:
             x = self._module(graph, module, x, width)
             width = module.config.count("out_features", width)
-        return x
+        if not self._is_shortened:
+            return x
+        return graph.node("Gather", x, graph.constant("kept", np.arange(self.output_width, dtype=np.int64)), axis=1)
 
     def name_outputs(self, graph: Builder, x: str) -> Declared:
         rows: tuple[type[np.generic], list[int | str]] = (np.float32, ["texts", self.output_width])
@@ -105,29 +116,6 @@ class TextEnds:
             prompts=self._modules.prompts,
             default_prompt=self._modules.default_prompt,
         )
-
-    def _describe(self, config: Config, text: TextSettings, given: Labels | None) -> Description:
-        common = Description(kind="embedder", source=self._folder.hub_name, text=text)
-        if self.has_classifier:
-            labels = labels_in(config)
-        else:
-            self.output_width = self.width * len(self._poolings)
-            for module in self._after_pooling:
-                self.output_width = module.config.count("out_features", self.output_width)
-            if not self._modules.is_cross_encoder:
-                if given is not None:
-                    raise InvalidArgument("labels are for classifiers, and this model is an embedder")
-                normalize = not self._modules.pooling
-                while self._after_pooling and self._after_pooling[-1].kind == "Normalize":
-                    normalize = bool(self._after_pooling.pop())
-                return common.model_copy(update={"pooling": "+".join(self._poolings), "normalize": normalize})
-            if not self._after_pooling:
-                raise UnsupportedModel("the cross-encoder has neither a classification head nor a Dense module")
-            labels = numbered_labels(self.output_width)
-        self.output_width = len(labels)
-        kind: Kind = "reranker" if len(labels) == 1 else "classifier"
-        scoring = scoring_in(config, self._modules.settings, len(labels))
-        return labelled(common.model_copy(update={"kind": kind}), labels_of(labels, scoring, given))
 
     def _module(self, graph: Builder, module: Module, x: str, width: int) -> str:
         if module.kind == "Normalize":

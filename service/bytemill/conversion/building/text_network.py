@@ -2,13 +2,11 @@
 
 from functools import partial
 
-from bytemill.conversion.architectures import architecture_of
 from bytemill.conversion.building.builder import Builder, Stage
 from bytemill.conversion.building.onnx_file import Declared
 from bytemill.conversion.building.text_ends import EncoderSizes, TextEnds
 from bytemill.conversion.options import Options
-from bytemill.conversion.sources.folder import Folder
-from bytemill.conversion.sources.sentence_modules import read_modules
+from bytemill.conversion.recognition import TextFolder
 from bytemill.conversion.sources.weights import Checkpoint, Weights
 from bytemill.errors import UnsupportedModel
 
@@ -19,13 +17,13 @@ _MAX_LAYERS = 1000
 class TextNetwork(TextEnds):
     """`stages` are the embeddings, each layer, and the head, whose result is `[texts, output_width]`."""
 
-    def __init__(self, folder: Folder, options: Options) -> None:
-        modules = read_modules(folder)
-        config, encoder, has_classifier = architecture_of(folder, modules)
+    def __init__(self, model: TextFolder, options: Options) -> None:
+        folder, modules, encoder = model.folder, model.modules, model.encoder
+        assert encoder
         if encoder.layer_count > _MAX_LAYERS:
             raise UnsupportedModel(f"the model has {encoder.layer_count} layers; the limit is {_MAX_LAYERS}")
         sizes = EncoderSizes(encoder.width, encoder.max_positions, encoder.padding_position)
-        super().__init__(folder, modules, config, sizes, has_classifier, options)
+        super().__init__(model, sizes, options)
         self._encoder, self.vocabulary_size = encoder, encoder.vocabulary_size
         self.is_trained_embedder = bool(modules.pooling) and not modules.is_cross_encoder
         encoder.max_tokens = self.front_end.settings.max_tokens
@@ -46,6 +44,6 @@ class TextNetwork(TextEnds):
         return self._encoder.layer(graph, self._body, x, index)
 
     def _head(self, graph: Builder, x: str) -> str:
-        if self.has_classifier:
+        if self.has_head:
             return self._encoder.classify(graph, self._body, Weights(self._checkpoint), x, self.output_width)
         return self.pool(graph, x)

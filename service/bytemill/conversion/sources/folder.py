@@ -8,7 +8,7 @@ from typing import Any
 
 from bytemill.conversion.sources.config import Config
 from bytemill.errors import UnsupportedModel
-from bytemill.graph.onnx.files import open_regular
+from bytemill.graph.onnx.files import open_regular, real_path
 
 _HUB_FOLDER_PREFIX = "models--"
 
@@ -17,25 +17,27 @@ class Folder:
     """Files are named by their paths within the folder, with `/` between the parts."""
 
     def __init__(self, root: Path) -> None:
-        self.root = Path(os.path.realpath(root))
-        self.hub_name = hub_name_of(self.root)
-        self._allowed = [self.root]
+        real = real_path(root)
+        # Resolved once, in case a link is switched to another version meanwhile. But a path through /proc/<pid>/root,
+        # as KServe makes for oci://, resolves to a place in another container.
+        self.root = real if _is_same(real, root) else root.absolute()
+        self.hub_name = hub_name_of(real)
+        self._allowed = [real]
         if self.hub_name:
             # A snapshot's files are links to the model's blobs, and large blobs are links to a store for all models.
-            self._allowed += [Path(os.path.realpath(parent / "blobs")) for parent in self.root.parents[1:3]]
+            self._allowed += [real_path(self.root / up / "blobs") for up in ("../..", "../../..")]
 
     def has(self, name: str) -> bool:
         """A broken link counts, so that it is reported rather than taken for a file that the model never had."""
         return os.path.lexists(self.root / checked_name(name))
 
     def path(self, name: str) -> Path:
-        """Where a file really lies."""
+        """The path by which to open a file."""
         if not self.has(name):
             raise missing(name)
-        path = Path(os.path.realpath(self.root / name))
-        if not any(map(path.is_relative_to, self._allowed)):
+        if not any(map(real_path(self.root / name).is_relative_to, self._allowed)):
             raise UnsupportedModel(f"{name} is a link that leads outside the model's folder; copy the file into it")
-        return path
+        return self.root / name
 
     def open(self, name: str) -> BufferedReader:
         return open_regular(self.path(name), name)
@@ -55,6 +57,13 @@ class Folder:
 
     def config(self, name: str, *, optional: bool = False) -> Config:
         return Config(name, {} if optional and not self.has(name) else self.json(name))
+
+
+def _is_same(first: Path, second: Path) -> bool:
+    try:
+        return first.samefile(second)
+    except OSError:
+        return False
 
 
 def missing(name: str) -> UnsupportedModel:

@@ -3,6 +3,7 @@
 import io
 import logging
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,13 +14,15 @@ from huggingface_hub import errors
 from huggingface_hub.utils.tqdm import tqdm
 
 from bytemill.conversion.progress import Progress, no_progress
-from bytemill.conversion.sources.contents import needed_files
+from bytemill.conversion.recognition import ImageFolder, recognize
 from bytemill.conversion.sources.folder import Folder, checked_name, missing
 from bytemill.errors import Error, UnsupportedModel
 
 # A server that has the files already should not wait long for a hub that it cannot reach.
 _PATIENT_SECONDS, _IMPATIENT_SECONDS = 60, 3
-_FIRST_FILES = ("config.json", "modules.json")  # every model has one of them
+_MODULES = "modules.json"
+_SENTENCE_SETTINGS = re.compile(r"config_sentence_transformers\.json|sentence_[\w-]+_config\.json")
+_FIRST_FILES = ("config.json", _MODULES)  # every model has one of them
 _LARGE_FILES = (".safetensors", ".onnx", ".onnx_data", ".onnx.data")
 
 _log = logging.getLogger("bytemill")
@@ -50,10 +53,24 @@ def _cached_copy(repository: str, revision: str | None) -> Path | None:
     for name in _FIRST_FILES:
         if isinstance(found := huggingface_hub.try_to_load_from_cache(repository, name, revision=revision), str):
             with suppress(Error):
-                folder = Folder(Path(found).parent)
-                if all(folder.path(needed).exists() for needed in needed_files(folder)):
+                model = recognize(folder := Folder(Path(found).parent))
+                is_whole = isinstance(model, ImageFolder) or _knows_its_modules(folder)
+                if is_whole and all(folder.path(needed).exists() for needed in model.files):
                     return folder.root
     return None
+
+
+def _knows_its_modules(folder: Folder) -> bool:
+    """transformers never asks for modules.json, so its copy of an embedder looks like a whole model with mean pooling.
+
+    Only a download of every file brings .gitattributes.
+    """
+    return folder.has(_MODULES) or folder.has(".gitattributes") or _absence_note(folder).exists()
+
+
+def _absence_note(folder: Folder) -> Path:
+    """Where the hub's cache records that a commit has no modules.json."""
+    return folder.root.parent.parent / ".no_exist" / folder.root.name / _MODULES
 
 
 def _fetch(repository: str, revision: str | None, timeout: float, progress: Progress) -> Path:
@@ -62,11 +79,20 @@ def _fetch(repository: str, revision: str | None, timeout: float, progress: Prog
     first = next((name for name in _FIRST_FILES if name in names), None)
     if first is None:
         raise missing(_FIRST_FILES[0])
-    # Asking by the revision's name records its commit in the cache, where a restart without a network finds it.
-    found = huggingface_hub.hf_hub_download(repository, first, revision=revision, tqdm_class=_bar(no_progress, ""))
+    quiet = _bar(no_progress, "")
+    found = huggingface_hub.hf_hub_download(repository, first, revision=listing.sha, tqdm_class=quiet)
     folder = _HubFolder(Path(found).parent, repository, names, progress)
-    for name in needed_files(folder):
+    # modules.json vouches for the files that go with it, so it comes after them.
+    for name in sorted(filter(_SENTENCE_SETTINGS.fullmatch, names)):
         folder.path(name)
+    for name in recognize(folder).files:
+        folder.path(name)
+    if _MODULES not in names:
+        with suppress(OSError):  # a cache that cannot be written to
+            _absence_note(folder).parent.mkdir(parents=True, exist_ok=True)
+            _absence_note(folder).touch()
+    # Asking by the revision's name records its commit, for a start without a network. Until now, that finds the former.
+    huggingface_hub.hf_hub_download(repository, first, revision=revision, tqdm_class=quiet)
     return folder.root
 
 

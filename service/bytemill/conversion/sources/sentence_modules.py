@@ -47,6 +47,7 @@ class Modules:
     after_pooling: list[Module] = field(default_factory=list)
     settings: Config | None = None  # config_sentence_transformers.json
     is_cross_encoder: bool = False
+    dimensions: int = 0  # if set, only this many are kept of each embedding
     max_tokens: int | None = None
     lowercase: bool = False
     prompts: dict[str, str] = field(default_factory=dict)
@@ -107,7 +108,7 @@ def _listed(folder: Folder, modules: Modules) -> list[tuple[str, str]]:
 
 def _read_model_settings(modules: Modules, config: Config) -> None:
     kind = config.choice("model_type", ("SentenceTransformer", "CrossEncoder"), "SentenceTransformer")
-    config.require({"truncate_dim": None})
+    modules.dimensions = config.count("truncate_dim", 0, least=0)
     modules.settings, modules.is_cross_encoder = config, kind == "CrossEncoder"
     prompts = config.section("prompts")
     modules.prompts = {name: prompts.get(name, "") for name in prompts.values}

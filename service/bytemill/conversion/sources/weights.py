@@ -16,6 +16,10 @@ _OLD_ENDINGS = {".gamma": ".weight", ".beta": ".bias"}
 _BUFFERS = ("position_ids", "token_type_ids", "inv_freq", "num_batches_tracked", "mask_token")  # of no use in inference
 
 
+def has_safetensors(folder: Folder, subfolder: str) -> bool:
+    return folder.has(within(subfolder, _FILE)) or folder.has(within(subfolder, _INDEX))
+
+
 def weight_files(folder: Folder, subfolder: str) -> list[str]:
     """The safetensors file, or an index and its shards."""
     single, index = within(subfolder, _FILE), within(subfolder, _INDEX)

@@ -54,8 +54,8 @@ class ModelFiles:
         relative = PurePath(location)
         if "\0" not in location and not relative.is_absolute() and ".." not in relative.parts:
             path = self.path.parent / relative
-            resolved = _resolved(path)
-            if resolved.is_relative_to(_resolved(self.path.parent)) or self._is_among_blobs(resolved):
+            resolved = real_path(path)
+            if resolved.is_relative_to(real_path(self.path.parent)) or self._is_among_blobs(resolved):
                 return path  # not `resolved`, which may name a place in another container
         raise UnsupportedModel(f"the external data file {location!r} lies outside the model's own folder")
 
@@ -66,12 +66,12 @@ class ModelFiles:
         """
         if not self.path.is_symlink():
             return False
-        blobs = _resolved((self.path.parent / self.path.readlink()).parent)
+        blobs = real_path((self.path.parent / self.path.readlink()).parent)
         is_shared = blobs.name == "blobs" and resolved.parent.parent == blobs.parent.parent / "blobs"
-        return is_shared or resolved.parent in (blobs, _resolved(self.path).parent)
+        return is_shared or resolved.parent in (blobs, real_path(self.path).parent)
 
 
-def _resolved(path: Path) -> Path:
+def real_path(path: Path) -> Path:
     """Where the kernel ends up when it follows `path`.
 
     `realpath` reads links as text, so past `/proc/<pid>/root` it would look at this container's files, not the other's.

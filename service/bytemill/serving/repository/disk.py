@@ -57,7 +57,7 @@ def content_of(path: Path) -> bytes | None:
 
 def is_machine_failure(error: BaseException | None) -> bool:
     """Whether an error says nothing about the file: the descriptors are used up, say, or the disk did not answer."""
-    return isinstance(error, OSError) and error.errno not in _ABSENT | _DENIED
+    return isinstance(error, OSError) and error.errno not in {None, *_ABSENT, *_DENIED}
 
 
 def printable(name: str) -> str:

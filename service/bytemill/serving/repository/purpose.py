@@ -5,8 +5,8 @@ from io import BufferedReader
 from pathlib import Path
 from typing import NamedTuple
 
-from bytemill.conversion.sources.folder import Folder, within
-from bytemill.conversion.sources.sentence_modules import read_modules
+from bytemill.conversion.recognition import TextFolder, recognize
+from bytemill.conversion.sources.folder import Folder
 from bytemill.errors import UnsupportedModel
 from bytemill.graph.onnx.files import open_regular
 from bytemill.inputs.description import DESCRIPTION_KEY, Description, Kind
@@ -27,7 +27,9 @@ class Purpose(NamedTuple):
 
 
 def purpose_of(file: ModelFile) -> Purpose | None:
-    """None for anything but a text model, and for damaged files. Raises OSError if the disk fails."""
+    """None for anything but a text model, and for one that is damaged or refused.
+
+    Raises OSError if the disk fails."""
     try:
         return _of_folder(Folder(file.path.parent)) if file.needs_conversion else _of_onnx_file(file.path)
     except UnsupportedModel as error:
@@ -37,16 +39,8 @@ def purpose_of(file: ModelFile) -> Purpose | None:
 
 
 def _of_folder(folder: Folder) -> Purpose | None:
-    if folder.has("preprocessor_config.json"):  # its inputs are images or sound
-        return None
-    modules = read_modules(folder)
-    config = folder.config(within(modules.path, "config.json"))
-    kind: Kind = "reranker" if modules.is_cross_encoder else "embedder"
-    has_head = any(str(name).endswith("SequenceClassification") for name in config.get("architectures", list[str]()))
-    if has_head and not modules.pooling:
-        labels = len(config.section("id2label").values) or config.count("num_labels", 2)
-        kind = "reranker" if labels == 1 else "classifier"
-    return Purpose(kind, folder.hub_name)
+    model = recognize(folder)
+    return Purpose(model.kind, folder.hub_name) if isinstance(model, TextFolder) else None
 
 
 def _of_onnx_file(path: Path) -> Purpose | None:

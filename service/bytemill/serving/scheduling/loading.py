@@ -7,8 +7,8 @@ import time
 
 from bytemill.binding.machine import limit_threads
 from bytemill.conversion.loading import load_folder
+from bytemill.conversion.recognition import recognize
 from bytemill.conversion.report import Report
-from bytemill.conversion.sources.contents import needed_files
 from bytemill.conversion.sources.folder import Folder
 from bytemill.errors import Error, UnsupportedModel
 from bytemill.graph.onnx.files import ModelFiles
@@ -47,7 +47,7 @@ def _read(version: Version, cache: PackedCache) -> Model:
     began = time.monotonic()
     try:
         if version.file.needs_conversion:
-            files.locations += needed_files(Folder(version.file.path.parent))
+            files.locations += recognize(Folder(version.file.path.parent)).files
             return _convert(version, cache)
         return load_files(files, cache)
     finally:  # also after a failure, which is no verdict on a file that was changing

@@ -1,0 +1,128 @@
+"""What a Hugging Face folder holds. Downloading, converting and a server's index all go by this one reading.
+
+It opens only the small files, so a model is refused before its weights are downloaded.
+"""
+
+from contextlib import suppress
+from typing import Literal, NamedTuple
+
+from bytemill.conversion.architectures import ENCODERS, VISION_NETWORKS
+from bytemill.conversion.architectures.encoder import Encoder
+from bytemill.conversion.architectures.vision import VisionNetwork
+from bytemill.conversion.sources.class_names import labels_in, numbered_labels
+from bytemill.conversion.sources.config import Config
+from bytemill.conversion.sources.folder import Folder, within
+from bytemill.conversion.sources.preprocessing import PROCESSOR_FILE
+from bytemill.conversion.sources.sentence_modules import Modules, read_modules
+from bytemill.conversion.sources.tokenizer_files import tokenizer_files
+from bytemill.conversion.sources.weights import has_safetensors, weight_files
+from bytemill.errors import UnsupportedModel
+from bytemill.inputs.description import Kind
+
+ImageKind = Literal["image classifier", "image embedder"]
+
+# How the class names of models without a head end. A masked language model's head is left out.
+_HEADLESS = ("Model", "ForMaskedLM", "ForPreTraining")
+# Where the hub's models keep their ONNX export, and where Optimum's exporter leaves it.
+_EXPORTS = ("onnx/model.onnx", "model.onnx")
+_EXPORT_WEIGHTS = ("_data", ".data")
+# Settings that would change what any architecture computes. `auto_map` names the model's own code.
+_UNSUPPORTED = ("auto_map", "quantization_config", "pruned_heads", "is_decoder", "is_causal", "add_cross_attention")
+
+
+class TextFolder(NamedTuple):
+    """Without an `encoder`, the files in `export` stand in for it. An embedder has no `labels`."""
+
+    folder: Folder
+    config: Config
+    kind: Kind
+    labels: list[str]
+    has_head: bool
+    modules: Modules
+    encoder: Encoder | None
+    export: list[str]
+    files: list[str]
+
+
+class ImageFolder(NamedTuple):
+    folder: Folder
+    config: Config
+    kind: ImageKind
+    labels: list[str]
+    network: VisionNetwork
+    files: list[str]
+
+
+def recognize(folder: Folder) -> TextFolder | ImageFolder:
+    """Refuses whatever is not implemented. `files` are those that make up the model, with the large ones last."""
+    if folder.config("config.json", optional=True).get("model_type", "") in VISION_NETWORKS:
+        return _image_folder(folder, _config(folder, ""))
+    modules = read_modules(folder)
+    config = _config(folder, modules.path)
+    encoder, export = _encoder_or_export(folder, config, modules.path)
+    # With a Pooling module, sentence-transformers loads the bare encoder, whatever head it was saved with.
+    has_head = not modules.pooling and _has_head(config, "SequenceClassification", "sequence classification")
+    labels = labels_in(config) if has_head else _cross_encoder_labels(modules) if modules.is_cross_encoder else []
+    kind: Kind = "classifier" if labels[1:] else "reranker" if labels else "embedder"
+    weights = [name for path in modules.weight_folders for name in weight_files(folder, path)]
+    weights += export or weight_files(folder, modules.path)
+    files = [config.file, *modules.files, *tokenizer_files(folder, modules.path), *weights]
+    return TextFolder(folder, config, kind, labels, has_head, modules, encoder, export, files)
+
+
+def _image_folder(folder: Folder, config: Config) -> ImageFolder:
+    config.require(dict.fromkeys(_UNSUPPORTED))
+    labels = labels_in(config) if _has_head(config, "ForImageClassification", "image classification") else []
+    network = VISION_NETWORKS[config.get("model_type", "")](config)
+    files = [config.file, *filter(folder.has, [PROCESSOR_FILE]), *weight_files(folder, "")]
+    return ImageFolder(folder, config, "image classifier" if labels else "image embedder", labels, network, files)
+
+
+def _config(folder: Folder, subfolder: str) -> Config:
+    if folder.has(adapter := within(subfolder, "adapter_config.json")):
+        raise UnsupportedModel(f"{adapter} describes an adapter, which is not supported; merge it into its model")
+    return folder.config(within(subfolder, "config.json"))
+
+
+def _encoder_or_export(folder: Folder, config: Config, subfolder: str) -> tuple[Encoder | None, list[str]]:
+    """An export stands in for an architecture that is not implemented, or for missing safetensors, and nothing else.
+
+    The model's own weights give a faster model, whose texts run together.
+    """
+    export = next(filter(folder.has, (within(subfolder, name) for name in _EXPORTS)), None)
+    if export is None:
+        return _encoder(config), []
+    if has_safetensors(folder, subfolder):
+        with suppress(UnsupportedModel):
+            return _encoder(config), []
+    return None, [export, *filter(folder.has, (export + ending for ending in _EXPORT_WEIGHTS))]
+
+
+def _encoder(config: Config) -> Encoder:
+    known = ", ".join([*ENCODERS, *VISION_NETWORKS])
+    if "model_type" not in config:
+        raise config.invalid("model_type", f"one of {known}")
+    if (model_type := config.get("model_type", "")) in VISION_NETWORKS:
+        raise config.unsupported("model_type", "an image model must not be among sentence-transformers modules")
+    if model_type not in ENCODERS:
+        remedy = f"it must be one of {known}, unless a text model's folder has onnx/model.onnx"
+        raise config.unsupported("model_type", remedy)
+    config.require(dict.fromkeys(_UNSUPPORTED))
+    return ENCODERS[model_type](config)
+
+
+def _has_head(config: Config, ending: str, purpose: str) -> bool:
+    """Whether the model's class has this ending. Any other head that would be used is refused."""
+    name = str(next(iter(config.get("architectures", [])), "Model"))
+    if not name.endswith((ending, *_HEADLESS)) or name.endswith("LMHeadModel"):
+        raise UnsupportedModel(
+            f"the architecture {name!r:.100} is not supported: its head must be for {purpose}, or it must have none"
+        )
+    return name.endswith(ending)
+
+
+def _cross_encoder_labels(modules: Modules) -> list[str]:
+    dense = [module for module in modules.after_pooling if module.kind == "Dense"]
+    if not dense:
+        raise UnsupportedModel("the cross-encoder has neither a classification head nor a Dense module")
+    return numbered_labels(dense[-1].config.count("out_features"))
