@@ -13,11 +13,11 @@ import pytest
 import bytemill
 from bytemill.conversion import loading
 from bytemill.runtime import Cost
-from bytemill.serving.loading import load_version
 from bytemill.serving.repository.layout import read_version
 from bytemill.serving.repository.purpose import purpose_of
 from bytemill.serving.repository.triton_config import TritonConfig
 from bytemill.serving.repository.version import Version
+from bytemill.serving.scheduling.loading import load_version
 from tests.command_line import run_command
 from tests.http.calls import index_of, metric
 from tests.servers import eventually
