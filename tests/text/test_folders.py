@@ -295,7 +295,7 @@ def test_the_hub_caches_links_are_followed(tmp_path):
     (blobs / "model.safetensors").rename(tmp_path / "blobs/01/hash")
     (blobs / "model.safetensors").symlink_to("../../blobs/01/hash")
     model = converted(snapshot)
-    assert model.description.source == "an/example"
+    assert (model.description.source, model.description.commit) == ("an/example", "abc")
     np.testing.assert_allclose(outputs(model), REFERENCES["roberta-masked"], atol=1e-5)
 
 

@@ -96,6 +96,8 @@ def test_a_running_server_never_downloads(hub, start_server):
     server = start_server(repository="hf://an/embedder", env=hub.env)
     hub.requests.clear()
     shutil.rmtree(server.cache)
+    server.http.post("/v2/repository/models/embedder/unload")
+    server.http.post("/v2/repository/models/embedder/load").raise_for_status()
     assert embed(server, "embedder") == in_process("bert-embedder")
     shutil.rmtree(server.cache)
     shutil.rmtree(hub.home)

@@ -97,7 +97,9 @@ def _settings(folder: Folder, network: VisionNetwork, options: Options) -> Image
     settings = image_settings(config, [pixels], network.processor)
     if network.size and settings.fixed_size != network.size:
         raise UnsupportedModel(f"{config.file} must bring every image to the model's image_size, {list(network.size)}")
-    return settings.model_copy(update={"source": folder.hub_name, "reduced_decoding": not options.full_decoding})
+    return settings.model_copy(
+        update={"source": folder.hub_name, "commit": folder.commit, "reduced_decoding": not options.full_decoding}
+    )
 
 
 def _compare(

@@ -76,7 +76,10 @@ def load_folder(
 
     def digests() -> list[str]:
         folder = Folder(root)
-        return [f"converted from {folder.hub_name}", *(_digest(folder, name) for name in recognize(folder).files)]
+        return [
+            f"converted from {folder.hub_name} at {folder.commit}",
+            *(_digest(folder, name) for name in recognize(folder).files),
+        ]
 
     def convert() -> Compiled:
         if in_child:

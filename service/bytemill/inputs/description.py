@@ -64,13 +64,14 @@ class Scoring(Record):
 
 
 class Description(Scoring):
-    """`source` is the `owner/name` on the Hugging Face Hub. `pooling` and `normalize` describe an embedder."""
+    """`source` is the `owner/name` on the hub, at `commit`. `pooling` and `normalize` describe an embedder."""
 
     key = DESCRIPTION_KEY
 
     format: Literal[1] = 1
     kind: Kind
     source: str | None = None
+    commit: str | None = None
     precision: str | None = None
     labels: tuple[str, ...] = ()
     pooling: str | None = None

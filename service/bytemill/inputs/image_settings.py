@@ -26,6 +26,7 @@ class ImageSettings(Record):
 
     format: Literal[1] = 1
     source: str | None = None
+    commit: str | None = None
     precision: str | None = None
     input: str
     mask_input: str | None = None

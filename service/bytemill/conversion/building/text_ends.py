@@ -68,7 +68,7 @@ class TextEnds:
         self.tokenizer, text = tokenizer.document, self._text_settings(tokenizer, options.max_tokens)
         self.takes_types = tokenizer.sends_types and model.kind != "embedder"
         self.front_end = TextFrontEnd(text, self.tokenizer.encode())
-        self.description = Description(kind=model.kind, source=folder.hub_name, text=text)
+        self.description = Description(kind=model.kind, source=folder.hub_name, commit=folder.commit, text=text)
         if model.labels:
             scoring = scoring_in(model.config, modules.settings, len(model.labels))
             self.description = labelled(self.description, labels_of(model.labels, scoring, options.labels))

@@ -22,6 +22,7 @@ class Folder:
         # as KServe makes for oci://, resolves to a place in another container.
         self.root = real if _is_same(real, root) else root.absolute()
         self.hub_name = hub_name_of(real)
+        self.commit = real.name if self.hub_name else None
         self._allowed = [real]
         if self.hub_name:
             # A snapshot's files are links to the model's blobs, and large blobs are links to a store for all models.
