@@ -2,12 +2,13 @@
 
 import re
 
+import numpy as np
 import onnx
 import pytest
 
 from tests.command_line import one_line_error, run_command
 from tests.graph.networks import NETWORKS, quantized
-from tests.graph.onnx_files import model_of, normal
+from tests.graph.onnx_files import ints, model_of, normal
 
 
 @pytest.fixture(scope="module")
@@ -55,3 +56,28 @@ def test_a_wrong_shape_is_one_line(path, shape, words):
 def test_a_model_that_cannot_run_is_one_line(tmp_path):
     onnx.save(model_of("(float[2] x) => (float[] y) { a = made.Up(x)  y = made.Down(a) }"), tmp_path / "bad.onnx")
     assert re.search("Up .*'a'.*Down .*'y'", one_line_error("inspect", tmp_path / "bad.onnx"))
+
+
+ATTENTION = "k = Transpose<perm=[0,2,1]>(x)  s = MatMul(x, k)"
+ROOT = "q = Mul(x, x)  m = ReduceMean(q, {})  e = Add(m, small)  r = Sqrt(e)"
+
+
+@pytest.mark.parametrize(
+    ("body", "outputs", "note"),
+    [
+        (f"{ATTENTION}  p = Softmax(s)  y = MatMul(p, x)", "y", None),
+        (f"{ATTENTION}  t = Tanh(s)  p = Softmax(t)  y = MatMul(p, x)", "y", "its scores go through Tanh"),
+        (f"{ATTENTION}  p = Softmax(s)  y = MatMul(p, x)", "ys", "its scores are also read elsewhere"),
+        (f"{ATTENTION}  p = Softmax(s)  y = MatMul(p, x)", "yp", "its weights are also read elsewhere"),
+        (f"{ATTENTION}  p = Softmax(s)  t = Sqrt(p)  y = MatMul(t, x)", "y", "its weights go through Sqrt"),
+        (f"{ROOT.format('last')}  y = Div(x, r)", "y", None),
+        (f"{ROOT.format('both')}  y = Div(x, r)", "y", "it reduces several axes"),
+        (f"{ROOT.format('last')}  t = Add(r, small)  y = Div(x, t)", "y", "its result is not its input divided"),
+        ("m = ReduceMean(x, last)  r = Sqrt(m)  y = Div(x, r)", "y", "what is under its root is not a variance"),
+    ],
+)
+def test_it_says_why_an_attention_or_a_norm_was_not_fused(body, outputs, note, tmp_path):
+    text = f"(float[N,5,4] x) => ({', '.join(f'float[] {name}' for name in outputs)}) {{ {body} }}"
+    onnx.save(model_of(text, small=np.float32(0.01), last=ints(2), both=ints(1, 2)), path := tmp_path / "model.onnx")
+    notes = re.findall(r"(?m)^note +\w+ at \w+ 'y': not fused, because (.*)", run_command("inspect", path)[1])
+    assert [found[: len(note or "")] for found in notes] == [note] * bool(note)

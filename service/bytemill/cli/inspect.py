@@ -40,7 +40,7 @@ def inspect(
         ),
     ] = None,
 ) -> None:
-    """Show a model's inputs, outputs, fused steps, kernels and packed size, and what stayed in float.
+    """Show a model's inputs, outputs, fused steps, kernels and packed size, and what stayed in float or unfused.
 
     The model is also given the trial run that a server would give it.
     """
@@ -155,6 +155,7 @@ def _summary(model: Model, steps: Sequence[StepReport], seconds: Sequence[float]
             0, ("model", ", ".join(filter(None, ("image model", model.settings.precision, model.settings.source))))
         )
         rows.insert(1, ("prepared size", f"{size[1]} x {size[0]}" if size else "depends on the image"))
+    rows += [("note", remark) for remark in model.remarks]
     if model.labels:
         rows.append(("labels", str(len(model.labels.names))))
     if seconds is not None:

@@ -23,6 +23,7 @@ class Outline:
     offsets: list[str]  # the inputs that may be int32 too
     packed_bytes: int
     node_count: int
+    remarks: tuple[str, ...]
 
     @classmethod
     def of(cls, graph: Graph) -> "Outline":
@@ -34,6 +35,7 @@ class Outline:
             [x.name for x in graph.inputs if x in offsets and x.dtype == INT64],
             sum(node.op.weight_bytes for node in nodes),
             len(nodes),
+            graph.remarks,
         )
 
 

@@ -32,6 +32,7 @@ class Model(ABC):
         self.inputs, self.outputs, self.batching = inputs, outputs, batching
         self.packed_bytes, self.from_cache = packed_bytes, from_cache
         self.labels: Labels | None = None  # the names of its classes, if its file holds them
+        self.remarks: tuple[str, ...] = ()  # why a part of it runs more slowly than it might
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(spec.name for spec in specs) for specs in (self.inputs, self.outputs))
@@ -85,7 +86,7 @@ class FrontedModel(Model):
         self, network: Model, inputs: tuple[TensorSpec, ...], outputs: tuple[TensorSpec, ...], batching: str | None
     ) -> None:
         super().__init__(inputs, outputs, batching, network.packed_bytes, network.from_cache)
-        self.network = network
+        self.network, self.remarks = network, network.remarks
 
     @property
     def graph(self) -> Graph:

@@ -37,6 +37,7 @@ class Network(Model):
         inputs = tuple(TensorSpec(x.name, x.dtype, public_shape(x)) for x in outline.inputs)
         outputs = tuple(TensorSpec(*output) for output in outline.outputs)
         super().__init__(inputs, outputs, compiled.batching, outline.packed_bytes, from_cache)
+        self.remarks = outline.remarks
         self._inputs = {x.name: x for x in outline.inputs}
         self._fixed_bytes = self.packed_bytes + PYTHON_BYTES_PER_NODE * outline.node_count
         # A batch reads the weights once for all its rows, which pays only until its activations outweigh them.

@@ -315,8 +315,11 @@ def check_shape(shape: Sizes) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
+    """`remarks` say what the rewrites could not do, and why."""
+
     inputs: tuple[Node, ...]
     outputs: Mapping[str, Node]
+    remarks: tuple[str, ...] = ()
     _ordered: tuple[Node, ...] = dataclasses.field(default=(), init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -364,7 +367,10 @@ class Graph:
 
     def mapped(self, new: Mapping[Node, Node]) -> Graph:
         outputs = {name: new[node] for name, node in self.outputs.items()}
-        return Graph(tuple(new[node] for node in self.inputs), outputs)
+        return Graph(tuple(new[node] for node in self.inputs), outputs, self.remarks)
+
+    def with_remarks(self, *remarks: str) -> Graph:
+        return dataclasses.replace(self, remarks=self.remarks + remarks) if remarks else self
 
 
 def behind(roots: Iterable[Node], sources_of: Callable[[Node], Sequence[Node]] = attrgetter("inputs")) -> list[Node]:

@@ -22,8 +22,12 @@ class Problems:
         """`title` is a kind and a name, such as `Conv 'stem'` or `input 'x'`."""
         self._others[title.partition(" ")[0], reason].append(title)
 
-    def raise_any(self) -> None:
-        sentences = []
+    def sentences(self) -> list[str]:
+        others = [
+            f"{titles[0]}{f' and {len(titles) - 1:,} more like it' if titles[1:] else ''}: {reason}"
+            for (_, reason), titles in self._others.items()
+        ]
+        sentences = _first(others, MAX_LISTED)
         if self._missing:
             listed = [f"{op_type} ({_nodes(names)})" for op_type, names in self._missing.items()]
             subject = "this operator is" if len(listed) == 1 else "these operators are"
@@ -31,11 +35,10 @@ class Problems:
                 f"{subject} not supported: {', '.join(_first(listed, 4 * MAX_LISTED))}. "
                 f"Bytemill's {SUPPORTED_LIST} lists those that are"
             )
-        others = [
-            f"{titles[0]}{f' and {len(titles) - 1:,} more like it' if titles[1:] else ''}: {reason}"
-            for (_, reason), titles in self._others.items()
-        ]
-        if sentences := _first(others, MAX_LISTED) + sentences:
+        return sentences
+
+    def raise_any(self) -> None:
+        if sentences := self.sentences():
             raise UnsupportedModel(f"the model cannot run: {'; '.join(sentences)}")
 
 

@@ -33,6 +33,7 @@ from bytemill.graph.rewrites.resizing import quantize_resize, transpose_before_e
 from bytemill.graph.rewrites.row_wise import reshape_first
 from bytemill.graph.rewrites.spelled_out import fuse_gain_and_bias, recognize_spelled_out
 from bytemill.graph.rewrites.swish import recognize_swish
+from bytemill.graph.rewrites.unfused import explain_unfused
 from bytemill.graph.rewrites.views import read_in_place, write_in_place
 
 # Each comment says why its phases stand where they do.
@@ -42,6 +43,7 @@ PHASES: tuple[Phase, ...] = (
     # While the patterns still stand as their exporter wrote them. Attention needs its softmax found first.
     recognize_spelled_out,
     rules(fuse_dynamic_quantization, fuse_attention),
+    explain_unfused,
     # Before a transpose or a Dequantize can come between a lookup and the reduction of its rows.
     rules(use_bags),
     rules(gather_before_dequantizing, gather_in_place),

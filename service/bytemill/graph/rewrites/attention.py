@@ -53,12 +53,8 @@ def fuse_attention(node: Node, users: Users) -> Node | None:
     if not isinstance(node.op, MatMul) or node.dtype != FLOAT32:
         return None
     weights, values = node.inputs
-    softmax, zero_for_nan, regrouped = _softmax_behind(weights, users)
-    if not softmax:
-        return None
-    given = without_highest(softmax.inputs[0], softmax.rank - 1)
-    scores = _scores_of(given, users, 0) if users[given] == 1 + (given is not softmax.inputs[0]) else None
-    if not scores:
+    softmax, zero_for_nan, regrouped = softmax_behind(weights, users)
+    if not softmax or not (scores := scores_behind(softmax, users)):
         return None
     if regrouped:
         scores = scores.regrouped(softmax.shape, weights.shape)
@@ -70,6 +66,11 @@ def fuse_attention(node: Node, users: Users) -> Node | None:
         operands.append(bias if is_by_key else build.expand(bias, softmax.shape[-1:]))
     op = Attention(scale=scores.scale * query_scale * key_scale, zero_for_nan=zero_for_nan)
     return build.reshape(Node(op, operands, softmax.name), node.shape)
+
+
+def scores_behind(softmax: Node, users: Users) -> _Scores | None:
+    given = without_highest(softmax.inputs[0], softmax.rank - 1)
+    return scores_of(given, users, 0) if users[given] == 1 + (given is not softmax.inputs[0]) else None
 
 
 def _is_zero(bias: Node) -> bool:
@@ -88,7 +89,7 @@ def _regroups(node: Node) -> bool:
     return isinstance(node.op, Reshape) and node.rank > 1 and node.shape[-2:] == node.inputs[0].shape[-2:]
 
 
-def _softmax_behind(node: Node, users: Users) -> tuple[Node | None, bool, bool]:
+def softmax_behind(node: Node, users: Users) -> tuple[Node | None, bool, bool]:
     """Also whether its NaNs become zeros, which is how PyTorch treats a query that sees no key, and whether its
     leading axes are reshaped."""
     readers, zero_for_nan, regrouped = 1, False, False
@@ -131,10 +132,10 @@ def _unscaled(node: Node, depth: int = 0) -> tuple[Node, float]:
     return x, factor
 
 
-def _scores_of(node: Node, users: Users, depth: int) -> _Scores | None:
+def scores_of(node: Node, users: Users, depth: int) -> _Scores | None:
     def behind(x: Node) -> _Scores | None:
         fits = depth < _DEEPEST and users[x] == 1 and (isinstance(node.op, Reshape) or _keeps_size(x, node))
-        return _scores_of(x, users, depth + 1) if fits else None
+        return scores_of(x, users, depth + 1) if fits else None
 
     match node:
         case Node(MatMul(), (queries, keys)) if node.dtype == FLOAT32:

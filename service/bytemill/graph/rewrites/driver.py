@@ -18,15 +18,18 @@ def rules(*listed: Rule, rounds: int = 1) -> Phase:
     return lambda graph: rewrite(graph, *listed, rounds=rounds)
 
 
+def users_in(graph: Graph) -> Users:
+    return Counter([*graph.outputs.values(), *[source for node in graph.nodes() for source in node.inputs]])
+
+
 def rewrite(graph: Graph, *rules: Rule, rounds: int = 1) -> Graph:
     """Offer each node that has inputs to each rule, inputs first. Further rounds run only while something changes."""
     for _ in range(rounds):
-        nodes = graph.nodes()
-        readers = Counter([*graph.outputs.values(), *[source for node in nodes for source in node.inputs]])
+        readers = users_in(graph)
         users: dict[Node, int] = defaultdict(lambda: 1)  # a node that a rule has just made has one
         new: dict[Node, Node] = {}
         has_changed = False
-        for old in nodes:
+        for old in graph.nodes():
             node = old.with_inputs(tuple(map(new.__getitem__, old.inputs))) if has_changed else old
             users[node] = readers[old]
             if old.inputs:

@@ -63,7 +63,7 @@ def recognize_spelled_out(graph: Graph) -> Graph:
 def _search_from(node: Node) -> Matcher | None:
     if (function := function_of(node)) in _GELUS:
         return _gelu_around(node, function)
-    return _norm_around(node) if function == "sqrt" else None
+    return norm_around(node) if function == "sqrt" else None
 
 
 def _gelu_around(heart: Node, function: str) -> Matcher | None:
@@ -88,7 +88,7 @@ def _gelu(name: str, readings: list[tuple[Expansion, int]], node: Node) -> Node 
     return None
 
 
-def _norm_around(root: Node) -> Matcher | None:
+def norm_around(root: Node) -> Matcher | None:
     """A LayerNorm is also the RMSNorm of its centred input, so that reading comes second."""
     total = next((node for node in operands_behind(root.inputs[0]) if isinstance(node.op, Reduce)), None)
     if not total or not isinstance(total.op, Reduce):
