@@ -2,39 +2,52 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 BUILD := $(CURDIR)/build/editable
-# pip is the default because it follows the user's own configuration, such as a mirror. INSTALLER=uv is quicker.
-INSTALLER ?= pip
-pip_install = $(BIN)/pip install --quiet
-uv_install = $(BIN)/uv pip install --quiet --python $(BIN)/python
+# pip follows the user's own configuration, such as a mirror. The lock leaves it one release of each package to choose.
+INSTALL = $(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.lock
+DEPENDENCIES = $(BIN)/python .ci/dependencies
 # The wheel is built with the same settings as the editable install, so ccache, if it is there, compiles the C only once.
 BUILD_SETTINGS = --config-settings=build-dir=build/editable --config-settings=setup-args=-Dwerror=$(WERROR)
-INSTALL = $($(INSTALLER)_install) --no-build-isolation $(BUILD_SETTINGS) --editable
 C_FILES = $(shell find native tests benchmarks -name '*.[ch]' 2>/dev/null)
 
 # The editable install rebuilds the C code on import, with the ninja in this folder.
 export PATH := $(BIN):$(PATH)
+# Otherwise each of the many processes that the tests start would compile its modules again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup run protos test test-published lint format clean
+.PHONY: setup lock run protos test test-published lint format clean
 
 setup: $(VENV)/installed
+
+$(BIN)/pip:
+	@command -v $(firstword $(CC)) >/dev/null || { \
+	  echo "Bytemill needs a C compiler, and '$(CC)' was not found. On Debian or Ubuntu: apt-get install build-essential" >&2; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/dependencies: pyproject.toml requirements.lock | $(BIN)/pip
+	@echo "Installing the dependencies and compiling the kernels. The first time, this takes a few minutes."
+	$(DEPENDENCIES) list >$@.txt
+	$(INSTALL) --requirement $@.txt
+	touch $@
+
+# Most modules of these packages are never imported, so each is compiled to bytecode only when it first is.
+$(VENV)/extra-%: $(VENV)/dependencies
+	$(DEPENDENCIES) list $* >$@.txt
+	$(INSTALL) --no-compile --requirement $@.txt
+	touch $@
 
 # `make run` does not wait for the test tools to install, nor stop at a newer compiler's warning.
 WERROR = true
 $(VENV)/runnable: WERROR = false
-$(VENV)/installed: EXTRAS = [dev]
-$(VENV)/installed $(VENV)/runnable: pyproject.toml
-	@command -v $(firstword $(CC)) >/dev/null || { \
-	  echo "Bytemill needs a C compiler, and '$(CC)' was not found. On Debian or Ubuntu: apt-get install build-essential" >&2; exit 1; }
-	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	test $(INSTALLER) = pip || $(pip_install) uv
-	$($(INSTALLER)_install) meson-python ninja 'cffi>=2.1'
-	@echo "Compiling the kernels and installing the dependencies. The first time, this takes a few minutes."
-	$(INSTALL) '.$(EXTRAS)'
+$(VENV)/installed: $(VENV)/extra-dev
+$(VENV)/installed $(VENV)/runnable: $(VENV)/dependencies
+	$(INSTALL) --no-deps --no-build-isolation $(BUILD_SETTINGS) --editable .
 	touch $@ $(VENV)/runnable
 
-$(VENV)/extra-%: $(VENV)/installed
-	$(INSTALL) '.[$*]'
-	touch $@
+$(BIN)/uv: | $(BIN)/pip
+	$(INSTALL) uv
+
+lock: $(BIN)/uv
+	$(DEPENDENCIES) lock $(ARGS)
 
 run: $(VENV)/runnable
 	@exec $(BIN)/bytemill serve --examples $(ARGS)
@@ -46,7 +59,7 @@ test: setup
 	$(PYTEST) $(ARGS)
 
 # Downloads several gigabytes into Hugging Face's cache, so a test gets longer than usual. -rP shows what each measured.
-test-published: $(VENV)/extra-published
+test-published: setup $(VENV)/extra-published
 	$(PYTEST) --timeout 1200 -rP tests/published $(ARGS)
 
 lint: setup
@@ -68,14 +81,14 @@ protos: setup
 .PHONY: bench exactness peers
 
 # Races whichever peers are installed. `make bench ARGS=--help` lists the parts and options.
-bench: $(VENV)/extra-bench
+bench: setup $(VENV)/extra-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 exactness: setup
 	$(BIN)/python -m benchmarks exactness --isa avx2 --output build/exactness
 
 # Several gigabytes. Triton gets a folder of its own, because its Python backend needs NumPy 1.
-peers: $(VENV)/extra-peers
+peers: setup $(VENV)/extra-peers
 	$(BIN)/pip uninstall --quiet --yes openvino-telemetry
 	$(BIN)/pip install --quiet --no-warn-conflicts --upgrade --target build/triton nvidia-pytriton onnxruntime 'numpy<2'
 

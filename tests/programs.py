@@ -1,9 +1,12 @@
-"""Programs from the operating system that some tests need. `.ci/packages` lists their Debian packages."""
+"""What some tests need and a machine may lack. `.ci/packages` lists the Debian packages of the programs."""
 
 import os
 import shutil
+import sys
 
 import pytest
+
+needs_kserve = pytest.mark.skipif(sys.version_info >= (3, 14), reason="kserve does not support this Python")
 
 
 def find_program(name):

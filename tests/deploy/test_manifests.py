@@ -13,6 +13,7 @@ import yaml
 import bytemill
 from tests.deploy.manifests import DEPLOY, ROOT, kubernetes, read
 from tests.grpc.calls import client_of, feed
+from tests.programs import needs_kserve
 from tests.servers import eventually
 
 KUBERNETES_VERSION = "1.32"
@@ -56,6 +57,7 @@ def assert_fits(value, type_name):
 
 
 @pytest.mark.parametrize("file", ["serving-runtime.yaml", "inference-service.yaml", "grpc/inference-service.yaml"])
+@needs_kserve
 def test_kserve_knows_every_field(file):
     resource = read(f"kserve/{file}")
     type_name = resource["apiVersion"].removeprefix("serving.kserve.io/").capitalize() + resource["kind"]

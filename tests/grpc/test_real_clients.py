@@ -11,6 +11,7 @@ import bytemill
 from tests.grpc.calls import ONE, address_of, bearer, feed, refusal, triton, triton_aio
 from tests.http.calls import onnx_times, place
 from tests.photos.files import TINY, pngs
+from tests.programs import needs_kserve
 from tests.text.served import add_text_models, expected
 
 ROWS = np.float32([[1], [-2], [3]] * 200)
@@ -190,6 +191,7 @@ def test_the_asyncio_tritonclient(shared):
     asyncio.run(use())
 
 
+@needs_kserve
 def test_kserve_s_client(shared):
     from kserve import InferenceGRPCClient, InferInput, InferRequest  # slow to import
 

@@ -9,6 +9,7 @@ import tritonclient.http.aio as triton_aio
 from tritonclient.utils import InferenceServerException
 
 from tests.http.calls import onnx_times
+from tests.programs import needs_kserve
 
 ROWS = np.float32([[1], [-2], [3]] * 200)
 
@@ -91,6 +92,7 @@ def test_the_asyncio_tritonclient(address):
     asyncio.run(use())
 
 
+@needs_kserve
 def test_kserve_s_client(address):
     from kserve import InferenceRESTClient, InferInput, InferRequest, RESTConfig  # slow to import
 
