@@ -72,9 +72,9 @@ def cat_files() -> dict[str, bytes]:
     return {f"{width}x{height}, {len(file) // 1000} kB": file for (width, height), file in files.items()}
 
 
-def model_file(precision: str, settings: Settings, *, full_decoding: bool = False) -> Path:
+def model_file(precision: str, settings: Settings, *, full_decoding: bool = True) -> Path:
     """ResNet-50, converted at first use and kept in the output folder."""
-    path = settings.output / "photos" / f"resnet-50.{precision}{'.full' * full_decoding}.onnx"
+    path = settings.output / "photos" / f"resnet-50.{precision}{'.full' if full_decoding else '.reduced'}.onnx"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory() as samples:
@@ -84,7 +84,7 @@ def model_file(precision: str, settings: Settings, *, full_decoding: bool = Fals
     return path
 
 
-def load(precision: str, settings: Settings, *, full_decoding: bool = False) -> ImageModel:
+def load(precision: str, settings: Settings, *, full_decoding: bool = True) -> ImageModel:
     model = bytemill.load(model_file(precision, settings, full_decoding=full_decoding))
     assert isinstance(model, ImageModel)
     return model
@@ -99,7 +99,7 @@ def costs(reduced: ImageModel, full: ImageModel, network: ImageModel, settings: 
     for row, file in cat_files().items():
         if settings.wants(row):
             feeds = preparing(network, file).run()
-            contenders = {"As served": preparing(reduced, file), "At full size": preparing(full, file)}
+            contenders = {"As served": preparing(full, file), "With --reduced-decoding": preparing(reduced, file)}
             seconds = interleave(contenders | {"Network": Contender(partial(network.network.run, feeds))}, settings)
             cells = {name: figure(taken * 1e3) for name, taken in seconds.items()}
             table.add({"Photo": row, **cells, "Times the network": figure(seconds["As served"] / seconds["Network"])})
@@ -129,6 +129,6 @@ def effects(reduced: ImageModel, full: ImageModel, quantized: ImageModel, settin
 
 
 def run(settings: Settings) -> Iterator[Table]:
-    models = load("float32", settings), load("float32", settings, full_decoding=True), load("int8", settings)
+    models = load("float32", settings, full_decoding=False), load("float32", settings), load("int8", settings)
     yield costs(*models, settings)
     yield effects(*models, settings)

@@ -27,7 +27,7 @@ def run(settings: Settings) -> Iterator[Table]:
     table = Table(
         "photo_serving",
         f"JPEG photos a second over {connections} connections, and their latency in milliseconds, for int8 ResNet-50. "
-        "The peer is FastAPI under uvicorn with Pillow and ONNX Runtime, and decodes every photo at full size.",
+        "The peer is FastAPI under uvicorn with Pillow and ONNX Runtime. Both decode every photo at full size.",
     )
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))

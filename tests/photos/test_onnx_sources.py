@@ -54,6 +54,18 @@ def test_any_batch_size_takes_any_number_of_images(batch):
     assert (report.precision, report.comparison) == ("float32", None)
 
 
+def test_decoding_is_full_unless_it_is_asked_or_stored_otherwise(folder):
+    def is_reduced(source, flags=""):
+        succeeds(f"convert {source} out.onnx {flags}")
+        metadata = {entry.key: entry.value for entry in onnx.load("out.onnx").metadata_props}
+        return json.loads(metadata["bytemill.image"])["reduced_decoding"]
+
+    for source in (TINY / "resnet", "float.onnx --preprocess preprocessor_config.json"):
+        assert [is_reduced(source, flag) for flag in ("", "--full-decoding", "--reduced-decoding")] == [0, 0, 1]
+        assert is_reduced("out.onnx") and not is_reduced("out.onnx", "--full-decoding")
+        assert not is_reduced("out.onnx") and is_reduced("out.onnx", "--reduced-decoding")
+
+
 def test_a_detector_gets_its_mask_and_keeps_its_other_inputs():
     detector = model_of(
         """(float[n,3,h,w] pixel_values, int64[n,h,w] pixel_mask, float[n,2] size)

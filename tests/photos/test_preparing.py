@@ -136,7 +136,7 @@ def test_exif_sets_a_photo_upright(plain, format):
 def test_a_large_jpeg_is_decoded_at_a_reduced_size_and_stays_in_place():
     """Its sides do not divide by 8, so the reduced image reaches past the picture, on a side that EXIF moves."""
     settings = {"size": 18, "resample": 3, "do_rescale": False}
-    reduced, full = echo(settings), echo(settings, full_decoding=True)
+    reduced, full = echo(settings, full_decoding=False), echo(settings)
     across, down = np.meshgrid(np.linspace(0, 255, 401), np.linspace(0, 255, 297))
     ramps = Image.fromarray(np.stack([across, down, down], axis=2).round().astype(np.uint8))
     for orientation in range(1, 9):

@@ -48,8 +48,13 @@ def convert(
         typer.Option(metavar="FILE", help="A preprocessor_config.json, to make the model take image files."),
     ] = None,
     full_decoding: Annotated[
-        bool, typer.Option("--full-decoding", help="Never decode a large JPEG at a reduced size.")
-    ] = False,
+        bool | None,
+        typer.Option(
+            "--full-decoding/--reduced-decoding",
+            help="Decode a large JPEG whole, or at a reduced size, which is quicker and can change a close decision."
+            "  [default: full, or a converted file's own]",
+        ),
+    ] = None,
     labels: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The names of the classes: one on each line, or a config.json.")
     ] = None,

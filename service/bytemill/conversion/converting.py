@@ -38,7 +38,7 @@ def convert(
     pooling: str | None = None,
     samples: str | os.PathLike[str] | None = None,
     preprocess: str | os.PathLike[str] | Mapping[str, Any] | None = None,
-    full_decoding: bool = False,
+    full_decoding: bool | None = None,
     labels: str | os.PathLike[str] | Sequence[str] | None = None,
     progress: Progress = no_progress,
 ) -> Report:
@@ -49,8 +49,8 @@ def convert(
     .npz files, on which int8 is calibrated if need be, and the result is compared with the source.
 
     `preprocess` is a preprocessor_config.json, or its contents, and makes the model take image files. With
-    `full_decoding` it never decodes a large JPEG at a reduced size. `max_tokens`, `pooling`, `preprocess` and `labels`
-    overrule the source. The file appears whole or not at all.
+    `full_decoding=False` it decodes a large JPEG at a reduced size, which is quicker and can change a close decision.
+    `max_tokens`, `pooling`, `preprocess` and `labels` overrule the source. The file appears whole or not at all.
     """
     for name, value, choices in (("precision", precision, PRECISIONS), ("pooling", pooling, POOLINGS)):
         if value is not None and value not in choices:

@@ -98,7 +98,7 @@ def _settings(folder: Folder, network: VisionNetwork, options: Options) -> Image
     if network.size and settings.fixed_size != network.size:
         raise UnsupportedModel(f"{config.file} must bring every image to the model's image_size, {list(network.size)}")
     return settings.model_copy(
-        update={"source": folder.hub_name, "commit": folder.commit, "reduced_decoding": not options.full_decoding}
+        update={"source": folder.hub_name, "commit": folder.commit, "reduced_decoding": options.full_decoding is False}
     )
 
 

@@ -123,7 +123,7 @@ def _attach(proto: onnx.ModelProto, source: Model, options: Options, precision: 
         options.refuse(("full_decoding",), "for image models; add --preprocess")
     else:
         changes: dict[str, object] = {"precision": precision, "probability_outputs": _probability_outputs(proto.graph)}
-        changes |= {"reduced_decoding": False} if options.full_decoding else {}
+        changes |= {} if options.full_decoding is None else {"reduced_decoding": not options.full_decoding}
         _set(proto, settings.model_copy(update=changes))
     if (labels := options.labels) is None:
         return

@@ -18,7 +18,7 @@ class Options:
     pooling: str | None = None
     samples: Path | None = None
     preprocess: Config | None = None
-    full_decoding: bool = False
+    full_decoding: bool | None = None
     labels: Labels | None = None
 
     def refuse(self, names: Sequence[str], reason: str) -> None:

@@ -32,7 +32,7 @@ class ImageSettings(Record):
     mask_input: str | None = None
     channels: Literal["rgb", "bgr", "grey"] = "rgb"
     channels_last: bool = False
-    reduced_decoding: bool = True
+    reduced_decoding: bool = True  # for a file that does not say. A conversion writes false unless it is asked
 
     # At most one of these three. With none, an image keeps its size.
     stretch_to: Size | None = None

@@ -93,7 +93,7 @@ def image_settings(given: Config, inputs: Sequence[TensorSpec], processor: str |
     if config.get("do_pad", False) and "pad_size" in config:
         fields["pad_to"] = config.size("pad_size")
     try:
-        return ImageSettings(**fields)
+        return ImageSettings(**fields, reduced_decoding=False)
     except ValidationError as error:
         first = error.errors()[0]
         raise UnsupportedModel(f"{given.file} gives an impossible {first['loc'][0]}: {first['msg']}") from None
