@@ -17,12 +17,14 @@ from PIL import Image, ImageOps
 from bytemill import InvalidArgument, LimitExceeded, UnsupportedModel
 from bytemill.binding import machine
 from bytemill.inputs.generated_pictures import picture
-from tests.photos.files import TINY, echo, images, noise, pixels_of, png, saved
+from tests.photos.files import TINY, echo, images, noise, pixels_of, png, saved, turned
 from tests.photos.processors import PROCESSORS, digest, images_for
 
 DIGESTS = json.loads((TINY / "processors.json").read_text())
 AS_IT_IS = {"do_resize": False, "do_rescale": False}
 PHOTO = Image.open(io.BytesIO(picture(1, 48, 32)))
+PROGRESSIVE = saved(PHOTO, "JPEG", progressive=True)
+FIRST_SCAN = PROGRESSIVE[PROGRESSIVE.index(b"\xff\xda") :][:14]
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:PIL.TiffImagePlugin")  # pytest undoes our own filter
 
@@ -30,12 +32,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:PIL.TiffImagePlugin
 @pytest.fixture(scope="module")
 def plain():
     return echo(AS_IT_IS)
-
-
-def turned(orientation):
-    exif = Image.Exif()
-    exif[274] = orientation
-    return exif
 
 
 def resized(image, size, resample):
@@ -182,7 +178,7 @@ def test_a_file_may_be_in_base64_or_any_container_of_bytes(plain):
         ([saved(PHOTO)[:-200]], "damaged or incomplete PNG file"),
         ([saved(PHOTO, "WEBP")[:-50]], "damaged or incomplete WebP file"),
         ([b"\xff\xd8" + b"\xff\xfe\0\2" * 50_000], "too many segments"),
-        ([saved(PHOTO, "JPEG", progressive=True) + b"\xff\xda" * 300], "too many scans"),
+        ([PROGRESSIVE.replace(b"\xff\xda", FIRST_SCAN * 300 + b"\xff\xda", 1)], "too many scans"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

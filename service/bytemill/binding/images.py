@@ -17,16 +17,15 @@ class Taps(NamedTuple):
     weights: Array
 
 
-def resize_into(
-    output: Array, pixels: bytes, width: int, rows: Taps, columns: Taps, tables: Array, down_first: bool
-) -> None:
-    """Fill a float32 view of `[channels, height, width]` from pixels of four bytes. The GIL is released meanwhile.
+def resize_into(output: Array, pixels: Array, rows: Taps, columns: Taps, tables: Array, down_first: bool) -> None:
+    """Fill a float32 view of `[channels, height, width]` from rows of uint32 pixels. The GIL is released meanwhile.
 
     `tables` is float32 `[channels, 256]`, and gives the output for each resized byte. The image is resized across and
     then down, or `down_first`, and is rounded to bytes after each.
     """
     assert output.shape == (len(tables), len(rows.first), len(columns.first))
-    assert (int(rows.first[-1]) + rows.weights.shape[1]) * width * 4 <= len(pixels)
+    height, width = pixels.shape
+    assert pixels.itemsize == 4 and int(rows.first[-1]) + rows.weights.shape[1] <= height
     assert int(columns.first[-1]) + columns.weights.shape[1] <= width
     pitches = width, 1
     if down_first:

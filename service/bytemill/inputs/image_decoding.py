@@ -11,124 +11,134 @@ from PIL import ExifTags, Image, ImageFile
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 from PIL.WebPImagePlugin import WebPImageFile
+from xxhash import xxh3_128_digest
 
-from bytemill.errors import Error, InvalidArgument, LimitExceeded
+from bytemill.errors import InvalidArgument, LimitExceeded
 from bytemill.inputs.image_files import Format, file_in
 from bytemill.inputs.image_settings import MAX_SIDE
+from bytemill.inputs.jpeg_segments import StrippedJpeg
+from bytemill.inputs.png_chunks import StrippedPng
+from bytemill.inputs.stripped_image import StrippedImage
+from bytemill.tensors import Array
 
 _DECODERS: dict[Format, type[ImageFile.ImageFile]] = {"JPEG": JpegImageFile, "PNG": PngImageFile, "WebP": WebPImageFile}
+_STRIPPERS: dict[Format, type[StrippedImage]] = {"JPEG": StrippedJpeg, "PNG": StrippedPng, "WebP": StrippedImage}
 
-# Each scan of a progressive JPEG is a pass over the whole image, and may take only a few bytes. Encoders write a dozen.
-_MOST_SCANS, _SCAN_MARKER = 256, b"\xff\xda"
-# Pillow walks a file's segments in Python, so one that is all tiny segments would hold the interpreter for seconds.
-_FREE_READS, _BYTES_PER_READ = 20_000, 256
+# Colours are converted a band of rows at a time, so that Pillow's copies, up to this many, are small and stay in cache.
+_BAND_PIXELS, _BAND_COPIES = 2**17, 6
 
 # Damaged EXIF data is common, and costs an image no more than its orientation.
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.TiffImagePlugin")
 
 
 class _Turn(NamedTuple):
-    """How to set an image upright, and whether that moves its last row to the top or its last column to the left."""
+    """How to set an image upright: whether to swap its axes, and then whether to flip it down and across."""
 
-    method: Image.Transpose
-    swaps_axes: bool
-    flips: tuple[bool, bool]
+    swaps_axes: bool = False
+    flips: tuple[bool, bool] = (False, False)
 
 
-# By EXIF's orientation. The flips are those of the upright image's vertical and horizontal axes.
+# By EXIF's orientation.
 _TURNS = {
-    2: _Turn(Image.Transpose.FLIP_LEFT_RIGHT, False, (False, True)),
-    3: _Turn(Image.Transpose.ROTATE_180, False, (True, True)),
-    4: _Turn(Image.Transpose.FLIP_TOP_BOTTOM, False, (True, False)),
-    5: _Turn(Image.Transpose.TRANSPOSE, True, (False, False)),
-    6: _Turn(Image.Transpose.ROTATE_270, True, (False, True)),
-    7: _Turn(Image.Transpose.TRANSVERSE, True, (True, True)),
-    8: _Turn(Image.Transpose.ROTATE_90, True, (True, False)),
+    2: _Turn(False, (False, True)),
+    3: _Turn(False, (True, True)),
+    4: _Turn(False, (True, False)),
+    5: _Turn(True, (False, False)),
+    6: _Turn(True, (False, True)),
+    7: _Turn(True, (True, True)),
+    8: _Turn(True, (True, False)),
 }
 
 
 class Header(NamedTuple):
     """An image file that has not been decoded. Its size is the upright one, and messages call it `title`."""
 
-    content: bytes
+    file: StrippedImage
     format: Format
     title: str
     height: int
     width: int
-    turn: _Turn | None
-    is_progressive: bool
+    turn: _Turn
 
     def memory_bytes(self, reduction: int) -> int:
-        """The most that decoding holds at once: four copies of the pixels, and a progressive JPEG's coefficients."""
-        pixels = self.height * self.width
-        copies = 6 if self.format == "WebP" else 4  # its decoder keeps two more
-        return 4 * copies * pixels // reduction**2 + 8 * pixels * self.is_progressive
+        """The most that decoding holds at once: copies of the file and of the pixels, and any JPEG coefficients."""
+        pixels = self.height * self.width // reduction**2
+        copies = 5 if self.format == "WebP" else 2  # Pillow's and the result; libwebp and its binding keep three more
+        coefficients = 8 * self.height * self.width * self.file.has_several_scans
+        bands = _BAND_COPIES * min(pixels, _BAND_PIXELS)
+        return 2 * len(self.file.content) + 4 * (copies * pixels + bands) + coefficients
 
 
 class Pixels(NamedTuple):
-    """Four bytes for each pixel. `spans` are the start and extent of the picture down and across.
+    """`data` is uint32 `[height, width]`, with the bytes R, G and B first in each.
 
-    The last row and column of a reduced JPEG reach past the picture, unless its size divides evenly.
+    `spans` are the start and extent of the picture down and across. The last row and column of a reduced JPEG reach
+    past the picture, unless its size divides evenly.
     """
 
-    data: bytes
-    height: int
-    width: int
+    data: Array
     spans: tuple[tuple[float, float], ...]
-
-
-class _Reader(io.BytesIO):
-    def __init__(self, content: bytes) -> None:
-        super().__init__(content)
-        self._reads_left = _FREE_READS + len(content) // _BYTES_PER_READ
-
-    def read(self, size: int | None = -1, /) -> bytes:
-        self._reads_left -= 1
-        if self._reads_left < 0:
-            raise ValueError("it has too many segments")
-        return super().read(size)
 
 
 def read_header(value: object, title: str, max_pixels: int) -> Header:
     """Check a file's format and size, without decoding it."""
     content, name = file_in(value, title)
-    with _opened(content, name, title) as image:
-        width, height = image.size
-        if width * height > max_pixels or max(width, height) > MAX_SIDE:
-            limit = (
-                f"--max-image-pixels is {max_pixels:,}"
-                if width * height > max_pixels
-                else f"a side may be {MAX_SIDE:,}"
-            )
-            raise LimitExceeded(f"{title} is {width} x {height} pixels, but {limit}; send a smaller one")
-        turn = None
-        with suppress(Exception):  # a PNG file's own `getexif` would decode it
-            turn = _TURNS.get(Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1))
-        is_progressive = bool(image.info.get("progressive"))
-        if is_progressive and content.count(_SCAN_MARKER) > _MOST_SCANS + len(content) // 2**15:
-            raise ValueError("it has too many scans")  # other data in the file holds those two bytes by chance
-    if turn and turn.swaps_axes:
+    with _naming_errors(content, name, title):
+        file = _STRIPPERS[name](content)
+        image = _DECODERS[name](io.BytesIO(file.head))
+    width, height = image.size
+    if width * height > max_pixels or max(width, height) > MAX_SIDE:
+        limit = (
+            f"--max-image-pixels is {max_pixels:,}" if width * height > max_pixels else f"a side may be {MAX_SIDE:,}"
+        )
+        raise LimitExceeded(f"{title} is {width} x {height} pixels, but {limit}; send a smaller one")
+    turn = _Turn()
+    with suppress(Exception):
+        image.info.update(file.info().items())
+        # A PNG file's own `getexif` would decode it.
+        turn = _TURNS.get(Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1), turn)
+    if turn.swaps_axes:
         width, height = height, width
-    return Header(content, name, title, height, width, turn, is_progressive)
+    return Header(file, name, title, height, width, turn)
 
 
 def decode(header: Header, reduction: int, grey: bool) -> Pixels:
-    """A JPEG file can be decoded at a half, a quarter or an eighth of its size. Others need a `reduction` of 1."""
-    with _opened(header.content, header.format, header.title) as file:
-        if reduction > 1:
-            file.draft(None, (file.width // reduction, file.height // reduction))
-        file.decodermaxblock = len(header.content)  # one call into the decoder, which releases the GIL
-        file.load()
-        image = _in_rgb(file)
+    """`reduction` is 1, unless the file `can_be_reduced`."""
+    data: Array | None = None
+    with _naming_errors(header.file.content, header.format, header.title):
+        for version in header.file.versions():
+            former, data = None if data is None else xxh3_128_digest(data.data), None
+            data = _upright(_decoded(version, header, reduction), header.turn, grey)
+            if former and former != xxh3_128_digest(data.data):
+                raise ValueError("its last pixels are missing")
+    assert data is not None
+    extents = header.height / reduction, header.width / reduction
+    axes = zip(data.shape, extents, header.turn.flips, strict=True)
+    return Pixels(data, tuple((flip * (size - extent), extent) for size, extent, flip in axes))
+
+
+def _decoded(content: bytes, header: Header, reduction: int) -> Image.Image:
+    image = _DECODERS[header.format](io.BytesIO(content))
+    if reduction > 1:
+        image.draft(None, (image.width // reduction, image.height // reduction))
+    image.decodermaxblock = len(content)  # one call into the decoder, which releases the GIL
+    image.load()
+    header.file.check(image)
+    return image
+
+
+def _upright(image: Image.Image, turn: _Turn, grey: bool) -> Array:
+    width, height = image.size
+    upright = np.empty((width, height) if turn.swaps_axes else (height, width), np.uint32)
+    unflipped = np.flip(upright, [axis for axis in (0, 1) if turn.flips[axis]])
+    as_stored = unflipped.T if turn.swaps_axes else unflipped
+    rows = _BAND_PIXELS // width
+    for top in range(0, height, rows):
+        band = _in_rgb(image.crop((0, top, width, min(top + rows, height))))
         if grey:
-            image = image.convert("L").convert("RGB")
-        if header.turn:
-            image = image.transpose(header.turn.method)
-        data = image.tobytes("raw", "RGBX")
-    sizes, extents = (image.height, image.width), (header.height / reduction, header.width / reduction)
-    flips = header.turn.flips if header.turn else (False, False)
-    spans = tuple((flip * (size - extent), extent) for size, extent, flip in zip(sizes, extents, flips, strict=True))
-    return Pixels(data, *sizes, spans)
+            band = band.convert("L").convert("RGB")
+        as_stored[top : top + rows] = np.frombuffer(band.tobytes("raw", "RGBX"), np.uint32).reshape(-1, width)
+    return upright
 
 
 def _in_rgb(image: Image.Image) -> Image.Image:
@@ -144,11 +154,9 @@ def _in_rgb(image: Image.Image) -> Image.Image:
 
 
 @contextmanager
-def _opened(content: bytes, name: Format, title: str) -> Iterator[ImageFile.ImageFile]:
+def _naming_errors(content: bytes, name: Format, title: str) -> Iterator[None]:
     try:
-        yield _DECODERS[name](_Reader(content))
-    except Error:
-        raise
+        yield
     except (MemoryError, Image.DecompressionBombError):
         raise LimitExceeded(f"there is no memory for decoding {title}; send a smaller one") from None
     except Exception as error:  # Pillow reports damage as any of a dozen types

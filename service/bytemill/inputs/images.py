@@ -41,7 +41,7 @@ class Layout(NamedTuple):
     @property
     def work(self) -> int:
         pixels = self.header.height * self.header.width // self.reduction
-        return _WORK_PER_PIXEL * pixels + _WORK_PER_FILE_BYTE * len(self.header.content)
+        return _WORK_PER_PIXEL * pixels + _WORK_PER_FILE_BYTE * len(self.header.file.content)
 
 
 class ImageFrontEnd:
@@ -68,7 +68,7 @@ class ImageFrontEnd:
                 f"{title} comes to {cropped[1]} x {cropped[0]} pixels; the model takes up to {size[1]} x {size[0]}"
             )
         reduction = 1
-        if header.format == "JPEG" and settings.reduced_decoding and settings.filter != "nearest":
+        if header.file.can_be_reduced and settings.reduced_decoding and settings.filter != "nearest":
             spare = min(header.height / resized[0], header.width / resized[1]) / _REDUCING_GAP
             reduction = next((factor for factor in (8, 4, 2) if factor <= spare), 1)
         return Layout(header, reduction, resized, cropped, size)
@@ -82,7 +82,7 @@ class ImageFrontEnd:
         pixels = decode(layout.header, layout.reduction, self.settings.channels == "grey")
         taps, places = [], []
         for count, span, resized, cropped in zip(
-            (pixels.height, pixels.width), pixels.spans, layout.resized, layout.cropped, strict=True
+            pixels.data.shape, pixels.spans, layout.resized, layout.cropped, strict=True
         ):
             first = (resized - cropped) // 2
             kept = range(max(first, 0), min(first + cropped, resized))
@@ -92,5 +92,6 @@ class ImageFrontEnd:
         if window.shape != planes.shape:  # a crop that is larger than the image has a black border
             planes[...] = self.tables[:, :1, None]
         # The order of the two passes changes the rounding. This is the rule of Pillow 13.
-        down_first = pixels.height - layout.resized[0] > max(2 * (pixels.width - layout.resized[1]), 0)
-        resize_into(window, pixels.data, pixels.width, taps[0], taps[1], self.tables, down_first)
+        height, width = pixels.data.shape
+        down_first = height - layout.resized[0] > max(2 * (width - layout.resized[1]), 0)
+        resize_into(window, pixels.data, taps[0], taps[1], self.tables, down_first)
