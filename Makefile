@@ -5,6 +5,8 @@ BUILD := $(CURDIR)/build/editable
 # pip follows the user's own configuration, such as a mirror. The lock leaves it one release of each package to choose.
 INSTALL = $(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.lock
 DEPENDENCIES = $(BIN)/python .ci/dependencies
+# A newer compiler's warning stops CI, but nobody's first build.
+WERROR ?= $(if $(CI),true,false)
 # The wheel is built with the same settings as the editable install, so ccache, if it is there, compiles the C only once.
 BUILD_SETTINGS = --config-settings=build-dir=build/editable --config-settings=setup-args=-Dwerror=$(WERROR)
 C_FILES = $(shell find native tests benchmarks -name '*.[ch]' 2>/dev/null)
@@ -16,7 +18,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup lock run protos test test-published lint format clean
 
-setup: $(VENV)/installed
+setup: $(VENV)/runnable $(VENV)/extra-dev
 
 $(BIN)/pip:
 	@command -v $(firstword $(CC)) >/dev/null || { \
@@ -35,13 +37,9 @@ $(VENV)/extra-%: $(VENV)/dependencies
 	$(INSTALL) --no-compile --requirement $@.txt
 	touch $@
 
-# `make run` does not wait for the test tools to install, nor stop at a newer compiler's warning.
-WERROR = true
-$(VENV)/runnable: WERROR = false
-$(VENV)/installed: $(VENV)/extra-dev
-$(VENV)/installed $(VENV)/runnable: $(VENV)/dependencies
+$(VENV)/runnable: $(VENV)/dependencies
 	$(INSTALL) --no-deps --no-build-isolation $(BUILD_SETTINGS) --editable .
-	touch $@ $(VENV)/runnable
+	touch $@
 
 $(BIN)/uv: | $(BIN)/pip
 	$(INSTALL) uv

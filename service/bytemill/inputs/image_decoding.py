@@ -130,7 +130,7 @@ def _decoded(content: bytes, header: Header, reduction: int) -> Image.Image:
 def _upright(image: Image.Image, turn: _Turn, grey: bool) -> Array:
     width, height = image.size
     upright = np.empty((width, height) if turn.swaps_axes else (height, width), np.uint32)
-    unflipped = np.flip(upright, [axis for axis in (0, 1) if turn.flips[axis]])
+    unflipped = np.flip(upright, tuple(axis for axis in (0, 1) if turn.flips[axis]))
     as_stored = unflipped.T if turn.swaps_axes else unflipped
     rows = _BAND_PIXELS // width
     for top in range(0, height, rows):
