@@ -2,8 +2,8 @@
 #include "base/plan.h"
 
 #include "attention/attention.h"
+#include "base/offsets.h"
 #include "base/status.h"
-#include "ops/sequence_pool/sequence_pool.h"
 #include "runtime/threads/thread_pool.h"
 
 #include <inttypes.h>
@@ -78,7 +78,7 @@ static bm_status run(const bm_plan *base, const void *const *inputs, void *outpu
         .y = output,
         .scratch = scratch,
     };
-    bm_status status = bm_check_offsets(call.offsets, options->sequences, options->tokens, plan->isa);
+    bm_status status = bm_check_offsets(call.offsets, options->sequences, options->tokens, "tokens");
     if (status) return status;
     for (int64_t i = 0; i < options->sequences; i++)
         if (call.offsets[i + 1] - call.offsets[i] > plan->longest)

@@ -1,3 +1,5 @@
+plain_sources += files('operator.c')
+
 subdir('embedding')
 subdir('map')
 subdir('move')

@@ -50,7 +50,7 @@ def test_memory_grows_with_the_length():
 @pytest.mark.parametrize(
     ("offsets", "message"),
     [
-        ([0, 5], "must run from 0 to the 6 rows"),
+        ([0, 5], "must run from 0 to the number of tokens, 6"),
         ([0, 9, 6], "must never decrease"),
         ([0, -(2**63), 6], "must never decrease"),
         ([], "must hold 0"),

@@ -16,8 +16,8 @@ typedef struct {
 } bm_bag_job;
 
 typedef struct {
-    // For each row format, computes bags [first, end). Returns false at an index outside the table, which it never
-    // reads.
+    // For each row format, computes bags [first, end). Returns false at an index outside the table, or at an offset
+    // that goes back or past the indices, and follows neither.
     bool (*reduce[BM_ROWS_4_BITS + 1])(const bm_bag_job *job, int64_t first, int64_t end);
 } bm_bag_kernels;
 

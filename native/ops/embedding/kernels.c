@@ -1,5 +1,6 @@
 #include "ops/embedding/embedding.h"
 
+#include "base/offsets.h"
 #include "simd/lanes.h"
 
 #include <math.h>
@@ -107,16 +108,19 @@ BM_INLINE bool reduce_strip(const bm_bag_job *job, int64_t bag, int64_t end_bag,
     const uint8_t *units = job->table + skipped;
     const int weight_step = job->weights != NULL;
 
-    int64_t at = offsets ? offsets[bag] : bag * job->bag_length;
+    int64_t at = bag * job->bag_length;
+    if (offsets && !bm_read_offset(offsets + bag, 0, options.indices, &at)) return false;
     const float *weight = job->weights ? job->weights + at : &one;
     for (; bag < end_bag; bag++) {
-        const int64_t end = offsets ? offsets[bag + 1] : at + job->bag_length, length = end - at;
+        int64_t end = at + job->bag_length;
+        if (offsets && !bm_read_offset(offsets + bag + 1, at, options.indices, &end)) return false;
+        const int64_t length = end - at;
         vf totals[STRIP_VECTORS];
         BM_UNROLLED (v, vectors) totals[v] = vf_splat(!length ? options.pad_value : shape.maximum ? -INFINITY : -0.0f);
 #pragma GCC unroll 1
         for (; at < end; at++, weight += weight_step) {
             prefetch_row(units, indices[bm_min(at + PREFETCH_ROWS, options.indices - 1)], row_bytes, last_byte, shape);
-            uint64_t index = indices[at];
+            uint64_t index = bm_read_once(indices + at);
             if (__builtin_expect(index >= (uint64_t)options.rows, false)) {
                 index += options.rows;
                 if (!options.wraps || index >= (uint64_t)options.rows) return false;
@@ -141,7 +145,7 @@ BM_INLINE bool reduce_as(const bm_bag_job *job, int64_t first, int64_t end, bm_r
     const int64_t bags = units > most_loads * LANES ? 1 : end - first;
     bool in_range = true;
     for (int64_t bag = first; bag < end && in_range; bag += bags) {
-        for (int64_t unit = 0; unit < units; unit += most_loads * LANES) {
+        for (int64_t unit = 0; unit < units && in_range; unit += most_loads * LANES) {
             const int count = bm_min(units - unit, most_loads * LANES);
 #define STRIP(n)                                                                                                       \
     in_range = reduce_strip(job, bag, bag + bags, (strip){format, maximum, n, count - (n - 1) * LANES, unit})

@@ -1,22 +1,15 @@
 // Transposes, slices, joins and pads: each is a list of strided pieces, which the caller works out.
 #include "ops/move/copy.h"
 
-#include "base/compiler.h"
-#include "base/plan.h"
-#include "runtime/threads/thread_pool.h"
+#include "ops/operator.h"
+
+#include <stdlib.h>
 
 typedef struct {
-    bm_plan base;
     const bm_copy_kernels *kernels;
-    int count, threads;
+    int count;
     bm_copy_piece pieces[]; // simplified, and none of them empty
 } copy_plan;
-
-typedef struct {
-    const copy_plan *plan;
-    const void *const *inputs;
-    uint8_t *output;
-} copy_call;
 
 // The indices into all axes but the last.
 static int64_t rows_of(const bm_copy_piece *piece) {
@@ -25,7 +18,9 @@ static int64_t rows_of(const bm_copy_piece *piece) {
     return rows;
 }
 
-static void copy_rows(const copy_call *call, const bm_copy_piece *piece, int64_t row, int64_t end) {
+static void copy_rows(const copy_plan *plan, const bm_copy_piece *piece, const bm_op_task *task) {
+    const int64_t count = rows_of(piece), end = bm_part_start(count, task->count, task->number + 1);
+    int64_t row = bm_part_start(count, task->count, task->number);
     int row_axis = piece->rank - 2;
     int64_t index[BM_MAX_RANK], rest = row;
     for (int axis = row_axis; axis >= 0; rest /= piece->shape[axis--]) index[axis] = rest % piece->shape[axis];
@@ -33,28 +28,17 @@ static void copy_rows(const copy_call *call, const bm_copy_piece *piece, int64_t
         int64_t from = piece->from, to = piece->to, rows = bm_min(end - row, piece->shape[row_axis] - index[row_axis]);
         for (int axis = 0; axis <= row_axis; axis++)
             from += index[axis] * piece->from_strides[axis], to += index[axis] * piece->to_strides[axis];
-        call->plan->kernels->rows(piece, (const uint8_t *)call->inputs[piece->input] + from, call->output + to, rows);
+        plan->kernels->rows(piece, (const uint8_t *)task->inputs[piece->input] + from, (uint8_t *)task->output + to,
+                            rows);
         row += rows, index[row_axis] = 0;
         for (int axis = row_axis - 1; axis >= 0 && ++index[axis] == piece->shape[axis]; axis--) index[axis] = 0;
     }
 }
 
 // A thread takes the same share of every piece, and so writes whole rows of a join.
-static void copy_share(const void *context, int64_t task, int worker) {
-    (void)worker;
-    const copy_call *call = context;
-    const copy_plan *plan = call->plan;
-    for (const bm_copy_piece *piece = plan->pieces; piece < plan->pieces + plan->count; piece++) {
-        int64_t rows = rows_of(piece);
-        copy_rows(call, piece, bm_part_start(rows, plan->threads, task), bm_part_start(rows, plan->threads, task + 1));
-    }
-}
-
-static bm_status run(const bm_plan *base, const void *const *inputs, void *output, void *scratch) {
-    (void)scratch;
-    const copy_plan *plan = (const copy_plan *)base;
-    bm_parallel_for(plan->threads, plan->threads, copy_share, &(copy_call){plan, inputs, output});
-    return BM_OK;
+static void copy_share(const void *fields, const bm_op_task *task) {
+    const copy_plan *plan = fields;
+    for (int i = 0; i < plan->count; i++) copy_rows(plan, &plan->pieces[i], task);
 }
 
 typedef struct {
@@ -103,20 +87,21 @@ static bool is_empty(const bm_copy_piece *piece) {
     return false;
 }
 
-bm_status bm_copy_plan(bm_isa isa, const bm_copy_piece *pieces, int count, bm_plan **result) {
-    copy_plan *plan = bm_plan_create(sizeof *plan + count * sizeof *pieces, run);
-    if (!plan) return BM_NO_MEMORY;
-    double cycles = 0;
+bm_status bm_copy_plan(bm_isa isa, const bm_copy_piece *pieces, int count, bm_plan **created) {
+    copy_plan *plan = malloc(sizeof *plan + count * sizeof *pieces);
+    if (!plan) return bm_fail(BM_NO_MEMORY, "no memory to plan a copy of %d pieces", count);
+    *plan = (copy_plan){.kernels = BM_PICK_KERNELS(bm_copy_kernels, isa)};
+    bm_operator op = {.task = copy_share, .one_task_per_thread = true};
     for (const bm_copy_piece *given = pieces; given < pieces + count; given++) {
         if (is_empty(given)) continue;
         bm_copy_piece *piece = &plan->pieces[plan->count++];
         *piece = simplified(given);
-        double units = (double)rows_of(piece) * piece->shape[piece->rank - 1];
-        plan->base.cost.work += units * piece->unit;
-        cycles += units * (0.5 + piece->unit / 16.0);
+        const double moves = (double)rows_of(piece) * piece->shape[piece->rank - 1];
+        op.units = bm_max(op.units, rows_of(piece));
+        op.work += moves * piece->unit;
+        op.cycles += moves * (0.5 + piece->unit / 16.0);
     }
-    plan->kernels = BM_PICK_KERNELS(bm_copy_kernels, isa);
-    plan->threads = bm_threads_for(cycles);
-    *result = &plan->base;
-    return BM_OK;
+    const bm_status status = bm_plan_operator(&op, plan, sizeof *plan + plan->count * sizeof *pieces, created);
+    free(plan);
+    return status;
 }

@@ -1,23 +1,13 @@
 // Adds patches into the planes of an image, tap by tap, so that each element's terms always come in the same order.
-#include "base/compiler.h"
-#include "base/plan.h"
-#include "runtime/threads/thread_pool.h"
+#include "ops/operator.h"
 
 #include <string.h>
 
 typedef struct {
-    bm_plan base;
     bm_window window;
     bm_extents extents;
     int64_t pixels, positions, taps;
-    int threads;
 } fold_plan;
-
-typedef struct {
-    const fold_plan *plan;
-    const float *patches;
-    float *image;
-} fold_run;
 
 static void add_tap(const fold_plan *plan, int64_t tap, const float *from, float *plane) {
     const int64_t *sizes = plan->extents.input, *counts = plan->extents.output, *stride = plan->window.stride;
@@ -36,34 +26,23 @@ static void add_tap(const fold_plan *plan, int64_t tap, const float *from, float
     }
 }
 
-static void fold_plane(const void *context, int64_t index, int worker) {
-    (void)worker;
-    const fold_run *run = context;
-    const fold_plan *plan = run->plan;
-    float *plane = memset(run->image + index * plan->pixels, 0, plan->pixels * sizeof(float));
-    for (int64_t tap = 0; tap < plan->taps && plan->positions; tap++)
-        add_tap(plan, tap, run->patches + (index * plan->taps + tap) * plan->positions, plane);
-}
-
-static bm_status run(const bm_plan *base, const void *const *inputs, void *output, void *scratch) {
-    (void)scratch;
-    const fold_plan *plan = (const fold_plan *)base;
-    if (plan->pixels)
-        bm_parallel_for(plan->extents.batch, plan->threads, fold_plane, &(fold_run){plan, inputs[0], output});
-    return BM_OK;
+static void fold_planes(const void *fields, const bm_op_task *task) {
+    const fold_plan *plan = fields;
+    for (int64_t index = task->first; index < task->end; index++) {
+        float *plane = memset((float *)task->output + index * plan->pixels, 0, plan->pixels * sizeof(float));
+        for (int64_t tap = 0; tap < plan->taps && plan->positions; tap++)
+            add_tap(plan, tap, (const float *)task->inputs[0] + (index * plan->taps + tap) * plan->positions, plane);
+    }
 }
 
 bm_status bm_fold_plan(const bm_window *window, const bm_extents *extents, bm_plan **created) {
-    fold_plan *plan = bm_plan_create(sizeof *plan, run);
-    if (!plan) return BM_NO_MEMORY;
-    *plan = (fold_plan){plan->base, *window, *extents, .pixels = 1, .positions = 1, .taps = 1};
+    fold_plan plan = {*window, *extents, .pixels = 1, .positions = 1, .taps = 1};
     for (int axis = 0; axis < 3 && extents->batch; axis++) {
-        plan->pixels *= extents->input[axis], plan->positions *= extents->output[axis];
-        plan->taps *= window->kernel[axis];
+        plan.pixels *= extents->input[axis], plan.positions *= extents->output[axis];
+        plan.taps *= window->kernel[axis];
     }
-    const double cycles = extents->batch * (plan->taps * (plan->positions + 64.0) + plan->pixels);
-    plan->base.cost.work = 8 * cycles;
-    plan->threads = bm_threads_for(cycles);
-    *created = &plan->base;
-    return BM_OK;
+    const double cycles = extents->batch * (plan.taps * (plan.positions + 64.0) + plan.pixels);
+    const bm_operator op = {
+        .task = fold_planes, .units = plan.pixels ? extents->batch : 0, .cycles = cycles, .work = 8 * cycles};
+    return bm_plan_operator(&op, &plan, sizeof plan, created);
 }

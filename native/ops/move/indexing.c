@@ -1,14 +1,58 @@
-// Gathers and scatters in which each position has indices of its own. The indices are data, so they are checked here.
+// Gathers and scatters. The indices are data, so they are checked here.
 // A scatter goes through its positions in order, which settles what repeated indices do.
 #include "base/dtype.h"
-#include "base/plan.h"
+#include "ops/operator.h"
 #include "ops/reduce/combine.h"
 
 #include <inttypes.h>
 #include <string.h>
 
+static bm_status check_index_type(bm_dtype dtype) {
+    if (dtype == BM_I64 || dtype == BM_I32) return BM_OK;
+    return bm_fail(BM_INVALID, "indices must be int64 or int32, not type %d", dtype);
+}
+
+// Reads an index once, for the reason in base/offsets.h, and counts a negative one back from `limit`.
+BM_INLINE bool read_index(const void *indices, bm_dtype dtype, int64_t at, int64_t limit, int64_t *place) {
+    const int64_t index =
+        dtype == BM_I64 ? ((const volatile int64_t *)indices)[at] : ((const volatile int32_t *)indices)[at];
+    *place = index < 0 ? index + limit : index;
+    if ((uint64_t)*place < (uint64_t)limit) return true;
+    bm_fail(BM_INVALID, "index %" PRId64 " is outside an axis of %" PRId64, index, limit);
+    return false;
+}
+
+// ---- Slices of one axis
+
 typedef struct {
-    bm_plan base;
+    int64_t outer, choices, unit, count;
+    bm_dtype index_dtype;
+} gather_plan;
+
+static bm_status gather(const void *fields, const bm_op_task *call) {
+    const gather_plan *plan = fields;
+    const uint8_t *from = call->inputs[0];
+    uint8_t *to = call->output;
+    for (int64_t outer = 0; outer < plan->outer; outer++, from += plan->choices * plan->unit) {
+        for (int64_t i = 0, index; i < plan->count; i++, to += plan->unit) {
+            if (!read_index(call->inputs[1], plan->index_dtype, i, plan->choices, &index)) return BM_INVALID;
+            memcpy(to, from + index * plan->unit, plan->unit);
+        }
+    }
+    return BM_OK;
+}
+
+bm_status bm_gather_plan(int64_t outer, int64_t choices, int64_t unit, int64_t count, bm_dtype index_dtype,
+                         bm_plan **created) {
+    if (check_index_type(index_dtype)) return BM_INVALID;
+    const gather_plan plan = {count && unit ? outer : 0, choices, unit, count, index_dtype};
+    const bm_operator op = {.start = gather, .work = (double)outer * count * unit};
+    return bm_plan_operator(&op, &plan, sizeof plan, created);
+}
+
+// ---- Indices for each position
+
+typedef struct {
     bm_indexing indexing;
     int64_t positions, elements;
     bool scatters, combines;
@@ -27,9 +71,10 @@ BM_INLINE void move(uint8_t *to, const uint8_t *from, int64_t bytes) {
         memcpy(to, from, bytes);
 }
 
-static bm_status run(const bm_plan *base, const void *const *inputs, void *output, void *scratch) {
-    (void)scratch;
-    const indexing_plan plan = *(const indexing_plan *)base;
+static bm_status run(const void *fields, const bm_op_task *call) {
+    const indexing_plan plan = *(const indexing_plan *)fields;
+    const void *const *inputs = call->inputs;
+    uint8_t *output = call->output;
     const bm_indexing *at = &plan.indexing;
     const int64_t size = bm_dtype_bytes(at->dtype), bytes = at->unit * size, last = at->rank - 1;
     if (plan.scatters && plan.elements && output != inputs[0]) memcpy(output, inputs[0], plan.elements * size);
@@ -38,20 +83,17 @@ static bm_status run(const bm_plan *base, const void *const *inputs, void *outpu
         for (int64_t column = 0; column < at->shape[last]; column++, position++) {
             int64_t offset = start + column * at->strides[last];
             for (int i = 0; i < at->depth; i++, next++) {
-                const int64_t index =
-                    at->index_dtype == BM_I64 ? ((const int64_t *)inputs[1])[next] : ((const int32_t *)inputs[1])[next];
-                if (index < -at->limits[i] || index >= at->limits[i])
-                    return bm_fail(BM_INVALID, "index %" PRId64 " is outside an axis of %" PRId64, index,
-                                   at->limits[i]);
-                offset += (index < 0 ? index + at->limits[i] : index) * at->index_strides[i];
+                int64_t index;
+                if (!read_index(inputs[1], at->index_dtype, next, at->limits[i], &index)) return BM_INVALID;
+                offset += index * at->index_strides[i];
             }
             if (!bytes) continue;
             if (!plan.scatters) {
-                move((uint8_t *)output + position * bytes, (const uint8_t *)inputs[0] + offset * size, bytes);
+                move(output + position * bytes, (const uint8_t *)inputs[0] + offset * size, bytes);
                 continue;
             }
             const uint8_t *update = (const uint8_t *)inputs[2] + position * bytes;
-            uint8_t *target = (uint8_t *)output + offset * size;
+            uint8_t *target = output + offset * size;
             if (plan.combines)
                 bm_combine(plan.kind, at->dtype, target, update, target, at->unit);
             else
@@ -66,29 +108,22 @@ static bm_status run(const bm_plan *base, const void *const *inputs, void *outpu
     return BM_OK;
 }
 
-static bm_status create(indexing_plan fields, bm_plan **result) {
-    const bm_indexing *at = &fields.indexing;
-    if (at->index_dtype != BM_I64 && at->index_dtype != BM_I32)
-        return bm_fail(BM_INVALID, "indices must be int64 or int32, not type %d", at->index_dtype);
-    if (fields.combines && bm_check_reduction(fields.kind, at->dtype)) return BM_INVALID;
-    indexing_plan *plan = bm_plan_create(sizeof *plan, run);
-    if (!plan) return BM_NO_MEMORY;
-    fields.base = plan->base, fields.positions = 1;
-    for (int axis = 0; axis < at->rank; axis++) fields.positions *= at->shape[axis];
-    fields.base.cost.work = fields.positions * (32.0 * (at->depth + 1) + 4.0 * at->unit) + 4.0 * fields.elements;
-    *plan = fields;
-    *result = &plan->base;
-    return BM_OK;
+static bm_status create(indexing_plan *plan, bm_plan **created) {
+    const bm_indexing *at = &plan->indexing;
+    if (check_index_type(at->index_dtype)) return BM_INVALID;
+    if (plan->combines && bm_check_reduction(plan->kind, at->dtype)) return BM_INVALID;
+    plan->positions = 1;
+    for (int axis = 0; axis < at->rank; axis++) plan->positions *= at->shape[axis];
+    const double work = plan->positions * (32.0 * (at->depth + 1) + 4.0 * at->unit) + 4.0 * plan->elements;
+    return bm_plan_operator(&(bm_operator){.start = run, .work = work}, plan, sizeof *plan, created);
 }
 
-bm_status bm_gather_at_plan(const bm_indexing *indexing, bm_plan **result) {
-    return create((indexing_plan){.indexing = *indexing}, result);
+bm_status bm_gather_at_plan(const bm_indexing *indexing, bm_plan **created) {
+    return create(&(indexing_plan){.indexing = *indexing}, created);
 }
 
 bm_status bm_scatter_plan(const bm_indexing *indexing, int64_t elements, bool combines, bm_reduction kind,
-                          bm_plan **result) {
-    return create(
-        (indexing_plan){
-            .indexing = *indexing, .elements = elements, .scatters = true, .combines = combines, .kind = kind},
-        result);
+                          bm_plan **created) {
+    indexing_plan plan = {*indexing, .elements = elements, .scatters = true, .combines = combines, .kind = kind};
+    return create(&plan, created);
 }

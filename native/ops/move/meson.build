@@ -1,3 +1,2 @@
-plain_sources += files('copy_plan.c', 'fold.c', 'gather.c')
+plain_sources += files('copy_plan.c', 'fold.c', 'indexing.c', 'iota.c')
 kernel_sources += files('copy_kernels.c')
-plain_sources += files('indexing.c', 'iota.c')

@@ -1,8 +1,6 @@
 // Where each window of a max pool has its maximum, and the unpooling that puts values back at such indices.
-#include "base/compiler.h"
-#include "base/plan.h"
-#include "base/status.h"
-#include "runtime/threads/thread_pool.h"
+#include "base/offsets.h"
+#include "ops/operator.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -10,19 +8,11 @@
 enum { BLOCK = 64 }; // channels
 
 typedef struct {
-    bm_plan base;
     bm_window window;
     bm_extents extents;
-    int64_t channels, pixels, tasks, plane;
+    int64_t channels, plane;
     int64_t index_steps[3];
-    int threads;
 } indices_plan;
-
-typedef struct {
-    const indices_plan *plan;
-    const float *x;
-    int64_t *y;
-} indices_run;
 
 // The first of equal maxima wins, and so does the first NaN, which the pool's value is too.
 static void find_in_window(const indices_plan *plan, const float *image, const int64_t first[3], const int64_t end[3],
@@ -48,12 +38,11 @@ static void find_in_window(const indices_plan *plan, const float *image, const i
     }
 }
 
-static void find_indices(const void *context, int64_t task, int worker) {
-    (void)worker;
-    const indices_run *run = context;
-    const indices_plan *plan = run->plan;
-    const int64_t last = bm_part_start(plan->pixels, plan->tasks, task + 1), channels = plan->channels;
-    for (int64_t pixel = bm_part_start(plan->pixels, plan->tasks, task); pixel < last; pixel++) {
+static void find_indices(const void *fields, const bm_op_task *task) {
+    const indices_plan *plan = fields;
+    const float *x = task->inputs[0];
+    const int64_t channels = plan->channels;
+    for (int64_t pixel = task->first; pixel < task->end; pixel++) {
         int64_t first[3], end[3], image = pixel;
         for (int axis = 2; axis >= 0; image /= plan->extents.output[axis--]) {
             const int64_t dilation = plan->window.dilation[axis];
@@ -64,67 +53,50 @@ static void find_indices(const void *context, int64_t task, int worker) {
         }
         for (int64_t channel = 0; channel < channels; channel += BLOCK) {
             const int count = bm_min(BLOCK, channels - channel);
-            int64_t where[BLOCK] = {0}, *y = run->y + pixel * channels + channel;
-            find_in_window(plan, run->x + image * plan->plane * channels + channel, first, end, count, where);
+            int64_t where[BLOCK] = {0}, *y = (int64_t *)task->output + pixel * channels + channel;
+            find_in_window(plan, x + image * plan->plane * channels + channel, first, end, count, where);
             for (int c = 0; c < count; c++) y[c] = (image * channels + channel + c) * plan->plane + where[c];
         }
     }
 }
 
-static bm_status run_indices(const bm_plan *base, const void *const *inputs, void *output, void *scratch) {
-    (void)scratch;
-    const indices_plan *plan = (const indices_plan *)base;
-    bm_parallel_for(plan->tasks, plan->threads, find_indices, &(indices_run){plan, inputs[0], output});
-    return BM_OK;
-}
-
 bm_status bm_max_indices_plan(const bm_window *window, const bm_extents *extents, int64_t channels, bool column_major,
                               bm_plan **created) {
-    indices_plan *plan = bm_plan_create(sizeof *plan, run_indices);
-    if (!plan) return BM_NO_MEMORY;
-    *plan =
-        (indices_plan){plan->base, *window, *extents, channels, .pixels = channels ? extents->batch : 0, .plane = 1};
+    indices_plan plan = {*window, *extents, channels, .plane = 1};
+    int64_t pixels = channels ? extents->batch : 0;
     double taps = 1;
     for (int i = 0; i < 3; i++) {
         const int axis = column_major ? i : 2 - i;
-        plan->index_steps[axis] = plan->plane;
-        plan->plane *= extents->input[axis], plan->pixels *= extents->output[axis];
+        plan.index_steps[axis] = plan.plane;
+        plan.plane *= extents->input[axis], pixels *= extents->output[axis];
         taps *= bm_min(window->kernel[axis], extents->input[axis]);
     }
-    const double cycles = plan->pixels * (2 * taps * channels + 64);
-    plan->base.cost.work = 8 * cycles;
-    plan->threads = bm_threads_for(cycles);
-    plan->tasks = bm_min(plan->pixels, bm_tasks_for(plan->threads));
-    *created = &plan->base;
-    return BM_OK;
+    const double cycles = pixels * (2 * taps * channels + 64);
+    const bm_operator op = {.task = find_indices, .units = pixels, .cycles = cycles, .work = 8 * cycles};
+    return bm_plan_operator(&op, &plan, sizeof plan, created);
 }
 
 typedef struct {
-    bm_plan base;
     int64_t count, size;
 } unpool_plan;
 
 // On one thread, so that the last of several values for one place always wins.
-static bm_status run_unpool(const bm_plan *base, const void *const *inputs, void *output, void *scratch) {
-    (void)scratch;
-    const unpool_plan *plan = (const unpool_plan *)base;
-    const float *x = inputs[0];
-    const int64_t *indices = inputs[1];
-    float *y = memset(output, 0, plan->size * sizeof(float));
+static bm_status unpool(const void *fields, const bm_op_task *call) {
+    const unpool_plan *plan = fields;
+    const float *x = call->inputs[0];
+    const int64_t *indices = call->inputs[1];
+    float *y = memset(call->output, 0, plan->size * sizeof(float));
     for (int64_t i = 0; i < plan->count; i++) {
-        if (indices[i] < 0 || indices[i] >= plan->size)
-            return bm_fail(BM_INVALID, "index %" PRId64 " is outside an output of %" PRId64 " elements", indices[i],
+        const int64_t index = bm_read_once(indices + i);
+        if (index < 0 || index >= plan->size)
+            return bm_fail(BM_INVALID, "index %" PRId64 " is outside an output of %" PRId64 " elements", index,
                            plan->size);
-        y[indices[i]] = x[i];
+        y[index] = x[i];
     }
     return BM_OK;
 }
 
 bm_status bm_unpool_plan(int64_t count, int64_t size, bm_plan **created) {
-    unpool_plan *plan = bm_plan_create(sizeof *plan, run_unpool);
-    if (!plan) return BM_NO_MEMORY;
-    plan->count = count, plan->size = size;
-    plan->base.cost.work = 16.0 * count + size;
-    *created = &plan->base;
-    return BM_OK;
+    const unpool_plan plan = {count, size};
+    return bm_plan_operator(&(bm_operator){.start = unpool, .work = 16.0 * count + size}, &plan, sizeof plan, created);
 }

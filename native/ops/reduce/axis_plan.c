@@ -3,10 +3,9 @@
 #include "ops/reduce/axis.h"
 
 #include "base/dtype.h"
-#include "base/plan.h"
 #include "ops/map/runner.h"
+#include "ops/operator.h"
 #include "ops/reduce/combine.h"
-#include "runtime/threads/thread_pool.h"
 
 #include <math.h>
 #include <string.h>
@@ -15,23 +14,13 @@ enum { GROUP_ELEMENTS = 4096 };
 
 // A slice is one index into `outer`. A unit of work is a group of slices or, if there are `strips`, part of one.
 typedef struct {
-    bm_plan base;
     const bm_axis_kernels *kernels;
-    bm_task run_task;
     bm_reduction kind;
     bm_axis axis;
     bm_map_runner source;
     bool reverse, exclusive;
-    int64_t group, strips, units, tasks;
-    int threads;
-    size_t worker_bytes;
+    int64_t group, strips;
 } axis_plan;
-
-typedef struct {
-    const axis_plan *plan;
-    const void *const *inputs;
-    uint8_t *output, *scratch;
-} axis_call;
 
 // The result for no elements.
 static void fill_neutral(bm_reduction kind, bm_dtype dtype, void *y, int64_t count) {
@@ -80,40 +69,34 @@ static void reduce_slices(const axis_plan *plan, const uint8_t *x, uint8_t *y, i
     }
 }
 
-static void reduce_units(const void *context, int64_t task, int worker) {
-    const axis_call *call = context;
-    const axis_plan *plan = call->plan;
+static void reduce_units(const void *fields, const bm_op_task *task) {
+    const axis_plan *plan = fields;
     const bm_axis axis = plan->axis;
     const int64_t bytes = bm_dtype_bytes(axis.dtype), slice = axis.length * axis.inner;
-    const int64_t end = bm_part_start(plan->units, plan->tasks, task + 1);
-    for (int64_t unit = bm_part_start(plan->units, plan->tasks, task); unit < end; unit++) {
+    for (int64_t unit = task->first; unit < task->end; unit++) {
         const int64_t first = unit / plan->strips * plan->group, count = bm_min(plan->group, axis.outer - first);
         const int64_t column = unit % plan->strips * BM_AXIS_STRIP;
         const uint8_t *x;
         if (plan->source.map) {
-            uint8_t *scratch = call->scratch + worker * plan->worker_bytes,
-                    *values = scratch + plan->source.scratch_bytes;
-            bm_map_run_range(&plan->source, call->inputs, first * slice, count * slice, values, scratch);
+            uint8_t *scratch = task->thread_scratch, *values = scratch + plan->source.scratch_bytes;
+            bm_map_run_range(&plan->source, task->inputs, first * slice, count * slice, values, scratch);
             x = values;
         } else {
-            x = (const uint8_t *)call->inputs[0] + first * slice * bytes;
+            x = (const uint8_t *)task->inputs[0] + first * slice * bytes;
         }
-        reduce_slices(plan, x, call->output + first * axis.inner * bytes, count, column,
+        reduce_slices(plan, x, (uint8_t *)task->output + first * axis.inner * bytes, count, column,
                       plan->strips > 1 ? bm_min(column + BM_AXIS_STRIP, axis.inner) : axis.inner);
     }
 }
 
-static void scan_units(const void *context, int64_t task, int worker) {
-    (void)worker;
-    const axis_call *call = context;
-    const axis_plan *plan = call->plan;
+static void scan_slices(const void *fields, const bm_op_task *task) {
+    const axis_plan *plan = fields;
     const bm_axis axis = plan->axis;
     const int64_t row = axis.inner * bm_dtype_bytes(axis.dtype), step = plan->reverse ? -row : row;
-    const int64_t end = bm_part_start(plan->units, plan->tasks, task + 1);
-    for (int64_t slice = bm_part_start(plan->units, plan->tasks, task); slice < end; slice++) {
+    for (int64_t slice = task->first; slice < task->end; slice++) {
         const int64_t start = (slice * axis.length + (plan->reverse ? axis.length - 1 : 0)) * row;
-        const uint8_t *x = (const uint8_t *)call->inputs[0] + start;
-        uint8_t *y = call->output + start;
+        const uint8_t *x = (const uint8_t *)task->inputs[0] + start;
+        uint8_t *y = (uint8_t *)task->output + start;
         if (plan->exclusive)
             fill_neutral(plan->kind, axis.dtype, y, axis.inner);
         else
@@ -123,56 +106,41 @@ static void scan_units(const void *context, int64_t task, int worker) {
     }
 }
 
-static bm_status run(const bm_plan *base, const void *const *inputs, void *output, void *scratch) {
-    const axis_plan *plan = (const axis_plan *)base;
-    if (plan->tasks)
-        bm_parallel_for(plan->tasks, plan->threads, plan->run_task, &(axis_call){plan, inputs, output, scratch});
-    else if (plan->run_task == reduce_units)
-        fill_neutral(plan->kind, plan->axis.dtype, output, plan->axis.outer * plan->axis.inner);
+static bm_status reduce_nothing(const void *fields, const bm_op_task *call) {
+    const axis_plan *plan = fields;
+    fill_neutral(plan->kind, plan->axis.dtype, call->output, plan->axis.outer * plan->axis.inner);
     return BM_OK;
 }
 
 // `effort` is the time for an element, in sixteenths of a cycle.
-static bm_status create(axis_plan fields, double effort, bm_plan **result) {
-    if (bm_check_reduction(fields.kind, fields.axis.dtype)) return BM_INVALID;
-    axis_plan *plan = bm_plan_create(sizeof *plan, run);
-    if (!plan) return BM_NO_MEMORY;
-    const double elements = (double)fields.axis.outer * fields.axis.length * fields.axis.inner;
-    fields.base = plan->base;
-    fields.threads = bm_clamp(fields.units, 1, bm_threads_for(elements * effort / 16));
-    fields.tasks = elements ? bm_min(fields.units, bm_tasks_for(fields.threads)) : 0;
-    fields.base.cost.scratch_bytes = elements ? fields.threads * fields.worker_bytes : 0;
-    fields.base.cost.work = elements * effort + (double)fields.axis.outer * fields.axis.inner;
-    *plan = fields;
-    *result = &plan->base;
-    return BM_OK;
+static bm_status create(bm_operator op, const axis_plan *plan, double effort, bm_plan **created) {
+    if (bm_check_reduction(plan->kind, plan->axis.dtype)) return BM_INVALID;
+    const double results = (double)plan->axis.outer * plan->axis.inner, elements = results * plan->axis.length;
+    if (!elements) op.units = 0;
+    op.cycles = elements * effort / 16;
+    op.work = elements * effort + results;
+    return bm_plan_operator(&op, plan, sizeof *plan, created);
 }
 
-bm_status bm_reduce_plan(bm_isa isa, bm_reduction kind, const bm_axis *axis, bm_plan **result) {
-    return bm_reduce_map_plan(isa, kind, axis, NULL, result);
+bm_status bm_reduce_plan(bm_isa isa, bm_reduction kind, const bm_axis *axis, bm_plan **created) {
+    return bm_reduce_map_plan(isa, kind, axis, NULL, created);
 }
 
-bm_status bm_reduce_map_plan(bm_isa isa, bm_reduction kind, const bm_axis *axis, const bm_map *map, bm_plan **result) {
-    axis_plan fields = {
-        .kernels = BM_PICK_KERNELS(bm_axis_kernels, isa), .run_task = reduce_units, .kind = kind, .axis = *axis};
+bm_status bm_reduce_map_plan(bm_isa isa, bm_reduction kind, const bm_axis *axis, const bm_map *map, bm_plan **created) {
+    axis_plan plan = {.kernels = BM_PICK_KERNELS(bm_axis_kernels, isa), .kind = kind, .axis = *axis};
     const int64_t slice = bm_max(axis->length * axis->inner, 1);
-    fields.group = bm_clamp(axis->outer, 1, bm_max(GROUP_ELEMENTS / slice, 1));
-    fields.strips = map || fields.group > 1 ? 1 : bm_divide_up(axis->inner, BM_AXIS_STRIP);
-    fields.units = bm_divide_up(axis->outer, fields.group) * fields.strips;
+    plan.group = bm_clamp(axis->outer, 1, bm_max(GROUP_ELEMENTS / slice, 1));
+    plan.strips = map || plan.group > 1 ? 1 : bm_divide_up(axis->inner, BM_AXIS_STRIP);
+    bm_operator op = {.task = reduce_units, .units = bm_divide_up(axis->outer, plan.group) * plan.strips};
+    if (!axis->length) op.start = reduce_nothing;
     if (map) {
-        if (bm_map_prepare(&fields.source, isa, map)) return BM_INVALID;
-        fields.worker_bytes = fields.source.scratch_bytes +
-                              bm_round_up(fields.group * slice * bm_dtype_bytes(map->output_dtype), BM_CACHE_LINE);
+        if (bm_map_prepare(&plan.source, isa, map)) return BM_INVALID;
+        op.thread_scratch_bytes = plan.source.scratch_bytes + plan.group * slice * bm_dtype_bytes(map->output_dtype);
     }
-    return create(fields, fields.source.effort + (axis->dtype == BM_F32 ? 3 : 32), result);
+    return create(op, &plan, plan.source.effort + (axis->dtype == BM_F32 ? 3 : 32), created);
 }
 
-bm_status bm_scan_plan(bm_reduction kind, const bm_axis *axis, bool reverse, bool exclusive, bm_plan **result) {
-    axis_plan fields = {.run_task = scan_units,
-                        .kind = kind,
-                        .axis = *axis,
-                        .reverse = reverse,
-                        .exclusive = exclusive,
-                        .units = axis->outer};
-    return create(fields, 48, result);
+bm_status bm_scan_plan(bm_reduction kind, const bm_axis *axis, bool reverse, bool exclusive, bm_plan **created) {
+    const axis_plan plan = {.kind = kind, .axis = *axis, .reverse = reverse, .exclusive = exclusive};
+    return create((bm_operator){.task = scan_slices, .units = axis->outer}, &plan, 48, created);
 }

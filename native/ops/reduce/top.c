@@ -4,27 +4,16 @@
 // the worst of them on top, so that most elements cost one comparison.
 #include "ops/reduce/axis.h"
 
-#include "base/plan.h"
+#include "ops/operator.h"
 #include "ops/reduce/combine.h"
-#include "runtime/threads/thread_pool.h"
 
 #include <string.h>
 
 typedef struct {
-    bm_plan base;
     const bm_axis_kernels *kernels; // only where they apply
     bm_top_options options;
-    int64_t strips, units, tasks;
-    int threads;
-    size_t worker_bytes;
+    int64_t strips;
 } top_plan;
-
-typedef struct {
-    const top_plan *plan;
-    const void *x;
-    int64_t *y;
-    uint8_t *scratch;
-} top_call;
 
 typedef struct {
     int64_t key, step; // of two equal keys, the one met at the earlier step is better
@@ -72,52 +61,40 @@ static void select_best(const bm_top_options options, const void *x, int64_t fir
     }
 }
 
-static void run_units(const void *context, int64_t task, int worker) {
-    const top_call *call = context;
-    const top_plan *plan = call->plan;
+static void find_in_strips(const void *fields, const bm_op_task *task) {
+    const top_plan *plan = fields;
     const bm_top_options *options = &plan->options;
-    const int64_t inner = options->axis.inner, end = bm_part_start(plan->units, plan->tasks, task + 1);
-    for (int64_t unit = bm_part_start(plan->units, plan->tasks, task); unit < end; unit++) {
+    const void *x = task->inputs[0];
+    const int64_t inner = options->axis.inner;
+    for (int64_t unit = task->first; unit < task->end; unit++) {
         const int64_t slice = unit / plan->strips, column = unit % plan->strips * BM_AXIS_STRIP;
         const int64_t first = slice * options->axis.length * inner + column,
                       width = bm_min(BM_AXIS_STRIP, inner - column);
-        int64_t *y = call->y + slice * options->count * inner + column;
+        int64_t *y = (int64_t *)task->output + slice * options->count * inner + column;
         if (!plan->kernels)
-            for (int i = 0; i < width; i++)
-                select_best(*options, call->x, first + i, y + i,
-                            (entry *)(call->scratch + worker * plan->worker_bytes));
+            for (int i = 0; i < width; i++) select_best(*options, x, first + i, y + i, task->thread_scratch);
         else if (inner == 1)
-            *y = plan->kernels->find_in_row(options, (const float *)call->x + first);
+            *y = plan->kernels->find_in_row(options, (const float *)x + first);
         else
-            plan->kernels->find_in_columns(options, (const float *)call->x + first, y, width);
+            plan->kernels->find_in_columns(options, (const float *)x + first, y, width);
     }
 }
 
-static bm_status run(const bm_plan *base, const void *const *inputs, void *output, void *scratch) {
-    const top_plan *plan = (const top_plan *)base;
-    if (plan->tasks)
-        bm_parallel_for(plan->tasks, plan->threads, run_units, &(top_call){plan, inputs[0], output, scratch});
-    return BM_OK;
-}
-
-bm_status bm_top_plan(bm_isa isa, const bm_top_options *options, bm_plan **result) {
+bm_status bm_top_plan(bm_isa isa, const bm_top_options *options, bm_plan **created) {
     const bm_axis axis = options->axis;
     if (bm_check_reduction(BM_REDUCE_MAX, axis.dtype)) return BM_INVALID;
-    top_plan *plan = bm_plan_create(sizeof *plan, run);
-    if (!plan) return BM_NO_MEMORY;
+    top_plan plan = {.options = *options, .strips = bm_divide_up(axis.inner, BM_AXIS_STRIP)};
     if (axis.dtype == BM_F32 && options->count == 1 && (options->largest || options->nan_wins) &&
         axis.length <= INT32_MAX)
-        plan->kernels = BM_PICK_KERNELS(bm_axis_kernels, isa);
+        plan.kernels = BM_PICK_KERNELS(bm_axis_kernels, isa);
     const double elements = (double)axis.outer * axis.length * axis.inner;
     const int depth = 64 - __builtin_clzll(options->count | 1);
-    plan->options = *options;
-    plan->strips = bm_divide_up(axis.inner, BM_AXIS_STRIP);
-    plan->units = options->count ? axis.outer * plan->strips : 0;
-    plan->threads = bm_clamp(plan->units, 1, bm_threads_for(elements * (plan->kernels ? 0.5 : 4)));
-    plan->tasks = bm_min(plan->units, bm_tasks_for(plan->threads));
-    plan->worker_bytes = plan->tasks ? bm_round_up(options->count * sizeof(entry), BM_CACHE_LINE) : 0;
-    plan->base.cost.scratch_bytes = plan->threads * plan->worker_bytes;
-    plan->base.cost.work = elements * (plan->kernels ? 8 : 64 * depth); // as if every element sank through the heap
-    *result = &plan->base;
-    return BM_OK;
+    const bm_operator op = {
+        .task = find_in_strips,
+        .units = options->count ? axis.outer * plan.strips : 0,
+        .cycles = elements * (plan.kernels ? 0.5 : 4),
+        .work = elements * (plan.kernels ? 8 : 64 * depth), // as if every element sank through the heap
+        .thread_scratch_bytes = options->count * sizeof(entry),
+    };
+    return bm_plan_operator(&op, &plan, sizeof plan, created);
 }

@@ -3,27 +3,23 @@
 #include "ops/resize/resize.h"
 
 #include "base/dtype.h"
-#include "base/plan.h"
-#include "base/status.h"
-#include "runtime/threads/thread_pool.h"
+#include "ops/operator.h"
 
 #include <string.h>
 
 typedef struct {
-    bm_plan base;
     bm_resize_options options;
     const bm_resize_kernels *kernels;
-    int64_t row_taps, column_taps, rows, tasks;
-    int64_t held_bytes, widened_bytes, worker_bytes; // in scratch
+    int64_t row_taps, column_taps;
+    int64_t held_bytes, widened_bytes; // in a thread's scratch
     bool reads_in_place;
-    int threads;
 } resize_plan;
 
 typedef struct {
     const resize_plan *plan;
     bm_resize_taps rows, columns;
     const uint8_t *input;
-    uint8_t *output, *scratch;
+    uint8_t *output;
 } resize_run;
 
 // A line is one position of all axes up to the columns. A row has `between` of them.
@@ -98,48 +94,45 @@ static void fill_outside(const resize_run *run, int64_t start, int64_t end) {
                 for (int64_t i = 0; i < options->inner; i++) memcpy(to + i * size, &options->fill_bits, size);
 }
 
-static void run_task(const void *context, int64_t task, int worker) {
-    const resize_run *run = context;
-    const resize_plan *plan = run->plan;
-    const int64_t start = bm_part_start(plan->rows, plan->tasks, task);
-    const int64_t end = bm_part_start(plan->rows, plan->tasks, task + 1);
-    if (plan->options.interpolation == BM_NEAREST)
-        pick_rows(run, start, end);
-    else
-        blend_rows(run, start, end, run->scratch + worker * plan->worker_bytes);
-    if (plan->options.coordinates == BM_TF_CROP_AND_RESIZE) fill_outside(run, start, end);
-}
-
 static int64_t table_bytes(int64_t positions, int64_t taps) {
     return bm_round_up(positions * (sizeof(int64_t) + taps * sizeof(float) + sizeof(bool)), BM_CACHE_LINE);
 }
 
-static bm_resize_taps take_table(uint8_t **scratch, int64_t positions, int64_t count) {
-    int64_t *first = (int64_t *)*scratch;
-    float *weights = (float *)(first + positions);
-    *scratch += table_bytes(positions, count);
-    return (bm_resize_taps){count, first, weights, (bool *)(weights + positions * count)};
+static bm_resize_taps table_at(uint8_t *scratch, int64_t positions, int64_t count) {
+    float *weights = (float *)(scratch + positions * sizeof(int64_t));
+    return (bm_resize_taps){count, (int64_t *)scratch, weights, (bool *)(weights + positions * count)};
 }
 
-static bm_status run(const bm_plan *base, const void *const *inputs, void *output, void *scratch) {
-    const resize_plan *plan = (const resize_plan *)base;
-    const bm_resize_options *options = &plan->options;
-    if (!plan->tasks) return BM_OK;
-    resize_run run = {.plan = plan, .input = inputs[0], .output = output, .scratch = scratch};
-    run.rows = take_table(&run.scratch, options->rows.output, plan->row_taps);
-    run.columns = take_table(&run.scratch, options->columns.output, plan->column_taps);
-    const float *region = options->coordinates == BM_TF_CROP_AND_RESIZE ? inputs[1] : NULL;
+static resize_run run_of(const resize_plan *plan, const bm_op_task *task) {
+    const int64_t rows = plan->options.rows.output, columns = plan->options.columns.output;
+    uint8_t *row_table = task->scratch, *column_table = row_table + table_bytes(rows, plan->row_taps);
+    return (resize_run){plan, table_at(row_table, rows, plan->row_taps),
+                        table_at(column_table, columns, plan->column_taps), task->inputs[0], task->output};
+}
+
+static bm_status find_taps(const void *fields, const bm_op_task *call) {
+    const resize_run run = run_of(fields, call);
+    const bm_resize_options *options = &run.plan->options;
+    const float *region = options->coordinates == BM_TF_CROP_AND_RESIZE ? call->inputs[1] : NULL;
     bm_resize_find_taps(options, &options->rows, region, &run.rows);
     bm_resize_find_taps(options, &options->columns, region, &run.columns);
-    bm_parallel_for(plan->tasks, plan->threads, run_task, &run);
     return BM_OK;
+}
+
+static void resize_rows(const void *fields, const bm_op_task *task) {
+    const resize_run run = run_of(fields, task);
+    if (run.plan->options.interpolation == BM_NEAREST)
+        pick_rows(&run, task->first, task->end);
+    else
+        blend_rows(&run, task->first, task->end, task->thread_scratch);
+    if (run.plan->options.coordinates == BM_TF_CROP_AND_RESIZE) fill_outside(&run, task->first, task->end);
 }
 
 static int64_t padded_row_bytes(int64_t floats) {
     return bm_round_up(sizeof(float) * (floats + BM_RESIZE_SLACK_FLOATS), BM_CACHE_LINE);
 }
 
-static bm_status lay_out(resize_plan *plan) {
+static bm_status lay_out(resize_plan *plan, bm_operator *op) {
     const bm_resize_options *options = &plan->options;
     const bm_resize_axis *rows = &options->rows, *columns = &options->columns;
     const int64_t row_floats = options->between * columns->output * options->inner;
@@ -150,40 +143,31 @@ static bm_status lay_out(resize_plan *plan) {
     // In doubles, since one axis may shrink by as much as the other grows.
     const double sources = (double)options->outer * bm_min(rows->input, rows->output * plan->row_taps);
     const double vectors = (double)options->between * columns->output * bm_divide_up(options->inner, 8);
-    const double cycles = sources * vectors * plan->column_taps + (double)plan->rows * row_floats * plan->row_taps / 8;
+    op->cycles = sources * vectors * plan->column_taps + (double)op->units * row_floats * plan->row_taps / 8;
     const double table_taps = (double)rows->output * plan->row_taps + (double)columns->output * plan->column_taps;
-    plan->base.cost.work = 8 * cycles + 64 * table_taps;
-    plan->threads = bm_threads_for(cycles);
-    plan->tasks = bm_min(plan->rows, bm_tasks_for(plan->threads));
+    op->work = 8 * op->cycles + 64 * table_taps;
 
     if (options->interpolation != BM_NEAREST) {
         plan->reads_in_place = options->input_type == BM_F32 && options->inner % BM_RESIZE_SLACK_FLOATS == 0;
         plan->widened_bytes = plan->reads_in_place ? 0 : padded_row_bytes(columns->input * options->inner);
         plan->held_bytes = padded_row_bytes(row_floats);
         const int64_t slot_bytes = plan->held_bytes + sizeof(int64_t) + sizeof(float *);
-        plan->worker_bytes = bm_round_up(plan->widened_bytes + plan->row_taps * slot_bytes, BM_CACHE_LINE);
+        op->thread_scratch_bytes = plan->widened_bytes + plan->row_taps * slot_bytes;
     }
-    plan->base.cost.scratch_bytes = table_bytes(rows->output, plan->row_taps) +
-                                    table_bytes(columns->output, plan->column_taps) +
-                                    plan->threads * plan->worker_bytes;
+    op->scratch_bytes = table_bytes(rows->output, plan->row_taps) + table_bytes(columns->output, plan->column_taps);
     return BM_OK;
 }
 
 bm_status bm_resize_plan(bm_isa isa, const bm_resize_options *given, bm_plan **created) {
-    resize_plan *plan = bm_plan_create(sizeof *plan, run);
-    if (!plan) return BM_NO_MEMORY;
-    bm_resize_options *options = &plan->options;
-    *options = *given;
+    resize_plan plan = {.options = *given, .kernels = BM_PICK_KERNELS(bm_resize, isa)};
+    bm_resize_options *options = &plan.options;
     // A lone axis with wide pixels does better as the rows, which threads can share and which need no scratch.
     if (options->rows.input == 1 && options->rows.output == 1 && options->between == 1 && options->inner >= 32)
         options->rows = given->columns, options->columns = given->rows;
-    plan->kernels = BM_PICK_KERNELS(bm_resize, isa);
-    plan->rows = options->outer * options->rows.output;
-    const bool is_empty = !plan->rows || !options->between || !options->columns.output || !options->inner;
-    const bm_status status = is_empty ? BM_OK : lay_out(plan);
-    if (status)
-        bm_plan_destroy(&plan->base);
-    else
-        *created = &plan->base;
-    return status;
+    bm_operator op = {.start = find_taps, .task = resize_rows, .units = options->outer * options->rows.output};
+    if (!op.units || !options->between || !options->columns.output || !options->inner)
+        op = (bm_operator){0};
+    else if (lay_out(&plan, &op))
+        return BM_NO_MEMORY;
+    return bm_plan_operator(&op, &plan, sizeof plan, created);
 }

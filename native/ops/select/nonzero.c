@@ -1,15 +1,12 @@
 // Counts the true elements of a mask, and then lists their places. The count is known between the two, so the list
 // takes no more memory than it needs. Masks are mostly false, and are searched eight elements at a time.
-#include "base/compiler.h"
-#include "base/plan.h"
-#include "base/status.h"
+#include "ops/operator.h"
 
 #include <string.h>
 
 enum { MOST_AXES = 8 };
 
 typedef struct {
-    bm_plan base;
     int64_t elements, count, shape[MOST_AXES];
     int rank;
 } mask_plan;
@@ -25,24 +22,22 @@ static uint64_t eight_flags(const uint8_t *mask, int64_t at, int64_t elements) {
     return ((bytes | ((bytes & low_bits) + low_bits)) & ~low_bits) >> 7;
 }
 
-static bm_status count_true(const bm_plan *base, const void *const *inputs, void *output, void *scratch) {
-    (void)scratch;
-    const int64_t elements = ((const mask_plan *)base)->elements;
+static bm_status count_true(const void *fields, const bm_op_task *call) {
+    const int64_t elements = *(const int64_t *)fields;
     int64_t count = 0;
     for (int64_t at = 0; at < elements; at += 8) // the product adds all eight bytes into the highest
-        count += eight_flags(inputs[0], at, elements) * UINT64_C(0x0101010101010101) >> 56;
-    *(int64_t *)output = count;
+        count += eight_flags(call->inputs[0], at, elements) * UINT64_C(0x0101010101010101) >> 56;
+    *(int64_t *)call->output = count;
     return BM_OK;
 }
 
-static bm_status list_true(const bm_plan *base, const void *const *inputs, void *output, void *scratch) {
-    (void)scratch;
-    const mask_plan *plan = (const mask_plan *)base;
+static bm_status list_true(const void *fields, const bm_op_task *call) {
+    const mask_plan *plan = fields;
     const int last = plan->rank - 1;
     const int64_t elements = plan->elements, count = plan->count, width = plan->shape[last];
-    int64_t *places = output, found = 0, row_start = 0, row[MOST_AXES] = {0};
+    int64_t *places = call->output, found = 0, row_start = 0, row[MOST_AXES] = {0};
     for (int64_t at = 0; at < elements; at += 8)
-        for (uint64_t flags = eight_flags(inputs[0], at, elements); flags && found < count; flags &= flags - 1) {
+        for (uint64_t flags = eight_flags(call->inputs[0], at, elements); flags && found < count; flags &= flags - 1) {
             const int64_t place = at + __builtin_ctzll(flags) / 8;
             if (place - row_start >= width) { // dividing is slow, so it is done once for each row
                 row_start = place / width * width;
@@ -56,20 +51,13 @@ static bm_status list_true(const bm_plan *base, const void *const *inputs, void 
 }
 
 bm_status bm_count_true_plan(int64_t elements, bm_plan **created) {
-    mask_plan *plan = bm_plan_create(sizeof *plan, count_true);
-    if (!plan) return BM_NO_MEMORY;
-    plan->base.cost.work = plan->elements = elements;
-    *created = &plan->base;
-    return BM_OK;
+    return bm_plan_operator(&(bm_operator){.start = count_true, .work = elements}, &elements, sizeof elements, created);
 }
 
 bm_status bm_list_true_plan(int rank, const int64_t *shape, int64_t count, bm_plan **created) {
     if (rank < 1 || rank > MOST_AXES) return bm_fail(BM_INVALID, "a mask cannot have %d axes", rank);
-    mask_plan *plan = bm_plan_create(sizeof *plan, list_true);
-    if (!plan) return BM_NO_MEMORY;
-    plan->rank = rank, plan->count = count, plan->elements = 1;
-    for (int axis = 0; axis < rank; axis++) plan->elements *= plan->shape[axis] = shape[axis];
-    plan->base.cost.work = plan->elements + 16.0 * count * rank;
-    *created = &plan->base;
-    return BM_OK;
+    mask_plan plan = {.elements = 1, .count = count, .rank = rank};
+    for (int axis = 0; axis < rank; axis++) plan.elements *= plan.shape[axis] = shape[axis];
+    const bm_operator op = {.start = list_true, .work = plan.elements + 16.0 * count * rank};
+    return bm_plan_operator(&op, &plan, sizeof plan, created);
 }

@@ -1,11 +1,8 @@
 // Groups equal rows. A merge sort of the row numbers brings them together, and is stable, so that each group starts
 // with the row that came first.
-#include "base/compiler.h"
-#include "base/plan.h"
-#include "base/status.h"
+#include "ops/operator.h"
 
 typedef struct {
-    bm_plan base;
     int64_t rows, width;
     bool is_real, sorted;
 } unique_plan;
@@ -46,34 +43,31 @@ static int64_t *sorted_rows(const unique_plan *plan, const void *keys, int64_t *
     return from;
 }
 
-static bm_status run(const bm_plan *base, const void *const *inputs, void *output, void *scratch) {
-    const unique_plan *plan = (const unique_plan *)base;
+static bm_status run(const void *fields, const bm_op_task *call) {
+    const unique_plan *plan = fields;
     const int64_t rows = plan->rows;
-    int64_t *firsts = (int64_t *)output + 1, *groups = firsts + rows, *sizes = groups + rows, count = 0;
-    const int64_t *order = sorted_rows(plan, inputs[0], scratch, (int64_t *)scratch + rows);
+    int64_t *firsts = (int64_t *)call->output + 1, *groups = firsts + rows, *sizes = groups + rows, count = 0;
+    const int64_t *order = sorted_rows(plan, call->inputs[0], call->scratch, (int64_t *)call->scratch + rows);
     // At first, `groups` has the first row of each row's group.
     for (int64_t at = 0, first = 0; at < rows; at++) {
-        if (!at || compare(plan, inputs[0], first, order[at])) first = order[at];
+        if (!at || compare(plan, call->inputs[0], first, order[at])) first = order[at];
         groups[order[at]] = first;
     }
     for (int64_t at = 0; at < rows; at++) {
         const int64_t row = plan->sorted ? order[at] : at;
         if (groups[row] == row) firsts[count++] = row;
     }
-    int64_t *numbers = scratch; // of the group that starts at each row
+    int64_t *numbers = call->scratch; // of the group that starts at each row
     for (int64_t group = 0; group < count; group++) numbers[firsts[group]] = group, sizes[group] = 0;
     for (int64_t row = 0; row < rows; row++) sizes[groups[row] = numbers[groups[row]]]++;
-    *(int64_t *)output = count;
+    *(int64_t *)call->output = count;
     return BM_OK;
 }
 
 bm_status bm_unique_plan(int64_t rows, int64_t width, bm_dtype dtype, bool sorted, bm_plan **created) {
     if (dtype != BM_F64 && dtype != BM_I64) return bm_fail(BM_INVALID, "unique takes 64 bits, not type %d", dtype);
-    unique_plan *plan = bm_plan_create(sizeof *plan, run);
-    if (!plan) return BM_NO_MEMORY;
-    plan->rows = rows, plan->width = width, plan->is_real = dtype == BM_F64, plan->sorted = sorted;
-    plan->base.cost.scratch_bytes = 2 * rows * sizeof(int64_t);
-    plan->base.cost.work = rows * (64.0 + 16.0 * width) * (64 - __builtin_clzll(rows + 1));
-    *created = &plan->base;
-    return BM_OK;
+    const unique_plan plan = {rows, width, dtype == BM_F64, sorted};
+    const double work = rows * (64.0 + 16.0 * width) * (64 - __builtin_clzll(rows + 1));
+    const bm_operator op = {.start = run, .work = work, .scratch_bytes = 2 * rows * sizeof(int64_t)};
+    return bm_plan_operator(&op, &plan, sizeof plan, created);
 }

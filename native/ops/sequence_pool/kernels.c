@@ -1,21 +1,11 @@
 #include "ops/sequence_pool/sequence_pool.h"
 
+#include "base/offsets.h"
 #include "simd/simd.h"
 
 #include <math.h>
 
 enum { STRIP_VECTORS = 8, BLOCK_BYTES = 16 << 10, PREFETCH_ROWS = 4, PREFETCH_BYTES = 4096 };
-
-static bool in_order(const int64_t *offsets, int64_t sequences) {
-    typedef int64_t vl __attribute__((vector_size(VECTOR_BYTES)));
-    vl decreases = {0};
-    int64_t index = 0, any = 0;
-    for (; index + LANES / 2 <= sequences; index += LANES / 2)
-        decreases |= (vl)vi_load(offsets + index) > (vl)vi_load(offsets + index + 1);
-    for (; index < sequences; index++) any |= offsets[index] > offsets[index + 1];
-    for (int lane = 0; lane < LANES / 2; lane++) any |= decreases[lane];
-    return !any;
-}
 
 // Up to STRIP_VECTORS vectors of a row, of which the last may be partial. It then overlaps the one before, if any.
 typedef struct {
@@ -58,37 +48,43 @@ BM_INLINE float factor_for(bm_sequence_mode mode, float rows) {
     return mode == BM_AVERAGE ? 1.0f / rows : mode == BM_SQRT ? 1.0f / sqrtf(rows) : 1.0f;
 }
 
-// Sets `first` to the first row to reduce, and returns the end. An empty sequence has none, and gets its output here.
-BM_INLINE int64_t select_rows(const bm_sequence_pool_options *options, const int64_t *offsets, int64_t *first,
-                              float *output) {
-    *first = offsets[0];
-    if (__builtin_expect(offsets[1] == *first, false)) {
+// Narrows a sequence's rows to those that its mode reduces. An empty sequence gets its output here, and gives false.
+BM_INLINE bool select_rows(const bm_sequence_pool_options *options, int64_t *first, int64_t *end, float *output) {
+    if (__builtin_expect(*first == *end, false)) {
         for (int64_t column = 0; column < options->width; column += LANES)
             vf_store_lanes(output + column, vf_splat(options->pad_value), bm_min(LANES, options->width - column));
-        return *first;
+        return false;
     }
-    if (options->mode == BM_LAST) *first = offsets[1] - 1;
-    return options->mode == BM_FIRST ? *first + 1 : offsets[1];
+    if (options->mode == BM_LAST) *first = *end - 1;
+    if (options->mode == BM_FIRST) *end = *first + 1;
+    return true;
 }
 
-BM_INLINE void reduce_narrow(bm_sequence_pool_options options, const float *x, const int64_t *offsets,
+// `offset` is offsets[0], already read and checked.
+BM_INLINE bool reduce_narrow(bm_sequence_pool_options options, const float *x, int64_t offset, const int64_t *offsets,
                              int64_t sequences, float *output, strip shape) {
     const int64_t width = options.width;
-    for (const int64_t *last = offsets + sequences; offsets < last; offsets++, output += width) {
-        int64_t first, end = select_rows(&options, offsets, &first, output);
+    for (const int64_t *last = offsets + sequences; offsets < last; output += width) {
+        int64_t first = offset;
+        if (!bm_read_offset(++offsets, first, options.rows, &offset)) return false;
+        int64_t end = offset;
+        if (!select_rows(&options, &first, &end, output)) continue;
         const float *start = x + first * width;
-        if (first < end)
-            reduce_strip(start, start + width, x + end * width, width, factor_for(options.mode, end - first), output,
-                         shape);
+        reduce_strip(start, start + width, x + end * width, width, factor_for(options.mode, end - first), output,
+                     shape);
     }
+    return true;
 }
 
 // Rows of several strips go a few at a time, so that memory is still read nearly in order. The output carries the sums.
-BM_INLINE void reduce_wide(const bm_sequence_pool_options *options, const float *x, const int64_t *offsets,
-                           int64_t sequences, float *output, bool maximum) {
+BM_INLINE bool reduce_wide(const bm_sequence_pool_options *options, const float *x, int64_t offset,
+                           const int64_t *offsets, int64_t sequences, float *output, bool maximum) {
     const int64_t width = options->width, block_rows = bm_max(BLOCK_BYTES / (4 * width), 4);
-    for (const int64_t *last = offsets + sequences; offsets < last; offsets++, output += width) {
-        int64_t first, end = select_rows(options, offsets, &first, output);
+    for (const int64_t *last = offsets + sequences; offsets < last; output += width) {
+        int64_t first = offset;
+        if (!bm_read_offset(++offsets, first, options->rows, &offset)) return false;
+        int64_t end = offset;
+        if (!select_rows(options, &first, &end, output)) continue;
         for (int64_t row = first; row < end; row += block_rows) {
             const int64_t stop = bm_min(row + block_rows, end);
             const float *start = row == first ? x + first * width : output, *rest = x + bm_max(row, first + 1) * width;
@@ -102,23 +98,25 @@ BM_INLINE void reduce_wide(const bm_sequence_pool_options *options, const float 
             }
         }
     }
+    return true;
 }
 
-BM_INLINE void reduce_by(const bm_sequence_pool_options *options, const float *x, const int64_t *offsets,
+BM_INLINE bool reduce_by(const bm_sequence_pool_options *options, const float *x, const int64_t *offsets,
                          int64_t sequences, float *output, bool maximum) {
     const int64_t vectors = bm_divide_up(options->width, LANES);
-    if (vectors > STRIP_VECTORS) reduce_wide(options, x, offsets, sequences, output, maximum);
+    int64_t offset;
+    if (!bm_read_offset(offsets, 0, options->rows, &offset)) return false;
 #define NARROW(n)                                                                                                      \
-    reduce_narrow(*options, x, offsets, sequences, output, (strip){n, options->width - (n - 1) * LANES, maximum})
+    return reduce_narrow(*options, x, offset, offsets, sequences, output,                                              \
+                         (strip){n, options->width - (n - 1) * LANES, maximum})
     BM_WITH_CONSTANT(vectors, STRIP_VECTORS, NARROW);
+    return reduce_wide(options, x, offset, offsets, sequences, output, maximum);
 }
 
-static void reduce(const bm_sequence_pool_options *options, const float *x, const int64_t *offsets, int64_t sequences,
+static bool reduce(const bm_sequence_pool_options *options, const float *x, const int64_t *offsets, int64_t sequences,
                    float *output) {
-    if (options->mode == BM_MAX)
-        reduce_by(options, x, offsets, sequences, output, true);
-    else
-        reduce_by(options, x, offsets, sequences, output, false);
+    if (options->mode == BM_MAX) return reduce_by(options, x, offsets, sequences, output, true);
+    return reduce_by(options, x, offsets, sequences, output, false);
 }
 
-const bm_sequence_pool_kernels BM_FOR_THIS_ISA(bm_sequence_pool) = {in_order, reduce};
+const bm_sequence_pool_kernels BM_FOR_THIS_ISA(bm_sequence_pool) = {reduce};

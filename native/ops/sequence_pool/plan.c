@@ -1,69 +1,32 @@
-// Sequence pooling: checks the offsets, and shares out the sequences.
+#include "base/offsets.h"
+#include "ops/operator.h"
 #include "ops/sequence_pool/sequence_pool.h"
 
-#include "base/compiler.h"
-#include "base/plan.h"
-#include "base/status.h"
-#include "runtime/threads/thread_pool.h"
-
-#include <inttypes.h>
-
 typedef struct {
-    bm_plan base;
     bm_sequence_pool_options options;
-    bm_isa isa;
-    int64_t tasks;
-    int threads;
+    const bm_sequence_pool_kernels *kernels;
 } sequence_plan;
 
-typedef struct {
-    const sequence_plan *plan;
-    const float *x;
-    const int64_t *offsets;
-    float *output;
-} sequence_run;
-
-static void run_task(const void *context, int64_t task, int worker) {
-    (void)worker;
-    const sequence_run *run = context;
-    const bm_sequence_pool_options *options = &run->plan->options;
-    const int64_t first = bm_part_start(options->sequences, run->plan->tasks, task);
-    const int64_t end = bm_part_start(options->sequences, run->plan->tasks, task + 1);
-    BM_PICK_KERNELS(bm_sequence_pool, run->plan->isa)
-        ->reduce(options, run->x, run->offsets + first, end - first, run->output + first * options->width);
+static void pool_sequences(const void *fields, const bm_op_task *task) {
+    const sequence_plan *plan = fields;
+    const bm_sequence_pool_options *options = &plan->options;
+    const int64_t *offsets = task->inputs[1];
+    float *output = (float *)task->output + task->first * options->width;
+    if (!bm_offsets_span(offsets, options->sequences, options->rows) ||
+        !plan->kernels->reduce(options, task->inputs[0], offsets + task->first, task->end - task->first, output))
+        *task->refused = true;
 }
 
-bm_status bm_check_offsets(const int64_t *offsets, int64_t sequences, int64_t rows, bm_isa isa) {
-    if (offsets[0] != 0 || offsets[sequences] != rows)
-        return bm_fail(BM_INVALID,
-                       "offsets run from %" PRId64 " to %" PRId64 "; they must run from 0 to the %" PRId64 " rows of x",
-                       offsets[0], offsets[sequences], rows);
-    if (BM_PICK_KERNELS(bm_sequence_pool, isa)->in_order(offsets, sequences)) return BM_OK;
-    int64_t index = 1;
-    while (index < sequences && offsets[index] >= offsets[index - 1]) index++;
-    return bm_fail(BM_INVALID, "offsets[%" PRId64 "] is %" PRId64 ", after %" PRId64 "; offsets must never decrease",
-                   index, offsets[index], offsets[index - 1]);
-}
-
-static bm_status run(const bm_plan *base, const void *const *inputs, void *output, void *scratch) {
-    const sequence_plan *plan = (const sequence_plan *)base;
-    const int64_t *offsets = inputs[1];
-    (void)scratch;
-    bm_status status = bm_check_offsets(offsets, plan->options.sequences, plan->options.rows, plan->isa);
-    if (!status)
-        bm_parallel_for(plan->tasks, plan->threads, run_task, &(sequence_run){plan, inputs[0], offsets, output});
-    return status;
+static bm_status check(const void *fields, const bm_op_task *call) {
+    const sequence_plan *plan = fields;
+    return bm_check_offsets(call->inputs[1], plan->options.sequences, plan->options.rows, "rows of x");
 }
 
 bm_status bm_sequence_pool_plan(const bm_sequence_pool_options *options, bm_isa isa, bm_plan **created) {
     if ((unsigned)options->mode > BM_LAST) return bm_fail(BM_INVALID, "sequence pooling has no mode %d", options->mode);
-    sequence_plan *plan = bm_plan_create(sizeof *plan, run);
-    if (!plan) return BM_NO_MEMORY;
-    plan->options = *options;
-    plan->isa = isa;
-    plan->base.cost.work = (double)(options->rows + options->sequences) * options->width;
-    plan->threads = bm_threads_for(plan->base.cost.work / 6);
-    plan->tasks = options->width ? bm_min(options->sequences, bm_tasks_for(plan->threads)) : 0;
-    *created = &plan->base;
-    return BM_OK;
+    const sequence_plan plan = {*options, BM_PICK_KERNELS(bm_sequence_pool, isa)};
+    const double work = (double)(options->rows + options->sequences) * options->width;
+    const int64_t units = options->width ? options->sequences : 0;
+    const bm_operator op = {.task = pool_sequences, .check = check, .units = units, .cycles = work / 6, .work = work};
+    return bm_plan_operator(&op, &plan, sizeof plan, created);
 }
