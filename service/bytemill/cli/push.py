@@ -29,6 +29,9 @@ def push(
     stage: Annotated[
         bool, typer.Option("--stage", help="Let it answer by number only, until `bytemill promote`.")
     ] = False,
+    if_changed: Annotated[
+        bool, typer.Option("--if-changed", help="Add no version if the same bytes are being served.")
+    ] = False,
     labels: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The names of its classes: one on each line, or a config.json.")
     ] = None,
@@ -57,9 +60,11 @@ def push(
         def show(sent: int, total: int) -> None:
             bar.update(task, completed=sent, total=total, description="uploading" if sent < total else "packing")
 
-        version = client.push(name, path, progress=show, stage=stage)
+        version = client.push(name, path, progress=show, stage=stage, if_changed=if_changed)
     print_warnings(version.warnings)
-    if stage:
+    if version.unchanged:
+        typer.echo(f"{name} version {version} has the same bytes, so no version was added")
+    elif stage:
         typer.echo(f"{name} version {version} is staged; serve it with `bytemill promote {name} --version {version}`")
     else:
         typer.echo(f"{name} version {version} is being served")

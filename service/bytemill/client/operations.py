@@ -24,6 +24,7 @@ class NewVersion(str):
     """The number of a version that was stored or promoted, as a string, with the server's `warnings` about it."""
 
     warnings: tuple[str, ...] = ()
+    unchanged = False  # the version was there already
 
 
 class Operations:
@@ -135,20 +136,31 @@ class Operations:
     ) -> PreparedRequest[NewVersion]:
         """Store a one-layer model, described by its constructor's arguments, and return its version."""
         body, headers = messages.layer_request(op, attributes or {}, tensors or {})
-        return PreparedRequest("PUT", _upload_path("layers", name, stage), _new_version, body, headers)
+        return PreparedRequest("PUT", _upload_path("layers", name, stage=stage), _new_version, body, headers)
 
     @Operation
     def push(
-        self, name: str, path: str | os.PathLike[str], *, progress: Progress | None = None, stage: bool = False
+        self,
+        name: str,
+        path: str | os.PathLike[str],
+        *,
+        progress: Progress | None = None,
+        stage: bool = False,
+        if_changed: bool = False,
     ) -> PreparedRequest[NewVersion]:
         """Upload an ONNX file, inlining any external weights, and return its version.
 
         `progress` is called with the bytes sent and the total.
         With `stage`, the version answers by number only, until `promote`.
+        With `if_changed`, bytes that are served already add no version, and the result is `unchanged`.
         """
         upload = partial(prepare_upload, Path(path), progress)
         return PreparedRequest(
-            "PUT", _upload_path("models", name, stage), _new_version, upload, messages.BINARY_CONTENT
+            "PUT",
+            _upload_path("models", name, stage=stage, if_changed=if_changed),
+            _new_version,
+            upload,
+            messages.BINARY_CONTENT,
         )
 
     @Operation
@@ -189,8 +201,9 @@ def _path(prefix: str, name: str, version: Version = None) -> str:
     return path if version is None else f"{path}/versions/{_segment('version', str(version))}"
 
 
-def _upload_path(kind: str, name: str, stage: bool) -> str:
-    return _path(f"/v2/repository/{kind}", name) + ("?stage=true" if stage else "")
+def _upload_path(kind: str, name: str, **switches: bool) -> str:
+    query = "&".join(f"{switch}=true" for switch, is_on in switches.items() if is_on)
+    return _path(f"/v2/repository/{kind}", name) + (query and f"?{query}")
 
 
 def _naming(version: Version) -> bytes:
@@ -220,6 +233,7 @@ def _new_version(response: httpx.Response) -> NewVersion:
     document = response.json()
     version = NewVersion(document["version"])
     version.warnings = tuple(map(str, document.get("warnings", ())))
+    version.unchanged = bool(document.get("unchanged"))
     return version
 
 

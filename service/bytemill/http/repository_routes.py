@@ -20,6 +20,7 @@ from bytemill.tensors import Array
 from bytemill.wire import HEADER_LENGTH, decode_message
 
 _STAGE = Query(description="If true, it answers by number only until promoted.", examples=["false", "true"])
+_IF_CHANGED = Query(description="If true, bytes that are served already add no version.", examples=["false", "true"])
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 router = Router(prefix="/v2/repository", tags=["Repository"])
@@ -32,7 +33,14 @@ async def _stage(request: Request, stage: Annotated[str, _STAGE] = "false") -> b
     return _BOOLEANS[stage.lower()]
 
 
+async def _if_changed(if_changed: Annotated[str, _IF_CHANGED] = "false") -> bool:
+    if if_changed.lower() not in _BOOLEANS:
+        raise InvalidArgument(f"if_changed is {reprlib.repr(if_changed)}, but must be true or false")
+    return _BOOLEANS[if_changed.lower()]
+
+
 Stage = Annotated[bool, Depends(_stage)]
+IfChanged = Annotated[bool, Depends(_if_changed)]
 
 
 @router.post("/index", response_model_exclude_none=True)
@@ -45,7 +53,7 @@ async def repository_index(engine: TheEngine, exchange: TheExchange) -> list[sch
     return [row for row in rows if row.state == "READY" or not only_ready]
 
 
-@router.put("/layers/{name}")
+@router.put("/layers/{name}", response_model_exclude_none=True)
 @router.takes(schemas.LayerRequest, LAYER_REQUESTS, tensors=True)
 async def put_layer(admin: Admin, exchange: TheExchange, name: Name, stage: Stage) -> schemas.NewVersion:
     """Store a one-layer model as the next version. Tensors are written as an infer request's inputs are."""
@@ -56,14 +64,14 @@ async def put_layer(admin: Admin, exchange: TheExchange, name: Name, stage: Stag
     return _new_version(name, await admin.put_layer(name, *layer, stage=stage))
 
 
-@router.put("/models/{name}")
+@router.put("/models/{name}", response_model_exclude_none=True)
 @router.takes(file=True)
 async def put_model(
-    admin: Admin, engine: TheEngine, exchange: TheExchange, name: Name, stage: Stage
+    admin: Admin, engine: TheEngine, exchange: TheExchange, name: Name, stage: Stage, if_changed: IfChanged
 ) -> schemas.NewVersion:
     """Store the body, an ONNX file, as the next version: `curl -T model.onnx`."""
     limit = Limit(engine.settings.max_model_size, "--max-model-size")
-    return _new_version(name, await admin.put_model(name, exchange.stream(limit), stage=stage))
+    return _new_version(name, await admin.put_model(name, exchange.stream(limit), stage=stage, if_changed=if_changed))
 
 
 @router.delete("/models/{name}/versions/{version}", response_class=Response)
@@ -74,7 +82,7 @@ async def delete(admin: Admin, exchange: TheExchange, name: Name, asked: Asked) 
     await admin.delete(name, asked)
 
 
-@router.post("/models/{name}/promote")
+@router.post("/models/{name}/promote", response_model_exclude_none=True)
 @router.takes(schemas.PromoteRequest, {"the newest staged version": {}}, required=False)
 async def promote(admin: Admin, exchange: TheExchange, name: Name) -> schemas.NewVersion:
     """Make a staged version the default. Store one first, with `stage=true` on a PUT."""
@@ -108,7 +116,9 @@ async def unload(admin: Admin, exchange: TheExchange, name: Name) -> None:
 
 
 def _new_version(name: str, rollout: Rollout) -> schemas.NewVersion:
-    return schemas.NewVersion(name=name, version=str(rollout.number), warnings=rollout.warnings)
+    return schemas.NewVersion(
+        name=name, version=str(rollout.number), warnings=rollout.warnings, unchanged=None if rollout.changed else True
+    )
 
 
 def _parse_layer(body: bytes, header_length: int | None) -> tuple[str, dict[str, Any], dict[str, Array]]:

@@ -110,6 +110,7 @@ class ServedVersion(BaseModel):
 
 class NewVersion(ServedVersion):
     warnings: list[str] = Field(description="Changes to the inputs or outputs, and anything else worth a look.")
+    unchanged: bool | None = Field(default=None, description="True if `if_changed` found the bytes in this version.")
 
 
 class PromoteRequest(BaseModel, extra="forbid"):

@@ -1,6 +1,7 @@
 """Changing what is served: publishing, promoting, rolling back, deleting, loading and unloading."""
 
 import asyncio
+import filecmp
 from collections.abc import AsyncIterable, AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
@@ -10,7 +11,7 @@ from bytemill.errors import Error, InvalidArgument, LimitExceeded, UnsupportedMo
 from bytemill.layers.operators import build_layer
 from bytemill.serving.engine import Engine
 from bytemill.serving.errors import NotFound, Unreadable
-from bytemill.serving.management.signatures import signature_warnings
+from bytemill.serving.management.signatures import signature_warnings, vector_warnings
 from bytemill.serving.repository.catalog import Entry
 from bytemill.serving.repository.interface import Interface
 from bytemill.serving.repository.layout import Contents, read_version
@@ -25,10 +26,11 @@ from bytemill.wire.datatypes import with_datatype_names
 
 
 class Rollout(NamedTuple):
-    """A version that was stored or promoted, and what its owner should know."""
+    """A version that was stored or promoted, or that was there already, and what its owner should know."""
 
     number: int
     warnings: list[str]
+    changed: bool = True
 
 
 class Management:
@@ -51,12 +53,16 @@ class Management:
                 await asyncio.to_thread(_save_layer, op, attributes, tensors, upload.file)
             return await self._roll_out(name, upload, stage)
 
-    async def put_model(self, name: str, chunks: AsyncIterable[bytes], *, stage: bool = False) -> Rollout:
-        """Publish an ONNX file."""
+    async def put_model(
+        self, name: str, chunks: AsyncIterable[bytes], *, stage: bool = False, if_changed: bool = False
+    ) -> Rollout:
+        """Publish an ONNX file. With `if_changed`, not if that would only give the same bytes another number."""
         async with self._upload(name) as upload:
             with storage_errors(), upload.file.open("wb") as file:
                 async for chunk in chunks:
                     await asyncio.to_thread(file.write, chunk)
+            if if_changed and (same := await self._holding(name, upload.file, stage)):
+                return Rollout(same.number, [], changed=False)
             return await self._roll_out(name, upload, stage)
 
     async def promote(self, name: str, asked: str | None) -> Rollout:
@@ -191,6 +197,16 @@ class Management:
                     return version
         return None
 
+    async def _holding(self, name: str, file: Path, stage: bool) -> Version | None:
+        """The version that serves, or for `stage` one that is staged, if it has the bytes of `file`."""
+        if (entry := self._catalog.read(name)) is None or entry.closed_because():
+            return None
+        for version in filter(None, [await self._in_use(name), *(entry.staged() if stage else ())]):
+            with suppress(OSError):  # it has just been deleted
+                if await asyncio.to_thread(filecmp.cmp, file, version.file.path, shallow=False):
+                    return version
+        return None
+
     def _check_config(self, name: str, files: Mapping[int, bytes], config: TritonConfig) -> None:
         """Refuse a load request's configuration if it cannot be honoured, before anything is stored."""
         if config.other_backend:
@@ -259,7 +275,8 @@ class Management:
 
 
 def _warnings(former: Version | None, version: Version) -> list[str]:
-    return signature_warnings(former, version) + ([version.warning] if version.warning else [])
+    differences = signature_warnings(former, version) + vector_warnings(former, version)
+    return differences + ([version.warning] if version.warning else [])
 
 
 def _save_layer(op: str, attributes: Mapping[str, Any], tensors: Mapping[str, Array], path: Path) -> None:

@@ -11,7 +11,7 @@ from bytemill.serving.repository.interface import Interface
 from bytemill.serving.repository.layout import ModelFile
 from bytemill.serving.repository.stamps import QUIET_SECONDS, Stamp, seems_stalled, stamps_of
 from bytemill.serving.telemetry.ledger import NO_MODEL, Key
-from bytemill.tensors import TensorSpec
+from bytemill.tensors import Array, TensorSpec
 
 _RETRY_SECONDS = 30.0
 _SOON_SECONDS = 0.5
@@ -39,6 +39,7 @@ class Version:
     weights: tuple[Stamp, ...] = ()  # the files that a load has opened, beyond those that `file` guessed
     interface: Interface = field(default_factory=Interface)
     signature: Signature | None = None  # set once it has loaded, and passed its trial run
+    sample_vector: Array | None = None  # an embedder's answer to a fixed input, by which versions are compared
     warning: str | None = None  # set if the trial run could show nothing
     problem: Error | None = None  # set once it has failed to load
     retry_at: float | None = None

@@ -14,12 +14,14 @@ from bytemill.errors import Error, UnsupportedModel
 from bytemill.graph.onnx.files import ModelFiles
 from bytemill.runtime import Cost, Model, PackedCache
 from bytemill.runtime.loading import load_files
+from bytemill.runtime.samples import guessed_shapes, sample_feeds
 from bytemill.runtime.trial import TooCostly, try_out
 from bytemill.serving.errors import ModelTooLarge, Unreadable
 from bytemill.serving.repository.disk import is_machine_failure
 from bytemill.serving.repository.version import Version
 from bytemill.serving.settings import format_size
 from bytemill.serving.telemetry import logs
+from bytemill.tensors import Array
 from bytemill.wire.datatypes import with_datatype_names
 
 
@@ -66,6 +68,7 @@ def _try(version: Version, model: Model, limit: Cost) -> None:
     try:
         with limit_threads(1):  # the others are for requests
             version.warning = try_out(model, limit)
+            version.sample_vector = None if version.warning else _sample_vector(model, limit)
     except TooCostly as error:
         if error.cost.memory_bytes > limit.memory_bytes:
             flag = f"--max-request-memory is {format_size(limit.memory_bytes)}"
@@ -76,3 +79,14 @@ def _try(version: Version, model: Model, limit: Cost) -> None:
         logs.warning(
             "trial run inconclusive", model=version.name, version=version.number or None, reason=version.warning
         )
+
+
+def _sample_vector(model: Model, limit: Cost) -> Array | None:
+    """None for a model that does not embed texts or images."""
+    if [spec.dtype.hasobject for spec in model.inputs] != [True] or model.outputs[0].name != "embedding":
+        return None
+    model, feeds = model.truncating(), sample_feeds(model.inputs, guessed_shapes(model.inputs, 1, 1))
+    cost = model.cost(feeds)
+    if cost.memory_bytes > limit.memory_bytes or cost.work > limit.work:
+        return None
+    return model.run(feeds)["embedding"].ravel()
