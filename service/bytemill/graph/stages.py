@@ -79,7 +79,7 @@ def cut(graph: Graph, outcomes: Outcomes) -> Cut:
             outputs[name := f"{next(iter(ready))}.{len(outputs)}"] = node
             new[node] = Node(Input(name, node.dtype, node.shape), name=name)
         else:
-            new[node] = _with_inputs(node, new)
+            new[node] = node.with_inputs(new[x] for x in node.inputs)
     inputs = tuple(node for node in new.values() if isinstance(node.op, Input))
     readings = {name: y.op.names for name, y in ready.items() if isinstance(y.op, Reading)}
     return Cut(Graph(graph.inputs, outputs), readings, Graph(inputs, {name: new[y] for name, y in later.items()}))
@@ -100,7 +100,9 @@ def _pruned(graph: Graph, outcomes: Mapping[Node, bool]) -> Graph:
     new: dict[Node, Node] = {}
     for node in behind(graph.outputs.values(), sources_of):
         try:
-            new[node] = new[_chosen(node, outcomes)] if node in outcomes else _with_inputs(node, new)
+            new[node] = (
+                new[_chosen(node, outcomes)] if node in outcomes else node.with_inputs(new[x] for x in node.inputs)
+            )
         except InvalidArgument as error:
             if node in sure:
                 raise InvalidArgument(f"{node.name}: {error}") from None
@@ -108,8 +110,3 @@ def _pruned(graph: Graph, outcomes: Mapping[Node, bool]) -> Graph:
     outputs = {name: new[y] for name, y in graph.outputs.items()}
     needed = {name: y for name, y in outputs.items() if not (name.startswith(HIDDEN) and isinstance(y.op, Source))}
     return Graph(graph.inputs, needed)
-
-
-def _with_inputs(node: Node, new: Mapping[Node, Node]) -> Node:
-    inputs = tuple(new[x] for x in node.inputs)
-    return node if inputs == node.inputs else Node(node.op, inputs, node.name)

@@ -12,7 +12,8 @@ from bytemill.graph.ir.nodes import BYTE_TYPES, FLOAT16, FLOAT32, INT64, Constan
 from bytemill.graph.primitives.elementwise import Cast, Dequantize, Elementwise, Function, Quantize
 from bytemill.graph.primitives.indexing import Iota
 from bytemill.graph.primitives.movement import Expand, Reshape, Slice, Transpose
-from bytemill.graph.sizes.dims import Size, product
+from bytemill.graph.primitives.padding import Pad
+from bytemill.graph.sizes.dims import Size, Sizes, product
 
 END = 2**63 - 1
 
@@ -63,6 +64,14 @@ def slice_axis(x: Node, axis: int, start: Size, stop: Size) -> Node:
     return make(Slice(tuple((start, stop, 1) if i == axis else None for i in range(x.rank))), x)
 
 
+def pad_axis(x: Node, axis: int, length: Size, value: float = 0) -> Node:
+    """x, followed by `value` until the axis has this length."""
+    if x.shape[axis] == length:
+        return x
+    widths = tuple((0, length - size) if i == axis else (0, 0) for i, size in enumerate(x.shape))
+    return reshape(make(Pad(widths), x, constant(value, x.dtype)), (*x.shape[:axis], length, *x.shape[axis + 1 :]))
+
+
 def elementwise(op: Elementwise, *operands: Node) -> Node:
     """Apply `op`, with the operands broadcast as in NumPy."""
     rank = max(x.rank for x in operands)
@@ -80,6 +89,14 @@ def apply(function: str, x: Node, *others: Node | float) -> Node:
     """`function(x, *others)`, in which a plain number takes x's dtype."""
     operands = (other if isinstance(other, Node) else constant(other, x.dtype) for other in others)
     return elementwise(Function(function), x, *operands)
+
+
+def scaled(x: Node, factor: float) -> Node:
+    return x if factor == 1 else apply("mul", x, factor)
+
+
+def plus(x: Node, term: Node | None) -> Node:
+    return apply("add", x, term) if term else x
 
 
 def power(x: Node, exponent: float) -> Node:
@@ -107,9 +124,14 @@ def iota(count: Size, axis: int = 0, rank: int = 1) -> Node:
     return reshape(make(Iota(count)), [count if i == axis else 1 for i in range(rank)])
 
 
+def size_tensor(size: Size | Sizes, dtype: DType = INT64) -> Node:
+    """A scalar that holds one size, or a list that holds several."""
+    return cast(measured(np.array(size, object), INT64), dtype)
+
+
 def element_count(x: Node, axes: Iterable[int]) -> Node:
     """The product of the sizes of some axes, as an int64 scalar."""
-    return measured(np.array(product(x.shape[axis] for axis in axes), object), INT64)
+    return size_tensor(product(x.shape[axis] for axis in axes))
 
 
 def cast(x: Node, to: DType) -> Node:

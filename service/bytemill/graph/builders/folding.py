@@ -44,6 +44,11 @@ def is_constant(node: Node) -> bool:
     return isinstance(node.op, Constant)
 
 
+def is_known(node: Node) -> bool:
+    """Whether its values follow from the request's shapes alone."""
+    return is_constant(node) or isinstance(node.op, Measured)
+
+
 def value_of(node: Node) -> Array:
     """The values of a node that `is_constant`, in the node's dtype."""
     if isinstance(node.op, Constant):
@@ -52,7 +57,7 @@ def value_of(node: Node) -> Array:
 
 
 def sizes_of(node: Node) -> Array:
-    """The values of a constant or Measured node, as an object array."""
+    """The values of a node that `is_known`, as an object array."""
     if isinstance(node.op, Measured):
         return np.array(node.op.sizes, object).reshape(node.op.shape)
     return value_of(node).astype(object)
@@ -74,7 +79,7 @@ def make_parts(op: Bundle, *inputs: Node) -> list[Node]:
 
 def _fold(node: Node) -> Node:
     op, inputs = node.op, node.inputs
-    if not op.foldable or not all(is_constant(x) or isinstance(x.op, Measured) for x in inputs):
+    if not op.foldable or not all(map(is_known, inputs)):
         return node
     if any(isinstance(size, Dim) for size in node.shape) or op.dims():
         return node

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from bytemill.binding import machine
+from bytemill.binding.names import planner
 from bytemill.binding.plan import Plan
+from bytemill.graph.sizes.dims import known
 
 if TYPE_CHECKING:
     from bytemill.graph.ir.nodes import Node
@@ -18,6 +20,12 @@ class Task(NamedTuple):
     plan: Plan
     inputs: Sequence[Node]
     overwritable: Sequence[Node] = ()
+
+
+def planned(operator: str, node: Node, *arguments: object) -> Task:
+    """The task of an op that reads all its inputs, and is planned by `bm_<operator>_plan(*arguments)`."""
+    plan = Plan(planner(operator), *arguments, output_shape=known(node.shape), output_dtype=node.dtype)
+    return Task(plan, node.inputs)
 
 
 class Alias(NamedTuple):

@@ -276,9 +276,9 @@ class Node:
         check_shape(shape)
         self._assign(op, inputs, name or _current_name.get(), dtype, shape)
 
-    def with_inputs(self, inputs: tuple[Node, ...]) -> Node:
+    def with_inputs(self, inputs: Iterable[Node]) -> Node:
         """This node on inputs that hold the same values. If their types are written alike too, so is its own."""
-        if inputs == self.inputs:
+        if (inputs := tuple(inputs)) == self.inputs:
             return self
         for new, old in zip(inputs, self.inputs, strict=True):
             if new is not old and (new.shape != old.shape or new.dtype != old.dtype):

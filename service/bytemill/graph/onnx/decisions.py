@@ -16,8 +16,8 @@ import numpy as np
 
 from bytemill.errors import Error, InvalidArgument, UnsupportedModel
 from bytemill.graph.builders import build
-from bytemill.graph.builders.folding import MAX_MEASURED_ELEMENTS, constant, is_constant, sizes_of
-from bytemill.graph.ir.nodes import FLOAT64, HIDDEN, INT64, SEQUENCE, Measured, Node
+from bytemill.graph.builders.folding import MAX_MEASURED_ELEMENTS, constant, is_known, sizes_of
+from bytemill.graph.ir.nodes import FLOAT64, HIDDEN, INT64, SEQUENCE, Node
 from bytemill.graph.onnx.budget import Budget
 from bytemill.graph.primitives.decisions import Choose, Reading, Refusal
 from bytemill.graph.primitives.elementwise import Cast
@@ -105,19 +105,20 @@ class Decisions:
 
     def numbers_in(self, x: Node, depth: int = 6) -> Array:
         """A small tensor's elements as an object array of numbers and Dims. Those that are known at load stay known."""
-        if _is_known(x):
+        if is_known(x):
             return sizes_of(x)
         shape = known(x.shape)
         if depth and not any(isinstance(size, Dim) for source in x.inputs for size in source.shape):
             if isinstance(x.op, Concat):
                 return np.concatenate([self.numbers_in(part, depth - 1) for part in x.inputs], x.op.axis)
-            if isinstance(x.op, Reshape) or (isinstance(x.op, Cast) and x.dtype == INT64 and _is_signed(x.inputs[0])):
+            widens = isinstance(x.op, Cast) and x.dtype == INT64 and x.inputs[0].dtype.kind == "i"
+            if widens or isinstance(x.op, Reshape):
                 return self.numbers_in(x.inputs[0], depth - 1).reshape(shape)
         return np.array([formula("value", size) for size in self._read(x)], object).reshape(shape)
 
     def count_in(self, x: Node) -> Size:
         """The one number in `x`, which is never negative."""
-        count: Size = sizes_of(x).item() if _is_known(x) else self._read(x)[0]
+        count: Size = sizes_of(x).item() if is_known(x) else self._read(x)[0]
         return count
 
     def _read(self, x: Node) -> tuple[Dim, ...]:
@@ -158,16 +159,8 @@ class Decisions:
             self._path, self._known = before
 
 
-def _is_known(x: Node) -> bool:
-    return is_constant(x) or isinstance(x.op, Measured)
-
-
-def _is_signed(x: Node) -> bool:
-    return x.dtype.kind == "i"
-
-
 def _joined(condition: Dim, yes: Node, no: Node) -> Node:
-    are_known = _is_known(yes) and _is_known(no)
+    are_known = is_known(yes) and is_known(no)
     if yes is no or (are_known and _are_equal_sizes(yes, no)):
         return yes
     has_splits = any(isinstance(x.op, Choose) and x.op.is_split for x in (yes, no))

@@ -8,10 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from bytemill.binding.movement import Piece, View
-from bytemill.binding.names import planner
-from bytemill.binding.plan import Plan
 from bytemill.errors import InvalidArgument
-from bytemill.graph.ir.lowering import Description, Task
+from bytemill.graph.ir.lowering import Description, Task, planned
 from bytemill.graph.ir.nodes import FLOAT32, Node, Op, Type
 from bytemill.graph.primitives.movement import Copy
 from bytemill.graph.primitives.windows import Window
@@ -59,7 +57,7 @@ class Fold(Op):
     def lower(self, node: Node) -> Task:
         shape, positions = known(node.shape), known(node.inputs[0].shape[2:])
         window, extents = self.window.native(), self.window.extents(shape[0] * shape[1], shape[2:], positions)
-        return Task(Plan(planner("fold"), window, extents, output_shape=shape, output_dtype=FLOAT32), node.inputs)
+        return planned("fold", node, window, extents)
 
     def describe(self, node: Node) -> Description:
         kernel, steps = self.window.words()

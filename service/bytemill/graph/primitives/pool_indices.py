@@ -1,16 +1,13 @@
 """The indices of a max pool's values, and the unpooling that uses them. They count through the whole batch."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bytemill.binding.names import planner
-from bytemill.binding.plan import Plan
 from bytemill.errors import InvalidArgument
-from bytemill.graph.ir.lowering import Description, Task
+from bytemill.graph.ir.lowering import Description, Task, planned
 from bytemill.graph.ir.nodes import FLOAT32, INT64, Node, Op, Type
 from bytemill.graph.primitives.windows import Window
-from bytemill.graph.sizes.dims import Sizes, known, may_equal, show
+from bytemill.graph.sizes.dims import Sizes, known, may_equal, product, show
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +27,7 @@ class MaxIndices(Op):
     def lower(self, node: Node) -> Task:
         (batch, *sizes, channels), shape = known(node.inputs[0].shape), known(node.shape)
         arguments = (self.window.native(), self.window.extents(batch, sizes, shape[1:-1]), channels, self.column_major)
-        return Task(Plan(planner("max_indices"), *arguments, output_shape=shape, output_dtype=INT64), node.inputs)
+        return planned("max_indices", node, *arguments)
 
     def describe(self, node: Node) -> Description:
         kernel, steps = self.window.words()
@@ -55,9 +52,7 @@ class Unpool(Op):
         return True
 
     def lower(self, node: Node) -> Task:
-        shape = known(node.shape)
-        counts = (math.prod(known(node.inputs[0].shape)), math.prod(shape))
-        return Task(Plan(planner("unpool"), *counts, output_shape=shape, output_dtype=FLOAT32), node.inputs)
+        return planned("unpool", node, product(node.inputs[0].shape), product(node.shape))
 
     def describe(self, node: Node) -> Description:
         return Description("unpool", "unpool")

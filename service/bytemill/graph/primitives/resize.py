@@ -8,11 +8,11 @@ from typing import Literal
 import numpy as np
 
 from bytemill.binding import machine
-from bytemill.binding.names import code, planner
-from bytemill.binding.plan import NATIVE_DTYPES, Plan
+from bytemill.binding.names import code
+from bytemill.binding.plan import NATIVE_DTYPES
 from bytemill.binding.product_forms import Quantization
 from bytemill.errors import InvalidArgument, UnsupportedModel
-from bytemill.graph.ir.lowering import Description, Task, kernel_name
+from bytemill.graph.ir.lowering import Description, Task, kernel_name, planned
 from bytemill.graph.ir.nodes import FLOAT32, Constant, DType, Node, Op, Order, Type
 from bytemill.graph.primitives.elementwise import Cast, Quantize
 from bytemill.graph.sizes.dims import Dim, Size, known
@@ -102,8 +102,7 @@ class Resize(Op):
             "factor": source.scale / target.scale,
             "fill_bits": self._fill_bits(node.dtype) if self.coordinates == CROP else 0,
         }
-        isa, shape = machine.native_isa(), known(node.shape)
-        return Task(Plan(planner("resize"), isa, options, output_shape=shape, output_dtype=node.dtype), node.inputs)
+        return planned("resize", node, machine.native_isa(), options)
 
     def _layout(self, shape: Shape) -> dict[str, object]:
         """The input as [outer, rows, between, columns, inner]. With one axis to resize, there is one row."""

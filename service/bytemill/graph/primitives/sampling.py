@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from bytemill.binding import machine
-from bytemill.binding.names import code, planner
-from bytemill.binding.plan import Plan
+from bytemill.binding.names import code
 from bytemill.errors import InvalidArgument
-from bytemill.graph.ir.lowering import Description, Task, kernel_name
+from bytemill.graph.ir.lowering import Description, Task, kernel_name, planned
 from bytemill.graph.ir.nodes import FLOAT32, INT64, Node, Op, Type
 from bytemill.graph.sizes.dims import known, may_equal, show
 
@@ -49,8 +48,7 @@ class GridSample(Op):
             "align_corners": self.align_corners,
             "in_pixels": self.in_pixels,
         }
-        plan = Plan(planner("grid_sample"), machine.native_isa(), options, output_shape=shape, output_dtype=FLOAT32)
-        return Task(plan, node.inputs)
+        return planned("grid_sample", node, machine.native_isa(), options)
 
     def describe(self, node: Node) -> Description:
         return Description(f"grid sample {self.interpolation}", kernel_name("sample"), in_float=True)
@@ -94,8 +92,7 @@ class BoxPool(Op):
             "scale": self.scale,
             "half_pixel": self.half_pixel,
         }
-        plan = Plan(planner("roi"), machine.native_isa(), options, output_shape=shape, output_dtype=FLOAT32)
-        return Task(plan, node.inputs)
+        return planned("roi", node, machine.native_isa(), options)
 
     def describe(self, node: Node) -> Description:
         action = "roi pool" if self.mode == "pool" else f"roi align {self.mode}"

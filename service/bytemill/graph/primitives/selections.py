@@ -9,12 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bytemill.binding.names import planner
-from bytemill.binding.plan import NATIVE_DTYPES, Plan
+from bytemill.binding.plan import NATIVE_DTYPES
 from bytemill.errors import InvalidArgument
-from bytemill.graph.ir.lowering import Description, Task
+from bytemill.graph.ir.lowering import Description, Task, planned
 from bytemill.graph.ir.nodes import INT64, Node, Op, Type
-from bytemill.graph.sizes.dims import Size, formula, known, may_equal, product, show
+from bytemill.graph.sizes.dims import Size, formula, may_equal, product, show
 from bytemill.tensors import Array
 
 
@@ -22,10 +21,6 @@ from bytemill.tensors import Array
 class Selection(Op):
     def mixes_rows(self, node: Node, index: int) -> bool:
         return True
-
-    def task(self, node: Node, operator: str, *arguments: object) -> Task:
-        plan = Plan(planner(operator), *arguments, output_shape=known(node.shape), output_dtype=INT64)
-        return Task(plan, node.inputs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +32,7 @@ class CountTrue(Selection):
         return np.array([np.count_nonzero(inputs[0])], INT64)
 
     def lower(self, node: Node) -> Task:
-        return self.task(node, "count_true", product(node.inputs[0].shape))
+        return planned("count_true", node, product(node.inputs[0].shape))
 
     def describe(self, node: Node) -> Description:
         return Description("count true", "select")
@@ -57,7 +52,7 @@ class ListTrue(Selection):
 
     def lower(self, node: Node) -> Task:
         (mask,) = node.inputs
-        return self.task(node, "list_true", mask.rank, list(mask.shape), self.count)
+        return planned("list_true", node, mask.rank, list(mask.shape), self.count)
 
     def describe(self, node: Node) -> Description:
         return Description("list true", "select")
@@ -86,7 +81,7 @@ class Suppress(Selection):
         images, classes, boxes = node.inputs[1].shape
         sizes = {"images": images, "classes": classes, "boxes": boxes, "most_per_class": self._most_of(boxes)}
         flags = {"by_centre": self.by_centre, "has_score_threshold": len(node.inputs) > 3}
-        return self.task(node, "suppression", sizes | flags)
+        return planned("suppression", node, sizes | flags)
 
     def describe(self, node: Node) -> Description:
         return Description("suppress overlapping boxes", "select", True)
@@ -103,7 +98,7 @@ class GroupRows(Selection):
 
     def lower(self, node: Node) -> Task:
         (keys,) = node.inputs
-        return self.task(node, "unique", *keys.shape, NATIVE_DTYPES[keys.dtype], self.is_sorted)
+        return planned("unique", node, *keys.shape, NATIVE_DTYPES[keys.dtype], self.is_sorted)
 
     def describe(self, node: Node) -> Description:
         return Description("group equal rows", "select")

@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bytemill.binding import machine
-from bytemill.binding.names import planner
-from bytemill.binding.plan import Plan
 from bytemill.errors import InvalidArgument
-from bytemill.graph.ir.lowering import Description, Task, kernel_name
+from bytemill.graph.ir.lowering import Description, Task, kernel_name, planned
 from bytemill.graph.ir.nodes import FLOAT32, Node, Op, Type
 from bytemill.graph.sizes.dims import known
 
@@ -34,9 +32,7 @@ class Moments(Op):
     def lower(self, node: Node) -> Task:
         batch, *sizes, channels = known(node.inputs[0].shape)
         arguments = (machine.native_isa(), batch, math.prod(sizes), channels, self.groups or channels)
-        return Task(
-            Plan(planner("moments"), *arguments, output_shape=known(node.shape), output_dtype=FLOAT32), node.inputs
-        )
+        return planned("moments", node, *arguments)
 
     def describe(self, node: Node) -> Description:
         return Description("moments", kernel_name("statistics"), in_float=True)
@@ -58,7 +54,7 @@ class NearbySquares(Op):
     def lower(self, node: Node) -> Task:
         shape = known(node.shape)
         arguments = (machine.native_isa(), math.prod(shape[:-1]), shape[-1], self.before, self.after)
-        return Task(Plan(planner("nearby_squares"), *arguments, output_shape=shape, output_dtype=FLOAT32), node.inputs)
+        return planned("nearby_squares", node, *arguments)
 
     def describe(self, node: Node) -> Description:
         return Description("nearby squares", kernel_name("statistics"), in_float=True)

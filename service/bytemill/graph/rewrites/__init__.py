@@ -7,14 +7,12 @@ from bytemill.graph.precision import use_winograd
 from bytemill.graph.rewrites.activations import fuse_activation
 from bytemill.graph.rewrites.affine import fuse_scale_and_shift
 from bytemill.graph.rewrites.attention import fuse_attention
-from bytemill.graph.rewrites.bags import gather_before_dequantizing, use_bags
+from bytemill.graph.rewrites.bags import use_bags
 from bytemill.graph.rewrites.channels_last import sink_transposes
 from bytemill.graph.rewrites.clamps import fuse_clamp, fuse_dequantized_relu, fuse_quantized_clamp
-from bytemill.graph.rewrites.constants import fold_dequantize
 from bytemill.graph.rewrites.driver import Phase, rules
 from bytemill.graph.rewrites.dynamic_quantization import fuse_dynamic_quantization
 from bytemill.graph.rewrites.elementwise import fuse_elementwise
-from bytemill.graph.rewrites.half_tables import gather_halves
 from bytemill.graph.rewrites.indexing import gather_in_place
 from bytemill.graph.rewrites.int8_layers import quantize_average_pool, quantize_conv_input, quantize_conv_output
 from bytemill.graph.rewrites.integer_moves import cancel_requantize, hoist_quantize, sink_dequantize
@@ -33,6 +31,7 @@ from bytemill.graph.rewrites.resizing import quantize_resize, transpose_before_e
 from bytemill.graph.rewrites.row_wise import reshape_first
 from bytemill.graph.rewrites.spelled_out import fuse_gain_and_bias, recognize_spelled_out
 from bytemill.graph.rewrites.swish import recognize_swish
+from bytemill.graph.rewrites.tables import fold_dequantize, gather_before_dequantizing, gather_halves
 from bytemill.graph.rewrites.unfused import explain_unfused
 from bytemill.graph.rewrites.views import read_in_place, write_in_place
 

@@ -85,29 +85,3 @@ def _with_parameters_in_rows(codes: Node, scale: Node, zero_point: Node) -> Node
     bias = (low - value_of(zero_point).astype(np.float32)) * value_of(scale)
     write_rows(table, 8, values.view(np.uint8) ^ np.uint8(-low), value_of(scale), bias)
     return constant(table)
-
-
-def gather_before_dequantizing(node: Node, users: Users) -> Node | None:
-    """A table stays quantized, whether it has a scale for each row, for each column or for each block of a row."""
-    match node:
-        case Node(Gather(axis) as gather, (Node(Dequantize(), (codes, *parameters)) as table, indices)) if is_constant(
-            table
-        ):
-
-            def looked_up(x: Node) -> Node:
-                if x.rank and x.shape[axis] == table.shape[axis]:
-                    return _gather_blocks(gather, x, indices)
-                return build.reshape(x, (*x.shape[:axis], *(1,) * indices.rank, *x.shape[axis + 1 :])) if x.rank else x
-
-            return build.elementwise(Dequantize(), Node(gather, [codes, indices]), *map(looked_up, parameters))
-    return None
-
-
-def _gather_blocks(gather: Gather, parameter: Node, indices: Node) -> Node:
-    """A block's parameter has been repeated for each of its columns. Keep one, and repeat it after the lookup."""
-    values = value_of(parameter)
-    if gather.axis or values.ndim != 2 or values.shape[1] < 2:
-        return Node(gather, [parameter, indices])
-    starts = np.append(True, (values[:, 1:] != values[:, :-1]).any(0))
-    blocks = Node(gather, [constant(values[:, starts]), indices])
-    return Node(Gather(indices.rank), [blocks, constant(np.cumsum(starts) - 1)])

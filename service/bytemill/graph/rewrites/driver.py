@@ -30,7 +30,7 @@ def rewrite(graph: Graph, *rules: Rule, rounds: int = 1) -> Graph:
         new: dict[Node, Node] = {}
         has_changed = False
         for old in graph.nodes():
-            node = old.with_inputs(tuple(map(new.__getitem__, old.inputs))) if has_changed else old
+            node = old.with_inputs(map(new.__getitem__, old.inputs)) if has_changed else old
             users[node] = readers[old]
             if old.inputs:
                 with named(old.name):

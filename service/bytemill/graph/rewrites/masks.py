@@ -5,8 +5,8 @@ keeps it small, and shows that no text reads another's, so that requests can mer
 """
 
 from bytemill.graph.builders import build
-from bytemill.graph.builders.folding import constant, is_constant, sizes_of
-from bytemill.graph.ir.nodes import INT64, Measured, Node
+from bytemill.graph.builders.folding import constant, is_known, sizes_of
+from bytemill.graph.ir.nodes import INT64, Node
 from bytemill.graph.primitives.elementwise import Function
 from bytemill.graph.primitives.gather import Gather
 from bytemill.graph.primitives.indexing import GatherSlices, Iota
@@ -22,8 +22,7 @@ def _long_axes(shape: Sizes) -> Sizes:
 
 
 def _number(node: Node) -> Size | None:
-    is_known = is_constant(node) or isinstance(node.op, Measured)
-    return sizes_of(node).item() if is_known and not _long_axes(node.shape) else None
+    return sizes_of(node).item() if is_known(node) and not _long_axes(node.shape) else None
 
 
 def _steps(node: Node, depth: int = 0) -> Sizes | None:

@@ -1,10 +1,9 @@
 """Activation functions."""
 
-from bytemill.errors import InvalidArgument
 from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import constant
 from bytemill.graph.ir.nodes import FLOAT64, Node
-from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
+from bytemill.graph.onnx.operators.onnx_node import MICROSOFT, OnnxNode, operator
 
 
 @operator("Relu")
@@ -43,9 +42,7 @@ def squash(node: OnnxNode) -> Node:
 
 @operator("Gelu")
 def gelu(node: OnnxNode) -> Node:
-    form = node.attribute("approximate", "none")
-    if form not in ("none", "tanh"):
-        raise InvalidArgument(f"approximate is {form!r:.60}; it must be none or tanh")
+    form = node.choice("approximate", ("none", "tanh"))
     return build.apply("gelu" if form == "none" else "gelu_tanh", node.real())
 
 
@@ -64,13 +61,9 @@ def hard_swish(node: OnnxNode) -> Node:
     return build.apply("mul", _ramp(node.input(), 1 / 6, 0.5), node.input())
 
 
-def _scaled(x: Node, factor: float) -> Node:
-    return x if factor == 1 else build.apply("mul", x, factor)
-
-
 def _exponential_below_zero(x: Node, alpha: float, width: float = 1) -> Node:
     curve = build.apply("expm1", x if width == 1 else build.apply("div", x, width))
-    return build.where(build.apply("less", x, 0), _scaled(curve, alpha), x)
+    return build.where(build.apply("less", x, 0), build.scaled(curve, alpha), x)
 
 
 @operator("Elu")
@@ -87,7 +80,7 @@ def celu(node: OnnxNode) -> Node:
 @operator("Selu")
 def selu(node: OnnxNode) -> Node:
     curve = _exponential_below_zero(node.input(), node.attribute("alpha", 1.67326319217681884765625))
-    return _scaled(curve, node.attribute("gamma", 1.05070102214813232421875))
+    return build.scaled(curve, node.attribute("gamma", 1.05070102214813232421875))
 
 
 @operator("ThresholdedRelu")
@@ -129,9 +122,10 @@ def mish(node: OnnxNode) -> Node:
 
 
 @operator("Swish")
+@operator("QuickGelu", domain=MICROSOFT)
 def swish(node: OnnxNode) -> Node:
-    x = node.input()
-    return build.apply("mul", x, build.apply("sigmoid", _scaled(x, node.attribute("alpha", 1.0))))
+    x, alpha = node.input(), node.attribute("alpha", 1.702 if node.op_type == "QuickGelu" else 1.0)
+    return build.apply("mul", x, build.apply("sigmoid", build.scaled(x, alpha)))
 
 
 @operator("SwiGLU", "GeGLU")

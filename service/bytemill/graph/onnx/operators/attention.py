@@ -8,16 +8,12 @@ from collections.abc import Iterable
 from functools import partial, reduce
 from typing import NamedTuple
 
-import numpy as np
-
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.builders import build
-from bytemill.graph.builders.folding import constant, make, measured
+from bytemill.graph.builders.folding import constant, make
 from bytemill.graph.ir.nodes import BOOL, INT64, MAX_ELEMENTS, Node
-from bytemill.graph.onnx.operators.delegating import standard
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
 from bytemill.graph.primitives.movement import Concat
-from bytemill.graph.primitives.padding import Pad
 from bytemill.graph.primitives.reductions import Softmax
 from bytemill.graph.sizes.dims import Dim, Size, may_equal, quotient, show
 
@@ -43,10 +39,6 @@ def join_heads(x: Node) -> Node:
     return build.reshape(build.transpose(x, HEADS_FIRST), (batch, tokens, heads * size))
 
 
-def size_node(size: Size) -> Node:
-    return measured(np.array(size, object), INT64)
-
-
 def distances(queries: Size, keys: Size, offset: Node) -> Node:
     """How far each key lies ahead of each query, if the first query has the position `offset`."""
     return build.apply("sub", build.iota(keys, 3, 4), build.apply("add", build.iota(queries, 2, 4), offset))
@@ -69,11 +61,11 @@ def attend(
     """The operands are [batch, heads, tokens, size]. The node's attribute `scale` replaces 1 / sqrt(size)."""
     if not q.rank == k.rank == v.rank == 4:
         raise InvalidArgument(f"Q, K and V are {', '.join(show(x.shape) for x in (q, k, v))}; each needs 3 or 4 axes")
-    products = standard(node, "MatMul", q, build.swap_last_axes(_repeated(k, q.shape[1])))
+    products = node.standard("MatMul", q, build.swap_last_axes(_repeated(k, q.shape[1])))
     if scale := node.attribute("scale", 0.0):
         scaled = build.apply("mul", products, scale)
     else:
-        scaled = build.apply("div", products, build.apply("sqrt", build.cast(size_node(q.shape[3]), q.dtype)))
+        scaled = build.apply("div", products, build.apply("sqrt", build.size_tensor(q.shape[3], q.dtype)))
     capped = scaled
     if softcap > 0:
         capped = build.apply("mul", build.apply("tanh", build.apply("div", scaled, softcap)), softcap)
@@ -84,19 +76,15 @@ def attend(
     weights = make(Softmax(), masked)
     if may_see_none:
         weights = build.where(build.apply("is_nan", weights), 0, weights)
-    return Attended(standard(node, "MatMul", weights, _repeated(v, q.shape[1])), (scaled, capped, masked, weights))
+    return Attended(node.standard("MatMul", weights, _repeated(v, q.shape[1])), (scaled, capped, masked, weights))
 
 
 def _mask_as_bias(mask: Node, keys: Size) -> Node:
     """A mask that is shorter than the keys hides the rest."""
     bias = build.where(mask, 0, -math.inf) if mask.dtype == BOOL else mask
-    if not bias.rank or bias.shape[-1] == keys:
-        return bias
-    widths = (*((0, 0),) * (bias.rank - 1), (0, keys - bias.shape[-1]))
-    if isinstance(widths[-1][1], int) and widths[-1][1] < 0:
+    if bias.rank and isinstance(missing := keys - bias.shape[-1], int) and missing < 0:
         raise InvalidArgument(f"attn_mask is {show(mask.shape)}, and there are only {keys} keys")
-    padded = make(Pad(widths), bias, constant(-math.inf, bias.dtype))
-    return build.reshape(padded, (*bias.shape[:-1], keys))
+    return build.pad_axis(bias, bias.rank - 1, keys, -math.inf) if bias.rank else bias
 
 
 def _seen_by_position(node: OnnxNode, queries: Size, keys: Size, earlier_keys: Size) -> list[Node]:
@@ -105,11 +93,11 @@ def _seen_by_position(node: OnnxNode, queries: Size, keys: Size, earlier_keys: S
     if min(left, right) < -1:
         raise InvalidArgument(f"the window sizes are {left} and {right}; each must be -1 or more")
     right = 0 if node.attribute("is_causal", 0) else right
-    conditions, offset = [], size_node(earlier_keys)
+    conditions, offset = [], build.size_tensor(earlier_keys)
     if counts := node.optional(6):
         counts = build.reshape(build.cast(counts, INT64), (*counts.shape, 1, 1, 1))
         conditions.append(build.apply("less", build.iota(keys, 3, 4), counts))
-        offset = build.apply("sub", counts, size_node(queries))
+        offset = build.apply("sub", counts, build.size_tensor(queries))
     ahead = distances(queries, keys, offset)
     if right >= 0:
         conditions.append(build.apply("less_equal", ahead, right))

@@ -13,8 +13,8 @@ from bytemill.binding.bags import BagMode
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.builders import build
 from bytemill.graph.builders.build_reductions import reduce
-from bytemill.graph.builders.folding import is_constant, make, sizes_of, value_of
-from bytemill.graph.ir.nodes import FLOAT32, INT64, Measured, Node
+from bytemill.graph.builders.folding import is_constant, is_known, make, sizes_of, value_of
+from bytemill.graph.ir.nodes import FLOAT32, INT64, Node
 from bytemill.graph.onnx import bag_loops
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
 from bytemill.graph.primitives.elementwise import Cast, Dequantize, Function
@@ -77,7 +77,7 @@ def _rows_and_weights(given: Mapping[str, Node]) -> tuple[Node, Node | None]:
 
 
 def _sizes(x: Node) -> list[Size] | None:
-    return list(sizes_of(x).flat) if is_constant(x) or isinstance(x.op, Measured) else None
+    return list(sizes_of(x).flat) if is_known(x) else None
 
 
 def _visits_every_bag(given: Mapping[str, Node], length: Size) -> bool:

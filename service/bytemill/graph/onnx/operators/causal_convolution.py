@@ -4,7 +4,6 @@ from bytemill.errors import InvalidArgument
 from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import constant, make
 from bytemill.graph.ir.nodes import Node
-from bytemill.graph.onnx.operators.delegating import standard
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
 from bytemill.graph.primitives.movement import Concat
 from bytemill.graph.sizes.dims import known
@@ -21,7 +20,7 @@ def causal_convolution(node: OnnxNode) -> list[Node]:
     stream = make(Concat(2), past, x)
     y = x
     if x.shape[2] != 0:
-        y = standard(node, "Conv", stream, weights, node.optional(2), group=channels, dilations=[dilation])
+        y = node.standard("Conv", stream, weights, node.optional(2), group=channels, dilations=[dilation])
     if node.choice("activation", ("none", "silu", "swish")) != "none":
         y = build.apply("mul", y, build.apply("sigmoid", y))
     return [y, build.slice_axis(stream, 2, x.shape[2], build.END)]

@@ -27,11 +27,9 @@ def gather(node: OnnxNode) -> Node:
 @operator("Scatter", "ScatterElements", "ScatterND")
 def scatter(node: OnnxNode) -> Node:
     data, indices, updates = map(node.input, range(3))
-    name = node.attribute("reduction", "none")
+    name = node.choice("reduction", ("none", *_REDUCTIONS))
     if name == "none":
         return make(Scatter(_addressing(node), None), data, indices, updates)
-    if name not in _REDUCTIONS:
-        raise InvalidArgument(f"reduction is {name!r:.60}; it must be none or one of {', '.join(_REDUCTIONS)}")
     kind = _REDUCTIONS[name]
     op, start = Scatter(_addressing(node), "sum" if kind == "mean" else kind), widen(data, kind)
     y = make(op, start, indices, widen(updates, kind))

@@ -74,7 +74,7 @@ def scaled_product(a: Quantized, b: Quantized, bias: Node | None) -> Node:
     """In the nodes that ONNX Runtime's quantizer writes, so that one rewrite fuses both forms."""
     sums = integer_product(a.values, b.values, a.zero_point, b.zero_point)
     y = build.apply("mul", build.cast(sums, FLOAT32), build.apply("mul", a.scale, b.scale))
-    return build.apply("add", y, bias) if bias else y
+    return build.plus(y, bias)
 
 
 @operator("ConvInteger")

@@ -59,24 +59,17 @@ def gemm(node: OnnxNode) -> Node:
     if not a.rank or b.rank != 2:
         raise InvalidArgument(f"A is {show(a.shape)} and B {show(b.shape)}; A needs an axis, and B two")
     if node.attribute("transA", 0) and a.rank > 1:
-        a = build.transpose(a, (*range(a.rank - 2), a.rank - 1, a.rank - 2))
+        a = build.swap_last_axes(a)
     b = build.transpose(b, (1, 0)) if node.attribute("transB", 0) else b
     alpha, beta = node.attribute("alpha", 1.0), node.attribute("beta", 1.0)
-    if (
-        c
-        and c.shape == b.shape[1:]
-        and alpha == beta == 1
-        and a.dtype == FLOAT32
-        and _are_weights(b)
-        and is_constant(c)
-    ):
+    is_bias = c and c.shape == b.shape[1:] and is_constant(c)
+    if is_bias and alpha == beta == 1 and a.dtype == FLOAT32 and _are_weights(b):
         weights = weights_of(build.transpose(b, (1, 0)))
         return make(Product(weights, weights_of(node.real(2), "bias")), a)
-    y = multiply(a, b)
-    y = y if alpha == 1 else build.apply("mul", y, alpha)
+    y = build.scaled(multiply(a, b), alpha)
     if not c or beta == 0:
         return y
-    total = build.apply("add", y, c if beta == 1 else build.apply("mul", c, beta))
+    total = build.apply("add", y, build.scaled(c, beta))
     if total.rank != y.rank or not all(map(may_equal, total.shape, y.shape)):
         raise InvalidArgument(f"C is {show(c.shape)}; it must broadcast to {show(y.shape)}")
     return total

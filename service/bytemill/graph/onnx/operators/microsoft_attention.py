@@ -6,7 +6,7 @@ import numpy as np
 
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.builders import build
-from bytemill.graph.builders.folding import make
+from bytemill.graph.builders.folding import constant, make
 from bytemill.graph.ir.nodes import INT64, Node
 from bytemill.graph.onnx.operators.attention import (
     HEADS_FIRST,
@@ -14,11 +14,9 @@ from bytemill.graph.onnx.operators.attention import (
     attend,
     distances,
     join_heads,
-    size_node,
     split_heads,
     with_past,
 )
-from bytemill.graph.onnx.operators.delegating import standard
 from bytemill.graph.onnx.operators.integer import Quantized, scaled_product
 from bytemill.graph.onnx.operators.onnx_node import MICROSOFT, OnnxNode, operator
 from bytemill.graph.primitives.movement import Concat
@@ -30,7 +28,7 @@ def _seen(mask: Node, batch: Size, keys: Size) -> Node:
     if mask.rank in (2, 3):
         rows = mask.shape[1] if mask.rank == 3 else 1
         return build.apply(
-            "less", build.cast(size_node(0), mask.dtype), build.reshape(mask, (mask.shape[0], 1, rows, mask.shape[-1]))
+            "less", constant(0, mask.dtype), build.reshape(mask, (mask.shape[0], 1, rows, mask.shape[-1]))
         )
     if mask.rank != 1:
         raise UnsupportedModel(f"the mask is {show(mask.shape)}; it must have 1, 2 or 3 axes")
@@ -52,7 +50,7 @@ def _attend(node: OnnxNode, q: Node, k: Node, v: Node, mask: Node | None, bias: 
     (batch, _, queries, _), keys = q.shape, k.shape[2]
     hiding = build.where(_seen(mask, batch, keys), 0, node.attribute("mask_filter_value", -10000.0)) if mask else None
     if node.attribute("unidirectional", 0):
-        is_past = build.apply("less_equal", distances(queries, keys, size_node(keys - queries)), 0)
+        is_past = build.apply("less_equal", distances(queries, keys, build.size_tensor(keys - queries)), 0)
         hiding = build.where(is_past, hiding or 0, float(np.finfo(np.float32).min))
     return attend(node, q, k, v, filter(None, (hiding, bias)))
 
@@ -74,8 +72,7 @@ def _self_attention(node: OnnxNode, qkv: Node, mask: Node | None, past: Node | N
 
 @operator("Attention", domain=MICROSOFT)
 def attention(node: OnnxNode) -> list[Node]:
-    qkv = standard(node, "MatMul", node.real(0), node.real(1))
-    qkv = build.apply("add", qkv, node.real(2)) if node.optional(2) else qkv
+    qkv = build.plus(node.standard("MatMul", node.real(0), node.real(1)), node.optional(2))
     return _self_attention(node, qkv, node.optional(3), node.optional(4), node.optional(5))
 
 

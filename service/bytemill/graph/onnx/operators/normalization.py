@@ -1,6 +1,7 @@
 """The normalizations that take their statistics from the trailing axes, from one axis, or from the file."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.builders import build
@@ -12,7 +13,7 @@ from bytemill.graph.primitives.normalization import Normalize
 from bytemill.graph.sizes.dims import may_equal, product, show
 
 
-def normalize(op: Normalize, x: Node, axis: int, factors: list[Node]) -> Node:
+def _normalize(op: Normalize, x: Node, axis: int, factors: list[Node]) -> Node:
     """Normalize over the axes from `axis` on, then apply `factors`: a gain, and perhaps a bias.
 
     The kernel applies them if they have one value for each normalized element. Any other broadcast is a map.
@@ -58,23 +59,31 @@ def batch_normalization(node: OnnxNode) -> list[Node]:
     return [y, *(build.reshape(update, channels) for update in updates)]
 
 
-@operator("LayerNormalization")
-def layer_normalization(node: OnnxNode) -> list[Node]:
+def normalized_with_statistics(node: OnnxNode, kind: Literal["layer", "rms"]) -> list[Node]:
+    """The result and, if the node has more outputs, the mean and the factor that normalized each row."""
     x, epsilon = node.real(), node.attribute("epsilon", 1e-5)
-    axis = node.axis(x.rank, default=-1)
-    factors = [node.real(1), node.real(2)] if node.optional(2) else [node.real(1)]
-    y = normalize(Normalize("layer", epsilon), x, axis, factors)
+    axes = range(node.axis(x.rank, default=-1), x.rank)
+    factors = [node.real(1), node.real(2)] if kind == "layer" and node.optional(2) else [node.real(1)]
+    y = _normalize(Normalize(kind, epsilon), x, axes.start, factors)
     if node.output_count == 1:
         return [y]
-    mean, variance = _mean_and_variance(x, range(axis, x.rank))
-    deviation = build.apply("sqrt", build.apply("add", variance, epsilon))
-    return [y, mean, build.apply("div", constant(1, FLOAT32), deviation)]
+    if kind == "layer":
+        mean, variance = _mean_and_variance(x, axes)
+    else:
+        variance = reduce("mean", build.power(x, 2), axes)
+        mean = build.expand(constant(0, FLOAT32), variance.shape)
+    return [y, mean, build.power(build.apply("add", variance, epsilon), -0.5)]
 
 
-@operator("RMSNormalization")
-def rms_normalization(node: OnnxNode) -> Node:
-    x, epsilon = node.real(), node.attribute("epsilon", 1e-5)
-    return normalize(Normalize("rms", epsilon), x, node.axis(x.rank, default=-1), [node.real(1)])
+@operator("LayerNormalization")
+def layer_normalization(node: OnnxNode) -> list[Node]:
+    return normalized_with_statistics(node, "layer")
+
+
+@operator("RMSNormalization", "SimplifiedLayerNormalization")
+def rms_normalization(node: OnnxNode) -> list[Node]:
+    """The second name is ONNX Runtime's. It lies in the standard domain, though it is no part of the standard."""
+    return normalized_with_statistics(node, "rms")[::2]
 
 
 @operator("LpNormalization")

@@ -5,7 +5,7 @@ contradicts itself.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,6 +20,7 @@ from bytemill.graph.sizes.dims import Dim, Size, Sizes, known, may_equal, produc
 from bytemill.tensors import Array
 
 MICROSOFT = "com.microsoft"
+_OPSET = 23  # in which one operator is written in terms of others
 T = TypeVar("T")
 
 
@@ -49,6 +50,14 @@ class OnnxNode:
     output_count: int
     decisions: Decisions
 
+    def standard(self, op_type: str, /, *inputs: Node | None, **attributes: Any) -> Node:
+        """The first result of a standard operator, as a part of this one."""
+        return replace(self, op_type=op_type, opset=_OPSET, inputs=inputs, attributes=attributes).as_standard()
+
+    def as_standard(self) -> Node:
+        made = OPERATORS["", self.op_type](replace(self, output_count=1))
+        return made if isinstance(made, Node) else made[0]
+
     def optional(self, index: int) -> Node | None:
         node = self.inputs[index] if index < len(self.inputs) else None
         if node and node.dtype == SEQUENCE:
@@ -60,6 +69,9 @@ class OnnxNode:
         if node is None:
             raise InvalidArgument(f"input {index} is missing")
         return node
+
+    def all_inputs(self) -> list[Node]:
+        return [self.input(index) for index in range(len(self.inputs))]
 
     def real(self, index: int = 0) -> Node:
         """An input that must be float32, or float16 in the file."""
@@ -80,6 +92,9 @@ class OnnxNode:
         if not isinstance(value, type(default)):
             raise InvalidArgument(f"{name} is {value!r:.60}; it must be {type(default).__name__}")
         return value
+
+    def flag(self, name: str, default: bool = False) -> bool:
+        return bool(self.attribute(name, int(default)))
 
     def choice(self, name: str, choices: Sequence[str]) -> str:
         """An attribute that must be one of `choices`, of which the first is the default."""
@@ -131,19 +146,19 @@ class OnnxNode:
         return sizes
 
     def axis(self, rank: int, default: int) -> int:
-        return _positive_axis(self.attribute("axis", default), rank)
+        return positive_axis(self.attribute("axis", default), rank)
 
     def axes(self, rank: int, index: int | None = None) -> tuple[int, ...] | None:
         listed = self.sizes("axes", index)
         if listed is None:
             return None
-        axes = tuple(_positive_axis(axis, rank) for axis in known(listed))
+        axes = tuple(positive_axis(axis, rank) for axis in known(listed))
         if len(set(axes)) != len(axes):
             raise InvalidArgument(f"axes {list(listed)} name an axis twice")
         return axes
 
 
-def _positive_axis(axis: int, rank: int) -> int:
+def positive_axis(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise InvalidArgument(f"there is no axis {axis} among {rank}")
     return axis % rank

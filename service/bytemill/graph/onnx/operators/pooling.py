@@ -3,13 +3,11 @@
 from dataclasses import replace
 from typing import Literal
 
-import numpy as np
-
 from bytemill.binding.pools import Average
 from bytemill.errors import InvalidArgument
 from bytemill.graph.builders import build
-from bytemill.graph.builders.folding import make, measured
-from bytemill.graph.ir.nodes import BYTE_TYPES, FLOAT32, INT64, Node
+from bytemill.graph.builders.folding import make
+from bytemill.graph.ir.nodes import BYTE_TYPES, FLOAT32, Node
 from bytemill.graph.onnx.operators.convolution import spatial_input, window_of
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
 from bytemill.graph.primitives.pool_indices import MaxIndices, Unpool
@@ -25,7 +23,7 @@ def _window(node: OnnxNode, x: Node) -> Window:
 @operator("AveragePool")
 def average_pool(node: OnnxNode) -> Node:
     x = spatial_input(node.real())
-    return build.channels_first(make(Pool(_window(node, x), Average(bool(node.attribute("count_include_pad", 0)))), x))
+    return build.channels_first(make(Pool(_window(node, x), Average(node.flag("count_include_pad"))), x))
 
 
 @operator("MaxPool")
@@ -34,7 +32,7 @@ def max_pool(node: OnnxNode) -> list[Node]:
     window = _window(node, x)
     results = [make(Pool(window), x)]
     if node.output_count > 1:
-        results.append(make(MaxIndices(window, bool(node.attribute("storage_order", 0))), build.cast(x, FLOAT32)))
+        results.append(make(MaxIndices(window, node.flag("storage_order")), build.cast(x, FLOAT32)))
     return list(map(build.channels_first, results))
 
 
@@ -79,7 +77,7 @@ def lp_pool(node: OnnxNode) -> Node:
             build.channels_first(make(Pool(window, Average(count_padding=True)), last)),
             product(window.kernel),
         )
-    return build.power(build.apply("mul", means, build.cast(measured(np.array(count, object), INT64), FLOAT32)), 1 / p)
+    return build.power(build.apply("mul", means, build.size_tensor(count, FLOAT32)), 1 / p)
 
 
 def pool_axes(kind: Literal["max", "average"], x: Node, axes: tuple[int, ...]) -> Node:

@@ -1,10 +1,8 @@
 """Operators whose result follows from each element's position: ranges, diagonals and one-hot rows."""
 
-import numpy as np
-
 from bytemill.errors import InvalidArgument
 from bytemill.graph.builders import build
-from bytemill.graph.builders.folding import constant, measured
+from bytemill.graph.builders.folding import constant
 from bytemill.graph.ir.nodes import INT32, INT64, MAX_ELEMENTS, Node
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, dtype_of, operator
 from bytemill.graph.sizes.dims import Dim, Size, exact_quotient, formula, show
@@ -66,7 +64,7 @@ def one_hot(node: OnnxNode) -> Node:
     depth = formula("truncate", depth) if node.input(1).dtype.kind == "f" else depth
     axis = node.axis(indices.rank + 1, default=-1)
     indices = build.reshape(build.cast(indices, INT64), (*indices.shape[:axis], 1, *indices.shape[axis:]))
-    size = measured(np.array(depth, object), INT64)
+    size = build.size_tensor(depth)
     if node.opset >= 11:
         indices = build.where(build.apply("less", indices, 0), build.apply("add", indices, size), indices)
     places = build.iota(depth, axis, indices.rank)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import constant
 from bytemill.graph.ir.nodes import Node
-from bytemill.graph.onnx.operators.onnx_node import MICROSOFT, OPERATORS, OnnxNode, operator
+from bytemill.graph.onnx.operators.onnx_node import MICROSOFT, OnnxNode, operator
 from bytemill.graph.onnx.operators.quantizing import dequantized, quantized
 
 
@@ -24,10 +24,7 @@ def _bias(node: OnnxNode, index: int, input_scale: Node, weight_scale: Node) -> 
 
 
 def _in_float(node: OnnxNode, inputs: Sequence[Node | None]) -> Node:
-    op_type = node.op_type.removeprefix("QLinear").removeprefix("Q")
-    result = OPERATORS["", op_type](replace(node, op_type=op_type, inputs=inputs))
-    assert isinstance(result, Node)
-    return result
+    return replace(node, op_type=node.op_type.removeprefix("QLinear").removeprefix("Q"), inputs=inputs).as_standard()
 
 
 def _requantized(node: OnnxNode, y: Node, index: int, like: int = 0) -> Node:

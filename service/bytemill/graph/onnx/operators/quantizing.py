@@ -7,7 +7,7 @@ from bytemill.graph.builders import build
 from bytemill.graph.builders.build_integers import dynamically_quantized
 from bytemill.graph.builders.folding import constant, is_constant, make, value_of
 from bytemill.graph.ir.nodes import FLOAT32, INT32, Node
-from bytemill.graph.onnx.operators.onnx_node import MICROSOFT, OnnxNode, dtype_of, operator
+from bytemill.graph.onnx.operators.onnx_node import MICROSOFT, OnnxNode, dtype_of, operator, positive_axis
 from bytemill.graph.primitives.elementwise import Dequantize, Quantize
 from bytemill.graph.primitives.gather import Gather
 from bytemill.graph.sizes.dims import may_equal, show
@@ -19,9 +19,8 @@ def along(parameter: Node, x: Node, axis: int, block_size: int = 0) -> Node:
     """A scale or zero point, shaped to broadcast with x."""
     if all(size == 1 for size in parameter.shape):
         return build.reshape(parameter, ())
-    if not -x.rank <= axis < x.rank:
-        raise InvalidArgument(f"there is no axis {axis} among {x.rank}")
-    axis, size = axis % x.rank, x.shape[axis]
+    axis = positive_axis(axis, x.rank)
+    size = x.shape[axis]
     if block_size > 0 and parameter.rank == x.rank:
         if not isinstance(size, int) or size > 2**24:
             raise UnsupportedModel("blocks must lie along an axis of fixed size, at most 2^24")
@@ -44,12 +43,7 @@ def dequantized(x: Node, scale: Node, zero_point: Node | None, axis: int = 1, bl
     zero_point = zero_point or constant(0, x.dtype)
     if zero_point.dtype != x.dtype:
         raise InvalidArgument(f"the zero point is {zero_point.dtype}; it must be {x.dtype}")
-    if (
-        x.dtype not in _NARROW_TYPES
-        and x.dtype.name in ("int4", "uint4")
-        and is_constant(x)
-        and is_constant(zero_point)
-    ):
+    if x.dtype.name in ("int4", "uint4") and is_constant(x) and is_constant(zero_point):
         x, zero_point = (constant(value_of(node), np.int8) for node in (x, zero_point))
     if (x.dtype not in _NARROW_TYPES and x.dtype != INT32) or scale.dtype != FLOAT32:
         raise UnsupportedModel(f"dequantizing {x.dtype} with a {scale.dtype} scale is not supported")

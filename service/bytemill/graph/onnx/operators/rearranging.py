@@ -1,5 +1,6 @@
 """Operators that select, join or repeat elements."""
 
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import cast, get_args
 
@@ -29,7 +30,7 @@ def expand(node: OnnxNode) -> Node:
 @operator("Concat")
 def concat(node: OnnxNode) -> Node:
     axis = node.axis(node.input().rank, default=0)
-    return make(Concat(axis), *map(node.input, range(len(node.inputs))))
+    return make(Concat(axis), *node.all_inputs())
 
 
 @operator("Slice")
@@ -58,10 +59,16 @@ def split(node: OnnxNode) -> list[Node]:
     size = x.shape[axis]
     most = (size + count - 1) // count
     lengths = node.sizes("split", 1) or (most,) * (count - 1) + (size - most * (count - 1),)
+    if len(lengths) != count:
+        raise InvalidArgument(f"it has {count} outputs, and lengths for {len(lengths)}")
+    return split_axis(node, x, axis, lengths)
+
+
+def split_axis(node: OnnxNode, x: Node, axis: int, lengths: Sequence[Size]) -> list[Node]:
+    size = x.shape[axis]
     edges: list[Size] = list(accumulate(lengths, initial=0))
-    negative = any(isinstance(length, int) and length < 0 for length in lengths)
-    if negative or len(lengths) != count or not may_equal(edges[-1], size):
-        raise InvalidArgument(f"cannot split {size} into {count} parts of {list(lengths)}")
+    if any(isinstance(length, int) and length < 0 for length in lengths) or not may_equal(edges[-1], size):
+        raise InvalidArgument(f"cannot split {size} into parts of {list(lengths)}")
     if any(map(found_names, lengths)):
         for fits in (*(formula("less_equal", 0, length) for length in lengths), formula("equal", edges[-1], size)):
             node.decisions.require(fits, "the lengths of a Split must add up to its axis, with none negative")

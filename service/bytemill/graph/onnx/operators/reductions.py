@@ -5,13 +5,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from bytemill.binding.reductions import Reduction
-from bytemill.errors import InvalidArgument
 from bytemill.graph.builders import build
 from bytemill.graph.builders.build_reductions import narrow, place_of_extreme, reduce, widen
 from bytemill.graph.builders.folding import make
 from bytemill.graph.ir.nodes import FLOAT32, FLOAT64, Node
 from bytemill.graph.onnx.operators.arithmetic import magnitude
-from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
+from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator, positive_axis
 from bytemill.graph.onnx.operators.pooling import pool_axes
 from bytemill.graph.primitives.along_axes import Scan, Top
 from bytemill.graph.primitives.elementwise import Dequantize
@@ -75,7 +74,7 @@ def reduction(node: OnnxNode) -> Node:
 def arg_extreme(node: OnnxNode) -> Node:
     x = node.input()
     axis = node.axis(x.rank, default=0)
-    place = place_of_extreme(x, axis, node.op_type == "ArgMax", bool(node.attribute("select_last_index", 0)))
+    place = place_of_extreme(x, axis, node.op_type == "ArgMax", node.flag("select_last_index"))
     return _with_kept_axes(node, place, [axis])
 
 
@@ -85,7 +84,7 @@ def top_k(node: OnnxNode) -> list[Node]:
     x = node.input()
     axis = node.axis(x.rank, default=-1)
     count = node.attribute("k", -1) if node.opset < 10 else node.size("k", 1)
-    places = make(Top(axis, count, bool(node.attribute("largest", 1))), widen(x, "max"))
+    places = make(Top(axis, count, node.flag("largest", True)), widen(x, "max"))
     return [make(GatherElements(axis), x, places), places]
 
 
@@ -105,8 +104,6 @@ def cumulative_log_sum_exp(node: OnnxNode) -> Node:
 @operator("CumSum", "CumProd")
 def cumulative(node: OnnxNode) -> Node:
     x, (axis,) = node.input(), known([node.size("axis", 1)])
-    if not -x.rank <= axis < x.rank:
-        raise InvalidArgument(f"there is no axis {axis} among {x.rank}")
     kind: Reduction = "sum" if node.op_type == "CumSum" else "product"
-    op = Scan(kind, axis % x.rank, bool(node.attribute("reverse", 0)), bool(node.attribute("exclusive", 0)))
+    op = Scan(kind, positive_axis(axis, x.rank), node.flag("reverse"), node.flag("exclusive"))
     return narrow(make(op, widen(x, kind)), kind, x.dtype)

@@ -121,8 +121,8 @@ def resize(node: OnnxNode) -> Node:
         _interpolation(node),
         node.choice("coordinate_transformation_mode", _COORDINATES),
         node.choice("nearest_mode", _ROUNDINGS),
-        bool(node.attribute("antialias", 0)),
-        bool(node.attribute("exclude_outside", 0)),
+        node.flag("antialias"),
+        node.flag("exclude_outside"),
         node.attribute("cubic_coeff_a", -0.75),
         node.attribute("extrapolation_value", 0.0),
     )

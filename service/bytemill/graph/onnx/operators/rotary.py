@@ -5,7 +5,6 @@ from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import make
 from bytemill.graph.ir.nodes import INT64, Node
 from bytemill.graph.onnx.operators.attention import HEADS_FIRST
-from bytemill.graph.onnx.operators.delegating import standard
 from bytemill.graph.onnx.operators.onnx_node import MICROSOFT, OnnxNode, operator
 from bytemill.graph.primitives.movement import Concat
 from bytemill.graph.sizes.dims import Size, may_equal, quotient, show
@@ -44,7 +43,7 @@ def _rotate(node: OnnxNode, x: Node, heads: Size, cos: Node, sin: Node) -> Node:
 def rotary_embedding(node: OnnxNode) -> Node:
     cos, sin = node.real(1), node.real(2)
     if positions := node.optional(3):
-        cos, sin = (standard(node, "Gather", table, positions) for table in (cos, sin))
+        cos, sin = (node.standard("Gather", table, positions) for table in (cos, sin))
     return _rotate(node, node.real(), node.attribute("num_heads", 0), cos, sin)
 
 
@@ -56,5 +55,5 @@ def microsoft_rotary_embedding(node: OnnxNode) -> Node:
     if positions.rank < 2:  # the position of the first token
         positions = build.apply("add", build.iota(x.shape[-2], 1, 2), build.reshape(positions, ()))
     heads = node.attribute("num_heads", 0) or quotient(x.shape[-1], tables[0].shape[-1] * 2)
-    cos, sin = (standard(node, "Gather", table, positions) for table in tables)
+    cos, sin = (node.standard("Gather", table, positions) for table in tables)
     return _rotate(node, x, heads, cos, sin)

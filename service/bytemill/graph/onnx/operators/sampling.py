@@ -8,7 +8,7 @@ import numpy as np
 
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.builders import build
-from bytemill.graph.builders.folding import constant, make, measured
+from bytemill.graph.builders.folding import constant, make
 from bytemill.graph.ir.nodes import FLOAT32, INT64, Node
 from bytemill.graph.onnx.operators.convolution import convolve, spatial_input, window_of
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
@@ -30,7 +30,7 @@ def grid_sample(node: OnnxNode) -> Node:
     op = GridSample(
         node.choice("mode", ("linear", "nearest", "cubic", "bilinear", "bicubic")).removeprefix("bi"),
         node.choice("padding_mode", ("zeros", "border", "reflection")),
-        bool(node.attribute("align_corners", 0)),
+        node.flag("align_corners"),
     )
     return build.channels_first(make(op, x, grid))
 
@@ -41,7 +41,7 @@ def _ramp(size: Size, axes_after: int) -> Node:
 
 def _centres(size: Size, axes_after: int, align_corners: bool) -> Node:
     """The pixels of an axis, on the scale that runs from -1 to 1."""
-    last = build.cast(measured(np.array(size - 1, object), INT64), FLOAT32)
+    last = build.size_tensor(size - 1, FLOAT32)
     from_middle = build.apply("sub", build.apply("mul", _ramp(size, axes_after), 2), last)
     return build.apply(
         "div", from_middle, build.apply("at_least", last, 1) if align_corners else build.apply("add", last, 1)
@@ -59,7 +59,7 @@ def affine_grid(node: OnnxNode) -> Node:
         build.reshape(build.slice_axis(theta, 2, i, i + 1), (theta.shape[0], rank, *(1,) * rank))
         for i in range(rank + 1)
     ]
-    align_corners = bool(node.attribute("align_corners", 0))
+    align_corners = node.flag("align_corners")
     terms = [build.apply("mul", columns[i], _centres(sizes[-1 - i], i, align_corners)) for i in range(rank)]
     return build.channels_last(reduce(partial(build.apply, "add"), reversed(terms), columns[-1]))
 

@@ -49,7 +49,7 @@ def non_max_suppression(node: OnnxNode) -> Node:
     most = node.size("max_output_boxes_per_class", 2) if node.optional(2) else 0
     thresholds = [node.real(3) if node.optional(3) else constant(0, FLOAT32)]
     thresholds += [node.real(4)] if node.optional(4) else []
-    op = Suppress(most, by_centre=bool(node.attribute("center_point_box", 0)))
+    op = Suppress(most, by_centre=node.flag("center_point_box"))
     rows = make(op, node.real(0), node.real(1), *(build.reshape(x, ()) for x in thresholds))
     count = node.decisions.count_in(_first_of(rows))
     return build.reshape(build.slice_axis(rows, 0, 1, 1 + count), (count, 3))
@@ -63,7 +63,7 @@ def unique(node: OnnxNode) -> list[Node]:
     length = x.shape[axis]
     keys = build.cast(rows, FLOAT64) if x.dtype.kind == "f" or x.dtype.itemsize <= 2 else widen(rows, "max")
     keys = build.reshape(keys, (length, product(rows.shape[1:])))
-    lists = make(GroupRows(bool(node.attribute("sorted", 1))), keys)
+    lists = make(GroupRows(node.flag("sorted", True)), keys)
     count = node.decisions.count_in(_first_of(lists))
     firsts, groups, sizes = (
         build.reshape(build.slice_axis(lists, 0, 1 + part * length, 1 + part * length + size), (size,))

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
 
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import constant, make
 from bytemill.graph.ir.nodes import BOOL, INT64, SEQUENCE, Intermediate, Node, Type
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
+from bytemill.graph.onnx.operators.rearranging import split_axis
 from bytemill.graph.primitives.movement import Concat
-from bytemill.graph.sizes.dims import Size, may_equal
+from bytemill.graph.sizes.dims import Size
 
 MAX_LENGTH = 1000
 
@@ -54,7 +54,7 @@ def _position(node: OnnxNode, index: int, length: int, last: int) -> int:
 
 @operator("SequenceEmpty", "SequenceConstruct")
 def construct(node: OnnxNode) -> Node:
-    return _listed(map(node.input, range(len(node.inputs))))
+    return _listed(node.all_inputs())
 
 
 @operator("SequenceLength")
@@ -99,11 +99,7 @@ def _piece_lengths(node: OnnxNode, size: Size) -> Sequence[Size]:
 def split_to_sequence(node: OnnxNode) -> Node:
     x = node.input()
     axis = node.axis(x.rank, default=0)
-    lengths = _piece_lengths(node, x.shape[axis])
-    edges: list[Size] = list(accumulate(lengths, initial=0))
-    if any(isinstance(length, int) and length < 0 for length in lengths) or not may_equal(edges[-1], x.shape[axis]):
-        raise InvalidArgument(f"cannot split {x.shape[axis]} into parts of {list(lengths)}")
-    pieces = (build.slice_axis(x, axis, start, stop) for start, stop in pairwise(edges))
+    pieces = split_axis(node, x, axis, _piece_lengths(node, x.shape[axis]))
     if node.optional(1) or node.attribute("keepdims", 1):
         return _listed(pieces)
     return _listed(build.reshape(piece, x.shape[:axis] + x.shape[axis + 1 :]) for piece in pieces)
@@ -111,7 +107,7 @@ def split_to_sequence(node: OnnxNode) -> Node:
 
 @operator("ConcatFromSequence")
 def concat_from_sequence(node: OnnxNode) -> Node:
-    items, stacks = _items(node), bool(node.attribute("new_axis", 0))
+    items, stacks = _items(node), node.flag("new_axis")
     if not items:
         raise InvalidArgument("the sequence is empty")
     axis = node.axis(items[0].rank + stacks, default=0)

@@ -7,8 +7,8 @@ import numpy as np
 
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.builders import build
-from bytemill.graph.builders.folding import constant, make, measured
-from bytemill.graph.ir.nodes import INT64, Node
+from bytemill.graph.builders.folding import constant, make
+from bytemill.graph.ir.nodes import Node
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
 from bytemill.graph.primitives.movement import Expand
 from bytemill.graph.sizes.dims import Dim, Size, Sizes, formula, may_equal, product, quotient, show
@@ -33,13 +33,12 @@ def constant_of_shape(node: OnnxNode) -> Node:
 @operator("Shape")
 def shape(node: OnnxNode) -> Node:
     x = node.input()
-    sizes = x.shape[node.attribute("start", 0) : node.attribute("end", x.rank)]
-    return measured(np.array(sizes, object), INT64)
+    return build.size_tensor(x.shape[node.attribute("start", 0) : node.attribute("end", x.rank)])
 
 
 @operator("Size")
 def size(node: OnnxNode) -> Node:
-    return measured(np.array(product(node.input().shape), object), INT64)
+    return build.size_tensor(product(node.input().shape))
 
 
 @operator("Identity")

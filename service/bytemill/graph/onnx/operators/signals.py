@@ -13,30 +13,26 @@ import numpy as np
 
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.builders import build
-from bytemill.graph.builders.folding import MAX_GROWTH, constant, make, measured
-from bytemill.graph.ir.nodes import FLOAT64, INT64, DType, Node
+from bytemill.graph.builders.folding import MAX_GROWTH, constant, make
+from bytemill.graph.ir.nodes import FLOAT64, DType, Node
 from bytemill.graph.onnx.operators.matrices import multiply
-from bytemill.graph.onnx.operators.onnx_node import OnnxNode, dtype_of, operator
+from bytemill.graph.onnx.operators.onnx_node import OnnxNode, dtype_of, operator, positive_axis
 from bytemill.graph.primitives.gather import Gather
 from bytemill.graph.primitives.movement import Concat, Slice
-from bytemill.graph.primitives.padding import Pad
 from bytemill.graph.sizes.dims import Size, formula, known, may_equal, show
 
 _LONGEST_IN_ONE_PRODUCT = 512
 _WINDOWS = {"HannWindow": (0.5, -0.5), "HammingWindow": (25 / 46, -21 / 46), "BlackmanWindow": (0.42, -0.5, 0.08)}
 
 
-def _number(size: Size, dtype: DType = INT64) -> Node:
-    return build.cast(measured(np.array(size, object), INT64), dtype)
-
-
 def _rotations(rows: Size, columns: Size, length: Size, inverse: bool, dtype: DType) -> Node:
     """[rows, 2, columns, 2]: what multiplying by exp(-2 pi i * row * column / length) does to 1 and to i."""
     angles = build.apply("mul", build.cast(build.iota(length, 0, 2), FLOAT64), 2 * math.pi * (1 if inverse else -1))
-    angles = build.apply("div", angles, _number(length, FLOAT64))
+    angles = build.apply("div", angles, build.size_tensor(length, FLOAT64))
     cos, sin = (build.cast(build.apply(function, angles), dtype) for function in ("cos", "sin"))
     table = build.reshape(make(Concat(1), cos, sin, build.apply("mul", sin, -1), cos), (length, 2, 2))
-    turns = build.apply("mod", build.apply("mul", build.iota(rows, 0, 2), build.iota(columns, 1, 2)), _number(length))
+    products = build.apply("mul", build.iota(rows, 0, 2), build.iota(columns, 1, 2))
+    turns = build.apply("mod", products, build.size_tensor(length))
     return build.transpose(make(Gather(0), table, turns), (0, 2, 1, 3))
 
 
@@ -46,7 +42,8 @@ def _transform(x: Node, length: Size, count: Size, inverse: bool) -> Node:
     if isinstance(length, int) and length > _LONGEST_IN_ONE_PRODUCT:
         short = next(factor for factor in range(math.isqrt(min(length, 2**28)), 0, -1) if length % factor == 0)
         if short > 1:
-            return build.slice_axis(_in_two_steps(_fitted(x, length), short, inverse), x.rank - 2, 0, count)
+            padded = build.pad_axis(x, x.rank - 2, length)
+            return build.slice_axis(_in_two_steps(padded, short, inverse), x.rank - 2, 0, count)
     matrix = make(Slice((None, (0, parts, 1), None, None)), _rotations(samples, count, length, inverse, x.dtype))
     y = multiply(build.reshape(x, (*batch, samples * parts)), build.reshape(matrix, (samples * parts, count * 2)))
     return build.reshape(y, (*batch, count, 2))
@@ -71,16 +68,6 @@ def _in_two_steps(x: Node, short: int, inverse: bool) -> Node:
     )
     rows = _transform(build.transpose(build.apply("add", real, imaginary), swapped), long, long, inverse)
     return build.reshape(build.transpose(rows, swapped), (*batch, length, 2))
-
-
-def _fitted(x: Node, length: Size, pads: bool = True) -> Node:
-    """With its samples cut at `length`, or followed by zeros up to there."""
-    axis = x.rank - 2
-    x = x if x.shape[axis] == length else build.slice_axis(x, axis, 0, length)
-    if not pads or x.shape[axis] == length:
-        return x
-    widths = ((0, 0),) * axis + ((0, length - x.shape[axis]), (0, 0))
-    return build.reshape(make(Pad(widths, "constant"), x, constant(0, x.dtype)), (*x.shape[:axis], length, x.shape[-1]))
 
 
 def _on_signal(node: OnnxNode, x: Node, transform: Callable[[OnnxNode, Node], Node]) -> Sequence[Node]:
@@ -109,25 +96,23 @@ def fourier_transform(node: OnnxNode) -> Sequence[Node]:
 
 
 def _along_one_axis(node: OnnxNode, x: Node) -> Node:
-    inverse, onesided = bool(node.attribute("inverse", 0)), node.attribute("onesided", 0)
-    axis = (
-        int(node.constant(2, "axis").item())
-        if node.optional(2)
-        else node.attribute("axis", 1 if node.opset < 20 else -2)
-    )
-    if not -x.rank <= axis < x.rank or (axis := axis % x.rank) == x.rank - 1:
+    inverse, onesided = node.flag("inverse"), node.attribute("onesided", 0)
+    usual_axis = node.attribute("axis", 1 if node.opset < 20 else -2)
+    axis = positive_axis(int(node.constant(2, "axis").item()) if node.optional(2) else usual_axis, x.rank)
+    if axis == x.rank - 1:
         raise InvalidArgument(f"axis {axis} is not one of the signal's in {show(x.shape)}")
     order = (*range(axis), *range(axis + 1, x.rank - 1), axis, x.rank - 1)
     usual = (x.shape[axis] - 1) * 2 if onesided and inverse else x.shape[axis]
     length = _positive("the length", node.size("dft_length", 1) if node.optional(1) else usual)
     half = length // 2 + 1
-    x = _fitted(build.transpose(x, order), half if onesided and inverse else length, pads=False)
+    x, read = build.transpose(x, order), half if onesided and inverse else length
+    x = x if x.shape[-2] == read else build.slice_axis(x, x.rank - 2, 0, read)
     if onesided and inverse:  # each frequency also stands for its mirror image, unless it is its own
-        mirror = build.apply("mod", build.apply("mul", build.iota(x.shape[-2], 0, 2), 2), _number(length))
+        mirror = build.apply("mod", build.apply("mul", build.iota(x.shape[-2], 0, 2), 2), build.size_tensor(length))
         x = build.where(build.apply("equal", mirror, 0), x, build.apply("mul", x, 2))
     y = _transform(x, length, half if onesided and not inverse else length, inverse)
     y = build.slice_axis(y, y.rank - 1, 0, 1) if onesided and inverse else y
-    y = build.apply("div", y, _number(length, y.dtype)) if inverse else y
+    y = build.apply("div", y, build.size_tensor(length, y.dtype)) if inverse else y
     return build.transpose(y, build.inverse(order))
 
 
@@ -149,7 +134,7 @@ def _frame_by_frame(node: OnnxNode, x: Node) -> Node:
     step = _positive("frame_step", node.size("frame_step", 1))
     room = x.shape[1] - length
     frames = formula("max", formula("floor_quotient", room, step) + 1, 0)
-    starts = build.apply("mul", build.iota(frames, 0, 2), _number(step))
+    starts = build.apply("mul", build.iota(frames, 0, 2), build.size_tensor(step))
     x = make(Gather(1), x, build.apply("add", starts, build.iota(length, 1, 2)))
     x = build.apply("mul", x, build.reshape(window, (length, 1))) if window else x
     return _transform(x, length, length // 2 + 1 if node.attribute("onesided", 1) else length, inverse=False)
@@ -161,7 +146,7 @@ def window_function(node: OnnxNode) -> Node:
     size, (mean, *amplitudes) = node.size("size", 0), _WINDOWS[node.op_type]
     if node.op_type == "HammingWindow" and node.opset >= 29:
         mean, amplitudes = node.attribute("alpha", 0.54), [-node.attribute("beta", 0.46)]
-    period = _number(size if node.attribute("periodic", 1) else size - 1, FLOAT64)
+    period = build.size_tensor(size if node.attribute("periodic", 1) else size - 1, FLOAT64)
     turns, total = build.apply("div", build.cast(build.iota(size), FLOAT64), period), constant(mean, FLOAT64)
     for harmonic, amplitude in enumerate(amplitudes, 1):
         wave = build.apply("cos", build.apply("mul", turns, 2 * math.pi * harmonic))

@@ -11,7 +11,6 @@ from bytemill.graph.onnx.operators.convolution import weights_of
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
 from bytemill.graph.primitives.gather import Gather
 from bytemill.graph.primitives.movement import Concat
-from bytemill.graph.primitives.padding import Pad
 from bytemill.graph.primitives.product import Product
 from bytemill.graph.primitives.reductions import Softmax
 from bytemill.graph.sizes.dims import known, may_equal, product, show
@@ -92,10 +91,7 @@ def feature_vectorizer(node: OnnxNode) -> Node:
     for index, width in zip(range(len(node.inputs)), known(node.required_sizes("inputdimensions")), strict=True):
         x = _as_rows(node.input(index))
         (columns,) = known(x.shape[1:])
-        padded = (
-            make(Pad(((0, 0), (0, width - columns)), "constant"), x, constant(0, FLOAT32)) if columns < width else x
-        )
-        parts.append(build.slice_axis(padded, 1, 0, width))
+        parts.append(build.slice_axis(build.pad_axis(x, 1, max(columns, width)), 1, 0, width))
     return make(Concat(1), *parts)
 
 
