@@ -84,7 +84,7 @@ def test_weights_of_a_few_bits_stay_small(bits, block, depth, outputs):
         ("MultiHeadAttention", [X, X], HEADS, "must hold 3"),
         ("MatMulNBits", [X, integers(np.uint8, 5, 1, 4), normal(5)], NBITS, r"B is uint8 \[5, 1, 4\]"),
         ("MatMulNBits", [X, integers(np.uint8, 5, 1, 6), normal(5)], {"bits": 3, **NBITS}, "must be 2, 4 or 8"),
-        ("FusedConv", IMAGE, {"activation": "Loop"}, "the activation 'Loop' is not supported"),
+        ("FusedConv", IMAGE, {"activation": "Loop"}, "activation is 'Loop'; it must be one of"),
     ],
 )
 def test_refusals(op_type, inputs, attributes, message):
