@@ -9,7 +9,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from bytemill import InvalidArgument
-from bytemill.inputs.generated_pictures import picture
+from bytemill.inputs.made_up.pictures import picture
 from tests.photos.files import echo, noise, pixels_of, png, png_chunk, saved, turned
 
 PHOTO = Image.blend(Image.open(io.BytesIO(picture(1, 48, 32))), noise(48, 32), 0.2)

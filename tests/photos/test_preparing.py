@@ -16,7 +16,7 @@ from PIL import Image, ImageOps
 
 from bytemill import InvalidArgument, LimitExceeded, UnsupportedModel
 from bytemill.binding import machine
-from bytemill.inputs.generated_pictures import picture
+from bytemill.inputs.made_up.pictures import picture
 from tests.photos.files import TINY, echo, images, noise, pixels_of, png, saved, turned
 from tests.photos.processors import PROCESSORS, digest, images_for
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bytemill
-from bytemill.conversion.check.samples import built_in_samples
+from bytemill.inputs.made_up.texts import varied_texts
 from tests.command_line import one_line_error, run_command
 from tests.text.texts import PLAIN
 from tests.text.tiny import TINY, converted, copy_of, cosines, edit_weights, outputs, tiny_model
@@ -12,7 +12,7 @@ from tests.text.tiny import TINY, converted, copy_of, cosines, edit_weights, out
 
 def test_the_report_is_true_of_the_file(tmp_path):
     report = bytemill.convert(TINY / "bert-embedder", tmp_path / "model.onnx")
-    feeds = {"text": built_in_samples(as_pairs=False)}
+    feeds = {"text": varied_texts(as_pairs=False)}
     models = bytemill.load(tmp_path / "model.onnx"), tiny_model("bert-embedder")
     found = cosines(*(model.run(feeds)["embedding"] for model in models))
     assert (report.precision, report.in_float16) == ("int8", ())

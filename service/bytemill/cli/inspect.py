@@ -18,10 +18,10 @@ from bytemill.conversion.loading import default_cache, load_folder
 from bytemill.conversion.sources.names import local_path, needs_conversion
 from bytemill.errors import InvalidArgument
 from bytemill.graph.sizes.dims import show
+from bytemill.inputs.made_up.tensors import guessed_shapes, sample_feeds
 from bytemill.runtime import Cost, Model, load
 from bytemill.runtime.image_model import ImageModel
 from bytemill.runtime.report import StepReport, report_steps
-from bytemill.runtime.samples import guessed_shapes, sample_feeds
 from bytemill.runtime.trial import TooCostly, try_out
 from bytemill.tensors import Array, Shape, TensorSpec
 

@@ -9,7 +9,7 @@ from bytemill.conversion.building.text_ends import INPUTS
 from bytemill.conversion.building.text_network import TextNetwork
 from bytemill.conversion.check.agreement import Trial, choose_float16
 from bytemill.conversion.check.comparison import Contender, compare_runs
-from bytemill.conversion.check.samples import built_in_samples, read_samples
+from bytemill.conversion.check.sample_sets import sample_texts
 from bytemill.conversion.options import Options
 from bytemill.conversion.progress import Progress, no_progress
 from bytemill.conversion.recognition import TextFolder
@@ -25,7 +25,7 @@ def convert_text_folder(model: TextFolder, options: Options, progress: Progress)
     description = network.description.model_copy(update={"precision": precision})
     metadata = {DESCRIPTION_KEY: description.serialize(), TOKENIZER_KEY: network.tokenizer}
     as_pairs = description.kind == "reranker"
-    tokens = network.front_end.tokenize(read_samples(samples, as_pairs) if samples else built_in_samples(as_pairs))
+    tokens = network.front_end.tokenize(sample_texts(samples, as_pairs))
     max_tokens = network.front_end.settings.max_tokens
     del network.front_end  # a large vocabulary takes hundreds of megabytes
     narrowed: dict[tuple[str, str], Any] = {}

@@ -6,20 +6,15 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from bytemill.errors import InvalidArgument
-from bytemill.inputs.generated_pictures import picture
 from bytemill.inputs.image_settings import IMAGE_INPUT
+from bytemill.inputs.made_up.tensors import guessed_shapes, random_tensor
 from bytemill.tensors import Array, Shape, TensorSpec
 
 FREE_AXIS = 32  # the size of a free axis other than the batch, and the rows in a sequence
 MAX_INPUT_BYTES = 1 << 30
 WORDS, MAX_WORDS = 16, 100_000  # in a generated text
 _QUERY_WORDS = 8
-_PICTURES, _PICTURE_BYTES = 8, 2**17  # how many differ in a batch, and about the size of each
-# Each is one token in the usual vocabularies, so a text's words are its tokens, besides the special ones.
-_VOCABULARY = (
-    b"the of and to in is for with on from time people water city school house book music game road light "
-    b"small old new good long make take find read work play open live"
-).split()
+_PICTURE_BYTES = 2**17  # about the size of each
 
 
 def complete_inputs(
@@ -52,7 +47,7 @@ def complete_inputs(
     for spec in tensors:
         if spec.name not in inputs:
             is_query = has_query and spec.name == "query"
-            shape = shapes.get(spec.name, _guess_shape(spec, 1 if is_query else rows))
+            shape = shapes.get(spec.name, guessed_shapes([spec], 1 if is_query else rows, FREE_AXIS)[spec.name])
             inputs[spec.name] = _random(generator, spec, shape, min(words, _QUERY_WORDS) if is_query else words)
     if offsets and offsets.name not in inputs:
         sequences = batch if offsets.shape == (-1,) else offsets.shape[0] - 1
@@ -80,23 +75,8 @@ def _holds_offsets(spec: TensorSpec) -> bool:
     return spec.name.lower().endswith("offsets") and len(spec.shape) == 1 and spec.dtype.kind in "iu"
 
 
-def _guess_shape(spec: TensorSpec, rows: int) -> Shape:
-    return tuple(size if size >= 0 else FREE_AXIS if axis else rows for axis, size in enumerate(spec.shape))
-
-
 def _random(generator: np.random.Generator, spec: TensorSpec, shape: Shape, words: int) -> Array:
     string_bytes = _PICTURE_BYTES if spec.name == IMAGE_INPUT else 8 * words
     if math.prod(shape) * (string_bytes if spec.dtype.hasobject else spec.dtype.itemsize) > MAX_INPUT_BYTES:
         raise InvalidArgument(f"input {spec.name!r} of shape {list(shape)} would pass 1 GiB")
-    if spec.dtype.kind == "O" and spec.name == IMAGE_INPUT:
-        return np.array([picture(index % _PICTURES) for index in range(math.prod(shape))], object).reshape(shape)
-    if spec.dtype.kind == "O":
-        texts = [b" ".join(generator.choice(_VOCABULARY, words)) for _ in range(math.prod(shape))]
-        return np.array(texts, object).reshape(shape)
-    if spec.dtype.kind == "f":
-        return np.asarray(generator.standard_normal(shape, dtype=np.float32), dtype=spec.dtype)
-    if spec.dtype.kind in "iu" and spec.dtype.itemsize == 1:
-        limits = np.iinfo(spec.dtype)
-        return generator.integers(limits.min, limits.max, shape, endpoint=True, dtype=spec.dtype)
-    # Wider integers are usually token ids, indices or masks: 0 and 1 are valid as all three.
-    return generator.integers(0, 2, shape).astype(spec.dtype)
+    return random_tensor(generator, spec, shape, words)

@@ -15,8 +15,8 @@ from bytemill.graph.ir.nodes import Node
 from bytemill.graph.primitives.movement import Reshape
 from bytemill.graph.sizes.dims import Dim, Size, product, show
 from bytemill.graph.stages import has_decisions
+from bytemill.inputs.made_up.tensors import FILLS, guessed_shapes, sample_feeds
 from bytemill.runtime.model import Model
-from bytemill.runtime.samples import FILLS, guessed_shapes, sample_feeds
 from bytemill.runtime.schedule import Cost
 from bytemill.runtime.stages import checking_costs
 from bytemill.tensors import Shape

@@ -9,20 +9,21 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from bytemill.conversion.check.samples import built_in_samples, read_samples
+from bytemill.conversion.sources.user_files import read_lines
 from bytemill.errors import InvalidArgument
-from bytemill.inputs.generated_pictures import picture
 from bytemill.inputs.image_files import SUFFIXES
 from bytemill.inputs.image_settings import IMAGE_INPUT
+from bytemill.inputs.made_up.pictures import picture
+from bytemill.inputs.made_up.tensors import guessed_shapes, random_tensor
+from bytemill.inputs.made_up.texts import varied_texts
 from bytemill.runtime.image_model import ImageModel
 from bytemill.runtime.model import Model
-from bytemill.runtime.samples import guessed_shapes
 from bytemill.runtime.text_model import TextModel
 from bytemill.tensors import Array, TensorSpec
 
 T = TypeVar("T")
 
-_MADE_UP = 8
+_MADE_UP, _MOST_TEXTS = 8, 256
 _IMAGE_SIZE, _OTHER_SIZE = 224, 32  # for the free axes of made-up tensors
 
 
@@ -54,8 +55,7 @@ def samples_for(model: Model, folder: Path | None, most: int) -> SampleSet:
     if folder is not None and not folder.exists():
         raise InvalidArgument(f"the samples {folder} do not exist")
     if isinstance(model, TextModel):
-        as_pairs = len(model.inputs) == 2
-        texts = read_samples(folder, as_pairs) if folder else built_in_samples(as_pairs)
+        texts = sample_texts(folder, as_pairs=len(model.inputs) == 2)
         feeds = ({"text": [text]} if isinstance(text, str) else {"query": text[:1], "text": text[1:]} for text in texts)
         return SampleSet([Sample("a text", one) for one in feeds], "texts").at_most(most)
     if folder is None:
@@ -70,6 +70,24 @@ def samples_for(model: Model, folder: Path | None, most: int) -> SampleSet:
         raise InvalidArgument(f"{folder} holds no samples; give JPEG, PNG or WebP photos, or .npy or .npz files")
     are_photos = all(isinstance(sample.content, Path) for sample in samples)
     return SampleSet(samples, "photos" if are_photos else "samples").at_most(most)
+
+
+def sample_texts(path: Path | None, as_pairs: bool) -> list[str | tuple[str, str]]:
+    """The lines of a text file, or of a folder's .txt files, thinned evenly to a few hundred. Or else made-up ones.
+
+    A tab parts a reranker's query from its text. A line without one is paired with the line before it.
+    """
+    if path is None:
+        return varied_texts(as_pairs)
+    files = sorted(file for file in path.iterdir() if file.suffix.lower() == ".txt") if path.is_dir() else [path]
+    lines = [line for file in files for line in read_lines(file) if line.strip()]
+    if not lines:
+        raise InvalidArgument(f"{path} holds no samples; give .txt files with one text on each line")
+    samples: list[str | tuple[str, str]] = []
+    for index in range(0, len(lines), -(-len(lines) // _MOST_TEXTS)):
+        query, tab, text = lines[index].partition("\t")
+        samples.append(lines[index] if not as_pairs else (query, text) if tab else (lines[index - 1], query))
+    return samples
 
 
 def feeds_of(sample: Sample, model: Model) -> Mapping[str, Any]:
@@ -95,11 +113,9 @@ def _made_up(model: Model) -> SampleSet:
 
     def tensor(spec: TensorSpec) -> Array:
         shape = guessed_shapes([spec], 1, _IMAGE_SIZE if len(spec.shape) == 4 else _OTHER_SIZE)[spec.name]
-        if spec.dtype.kind == "f":
-            return generator.standard_normal(shape).astype(spec.dtype)
-        if spec.dtype.kind in "iu" and spec.dtype.itemsize == 1:
-            return generator.integers(0, 256, shape).astype(spec.dtype)
-        return np.ones(shape, spec.dtype)  # a valid index, and a mask that hides nothing
+        is_index = spec.dtype.kind == "b" or (spec.dtype.kind in "iu" and spec.dtype.itemsize > 1)
+        # One is a valid index, and a mask that hides nothing.
+        return np.ones(shape, spec.dtype) if is_index else random_tensor(generator, spec, shape)
 
     samples = [Sample("a random input", {spec.name: tensor(spec) for spec in specs}) for _ in range(_MADE_UP)]
     return SampleSet(samples, "random inputs", False)

@@ -12,9 +12,9 @@ from bytemill.conversion.report import Report
 from bytemill.conversion.sources.folder import Folder
 from bytemill.errors import Error, UnsupportedModel
 from bytemill.graph.onnx.files import ModelFiles
+from bytemill.inputs.made_up.tensors import guessed_shapes, sample_feeds
 from bytemill.runtime import Cost, Model, PackedCache
 from bytemill.runtime.loading import load_files
-from bytemill.runtime.samples import guessed_shapes, sample_feeds
 from bytemill.runtime.trial import TooCostly, try_out
 from bytemill.serving.errors import ModelTooLarge, Unreadable
 from bytemill.serving.repository.disk import is_machine_failure

@@ -1,13 +1,46 @@
-"""The texts on which a conversion measures its agreement with float32."""
+"""Made-up texts."""
 
-from pathlib import Path
+import numpy as np
 
-from bytemill.conversion.sources.user_files import read_lines
-from bytemill.errors import InvalidArgument
+SENTENCE = "Which trains run from the airport to the city after midnight?"
 
-Sample = str | tuple[str, str]
-
-_MAX_SAMPLES = 256
+# Each is one token in the usual vocabularies, so a text's words are its tokens, besides the special ones.
+_WORDS = [
+    "the",
+    "of",
+    "and",
+    "to",
+    "in",
+    "is",
+    "for",
+    "with",
+    "on",
+    "from",
+    "time",
+    "people",
+    "water",
+    "city",
+    "school",
+    "house",
+    "book",
+    "music",
+    "game",
+    "road",
+    "light",
+    "small",
+    "old",
+    "new",
+    "good",
+    "long",
+    "make",
+    "take",
+    "find",
+    "read",
+    "work",
+    "play",
+    "open",
+    "live",
+]
 
 # Questions, each with a passage that answers it.
 _ANSWERED = (
@@ -78,7 +111,7 @@ _OTHERS = (
 )
 
 
-def built_in_samples(as_pairs: bool) -> list[Sample]:
+def varied_texts(as_pairs: bool) -> list[str | tuple[str, str]]:
     """Prose, queries, code, other languages and some oddities. A reranker gets matching and unrelated pairs."""
     questions, passages = zip(*_ANSWERED, strict=True)
     if not as_pairs:
@@ -86,17 +119,5 @@ def built_in_samples(as_pairs: bool) -> list[Sample]:
     return [*_ANSWERED, *((questions[index % len(questions)], text) for index, text in enumerate(_OTHERS))]
 
 
-def read_samples(path: Path, as_pairs: bool) -> list[Sample]:
-    """The lines of a text file, or of a folder's .txt files, thinned evenly to a few hundred.
-
-    A tab parts a reranker's query from its text. A line without one is paired with the line before it.
-    """
-    files = sorted(file for file in path.iterdir() if file.suffix.lower() == ".txt") if path.is_dir() else [path]
-    lines = [line for file in files for line in read_lines(file) if line.strip()]
-    if not lines:
-        raise InvalidArgument(f"{path} holds no samples; give .txt files with one text on each line")
-    samples: list[Sample] = []
-    for index in range(0, len(lines), -(-len(lines) // _MAX_SAMPLES)):
-        query, tab, text = lines[index].partition("\t")
-        samples.append(lines[index] if not as_pairs else (query, text) if tab else (lines[index - 1], query))
-    return samples
+def random_text(generator: "np.random.Generator", words: int) -> str:
+    return " ".join(generator.choice(_WORDS, words))
