@@ -32,3 +32,15 @@ class LimitExceeded(Error):
 
 class TextLimit(LimitExceeded):
     """There are too many texts, or one is too long. Text APIs count that as invalid, not as too large."""
+
+
+class BadField(InvalidArgument):
+    """One field of a request is wrong. Some APIs report its name apart from the message."""
+
+    def __init__(self, field: str, message: str) -> None:
+        super().__init__(message)
+        self.field = field
+
+
+class EmptyInput(BadField):
+    """A request to a text model holds no text."""

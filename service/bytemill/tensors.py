@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Tensors = dict[str, Array]
 Shape = tuple[int, ...]
 
 

@@ -25,12 +25,13 @@ def server(start_module_server, tmp_path_factory):
     repository, scratch = tmp_path_factory.mktemp("models"), tmp_path_factory.mktemp("scratch") / "source.onnx"
     shutil.copytree(TINY / "resnet", repository / "resnet")
     onnx.save(small_network(), repository / "tensors.onnx")
+    bytemill.convert(TINY / "resnet-headless", repository / "embedder.onnx", precision="float32")
     detector = model_of("(float[n,3,2,2] x) => (float[n,2,6] boxes) { boxes = Reshape(x, s) }", s=np.array([0, 2, 6]))
     for name, model in {"softmax": small_network(ending="Softmax"), "detector": detector}.items():
         onnx.save(model, scratch)
         bytemill.convert(scratch, repository / f"{name}.onnx", preprocess={}, labels=NAMES)
     limits = "--max-image-pixels", 10**7, "--max-request-memory", "32MiB", "--max-request-work", "1e9"
-    return start_module_server(*limits, repository=repository)
+    return start_module_server(*limits, "--default-model", "resnet", repository=repository)
 
 
 def post(server, path, body, **options):
@@ -44,6 +45,40 @@ def test_a_photo_comes_back_with_its_labels_and_probabilities(server):
     (results,), order = reply.json()["results"], np.argsort(-logits)[:3]
     assert [(one["index"], one["label"]) for one in results] == [(at, model.labels.names[at]) for at in order]
     np.testing.assert_allclose([one["score"] for one in results], (np.exp(logits) / np.exp(logits).sum())[order], 1e-6)
+
+
+def test_the_hubs_client_gets_the_labels_that_predict_gives(server, monkeypatch):
+    from huggingface_hub import InferenceClient
+
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    model, (classes,) = tiny_model("resnet"), post(server, "resnet/classify", PHOTO).json()["results"]
+    wanted = [{"label": one["label"], "score": one["score"]} for one in classes]
+    assert (model.tasks, model.predict(PHOTO)) == (("image-classification",), wanted)
+    assert model.predict([PHOTO] * 2, top_k=1) == [wanted[:1]] * 2
+    for path, top in (("", None), ("", 2), ("/models/resnet", None), ("/models/resnet", 2)):  # top_k brings base64
+        found = InferenceClient(server.url + path, token="none").image_classification(PHOTO, top_k=top)
+        assert [{"label": one.label, "score": one.score} for one in found] == wanted[:top]
+    assert "a GIF file" in server.http.post("/models/resnet", content=b"GIF89a").text
+    assert "a file's name" in server.http.post("/models/resnet", json={"inputs": "cat.jpg"}).text
+
+
+def test_the_embedding_routes_take_images(server):
+    model, encoded = tiny_model("resnet-headless"), base64.b64encode(PHOTO).decode()
+    raw, uri = model.run({"image": [PHOTO]})["embedding"], f"data:image/jpeg;base64,{encoded}"
+    with bytemill.Client(server.url) as client:
+        assert np.array_equal(np.float32(client.predict("embedder", PHOTO)), raw)
+    assert (model.tasks, model.predict(PHOTO).tobytes()) == (("image-feature-extraction",), raw.tobytes())
+    unit = pytest.approx(raw[0] / np.linalg.norm(raw), abs=1e-6)
+    for body in ({"input": [{"image": encoded}]}, {"input": [{"bytes": encoded}]}, {"input": uri, "modality": "image"}):
+        assert server.http.post("/v1/embeddings", json=body).json()["data"][0]["embedding"] == unit
+    assert server.http.post("/v2/embed", json={"images": [uri]}).json()["embeddings"]["float"] == [unit]
+    for inputs, words in (
+        ([{"url": f"{server.url}/cat.jpg"}], "never fetched"),
+        ([{"image": uri}, "a"], "send them apart"),
+    ):
+        reply = server.http.post("/v1/embeddings", json={"input": inputs})
+        assert reply.status_code == 400 and words in reply.text
 
 
 def test_a_network_that_ends_in_a_softmax_gets_no_second(server):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import bytemill
-from bytemill.serving.scheduling.batching import items_of, merge_key, run_batch
+from bytemill.runtime.work.tensors import items_of, merge_key, run_batch
 
 MODES = ["sum", "average", "sqrt", "max", "first", "last"]
 

@@ -18,6 +18,9 @@ QUERY = PLAIN[2]
 def no_reports_to_third_parties(monkeypatch):
     for name in ("LANGSMITH_TRACING", "LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING_V2"):
         monkeypatch.setenv(name, "false")
+    for name in ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES"):
+        monkeypatch.setenv(f"LITELLM_LOCAL_{name}", "True")  # or it downloads them
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)  # or it asks the hub for a name
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
 
 
@@ -61,6 +64,56 @@ def test_cohere(text_server, order):
         second.rerank(model="embedder", query=QUERY, documents=PLAIN)
 
 
+def test_coheres_embed(text_server, vectors):
+    import cohere
+
+    first, second = (kind("none", base_url=text_server.url) for kind in (cohere.Client, cohere.ClientV2))
+
+    def embed(input_type="search_document", **options):
+        reply = second.embed(model="embedder", input_type=input_type, embedding_types=["float"], **options)
+        return np.float32(reply.embeddings.float_)
+
+    assert np.array_equal(embed(texts=FILLED), vectors)
+    assert np.array_equal(np.float32(first.embed(texts=FILLED, input_type="clustering").embeddings), vectors)
+    assert np.array_equal(embed(inputs=[{"content": [{"type": "text", "text": FILLED[0]}]}]), vectors[:1])
+    assert np.array_equal(embed("search_query", texts=["a cat"]), expected("embedder", ["a question: a cat"]))
+    assert np.array_equal(embed(texts=["a a b"], max_tokens=2), expected("embedder", ["a a"]))
+    assert np.array_equal(*embed(texts=[start + LONG[1] for start in ("one ", "two ")], truncate="START"))
+    assert embed(texts=["a"], output_dimension=8).shape == (1, 8)
+    with pytest.raises(cohere.BadRequestError, match="text 0 is longer"):
+        embed(texts=LONG, truncate="NONE")
+
+
+def test_ollama(text_server, vectors):
+    import ollama
+
+    client = ollama.Client(text_server.url)
+    (listed,) = client.list().models
+    reply = client.embed(listed.model, FILLED, keep_alive="5m")
+    assert np.array_equal(np.float32(reply.embeddings), vectors) and reply.prompt_eval_count > len(FILLED)
+    assert len(client.embed(SOURCE, "a cat", dimensions=8).embeddings[0]) == 8
+    assert client.embed("embedder").embeddings == []
+    raw = local("embedder").predict("a cat", normalize=False)
+    assert np.array_equal(np.float32([client.embeddings("embedder", "a cat").embedding]), raw)
+    with pytest.raises(ollama.ResponseError, match=r"set model to one of 'embedder' \(status code: 404"):
+        client.embed("nomic-embed-text:latest", "a cat")
+
+
+def test_litellm(text_server, vectors, order):
+    import litellm
+
+    litellm.telemetry = False
+    url = text_server.url
+    for provider, base in {"ollama": url, "openai": f"{url}/v1", "cohere": f"{url}/v2/embed", "infinity": url}.items():
+        reply = litellm.embedding(f"{provider}/embedder", FILLED, api_base=base, api_key="none")
+        assert np.array_equal(np.float32([row["embedding"] for row in reply.data]), vectors), provider
+    for provider in ("infinity", "hosted_vllm", "huggingface", "cohere"):
+        reply = litellm.rerank(
+            f"{provider}/reranker", QUERY, PLAIN, api_base=url, api_key="none", return_documents=False
+        )
+        assert [row["index"] for row in reply.results] == order, provider
+
+
 def test_langchain(text_server, vectors, order):
     from langchain_cohere import CohereRerank
     from langchain_core.documents import Document
@@ -76,12 +129,21 @@ def test_langchain(text_server, vectors, order):
     assert [document.page_content for document in best] == [PLAIN[index] for index in order[:2]]
 
 
-def test_the_hubs_client_for_text_embeddings_inference(text_server, vectors, monkeypatch):
-    from huggingface_hub import InferenceClient, constants
+def test_the_hubs_client(text_server, vectors):
+    from huggingface_hub import InferenceClient
+    from langchain_huggingface import HuggingFaceEndpointEmbeddings
 
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)  # or it asks the hub how to name itself
-    found = InferenceClient(f"{text_server.url}/embed", token="none").feature_extraction(FILLED[0], truncate=True)
-    assert np.array_equal(found, vectors[:1])
+    for path in ("", "/embed", "/models/embedder"):
+        found = InferenceClient(text_server.url + path, token="none").feature_extraction(FILLED[0], truncate=True)
+        assert np.array_equal(found, vectors[:1])
+    client = InferenceClient(text_server.url, token="none")
+    assert client.feature_extraction(FILLED, dimensions=4).shape == (len(FILLED), 4)
+    assert client.sentence_similarity(FILLED[0], FILLED[1:4]) == pytest.approx(vectors[1:4] @ vectors[0], abs=1e-6)
+    best = [{"label": one.label, "score": one.score} for one in client.text_classification("a cat", top_k=2)]
+    assert [best] == local("classifier").predict("a cat", top_k=2)
+    embedder = HuggingFaceEndpointEmbeddings(model=SOURCE, huggingfacehub_api_token="none")
+    embedder.client = client  # its constructor refuses a URL
+    assert np.array_equal(np.float32(embedder.embed_documents(PLAIN)), vectors[: len(PLAIN)])
 
 
 @pytest.mark.parametrize("binary", [True, False])

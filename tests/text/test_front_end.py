@@ -110,7 +110,7 @@ def test_one_query_is_tokenized_once(tokenized_lengths):
 
 
 def test_the_second_text_can_have_a_limit_of_its_own():
-    cut, short = front_end().tokenize([("a", "a a a a a"), ("a", "a a")], max_second_tokens=2)
+    cut, short = front_end().tokenize([("a", "a a a a a"), ("a", "a a")], max_text_tokens=2)
     assert (cut.ids, cut.was_cut, short.was_cut) == (short.ids, True, False)
 
 
@@ -157,7 +157,7 @@ def test_an_embedding_can_be_raw_or_shortened():
         wanted = raw[:, :width] / np.linalg.norm(raw[:, :width], axis=1, keepdims=True)
         np.testing.assert_allclose(model.answer(rows, dimensions=width)["embedding"], wanted, atol=1e-6)
     with pytest.raises(bytemill.InvalidArgument, match="dimensions is 33"):
-        model.answer(rows, dimensions=33)
+        model.predict("a", dimensions=33)
 
 
 def test_texts_come_as_lists_or_arrays_of_str_or_bytes():
@@ -183,7 +183,7 @@ def test_texts_come_as_lists_or_arrays_of_str_or_bytes():
         ({"query": ["a\ud800"], "text": ["a"]}, "query 0 is not valid Unicode"),
         ({"query": [["a"]], "text": ["a"]}, "query 0 is of type list"),
         ({"query": ["a"], "text": [101, 102]}, "text 0 is of type int"),
-        ({"query": ["a"], "text": np.array([101])}, r"'text' is int64 \[1\]"),
+        ({"query": ["a"], "text": np.array([101])}, "'text' has dtype int64"),
         ({"query": ["a"], "text": np.array([["a"]])}, "with one axis"),
         ({"query": ["a"], "text": None}, "of type NoneType"),
         ({"query": ["a", "b"], "text": ["a"] * 3}, "2 queries for 3 texts"),

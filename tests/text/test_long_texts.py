@@ -23,6 +23,12 @@ ROUTES = [
     ("/v1/embeddings", {"input": TEXTS}, False),
     ("/v2/models/classifier/classify", {"text": TEXTS}, False),
     ("/v2/models/embedder/infer", {"inputs": [TENSOR]}, False),
+    ("/models/embedder", {"inputs": TEXTS}, False),
+    ("/?model=classifier", {"inputs": TEXTS}, False),
+    ("/", {"inputs": TEXTS}, True),
+    ("/similarity", {"inputs": {"source_sentence": "a", "sentences": LONG[1:2]}}, True),
+    ("/api/embed", {"input": TEXTS}, True),
+    ("/v2/embed", {"texts": TEXTS}, True),
     ("/embed", {"inputs": TEXTS}, True),
     ("/predict", {"inputs": [[text] for text in TEXTS]}, True),
     ("/rerank", {"query": "a", "texts": TEXTS}, True),
@@ -81,12 +87,14 @@ def test_grpc(strict):
 
 
 @pytest.mark.parametrize("arguments", [("embed", "embedder"), ("rerank", "reranker", "a"), ("classify", "classifier")])
-def test_the_client(strict, arguments):
+def test_the_client(strict, text_server, arguments):
     with bytemill.Client(strict.url) as client:
         method = getattr(client, arguments[0])
         with pytest.raises(bytemill.ServerError, match=REFUSAL):
             method(*arguments[1:], TEXTS)
         assert len(method(*arguments[1:], TEXTS, truncate=True)) == 2
+    with bytemill.Client(text_server.url) as client:
+        assert len(getattr(client, arguments[0])(*arguments[1:], TEXTS)) == 2
 
 
 def test_the_commands(strict, tmp_path, monkeypatch):
@@ -108,6 +116,9 @@ def test_in_process(tmp_path, monkeypatch):
     with pytest.raises(bytemill.LimitExceeded, match=REFUSAL):
         run()
     assert np.array_equal(run(truncate=True), expected("embedder", TEXTS))
+    with pytest.raises(bytemill.LimitExceeded, match=REFUSAL):
+        bytemill.load(path).predict(TEXTS)
+    assert np.array_equal(bytemill.load(path).predict(TEXTS, truncate=True), expected("embedder", TEXTS))
     monkeypatch.setenv("BYTEMILL_TRUNCATE", "1")
     assert np.array_equal(run(), expected("embedder", TEXTS))
     with pytest.raises(bytemill.LimitExceeded, match=REFUSAL):

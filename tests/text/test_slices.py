@@ -1,14 +1,19 @@
 """How texts are merged and sliced. The test decides when each slice ends and how the clock moves, so nothing races."""
 
+import asyncio
+import json
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
+from bytemill.http.dialects import tei
 from bytemill.inputs.text import SLICE_TOKENS
 from bytemill.inputs.tokenizer import Tokenizer
 from bytemill.runtime.text_model import TextModel
 from bytemill.serving.telemetry.ledger import Count
 from tests.http.calls import metric
-from tests.serving.workers import Worker, in_event_loop, settle
+from tests.serving.workers import Caller, Worker, in_event_loop, settle, until
 from tests.text.served import add_text_models, expected, local, model_files
 from tests.text.texts import LONG, PLAIN, TEXTS
 
@@ -214,3 +219,18 @@ def test_tokenizers_count_against_the_budget(start_server):
         reply = server.http.post("/tokenize", json={"inputs": "a", "model": name})
         assert (reply.status_code, metric(server, "resident_models")) == (200, 2)
     assert server.http.post("/embed", json={"inputs": "a cat"}).status_code == 200  # it is found while evicted
+
+
+@in_event_loop
+async def test_a_query_overtakes_a_long_listing_of_tokens(worker_with):
+    worker = await worker_with()
+    body = json.dumps({"inputs": "a " * 2**17}).encode()
+    listing = Caller(worker.clock)
+    exchange = SimpleNamespace(call=listing.call, scope={"query_string": b""}, read=lambda: asyncio.sleep(0, body))
+    worker.engine.admit(listing.call, 0)
+    listed = asyncio.create_task(tei.tokenize(worker.engine, exchange))
+    await until(worker.running)
+    query = await worker.ask("embedder", texts("a cat"))
+    await worker.runner.finish(1)
+    assert is_answered(query, "embedder", ["a cat"]) and not listed.done()
+    listed.cancel()

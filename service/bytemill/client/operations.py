@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import quote
 
 import httpx
+import orjson
 
 from bytemill.client import messages, tasks
 from bytemill.client.prepared import Operation, PreparedRequest
@@ -64,19 +65,26 @@ class Operations:
         truncate: bool | None = None,
     ) -> PreparedRequest[Array]:
         """An embedder's vectors, a row for each text. `truncate=True` cuts a text past the model's limit."""
-        options = {"prompt_name": prompt_name, "dimensions": dimensions, "truncate": truncate}
-        body = tasks.json_body(model=model, input=tasks.listed(texts), encoding_format="base64", **options)
-        return PreparedRequest("POST", "/v1/embeddings", tasks.read_embeddings, body, messages.JSON_CONTENT)
+        options = {"prompt_name": prompt_name, "dimensions": dimensions, "normalize": bool(dimensions) or None}
+        request = tasks.task_request(tasks.listed(texts), options | {"truncate": truncate})
+        return PreparedRequest("POST", _task_path(model, "feature-extraction"), tasks.read_embeddings, *request)
 
     @Operation
     def rerank(
-        self, model: str, query: str, documents: tasks.Texts, *, top: int | None = None, truncate: bool = False
+        self, model: str, query: str, documents: tasks.Texts, *, top: int | None = None, truncate: bool | None = None
     ) -> PreparedRequest[list[tasks.Ranked]]:
         """The documents, or the `top` few, in the order of how well they answer the query."""
-        body = tasks.json_body(
-            model=model, query=query, documents=tasks.listed(documents), top_n=top, truncate=truncate
+        options = {"top_k": top, "truncate": truncate, "function_to_apply": "sigmoid"}
+        request = tasks.task_request({"query": query, "documents": tasks.listed(documents)}, options)
+        return PreparedRequest("POST", _task_path(model, "text-ranking"), tasks.read_ranking, *request)
+
+    @Operation
+    def predict(self, /, model: str, inputs: Any, task: str | None = None, **parameters: Any) -> PreparedRequest[Any]:
+        """As `Model.predict`, with the answer as lists and dicts. An image is `bytes` or a `Path`."""
+        request = tasks.task_request(inputs, parameters)
+        return PreparedRequest(
+            "POST", _task_path(model, task), lambda response: orjson.loads(response.content), *request
         )
-        return PreparedRequest("POST", "/v2/rerank", tasks.read_ranking, body, messages.JSON_CONTENT)
 
     @Operation
     def classify(
@@ -199,6 +207,13 @@ def infer_path(model: str, version: Version) -> str:
 def _path(prefix: str, name: str, version: Version = None) -> str:
     path = f"{prefix}/{_segment('the model name', name)}"
     return path if version is None else f"{path}/versions/{_segment('version', str(version))}"
+
+
+def _task_path(model: str, task: str | None) -> str:
+    """The model may be an `owner/name`."""
+    parts = model.removeprefix("hf://").split("/", 1)
+    path = "/models/" + "/".join(_segment("the model name", part) for part in parts)
+    return path if task is None else f"{path}/pipeline/{_segment('task', task)}"
 
 
 def _upload_path(kind: str, name: str, **switches: bool) -> str:

@@ -2,7 +2,7 @@
 
 import base64
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ import orjson
 
 from bytemill.client.messages import BINARY_CONTENT, JSON_CONTENT, Request
 from bytemill.errors import InvalidArgument
+from bytemill.inputs.image_files import looks_like_image
 from bytemill.tensors import Array
 
 Texts = str | Iterable[str]
@@ -47,6 +48,19 @@ def json_body(**fields: object) -> bytes:
         raise InvalidArgument(f"texts must be strings of valid Unicode: {error}") from None
 
 
+def task_request(inputs: object, parameters: Mapping[str, object]) -> Request:
+    return json_body(inputs=_for_json(inputs), parameters=parameters), JSON_CONTENT
+
+
+def _for_json(value: object) -> object:
+    """Image files travel in base64."""
+    if isinstance(value, list | tuple | np.ndarray):
+        return list(map(_for_json, value))
+    if isinstance(value, os.PathLike):
+        value = Path(value).read_bytes()
+    return base64.b64encode(value).decode() if isinstance(value, bytes) and looks_like_image(value) else value
+
+
 def classify_request(inputs: Texts | Image, truncate: bool | None) -> Request:
     if isinstance(inputs, os.PathLike):
         inputs = Path(inputs).read_bytes()
@@ -56,11 +70,11 @@ def classify_request(inputs: Texts | Image, truncate: bool | None) -> Request:
 
 
 def read_embeddings(response: httpx.Response) -> Array:
-    return np.stack([np.frombuffer(base64.b64decode(row["embedding"]), "<f4") for row in response.json()["data"]])
+    return np.array(orjson.loads(response.content), np.float32)
 
 
 def read_ranking(response: httpx.Response) -> list[Ranked]:
-    return [Ranked(row["index"], row["relevance_score"]) for row in response.json()["results"]]
+    return [Ranked(row["index"], row["score"]) for row in response.json()]
 
 
 def read_predictions(response: httpx.Response) -> list[list[Prediction]]:

@@ -4,7 +4,7 @@ It opens only the small files, so a model is refused before its weights are down
 """
 
 from contextlib import suppress
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from bytemill.conversion.architectures import ENCODERS, VISION_NETWORKS
 from bytemill.conversion.architectures.encoder import Encoder
@@ -17,9 +17,7 @@ from bytemill.conversion.sources.sentence_modules import Modules, read_modules
 from bytemill.conversion.sources.tokenizer_files import tokenizer_files
 from bytemill.conversion.sources.weights import has_safetensors, weight_files
 from bytemill.errors import UnsupportedModel
-from bytemill.inputs.description import Kind
-
-ImageKind = Literal["image classifier", "image embedder"]
+from bytemill.inputs.description import ImageKind, TextKind
 
 # How the class names of models without a head end. A masked language model's head is left out.
 _HEADLESS = ("Model", "ForMaskedLM", "ForPreTraining")
@@ -35,7 +33,7 @@ class TextFolder(NamedTuple):
 
     folder: Folder
     config: Config
-    kind: Kind
+    kind: TextKind
     labels: list[str]
     has_head: bool
     modules: Modules
@@ -63,7 +61,7 @@ def recognize(folder: Folder) -> TextFolder | ImageFolder:
     # With a Pooling module, sentence-transformers loads the bare encoder, whatever head it was saved with.
     has_head = not modules.pooling and _has_head(config, "SequenceClassification", "sequence classification")
     labels = labels_in(config) if has_head else _cross_encoder_labels(modules) if modules.is_cross_encoder else []
-    kind: Kind = "classifier" if labels[1:] else "reranker" if labels else "embedder"
+    kind: TextKind = "classifier" if labels[1:] else "reranker" if labels else "embedder"
     weights = [name for path in modules.weight_folders for name in weight_files(folder, path)]
     weights += export or weight_files(folder, modules.path)
     files = [config.file, *modules.files, *tokenizer_files(folder, modules.path), *weights]

@@ -8,7 +8,7 @@ from bytemill.serving.call import Call
 from bytemill.serving.classification import SORT_BYTES
 from bytemill.serving.engine import Engine
 from bytemill.serving.infer_request import InferRequest, request_in, run_request
-from bytemill.serving.scheduling.batching import Tensors
+from bytemill.tensors import Tensors
 from bytemill.wire.json_objects import MAX_OUTLINE_BYTES
 
 _Request, _Response = message_class("inference.ModelInferRequest"), message_class("inference.ModelInferResponse")

@@ -98,9 +98,7 @@ class Rpc:
         """Send the reply, and end the call."""
         call, trailers = self.call, [("x-request-id", self.request_id)]
         if call.is_inference:
-            trailers.append(("server-timing", call.server_timing().decode()))
-        if call.tokens:
-            trailers.append(("bytemill-truncated", str(call.truncated)))
+            trailers += [(name.decode(), value.decode()) for name, value in call.reply_headers()]
         self.status = StatusCode.OK
         await self._sent(self.wire.finish(self.status, "", trailers, reply))
 

@@ -8,7 +8,6 @@ from fastapi import FastAPI, Request
 from starlette.types import ASGIApp
 
 from bytemill.http import (
-    classify,
     inference,
     model_routes,
     openapi,
@@ -17,10 +16,10 @@ from bytemill.http import (
     statistics_routes,
 )
 from bytemill.http.cors import CrossOrigin
+from bytemill.http.dialects import classify, cohere, hugging_face, ollama, openai, tei
 from bytemill.http.gateway import Gateway
 from bytemill.http.pages import pages_router
 from bytemill.http.routing import Router, RouteTable
-from bytemill.http.text import cohere, openai, tei
 from bytemill.serving.descriptions import VERSION
 from bytemill.serving.service import Service
 
@@ -31,6 +30,8 @@ ROUTERS = (
     tei.router,
     cohere.router,
     classify.router,
+    hugging_face.router,
+    ollama.router,
     server_routes.health,
     tei.health,
     server_routes.router,
@@ -38,6 +39,7 @@ ROUTERS = (
     model_routes.router,
     repository_routes.router,
     openai.models,
+    ollama.models,
     tei.about,
 )
 

@@ -9,7 +9,15 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from bytemill.http.routing import RouteTable, path_of
 from bytemill.wire import HEADER_LENGTH
 
-_READABLE_HEADERS = (HEADER_LENGTH, "Bytemill-Truncated", "Retry-After", "Server-Timing", "X-Request-Id")
+_READABLE_HEADERS = (
+    HEADER_LENGTH,
+    "Bytemill-Model",
+    "Bytemill-Model-Version",
+    "Bytemill-Truncated",
+    "Retry-After",
+    "Server-Timing",
+    "X-Request-Id",
+)
 
 
 class CrossOrigin:

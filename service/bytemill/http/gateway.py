@@ -50,7 +50,5 @@ class Gateway:
             reply.headers = (*reply.headers, (b"content-encoding", coding))
             call.encoded(began)
         call.response_bytes = len(reply.body)
-        reply.headers = (*reply.headers, (b"server-timing", call.server_timing()))
-        if call.tokens:
-            reply.headers = (*reply.headers, (b"bytemill-truncated", b"%d" % call.truncated))
+        reply.headers = (*reply.headers, *call.reply_headers())
         return reply

@@ -1,23 +1,25 @@
 """The infer route: bytes, array views, the queue, bytes."""
 
+import numpy as np
+
 from bytemill.errors import InvalidArgument, LimitExceeded
 from bytemill.http import schemas
 from bytemill.http.context import TheEngine, TheExchange
+from bytemill.http.dialects.bodies import check_takes_images
 from bytemill.http.exchange import JSON, Exchange, Reply
 from bytemill.http.infer_request import RequestParser, parse_raw_request, parse_request
 from bytemill.http.routing import BYTES, Router
 from bytemill.inputs.image_files import looks_like_image
+from bytemill.inputs.image_settings import IMAGE_INPUT
 from bytemill.inputs.labels import ClassNames
-from bytemill.runtime.image_model import ImageModel
 from bytemill.serving.call import Call
 from bytemill.serving.classification import SORT_BYTES
 from bytemill.serving.engine import Engine
 from bytemill.serving.examples import EDGES_REQUEST
-from bytemill.serving.images import image_refused
 from bytemill.serving.infer_request import InferRequest, Wanted, run_request
 from bytemill.serving.repository.version import Version
-from bytemill.serving.scheduling.batching import Tensors
 from bytemill.serving.settings import format_size
+from bytemill.tensors import Tensors
 from bytemill.wire import HEADER_LENGTH, encode_message
 
 _HEADER_LENGTH = HEADER_LENGTH.lower().encode()
@@ -57,11 +59,12 @@ async def _read(engine: Engine, exchange: Exchange) -> InferRequest:
         try:
             return parse_raw_request(body, model.inputs)
         except InvalidArgument:
-            if looks_like_image(body) and not isinstance(model, ImageModel):
-                raise image_refused(call.name, model) from None
+            if looks_like_image(body):
+                check_takes_images(call, model)
             raise
     if header_length is None and looks_like_image(body):
-        return InferRequest(await engine.image_feeds(call, body), {}, binary=False)
+        check_takes_images(call, await engine.open(call))
+        return InferRequest({IMAGE_INPUT: np.array([body], object)}, {}, binary=False)
     began = call.clock.now()
     if (header_length or len(body)) <= _INLINE_TEXT:
         request = _parser.parse(body, header_length)

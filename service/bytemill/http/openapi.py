@@ -73,7 +73,11 @@ def _complete(operation: Document, route: Route) -> None:
 def _path_parameters(path: str) -> list[Document]:
     # The built-in examples are read-only, so the routes that change a model suggest another name.
     name = "my-layer" if path.startswith("/v2/repository") else "classifier" if "classify" in path else "edges"
-    parameters = {"name": (NAME_PATTERN, name), "version": (VERSION_PATTERN, "1")}
+    parameters = {
+        "name": (NAME_PATTERN, name),
+        "version": (VERSION_PATTERN, "1"),
+        "task": ("[a-z-]+", "feature-extraction"),
+    }
     return [
         {"name": key, "in": "path", "required": True, "schema": {"type": "string", "pattern": f"^{pattern}$"}}
         | {"example": example}

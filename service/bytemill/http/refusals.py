@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from bytemill.errors import InvalidArgument, LimitExceeded, UnsupportedModel
+from bytemill.errors import InvalidArgument, LimitExceeded, TextLimit, UnsupportedModel
 from bytemill.http import schemas
 from bytemill.serving import errors
 from bytemill.serving.failures import Failure
@@ -57,6 +57,11 @@ class ErrorForm(NamedTuple):
 
 
 PROTOCOL_ERRORS = ErrorForm(schemas.Refusal, lambda failure, status: (status, {"error": failure.message}))
+# The same body, for APIs that count too many texts, or too long a one, as invalid.
+PLAIN_ERRORS = ErrorForm(
+    schemas.Refusal,
+    lambda failure, status: (400 if isinstance(failure.error, TextLimit) else status, {"error": failure.message}),
+)
 
 
 def headers_for(failure: Failure, status: int) -> list[tuple[bytes, bytes]]:

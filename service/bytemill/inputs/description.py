@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from bytemill.errors import UnsupportedModel
+from bytemill.inputs.options import Side
 
 # The keys of an ONNX file's metadata_props.
 DESCRIPTION_KEY = "bytemill.description"
@@ -12,8 +13,9 @@ TOKENIZER_KEY = "bytemill.tokenizer"
 
 MAX_TOKEN_LIMIT = 2**17
 
-Kind = Literal["embedder", "reranker", "classifier"]
-Side = Literal["left", "right"]
+TextKind = Literal["embedder", "reranker", "classifier"]
+ImageKind = Literal["image classifier", "image embedder"]
+Kind = TextKind | ImageKind
 Activation = Literal["none", "sigmoid", "softmax", "tanh"]
 
 
@@ -69,7 +71,7 @@ class Description(Scoring):
     key = DESCRIPTION_KEY
 
     format: Literal[1] = 1
-    kind: Kind
+    kind: TextKind
     source: str | None = None
     commit: str | None = None
     precision: str | None = None

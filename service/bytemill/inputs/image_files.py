@@ -42,6 +42,11 @@ def looks_like_image(content: bytes) -> bool:
     return format_of(content) is not None
 
 
+def looks_like_encoded_image(content: bytes) -> bool:
+    """Whether they start as such a file does in base64, or in a `data:` URI."""
+    return _BASE64_START.match(content) is not None
+
+
 def file_in(value: object, title: str) -> tuple[bytes, Format]:
     """The file that one element of an input holds: as it is or, since JSON cannot carry bytes, in base64."""
     if not isinstance(value, bytes | bytearray | memoryview | str):

@@ -14,7 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bytemill.errors import InvalidArgument, LimitExceeded, TextLimit, UnsupportedModel
-from bytemill.inputs.description import Side, TextSettings
+from bytemill.inputs.description import TextSettings
+from bytemill.inputs.options import Side
 from bytemill.inputs.tokenizer import Piece, Template, Tokenizer
 from bytemill.tensors import Array
 
@@ -36,6 +37,10 @@ _SPARE_TOKENS = 128
 _CHARACTERS_PER_TOKEN = 8  # a first guess, which is ample for prose
 _MAX_CHARACTERS = 2**18  # for a text of little but spaces, or of one endless word
 _TEXTS_PER_CALL = 64  # the library's results are large, so few are held at a time
+
+
+class Items(list[Item]):
+    """Texts or pairs that any text model takes as they are, as its `text` input alone."""
 
 
 class Tokens(NamedTuple):
@@ -84,18 +89,18 @@ class TextFrontEnd:
         *,
         prompt_name: str | None = None,
         truncation_side: Side | None = None,
-        max_second_tokens: int | None = None,
+        max_text_tokens: int | None = None,
         first_index: int = 0,
         queries: dict[Text, Part] | None = None,
     ) -> list[Tokens]:
         """The tokens of each text or pair, cut to the model's limit.
 
-        A prompt goes before the first text of a pair, and `max_second_tokens` limits the second. A caller that
+        A prompt goes before the first text of a pair, and `max_text_tokens` limits the last. A caller that
         tokenizes a long list in parts gives each call its `first_index`, for errors, and the same `queries`, in which
         the latest query is kept so that it is tokenized once.
         """
         prompt, from_left = self._prompt(prompt_name), (truncation_side or self.settings.truncation_side) == "left"
-        most = self._last_window + 1
+        most, single_room = self._last_window + 1, min(self._single_room, max_text_tokens or self._single_room)
         results: list[Tokens] = []
         queries = {} if queries is None else queries
         for start in range(0, len(texts), _TEXTS_PER_CALL):
@@ -108,21 +113,21 @@ class TextFrontEnd:
             ]
             for item, last in zip(items, self._parts(strings, from_left), strict=True):
                 if not isinstance(item, tuple):
-                    results.append(self._single(_cut(last, self._single_room, from_left)))
+                    results.append(self._single(_cut(last, single_room, from_left)))
                     continue
                 if not isinstance(item[0], Text) or item[0] not in queries:
                     query = prompt + _string(item[0], first_index + len(results), most, from_left, "query")
                     queries.clear()
                     (queries[item[0]],) = self._parts([query], from_left)
-                parts = queries[item[0]], _cut(last, max_second_tokens, from_left)
+                parts = queries[item[0]], _cut(last, max_text_tokens, from_left)
                 results.append(self._pair(*parts, self._is_first_longer(*parts, item, prompt, from_left), from_left))
         return results
 
-    def refuse_cuts(self, tokens: Sequence[Tokens], first_index: int = 0, max_second_tokens: int | None = None) -> None:
+    def refuse_cuts(self, tokens: Sequence[Tokens], first_index: int = 0, max_text_tokens: int | None = None) -> None:
         """Raise for the first text that has lost a part, for a caller who did not ask for that."""
         for index, text in enumerate(tokens, first_index):
             if text.was_cut:
-                other = ", or than max_tokens_per_doc" if max_second_tokens else ""
+                other = f", or the request's of {max_text_tokens}" if max_text_tokens else ""
                 raise TextLimit(
                     f"text {index} is longer than the model's limit of {self.settings.max_tokens} tokens{other}; "
                     "split it, or ask for it to be cut: `truncate: true` in a request, truncate=True in Python, "
@@ -135,6 +140,10 @@ class TextFrontEnd:
         if len(string) > self._last_window:
             raise LimitExceeded(f"the text has more than {self._last_window:,} characters, which is the limit")
         return self._tokenizer.pieces(string, add_special_tokens)
+
+    def decode(self, ids: Sequence[int], *, skip_special_tokens: bool = True) -> str:
+        """The text that tokens stand for, as nearly as the tokenizer can tell."""
+        return self._tokenizer.decode(ids, skip_special_tokens)
 
     def _prompt(self, name: str | None) -> str:
         prompts = self.settings.prompts

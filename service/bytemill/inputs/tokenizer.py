@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import orjson
@@ -78,6 +78,12 @@ class Tokenizer:
             else Piece(number, text[start:stop], False, byte_offsets[start], byte_offsets[stop])
             for number, token, added, (start, stop) in zip(*columns, strict=True)
         ]
+
+    def decode(self, ids: Sequence[int], skip_special_tokens: bool) -> str:
+        for number in ids:  # the library would pass over an unknown one
+            if not 0 <= number < 2**32 or self._library.id_to_token(number) is None:
+                raise InvalidArgument(f"the model's tokenizer has no token {number}")
+        return str(_guarded(InvalidArgument, _FAILED, self._library.decode_batch, [ids], skip_special_tokens)[0])
 
     def _template(self, texts: list[str]) -> Template:
         """Learn from one example what the post-processor adds. The example also tries the tokenizer on rare text."""

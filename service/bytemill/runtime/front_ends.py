@@ -10,19 +10,22 @@ from bytemill.inputs.text import TextFrontEnd
 from bytemill.runtime.image_model import ImageModel
 from bytemill.runtime.model import Model
 from bytemill.runtime.text_model import TextModel
+from bytemill.tasks import image_tasks, text_tasks
 from bytemill.tensors import Array
 
 
 def with_front_end(network: Model, metadata: Mapping[str, Array]) -> Model:
+    labels = Labels.parse(metadata[Labels.key].tobytes()) if Labels.key in metadata else None
     model = network
     if DESCRIPTION_KEY in metadata:
         model = _text_model(network, metadata)
     elif ImageSettings.key in metadata:
         from bytemill.inputs.images import ImageFrontEnd  # imports Pillow
 
-        model = ImageModel(network, ImageFrontEnd(ImageSettings.parse(metadata[ImageSettings.key].tobytes())))
-    if Labels.key in metadata:
-        model.labels = Labels.parse(metadata[Labels.key].tobytes())
+        settings = ImageSettings.parse(metadata[ImageSettings.key].tobytes())
+        model = ImageModel(network, ImageFrontEnd(settings))
+        model.known_tasks = image_tasks(settings, model.inputs, model.outputs, labels)
+    model.labels = labels or model.labels
     return model
 
 
@@ -31,6 +34,7 @@ def _text_model(network: Model, metadata: Mapping[str, Array]) -> TextModel:
     if description.text is None or TOKENIZER_KEY not in metadata:
         raise UnsupportedModel(f"the model is described as a text {description.kind}, but it holds no tokenizer")
     model = TextModel(network, description, TextFrontEnd(description.text, metadata[TOKENIZER_KEY].tobytes()))
+    model.known_tasks = text_tasks(description, model.row_width)
     if description.kind == "classifier":
         model.labels = Labels(
             names=description.labels, multi_label=description.multi_label, activation=description.activation

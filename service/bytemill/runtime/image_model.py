@@ -9,8 +9,11 @@ import numpy as np
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.ir.nodes import Node
 from bytemill.inputs.image_settings import DEFAULT_MAX_PIXELS, IMAGE_INPUT, ImageSettings
+from bytemill.inputs.options import RunOptions
 from bytemill.runtime.model import FrontedModel, Model
 from bytemill.runtime.schedule import Cost
+from bytemill.runtime.work import Limits
+from bytemill.runtime.work.images import ImageWork
 from bytemill.tensors import Array, Shape, TensorSpec
 
 if TYPE_CHECKING:  # it imports Pillow, which a server loads only once it has an image model
@@ -32,11 +35,9 @@ class Part(NamedTuple):
 
 
 class ImageModel(FrontedModel):
-    """`run` takes a list or array of JPEG, PNG or WebP files as `image`, and any other inputs that the network has.
+    """`run` takes a list or array of JPEG, PNG or WebP files as `image`, and any other inputs that the network has."""
 
-    A server does the steps of `run` one by one: cut a request into `parts`, `prepare` each, run `network` on those of
-    any requests together, and `join` each request's results.
-    """
+    takes_images = True
 
     def __init__(self, network: Model, front_end: "ImageFrontEnd") -> None:
         self.front_end, self.settings = front_end, front_end.settings
@@ -59,11 +60,14 @@ class ImageModel(FrontedModel):
         parts = self.parts(feeds)
         return self.join(parts, [self.network.run(self.prepare(part)) for part in parts])
 
+    def work(self, feeds: Mapping[str, Any], options: RunOptions, limits: Limits) -> ImageWork:
+        return ImageWork(self, feeds, limits)
+
     def parts(
         self, feeds: Mapping[str, Any], max_pixels: int = DEFAULT_MAX_PIXELS, titles: Sequence[str] = ()
     ) -> list[Part]:
         """Check a request and each image's header, and decode nothing. Errors call the images by any `titles`."""
-        files = self._files_in(feeds)
+        files = self.files_in(feeds)
         titles = titles or (["the image"] if len(files) == 1 else [f"image {index}" for index in range(len(files))])
         layouts = [self.front_end.lay_out(file, title, max_pixels) for file, title in zip(files, titles, strict=True)]
         # Where a network's rows may affect each other, each image runs alone.
@@ -107,7 +111,7 @@ class ImageModel(FrontedModel):
         return outputs
 
     def cost(self, feeds: Mapping[str, Any]) -> Cost:
-        return cost_of(self.parts(feeds))
+        return Cost.in_turn([part.cost for part in self.parts(feeds)])
 
     def steps(self, feeds: Mapping[str, Any]) -> list[Node]:
         return self.network.steps(self.parts(feeds)[0].blanks)
@@ -118,7 +122,7 @@ class ImageModel(FrontedModel):
     def _for_any_count(self, spec: TensorSpec) -> TensorSpec:
         return spec._replace(shape=(-1, *spec.shape[1:])) if spec.shape[:1] == (self._batch,) else spec
 
-    def _files_in(self, feeds: Mapping[str, Any]) -> Sequence[object]:
+    def files_in(self, feeds: Mapping[str, Any]) -> Sequence[object]:
         names = [spec.name for spec in self.inputs]
         if not isinstance(feeds, Mapping):
             raise InvalidArgument(f"the inputs are a {type(feeds).__name__}; they must be a dict with keys {names}")
@@ -157,11 +161,6 @@ class ImageModel(FrontedModel):
         memory_bytes, work = self.network.cost(blanks)
         memory_bytes += 4 * blanks[self._pixels.name].size + max(layout.memory_bytes for layout in own)
         return Part(own, blanks, Cost(memory_bytes, work + sum(layout.work for layout in own)))
-
-
-def cost_of(parts: Sequence[Part]) -> Cost:
-    """The work of all, and the memory of the largest."""
-    return Cost(max(part.cost.memory_bytes for part in parts), sum(part.cost.work for part in parts))
 
 
 def _blank(spec: TensorSpec, shape: Shape) -> Array:

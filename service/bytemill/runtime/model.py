@@ -1,15 +1,22 @@
 """What every loaded model offers, whether it takes tensors, texts or image files."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from bytemill.errors import InvalidArgument
 from bytemill.graph.ir.nodes import Graph, Node
+from bytemill.inputs.options import RunOptions
 from bytemill.runtime.schedule import Cost
+from bytemill.runtime.work import Limits, Work
+from bytemill.runtime.work.tensors import TensorWork
 from bytemill.tensors import Array, TensorSpec
 
-if TYPE_CHECKING:  # it imports pydantic
+if TYPE_CHECKING:  # these import pydantic
+    from bytemill.inputs.description import Description
     from bytemill.inputs.labels import Labels
+    from bytemill.inputs.text import TextFrontEnd
+    from bytemill.tasks import Task
 
 Feeds = Mapping[str, Any]
 
@@ -20,6 +27,11 @@ class Model(ABC):
     `inputs` and `outputs` describe its tensors. `batching` says whether requests may be joined along axis 0 ("rows")
     or by their offsets ("sequences"), each still getting the bits that it would get alone.
     """
+
+    takes_images = False
+    description: "Description | None" = None  # of a model that takes text
+    known_tasks: Sequence["Task[Any, Any]"] = ()
+    _limits = Limits()
 
     def __init__(
         self,
@@ -42,9 +54,41 @@ class Model(ABC):
     def run(self, feeds: Feeds) -> dict[str, Array]:
         """Every output by name, as new arrays, for every input by name."""
 
+    @property
+    def tasks(self) -> tuple[str, ...]:
+        """What `predict` can do, by Hugging Face's names. A model that takes tensors has none."""
+        return tuple(task.name for task in self.known_tasks if task.is_listed)
+
+    def predict(self, inputs: Any, task: str | None = None, **parameters: Any) -> Any:
+        """The answer that a server gives on `POST /models/{name}`. Without `task`, the form of `inputs` chooses."""
+        chosen = self.task_for(inputs, task)
+        request = chosen.prepare(inputs, chosen.options_from(parameters))
+        outputs = self.work(request.feeds, request.options, self._limits).run_alone()
+        return chosen.answer(request.finish(outputs), inputs)
+
+    def task_for(self, inputs: object, name: str | None = None) -> "Task[Any, Any]":
+        """The task of this name, or the first that suits the inputs. If none does, its own first says why."""
+        if not self.known_tasks:
+            raise InvalidArgument("the model has no task, and gives only its outputs; use the infer route, or `run`")
+        if name is None:
+            return next((task for task in self.known_tasks if task.suits(inputs)), self.known_tasks[0])
+        for task in self.known_tasks:
+            if task.name == name:
+                return task
+        raise InvalidArgument(f"the model has no task {name!r:.100}; it has {', '.join(self.tasks)}")
+
+    def work(self, feeds: Feeds, options: RunOptions, limits: Limits) -> Work:
+        """What `run` does, for a scheduler to do in turns."""
+        return TensorWork(self, feeds, limits)
+
     def truncating(self) -> "Model":
         """This model, but cutting a text that is past its token limit instead of refusing it."""
         return self
+
+    @property
+    def text_front_end(self) -> "TextFrontEnd | None":
+        """What tokenizes its texts, if it takes any."""
+        return None
 
     @abstractmethod
     def cost(self, feeds: Feeds) -> Cost:

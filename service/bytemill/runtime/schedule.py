@@ -34,6 +34,11 @@ class Cost(NamedTuple):
     memory_bytes: int
     work: int
 
+    @staticmethod
+    def in_turn(costs: "list[Cost]") -> "Cost":
+        """The work of all, and the memory of the largest."""
+        return Cost(max((cost.memory_bytes for cost in costs), default=0), sum(cost.work for cost in costs))
+
 
 @dataclass(frozen=True, eq=False)
 class Stage:

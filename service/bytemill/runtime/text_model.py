@@ -1,17 +1,22 @@
 """A model that takes text: a front end that tokenizes, and a network that gives one row for each text."""
 
 import copy
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from bytemill.errors import InvalidArgument, UnsupportedModel
+from bytemill.errors import BadField, InvalidArgument, UnsupportedModel, WrongDtype
 from bytemill.graph.ir.nodes import Node
 from bytemill.inputs.description import Description
-from bytemill.inputs.text import NETWORK_INPUTS, Item, Text, TextFrontEnd, Tokens, network_feeds, slices
+from bytemill.inputs.options import RunOptions
+from bytemill.inputs.text import NETWORK_INPUTS, Item, Items, Text, TextFrontEnd, Tokens, network_feeds, slices
 from bytemill.runtime.model import FrontedModel, Model
 from bytemill.runtime.schedule import Cost
+from bytemill.runtime.work import Limits
+from bytemill.runtime.work.texts import TextWork
+from bytemill.tasks.scores import check_dimensions, shortened
 from bytemill.tensors import Array, TensorSpec
 
 # For each kind of model: its inputs, its output, and the outputs of its network, which all have this many axes.
@@ -23,26 +28,24 @@ _SIGNATURES = {
 
 
 class TextModel(FrontedModel):
-    """An embedder, reranker or text classifier. `run` takes lists or arrays of `str` or `bytes`.
+    """An embedder, reranker or text classifier. `run` takes lists or arrays of `str` or `bytes`."""
 
-    A server does the steps of `run` one by one: `front_end.tokenize` each request, list the tokens of any requests
-    together, `run_tokens` on each of their `slices`, and give each request's rows to `answer`.
-    """
+    description: Description
 
     def __init__(self, network: Model, description: Description, front_end: TextFrontEnd) -> None:
         self.description = description
         self.front_end = front_end
-        self._truncates = False
         self._input_names, self._output_name, network_outputs, rank = _SIGNATURES[description.kind]
         self._network_inputs = {spec.name for spec in network.inputs}
         _check_network(network, description, network_outputs, rank)
         inputs = tuple(TensorSpec(name, np.dtype(object), (-1,)) for name in self._input_names)
         output = network.outputs[0]._replace(name=self._output_name, shape=(-1, *network.outputs[0].shape[1:]))
         super().__init__(network, inputs, (output,), "rows")
+        self.row_width = math.prod(output.shape[1:])
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         tokens = self.front_end.tokenize(self.texts_of(feeds))
-        if not self._truncates:
+        if not self._limits.truncate:
             self.front_end.refuse_cuts(tokens)
         name = self._network_output(None)
         rows = [self.run_tokens(part)[name] for part in slices(tokens)]
@@ -50,11 +53,25 @@ class TextModel(FrontedModel):
             return {spec.name: np.empty((0, *spec.shape[1:]), spec.dtype) for spec in self.outputs}
         return {self._output_name: rows[0] if len(rows) == 1 else np.concatenate(rows)}
 
+    def work(self, feeds: Mapping[str, Any], options: RunOptions, limits: Limits) -> TextWork:
+        limits.check_texts(len(texts := self.texts_of(feeds)))
+        if options.dimensions is not None:
+            if self.description.kind != "embedder":
+                raise BadField("dimensions", f"dimensions is for embedders, and the model is a {self.description.kind}")
+            check_dimensions(options.dimensions, self.row_width)
+        return TextWork(self, texts, options, limits)
+
+    @property
+    def text_front_end(self) -> TextFrontEnd:
+        return self.front_end
+
     def texts_of(self, feeds: Mapping[str, Any]) -> Sequence[Item]:
         """Check a request's inputs, and give them as `front_end.tokenize` takes them: a reranker's as pairs."""
         names = self._input_names
         if not isinstance(feeds, Mapping):
             raise InvalidArgument(f"the inputs are a {type(feeds).__name__}; they must be a dict with keys {[*names]}")
+        if isinstance(items := feeds.get("text"), Items):
+            return items
         for name in feeds:
             if name not in names:
                 raise InvalidArgument(f"there is no input {name!r:.200}; the model takes {list(names)}")
@@ -80,7 +97,7 @@ class TextModel(FrontedModel):
     def cost_of_tokens(self, tokens: Sequence[Tokens]) -> Cost:
         """What `run_tokens` would take."""
         if self.description.one_text_a_run and len(tokens) > 1:
-            return _in_turn([self.cost_of_tokens([text]) for text in tokens])
+            return Cost.in_turn([self.cost_of_tokens([text]) for text in tokens])
         return self.network.cost(self._feeds(tokens))
 
     def answer(
@@ -91,17 +108,15 @@ class TextModel(FrontedModel):
         An embedding is cut to its first `dimensions`, and then normalized or not. By default the model decides which.
         """
         name = self._network_output(normalize)
-        width = self.outputs[0].shape[-1]
-        if dimensions is None or dimensions == width:
+        if dimensions is None or dimensions == self.row_width:
             return {self._output_name: rows[name]}
-        if self.description.kind != "embedder" or not 1 <= dimensions <= width:
-            raise InvalidArgument(f"dimensions is {dimensions}; it must be 1 to the width of the embedding, {width}")
-        vectors = rows["pooled"][:, :dimensions]
-        return {self._output_name: _unit_vectors(vectors) if name == "normalized" else np.ascontiguousarray(vectors)}
+        return {self._output_name: shortened(rows["pooled"], dimensions, normalize=name == "normalized")}
 
     def cost(self, feeds: Mapping[str, Any]) -> Cost:
         """The work of all slices, and the memory of the largest."""
-        return _in_turn([self.cost_of_tokens(part) for part in slices(self.front_end.tokenize(self.texts_of(feeds)))])
+        return Cost.in_turn(
+            [self.cost_of_tokens(part) for part in slices(self.front_end.tokenize(self.texts_of(feeds)))]
+        )
 
     def steps(self, feeds: Mapping[str, Any]) -> list[Node]:
         return self.network.steps(self._as_one_batch(feeds))
@@ -115,7 +130,7 @@ class TextModel(FrontedModel):
 
     def truncating(self) -> "TextModel":
         twin = copy.copy(self)
-        twin._truncates = True
+        twin._limits = Limits(truncate=True)
         return twin
 
     def _as_one_batch(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
@@ -140,14 +155,12 @@ class TextModel(FrontedModel):
         if isinstance(value, Text):
             return [value]
         array = np.asarray(value)
+        if array.dtype.kind in "biuf" and array.ndim == 1 and array.size:
+            raise WrongDtype(name, array.dtype, np.dtype(object))
         if array.ndim != 1 or (array.dtype.kind not in "OSTU" and array.size):
             found = f"{array.dtype} {list(array.shape)}" if array.ndim else f"of type {type(value).__name__}"
             raise InvalidArgument(f"input {name!r} is {found}; it must be a list of texts, as BYTES with one axis")
         return list(array.tolist())
-
-
-def _in_turn(costs: Sequence[Cost]) -> Cost:
-    return Cost(max((cost.memory_bytes for cost in costs), default=0), sum(cost.work for cost in costs))
 
 
 def _check_network(network: Model, description: Description, outputs: set[str], rank: int) -> None:
@@ -166,10 +179,3 @@ def _check_network(network: Model, description: Description, outputs: set[str], 
         raise UnsupportedModel(f"this {description.kind}'s graph must give {names}: float32, a row for each text")
     if description.kind == "classifier" and len(description.labels) != shape[-1]:
         raise UnsupportedModel(f"the model has {len(description.labels)} labels for {shape[-1]} logits")
-
-
-def _unit_vectors(vectors: Array) -> Array:
-    """A running sum has one order, so these bits too are the same on every CPU and in every batch."""
-    wide = vectors.astype(np.float64)
-    lengths = np.sqrt(np.cumsum(wide * wide, axis=1)[:, -1:])
-    return np.asarray(wide / np.maximum(lengths, 1e-12), np.float32)

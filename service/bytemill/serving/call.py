@@ -100,6 +100,15 @@ class Call:
         decode, queue, compute, encode = self.decode_time, self.queue_time, self.compute_time, self.encode_time
         return _TIMING % (decode / 1e6, queue / 1e6, compute / 1e6, encode / 1e6, self.elapsed / 1e6)
 
+    def reply_headers(self) -> list[tuple[bytes, bytes]]:
+        """What the reply to an inference request says besides its body: who answered, how soon, and what was cut."""
+        headers = [(b"server-timing", self.server_timing())]
+        if version := self.version:
+            headers += (b"bytemill-model", version.name.encode()), (b"bytemill-model-version", b"%d" % version.number)
+        if self.tokens:
+            headers.append((b"bytemill-truncated", b"%d" % self.truncated))
+        return headers
+
     def check_deadline(self) -> None:
         """Give up if the request's timeout has passed."""
         if self._deadline is not None and self.clock.now() >= self._deadline:

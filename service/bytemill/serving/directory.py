@@ -1,17 +1,17 @@
-"""Which text models are served, for the APIs whose requests name a model loosely, or not at all."""
+"""Which text and image models are served, for the APIs whose requests name a model loosely, or not at all."""
 
 import asyncio
 import math
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from bytemill.errors import Error
+from bytemill.errors import BadField, Error
 from bytemill.inputs.description import Kind
-from bytemill.serving.errors import BadField, NotFound
+from bytemill.serving.errors import NotFound
 from bytemill.serving.pacing import paced
 from bytemill.serving.repository.catalog import FRESH_SECONDS, Catalog, Entry
 from bytemill.serving.repository.purpose import Purpose, purpose_of
@@ -21,48 +21,52 @@ from bytemill.serving.repository.version import Version
 _LISTING_SHARE = 0.02
 _MOST_NAMED = 10
 
-ANY_KIND: tuple[Kind, ...] = ("embedder", "reranker", "classifier")
+TEXT_KINDS: tuple[Kind, ...] = ("embedder", "reranker", "classifier")
 
 
-class TextEntry(NamedTuple):
-    """One text model. If it does not `serve`, a request for it is told why."""
+class Listed(NamedTuple):
+    """One model. If it does not `serve`, a request for it is told why."""
 
     name: str
     kind: Kind
     source: str | None
+    commit: str | None
     created: int  # seconds since 1970
     serves: bool
 
 
 class Directory:
-    """A list of the repository's text models. It is made without loading any of them."""
+    """A list of the repository's text and image models. It is made without loading any of them.
 
-    def __init__(self, catalog: Catalog) -> None:
+    Of the `defaults`, the first of the right kind answers a request that names no model.
+    """
+
+    def __init__(self, catalog: Catalog, defaults: Sequence[str] = ()) -> None:
+        self._defaults = list(dict.fromkeys(defaults))
+        self._absent_defaults: list[str] = []
+        self._chosen: dict[object, Listed] = {}  # for the requests that name no model, until the next listing
         self._catalog = catalog
         self._root = str(catalog.repository.root)
         self._purposes: WeakKeyDictionary[Version, Purpose | None] = WeakKeyDictionary()
-        self._entries: list[TextEntry] = []
+        self._entries: list[Listed] = []
         self._listed_at = self._expires = -math.inf
         self._root_changed_ns = 0
         self._turn = asyncio.Lock()
 
-    async def resolve(self, wanted: str | None, kinds: Sequence[Kind]) -> str:
+    async def resolve(self, wanted: str | None, kinds: Sequence[Kind], fallback: Sequence[Kind] = ()) -> str:
         """The served name for `wanted`, which may also be an `owner/name`.
 
-        None stands for the only model of the first of `kinds` that has any.
+        None stands for the first default of these `kinds`, or else the only model of the first kind that has any.
+        The `fallback` kinds are tried in the same way after those.
         """
         if wanted and "/" not in wanted:
             return wanted
-        is_fresh = time.monotonic() < self._expires and self._root_stamp() == self._root_changed_ns
-        found = _matches(self._entries, wanted, kinds) if is_fresh else []
-        if len(found) != 1 or not self._still_serves(found[0]):
-            found = _matches(await self.entries(), wanted, kinds)
-        if not found:
-            raise self._not_found(wanted, kinds)
-        if len(found) > 1:
-            which = f"came from {wanted[:200]!r}" if wanted else f"are {found[0].kind}s"
-            raise BadField("model", f"{len(found)} models {which}; set model to one of {_names(found)}")
-        return found[0].name
+        if time.monotonic() < self._expires and self._root_stamp() == self._root_changed_ns:
+            with suppress(Error):
+                if self._still_serves(chosen := self._choose(wanted, kinds, fallback)):
+                    return chosen.name
+        await self.entries()
+        return self._choose(wanted, kinds, fallback).name
 
     async def not_found(self, wanted: str | None, kinds: Sequence[Kind]) -> NotFound:
         """The error for a name that leads nowhere. It names the models that would do."""
@@ -70,18 +74,53 @@ class Directory:
             await self.entries()
         return self._not_found(wanted, kinds)
 
-    async def entries(self) -> list[TextEntry]:
+    async def entries(self) -> list[Listed]:
         """The list as it is now. Callers that wait together share one look at the repository."""
         asked_at = time.monotonic()
         async with self._turn:
             if self._listed_at < asked_at:
                 began, stamp = time.monotonic(), self._root_stamp()
-                self._entries = await self._list()
+                self._entries, self._absent_defaults = await self._list()
+                self._chosen.clear()
                 self._listed_at, self._root_changed_ns, now = began, stamp, time.monotonic()
                 self._expires = now + max(FRESH_SECONDS, (now - began) / _LISTING_SHARE)
         return self._entries
 
-    async def _list(self) -> list[TextEntry]:
+    def _choose(self, wanted: str | None, kinds: Sequence[Kind], fallback: Sequence[Kind]) -> Listed:
+        if wanted:
+            return self._only(_from_source(self._entries, wanted), wanted, (*kinds, *fallback))
+        if chosen := self._chosen.get(key := (*kinds, None, *fallback)):
+            return chosen
+        order, places = [*kinds, *fallback], {name: place for place, name in enumerate(self._defaults)}
+        ranks = {
+            entry: (
+                not entry.serves and entry.name not in places,  # a default that is down is never replaced by another
+                entry.kind not in kinds,
+                places.get(entry.name, len(places)),
+                order.index(entry.kind),
+            )
+            for entry in self._entries
+            if entry.kind in order
+        }
+        found = _best(ranks)
+        # Its kind is unknown, and another model's answers must not pass for its own.
+        for name in self._absent_defaults:
+            if not found or places[name] < places.get(found[0].name, len(places)):
+                raise NotFound(f"the default model {name!r} is not being served; add it, or set model")
+        chosen = self._chosen[key] = self._only(found, None, order)
+        return chosen
+
+    def _only(self, found: Sequence[Listed], wanted: str | None, kinds: Sequence[Kind]) -> Listed:
+        if not found:
+            raise self._not_found(wanted, kinds)
+        if len(found) > 1:
+            which = f"came from {wanted[:200]!r}" if wanted else f"are {found[0].kind}s"
+            other = "" if wanted else ", or start the server with --default-model"
+            raise BadField("model", f"{len(found)} models {which}; set model to one of {_names(found)}{other}")
+        return found[0]
+
+    async def _list(self) -> tuple[list[Listed], list[str]]:
+        """The models, and the defaults of which nothing is known."""
         versions = []
         async for name in paced(await asyncio.to_thread(self._catalog.repository.names)):
             with suppress(Error):
@@ -90,16 +129,18 @@ class Directory:
                     versions.append((default or entry.versions[max(entry.versions)], default is not None))
         if unknown := [version for version, _ in versions if version not in self._purposes]:
             self._purposes.update(await asyncio.to_thread(_purposes_of, unknown))
-        return [
-            TextEntry(version.name, *purpose, version.file.stamps[0].changed_ns // 10**9, serves)
+        entries = [
+            Listed(version.name, *purpose, version.file.stamps[0].changed_ns // 10**9, serves)
             for version, serves in versions
             if (purpose := self._purposes.get(version))
         ]
+        known = {entry.name for entry in entries} | {version.name for version, serves in versions if serves}
+        return entries, [name for name in self._defaults if name not in known]
 
-    def _still_serves(self, listed: TextEntry) -> bool:
+    def _still_serves(self, listed: Listed) -> bool:
         with suppress(Error):
             version = _default_of(self._catalog.entry(listed.name))
-            return version is not None and self._purposes.get(version) == (listed.kind, listed.source)
+            return version is not None and self._purposes.get(version) == (listed.kind, listed.source, listed.commit)
         return False
 
     def _root_stamp(self) -> int:
@@ -110,7 +151,7 @@ class Directory:
             return 0
 
     def _not_found(self, wanted: str | None, kinds: Sequence[Kind]) -> NotFound:
-        role = "text model" if kinds == ANY_KIND else " or ".join(kinds)
+        role = "text model" if tuple(kinds) == TEXT_KINDS else " or ".join(kinds)
         if fitting := [entry for entry in self._entries if entry.kind in kinds and entry.serves]:
             remedy = f"set model to one of {_names(fitting)}"
         else:
@@ -131,20 +172,19 @@ def _purposes_of(versions: Sequence[Version]) -> dict[Version, Purpose | None]:
     return purposes
 
 
-def _matches(entries: Sequence[TextEntry], wanted: str | None, kinds: Sequence[Kind]) -> list[TextEntry]:
-    """The models that a request may mean. Those that serve come before those that do not."""
-    if wanted:
-        source = wanted.removeprefix("hf://").lower()  # the hub ignores case
-        found = [entry for entry in entries if entry.source and entry.source.lower() == source]
-        own_name = source.rpartition("/")[2]
-        ranks = [(not entry.serves, int(entry.name.lower() != own_name)) for entry in found]
-    else:
-        found = [entry for entry in entries if entry.kind in kinds]
-        ranks = [(not entry.serves, kinds.index(entry.kind)) for entry in found]
-    best = min(ranks, default=None)
-    return [entry for entry, rank in zip(found, ranks, strict=True) if rank == best]
+def _from_source(entries: Sequence[Listed], wanted: str) -> list[Listed]:
+    """The models that an `owner/name` may mean. Those that serve come before those that do not."""
+    source = wanted.removeprefix("hf://").lower()  # the hub ignores case
+    own_name = source.rpartition("/")[2]
+    found = (entry for entry in entries if entry.source and entry.source.lower() == source)
+    return _best({entry: (not entry.serves, entry.name.lower() != own_name) for entry in found})
 
 
-def _names(entries: Sequence[TextEntry]) -> str:
+def _best(ranks: Mapping[Listed, tuple[int, ...]]) -> list[Listed]:
+    best = min(ranks.values(), default=None)
+    return [entry for entry, rank in ranks.items() if rank == best]
+
+
+def _names(entries: Sequence[Listed]) -> str:
     more = f" and {len(entries) - _MOST_NAMED} more" if len(entries) > _MOST_NAMED else ""
     return ", ".join(repr(entry.name) for entry in entries[:_MOST_NAMED]) + more

@@ -1,43 +1,36 @@
 """One worker's models: from a name and tensors to outputs."""
 
 import asyncio
-import math
 from collections.abc import Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
-
-import numpy as np
 
 from bytemill.binding.machine import usable_cpus
-from bytemill.errors import Error, LimitExceeded, UnsupportedModel
+from bytemill.errors import Error, UnsupportedModel
 from bytemill.inputs.description import Kind
-from bytemill.inputs.image_settings import IMAGE_INPUT
 from bytemill.inputs.labels import ClassNames
-from bytemill.inputs.text import Item
+from bytemill.inputs.options import DEFAULT_OPTIONS, RunOptions
 from bytemill.runtime import Cost, Model, PackedCache
-from bytemill.runtime.image_model import ImageModel
-from bytemill.runtime.text_model import TextModel
+from bytemill.runtime.model import Feeds
+from bytemill.runtime.work import Limits, Work
 from bytemill.serving.call import Call
 from bytemill.serving.clock import Clock
 from bytemill.serving.cuts import CutLog
 from bytemill.serving.directory import Directory
 from bytemill.serving.errors import NotFound, StillChanging, Unavailable, Unreadable
-from bytemill.serving.images import check_outputs_fit, checked_parts, image_refused
 from bytemill.serving.repository.catalog import Catalog
 from bytemill.serving.repository.layout import Repository
 from bytemill.serving.repository.text_files import read_labels
 from bytemill.serving.repository.version import Signature, Version
 from bytemill.serving.scheduling.admission import Admission
-from bytemill.serving.scheduling.batching import Tensors
 from bytemill.serving.scheduling.residency import Residency, Resident
 from bytemill.serving.scheduling.scheduler import Scheduler
 from bytemill.serving.settings import ALL_MODELS, Settings
 from bytemill.serving.telemetry.ledger import NO_MODEL, Count, Gauge, Key, Ledger
-from bytemill.serving.text_checks import check_count, check_kind, check_options, items_in
-from bytemill.serving.texts import DEFAULT_OPTIONS, TextOptions, TextWork
+from bytemill.tensors import Tensors
 
 _NOT_INFERENCE = "/"  # other requests are admitted as one more model, under a name that none can have
+_MAX_IMAGES = 1024  # all their headers are read before a request's cost is known
 
 
 class Engine:
@@ -60,6 +53,10 @@ class Engine:
         # For decoding and encoding large bodies. That holds the GIL, so more threads would only slow the event loop.
         # The second keeps one huge body from holding up all the others.
         self.codec = ThreadPoolExecutor(2, "codec")
+        self._planners = ThreadPoolExecutor(4, "plan")  # for tracing a new shape, and for reading files' headers
+        self.limits = Limits(
+            settings.check_cost, settings.max_texts, _MAX_IMAGES, settings.max_image_pixels, settings.truncate
+        )
         self.settings = settings
         self.ledger = ledger
         self.draining = False
@@ -69,7 +66,7 @@ class Engine:
         self.residency = Residency(share(settings.memory_budget), cache, ledger, request_limit)
         self.catalog = Catalog(repository, self.residency.drop)
         self._cuts = CutLog()
-        self.directory = Directory(self.catalog)
+        self.directory = Directory(self.catalog, settings.default_model)
         self._scheduler = Scheduler(
             share(settings.threads),
             request_limit,
@@ -135,12 +132,6 @@ class Engine:
                 )
         return named
 
-    async def image_feeds(self, call: Call, file: bytes) -> Tensors:
-        """The inputs of a request that is nothing but an image file."""
-        if not isinstance(model := await self.open(call), ImageModel):
-            raise image_refused(call.name, model)
-        return {IMAGE_INPUT: np.array([file], object)}
-
     async def describe(self, name: str, asked: str | None) -> tuple[Version, Signature]:
         """The version that serves, and its inputs and outputs. This loads it only if it never has been."""
         while (version := self.choose(name, asked)).signature is None:
@@ -203,65 +194,67 @@ class Engine:
                 row[Count.HITS] += 1
         return call.resident.model
 
-    async def open_text_model(self, call: Call, wanted: str | None, kinds: Sequence[Kind]) -> TextModel:
-        """As `open`, for a request that needs one of these kinds of model. See `Directory.resolve` for `wanted`."""
-        call.name = await self.directory.resolve(wanted, kinds)
+    async def open_wanted(
+        self, call: Call, wanted: str | None, kinds: Sequence[Kind], fallback: Sequence[Kind] = ()
+    ) -> Model:
+        """As `open`, for a request that names its model loosely or not at all. See `Directory.resolve`."""
+        call.name = await self.directory.resolve(wanted, kinds, fallback)
         try:
-            model = await self.open(call)
+            return await self.open(call)
         except NotFound:
             if self.key_for(call.name, None) != NO_MODEL:
                 raise
-            raise await self.directory.not_found(wanted, kinds) from None
-        return check_kind(call.name, model, kinds)
+            raise await self.directory.not_found(wanted, (*kinds, *fallback)) from None
 
-    async def run_texts(
-        self, call: Call, model: TextModel, items: Sequence[Item], options: TextOptions, reply_row_bytes: int = 0
+    async def run(
+        self, call: Call, feeds: Feeds, options: RunOptions = DEFAULT_OPTIONS, reply_bytes: int = 0
     ) -> Tensors:
-        """Run texts on the model that the call has opened, in slices, and add to its `tokens` and `truncated`.
-
-        The outputs and the reply count against the queue's limit from now, so that no overload is found after the work.
-        """
-        check_count(len(items), self.settings.max_texts)
-        check_options(model, options)
-        row_bytes = 4 * math.prod(model.outputs[0].shape[1:]) + reply_row_bytes
-        if options.truncate is None:
-            options = options._replace(truncate=self.settings.truncate)
-        work = TextWork(model, items, options)
-        call.hold(call.request_bytes + work.extra_bytes() + len(items) * row_bytes)
-        assert call.resident is not None
-        try:
-            outputs = await self._scheduler.run_texts(call.resident, work, call)
-        except UnsupportedModel as error:
-            raise _model_failed(call.resident, error) from None
-        if work.truncated:
-            self._cuts.note(call.name, work.truncated, model.front_end.settings.max_tokens, self.clock.now())
-        return outputs
-
-    async def run(self, call: Call, feeds: Tensors, options: TextOptions = DEFAULT_OPTIONS) -> Tensors:
-        """Run the call's model once. `options` apply if it is a text model, which cuts its own slices.
+        """Run the call's model once.
 
         A large request may call this for each of its parts in turn. Each part is held to the limits on work and memory,
         and joins the back of the queue, and the deadline and the client's presence are checked before it.
         """
         model = await self.open(call)
-        if isinstance(model, TextModel):
-            return await self.run_texts(call, model, items_in(model, feeds), options)
-        resident = call.resident
-        assert resident is not None
         if call.runs:
             await call.check_in()
         call.runs += 1
+        resident = call.resident
+        assert resident is not None
         try:
-            if isinstance(model, ImageModel):
-                return await self._run_images(call, resident, model, feeds)
-            # A shape that needs a new plan of the whole network takes too long for the event loop.
-            cost = model.quick_cost(feeds) or await asyncio.to_thread(model.cost, feeds)
-            self._check_cost(resident, cost)
-            return await self._scheduler.run(resident, model, feeds, cost, call)
+            work = model.work(feeds, options, self.limits)
+            if not work.is_planned:
+                began = self.clock.now()
+                await call.run_in(self._planners, work.plan)
+                if work.decodes:
+                    call.decoded(began)
+            outputs = await self.complete(call, work, reply_bytes)
         except UnsupportedModel as error:
             raise _model_failed(resident, error) from None
+        except Error:
+            self.residency.recount(resident)  # any new plans stay, and no run may have counted them
+            raise
+        if work.truncated and model.text_front_end:
+            self._cuts.note(call.name, work.truncated, model.text_front_end.settings.max_tokens, self.clock.now())
+        return outputs
 
-    async def infer(self, call: Call, feeds: Tensors, options: TextOptions = DEFAULT_OPTIONS) -> Tensors:
+    async def complete(self, call: Call, work: Work, reply_bytes: int = 0) -> Tensors:
+        """Do work for the model that the call has opened, in the turns that the scheduler gives it.
+
+        What it holds and the reply count against the queue's limit from now, so no overload is found after the work.
+        """
+        assert call.resident is not None
+        if held := work.held_bytes + reply_bytes:
+            call.hold(call.request_bytes + held)
+        await self._scheduler.run(call.resident, work, call)
+        outcome, work.outcome = work.outcome, {}  # an error's frames refer to the work, and would make a cycle
+        if not isinstance(outcome, dict):
+            raise outcome or AssertionError("a work ended with no outcome")
+        call.items += work.items
+        call.tokens += work.tokens
+        call.truncated += work.truncated
+        return outcome
+
+    async def infer(self, call: Call, feeds: Tensors, options: RunOptions = DEFAULT_OPTIONS) -> Tensors:
         """As `run`, for tensors as the inference protocol's callers see them, which a configuration may reshape."""
         model = await self.open(call)
         assert call.version is not None
@@ -275,30 +268,6 @@ class Engine:
         if call.resident is not None:
             self.residency.release(call.resident, call.claimed_size)
             call.resident = None
-
-    async def _run_images(self, call: Call, resident: Resident, model: ImageModel, feeds: Tensors) -> Tensors:
-        """Each part of the request joins the back of the queue."""
-        began = self.clock.now()
-        try:
-            parts = await call.run_in(self.codec, checked_parts, model, feeds, self.settings)
-        except Error:
-            self.residency.recount(resident)  # any plans stay, and no run will count them
-            raise
-        call.decoded(began)
-        results: list[Tensors] = []
-        for part in parts:
-            if results:
-                call.hold(call.request_bytes + check_outputs_fit(parts, results, self.settings))
-            prepare = partial(model.prepare, part)
-            results.append(await self._scheduler.run(resident, model.network, part.blanks, part.cost, call, prepare))
-        return await call.run_in(self.codec, model.join, parts, results) if parts[1:] else model.join(parts, results)
-
-    def _check_cost(self, resident: Resident, cost: Cost) -> None:
-        try:
-            self.settings.check_cost(cost)
-        except LimitExceeded:
-            self.residency.recount(resident)  # its plan stays, and no run will count it
-            raise
 
 
 def _model_failed(resident: Resident, error: UnsupportedModel) -> Unavailable:

@@ -1,6 +1,6 @@
 """Why a valid request may still get no answer."""
 
-from bytemill.errors import Error, InvalidArgument, LimitExceeded
+from bytemill.errors import Error, LimitExceeded
 
 
 class NotFound(Error):
@@ -21,18 +21,6 @@ class StillChanging(Unavailable):
 
 class ModelTooLarge(LimitExceeded):
     """A model is past one of the server's limits, whatever it is asked. That is not the caller's fault."""
-
-
-class BadField(InvalidArgument):
-    """One field of a request is wrong. Some APIs report its name apart from the message."""
-
-    def __init__(self, field: str, message: str) -> None:
-        super().__init__(message)
-        self.field = field
-
-
-class EmptyInput(BadField):
-    """A request to a text model holds no text."""
 
 
 class Overloaded(Error):

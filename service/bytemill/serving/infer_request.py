@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 from bytemill.errors import InvalidArgument
 from bytemill.inputs.labels import ClassNames
+from bytemill.inputs.options import DEFAULT_OPTIONS, RunOptions
 from bytemill.serving.call import Call
 from bytemill.serving.classification import top_classes
 from bytemill.serving.engine import Engine
 from bytemill.serving.repository.version import Version
-from bytemill.serving.scheduling.batching import Tensors
-from bytemill.serving.text_checks import text_options_in
-from bytemill.serving.texts import DEFAULT_OPTIONS, TextOptions
-from bytemill.tensors import TensorSpec
+from bytemill.tasks.feature_extraction import EmbeddingOptions
+from bytemill.tasks.task import validated
+from bytemill.tensors import Tensors, TensorSpec
 from bytemill.wire.messages import parameters_of
 
 
@@ -34,7 +34,7 @@ class InferRequest:
     binary: bool
     id: str | None = None
     timeout: int = 0  # microseconds; 0 for none
-    text_options: TextOptions = DEFAULT_OPTIONS
+    options: RunOptions = DEFAULT_OPTIONS
 
     def as_wanted(self, outputs: Tensors, version: Version, labels: Mapping[str, ClassNames]) -> Tensors:
         """The outputs that are asked for, in that order, each as it is or as its top classes."""
@@ -57,7 +57,8 @@ def request_in(fields: Mapping[str, Any], feeds: Tensors) -> InferRequest:
         feeds, _outputs(fields.get("outputs"), binary), binary, identifier, _count(parameters, "timeout")
     )
     if parameters and any(tensor.dtype.hasobject for tensor in feeds.values()):
-        request.text_options = text_options_in(parameters)
+        given = validated(EmbeddingOptions, parameters)
+        request.options = given.for_run(normalize=given.normalize, dimensions=given.dimensions)
     return request
 
 
@@ -67,7 +68,7 @@ async def run_request(engine: Engine, call: Call, request: InferRequest) -> Tens
     call.allow(request.timeout)
     if request.outputs:
         _check_outputs(request, (await engine.open(call)).outputs)
-    outputs = await engine.infer(call, request.feeds, request.text_options)
+    outputs = await engine.infer(call, request.feeds, request.options)
     request.feeds.clear()  # they are views of the body, which can now be freed
     return outputs
 

@@ -44,6 +44,9 @@ class Settings(BaseModel):
             "in your data folder",
         ),
     ] = Field(default_factory=lambda: platformdirs.user_data_path("bytemill") / "models")
+    default_model: Annotated[
+        Names, Flag("NAMES", "The models that answer a request which names none, one of each kind.")
+    ] = ()
     examples: Annotated[bool, Flag(None, "Also serve a small built-in model for each layer.")] = False
     model_name: Annotated[
         types.Name | None, Flag("NAME", "The name, where REPOSITORY holds one model.", aliases=("--model_name",))

@@ -13,7 +13,7 @@ from bytemill.conversion.sources.config import Config
 from bytemill.conversion.sources.folder import Folder, within
 from bytemill.conversion.sources.tokenizer_classes import GENERIC, ROBERTA_PAIR, Document, TokenizerClass, class_of
 from bytemill.errors import UnsupportedModel
-from bytemill.inputs.description import Side
+from bytemill.inputs.options import Side
 
 _FORMS = (["tokenizer.json"], ["vocab.txt"], ["vocab.json", "merges.txt"])
 _SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")

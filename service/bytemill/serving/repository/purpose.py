@@ -1,35 +1,38 @@
-"""What kind of text model a version is, and where it came from, from a look at its files that loads nothing."""
+"""What kind of model a version is, and where it came from, from a look at its files that loads nothing."""
 
 import os
 from io import BufferedReader
 from pathlib import Path
 from typing import NamedTuple
 
-from bytemill.conversion.recognition import TextFolder, recognize
+from bytemill.conversion.recognition import recognize
 from bytemill.conversion.sources.folder import Folder
 from bytemill.errors import UnsupportedModel
 from bytemill.graph.onnx.files import open_regular
-from bytemill.inputs.description import DESCRIPTION_KEY, Description, Kind
+from bytemill.inputs.description import Description, Kind
+from bytemill.inputs.image_settings import ImageSettings
+from bytemill.inputs.labels import Labels
 from bytemill.serving.repository.layout import ModelFile
 
-# In protobuf's wire format: the tag of a model's `metadata_props`, and how the entry that we want begins.
+# In protobuf's wire format: the tag of a model's `metadata_props`, and how the entries that we want begin.
 _METADATA_TAG = 14 << 3 | 2
-_DESCRIPTION_START = b"\x0a%c%b\x12" % (len(DESCRIPTION_KEY), DESCRIPTION_KEY.encode())
+_STARTS = {
+    b"\x0a%c%b\x12" % (len(kind.key), kind.key.encode()): kind.key for kind in (Description, ImageSettings, Labels)
+}
 _VARINT, _LENGTH_DELIMITED = 0, 2
-_MOST_FIELDS, _MOST_DESCRIPTION_BYTES = 10_000, 2**26
+_MOST_FIELDS, _MOST_ENTRY_BYTES = 10_000, 2**26
 
 
 class Purpose(NamedTuple):
-    """`source` is the `owner/name` on the Hugging Face Hub."""
+    """`source` is the `owner/name` on the Hugging Face Hub, and `commit` is its revision there."""
 
     kind: Kind
     source: str | None
+    commit: str | None
 
 
 def purpose_of(file: ModelFile) -> Purpose | None:
-    """None for anything but a text model, and for one that is damaged or refused.
-
-    Raises OSError if the disk fails."""
+    """None for a model that takes tensors, and for one that is damaged or refused. Raises OSError if the disk fails."""
     try:
         return _of_folder(Folder(file.path.parent)) if file.needs_conversion else _of_onnx_file(file.path)
     except UnsupportedModel as error:
@@ -39,12 +42,26 @@ def purpose_of(file: ModelFile) -> Purpose | None:
 
 
 def _of_folder(folder: Folder) -> Purpose | None:
-    model = recognize(folder)
-    return Purpose(model.kind, folder.hub_name) if isinstance(model, TextFolder) else None
+    return Purpose(recognize(folder).kind, folder.hub_name, folder.commit)
 
 
 def _of_onnx_file(path: Path) -> Purpose | None:
+    """The graph is not read, so an image model counts as a classifier if it has labels."""
+    entries = _metadata_of(path)
+    if Description.key in entries:
+        description = Description.parse(entries[Description.key])
+        return Purpose(description.kind, description.source, description.commit) if description.text else None
+    if ImageSettings.key in entries:
+        settings = ImageSettings.parse(entries[ImageSettings.key])
+        return Purpose(
+            "image classifier" if Labels.key in entries else "image embedder", settings.source, settings.commit
+        )
+    return None
+
+
+def _metadata_of(path: Path) -> dict[str, bytes]:
     """Steps from one top-level field to the next, and so passes over the graph and its weights."""
+    entries = {}
     with open_regular(path, path.name) as file:
         end = os.fstat(file.fileno()).st_size
         for _ in range(_MOST_FIELDS):
@@ -53,11 +70,12 @@ def _of_onnx_file(path: Path) -> Purpose | None:
                 continue
             if tag & 7 != _LENGTH_DELIMITED or (following := file.tell() + value) > end:
                 break
-            if tag == _METADATA_TAG and file.read(len(_DESCRIPTION_START)) == _DESCRIPTION_START:
-                description = Description.parse(file.read(min(_varint(file), _MOST_DESCRIPTION_BYTES)))
-                return Purpose(description.kind, description.source) if description.text else None
+            if tag == _METADATA_TAG:
+                head = file.read(2)
+                if key := _STARTS.get(head + file.read(int.from_bytes(head[1:]) + 1)):
+                    entries[key] = file.read(min(_varint(file), _MOST_ENTRY_BYTES))
             file.seek(following)
-    return None
+    return entries
 
 
 def _varint(file: BufferedReader) -> int:

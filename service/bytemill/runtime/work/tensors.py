@@ -1,24 +1,60 @@
-"""Merging several requests into one run, where the model proves that each gets the bits it would get alone."""
+"""A request of tensors. Several merge into one run, where the model proves that each gets the bits it would alone."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import accumulate
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from bytemill.runtime import Model
-from bytemill.tensors import Array
+from bytemill.runtime.schedule import Cost
+from bytemill.runtime.work.work import Limits, Work
+from bytemill.tensors import Array, Tensors
 
-Tensors = dict[str, Array]
+if TYPE_CHECKING:
+    from bytemill.runtime.model import Model
+
+Feeds = Mapping[str, Array]
 
 
-def items_of(model: Model, feeds: Tensors) -> int:
+class TensorWork(Work):
+    """One run of a network."""
+
+    def __init__(self, network: "Model", feeds: Feeds, limits: Limits) -> None:
+        self.network, self.feeds, self.limits = network, feeds, limits
+        # A shape that needs a new plan of the whole network takes too long for an event loop.
+        if cost := network.quick_cost(feeds):
+            self._expect(feeds, cost)
+        else:
+            self.is_planned = False
+
+    def plan(self) -> None:
+        self._expect(self.feeds, self.network.cost(self.feeds))
+
+    @classmethod
+    def run(cls, works: Sequence[Self], allowed: Cost) -> None:
+        outcomes = run_batch(works[0].network, [work.feeds for work in works], [work._rows for work in works])
+        for work, outcome in zip(works, outcomes, strict=True):
+            work._accept(outcome)
+
+    def _expect(self, feeds: Feeds, cost: Cost) -> None:
+        """Make these the inputs of its next turn."""
+        self.limits.check_cost(cost)
+        self.feeds, self.cost, self.key = feeds, cost, merge_key(self.network, feeds)
+        self._rows = items_of(self.network, feeds)
+        self.items += self._rows
+
+    def _accept(self, outcome: Tensors | Exception) -> None:
+        self.outcome = outcome
+
+
+def items_of(model: "Model", feeds: Feeds) -> int:
     """A request's length along the outputs' first axis. The model has accepted its shapes."""
     if model.batching == "rows":
         return max(map(len, feeds.values()))
     return max(len(feeds[model.inputs[1].name]) - 1, 0) if model.batching == "sequences" else 1
 
 
-def merge_key(model: Model, feeds: Tensors) -> Hashable | None:
+def merge_key(model: "Model", feeds: Feeds) -> Hashable | None:
     """Requests merge if their keys are equal and not None."""
     if model.batching == "rows":
         counts = {len(tensor) for tensor in feeds.values()}
@@ -33,7 +69,7 @@ def merge_key(model: Model, feeds: Tensors) -> Hashable | None:
     return None
 
 
-def run_batch(model: Model, requests: Sequence[Tensors], counts: Sequence[int]) -> list[Tensors | Exception]:
+def run_batch(model: "Model", requests: Sequence[Feeds], counts: Sequence[int]) -> list[Tensors | Exception]:
     """Each request's outputs or its error, from one run if that succeeds."""
     merged = _attempt(model, _merge(model, requests)) if len(requests) > 1 else None
     if isinstance(merged, dict) and all(len(output) == sum(counts) for output in merged.values()):
@@ -42,22 +78,14 @@ def run_batch(model: Model, requests: Sequence[Tensors], counts: Sequence[int]) 
     return [_attempt(model, feeds) for feeds in requests]
 
 
-def prepared(prepare: Callable[[], Tensors]) -> Tensors | Exception:
-    """A request's tensors, or the reason why there are none."""
-    try:
-        return prepare()
-    except Exception as error:
-        return error
-
-
-def _attempt(model: Model, feeds: Tensors) -> Tensors | Exception:
+def _attempt(model: "Model", feeds: Feeds) -> Tensors | Exception:
     try:
         return model.run(feeds)
     except Exception as error:
         return error
 
 
-def _merge(model: Model, requests: Sequence[Tensors]) -> Tensors:
+def _merge(model: "Model", requests: Sequence[Feeds]) -> Tensors:
     if model.batching == "rows":
         return {name: np.concatenate([feeds[name] for feeds in requests]) for name in requests[0]}
     x, offsets = (spec.name for spec in model.inputs)

@@ -1,23 +1,24 @@
 """OpenAI's routes: embeddings, and the list of models."""
 
-import base64
 import re
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, SkipValidation
 
-from bytemill.errors import InvalidArgument, TextLimit
+from bytemill.errors import BadField, InvalidArgument, TextLimit
 from bytemill.http.context import TheEngine, TheExchange
+from bytemill.http.dialects import bodies
+from bytemill.http.dialects.vectors import embedding_request, in_base64
 from bytemill.http.exchange import Reply
 from bytemill.http.refusals import ErrorForm
 from bytemill.http.routing import Router
-from bytemill.http.text import bodies
-from bytemill.serving.directory import ANY_KIND, TextEntry
-from bytemill.serving.errors import BadField
+from bytemill.serving.directory import TEXT_KINDS, Listed
 from bytemill.serving.failures import Failure
+from bytemill.tasks.inputs import token_ids_refused
+from bytemill.tasks.task import Positive
+from bytemill.tensors import Array
 
 _TOKEN_IDS = re.compile(rb'"input"\s*+:\s*+\[[\s\[]{0,64}+\d')
-_ENTRY_BYTES = 64  # around each vector
 _TYPES = {401: "authentication_error", 403: "permission_error", 500: "server_error", 503: "server_error"}
 _CODES = {"not_found": "model_not_found", "unauthorized": "invalid_api_key"}
 
@@ -34,9 +35,12 @@ class OpenAIRefusal(BaseModel):
 
 
 class EmbeddingsRequest(bodies.NamingRequest):
-    input: bodies.Texts
+    input: Annotated[str | list[str | dict[str, str]], SkipValidation] = Field(
+        description="Texts, or objects with a `text` or an `image`. An image is base64 or a `data:` URI."
+    )
+    modality: Literal["text", "image"] | None = Field(None, description="What the strings of `input` are.")
     encoding_format: Literal["float", "base64"] | None = Field(None, description="base64 is little-endian float32.")
-    dimensions: bodies.Positive | None = Field(None, description="Keep this many values, and normalize them.")
+    dimensions: Positive | None = Field(None, description="Keep this many values, and normalize them.")
     normalize: bool | None = Field(None, description="True by default.")
 
 
@@ -65,6 +69,7 @@ class ListedModel(BaseModel):
     owned_by: str
     kind: str = Field(description="`embedder`, `reranker` or `classifier`.")
     source: str | None = Field(description="The `owner/name` that it came from.")
+    commit: str | None = Field(description="Its revision there.")
 
 
 class ModelList(BaseModel):
@@ -86,30 +91,30 @@ def _refusal(failure: Failure, status: int) -> tuple[int, object]:
 
 
 _ERRORS = ErrorForm(OpenAIRefusal, _refusal)
-router = Router(prefix="/v1", tags=["Text: OpenAI"], errors=_ERRORS, inference=True)
+router = Router(tags=["Text: OpenAI"], errors=_ERRORS, inference=True)
 models = Router(prefix="/v1", tags=["Text: OpenAI"], errors=_ERRORS, cross_origin=True)
 
 
-@router.post("/embeddings", response_model=EmbeddingsReply)
+@router.post("/embeddings", include_in_schema=False)
+@router.post("/v1/embeddings", response_model=EmbeddingsReply, openapi_extra=bodies.MODEL_IN_QUERY)
 @router.takes(EmbeddingsRequest, {"two texts": {"input": ["a cat", "a dog"]}})
 async def embeddings(engine: TheEngine, exchange: TheExchange) -> Reply:
-    """A vector for each text."""
+    """A vector for each text or image."""
     call, body = exchange.call, await exchange.read()
     try:
         request = await bodies.parse_request(engine, call, EmbeddingsRequest, body)
     except InvalidArgument:
         if _TOKEN_IDS.search(body):  # too many of them to parse
-            raise bodies.token_ids_refused("input") from None
+            raise token_ids_refused("input") from None
         raise
     del body
-    model = await engine.open_text_model(call, request.model, ("embedder",))
-    texts, as_base64 = bodies.texts_in("input", request.input), request.encoding_format == "base64"
-    options = request.options(normalize=request.normalize is not False, dimensions=request.dimensions)
-    row_bytes = _ENTRY_BYTES + model.outputs[0].shape[-1] * (6 if as_base64 else bodies.FLOAT_BYTES)
-    vectors = (await engine.run_texts(call, model, texts, options, row_bytes))["embedding"]
+    options = request.for_run(normalize=request.normalize is not False, dimensions=request.dimensions)
+    prepared = await embedding_request(
+        engine, exchange, request.model, "input", request.input, options, request.modality == "image"
+    )
 
-    def document() -> object:
-        rows = [base64.b64encode(row.data).decode() for row in vectors] if as_base64 else bodies.json_rows(vectors)
+    def document(vectors: Array) -> object:
+        rows = in_base64(vectors) if request.encoding_format == "base64" else bodies.json_rows(vectors)
         return {
             "object": "list",
             "data": [{"object": "embedding", "index": index, "embedding": row} for index, row in enumerate(rows)],
@@ -117,25 +122,28 @@ async def embeddings(engine: TheEngine, exchange: TheExchange) -> Reply:
             "usage": {"prompt_tokens": call.tokens, "total_tokens": call.tokens},
         }
 
-    return await bodies.json_reply(engine, call, len(texts) * row_bytes, document)
+    return await bodies.answer(engine, call, prepared, document)
 
 
 @models.get("/models")
 async def list_models(engine: TheEngine) -> ModelList:
     """The text models that serve."""
-    return ModelList(data=[_listed(entry) for entry in await engine.directory.entries() if entry.serves])
+    entries = await engine.directory.entries()
+    return ModelList(data=[_listed(entry) for entry in entries if entry.serves and entry.kind in TEXT_KINDS])
 
 
 @models.get("/models/{model:path}", include_in_schema=False)
 async def one_model(engine: TheEngine, model: str) -> ListedModel:
     """One entry of the list, by its name or its `owner/name`."""
-    name = await engine.directory.resolve(model, ANY_KIND)
+    name = await engine.directory.resolve(model, TEXT_KINDS)
     for entry in await engine.directory.entries():
-        if entry.name == name and entry.serves:
+        if entry.name == name and entry.serves and entry.kind in TEXT_KINDS:
             return _listed(entry)
-    raise await engine.directory.not_found(model, ANY_KIND)
+    raise await engine.directory.not_found(model, TEXT_KINDS)
 
 
-def _listed(entry: TextEntry) -> ListedModel:
+def _listed(entry: Listed) -> ListedModel:
     owner = entry.source.partition("/")[0] if entry.source and "/" in entry.source else "bytemill"
-    return ListedModel(id=entry.name, created=entry.created, owned_by=owner, kind=entry.kind, source=entry.source)
+    return ListedModel(
+        id=entry.name, created=entry.created, owned_by=owner, kind=entry.kind, source=entry.source, commit=entry.commit
+    )

@@ -1,13 +1,15 @@
-"""From a classifier's logits to probabilities and ranks, with the same bits on every CPU.
+"""From a network's outputs to scores, ranks and unit vectors, with the same bits on every CPU.
 
 NumPy's `exp` and `sum` give other bits with other instruction sets, so only exactly rounded operations are used.
 """
 
 import math
+import sys
 
 import numpy as np
 
-from bytemill.inputs.description import Scoring
+from bytemill.errors import BadField
+from bytemill.inputs.description import Activation, Scoring
 from bytemill.tensors import Array
 
 _LN_2 = 0.6931471805599453
@@ -29,9 +31,11 @@ def softmax(logits: Array) -> Array:
     return np.asarray(weights / np.cumsum(weights, axis=-1)[..., -1:], np.float32)
 
 
-def scores_of(logits: Array, scoring: Scoring) -> Array:
+def scores_of(logits: Array, scoring: Scoring, activation: Activation | None = None) -> Array:
     """For `[inputs, classes]`. A single class is by default a yes or no, as each class of a multi-label model is."""
-    match scoring.activation or ("sigmoid" if scoring.multi_label or logits.shape[-1] == 1 else "softmax"):
+    match (
+        activation or scoring.activation or ("sigmoid" if scoring.multi_label or logits.shape[-1] == 1 else "softmax")
+    ):
         case "sigmoid":
             return sigmoid(logits)
         case "softmax":
@@ -47,7 +51,25 @@ def best_first(logits: Array, count: int | None = None) -> Array:
 
     Ranks come from the logits, because large ones all round to a probability of 1.
     """
-    return np.argsort(-logits, axis=-1, kind="stable")[..., :count]
+    return np.argsort(-logits, axis=-1, kind="stable")[..., : min(count or sys.maxsize, sys.maxsize)]
+
+
+def dot_products(first: Array, second: Array) -> Array:
+    """Along the last axis, in float64. A running sum has one order."""
+    return np.cumsum(first.astype(np.float64) * second, axis=-1)[..., -1]
+
+
+def check_dimensions(dimensions: int, width: int) -> None:
+    if not 1 <= dimensions <= width:
+        raise BadField("dimensions", f"dimensions is {dimensions}; it must be 1 to the embedding's width, {width}")
+
+
+def shortened(vectors: Array, dimensions: int | None, *, normalize: bool) -> Array:
+    """The first values of each vector, which may then be given unit length."""
+    vectors = vectors[:, :dimensions]
+    if not normalize:
+        return np.ascontiguousarray(vectors, np.float32)
+    return np.asarray(vectors / np.maximum(np.sqrt(dot_products(vectors, vectors))[:, None], 1e-12), np.float32)
 
 
 def _exp(x: Array) -> Array:

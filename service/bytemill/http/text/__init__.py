@@ -1,1 +1,0 @@
-"""The routes for text models, a file for each API that they follow."""

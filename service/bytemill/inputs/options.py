@@ -1,0 +1,19 @@
+"""What a request may say about how its texts are read, and about the vectors that they give."""
+
+from typing import Literal, NamedTuple
+
+Side = Literal["left", "right"]
+
+
+class RunOptions(NamedTuple):
+    """None leaves the choice to the model, or for `truncate` to whoever loaded it."""
+
+    truncate: bool | None = None
+    truncation_side: Side | None = None
+    prompt_name: str | None = None
+    max_text_tokens: int | None = None  # a limit on each text, or on the second of each pair
+    normalize: bool | None = None
+    dimensions: int | None = None
+
+
+DEFAULT_OPTIONS = RunOptions()

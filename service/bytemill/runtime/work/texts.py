@@ -1,0 +1,213 @@
+"""A request to a text model, and the slices that it runs in.
+
+A slice is about SLICE_TOKENS tokens, from any number of requests. One trip to a compute thread tokenizes as many texts
+as the slice needs and runs them, so tokenizing counts among the compute threads and costs no hand-over of its own.
+"""
+
+import sys
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import groupby, islice
+from operator import itemgetter
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from bytemill.errors import Error
+from bytemill.inputs.options import RunOptions
+from bytemill.inputs.text import SLICE_TOKENS, Item, Part, Text, Tokens
+from bytemill.runtime.schedule import Cost
+from bytemill.runtime.work.work import Limits, Work
+from bytemill.tensors import Tensors
+
+if TYPE_CHECKING:
+    from bytemill.runtime.text_model import TextModel
+
+_CHARACTERS_PER_TOKEN = 4  # in English. Only the order of work depends on this guess
+_QUERY_FILL = 0.25
+_FEW_CHARACTERS = 1024  # whose memory is not worth counting
+# Texts are tokenized this many characters at a time. A slice ends early once a request has had the larger number.
+_CHUNK_CHARACTERS, _SLICE_CHARACTERS = 2**13, 2**15
+_TEXT_CHARACTERS = 16  # even an empty text takes as long as this many characters
+_TOKEN_BYTES = 12
+
+
+class TextWork(Work):
+    """One request's progress through its texts. Its cost names memory only if a text needs more than slices get."""
+
+    def __init__(self, model: "TextModel", texts: Sequence[Item], options: RunOptions, limits: Limits) -> None:
+        self._model, self._texts, self._options, self._limits = model, texts, options, limits
+        self._truncates = limits.truncate if options.truncate is None else options.truncate
+        self._sizes = _sizes_of(texts)
+        self._characters_left = sum(self._sizes)
+        self._queries: dict[Text, Part] = {}
+        self._ready: deque[Tokens] = deque()  # tokenized, and not yet run
+        self._tokenized = self._answered = 0
+        self._rows: list[Tensors] = []
+        self.items = len(texts)
+        self._guess_cost()
+        # A query is one text, or a few short ones.
+        self.pace = "urgent" if self.fill <= (1 if self.items == 1 else _QUERY_FILL) else "bulk"
+        self.held_bytes = 4 * self.items * model.row_width
+        if self._characters_left > _FEW_CHARACTERS or self.items > 1:
+            self.held_bytes += self._bytes_of_texts()
+
+    @classmethod
+    def run(cls, works: Sequence[Self], allowed: Cost) -> None:
+        """Move them on by one slice, in their order. Those that find no room are left as they are."""
+        cls._tokenize_together([work for work in works if work._is_plain_query()])
+        picked: list[tuple[Self, Tokens]] = []
+        room = SLICE_TOKENS
+        for work in works:
+            try:
+                offered = work._offer(room, at_least_one=not picked)
+            except Exception as error:
+                work.outcome = error
+                continue
+            if offered is None:
+                work.turns += 1
+            for text in offered or ():
+                picked.append((work, text))
+                room -= text.length
+            if not offered or room <= 0:
+                break
+        if picked:
+            cls._run_picked(picked, allowed)
+
+    @classmethod
+    def _tokenize_together(cls, works: Sequence[Self]) -> None:
+        """One call to the library takes half as long as one for each. After a failure, each tries for itself."""
+        if len(works) > 1:
+            with suppress(Error):
+                tokens = iter(works[0]._model.front_end.tokenize([text for work in works for text in work._texts]))
+                for work in works:
+                    work._accept_tokens(list(islice(tokens, work.items)))
+
+    @classmethod
+    def _run_picked(cls, picked: list[tuple[Self, Tokens]], allowed: Cost) -> None:
+        """The slice shrinks until it costs no more than is `allowed`."""
+        first = picked[0][0]
+        try:
+            while True:
+                tokens = [text for _, text in picked]
+                cost = first._model.cost_of_tokens(tokens)
+                if cost.memory_bytes <= allowed.memory_bytes and cost.work <= allowed.work:
+                    break
+                if len(picked) == 1:
+                    first._limits.check_cost(cost)
+                    first._guess_cost(cost.memory_bytes)
+                    return
+                picked = picked[: len(picked) // 2]
+            rows, start = first._model.run_tokens(tokens), 0
+        except Exception as error:
+            if picked[-1][0] is first:
+                first.outcome = error
+            else:  # one request's texts must not fail another's
+                for _, own in groupby(picked, itemgetter(0)):
+                    cls._run_picked(list(own), allowed)
+            return
+        for work, own in groupby(picked, itemgetter(0)):
+            count = len(list(own))
+            try:
+                work._accept_rows({name: output[start : start + count] for name, output in rows.items()}, count)
+            except Exception as error:
+                work.outcome = error
+            start += count
+
+    def _is_plain_query(self) -> bool:
+        """Whether it can be tokenized together with others."""
+        options = self._options
+        is_plain = (options.prompt_name, options.truncation_side, options.max_text_tokens) == (None, None, None)
+        return self.pace == "urgent" and is_plain and not self._tokenized
+
+    def _offer(self, room: int, at_least_one: bool) -> list[Tokens] | None:
+        """Its next texts, within `room` tokens. None if it has spent this slice on tokenizing alone."""
+        # A request that forbids cuts is tokenized whole first, so that it is not refused after most of its work.
+        if not self._truncates and self._tokenized < self.items:
+            self._tokenize(_SLICE_CHARACTERS)
+            if self._tokenized < self.items:
+                return None
+        offered: list[Tokens] = []
+        characters = 0
+        while room > 0:
+            if len(offered) == len(self._ready):
+                if self._tokenized == self.items or characters >= _SLICE_CHARACTERS:
+                    break
+                characters += self._tokenize(_CHUNK_CHARACTERS)
+            text = self._ready[len(offered)]
+            room -= text.length
+            if room >= 0 or (at_least_one and not offered):
+                offered.append(text)
+        return offered
+
+    def _tokenize(self, most_characters: int) -> int:
+        """Tokenize its next texts, at least one, and give the number of their characters."""
+        start, options = self._tokenized, self._options
+        stop, characters = start + 1, self._sizes[start]
+        while stop < self.items and characters + self._sizes[stop] <= most_characters:
+            stop, characters = stop + 1, characters + self._sizes[stop] + _TEXT_CHARACTERS
+        tokens = self._model.front_end.tokenize(
+            self._texts[start:stop],
+            prompt_name=options.prompt_name,
+            truncation_side=options.truncation_side,
+            max_text_tokens=options.max_text_tokens,
+            first_index=start,
+            queries=self._queries,
+        )
+        self._accept_tokens(tokens)
+        return characters
+
+    def _accept_tokens(self, tokens: Sequence[Tokens]) -> None:
+        if not self._truncates:
+            self._model.front_end.refuse_cuts(tokens, self._tokenized, self._options.max_text_tokens)
+        self._ready += tokens
+        self._tokenized += len(tokens)
+
+    def _accept_rows(self, rows: Tensors, count: int) -> None:
+        """Take the network's outputs for the first `count` texts that it offered."""
+        options = self._options
+        self._rows.append(self._model.answer(rows, normalize=options.normalize, dimensions=options.dimensions))
+        for _ in range(count):
+            text = self._ready.popleft()
+            self.tokens += text.length
+            self.truncated += text.was_cut
+        self._answered += count
+        self.turns += 1
+        if self._answered < self.items:
+            self._characters_left -= sum(self._sizes[self._answered - count : self._answered])
+            self._guess_cost()
+        else:
+            first, *others = parts = self._rows
+            self.outcome = {name: np.concatenate([p[name] for p in parts]) for name in first} if others else first
+            self._rows = []
+
+    def _guess_cost(self, memory_bytes: int = 0) -> None:
+        """Each token meets most weights once. The guess only decides who shares a slice, and who may overtake whom."""
+        count, first = self.items - self._answered, self._texts[self._answered]
+        queries = (count - 1) * len(first[0]) if isinstance(first, tuple) else 0  # one query runs with each text
+        most = self._model.front_end.settings.max_tokens * count
+        tokens = min((self._characters_left + queries) // _CHARACTERS_PER_TOKEN + 2 * count, most)
+        self.fill = tokens / SLICE_TOKENS
+        self.cost = Cost(memory_bytes, min(tokens, SLICE_TOKENS) * self._model.packed_bytes // 2)
+
+    def _bytes_of_texts(self) -> int:
+        """What they take beyond their UTF-8: the wider form of a `str`, and tokens that wait to run."""
+        texts = {id(text): text for item in self._texts for text in (item if isinstance(item, tuple) else (item,))}
+        wide = sum(sys.getsizeof(text) for text in texts.values() if isinstance(text, str) and not text.isascii())
+        if self._truncates:
+            return wide
+        most = self._model.front_end.settings.max_tokens
+        return wide + _TOKEN_BYTES * sum(most if isinstance(one, tuple) else min(len(one), most) for one in self._texts)
+
+
+def _sizes_of(items: Sequence[Item]) -> list[int]:
+    """The characters that each item adds. A query that stands for several texts counts once."""
+    sizes, query = [], None
+    for item in items:
+        if isinstance(item, tuple):
+            sizes.append(len(item[1]) + (0 if item[0] is query else len(item[0])))
+            query = item[0]
+        else:
+            sizes.append(len(item))
+    return sizes

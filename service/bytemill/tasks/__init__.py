@@ -1,0 +1,58 @@
+"""What is asked of a model, from a caller's input to its answer: a file for each task."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from bytemill.inputs.description import Description, Scoring
+from bytemill.inputs.image_settings import ImageSettings
+from bytemill.inputs.labels import ClassNames, Labels
+from bytemill.tasks.feature_extraction import FeatureExtraction
+from bytemill.tasks.image_classification import ImageClassification
+from bytemill.tasks.image_feature_extraction import ImageFeatureExtraction
+from bytemill.tasks.sentence_similarity import SentenceSimilarity
+from bytemill.tasks.task import Request, Task
+from bytemill.tasks.text_classification import TextClassification
+from bytemill.tasks.text_ranking import TextRanking
+from bytemill.tensors import TensorSpec
+
+__all__ = ["TASKS", "Request", "Task", "image_tasks", "text_tasks"]
+
+TASKS: tuple[type[Task[Any, Any]], ...] = (
+    FeatureExtraction,
+    SentenceSimilarity,
+    TextClassification,
+    TextRanking,
+    ImageClassification,
+    ImageFeatureExtraction,
+)
+
+
+def text_tasks(description: Description, width: int) -> list[Task[Any, Any]]:
+    """What a text model can do, whose output has `width` values for each text."""
+    if description.kind == "embedder":
+        return [FeatureExtraction(width), SentenceSimilarity(width)]
+    if description.kind == "classifier":
+        return [TextClassification("logits", width, description.labels, description)]
+    # A reranker is a classifier with one label, and some clients ask it as one.
+    as_classifier = TextClassification("score", 1, description.labels, description)
+    as_classifier.is_listed = False
+    return [TextRanking(description), as_classifier]
+
+
+def image_tasks(
+    settings: ImageSettings, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec], labels: Labels | None
+) -> list[Task[Any, Any]]:
+    """What an image model can do. Of several outputs that could score its classes, the first that has labels does."""
+    named = labels.by_output(outputs) if labels else {}
+    rows = {name: shape for name, dtype, shape in outputs if dtype.kind == "f" and set(shape[2:]) <= {1}}
+    tasks: list[Task[Any, Any]] = []
+    if inputs[1:]:
+        return tasks
+    embedding = rows.pop("embedding", ())
+    if scored := [name for name in rows if name in named or not (named or outputs[1:])]:
+        name = scored[0]
+        scoring = Scoring(activation="none") if name in settings.probability_outputs else labels or Scoring()
+        tasks.append(ImageClassification(name, max((1, *rows[name][1:])), named.get(name, ClassNames()).names, scoring))
+    if embedding[1:] and embedding[1] > 0:
+        tasks.append(ImageFeatureExtraction(embedding[1]))
+    return tasks

@@ -1,0 +1,117 @@
+"""What every task has, and the checks on fields that tasks and routes share."""
+
+import reprlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
+
+from pydantic import BaseModel, Field, ValidationError
+
+from bytemill.errors import BadField
+from bytemill.inputs.description import Kind
+from bytemill.inputs.labels import ClassNames
+from bytemill.inputs.options import RunOptions
+from bytemill.tensors import Tensors
+
+Options = TypeVar("Options", bound=BaseModel)
+Result = TypeVar("Result")
+
+Positive = Annotated[int, Field(ge=1)]
+
+# Memory for an answer as JSON: the longest float32 with its comma, and an object, counting the time to build it.
+FLOAT_BYTES, ENTRY_BYTES = 16, 256
+
+
+class TextOptions(BaseModel):
+    """The options of every task that takes text. None leaves the choice to the model or the server."""
+
+    truncate: bool | None = Field(None, description="Whether a text past the model's token limit is cut, or refused.")
+    truncation_direction: Literal["left", "right", "Left", "Right"] | None = Field(
+        None, description="The end that is cut off."
+    )
+    prompt_name: str | None = Field(None, description="One of the model's prompts, to put before each text.")
+
+    def for_run(
+        self,
+        *,
+        cuts: bool = False,
+        normalize: bool | None = None,
+        dimensions: int | None = None,
+        max_text_tokens: int | None = None,
+    ) -> RunOptions:
+        """`cuts` is for an API whose own default is to cut long texts."""
+        truncate = (cuts or None) if self.truncate is None else self.truncate
+        side = self.truncation_direction and ("left" if self.truncation_direction.lower() == "left" else "right")
+        return RunOptions(truncate, side, self.prompt_name, max_text_tokens, normalize, dimensions)
+
+
+class Request(NamedTuple, Generic[Result]):
+    """What the model is to run, and how its outputs become a result, which takes about `result_bytes` as JSON."""
+
+    feeds: dict[str, Any]
+    options: RunOptions
+    finish: Callable[[Tensors], Result]
+    result_bytes: int
+
+
+class Task(ABC, Generic[Options, Result]):
+    """One thing that one model can do. It runs nothing itself, so a server and `Model.predict` share all of it.
+
+    `prepare` and `answer` follow Hugging Face's inference API. A route of another API calls the method that `prepare`
+    ends in, such as `embed` or `rank`, and words the result in its own way.
+    """
+
+    name: ClassVar[str]
+    noun: ClassVar[str]  # for a model that has this task, with its article
+    kinds: ClassVar[tuple[Kind, ...]]  # the models to choose from, for a request that names none
+    options_type: ClassVar[type[Any]]
+    is_listed = True
+
+    @staticmethod
+    @abstractmethod
+    def suits(inputs: object) -> bool:
+        """Whether inputs of this form are meant for this task."""
+
+    @abstractmethod
+    def prepare(self, inputs: object, options: Options) -> Request[Result]:
+        """Check the inputs, and make a request of them."""
+
+    def answer(self, result: Result, inputs: object) -> Any:
+        """A result as Hugging Face's clients expect it."""
+        return result
+
+    def options_from(self, parameters: Mapping[str, object]) -> Options:
+        """An unknown parameter is refused, since it may ask for something that would not be done."""
+        known = self.options_type.model_fields
+        given = {
+            ("truncate" if name == "truncation" else name): one for name, one in parameters.items() if one is not None
+        }
+        for name in given:
+            if name not in known:
+                raise BadField(name[:100], f"{self.name} has no parameter {name[:100]!r}; it has {', '.join(known)}")
+        options: Options = validated(self.options_type, given)
+        return options
+
+    def with_labels(self, labels: Mapping[str, ClassNames]) -> Self:
+        """This task, with other names for the classes of the model's outputs."""
+        return self
+
+
+def validated(kind: type[Options], fields: Mapping[str, object]) -> Options:
+    """Raises BadField for the first field that is wrong."""
+    try:
+        return kind.model_validate(fields, strict=True)
+    except ValidationError as error:
+        first = error.errors()[0]
+        field = ".".join(str(part)[:100] for part in first["loc"][:2])
+        if first["type"] == "missing":
+            raise BadField(field, f"the body has no {field}, which this route needs") from None
+        wanted = first["msg"].replace("Input should", "it must").replace("a valid boolean", "true or false")
+        raise BadField(field, f"{field} is {shown(first['input'])}; {wanted}") from None
+
+
+def shown(value: object) -> str:
+    """A value that a caller sent, for an error."""
+    if isinstance(value, bytes):  # a long string of a large body
+        value = value[:60].decode(errors="ignore")
+    return "null" if value is None else reprlib.repr(value)
