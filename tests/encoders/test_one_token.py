@@ -40,3 +40,18 @@ def test_the_other_tokens_are_not_computed(ending):
 def test_tokens_that_something_reads_are_computed(ending, tokens):
     feeds = {"x": normal(3, 9, 8)}
     assert tokens_multiplied(assert_agrees(model_for(ending), feeds), feeds) == tokens
+
+
+@pytest.mark.parametrize("mode", ["first", "last"])
+def test_of_sequences_that_lie_end_to_end_too_only_the_pooled_tokens_are_computed(mode):
+    def model(outputs):
+        ending = f'r = Reshape(z, rows)  y = bytemill.sequence_pool<mode="{mode}", pad_value=7.0>(r, offsets)'
+        text = f"(float[1,T,8] x, int64[M] offsets) => ({outputs}) {{ {LAYER}  {ending} }}"
+        return load(model_of(text, rows=ints(-1, 8), **WEIGHTS))
+
+    feeds = {"x": normal(1, 9, 8), "offsets": ints(0, 4, 4, 5, 9)}
+    loaded = model("float[] y")
+    assert tokens_multiplied(loaded, feeds) == [4, 4]
+    tokens = model("float[] z").run(feeds)["z"][0]
+    expected = np.insert(tokens[[0, 4, 5] if mode == "first" else [3, 4, 8]], 1, 7, axis=0)
+    np.testing.assert_array_equal(loaded.run(feeds)["y"], expected)

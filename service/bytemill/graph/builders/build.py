@@ -134,6 +134,11 @@ def element_count(x: Node, axes: Iterable[int]) -> Node:
     return size_tensor(product(x.shape[axis] for axis in axes))
 
 
+def sequence_lengths(offsets: Node) -> Node:
+    ends, starts = (slice_axis(offsets, 0, *bounds) for bounds in ((1, END), (0, -1)))
+    return reshape(apply("sub", ends, starts), [offsets.shape[0] - 1])
+
+
 def cast(x: Node, to: DType) -> Node:
     """Float16 is a storage type only: a cast to it rounds, and the result is float32 again."""
     if isinstance(x.op, Measured) and x.op.dtype == FLOAT16 and to == FLOAT32:
