@@ -5,8 +5,12 @@
 #include "base/compiler.h"
 #include "bytemill.h"
 
-// A read that the compiler cannot repeat.
-BM_INLINE int64_t bm_read_once(const int64_t *value) { return *(const volatile int64_t *)value; }
+// A read that the compiler cannot repeat. A volatile one would cost a loop an instruction for its address.
+BM_INLINE int64_t bm_read_once(const int64_t *from) {
+    int64_t value = *from;
+    __asm__("" : "+r"(value));
+    return value;
+}
 
 // Reads an offset into `offset`. False unless it is from `low` to `high`, of which `high` is not the smaller.
 BM_INLINE bool bm_read_offset(const int64_t *from, int64_t low, int64_t high, int64_t *offset) {

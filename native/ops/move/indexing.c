@@ -1,6 +1,7 @@
 // Gathers and scatters. The indices are data, so they are checked here.
 // A scatter goes through its positions in order, which settles what repeated indices do.
 #include "base/dtype.h"
+#include "base/offsets.h"
 #include "ops/operator.h"
 #include "ops/reduce/combine.h"
 
@@ -12,10 +13,10 @@ static bm_status check_index_type(bm_dtype dtype) {
     return bm_fail(BM_INVALID, "indices must be int64 or int32, not type %d", dtype);
 }
 
-// Reads an index once, for the reason in base/offsets.h, and counts a negative one back from `limit`.
+// Reads an index once, and counts a negative one back from `limit`.
 BM_INLINE bool read_index(const void *indices, bm_dtype dtype, int64_t at, int64_t limit, int64_t *place) {
     const int64_t index =
-        dtype == BM_I64 ? ((const volatile int64_t *)indices)[at] : ((const volatile int32_t *)indices)[at];
+        dtype == BM_I64 ? bm_read_once((const int64_t *)indices + at) : ((const volatile int32_t *)indices)[at];
     *place = index < 0 ? index + limit : index;
     if ((uint64_t)*place < (uint64_t)limit) return true;
     bm_fail(BM_INVALID, "index %" PRId64 " is outside an axis of %" PRId64, index, limit);
