@@ -6,12 +6,15 @@ import queue
 import signal
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import grpc
 import numpy as np
 import pytest
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection_pb2
 
 import bytemill
 from tests.grpc.calls import (
@@ -187,9 +190,53 @@ def test_a_client_that_takes_no_replies_is_dropped(small):
             requests.put(message("wide", np.ones((1, 1, 1, 1), np.uint8), "x"))
         eventually(lambda: metric(small, "requests_total", model="wide") == 3)
         in_flight(small, 0)
-        with refusal("CANCELLED"):
+        with refusal("UNAVAILABLE"):
             list(stream)
     requests.put(None)
+
+
+def test_a_reply_that_is_not_taken_keeps_its_place_until_its_client_is_dropped(small):
+    place(small.repository / "unread/1", bytemill.Conv(np.ones((1, 1, 1, 1), np.int8), pads=1000))
+    with grpc.insecure_channel(address_of(small), [("grpc.http2.bdp_probe", 0)]) as channel:
+        call = channel.stream_stream(INFER)(
+            iter([message("unread", np.ones((1, 1, 1, 1), np.uint8), "x").SerializeToString()])
+        )
+        eventually(lambda: metric(small, "requests_total", model="unread"))
+        in_flight(small, 1)
+        in_flight(small, 0)
+        with refusal("UNAVAILABLE"):
+            list(call)
+
+
+def test_large_messages_are_refused_while_they_arrive(start_server):
+    server = start_server(*GRPC, "--examples", "--max-queue-size=16MiB")
+    large = message("luma", np.zeros((2**21, 3), np.float32)).SerializeToString()  # 24 MiB, so only one fits
+    with ExitStack() as stack:
+        channels = [stack.enter_context(channel_to(server)) for _ in range(8)]
+        idle = queue.Queue()
+        stream = stream_on(channels.pop(), idle)
+        assert all(infer_on(channel)(LUMA).model_name == "luma" for channel in channels)
+        calls = [channel.unary_unary(INFER).future(large) for channel in channels]
+        refusals = [call.details() for call in calls if call.code() == grpc.StatusCode.UNAVAILABLE]
+        assert any("large messages" in details for details in refusals)
+        in_flight(server, 0)
+        for request in (LUMA, None):
+            idle.put(request)
+        assert [reply.infer_response.model_name for reply in stream] == ["luma"]
+
+
+@pytest.mark.parametrize("version", ["v1", "v1alpha"])
+def test_reflection_describes_the_services(channel, version):
+    ask = channel.stream_stream(
+        f"/grpc.reflection.{version}.ServerReflection/ServerReflectionInfo",
+        reflection_pb2.ServerReflectionRequest.SerializeToString,
+        reflection_pb2.ServerReflectionResponse.FromString,
+    )
+    questions = {"list_services": ""}, {"file_containing_symbol": "inference.GRPCInferenceService"}
+    listed, found = ask(reflection_pb2.ServerReflectionRequest(**question) for question in questions)
+    assert "inference.GRPCInferenceService" in [service.name for service in listed.list_services_response.service]
+    file = FileDescriptorProto.FromString(found.file_descriptor_response.file_descriptor_proto[0])
+    assert "ModelInfer" in [method.name for method in file.service[0].method]
 
 
 def test_a_refusal_on_a_stream_names_its_request(small):

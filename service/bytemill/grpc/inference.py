@@ -1,7 +1,9 @@
 """ModelInfer: a message, arrays, the queue, a message."""
 
+from collections.abc import Sequence
+
 from bytemill.grpc.messages import Message, message_class, parse, values_of
-from bytemill.grpc.outline import check_outline
+from bytemill.grpc.outline import check_outline, split_raw
 from bytemill.grpc.rpc import Rpc
 from bytemill.grpc.tensors import add_outputs, read_inputs
 from bytemill.serving.call import Call
@@ -55,23 +57,25 @@ async def infer_into(rpc: Rpc, reply: Message, response: Message) -> bytes:
 
 async def _read(engine: Engine, call: Call, body: bytes) -> InferRequest:
     began = call.clock.now()
+    raw: Sequence[memoryview] = ()
     if len(body) <= MAX_OUTLINE_BYTES:
         message = parse(_Request, body)
     else:
-        message = await call.run_in(engine.codec, _parse_large, body)
+        message, raw = await call.run_in(engine.codec, _parse_large, body)
     call.name, call.asked, call.id = message.model_name, message.model_version or None, message.id or None
     if len(body) <= _INLINE_ELEMENTS or (len(body) <= _INLINE_RAW and _is_mostly_raw(message)):
         request = _request_in(message)
     else:
-        request = await call.run_in(engine.codec, _request_in, message)
+        request = await call.run_in(engine.codec, _request_in, message, raw)
         call.hold(sum(tensor.nbytes for tensor in request.feeds.values()))
     call.decoded(began)
     return request
 
 
-def _parse_large(body: bytes) -> Message:
+def _parse_large(body: bytes) -> tuple[Message, list[memoryview]]:
     check_outline(body)
-    return parse(_Request, body)
+    rest, raw = split_raw(body)
+    return parse(_Request, rest), raw
 
 
 def _is_mostly_raw(message: Message) -> bool:
@@ -79,8 +83,8 @@ def _is_mostly_raw(message: Message) -> bool:
     return bool(message.raw_input_contents) and fields <= _FEW_FIELDS
 
 
-def _request_in(message: Message) -> InferRequest:
-    feeds = read_inputs(message)
+def _request_in(message: Message, raw: Sequence[memoryview] = ()) -> InferRequest:
+    feeds = read_inputs(message, raw)
     if not (message.outputs or message.parameters):
         return InferRequest(feeds, {}, binary=True, id=message.id or None)
     outputs = [{"name": output.name, "parameters": values_of(output.parameters)} for output in message.outputs]

@@ -23,10 +23,11 @@ _LIVENESS = "liveness"
 
 
 class Method(NamedTuple):
-    """One call that takes a message and returns one. A `public` one needs no token."""
+    """One call. A `public` one needs no token. One that `streams` sends its own replies."""
 
     answer: Answer
     public: bool = False
+    streams: bool = False
 
 
 def health_of(engine: Engine, service: str) -> str:

@@ -16,7 +16,7 @@ from bytemill.wire.json_objects import MAX_OUTLINE_BYTES
 _Places = Mapping[int, Any]
 _ELEMENTS: _Places = {}
 _REQUEST: _Places = {5: {5: dict.fromkeys(range(1, 9), _ELEMENTS)}, 7: _ELEMENTS}
-_ID = 3
+_ID, _RAW_TAG = 3, 7 << 3 | 2
 _FIELD_BYTES = 8  # what any field counts for, however short
 
 _VARINT, _DELIMITED = 0, 2
@@ -35,28 +35,35 @@ def check_outline(body: bytes) -> None:
             )
 
 
+def split_raw(body: bytes) -> tuple[bytes, list[memoryview]]:
+    """A serialized ModelInferRequest without its raw_input_contents, and views of those. Parsing copies them twice."""
+    fields = list(_fields(memoryview(body)))
+    raw = [value for _, value, whole in fields if whole[0] == _RAW_TAG]
+    return b"".join(whole for *_, whole in fields if whole[0] != _RAW_TAG) if raw else body, raw
+
+
 def id_in(body: bytes) -> str:
     """The id of a serialized ModelInferRequest that is refused unparsed. Clients write it among the first fields."""
     with suppress(InvalidArgument):
-        for number, value in islice(_fields(memoryview(body)), _ID):
+        for number, value, _ in islice(_fields(memoryview(body)), _ID):
             if number == _ID:
                 return str(value, errors="replace")
     return ""
 
 
 def _outline_sizes(message: memoryview, places: _Places) -> Iterator[int]:
-    for number, value in _fields(message):
+    for number, value, _ in _fields(message):
         inside = places.get(number)
         yield _FIELD_BYTES + (len(value) if inside is None else 0)
         if inside:
             yield from _outline_sizes(value, inside)
 
 
-def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
-    """Each field's number and bytes."""
+def _fields(message: memoryview) -> Iterator[tuple[int, memoryview, memoryview]]:
+    """Each field's number, its value, and all of its bytes."""
     position = 0
     while position < len(message):
-        tag, start = _varint(message, position)
+        tag, start = _varint(message, first := position)
         number, wire_type = divmod(tag, 8)
         if wire_type == _DELIMITED:
             length, start = _varint(message, start)
@@ -67,7 +74,9 @@ def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
             position = start + _FIXED_BYTES[wire_type]
         else:
             raise InvalidArgument(_INVALID)
-        yield number, message[start:position]
+        if position > len(message):
+            raise InvalidArgument(_INVALID)
+        yield number, message[start:position], message[first:position]
 
 
 def _varint(message: memoryview, start: int) -> tuple[int, int]:

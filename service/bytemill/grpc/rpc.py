@@ -2,40 +2,36 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from typing import Any, TypeVar
 
 from grpc import StatusCode
 
 from bytemill.errors import InvalidArgument
-from bytemill.grpc.core import CoreCall
-from bytemill.grpc.statuses import code_of, details_of
+from bytemill.grpc.wire import Wire
 from bytemill.serving.call import Call
-from bytemill.serving.errors import CallerLeft, DeadlineExceeded, Stalled
+from bytemill.serving.errors import CallerLeft, DeadlineExceeded
 from bytemill.serving.failures import Failure
 from bytemill.serving.limits import Limit
 from bytemill.serving.service import Service
 from bytemill.serving.telemetry.request_ids import request_id_for
 from bytemill.serving.telemetry.trace_settings import SpanFacts
 
-Answer = Callable[["Rpc"], Awaitable[bytes]]
-T = TypeVar("T")
+Answer = Callable[["Rpc"], Awaitable[bytes | None]]
 
 # How far apart the signs of a call's end may be. A client, for one, starts the clock of its deadline before we do.
 _SLACK_SECONDS = 0.05
+# A status travels in the trailers, and clients drop a reply whose trailers pass 8 KiB. A byte may take three there.
+_DETAILS_BYTES = 2000
 
 
 class Rpc:
     """gRPC's side of a request: the `Caller` that the service answers."""
 
-    def __init__(self, service: Service, wire: CoreCall) -> None:
+    def __init__(self, service: Service, wire: Wire) -> None:
         self.service = service
         self.wire = wire
-        self.call = Call(wire.cancelled.wait, service.engine.clock)
+        self.call = Call(lambda: wire.ended, service.engine.clock)
         self.request_id = request_id_for(self._metadata("x-request-id"))
         self.status: StatusCode | None = None  # until the reply begins
-        self._transfer: asyncio.Future[Any] | None = None  # the message that is arriving or leaving
-        self._transfer_began = 0
 
     @property
     def authorization(self) -> bytes | None:
@@ -54,7 +50,7 @@ class Rpc:
     def log_fields(self) -> dict[str, object]:
         """The method, the status and the client's address."""
         status = self.status and self.status.name
-        return {"method": "gRPC", "path": self.wire.method[:300], "status": status, "client": self.wire.client}
+        return {"method": "gRPC", "path": self.wire.method[:300], "status": status, "client": self.wire.peer[0]}
 
     def span_facts(self) -> SpanFacts:
         """The call by OpenTelemetry's conventions for gRPC."""
@@ -65,19 +61,23 @@ class Rpc:
             "rpc.service": service,
             "rpc.method": method,
             "rpc.grpc.status_code": self.status and self.status.value[0],
-            "client.address": self.wire.client,
+            "client.address": self.wire.peer[0],
         }
         return SpanFacts(name, attributes, self.wire.metadata)
 
     async def serve(self, answer: Answer, *, public: bool = False) -> None:
         """Take the request through the service."""
 
-        async def answer_in_time() -> bytes:
+        async def answer_in_time() -> bytes | None:
             try:
                 return await answer(self)
-            except CallerLeft:  # the core cancels a call at its deadline, just as when its client leaves
-                if self.wire.seconds_left > _SLACK_SECONDS:
+            except (CallerLeft, asyncio.CancelledError):  # a deadline cancels a call, just as its client's leaving does
+                if self.reply_begun:  # that is how a client ends a stream of replies
+                    return None
+                if self.service.engine.admission.closed:
                     raise
+                if (seconds_left := self.wire.context.time_remaining()) is None or seconds_left > _SLACK_SECONDS:
+                    raise CallerLeft("the call was cancelled, or its message was far too large") from None
                 raise DeadlineExceeded("the call's deadline passed; allow more, or send fewer") from None
 
         await self.service.serve(self, answer_in_time, public=public)
@@ -94,53 +94,34 @@ class Rpc:
         call.request_bytes = len(body)
         return body
 
-    async def deliver(self, reply: bytes) -> None:
-        """Send the reply, and end the call."""
+    async def deliver(self, reply: bytes | None) -> None:
+        """Send the reply. None stands for a stream of them, which has been sent already."""
         call, trailers = self.call, [("x-request-id", self.request_id)]
         if call.is_inference:
             trailers += [(name.decode(), value.decode()) for name, value in call.reply_headers()]
         self.status = StatusCode.OK
-        await self._sent(self.wire.finish(self.status, "", trailers, reply))
+        self.wire.context.set_trailing_metadata(tuple(trailers))
+        if reply is not None:
+            ticket, call.ticket = call.ticket, None  # its place is kept until the reply has gone
+            self.wire.answer(reply, ticket.release if ticket else lambda: None)
 
     async def refuse(self, failure: Failure) -> None:
         """End the call with an error."""
-        self.status = code_of(failure)
-        await self._sent(self.wire.finish(self.status, details_of(failure), [("x-request-id", self.request_id)]))
-
-    def watch(self) -> None:
-        """Give up on a message that has been arriving or leaving for too long. Call this about twice a second."""
-        seconds, transfer = self.service.engine.settings.stall_timeout, self._transfer
-        if (
-            transfer is not None
-            and not transfer.done()
-            and self.call.clock.now() - self._transfer_began > seconds * 1e9
-        ):
-            transfer.set_exception(
-                Stalled(f"the message did not arrive within --stall-timeout, which is {seconds:g} s")
-            )
+        self.status = StatusCode[failure.grpc_status]
+        self.wire.context.set_trailing_metadata((("x-request-id", self.request_id),))
+        self.wire.end_with(self.status, details_of(failure))
 
     async def _receive(self) -> bytes:
-        if (body := await self._watched(self.wire.receive())) is not None:
+        if (body := await self.wire.receive()) is not None:
             return body
-        with suppress(TimeoutError):  # a call that is cancelled reads as empty first
-            await asyncio.wait_for(self.wire.cancelled.wait(), _SLACK_SECONDS)
-            raise CallerLeft("the call was cancelled before its message arrived, or the message was far too large")
+        await asyncio.sleep(_SLACK_SECONDS)  # a call that is cancelled reads as empty first
         raise InvalidArgument("the call ended without a message")
-
-    async def _sent(self, sending: asyncio.Future[bool]) -> None:
-        """As over HTTP, a reply counts as given whether or not its client stays to take it."""
-        try:
-            await self._watched(sending)
-        except Stalled:
-            self.wire.cancel()
-
-    async def _watched(self, transfer: asyncio.Future[T]) -> T:
-        self._transfer, self._transfer_began = transfer, self.call.clock.now()
-        try:
-            return await transfer
-        finally:
-            self._transfer = None
 
     def _metadata(self, key: str) -> bytes | None:
         text = self.wire.metadata.get(key)
         return None if text is None else str(text).encode(errors="replace")
+
+
+def details_of(failure: Failure) -> str:
+    """Its message as valid Unicode, and short enough to arrive."""
+    return failure.message.encode(errors="backslashreplace")[:_DETAILS_BYTES].decode(errors="ignore")

@@ -1,25 +1,27 @@
-"""The calls that stream: Triton's ModelStreamInfer, and the health check's Watch."""
+"""The calls that stream: Triton's ModelStreamInfer, the health check's Watch, and reflection."""
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
 from grpc import StatusCode
+from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from bytemill.grpc.inference import infer_into
-from bytemill.grpc.messages import Message, message_class, parse
-from bytemill.grpc.methods import health_of
+from bytemill.grpc.messages import HEALTH, INFERENCE, POOL, Message, message_class, parse
+from bytemill.grpc.methods import Method, health_of
 from bytemill.grpc.outline import id_in
-from bytemill.grpc.rpc import Rpc
-from bytemill.grpc.statuses import code_of, details_of
-from bytemill.serving.failures import Failure
+from bytemill.grpc.rpc import Rpc, details_of
+from bytemill.serving.errors import CallerLeft, Overloaded
+from bytemill.serving.failures import Failure, failure_of
 from bytemill.serving.limits import SMALL_BODY
 from bytemill.serving.scheduling.scheduler import BATCH_REQUESTS
 
-# Runs a request's coroutine as a task, which the listener watches for stalls and cancels when it stops.
-Start = Callable[[Rpc, Coroutine[Any, Any, None]], asyncio.Task[None]]
+Serve = Callable[[Rpc, Method], Coroutine[Any, Any, None]]  # answers a request, which it cancels if the server stops
+
+REFLECTION = "grpc.reflection.v1.ServerReflection", reflection.SERVICE_NAME  # two names for one protocol
 
 _Reply = message_class("inference.ModelStreamInferResponse")
 _ERRORS_END_THE_STREAM = "triton_grpc_error"
@@ -29,10 +31,11 @@ _WATCH_SECONDS = 0.2
 class InferStream:
     """Each message is a request of its own. They run together, and are answered in order."""
 
-    def __init__(self, opening: Rpc, start: Start, closing: asyncio.Event) -> None:
+    def __init__(self, opening: Rpc, serve: Serve, closing: asyncio.Event) -> None:
         self.opening = opening
         self.ended_by: Failure | None = None
-        self._start = start
+        self.is_silent = False
+        self._serve = serve
         self._closing = closing
         self._pending: deque[asyncio.Task[None]] = deque()
         self._reading: asyncio.Task[None] | None = None
@@ -54,26 +57,32 @@ class InferStream:
         if self.ended_by is not None:
             await opening.refuse(self.ended_by)
         elif self._closing.is_set():
-            await opening.wire.finish(StatusCode.UNAVAILABLE, "the server is shutting down; try another replica")
-        else:
-            await opening.wire.finish(StatusCode.OK)
+            opening.wire.end_with(StatusCode.UNAVAILABLE, "the server is shutting down; try another replica")
 
     def end_with(self, failure: Failure) -> None:
         """Read and send nothing more, but this failure's status."""
         assert self._reading is not None
-        self.ended_by = self.ended_by or failure
+        if not self.is_silent:
+            self.ended_by, self.is_silent = failure, True
         self._reading.cancel()
 
     async def _read_all(self) -> None:
         """Past a full batch of unanswered requests, the rest wait in the client, held back by gRPC's flow control."""
         pending = self._pending
-        while (body := await self.opening.wire.receive()) is not None:
+        while (body := await self._next_message()) is not None:
             request = _StreamedRpc(self, body, pending[-1] if pending else None)
-            pending.append(self._start(request, request.serve(_infer)))
+            pending.append(asyncio.create_task(self._serve(request, Method(_infer))))
             if len(pending) >= BATCH_REQUESTS:
                 await asyncio.wait((pending[0],))
             while pending and pending[0].done():
                 pending.popleft()
+
+    async def _next_message(self) -> bytes | None:
+        try:
+            return await self.opening.wire.receive(may_idle=True)
+        except (Overloaded, CallerLeft) as error:  # the rest of a stream cannot be read without this message
+            self.ended_by = failure_of(error)
+            return None
 
 
 class _StreamedRpc(Rpc):
@@ -85,13 +94,14 @@ class _StreamedRpc(Rpc):
         self._body = body
         self._previous = previous
 
-    async def deliver(self, reply: bytes) -> None:
+    async def deliver(self, reply: bytes | None) -> None:
+        assert reply is not None
         self.status = StatusCode.OK
         await self._wait_for_turn()
         await self._send(reply)
 
     async def refuse(self, failure: Failure) -> None:
-        self.status = code_of(failure)
+        self.status = StatusCode[failure.grpc_status]
         reply = _new_reply()
         reply.error_message = details_of(failure)
         reply.infer_response.id = self.call.id or id_in(self._body)  # it may not have been parsed
@@ -109,8 +119,8 @@ class _StreamedRpc(Rpc):
             await asyncio.wait((previous,))
 
     async def _send(self, message: bytes) -> None:
-        if self._stream.ended_by is None:
-            await self._sent(self.wire.send(message))
+        if not self._stream.is_silent:
+            await self.wire.send(message)
 
 
 def _new_reply() -> Message:
@@ -124,30 +134,28 @@ async def _infer(rpc: Rpc) -> bytes:
     return await infer_into(rpc, reply, reply.infer_response)
 
 
-class HealthWatch(Rpc):
-    """Sends a status at once and whenever it changes, until the client leaves or `closing` is set."""
+async def watch_health(closing: asyncio.Event, rpc: Rpc) -> None:
+    """Send a status at once and whenever it changes, until the client leaves or `closing` is set."""
+    name = parse(message_class("grpc.health.v1.HealthCheckRequest"), await rpc.read(SMALL_BODY, queued=False)).service
+    rpc.status, sent = StatusCode.OK, None
+    while (status := health_of(rpc.service.engine, name)) != sent or not closing.is_set():
+        if status != sent:
+            response = message_class("grpc.health.v1.HealthCheckResponse")(status=(sent := status))
+            await rpc.wire.send(response.SerializeToString())
+        with suppress(TimeoutError):  # readiness lives in memory that all workers share, and so has to be polled
+            async with asyncio.timeout(_WATCH_SECONDS):
+                await closing.wait()
 
-    async def follow(self, closing: asyncio.Event) -> None:
-        """Readiness lives in memory that all workers share, and so has to be polled."""
-        name, sent = "", None
 
-        async def read_name(rpc: Rpc) -> bytes:
-            nonlocal name
-            body = await rpc.read(SMALL_BODY, queued=False)
-            name = parse(message_class("grpc.health.v1.HealthCheckRequest"), body).service
-            return b""
+async def reflect(rpc: Rpc) -> None:
+    """Describe the services, for a client such as grpcurl that has no .proto file."""
 
-        await self.serve(read_name, public=True)
-        while self.status is StatusCode.OK and not self.wire.cancelled.is_set():
-            if (status := health_of(self.service.engine, name)) != sent:
-                response = message_class("grpc.health.v1.HealthCheckResponse")(status=(sent := status))
-                await self._sent(self.wire.send(response.SerializeToString()))
-            elif closing.is_set():
-                await self.wire.finish(StatusCode.OK)
-                return
-            with suppress(TimeoutError):
-                await asyncio.wait_for(closing.wait(), _WATCH_SECONDS)
+    async def questions() -> AsyncIterator[Message]:
+        while (body := await rpc.wire.receive(may_idle=True)) is not None:
+            SMALL_BODY.check(len(body), "the message")
+            yield parse(reflection_pb2.ServerReflectionRequest, body)
 
-    async def deliver(self, reply: bytes) -> None:
-        """The request is taken, and the call stays open."""
-        self.status = StatusCode.OK
+    servicer: Any = reflection.aio.ReflectionServicer((HEALTH, INFERENCE), POOL)
+    with suppress(asyncio.CancelledError):  # which is how many clients end the stream
+        async for answer in servicer.ServerReflectionInfo(questions(), rpc.wire.context):
+            await rpc.wire.send(answer.SerializeToString())

@@ -1,7 +1,7 @@
 """An inference message's tensors as arrays, and arrays as a reply's tensors."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,9 +26,12 @@ _FIELDS: dict[str, tuple[str, type[Any]]] = {
 }
 
 
-def read_inputs(request: Message) -> dict[str, Array]:
-    """The inputs of a ModelInferRequest by name, from its raw contents or else from their typed ones."""
-    inputs, raw = request.inputs, request.raw_input_contents
+def read_inputs(request: Message, raw: Sequence[memoryview] = ()) -> dict[str, Array]:
+    """The inputs of a ModelInferRequest by name, from its raw contents or else from their typed ones.
+
+    `raw` has the raw contents, if they were taken out of the message before it was parsed.
+    """
+    inputs, raw = request.inputs, raw or request.raw_input_contents
     if raw and len(raw) != len(inputs):
         raise InvalidArgument(
             f"raw_input_contents has {len(raw)} entries for {len(inputs)} inputs; send every input raw, or none"
@@ -51,7 +54,7 @@ def add_outputs(response: Message, tensors: Mapping[str, Array]) -> None:
         response.raw_output_contents.append(bytes(write_binary(tensor)))
 
 
-def _read(tensor: Message, raw: bytes | None) -> Array:
+def _read(tensor: Message, raw: bytes | memoryview | None) -> Array:
     dtype, shape = dtype_of(tensor.datatype), checked_shape(tensor.shape[:])
     check_strings(dtype, shape)
     if tensor.parameters:

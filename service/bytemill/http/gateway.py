@@ -7,9 +7,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from bytemill.http.compression import compress, reply_coding
 from bytemill.http.context import EXCHANGE
 from bytemill.http.exchange import Exchange, Reply
-from bytemill.http.refusals import WrongMethod
 from bytemill.http.routing import Route, RouteTable, path_of
-from bytemill.serving.errors import NotFound
+from bytemill.serving.errors import NoRoute, WrongMethod
 from bytemill.serving.service import Service
 
 
@@ -37,7 +36,7 @@ class Gateway:
     async def _answer(self, exchange: Exchange, route: Route | None, path: str, receive: Receive) -> Reply | None:
         scope, call, engine = exchange.scope, exchange.call, self._service.engine
         if route is None:
-            raise NotFound(f"there is no route {path[:200]!r}; /docs lists the routes")
+            raise NoRoute(f"there is no route {path[:200]!r}; /docs lists the routes")
         if scope["method"] not in route.methods:
             raise WrongMethod(scope["method"], ", ".join(self._table.methods_for(path)))
         if not call.is_inference:

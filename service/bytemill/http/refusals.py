@@ -1,4 +1,4 @@
-"""The one place where a failure becomes an HTTP status, and an error body in the form of its API."""
+"""A failure as an HTTP reply, with an error body in the form of its API."""
 
 import json
 from collections.abc import Callable
@@ -6,36 +6,10 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from bytemill.errors import InvalidArgument, LimitExceeded, TextLimit, UnsupportedModel
+from bytemill.errors import TextLimit
 from bytemill.http import schemas
-from bytemill.serving import errors
+from bytemill.serving.errors import WrongMethod
 from bytemill.serving.failures import Failure
-
-
-class WrongMethod(InvalidArgument):
-    """The route exists, but not for this method."""
-
-    def __init__(self, method: str, allowed: str) -> None:
-        super().__init__(f"this route does not take {method}; use {allowed}")
-        self.allowed = allowed
-
-
-_STATUSES: dict[type[BaseException], int] = {
-    InvalidArgument: 400,
-    UnsupportedModel: 400,
-    errors.Unauthorized: 401,
-    errors.Forbidden: 403,
-    errors.ReadOnly: 403,
-    errors.NotFound: 404,
-    WrongMethod: 405,
-    errors.Stalled: 408,
-    LimitExceeded: 413,
-    errors.CallerLeft: 499,  # only ever logged
-    errors.Unavailable: 503,
-    errors.Overloaded: 503,
-    errors.DeadlineExceeded: 503,
-    errors.DiskFull: 507,
-}
 
 
 class ErrorForm(NamedTuple):
@@ -51,8 +25,7 @@ class ErrorForm(NamedTuple):
 
     def render(self, failure: Failure) -> tuple[int, bytes]:
         """The status and the body, which is ASCII because a message may quote text that is not valid Unicode."""
-        usual = next((_STATUSES[kind] for kind in type(failure.error).__mro__ if kind in _STATUSES), 500)
-        status, document = self.write(failure, usual)
+        status, document = self.write(failure, failure.http_status)
         return status, json.dumps(document).encode()
 
 

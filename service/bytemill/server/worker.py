@@ -70,6 +70,7 @@ class _Worker:
             from bytemill.grpc.listener import Listener  # only now: gRPC's threads would not survive the fork
 
             self._grpc = Listener(self._service, grpc_address)
+            await self._grpc.start()
         async with self._service.running():
             server = await loop.create_server(self._connections.accept, sock=listener, backlog=BACKLOG)
             watching = asyncio.create_task(self._watch())
@@ -98,8 +99,6 @@ class _Worker:
         while True:
             await asyncio.sleep(_WATCH_SECONDS)
             self._connections.watch()
-            if self._grpc is not None:
-                self._grpc.watch()
             if self._supervisor not in (None, os.getppid()):
                 self._on_signal(signal.SIGTERM)
 

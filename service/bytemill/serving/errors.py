@@ -1,10 +1,22 @@
 """Why a valid request may still get no answer."""
 
-from bytemill.errors import Error, LimitExceeded
+from bytemill.errors import Error, InvalidArgument, LimitExceeded
 
 
 class NotFound(Error):
     """There is no such model or version."""
+
+
+class NoRoute(NotFound):
+    """The server has no such route, or gRPC method."""
+
+
+class WrongMethod(InvalidArgument):
+    """The route exists, but not for this HTTP method."""
+
+    def __init__(self, method: str, allowed: str) -> None:
+        super().__init__(f"this route does not take {method}; use {allowed}")
+        self.allowed = allowed
 
 
 class Unavailable(Error):

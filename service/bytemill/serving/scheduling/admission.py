@@ -33,6 +33,15 @@ class Admission:
         """The requests admitted and not yet answered."""
         return self._total.requests
 
+    @property
+    def free_bytes(self) -> int:
+        """How many more bytes may be held."""
+        return self._max_bytes - self._total.bytes
+
+    @property
+    def holds_no_bytes(self) -> bool:
+        return not self._total.bytes
+
     def admit(self, model: str, size: int) -> "Ticket":
         """Admit a request whose body declares `size` bytes. The ticket must be released."""
         if self.closed:
