@@ -72,7 +72,8 @@ def _complete(operation: Document, route: Route) -> None:
 
 def _path_parameters(path: str) -> list[Document]:
     # The built-in examples are read-only, so the routes that change a model suggest another name.
-    name = "my-layer" if path.startswith("/v2/repository") else "classifier" if "classify" in path else "edges"
+    examples = {"/v2/repository": "my-layer", "/classify": "classifier", "/v2/": "edges"}
+    name = next((name for part, name in examples.items() if part in path), "embedder")
     parameters = {
         "name": (NAME_PATTERN, name),
         "version": (VERSION_PATTERN, "1"),

@@ -209,7 +209,7 @@ async def tokenize(engine: TheEngine, exchange: TheExchange) -> Reply:
 
 
 @router.post("/decode", response_model=list[str], openapi_extra=bodies.MODEL_IN_QUERY)
-@router.takes(DecodeRequest, {"one text": {"ids": [101, 1037, 4937, 102]}})
+@router.takes(DecodeRequest, {"one text": {"ids": [101, 102, 103]}})
 async def decode(engine: TheEngine, exchange: TheExchange) -> Reply:
     """The text of each list of token ids."""
     request = await bodies.read_request(engine, exchange, DecodeRequest)
