@@ -9,15 +9,11 @@ dot_product_sources = [] # kernels that use vi_dot on bytes, compiled for every 
 subdir('attention')
 subdir('base')
 subdir('conv')
-subdir('float_conv')
-subdir('float_winograd')
+subdir('gemm')
 subdir('inputs')
-subdir('matmul')
 subdir('ops')
-subdir('recurrent')
 subdir('runtime')
 subdir('simd')
-subdir('staging')
 
 headers = include_directories('.', 'include')
 isa_libraries = []

@@ -1,44 +1,63 @@
-// Attention in float32: softmax(scale * Q K^T + bias) V. plan.c finds each sequence and head among tokens that lie end
-// to end, batched.c does so in a padded batch, and kernels.c computes one head of one sequence.
+// Attention: softmax(scale * Q K^T + bias) V, in float32 or int16. plan.c finds each head of each sequence, and
+// kernels.c computes some queries of one, with the products of gemm/ and the softmax of softmax.h.
 //
-// The kernel copies the head's keys and values into scratch, and then takes six queries at a time: their scores against
-// all keys, a softmax of each row, and the weighted sums of the values. Only those six rows of scores ever exist, so
-// memory grows with the length and not with its square.
+// The kernel packs one block of keys and values at a time, so that they stay in L2 at any length. Against that block it
+// takes a group of queries: their scores, their weights, and the weighted sums of the values. A query keeps its highest
+// score and its total weight from block to block, and its sums so far shrink when a higher score turns up. Blocks and
+// groups count from the start of the sequence, so neither the threads nor the batch show in the bits.
+//
+// In int16, queries, keys and each query's weights are scaled by their lengths, as in any int16 product. Each value has
+// a scale of its own, which goes into its weight. So no key affects a query that does not see it.
 #pragma once
 
-#include "base/compiler.h"
-#include "matmul/matrices.h"
-#include "simd/isa.h"
+#include "bytemill.h"
+#include "gemm/gemm.h"
+#include "gemm/matrices.h"
 
 enum {
-    BM_ATTENTION_QUERIES = 6,
+    BM_KEY_BLOCK = BM_MOST_SCALED_ROWS,
+    BM_QUERY_GROUP = 12,
     BM_MAX_KEYS = INT32_MAX / 2, // the kernel numbers them in 32-bit lanes
-    BM_ATTENTION_PADDING = 64,   // rows in scratch are padded to a multiple of this, the widest tile
 };
 
 typedef struct {
+    float highest, total;
+} bm_query_state;
+
+// What a thread has packed. Heads that share their keys, and parts of one head, find them still there.
+typedef struct {
+    const float *keys, *values; // where the block came from, or NULL
+    int64_t first, count;
+    bm_matrix value_matrix;
+    float largest_key; // the largest magnitude of an element, or -1 until it is needed
+    _Alignas(BM_CACHE_LINE) float value_scales[BM_KEY_BLOCK];
+} bm_key_block;
+
+// One thread's scratch.
+typedef struct {
+    bm_key_block *block;
+    uint8_t *keys, *values; // packed
+    uint8_t *converted;     // a group's queries or weights
+    float *scores;          // [BM_QUERY_GROUP][score_pitch]
+    float *turned;          // a block's keys or a group's queries, after their rotation
+    bm_query_state *states; // for each query
+    int64_t score_pitch;
+} bm_attention_scratch;
+
+typedef struct {
+    const bm_attention_options *options;
+    const bm_matrix *key_matrix; // as deep as a head
+    const bm_gemm_kernel *product;
     bm_float_rows q, k, v;
-    // Added to the scaled scores, unless NULL. With a pitch of -1 it depends only on key - query, and with 0 on the
-    // key.
+    // Unless NULL. With a pitch of -1 it depends only on key - query, and with 0 on the key.
     bm_float_rows bias;
-    // Unless NULL, row i is [cos | sin] of the angles by which query i and key i turn.
     const float *rotary;
-    int64_t queries, keys, head_size, value_size;
-    int64_t look_back, look_ahead; // query i sees the keys from i - look_back to i + look_ahead
-    float scale;
-    bool zero_for_nan; // as in bm_batched_attention_options
+    int64_t first_query, end_query; // the first starts a group
+    int64_t keys;                   // at least one
     float *output;
-    int64_t output_pitch;
-    float *scratch;
+    bm_attention_scratch scratch;
     int64_t next_head; // elements from these rows to those of the head that runs next, to prefetch them; or 0
 } bm_attention_job;
-
-static inline int64_t bm_attention_scratch_floats(int64_t keys, int64_t head_size, int64_t value_size) {
-    const int64_t padded_keys = bm_round_up(keys, BM_ATTENTION_PADDING) + BM_ATTENTION_PADDING;
-    const int64_t head = bm_round_up(head_size, BM_ATTENTION_PADDING);
-    return padded_keys * (head + bm_round_up(value_size, BM_ATTENTION_PADDING) + BM_ATTENTION_QUERIES) +
-           BM_ATTENTION_QUERIES * head;
-}
 
 typedef struct {
     void (*attend)(const bm_attention_job *job);

@@ -1,2 +1,2 @@
-plain_sources += files('batched.c', 'plan.c')
+plain_sources += files('plan.c')
 kernel_sources += files('kernels.c')

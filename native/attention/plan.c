@@ -1,4 +1,4 @@
-// Attention over sequences that lie end to end without padding. A task is one head of one sequence.
+// A task is one head of one sequence, or where those are too few for the threads, a part of its queries.
 #include "base/plan.h"
 
 #include "attention/attention.h"
@@ -7,21 +7,27 @@
 #include "runtime/threads/thread_pool.h"
 
 #include <inttypes.h>
+#include <string.h>
+
+enum { LEAST_PART_QUERIES = 48 }; // fewer would not repay packing the keys on another thread
 
 typedef struct {
     bm_plan base;
     bm_attention_options options;
     bm_isa isa;
-    int64_t longest; // the most tokens that one sequence can have
-    int64_t kernel_floats, worker_floats;
+    bm_matrix key_matrix;
+    int64_t longest; // the most queries that one sequence can have
+    int64_t sequences, parts, score_pitch;
+    int64_t keys_at, values_at, converted_at, scores_at, turned_at, states_at, spread_at, worker_bytes;
     int threads;
 } attention_plan;
 
 typedef struct {
     const attention_plan *plan;
-    const float *qkv, *position_bias, *rotary;
-    const int64_t *offsets;
-    float *y, *scratch;
+    const float *q, *k, *v, *bias, *rotary;
+    const int64_t *offsets; // checked, and in the scratch, where the caller cannot change them
+    float *y;
+    uint8_t *scratch;
 } attention_call;
 
 // Writes one head's bias for every distance within `length` tokens, and returns the place of distance 0.
@@ -35,74 +41,137 @@ static void run_task(const void *context, int64_t task, int worker) {
     const attention_call *call = context;
     const attention_plan *plan = call->plan;
     const bm_attention_options *options = &plan->options;
-    const int64_t sequence = task / options->heads, head = task % options->heads;
-    const int64_t first = call->offsets[sequence], length = call->offsets[sequence + 1] - first;
-    if (!length) return;
-    const int64_t width = options->heads * options->head_size;
-    const int64_t window = options->window < 0 ? length : bm_min(options->window, length);
-    const float *q = call->qkv + first * 3 * width + head * options->head_size;
+    const int64_t part = task % plan->parts, head = task / plan->parts % options->count;
+    const int64_t sequence = task / plan->parts / options->count, start = call->offsets ? call->offsets[sequence] : 0;
+    const int64_t queries = call->offsets ? call->offsets[sequence + 1] - start : options->queries;
+    const int64_t groups = bm_divide_up(queries, BM_QUERY_GROUP);
+    uint8_t *scratch = call->scratch + worker * plan->worker_bytes;
     bm_attention_job job = {
-        .q = {q, 3 * width},
-        .k = {q + width, 3 * width},
-        .v = {q + 2 * width, 3 * width},
+        .options = options,
+        .key_matrix = &plan->key_matrix,
+        .product = bm_kernel_of(&plan->key_matrix),
+        .q = bm_matrix_rows(call->q, &options->q, head, start),
+        .k = bm_matrix_rows(call->k, &options->k, head, start),
+        .v = bm_matrix_rows(call->v, &options->v, head, start),
         .rotary = call->rotary,
-        .queries = length,
-        .keys = length,
-        .head_size = options->head_size,
-        .value_size = options->head_size,
-        .look_back = window,
-        .look_ahead = window,
-        .scale = options->scale,
-        .output = call->y + first * width + head * options->head_size,
-        .output_pitch = width,
-        .scratch = call->scratch + worker * plan->worker_floats,
-        .next_head = head + 1 < options->heads ? options->head_size : 0,
+        .first_query = bm_part_start(groups, plan->parts, part) * BM_QUERY_GROUP,
+        .end_query = bm_min(queries, bm_part_start(groups, plan->parts, part + 1) * BM_QUERY_GROUP),
+        .keys = call->offsets ? queries : options->keys,
+        .output = call->y + bm_matrix_start(&options->y, head) + start * options->y.row_stride,
+        .scratch = {(bm_key_block *)scratch, scratch + plan->keys_at, scratch + plan->values_at,
+                    scratch + plan->converted_at, (float *)(scratch + plan->scores_at),
+                    (float *)(scratch + plan->turned_at), (bm_query_state *)(scratch + plan->states_at),
+                    plan->score_pitch},
     };
-    if (call->position_bias) {
-        const float *table = call->position_bias + head * (2 * options->bias_radius + 1);
-        job.bias =
-            (bm_float_rows){spread_bias(table, options->bias_radius, length, job.scratch + plan->kernel_floats), -1};
-    }
+    if (job.first_query >= job.end_query) return;
+    for (int64_t query = job.first_query; !job.keys && query < job.end_query; query++)
+        memset(job.output + query * options->y.row_stride, 0, 4 * options->value_size);
+    if (head + 1 < options->count && job.keys <= BM_KEY_BLOCK &&
+        bm_matrix_rows(call->k, &options->k, head + 1, start).first - job.k.first == options->head_size)
+        job.next_head = options->head_size;
+    if (call->bias) job.bias = bm_matrix_rows(call->bias, &options->bias, head, 0);
+    if (options->bias_kind == BM_BIAS_BY_DISTANCE)
+        job.bias = (bm_float_rows){spread_bias(job.bias.first, options->bias_radius, bm_max(queries, job.keys),
+                                               (float *)(scratch + plan->spread_at)),
+                                   -1};
     BM_PICK_KERNELS(bm_attention, plan->isa)->attend(&job);
+}
+
+static bm_status copy_offsets(const attention_plan *plan, int64_t *offsets, const int64_t *given) {
+    if (bm_copy_offsets(offsets, given, plan->sequences, plan->options.queries, "tokens")) return BM_INVALID;
+    for (int64_t i = 0; i < plan->sequences; i++)
+        if (offsets[i + 1] - offsets[i] > plan->longest)
+            return bm_fail(BM_INVALID, "sequence %" PRId64 " has %" PRId64 " tokens; attention takes at most %" PRId64,
+                           i, offsets[i + 1] - offsets[i], plan->longest);
+    return BM_OK;
 }
 
 static bm_status run(const bm_plan *base, const void *const *inputs, void *output, void *scratch) {
     const attention_plan *plan = (const attention_plan *)base;
     const bm_attention_options *options = &plan->options;
-    const attention_call call = {
-        .plan = plan,
-        .qkv = inputs[0],
-        .offsets = inputs[1],
-        .position_bias = options->has_position_bias ? inputs[2] : NULL,
-        .rotary = options->has_rotary ? inputs[2 + options->has_position_bias] : NULL,
-        .y = output,
-        .scratch = scratch,
-    };
-    bm_status status = bm_check_offsets(call.offsets, options->sequences, options->tokens, "tokens");
-    if (status) return status;
-    for (int64_t i = 0; i < options->sequences; i++)
-        if (call.offsets[i + 1] - call.offsets[i] > plan->longest)
-            return bm_fail(BM_INVALID, "sequence %" PRId64 " has %" PRId64 " tokens; attention takes at most %" PRId64,
-                           i, call.offsets[i + 1] - call.offsets[i], plan->longest);
-    if (options->tokens) bm_parallel_for(options->sequences * options->heads, plan->threads, run_task, &call);
+    attention_call call = {plan, inputs[0], inputs[1], inputs[2], .y = output, .scratch = scratch};
+    inputs += 3;
+    if (options->bias_kind) call.bias = *inputs++;
+    if (options->has_offsets) {
+        int64_t *offsets = (int64_t *)(call.scratch + plan->threads * plan->worker_bytes);
+        if (copy_offsets(plan, offsets, *inputs++)) return BM_INVALID;
+        call.offsets = offsets;
+    }
+    if (options->rotary_positions) call.rotary = *inputs;
+    if (!plan->parts) return BM_OK;
+    for (int worker = 0; worker < plan->threads; worker++)
+        ((bm_key_block *)(call.scratch + worker * plan->worker_bytes))->keys = NULL;
+    bm_parallel_for(plan->sequences * options->count * plan->parts, plan->threads, run_task, &call);
+    return BM_OK;
+}
+
+// Returns where the bytes start in a worker's scratch.
+static int64_t reserve(attention_plan *plan, int64_t bytes) {
+    const int64_t start = plan->worker_bytes;
+    plan->worker_bytes += bm_round_up(bytes, BM_CACHE_LINE);
+    return start;
+}
+
+static void lay_out_scratch(attention_plan *plan, const bm_gemm_kernel *product, int64_t keys) {
+    const bm_attention_options *options = &plan->options;
+    const int64_t block = bm_min(keys, BM_KEY_BLOCK);
+    const bm_matrix values = bm_with_depth(plan->key_matrix, product, block);
+    plan->score_pitch = bm_round_up(block, BM_WIDEST_TILE) + 16; // so that rows start in different sets of the cache
+    reserve(plan, sizeof(bm_key_block));
+    plan->keys_at = reserve(plan, bm_packed_bytes(&plan->key_matrix, block));
+    plan->values_at = reserve(plan, bm_packed_bytes(&values, options->value_size));
+    plan->converted_at = reserve(plan, BM_QUERY_GROUP * bm_max(plan->key_matrix.row_bytes, values.row_bytes));
+    plan->scores_at = reserve(plan, 4 * BM_QUERY_GROUP * plan->score_pitch);
+    plan->turned_at =
+        reserve(plan, options->rotary_positions ? 4 * bm_max(block, BM_QUERY_GROUP) * options->head_size : 0);
+    plan->states_at = reserve(plan, plan->longest * sizeof(bm_query_state));
+    plan->spread_at = reserve(plan, options->bias_kind == BM_BIAS_BY_DISTANCE ? 8 * bm_max(plan->longest, keys) : 0);
+}
+
+static bm_status check(const bm_attention_options *options) {
+    const int64_t longer = bm_max(options->queries, options->keys);
+    if (options->format != BM_WEIGHTS_FLOAT32 && options->format != BM_WEIGHTS_INT16)
+        return bm_fail(BM_INVALID, "attention has no format %d", options->format);
+    if ((unsigned)options->bias_kind > BM_BIAS_BY_DISTANCE)
+        return bm_fail(BM_INVALID, "attention has no kind of bias %d", options->bias_kind);
+    if (options->has_offsets && (options->queries != options->keys || options->bias_kind == BM_BIAS_MATRIX))
+        return bm_fail(BM_INVALID,
+                       "attention with offsets needs a key for each query, and takes no matrix as its bias");
+    if (options->keys > BM_MAX_KEYS) return bm_fail(BM_INVALID, "attention takes at most %d keys", BM_MAX_KEYS);
+    if (!options->has_offsets && options->rotary_positions && longer > options->rotary_positions)
+        return bm_fail(BM_INVALID, "there are %" PRId64 " tokens; attention takes at most %" PRId64, longer,
+                       options->rotary_positions);
     return BM_OK;
 }
 
 bm_status bm_attention_plan(const bm_attention_options *options, bm_isa isa, bm_plan **created) {
+    if (check(options)) return BM_INVALID;
     attention_plan *plan = bm_plan_create(sizeof *plan, run);
     if (!plan) return BM_NO_MEMORY;
-    plan->options = *options;
-    plan->isa = isa;
-    plan->longest = bm_min(options->tokens, options->has_rotary ? options->rotary_positions : BM_MAX_KEYS);
-    plan->kernel_floats = bm_attention_scratch_floats(plan->longest, options->head_size, options->head_size);
-    plan->worker_floats = bm_round_up(plan->kernel_floats + 2 * plan->longest, BM_CACHE_LINE / 4);
+    plan->options = *options, plan->isa = isa;
+    plan->options.look_back = bm_clamp(options->look_back, -options->keys, options->queries);
+    plan->options.look_ahead = bm_clamp(options->look_ahead, -options->queries, options->keys);
+    plan->sequences = options->has_offsets ? options->sequences : 1;
+    plan->longest = options->rotary_positions ? bm_min(options->queries, options->rotary_positions) : options->queries;
+    plan->key_matrix = (bm_matrix){
+        .arithmetic.format = options->format, .groups = 1, .depth = options->head_size, .columns = BM_KEY_BLOCK};
+    const bm_gemm_kernel *product = bm_choose_kernel(&plan->key_matrix, isa);
 
-    // The lengths are data. The threads are for sequences of equal length, and the work is that of the worst case.
-    const double work_per_key = 2.0 * options->tokens * options->heads * options->head_size;
-    const double window_keys = options->window < 0 ? plan->longest : 2.0 * options->window + 1;
-    plan->threads = bm_threads_for(work_per_key * (16 + options->tokens / bm_max(options->sequences, 1)) / 12);
-    plan->base.cost.work = work_per_key * (window_keys < plan->longest ? window_keys : plan->longest);
-    plan->base.cost.scratch_bytes = 4 * plan->threads * plan->worker_floats;
+    // With offsets the lengths are data. The threads are for sequences of equal length, and the work is the worst
+    // case's.
+    const int64_t most_keys = options->has_offsets ? plan->longest : options->keys;
+    const int64_t window = bm_max(0, plan->options.look_back + plan->options.look_ahead + 1);
+    const int64_t usual_queries = options->queries / bm_max(plan->sequences, 1);
+    const double work_per_key = (double)options->count * options->queries * (options->head_size + options->value_size);
+    plan->base.cost.work = work_per_key * bm_min(window, most_keys);
+    plan->threads =
+        bm_threads_for(work_per_key * (16 + bm_min(window, options->has_offsets ? usual_queries : most_keys)) / 12);
+    if (options->count && options->queries && options->value_size) { // or the other sizes have no bound
+        const int64_t wanted = bm_divide_up(bm_tasks_for(plan->threads), options->count * bm_max(plan->sequences, 1));
+        plan->parts = bm_clamp(usual_queries / LEAST_PART_QUERIES, 1, wanted);
+        lay_out_scratch(plan, product, most_keys);
+    }
+    plan->base.cost.scratch_bytes = plan->threads * plan->worker_bytes + 8 * (plan->sequences + 1);
     *created = &plan->base;
     return BM_OK;
 }

@@ -1,20 +1,34 @@
-#include "conv/plan.h"
+// Chooses the plan for a convolution's packed weights, and hands it the neighbouring steps that it takes over.
+#include "base/status.h"
+#include "conv/float/plans.h"
+#include "conv/int8/dense/dense.h"
+#include "conv/staging/regions.h"
 
-bm_region_request bm_conv_region_request(const bm_conv_layout *layout, const bm_extents *extents) {
-    const int64_t weight_bytes = layout->bytes - layout->weights_at, vector_bytes = 4 * layout->lanes;
-    return (bm_region_request){
-        .shape = layout->shape,
-        .isa = layout->isa,
-        .format = {BM_STAGE_BYTES, bm_conv_flip(layout), (uint8_t)bm_conv_padding(layout) * 0x01010101u},
-        .element_bytes = 1,
-        .has_addend = layout->epilogue.has_residual,
-        .blocks = layout->blocks,
-        .weight_bytes = weight_bytes,
-        .pixel_cycles =
-            (weight_bytes / vector_bytes + 12.0 * layout->blocks) / bm_clamp(extents->output[2], 1, layout->fold),
-        .tile_pixels = 6 * layout->fold,
-        .region_bytes = 128 << 10,
-        .least_pixels = 48,
-        .most_pixels = 2048 * layout->fold,
-    };
+static bool can_take(const bm_packed_header *header, const bm_joined_input *input) {
+    if (!input->range_count) return !input->normalizes;
+    int64_t channels = 0;
+    for (int i = 0; i < input->range_count; i++) channels += input->ranges[i].count;
+    if (header->shape.groups > 1 || channels != header->shape.in_channels) return false;
+    // An int8 layer of one channel may have been packed as a depthwise one.
+    if (header->kind == BM_PACKED_CONV) return !input->normalizes && channels > 1;
+    return !input->normalizes || !((const bm_float_layout *)header)->options.patch;
+}
+
+bm_status bm_product_plan(const void *packed, const bm_extents *extents, const bm_joined_input *input,
+                          const bm_float_epilogue *epilogue, bm_plan **plan) {
+    const bm_packed_header *header = packed;
+    const bool is_float = header->kind == BM_PACKED_PRODUCT;
+    if (!can_take(header, input) || epilogue->activation > (is_float ? BM_HARD_SWISH : BM_NO_ACTIVATION))
+        return bm_fail(BM_INVALID, "this convolution cannot take such an input or activation");
+    if (is_float) {
+        const bm_float_layout *layout = packed;
+        bm_float_planner *planner = layout->options.patch                 ? bm_float_winograd_plan
+                                    : layout->matrix.lanes_per_group == 1 ? bm_float_depthwise_plan
+                                                                          : bm_float_direct_plan;
+        return planner(layout, extents, input, epilogue, plan);
+    }
+    if (!input->range_count) return bm_conv_plan(packed, extents, plan);
+    const bm_status status = bm_direct_plan(packed, extents, plan);
+    if (!status) bm_join_region_input((bm_region_plan *)*plan, header->isa, input);
+    return status;
 }

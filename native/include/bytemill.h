@@ -63,7 +63,7 @@ void bm_plan_destroy(bm_plan *plan);
 
 // ---- Packed weights: position-independent bytes, 64-byte aligned, that must outlive their plans
 
-enum { BM_LAYOUT_VERSION = 8 };
+enum { BM_LAYOUT_VERSION = 9 };
 
 // Whether the header says that these bytes are whole, of this kind, shape and layout version, and fit for this CPU.
 bm_status bm_packed_check(const void *packed, size_t bytes, bm_packed_kind kind, const bm_conv_shape *shape);
@@ -105,59 +105,21 @@ bm_status bm_conv_pack(const bm_conv_draft *draft, const bm_conv_tensors *tensor
 bm_status bm_conv_unpack(const void *packed, const int32_t *weight_zero, void *weight);
 bm_status bm_conv_plan(const void *packed, const bm_extents *extents, bm_plan **plan);
 
-// ---- Float convolution, which without spatial axes is GEMM. Inputs: x, addend.
+// ---- Float convolution in any arithmetic, which without spatial axes is a matrix product
 
-// Element k of output channel n is at weight[n * channel_stride + k * depth_stride], k running over
-// [*kernel][channels].
-typedef struct {
-    void *weight;
-    int64_t channel_stride, depth_stride;
-} bm_weight_matrix;
+// 0, with an error, if no kernel suits the options.
+size_t bm_product_packed_bytes(const bm_product_options *options, bm_isa isa);
+// `bias` may be NULL.
+bm_status bm_product_pack(const bm_product_options *options, const bm_weights *weights, const float *bias, bm_isa isa,
+                          void *packed);
+// For float32 and float16 weights that were packed with no patch, and that may not split their sums.
+bm_status bm_product_unpack(const void *packed, const bm_weights *weights);
 
-size_t bm_float_conv_packed_bytes(const bm_float_conv_options *options, bm_isa isa);
-void bm_float_conv_pack(const bm_float_conv_options *options, const bm_weight_matrix *weights, const float *bias,
-                        bm_isa isa, void *packed);
-void bm_float_conv_unpack(const void *packed, const bm_weight_matrix *weights);
-bm_status bm_float_conv_plan(const void *packed, const bm_extents *extents, bm_plan **plan);
-
-// ---- Float convolution at stride 1 by Winograd's algorithm, which rounds differently. bm_fused_conv_plan plans it.
-
-typedef struct {
-    int64_t in_channels, out_channels;
-    int kernel[2]; // rows and columns: a square, or a line along either axis
-    int patch;     // the outputs along one side of what is computed at once. float_winograd.h lists the forms.
-    bool has_residual;
-    float low, high;
-} bm_float_winograd_options;
-
-size_t bm_float_winograd_packed_bytes(const bm_float_winograd_options *options, bm_isa isa);
-
-// `weights` is [out_channels][in_channels][rows][columns]. `bias` may be NULL.
-void bm_float_winograd_pack(const bm_float_winograd_options *options, const float *weights, const float *bias,
-                            bm_isa isa, void *packed);
-
-// ---- Any of these convolutions, with the steps around it in a network. Inputs: those of `input`, then the residual.
-
-// A joined input needs a layer of one group, and Winograd's algorithm cannot normalize it. The activation comes last,
-// and only float layers have one.
-bm_status bm_fused_conv_plan(const void *packed, const bm_extents *extents, const bm_joined_input *input,
-                             bm_activation activation, bm_plan **plan);
-
-// ---- The dynamic int8 product, which quantizes each float32 row of x by itself. Inputs: x, residual.
-
-size_t bm_dynamic_dense_packed_bytes(const bm_dynamic_dense_options *options, bm_isa isa);
-
-// `weights` is [outputs][depth]. The other arrays have one value for each output, and the last two may be NULL.
-void bm_dynamic_dense_pack(const bm_dynamic_dense_options *options, const int8_t *weights, const float *scales,
-                           const int32_t *zero_points, const float *bias, bm_isa isa, void *packed);
-
-// The output may be the residual.
-bm_status bm_dynamic_dense_plan(const void *packed, int64_t rows, bm_plan **plan);
-
-// ---- A float32 product with very few columns. Inputs: x [rows][depth], weights [columns][depth], bias [columns].
-
-// Each sum has 16 partial sums, so that it can fill a vector.
-bm_status bm_narrow_product_plan(bm_isa isa, int64_t rows, int64_t depth, int64_t columns, bm_plan **plan);
+// Plans either kind of convolution. Inputs: x or those of `input`, then the addend, which may be the output.
+// A joined input needs a layer of one group, and Winograd's algorithm cannot normalize it. A quantized convolution has
+// its own epilogue, and takes zeros for this one.
+bm_status bm_product_plan(const void *packed, const bm_extents *extents, const bm_joined_input *input,
+                          const bm_float_epilogue *epilogue, bm_plan **plan);
 
 // ---- Batched products and attention, which read and write float32 matrices wherever they lie within a tensor
 
@@ -173,44 +135,52 @@ typedef struct {
     int64_t count, rows, depth, columns;
     bm_matrices a, b, y;
     bool as_integers; // the operands are whole numbers within +-255, and y is their exact int32 product
-    // Unless 0, b is one matrix of integers of 2, 4 or 8 bits, in panels of BM_MATMUL_WIDTH columns. A byte holds
-    // consecutive rows of one column, the first in its low bits. Each `block` of rows, a power of two from 16 on, has
-    // a float32 scale and zero point for each column, as [panel][block][scale, zero point][column]. The last block is
-    // whole.
-    int bits;
-    int64_t block;
 } bm_matmul_options;
 
-enum { BM_MATMUL_WIDTH = 64 }; // the widest tile
-
-// Inputs: a, b and, with `bits`, the scales and zero points. Each sum is a chain of FMAs, in order.
+// Inputs: a, b. Each sum is a chain of FMAs, in order.
 bm_status bm_matmul_plan(const bm_matmul_options *options, bm_isa isa, bm_plan **plan);
 
-// softmax(scale * Q K^T + bias) V for `count` heads. Every column stride is 1.
+// What is added to attention's scaled scores. A matrix has a row for each query, or a row stride of 0. A table of
+// distances is one row of 2 * bias_radius + 1, by key - query, and further keys take its ends.
+typedef enum { BM_NO_BIAS, BM_BIAS_MATRIX, BM_BIAS_BY_DISTANCE } bm_bias_kind;
+
+// softmax(scale * Q K^T + bias) V for `count` heads. Every column stride is 1. Heads that share their keys and values
+// have a stride of 0 between them.
 typedef struct {
     int64_t count, queries, keys, head_size, value_size;
     bm_matrices q, k, v, bias, y;
+    // With offsets, the rows are sequences that lie end to end, and each attends only to itself. The run checks them.
+    bool has_offsets;
+    int64_t sequences;
+    int64_t look_back, look_ahead; // query i sees the keys from i - look_back to i + look_ahead
     float scale;
-    bool has_bias;
-    bool zero_for_nan; // a query whose softmax is NaN, as when every key is masked, gives zeros
-} bm_batched_attention_options;
+    bm_bias_kind bias_kind;
+    int64_t bias_radius;
+    bool has_fill; // where the bias is +infinity, the score becomes `fill`
+    float fill;
+    // Unless 0, the rows of a table of [cos | sin], by whose angles the query and the key at each position turn.
+    int64_t rotary_positions;
+    bool zero_for_nan;       // a query whose softmax is NaN, as when every key is masked, gives zeros
+    bm_weight_format format; // of both products: float32 or int16
+} bm_attention_options;
 
-// Inputs: Q, K, V, bias.
-bm_status bm_batched_attention_plan(const bm_batched_attention_options *options, bm_isa isa, bm_plan **plan);
+// Inputs: Q, K, V, and then any bias, int64 offsets and rotary table.
+bm_status bm_attention_plan(const bm_attention_options *options, bm_isa isa, bm_plan **plan);
 
-// ---- The steps of a recurrent layer, in float32. Inputs:
+// ---- The steps of a recurrent layer. Inputs:
 //   projected   [rows][steps][directions][gates][hidden]: the inputs' product with their weights, plus the bias
-//   weights     [directions][panels][hidden][BM_RECURRENT_PANEL]: the columns are the gates' units, padded with zeros
 //   extra       for each direction, an LSTM's three peepholes, or the recurrent bias of a GRU's third gate
-//   hidden and cell states   each [rows][directions][hidden], or one row that all share. Only an LSTM changes the
-//   second lengths     int32 [rows], if it `has_lengths`
-// The output has every step's hidden state, [rows][steps][directions][hidden], and then the last two states.
-
-enum { BM_RECURRENT_PANEL = 64 };
+//   states      hidden and cell, each [rows][directions][hidden], or one row that all share
+//   lengths     int32 [rows], if it `has_lengths`
+//   weights     unless they are `packed` as a product: [columns][hidden]. The columns are each direction's gates'
+//   units,
+//               padded with zeros to a multiple of BM_WIDEST_TILE
+// The output has every step's hidden state, [rows][steps][directions][hidden], and then the last two states. Only an
+// LSTM changes the second.
 
 typedef enum {
     BM_CELL_RNN,
-    BM_CELL_GRU,             // resets the state before its product, so the third gate's weights start a new panel
+    BM_CELL_GRU,             // resets the state before its product, so the first two gates' columns are padded too
     BM_CELL_GRU_RESET_AFTER, // ONNX's linear_before_reset
     BM_CELL_LSTM,
     BM_CELL_COUNT,
@@ -246,7 +216,7 @@ typedef struct {
     bool is_reversed[2], shares_hidden, shares_cell, has_lengths, has_peepholes, couples_input_and_forget;
 } bm_recurrent_options;
 
-bm_status bm_recurrent_plan(bm_isa isa, const bm_recurrent_options *options, bm_plan **plan);
+bm_status bm_recurrent_plan(bm_isa isa, const bm_recurrent_options *options, const void *packed, bm_plan **plan);
 
 // ---- Selections, of which the values decide how many there are. Their outputs are int64.
 
@@ -266,20 +236,6 @@ bm_status bm_suppression_plan(const bm_suppression_options *options, bm_plan **p
 // Groups the equal rows of int64 or float64 [rows][width]. The output is the number of groups, and then three arrays
 // of `rows`: each group's first row, each row's group, and each group's size.
 bm_status bm_unique_plan(int64_t rows, int64_t width, bm_dtype dtype, bool sorted, bm_plan **plan);
-
-// ---- Attention within sequences that lie end to end. Inputs: [Q | K | V], int64 offsets, position bias, rotary.
-
-typedef struct {
-    int64_t tokens, sequences, heads, head_size;
-    float scale;
-    int64_t window; // how far from itself a query sees, or -1 for no limit
-    bool has_position_bias, has_rotary;
-    int64_t bias_radius;      // the bias is [heads][2 * bias_radius + 1], by key - query; further keys take its ends
-    int64_t rotary_positions; // the rotary table is [rotary_positions][cos | sin]
-} bm_attention_options;
-
-// The run checks the offsets.
-bm_status bm_attention_plan(const bm_attention_options *options, bm_isa isa, bm_plan **plan);
 
 // ---- Normalizing float32 rows. Inputs: x, gain, bias.
 

@@ -18,7 +18,7 @@ typedef struct {
     const char *name;
     const char *features; // what the CPU must have
     int lanes;            // 32-bit values in a vector
-    int registers;        // vector registers
+    int panel_vectors;    // across a whole tile of a product
     int dot_depth;        // products that vi_dot adds into each lane: 2 of 16-bit words, or 4 of bytes
     bool signed_inputs;   // at depth 4, vi_dot takes inputs as int8, as Arm's sdot does; otherwise as uint8
     bool byte_pairs;      // at depth 2, vi_pairs is one instruction, so weights may be worth keeping as bytes
@@ -65,29 +65,63 @@ typedef struct {
 
 // ---- Layers with packed weights
 
-typedef enum { BM_PACKED_CONV, BM_PACKED_FLOAT_CONV, BM_PACKED_DYNAMIC_DENSE, BM_PACKED_FLOAT_WINOGRAD } bm_packed_kind;
+typedef enum { BM_PACKED_CONV, BM_PACKED_PRODUCT } bm_packed_kind;
 
-typedef enum { BM_NO_ADDEND, BM_ADDEND_THEN_BIAS, BM_BIAS_THEN_ADDEND } bm_addend;
+// No instruction set's tile passes these. The second is in columns.
+enum { BM_MOST_TILE_ROWS = 8, BM_WIDEST_TILE = 64 };
+
+// ---- Products with float inputs and outputs
+
+typedef enum {
+    BM_WEIGHTS_FLOAT32,
+    BM_WEIGHTS_FLOAT16,
+    BM_WEIGHTS_INT16,  // given as float32. They and each row of the input are scaled by their lengths: gemm/words.c
+    BM_WEIGHTS_INT8,   // with a scale for each column. Each row of the input is quantized as it arrives: gemm/bytes/
+    BM_WEIGHTS_BLOCKS, // of a few bits, with a scale and a zero point for each block of a column: gemm/blocks.c
+} bm_weight_format;
+
+enum { BM_MAX_ROTATION = 128, BM_MAX_DYNAMIC_DEPTH = 65536 }; // no 32-bit sum of int8 weights that deep can overflow
+
+// All that decides the bits of a product.
+typedef struct {
+    bm_weight_format format;
+    bool may_split_sums; // float32: a product of up to four columns may add each sum as 16 partial sums
+    // Int8: all rows share the scale and zero point of ONNX's DynamicQuantizeLinear, which needs no rotation.
+    bool as_one_tensor;
+    int rotation;  // int8: the block of the Hadamard transform, 16 to 128, which divides the depth; or 1 for none
+    int bits;      // blocks: 2, 4 or 8
+    int64_t block; // blocks: a power of two from 16 on
+} bm_arithmetic;
 
 typedef struct {
-    bm_conv_shape shape;
-    bm_dtype weight_type, input_type; // BM_F32 or BM_F16
-    bm_addend addend;
-    float addend_factor, low, high;
-    bool has_bias;
-} bm_float_conv_options;
+    bm_conv_shape shape; // int8 weights and blocks need one group, and a window of one tap
+    bm_arithmetic arithmetic;
+    bm_dtype input_type; // BM_F32 or BM_F16
+    // Unless 0, the outputs along one side of what Winograd's algorithm computes at once, which rounds differently. It
+    // takes one group of float32 or int16 weights, at stride 1, in the forms of conv/float/winograd/winograd.h.
+    int patch;
+} bm_product_options;
 
-enum { BM_MAX_ROTATION = 128, BM_MAX_DYNAMIC_DEPTH = 65536 }; // no 32-bit sum of that depth can overflow
+// Element k of column n is at values[n * column_stride + k * depth_stride], k running over [*kernel][channels].
+// Int8 weights have a depth stride of 1. For blocks the elements are bytes, each with its first weight in its low bits.
+typedef struct {
+    void *values;
+    int64_t column_stride, depth_stride;
+    const float *scales, *zero_points; // [column] for int8, whose zero points may be NULL; [column][block] for blocks
+} bm_weights;
 
-// The dynamic int8 product takes only the Gelus.
 typedef enum { BM_NO_ACTIVATION, BM_GELU, BM_GELU_TANH, BM_SILU, BM_HARD_SWISH } bm_activation;
 
+// Where the addend comes in. Int16 and int8 weights always add their bias first.
+typedef enum { BM_NO_ADDEND, BM_ADDEND_THEN_BIAS, BM_BIAS_THEN_ADDEND, BM_ADDEND_LAST } bm_addend;
+
+// activation(clamp(sum + bias + addend_factor * addend)). All zeros leave only the bias.
 typedef struct {
-    int64_t depth, outputs;
-    int rotation; // the block of the Hadamard transform: 16, 32, 64 or 128, which divides the depth, or 1 for none
+    bm_addend addend;
+    float addend_factor;
+    bool clamps;
+    float low, high;
     bm_activation activation;
-    bool has_residual;  // added after the activation
-    bool as_one_tensor; // all rows share the scale and zero point of ONNX's DynamicQuantizeLinear; needs no rotation
-} bm_dynamic_dense_options;
+} bm_float_epilogue;
 
 #endif

@@ -49,6 +49,8 @@ BM_INLINE vi vi_widen_u8_to_u16(vi bytes) { return (vi)_mm256_cvtepu8_epi16(_mm2
 BM_INLINE vi vi_pack_i16(vi a, vi b) { return (vi)_mm256_packs_epi32((__m256i)a, (__m256i)b); }
 BM_INLINE vi vi_pack_u8(vi a, vi b) { return (vi)_mm256_packus_epi16((__m256i)a, (__m256i)b); }
 
+BM_INLINE vi vi_pack_i16_in_order(vi a, vi b) { return (vi)_mm256_permute4x64_epi64((__m256i)vi_pack_i16(a, b), 0xd8); }
+
 BM_INLINE vi vi_zip_u8(vi a, vi b, int half) {
     return (vi)(half ? _mm256_unpackhi_epi8((__m256i)a, (__m256i)b) : _mm256_unpacklo_epi8((__m256i)a, (__m256i)b));
 }
@@ -94,10 +96,12 @@ BM_INLINE uint32_t vi_test(vi a, vi b) { return _mm256_movemask_ps((__m256)((a &
 
 #if DOT_DEPTH == 2
 // The asm keeps GCC from regrouping the additions, or moving sums between registers, of which it has too few.
-BM_INLINE vi vi_dot(vi sum, vi inputs, vi weights) {
-    __asm__("vpaddd %1, %0, %0" : "+x"(sum) : "x"(vi_dot_words(inputs, weights)));
+BM_INLINE vi vi_add_dot_words(vi sum, vi a, vi b) {
+    __asm__("vpaddd %1, %0, %0" : "+x"(sum) : "x"(vi_dot_words(a, b)));
     return sum;
 }
+
+BM_INLINE vi vi_dot(vi sum, vi inputs, vi weights) { return vi_add_dot_words(sum, inputs, weights); }
 #endif
 
 BM_INLINE vi vi_add_saturating_i16(vi a, vi b) { return (vi)_mm256_adds_epi16((__m256i)a, (__m256i)b); }

@@ -22,6 +22,10 @@ BM_INLINE vi vi_narrow_to_bytes(vi value) { return (vi)_mm512_zextsi128_si512(_m
 BM_INLINE vi vi_pack_i16(vi a, vi b) { return (vi)_mm512_packs_epi32((__m512i)a, (__m512i)b); }
 BM_INLINE vi vi_pack_u8(vi a, vi b) { return (vi)_mm512_packus_epi16((__m512i)a, (__m512i)b); }
 
+BM_INLINE vi vi_pack_i16_in_order(vi a, vi b) {
+    return (vi)_mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), (__m512i)vi_pack_i16(a, b));
+}
+
 BM_INLINE vi vi_zip_u8(vi a, vi b, int half) {
     return (vi)(half ? _mm512_unpackhi_epi8((__m512i)a, (__m512i)b) : _mm512_unpacklo_epi8((__m512i)a, (__m512i)b));
 }
@@ -67,10 +71,12 @@ BM_INLINE uint32_t vi_test(vi a, vi b) { return _mm512_test_epi32_mask((__m512i)
 
 #if DOT_DEPTH == 2
 // The asm keeps GCC from regrouping the additions, or moving sums between registers, of which it has too few.
-BM_INLINE vi vi_dot(vi sum, vi inputs, vi weights) {
-    __asm__("vpaddd %1, %0, %0" : "+v"(sum) : "v"(vi_dot_words(inputs, weights)));
+BM_INLINE vi vi_add_dot_words(vi sum, vi a, vi b) {
+    __asm__("vpaddd %1, %0, %0" : "+v"(sum) : "v"(vi_dot_words(a, b)));
     return sum;
 }
+
+BM_INLINE vi vi_dot(vi sum, vi inputs, vi weights) { return vi_add_dot_words(sum, inputs, weights); }
 #endif
 
 BM_INLINE vi vi_add_saturating_i16(vi a, vi b) { return (vi)_mm512_adds_epi16((__m512i)a, (__m512i)b); }

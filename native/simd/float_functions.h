@@ -5,8 +5,6 @@
 
 #include <math.h>
 
-BM_INLINE vf vf_magnitude(vf x) { return (vf)((vi)x & INT32_MAX); }
-
 // `magnitude` must not have its sign bit set, unless x has too.
 BM_INLINE vf vf_signed_like(vf magnitude, vf x) { return (vf)((vi)magnitude | ((vi)x & INT32_MIN)); }
 

@@ -24,7 +24,8 @@
 #define BM_DECLARE_DOT_PRODUCT_KERNELS(type, name) BM_DECLARE_TABLES_(type, name, BM_OWN_TABLE_)
 
 // The instruction set must be available.
-#define BM_PICK_KERNELS(name, isa) name##_table_for(isa)
+#define BM_PICK_KERNELS(name, isa) BM_KERNELS_BY_ISA(name)(isa)
+#define BM_KERNELS_BY_ISA(name) name##_table_for
 
 #define BM_EXTERN_TABLE_(number, isa, base, type, name) extern const type name##_##isa;
 #define BM_OWN_TABLE_(number, isa, base, name) [number] = &name##_##isa,
@@ -38,6 +39,3 @@
     extern const type name##_portable
 
 extern const bm_isa_descriptor bm_isas[];
-
-// The vectors across a tile that broadcasts its inputs. With 6 rows, its sums fill three quarters of the registers.
-static inline int bm_isa_tile_vectors(bm_isa isa) { return bm_isas[isa].registers / 8; }

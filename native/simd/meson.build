@@ -3,29 +3,35 @@
 # for in the CPU. Packed weights record a set by its position here, so add new ones at the end.
 x86_64_v3 = ['avx2', 'fma', 'f16c', 'bmi', 'bmi2']
 x86_64_v4 = x86_64_v3 + ['avx512f', 'avx512bw', 'avx512dq', 'avx512vl']
+
+# The sizes of the tiles, whose sums fill three quarters of the registers at most. A product's tile (gemm/step.h) is
+# TILE_ROWS by PANEL_VECTORS. Those of grouped and depthwise int8 convolution are four vectors wide.
+small_tiles = {'TILE_ROWS': 6, 'PANEL_VECTORS': 2, 'GROUPED_ROWS': 2, 'DEPTHWISE_ROWS': 2}
+large_tiles = {'TILE_ROWS': 6, 'PANEL_VECTORS': 4, 'GROUPED_ROWS': 6, 'DEPTHWISE_ROWS': 4}
+
 isas = {
-  'portable': {'lanes': 4, 'registers': 16, 'dot_depth': 2},
+  'portable': {'lanes': 4, 'registers': 16, 'tiles': small_tiles, 'dot_depth': 2},
   'avx2': {
     'cpu': 'x86_64', 'features': x86_64_v3,
-    'lanes': 8, 'registers': 16, 'dot_depth': 2, 'byte_pairs': true,
+    'lanes': 8, 'registers': 16, 'tiles': small_tiles, 'dot_depth': 2, 'byte_pairs': true,
   },
   'avx512': {
     'cpu': 'x86_64', 'features': x86_64_v4, 'narrower': 'avx2',
-    'lanes': 16, 'registers': 32, 'dot_depth': 2, 'byte_pairs': true, 'byte_masks': true,
+    'lanes': 16, 'registers': 32, 'tiles': large_tiles, 'dot_depth': 2, 'byte_pairs': true, 'byte_masks': true,
   },
   'avx512vnni': {
     'cpu': 'x86_64', 'features': x86_64_v4 + ['avx512vnni'], 'base': 'avx512', 'narrower': 'avx2',
-    'lanes': 16, 'registers': 32, 'dot_depth': 4, 'byte_masks': true,
+    'lanes': 16, 'registers': 32, 'tiles': large_tiles, 'dot_depth': 4, 'byte_masks': true,
   },
   'avxvnni': {
     'cpu': 'x86_64', 'features': x86_64_v3 + ['avxvnni'], 'base': 'avx2',
-    'lanes': 8, 'registers': 16, 'dot_depth': 4,
+    'lanes': 8, 'registers': 16, 'tiles': small_tiles, 'dot_depth': 4,
   },
 }
 
 # Stands in for Arm's sdot, so that tests keep the kernels right for a dot product that takes signed inputs.
 if 'signeddot' in get_option('emulate')
-  isas += {'signeddot': {'base': 'portable', 'lanes': 4, 'registers': 16, 'dot_depth': 4, 'signed_inputs': true}}
+  isas += {'signeddot': {'base': 'portable', 'lanes': 4, 'registers': 16, 'tiles': small_tiles, 'dot_depth': 4, 'signed_inputs': true}}
 endif
 
 # The rest hands the descriptors to the C code: to kernels as macros, and to plain code as isa_list.h.
@@ -38,6 +44,7 @@ foreach name, given : isas
     'cpu': host_machine.cpu_family(), 'features': [], 'base': name, 'narrower': name,
     'signed_inputs': false, 'byte_pairs': false, 'byte_masks': false,
   } + given
+  isa += {'panel_vectors': isa['tiles']['PANEL_VECTORS']}
   numbers += {name: descriptors.length()}
 
   flags = []
@@ -52,7 +59,7 @@ foreach name, given : isas
 
   fields = ['.name = "@0@"'.format(name), '.features = "@0@"'.format(' '.join(isa['features']))]
   fields += ['.base = @0@'.format(numbers[isa['base']]), '.narrower = @0@'.format(numbers[isa['narrower']])]
-  foreach field : ['lanes', 'registers', 'dot_depth', 'signed_inputs', 'byte_pairs', 'byte_masks']
+  foreach field : ['lanes', 'panel_vectors', 'dot_depth', 'signed_inputs', 'byte_pairs', 'byte_masks']
     fields += '.@0@ = @1@'.format(field, isa[field])
   endforeach
   descriptors += '{' + ', '.join(fields) + '}'
@@ -61,6 +68,7 @@ foreach name, given : isas
     built += 'X(@0@, @1@, @2@, __VA_ARGS__)'.format(numbers[name], name, isa['base'])
     flags += [
       '-DBM_ISA=' + name,
+      '-DBM_ISA_NUMBER=@0@'.format(numbers[name]),
       '-DVECTOR_BYTES=@0@'.format(4 * isa['lanes']),
       '-DVECTOR_REGISTERS=@0@'.format(isa['registers']),
       '-DDOT_DEPTH=@0@'.format(isa['dot_depth']),
@@ -68,6 +76,9 @@ foreach name, given : isas
       '-DHAS_BYTE_PAIRS=@0@'.format(isa['byte_pairs'].to_int()),
       '-DHAS_BYTE_MASKS=@0@'.format(isa['byte_masks'].to_int()),
     ]
+    foreach size, value : isa['tiles']
+      flags += '-D@0@=@1@'.format(size, value)
+    endforeach
     if name in get_option('emulate')
       flags += ['-DBM_EMULATED'] + cc.get_supported_arguments('-march=native', '-Wno-psabi')
     endif

@@ -57,6 +57,13 @@ BM_INLINE vi vi_pack_i16(vi a, vi b) {
     return (vi)result;
 }
 
+// The same across the whole vector.
+BM_INLINE vi vi_pack_i16_in_order(vi a, vi b) {
+    vi16 result = {0};
+    BM_UNROLLED (i, 2 * LANES) result[i] = bm_clamp((i < LANES ? a : b)[i % LANES], INT16_MIN, INT16_MAX);
+    return (vi)result;
+}
+
 // Per block: a's int16 then b's, saturated to uint8.
 BM_INLINE vi vi_pack_u8(vi a, vi b) {
     vu8 result = {0};
@@ -119,7 +126,7 @@ BM_INLINE vi vi_permute(vi value, vi sources) {
 // ---- Integer arithmetic
 
 // Adds to each lane the products of the two int16 in a's lane with the two in b's. The sum wraps.
-BM_INLINE vi add_word_products(vi sum, vi a, vi b) {
+BM_INLINE vi vi_add_dot_words(vi sum, vi a, vi b) {
     vi low = ((vi)((vu)a << 16) >> 16) * ((vi)((vu)b << 16) >> 16);
     return (vi)((vu)sum + (vu)low + (vu)((a >> 16) * (b >> 16)));
 }
@@ -133,15 +140,14 @@ BM_INLINE vi bytes_as_words(vi bytes, int odd, bool is_signed) {
 // Adds to each lane the DOT_DEPTH products within it, exactly; the sum wraps. Depth 2 multiplies int16 by int16.
 // Depth 4 multiplies uint8 inputs, or int8 ones if HAS_SIGNED_INPUTS, by int8 weights.
 BM_INLINE vi vi_dot(vi sum, vi inputs, vi weights) {
-    if (DOT_DEPTH == 2) return add_word_products(sum, inputs, weights);
+    if (DOT_DEPTH == 2) return vi_add_dot_words(sum, inputs, weights);
     BM_UNROLLED (odd, 2)
-        sum =
-            add_word_products(sum, bytes_as_words(inputs, odd, HAS_SIGNED_INPUTS), bytes_as_words(weights, odd, true));
+        sum = vi_add_dot_words(sum, bytes_as_words(inputs, odd, HAS_SIGNED_INPUTS), bytes_as_words(weights, odd, true));
     return sum;
 }
 
 // A dot product of depth 2, whatever DOT_DEPTH is, with no sum to add to.
-BM_INLINE vi vi_dot_words(vi a, vi b) { return add_word_products((vi){0}, a, b); }
+BM_INLINE vi vi_dot_words(vi a, vi b) { return vi_add_dot_words((vi){0}, a, b); }
 
 // The products of unsigned inputs and signed weights, each two neighbours added, saturating, in an int16.
 BM_INLINE vi vi_pairs(vi inputs, vi weights) {

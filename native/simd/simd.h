@@ -47,6 +47,17 @@ BM_INLINE vi vi_add_i16(vi sums, vi addend) {
 #endif
 }
 
+// Adds two vectors to two sums, wrapping. Both addends are computed before either addition is made.
+BM_INLINE void vi_add_both(vi sums[2], const vi addends[2]) {
+#ifdef HAS_X86_VECTORS
+    __asm__("vpaddd %2, %0, %0\n\tvpaddd %3, %1, %1"
+            : "+&v"(sums[0]), "+v"(sums[1])
+            : "v"(addends[0]), "v"(addends[1]));
+#else
+    BM_UNROLLED (i, 2) sums[i] = (vi)((vu)sums[i] + (vu)addends[i]);
+#endif
+}
+
 // Four bytes at any address, in every lane.
 BM_INLINE vi vi_load_splat(const void *from) {
     int32_t value;
@@ -68,6 +79,7 @@ BM_INLINE vi vi_widen_even_first(vi bytes) {
 }
 
 BM_INLINE vf vf_from_vi(vi value) { return __builtin_convertvector(value, vf); }
+BM_INLINE vf vf_magnitude(vf x) { return (vf)((vi)x & INT32_MAX); }
 BM_INLINE vi vi_select(vi mask, vi yes, vi no) { return (mask & yes) | (~mask & no); }
 BM_INLINE vf vf_select(vi mask, vf yes, vf no) { return (vf)vi_select(mask, (vi)yes, (vi)no); }
 

@@ -11,6 +11,7 @@ import pytest
 
 import bytemill
 from tests.graph.onnx_files import load
+from tests.graph.test_attention import attention
 from tests.graph.test_elementwise import model_for
 from tests.layers.guarded import read_only_copy
 from tests.layers.processes import in_a_fork
@@ -31,6 +32,11 @@ def network(body, **others):
     return start
 
 
+def attending(offsets):
+    model, feeds = load(attention(2, 1)), {"qkv": ones(len(offsets) - 1, 6), "offsets": offsets}
+    return lambda: model.run(feeds)
+
+
 def layer(kind, argument, *before, after=()):
     def start(i):
         built = kind(argument)
@@ -46,6 +52,7 @@ CASES = {
     "sequence pooling of wide rows": (OFFSETS[:2001], layer(bytemill.SequencePool, "max", ones(2000, 130))),
     "a bag's offsets": (OFFSETS, layer(bytemill.EmbeddingBag, ones(2, 3), ZEROS)),
     "a bag's indices": (ZEROS, layer(bytemill.EmbeddingBag, ones(2, 3), after=[OFFSETS])),
+    "attention": (OFFSETS[:2001], attending),
     "Gather": (ZEROS, network("y = Gather(x, i)", x=ones(2, 3))),
     "GatherElements": (ZEROS, network("y = GatherElements(x, i)", x=ones(2))),
     "ScatterElements": (ZEROS, network("y = ScatterElements(x, i, u)", x=ones(2), u=ones(COUNT))),

@@ -25,4 +25,4 @@ def test_a_1x1_convolution_keeps_its_residual_and_clamp():
     weights = {"wide": normal(40, 2, 1, 1), "narrow": normal(2, 40, 1, 1), "low": np.float32(-1), "high": np.float32(6)}
     feeds = {"x": normal(2, 2, 5, 3)}
     model = assert_agrees(model_of(f"(float[N,2,H,W] x) => (float[] y) {{ {nodes} }}", **weights), feeds)
-    assert sum(step.kernel.startswith("narrow_product") for step in report_steps(model, feeds)) == 1
+    assert sum(step.kernel.startswith("narrow_f32") for step in report_steps(model, feeds)) == 1

@@ -1,34 +1,70 @@
-"""Plans for attention."""
+"""The plan for attention."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from bytemill._native import lib
 from bytemill.binding import machine
+from bytemill.binding.matrices import Matrices
+from bytemill.binding.names import code
 from bytemill.binding.plan import Plan
 from bytemill.tensors import Shape
 
 
+@dataclass(frozen=True)
+class Scoring:
+    """How queries score keys, as in `bm_attention_options`."""
+
+    scale: float
+    look_back: int | None
+    look_ahead: int | None
+    fill: float | None
+    zero_for_nan: bool
+    precision: Literal["float32", "int16"]
+
+
 def plan_attention(
-    output_shape: Shape, sequences: int, heads: int, scale: float, window: int, bias: Shape | None, rotary: Shape | None
+    operands: Sequence[Matrices],
+    y: Matrices,
+    shape: Shape,
+    scoring: Scoring,
+    *,
+    distances: Shape | None,
+    sequences: int | None,
+    rotary_positions: int,
 ) -> Plan:
-    """Attention within sequences that lie end to end. `bias` and `rotary` are the shapes of those inputs, if given."""
-    tokens, width = output_shape
+    """`operands` are the queries, the keys, the values and perhaps a bias. `y` lies within an output of `shape`.
+
+    `distances` is the shape of a bias by distance, and `sequences` is given if there are offsets.
+    """
+    keys, bias_kind = operands[1], lib.BM_BIAS_MATRIX if len(operands) > 3 else lib.BM_NO_BIAS
+    if distances:
+        heads, width = distances
+        by_head = Matrices([(y.count // heads, 0), (heads, width)], 0, 1, width, 0, 1)
+        operands, bias_kind = [*operands, by_head], lib.BM_BIAS_BY_DISTANCE
     options = {
-        "tokens": tokens,
-        "sequences": sequences,
-        "heads": heads,
-        "head_size": width // heads,
-        "scale": scale,
-        "window": window,
-        "has_position_bias": bias is not None,
-        "has_rotary": rotary is not None,
-        "bias_radius": bias[1] // 2 if bias else 0,
-        "rotary_positions": rotary[0] if rotary else 0,
+        "count": y.count,
+        "queries": y.rows,
+        "keys": keys.rows,
+        "head_size": keys.columns,
+        "value_size": y.columns,
+        **{name: operand.fields() for name, operand in zip(("q", "k", "v", "bias"), operands, strict=False)},
+        "y": y.fields(),
+        "has_offsets": sequences is not None,
+        "sequences": 0 if sequences is None else sequences,
+        "look_back": y.rows if scoring.look_back is None else scoring.look_back,
+        "look_ahead": keys.rows if scoring.look_ahead is None else scoring.look_ahead,
+        "scale": scoring.scale,
+        "bias_kind": bias_kind,
+        "bias_radius": distances[1] // 2 if distances else 0,
+        "has_fill": scoring.fill is not None,
+        "fill": scoring.fill or 0.0,
+        "rotary_positions": rotary_positions,
+        "zero_for_nan": scoring.zero_for_nan,
+        "format": code(f"weights_{scoring.precision}"),
     }
-    return Plan(
-        lib.bm_attention_plan,
-        options,
-        machine.native_isa(),
-        output_shape=output_shape,
-        output_dtype=np.dtype(np.float32),
-    )
+    isa, dtype = machine.native_isa(), np.dtype(np.float32)
+    return Plan(lib.bm_attention_plan, options, isa, output_shape=shape, output_dtype=dtype)

@@ -11,8 +11,6 @@ from bytemill.binding import machine
 from bytemill.binding.plan import Plan
 from bytemill.tensors import Shape
 
-PANEL_WIDTH: int = lib.BM_MATMUL_WIDTH
-
 
 @dataclass(frozen=True)
 class Matrices:
@@ -46,32 +44,3 @@ def plan_matmul(a: Matrices, b: Matrices, y: Matrices, shape: Shape, as_integers
     layouts = {"a": a.fields(), "b": b.fields(), "y": y.fields()}
     dtype = np.dtype(np.int32 if as_integers else np.float32)
     return Plan(lib.bm_matmul_plan, options | layouts, machine.native_isa(), output_shape=shape, output_dtype=dtype)
-
-
-def plan_block_product(rows: Shape, depth: int, columns: int, bits: int, block: int) -> Plan:
-    """[*rows, depth] by weights of a few bits, laid out as `bm_matmul_options` says."""
-    options = {"count": 1, "rows": math.prod(rows), "depth": depth, "columns": columns, "bits": bits, "block": block}
-    layouts = {name: {"row_stride": width, "column_stride": 1} for name, width in (("a", depth), ("y", columns))}
-    shape, dtype = (*rows, columns), np.dtype(np.float32)
-    return Plan(lib.bm_matmul_plan, options | layouts, machine.native_isa(), output_shape=shape, output_dtype=dtype)
-
-
-def plan_batched_attention(
-    operands: Sequence[Matrices], y: Matrices, shape: Shape, scale: float, zero_for_nan: bool
-) -> Plan:
-    """`operands` are the queries, the keys, the values and perhaps a bias. `y` lies within an output of `shape`."""
-    keys = operands[1]
-    options = {
-        "count": y.count,
-        "queries": y.rows,
-        "keys": keys.rows,
-        "head_size": keys.columns,
-        "value_size": y.columns,
-        "scale": scale,
-        "has_bias": len(operands) > 3,
-        "zero_for_nan": zero_for_nan,
-        "y": y.fields(),
-        **{name: operand.fields() for name, operand in zip(("q", "k", "v", "bias"), operands, strict=False)},
-    }
-    isa, dtype = machine.native_isa(), np.dtype(np.float32)
-    return Plan(lib.bm_batched_attention_plan, options, isa, output_shape=shape, output_dtype=dtype)

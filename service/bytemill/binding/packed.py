@@ -10,10 +10,10 @@ from bytemill.binding.plan import check
 from bytemill.binding.window import Window
 from bytemill.tensors import Array, Shape
 
-Format = Literal["float32", "float16", "int8", "int8_by_row"]
-"""How a product's weights are held, which decides what its input must be.
+Format = Literal["float32", "float16", "int16", "int8_by_row", "blocks", "int8"]
+"""How a product's weights are held, which decides what it does with its input.
 
-int8 takes bytes of a calibrated range. The others take float32, and int8_by_row rounds each row of it as it runs.
+int8 takes bytes of a calibrated range. The others take float32, which int16 and int8_by_row round as they run.
 """
 
 
@@ -36,6 +36,22 @@ class Weights:
         centred = self.values.astype(np.int32) - self.zero_point.reshape(column)
         result: Array = centred.astype(np.float32) * self.scale.reshape(column)
         return result
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BlockWeights(Weights):
+    """A matrix of integers of 2, 4 or 8 bits, which stay that small in memory. The first of a byte has its low bits.
+
+    Each `block` of them along the depth has a scale and a zero point, as float32 [outputs, blocks].
+    """
+
+    depth: int
+    bits: int
+    block: int
+
+    @property
+    def shape(self) -> Shape:
+        return len(self.values), self.depth
 
 
 @dataclass(frozen=True)
@@ -69,14 +85,10 @@ class PackedWeights:
     block: Array
     format: Format
     shape: ProductShape
-    patch: int = 0
 
     def __post_init__(self) -> None:
-        kind = lib.BM_PACKED_CONV if self.format == "int8" else lib.BM_PACKED_FLOAT_CONV
+        kind = lib.BM_PACKED_CONV if self.format == "int8" else lib.BM_PACKED_PRODUCT
         shape = ffi.new("bm_conv_shape *", self.shape.native())
-        if self.patch or self.format == "int8_by_row":
-            kind = lib.BM_PACKED_FLOAT_WINOGRAD if self.patch else lib.BM_PACKED_DYNAMIC_DENSE
-            shape = ffi.new("bm_conv_shape *", [{}, *self.shape.native()[1:]])
         check(lib.bm_packed_check(self.pointer, self.block.nbytes, kind, shape))
 
     @property

@@ -45,6 +45,11 @@ class Int8Rows:
 
 
 @dataclass(frozen=True)
+class Int16Rows:
+    """A float32 input whose rows are rounded to 16 bits as it runs, each by its own length. So are the weights."""
+
+
+@dataclass(frozen=True)
 class Joined:
     """An input that is never stored, because the product reads its parts where they are. These stand for it:
 

@@ -10,13 +10,18 @@ from bytemill._native import ffi, lib
 from bytemill.binding import machine
 from bytemill.binding.allowance import new_packed
 from bytemill.binding.names import code
-from bytemill.binding.packed import Format, PackedWeights, ProductShape, Weights, floats, integers
-from bytemill.binding.plan import NATIVE_DTYPES, Plan
-from bytemill.binding.product_forms import Epilogue, Int8Rows, Joined
+from bytemill.binding.packed import BlockWeights, Format, PackedWeights, ProductShape, Weights, floats
+from bytemill.binding.plan import NATIVE_DTYPES, Plan, check, native_error
+from bytemill.binding.product_forms import UNCLAMPED, Epilogue, Int8Rows, Joined
 from bytemill.binding.window import Window
 from bytemill.tensors import Array, Shape
 
-_ADDENDS = {None: lib.BM_NO_ADDEND, "before_bias": lib.BM_ADDEND_THEN_BIAS, "after_bias": lib.BM_BIAS_THEN_ADDEND}
+_ADDENDS = {
+    None: lib.BM_NO_ADDEND,
+    "before_bias": lib.BM_ADDEND_THEN_BIAS,
+    "after_bias": lib.BM_BIAS_THEN_ADDEND,
+    "last": lib.BM_ADDEND_LAST,
+}
 
 
 def pack_product(
@@ -24,42 +29,29 @@ def pack_product(
     bias: Array | None,
     shape: ProductShape,
     format: Format,
-    epilogue: Epilogue,
     *,
     rows: Int8Rows | None = None,
     patch: int = 0,
+    may_split_sums: bool = False,
     input_dtype: str = "float32",
 ) -> PackedWeights:
-    """Any format but calibrated int8. `patch` is the side of a Winograd patch, or 0 for a direct product."""
-    isa, values, (low, high) = machine.native_isa(), weights.values, epilogue.clamp
+    """Any format but calibrated int8. The library chooses the kernel; `bm_product_options` explains the keywords."""
+    arithmetic = {"format": code(f"weights_{format.removesuffix('_by_row')}"), "may_split_sums": may_split_sums}
     if rows:
-        fields: list[object] = [
-            shape.channels,
-            shape.outputs,
-            rows.rotation,
-            _activation(epilogue),
-            bool(epilogue.addend),
-        ]
-        options = ffi.new("bm_dynamic_dense_options *", [*fields, rows.as_one_tensor])
-        block = new_packed(lib.bm_dynamic_dense_packed_bytes(options, isa))
-        arrays = ffi.from_buffer("int8_t[]", np.ascontiguousarray(values)), floats(weights.scale)
-        lib.bm_dynamic_dense_pack(
-            options, *arrays, integers(weights.zero_point), floats(bias), isa, ffi.from_buffer(block)
-        )
-    elif patch:
-        fields = [shape.channels, shape.outputs, (1, *shape.window.kernel)[-2:], patch, bool(epilogue.addend)]
-        options = ffi.new("bm_float_winograd_options *", [*fields, low, high])
-        block = new_packed(lib.bm_float_winograd_packed_bytes(options, isa))
-        lib.bm_float_winograd_pack(options, floats(values), floats(bias), isa, ffi.from_buffer(block))
-    else:
-        values = values if format == "float16" else weights.real()
-        matrix = np.require(np.moveaxis(values, 1, -1).reshape(shape.outputs, -1), format, "A")
-        types = NATIVE_DTYPES[matrix.dtype], NATIVE_DTYPES[np.dtype(input_dtype)]
-        after = _ADDENDS[epilogue.addend], epilogue.addend_factor, low, high
-        options = ffi.new("bm_float_conv_options *", [shape.native(), *types, *after, bias is not None])
-        block = new_packed(lib.bm_float_conv_packed_bytes(options, isa))
-        lib.bm_float_conv_pack(options, _native_matrix(matrix), floats(bias), isa, ffi.from_buffer(block))
-    return PackedWeights(block, format, shape, patch)
+        arithmetic |= vars(rows)
+    elif isinstance(weights, BlockWeights):
+        arithmetic |= {"bits": weights.bits, "block": weights.block}
+    elif format != "float16":
+        weights = Weights(weights.real())
+    fields = [shape.native(), arithmetic, NATIVE_DTYPES[np.dtype(input_dtype)], patch]
+    options, isa = ffi.new("bm_product_options *", fields), machine.native_isa()
+    if not (size := lib.bm_product_packed_bytes(options, isa)):
+        raise native_error(lib.BM_INVALID)
+    block, matrix = new_packed(size), np.moveaxis(weights.values, 1, -1).reshape(shape.outputs, -1)
+    matrix = np.require(matrix, requirements=("A",) if weights.scale is None else ("A", "C"))
+    factors = floats(weights.scale), floats(weights.zero_point)
+    check(lib.bm_product_pack(options, _native_weights(matrix, *factors), floats(bias), isa, ffi.from_buffer(block)))
+    return PackedWeights(block, format, shape)
 
 
 def float_format(dtype: object, shape: ProductShape) -> Format:
@@ -72,7 +64,7 @@ def unpack_product(weights: PackedWeights) -> Array:
     """Float weights that were packed with no patch, as [outputs, *kernel, channels in a group]."""
     outputs, per_group, *kernel = weights.shape.weight_shape
     values = np.empty((outputs, *kernel, per_group), weights.format)
-    lib.bm_float_conv_unpack(weights.pointer, _native_matrix(values.reshape(outputs, -1)))
+    check(lib.bm_product_unpack(weights.pointer, _native_weights(values.reshape(outputs, -1))))
     return values
 
 
@@ -91,24 +83,30 @@ def plan_product(
         parts = {"range_count": len(ranges), "ranges": ranges}
         if joined.clamp:
             parts |= {"normalizes": True, "low": joined.clamp[0], "high": joined.clamp[1]}
-    call: tuple[Any, ...] = lib.bm_fused_conv_plan, weights.pointer, extents, parts, _activation(epilogue)
-    if weights.format == "int8_by_row":
-        call = lib.bm_dynamic_dense_plan, weights.pointer, batch
-    elif weights.format == "int8" and not joined:
-        call = lib.bm_conv_plan, weights.pointer, extents
-    return Plan(*call, output_shape=shape, output_dtype=epilogue.dtype)
+    after = _native_epilogue(Epilogue() if weights.format == "int8" else epilogue)  # int8 has packed its own
+    return Plan(
+        lib.bm_product_plan, weights.pointer, extents, parts, after, output_shape=shape, output_dtype=epilogue.dtype
+    )
 
 
 def multiply(x: Array, matrix: Array, bias: Array | None) -> Array:
     """`x @ matrix.T + bias` for constants. NumPy's bits would depend on the CPU."""
-    weights = pack_product(Weights(matrix), bias, ProductShape.of(matrix.shape, Window()), "float32", Epilogue())
+    weights = pack_product(Weights(matrix), bias, ProductShape.of(matrix.shape, Window()), "float32")
     return plan_product(weights, Window(), Epilogue(), [x.shape]).run_once([x])
 
 
-def _activation(epilogue: Epilogue) -> int:
-    return code(epilogue.activation or "no_activation")
+def _native_epilogue(epilogue: Epilogue) -> dict[str, object]:
+    return {
+        "addend": _ADDENDS[epilogue.addend],
+        "addend_factor": epilogue.addend_factor,
+        "clamps": epilogue.clamp != UNCLAMPED,
+        "low": epilogue.clamp[0],
+        "high": epilogue.clamp[1],
+        "activation": code(epilogue.activation or "no_activation"),
+    }
 
 
-def _native_matrix(matrix: Array) -> Any:
+def _native_weights(matrix: Array, *factors: object) -> Any:
+    """A `bm_weights`, which is valid for as long as the arguments live."""
     strides = (stride // matrix.itemsize for stride in matrix.strides)
-    return ffi.new("bm_weight_matrix *", [ffi.cast("void *", matrix.ctypes.data), *strides])
+    return ffi.new("bm_weights *", [ffi.cast("void *", matrix.ctypes.data), *strides, *factors])

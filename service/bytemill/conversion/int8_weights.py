@@ -8,7 +8,7 @@ from bytemill.binding.product_forms import ROTATIONS
 from bytemill.tensors import Array
 
 # Any int8 weights give exact sums. Within these two limits, CPUs without VNNI get them about twice as fast, for a third
-# of a bit of precision. native/matmul/dynamic_dense.h says why.
+# of a bit of precision. native/gemm/bytes/bytes.h says why.
 _LARGEST_PAIR = 127.0  # of two neighbours added; rounding can raise it to the kernel's limit of 128
 _LONGEST_EIGHT = 140.0  # the length of the 8 weights that share a 16-bit sum
 

@@ -42,7 +42,7 @@ class FloatConv(ProductLayer):
             "clamp": checks.bounds("clamp", clamp),
         }
         self._adopt(arguments)
-        self._use(pack_product(Weights(weight), self.arguments["bias"], self._shape, self._format, self.epilogue))
+        self._use(pack_product(Weights(weight), self.arguments["bias"], self._shape, self._format))
 
     def __call__(self, x: Array, residual: Array | None = None, *, out: Array | None = None) -> Array:
         return self._run(x, residual, out)

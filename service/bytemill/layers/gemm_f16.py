@@ -54,7 +54,7 @@ class GemmF16(ProductLayer):
             }
         )
         weights = Weights(self._turned(_as_halves(weight, checks.finite("alpha", alpha))))
-        arguments = weights, self.arguments["bias"], self._shape, self._format, self.epilogue
+        arguments = weights, self.arguments["bias"], self._shape, self._format
         self._use(pack_product(*arguments, input_dtype=self.arguments["input_dtype"]))
 
     def __call__(self, a: Array, c: Array | None = None, *, out: Array | None = None) -> Array:

@@ -1,74 +1,55 @@
-"""Attention, over sequences without padding and over a padded batch."""
+"""Attention, over a padded batch or over sequences that lie end to end."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
-from bytemill.binding.attention import plan_attention
-from bytemill.binding.matrices import plan_batched_attention
+from bytemill.binding.attention import Scoring, plan_attention
 from bytemill.errors import InvalidArgument
 from bytemill.graph.ir.lowering import Description, Task, kernel_name
-from bytemill.graph.ir.nodes import FLOAT32, Node, Op, Type
+from bytemill.graph.ir.nodes import FLOAT32, Node, Type
 from bytemill.graph.primitives.on_matrices import OnMatrices
 from bytemill.graph.sizes.dims import Size, Sizes, broadcast_shapes, known, may_equal, show
 
-
-@dataclass(frozen=True, eq=False)
-class SequenceAttention(Op):
-    """(qkv, offsets[, position bias][, rotary]) -> for each token, what it gathers from the tokens of its sequence.
-
-    qkv is [tokens, 3 * width], and the result [tokens, width]. docs/stored-format.md describes each input.
-    """
-
-    heads: int
-    scale: float
-    window: int = -1
-    has_position_bias: bool = False
-    has_rotary: bool = False
-
-    def _tables(self, inputs: Sequence[Node]) -> tuple[Node | None, Node | None]:
-        return inputs[2] if self.has_position_bias else None, inputs[-1] if self.has_rotary else None
-
-    def infer(self, inputs: Sequence[Node]) -> Type:
-        qkv, offsets = inputs[:2]
-        width = qkv.shape[-1] if qkv.rank == 2 else None
-        if not isinstance(width, int) or self.heads < 1 or not width or width % (3 * self.heads):
-            raise InvalidArgument(f"qkv is {show(qkv.shape)}; it must be [tokens, 3 * {self.heads} heads * head size]")
-        if offsets.rank != 1 or offsets.shape == (0,):
-            raise InvalidArgument(f"offsets is {show(offsets.shape)}; it must hold 0 and then the end of each sequence")
-        head_size = width // (3 * self.heads)
-        bias, rotary = self._tables(inputs)
-        if bias and (bias.rank != 2 or bias.shape[0] != self.heads or known(bias.shape)[1] % 2 == 0):
-            raise InvalidArgument(f"position_bias is {show(bias.shape)}; it must be [{self.heads}, an odd number]")
-        if rotary and (rotary.rank != 2 or rotary.shape[1] != head_size or head_size % 2):
-            raise InvalidArgument(f"rotary is {show(rotary.shape)}; it must be [positions, {head_size}], an even width")
-        return FLOAT32, (qkv.shape[0], width // 3)
-
-    def mixes_rows(self, node: Node, index: int) -> bool:
-        return True
-
-    def lower(self, node: Node) -> Task:
-        bias, rotary = (known(table.shape) if table else None for table in self._tables(node.inputs))
-        sequences = known(node.inputs[1].shape)[0] - 1
-        plan = plan_attention(known(node.shape), sequences, self.heads, self.scale, self.window, bias, rotary)
-        return Task(plan, node.inputs)
-
-    def describe(self, node: Node) -> Description:
-        return Description(f"attention, {self.heads} heads", kernel_name("attention"), in_float=True)
+Table = Literal["distances", "offsets", "rotary"]
 
 
 @dataclass(frozen=True, eq=False)
 class Attention(OnMatrices):
-    """(queries, keys, values[, bias]) -> softmax(scale * queries @ keys.T + bias) @ values, all of one rank.
+    """(queries, keys, values[, bias], *tables) -> softmax(scale * queries @ keys.T + bias) @ values, all of one rank.
 
-    The bias has a column for each key, and a row for each query or one for all. With `zero_for_nan`, a query whose
-    softmax is NaN, as when every key is masked, gives zeros.
+    The heads are axis -3. Each `group` of consecutive query heads shares one head of keys and values.
+
+    The bias has a column for each key, and a row for each query or one for all. Where it is +infinity, the score
+    becomes `fill`, if there is one. Query i sees the keys from i - `look_back` to i + `look_ahead`, so a causal mask
+    looks ahead by 0. With `zero_for_nan`, a query whose softmax is NaN, as when every key is masked, gives zeros.
+
+    `tables` names the last inputs, which come in this order:
+
+    - distances, in place of the bias: [heads, 2 * radius + 1], by key - query. Further keys take its ends.
+    - offsets: int64, 0 and then the end of each sequence among the rows. Each sequence attends only to itself.
+    - rotary: [positions, head size], the cosines and then the sines of the angles by which queries and keys turn.
     """
 
     scale: float = 1.0
     zero_for_nan: bool = False
+    group: int = 1
+    look_back: int | None = None
+    look_ahead: int | None = None
+    fill: float | None = None
+    tables: tuple[Table, ...] = ()
+    precision: Literal["float32", "int16"] = "float32"
+
+    def matrix_count(self, inputs: Sequence[Node]) -> int:
+        return len(inputs) - len(self.tables)
+
+    def table(self, inputs: Sequence[Node], name: Table) -> Node | None:
+        return inputs[self.matrix_count(inputs) + self.tables.index(name)] if name in self.tables else None
 
     def infer_result(self, shapes: Sequence[Sizes]) -> Type:
         queries, keys, values, *biases = shapes
+        if self.group > 1:
+            keys, values = ((*x[:-3], x[-3] * self.group, *x[-2:]) for x in (keys, values))
         fits = may_equal(queries[-1], keys[-1]) and all(
             may_equal(keys[-2], n) for n in (values[-2], *(x[-1] for x in biases))
         )
@@ -77,13 +58,44 @@ class Attention(OnMatrices):
             raise InvalidArgument(f"the operands of attention do not fit each other: {', '.join(map(show, shapes))}")
         return FLOAT32, (*rows, values[-1])
 
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        if self.tables:
+            self._check_tables(inputs, (self.views[0].shape if self.views else inputs[0].shape))
+        return super().infer(inputs)
+
+    def _check_tables(self, inputs: Sequence[Node], queries: Sizes) -> None:
+        heads, size = queries[-3] if len(queries) > 2 else 1, queries[-1]
+        if (x := self.table(inputs, "offsets")) and (x.rank != 1 or x.shape == (0,)):
+            raise InvalidArgument(f"offsets is {show(x.shape)}; it must hold 0 and then the end of each sequence")
+        if (x := self.table(inputs, "distances")) and (x.shape[:-1] != (heads,) or known(x.shape)[1] % 2 == 0):
+            raise InvalidArgument(f"position_bias is {show(x.shape)}; it must be [{heads}, an odd number]")
+        if (x := self.table(inputs, "rotary")) and (x.shape[1:] != (size,) or known([size])[0] % 2 or 0 in x.shape):
+            raise InvalidArgument(f"rotary is {show(x.shape)}; it must be [positions, {size}], an even width")
+
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        return "offsets" in self.tables or index >= self.matrix_count(node.inputs) or super().mixes_rows(node, index)
+
     def takes(self, index: int, row_stride: Size, column_stride: Size) -> bool:
         return column_stride == 1
 
     def lower(self, node: Node) -> Task:
         operands, y = self.matrices(node)
         operands[3:] = [replace(bias, row_stride=0) if bias.rows == 1 else bias for bias in operands[3:]]
-        return Task(plan_batched_attention(operands, y, known(node.shape), self.scale, self.zero_for_nan), node.inputs)
+        shapes = {name: known(x.shape) for name, x in zip(self.tables, node.inputs[len(operands) :], strict=True)}
+        plan = plan_attention(
+            operands,
+            y,
+            known(node.shape),
+            Scoring(self.scale, self.look_back, self.look_ahead, self.fill, self.zero_for_nan, self.precision),
+            distances=shapes.get("distances"),
+            sequences=shapes["offsets"][0] - 1 if "offsets" in shapes else None,
+            rotary_positions=shapes["rotary"][0] if "rotary" in shapes else 0,
+        )
+        return Task(plan, node.inputs)
 
     def describe(self, node: Node) -> Description:
-        return Description("attention + mask" if node.inputs[3:] else "attention", kernel_name("attention"), True)
+        action = "attention + mask" if self.matrix_count(node.inputs) > 3 else "attention"
+        if "offsets" in self.tables:
+            action = f"attention, {self.operands(node.inputs)[0].shape[-3]} heads"
+        in_float = self.precision == "float32"
+        return Description(action, kernel_name("attention" if in_float else "attention_i16"), in_float)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from bytemill.binding.matrices import Matrices
 from bytemill.graph.ir.nodes import Node, Op, Type
 from bytemill.graph.ir.strided import Strided
-from bytemill.graph.sizes.dims import Dim, Size, Sizes, depends_on, known, product
+from bytemill.graph.sizes.dims import Dim, Size, Sizes, depends_on, known, product, quotient
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,11 +30,15 @@ class OnMatrices(Op):
     def takes(self, index: int, row_stride: Size, column_stride: Size) -> bool:
         """Whether the kernel can read operand `index` with these strides."""
 
+    def matrix_count(self, inputs: Sequence[Node]) -> int:
+        """How many of the inputs, from the first on, are operands."""
+        return len(inputs)
+
     def operands(self, inputs: Sequence[Node]) -> Sequence[Strided]:
-        return self.views or [Strided.of(x.shape) for x in inputs]
+        return self.views or [Strided.of(x.shape) for x in inputs[: self.matrix_count(inputs)]]
 
     def infer(self, inputs: Sequence[Node]) -> Type:
-        dtype, shape = self.infer_result([view.shape for view in self.views] or [x.shape for x in inputs])
+        dtype, shape = self.infer_result([x.shape for x in self.views or inputs[: self.matrix_count(inputs)]])
         return dtype, self.target_shape if self.target else shape
 
     def mixes_rows(self, node: Node, index: int) -> bool:
@@ -69,6 +73,8 @@ def _within_a_row(view: Strided) -> list[Size]:
 def _matrices(view: Strided, batch: Sizes) -> Matrices:
     loops: list[tuple[int, int]] = []
     for axis, size, wanted in zip(view.axes, view.shape, batch, strict=False):
-        loops += [(count, stride) for count, stride in map(known, axis if size == wanted else [(wanted, 0)])]
+        # An axis that is too short repeats each of its matrices, as broadcasting and shared heads do.
+        repeated = axis if size == wanted else [(wanted, 0)] if size == 1 else [*axis, (quotient(wanted, size), 0)]
+        loops += [(count, stride) for count, stride in map(known, repeated)]
     (rows, row_stride), (columns, column_stride) = (known(axis[0]) if axis else (1, 1) for axis in view.axes[-2:])
     return Matrices(loops, known([view.offset])[0], rows, columns, row_stride, column_stride)

@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 
 from bytemill.binding.calibrated import pack_calibrated
-from bytemill.binding.packed import Format, PackedWeights, ProductShape, Weights
-from bytemill.binding.product_forms import REAL, UNCLAMPED, Epilogue, Int8Rows, Joined, Quantization
+from bytemill.binding.packed import BlockWeights, Format, PackedWeights, ProductShape, Weights
+from bytemill.binding.product_forms import REAL, UNCLAMPED, Epilogue, Int8Rows, Int16Rows, Joined, Quantization
 from bytemill.binding.products import float_format, pack_product, plan_product
 from bytemill.errors import InvalidArgument
 from bytemill.graph.ir.lowering import Description, Task, laid_out_like
@@ -21,6 +21,8 @@ from bytemill.graph.sizes.dims import Sizes, known, may_equal, product, show
 # Each step that is folded into a product's weights copies them, and a small file can hold thousands of such steps.
 MOST_FOLDS = 8
 
+_FORMATS: dict[type, Format] = {Quantization: "int8", Int8Rows: "int8_by_row", Int16Rows: "int16"}
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ProductForm(Op):
@@ -30,7 +32,7 @@ class ProductForm(Op):
     """
 
     window: Window = field(default_factory=Window)
-    input: Quantization | Int8Rows | None = None
+    input: Quantization | Int8Rows | Int16Rows | None = None
     joined: Joined | None = None
     epilogue: Epilogue = field(default_factory=Epilogue)
 
@@ -87,7 +89,9 @@ class Product(ProductForm, Intermediate):
     @property
     def format(self) -> Format:
         if self.input:
-            return "int8" if isinstance(self.input, Quantization) else "int8_by_row"
+            return _FORMATS[type(self.input)]
+        if isinstance(self.weights, BlockWeights):
+            return "blocks"
         return float_format(self.weights.values.dtype, self.shape)
 
     @property
@@ -117,8 +121,9 @@ class Product(ProductForm, Intermediate):
             weights = self._pack_calibrated(self.input)
         else:
             bias = self.bias.real() if self.bias else None
-            arguments = self.weights, bias, self.shape, self.format, self.epilogue
-            weights = pack_product(*arguments, rows=self.input, patch=self.patch)
+            rows = self.input if isinstance(self.input, Int8Rows) else None
+            arguments = self.weights, bias, self.shape, self.format
+            weights = pack_product(*arguments, rows=rows, patch=self.patch, may_split_sums=self.is_float32_matrix)
         return PackedProduct(weights, window=self.window, input=self.input, joined=self.joined, epilogue=self.epilogue)
 
     def _pack_calibrated(self, source: Quantization) -> PackedWeights:
@@ -152,17 +157,13 @@ class PackedProduct(ProductForm):
         return Task(plan, node.inputs, laid_out_like(node, self.addends(node.inputs)))
 
     def describe(self, node: Node) -> Description:
-        shape, (kernel, steps), in_float = self.shape, self.window.words(), self.weights.format.startswith("float")
-        kind = "dynamic matmul" if isinstance(self.input, Int8Rows) else "matmul"
-        words = [
-            f"{'float_conv' if in_float else 'conv'} {kernel}" if kernel else kind,
-            f"from {shape.channels}",
-            *steps,
-        ]
+        shape, (kernel, steps), is_rounded = self.shape, self.window.words(), "int" in self.weights.format
+        kind = f"{'conv' if is_rounded else 'float_conv'} {kernel}" if kernel else "matmul"
+        words = ["dynamic"] * isinstance(self.input, Int8Rows) + [kind, f"from {shape.channels}", *steps]
         words += [f"groups {shape.groups}"] * (shape.groups > 1) + [f"+ {step}" for step in self._fused_steps()]
         positions = product(node.shape[:-1])
         operations = 2 * math.prod(shape.weight_shape) * positions if isinstance(positions, int) else 0
-        return Description(" ".join(words), self.weights.kernel_name, in_float, operations)
+        return Description(" ".join(words), self.weights.kernel_name, not is_rounded, operations)
 
     def _fused_steps(self) -> list[str]:
         epilogue, joined = self.epilogue, self.joined

@@ -1,30 +1,34 @@
 """The steps of an RNN, a GRU or an LSTM, once the inputs of all steps have been multiplied by their weights."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
+from bytemill._native import ffi
 from bytemill.binding import machine
 from bytemill.binding.names import code, planner
+from bytemill.binding.packed import PackedWeights, ProductShape, Weights
 from bytemill.binding.plan import Plan
+from bytemill.binding.products import pack_product
+from bytemill.binding.window import Window
 from bytemill.errors import InvalidArgument
 from bytemill.graph.ir.lowering import Description, Task, kernel_name
-from bytemill.graph.ir.nodes import FLOAT32, Node, Type
+from bytemill.graph.ir.nodes import FLOAT32, Node, Op, Type
 from bytemill.graph.primitives.parts import Bundle
 from bytemill.graph.sizes.dims import known, may_equal, product, show
 
 Cell = Literal["rnn", "gru", "gru_reset_after", "lstm"]
 Activation = tuple[str, float, float]  # a `bm_gate_function` in lower case, its alpha and its beta
 
-PANEL = code("recurrent_panel")
+COLUMN_UNIT = code("widest_tile")
 
 
 @dataclass(frozen=True, eq=False)
 class Recurrent(Bundle):
-    """(projected, weights, extra, hidden, cell[, lengths]) -> (every hidden state, the last one, the last cell state).
+    """(projected, extra, hidden, cell[, lengths][, weights]) -> (every hidden state, the last, the last cell state).
 
     bytemill.h has the layouts. The batch comes first in all of them, so that requests can be merged. A first state
-    that is `shared` has one row, which stands for all.
+    that is `shared` has one row, which stands for all. The weights are an input only if they are not constant.
     """
 
     cell: Cell
@@ -34,10 +38,13 @@ class Recurrent(Bundle):
     shared: tuple[bool, bool]
     has_peepholes: bool
     couples_input_and_forget: bool
+    has_lengths: bool
+    weights: Weights | PackedWeights | None
+    precision: Literal["float32", "int16"] = "float32"  # of constant weights
 
     def infer_parts(self, inputs: Sequence[Node]) -> Sequence[Type]:
-        projected, weights, _, hidden, cell, *lengths = inputs
-        (rows, steps, _), (directions, _, units, _) = projected.shape, weights.shape
+        projected, _, hidden, cell, *lengths = inputs[: 4 + self.has_lengths]
+        (rows, steps, _), (_, directions, units) = projected.shape, hidden.shape
         per_row = [state for state, is_shared in zip((hidden, cell), self.shared, strict=True) if not is_shared]
         for x in per_row + lengths:
             if not may_equal(x.shape[0], rows):
@@ -46,7 +53,17 @@ class Recurrent(Bundle):
         return [(FLOAT32, (rows, steps, directions, units)), *[(FLOAT32, (rows, directions, units))] * 2]
 
     def mixes_rows(self, node: Node, index: int) -> bool:
-        return index in (1, 2)
+        return index in (1, 4 + self.has_lengths)
+
+    def packed(self, node: Node) -> Op:
+        if not isinstance(self.weights, Weights):
+            return self
+        shape = ProductShape.of(self.weights.shape, Window())
+        return replace(self, weights=pack_product(self.weights, None, shape, self.precision))
+
+    @property
+    def weight_bytes(self) -> int:
+        return self.weights.block.nbytes if isinstance(self.weights, PackedWeights) else 0
 
     def lower(self, node: Node) -> Task:
         rows, steps, directions, units = known(self.infer_parts(node.inputs)[0][1])
@@ -67,16 +84,21 @@ class Recurrent(Bundle):
             "is_reversed": self.is_reversed,
             "shares_hidden": self.shared[0],
             "shares_cell": self.shared[1],
-            "has_lengths": len(node.inputs) > 5,
+            "has_lengths": self.has_lengths,
             "has_peepholes": self.has_peepholes,
             "couples_input_and_forget": self.couples_input_and_forget,
         }
-        isa = machine.native_isa()
-        plan = Plan(planner("recurrent"), isa, options, output_shape=(nbytes,), output_dtype=node.dtype)
+        isa, packed = (
+            machine.native_isa(),
+            self.weights.pointer if isinstance(self.weights, PackedWeights) else ffi.NULL,
+        )
+        plan = Plan(planner("recurrent"), isa, options, packed, output_shape=(nbytes,), output_dtype=node.dtype)
         return Task(plan, node.inputs)
 
     def describe(self, node: Node) -> Description:
-        units = node.inputs[1].shape[2]
+        units = node.inputs[2].shape[2]
         operations = 2 * units * product(node.inputs[0].shape)
         action = f"{self.cell.partition('_')[0]} of {units}{', both ways' if len(self.is_reversed) > 1 else ''}"
-        return Description(action, kernel_name("recurrent"), True, operations if isinstance(operations, int) else 0)
+        in_float = self.precision == "float32"
+        kernel = kernel_name("recurrent" if in_float else "recurrent_i16")
+        return Description(action, kernel, in_float, operations if isinstance(operations, int) else 0)

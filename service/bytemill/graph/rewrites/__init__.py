@@ -20,7 +20,6 @@ from bytemill.graph.rewrites.interleaving import hoist_over_interleave
 from bytemill.graph.rewrites.joined_inputs import join_conv_input, merge_concats
 from bytemill.graph.rewrites.linear_maps import look_up_one_hot, merge_layers, mix_before_enlarging, pool_before_mixing
 from bytemill.graph.rewrites.masks import drop_gather_of_everything, know_positions_are_not_negative
-from bytemill.graph.rewrites.narrow_products import use_narrow_product
 from bytemill.graph.rewrites.no_ops import drop_expand, drop_round_trip, merge_moves, simplify_reshape
 from bytemill.graph.rewrites.one_token import keep_one_token
 from bytemill.graph.rewrites.padding import fuse_padding, pad_after_transposing
@@ -73,8 +72,8 @@ PHASES: tuple[Phase, ...] = (
     rules(merge_layers),
     # After the fusions, which compare shapes: that of a first token is a formula, since a text could be empty.
     keep_one_token,
-    # Once a layer has taken in its bias, and before maps are fused, since its clamp and residual become one.
-    rules(use_narrow_product, use_winograd),
+    # Once each product has its final weights and size.
+    rules(use_winograd),
     # After every other rule on layers, since none of them expects a layer with an activation or a joined input.
     rules(fuse_activation, fuse_last_residual, join_conv_input),
     rules(merge_concats),

@@ -10,8 +10,6 @@ from bytemill.graph.rewrites.driver import Users
 def fuse_activation(node: Node, users: Users) -> Node | None:
     match node:
         case Node(Function(name), (Node(Product() as op) as y,)) if name in ACTIVATIONS and users[y] == 1:
-            if op.format == "int8_by_row" and "gelu" not in name:
-                return None
             if op.format != "int8" and not op.epilogue.activation and op.epilogue.addend != "last":
                 return Node(op.then(activation=name), y.inputs, y.name)
     return None

@@ -33,5 +33,5 @@ def _scaled(op: Product, factors: Array) -> Product | None:
         return replace(op, weights=Weights((op.weights.real().T * factors).T), bias=bias)
     if op.weights.scale is None:  # a float16 matrix would have to round again, or double in size
         return None
-    weights = replace(op.weights, scale=op.weights.scale * factors)
+    weights = replace(op.weights, scale=(op.weights.scale.T * factors).T)
     return replace(op, weights=weights, bias=bias) if op.format != "int8" or has_int8_form(weights) else None

@@ -46,8 +46,7 @@ def fuse_clamp(node: Node, users: Users) -> Node | None:
     if clamp := clamp_of(node):
         match node.inputs[0]:
             case Node(Product() as conv) as y if users[y] == 1 and not conv.epilogue.output:
-                if conv.format != "int8_by_row":
-                    return Node(_clamped(conv, clamp), y.inputs, y.name)
+                return Node(_clamped(conv, clamp), y.inputs, y.name)
     return None
 
 

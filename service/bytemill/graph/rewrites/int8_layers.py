@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bytemill.binding.packed import Weights
+from bytemill.binding.packed import BlockWeights, Weights
 from bytemill.binding.product_forms import Quantization
 from bytemill.graph.builders import build
 from bytemill.graph.ir.nodes import BYTE_TYPES, Node
@@ -15,7 +15,7 @@ from bytemill.graph.rewrites.driver import Users
 
 
 def has_int8_form(weights: Weights) -> bool:
-    if weights.values.dtype not in BYTE_TYPES or weights.scale is None:
+    if weights.values.dtype not in BYTE_TYPES or weights.scale is None or isinstance(weights, BlockWeights):
         return False
     return bool(np.all((weights.scale > 0) & np.isfinite(weights.scale)))
 

@@ -35,7 +35,7 @@ def join_conv_input(node: Node, users: Users) -> Node | None:
         return None
     x, *residuals = node.inputs
     channels = conv.shape.channels
-    norm = None if conv.input or conv.patch else _normalization_of(x, channels, users)
+    norm = None if conv.format == "int8" or conv.patch else _normalization_of(x, channels, users)
     source = norm.source if norm else x
     ranges = _ranges_of(source, 0, channels, _MOST_RANGES) if source.shape[-1] == channels else None
     # A layer with no window reads a stored tensor in place, so it gains nothing unless that tensor is then not stored.
@@ -59,7 +59,7 @@ def merge_concats(node: Node, users: Users) -> Node | None:
 
 
 def _can_join(conv: Product) -> bool:
-    if conv.joined or conv.format == "int8_by_row" or conv.shape.channels == 1:
+    if conv.joined or conv.couples_rows or conv.shape.channels == 1:
         return False
     # Without a dot product of bytes, int8 3x3 layers gain more from Winograd's algorithm, which needs a stored input.
     is_3x3 = conv.window.kernel[-2:] == (3, 3) and conv.window.strides[-2:] == (1, 1)

@@ -25,7 +25,7 @@ def fuse_residual(node: Node, users: Users) -> Node | None:
                 addend="after_bias", residual=residual, clamp_before_sum=clamp, clamp=UNCLAMPED, output=None
             )
             return Node(fused, [*y.inputs, skip.inputs[0] if residual else skip], y.name)
-        if op.format not in ("int8", "int8_by_row") and clamp == UNCLAMPED:
+        if op.format != "int8" and clamp == UNCLAMPED:
             # A float16 matrix adds in the order of GemmF16, which stored models keep.
             is_gemm = op.format == "float16" and not op.window.kernel
             return Node(op.then(addend="before_bias" if is_gemm else "after_bias"), [*y.inputs, skip], y.name)
@@ -35,7 +35,7 @@ def fuse_residual(node: Node, users: Users) -> Node | None:
 def fuse_last_residual(node: Node, users: Users) -> Node | None:
     """One that follows a float product's clamp or activation. The bits do not change."""
     for y, skip in _terms(node):
-        if isinstance(op := y.op, Product) and op.format == "int8_by_row" and not op.epilogue.addend and users[y] == 1:
+        if isinstance(op := y.op, Product) and op.format != "int8" and not op.epilogue.addend and users[y] == 1:
             return Node(op.then(addend="last"), [*y.inputs, skip], y.name)
     return None
 

@@ -57,7 +57,9 @@ def _as_view(x: Node, op: OnMatrices, index: int) -> tuple[Node, Strided]:
 def read_in_place(node: Node, users: Users) -> Node | None:
     if not isinstance(op := node.op, OnMatrices) or op.views:
         return None
-    sources, views = zip(*(_as_view(x, op, index) for index, x in enumerate(node.inputs)), strict=True)
+    count = op.matrix_count(node.inputs)
+    sources, views = zip(*(_as_view(x, op, index) for index, x in enumerate(node.inputs[:count])), strict=True)
+    sources += node.inputs[count:]
     if sources == node.inputs:
         return None
     fused = Node(replace(op, views=views), sources, node.name)

@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from bytemill.binding.packed import BlockWeights
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.builders import build
-from bytemill.graph.builders.folding import constant, make
+from bytemill.graph.builders.folding import make
 from bytemill.graph.ir.nodes import Node
 from bytemill.graph.onnx.operators.onnx_node import MICROSOFT, OnnxNode, operator
-from bytemill.graph.primitives.block_product import BlockProduct, in_panels
+from bytemill.graph.primitives.product import Product
 from bytemill.graph.sizes.dims import show
 from bytemill.tensors import Array
 
@@ -48,8 +49,6 @@ def mat_mul_n_bits(node: OnnxNode) -> Node:
     blocks = -(-depth // block)
     integers = _table(node, 1, "B", "uint8", outputs, blocks * block * bits // 8)
     scales = _table(node, 2, "scales", "float32", outputs, blocks)
-    factors = np.stack([scales, _zero_points(node, outputs, blocks, bits)], axis=2).reshape(outputs, -1)
-    y = make(
-        BlockProduct(depth, outputs, bits, block), node.real(), *map(constant, map(in_panels, (integers, factors)))
-    )
+    zero_points = _zero_points(node, outputs, blocks, bits)
+    y = make(Product(BlockWeights(integers, scales, zero_points, depth=depth, bits=bits, block=block)), node.real())
     return build.apply("add", y, node.real(5)) if node.optional(5) else y

@@ -8,8 +8,9 @@ from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import make
 from bytemill.graph.ir.nodes import INT32, INT64, Node
+from bytemill.graph.ir.strided import Strided
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
-from bytemill.graph.primitives.attention import SequenceAttention
+from bytemill.graph.primitives.attention import Attention, Table
 from bytemill.graph.primitives.product import MOST_FOLDS, Product
 from bytemill.graph.sizes.dims import show
 from bytemill.layers.stored import DOMAIN, OPSET
@@ -52,12 +53,33 @@ def dynamic_dense(node: OnnxNode) -> Node:
 
 @operator("attention", domain=DOMAIN)
 def attention(node: OnnxNode) -> Node:
-    _check_form(node, ("qkv", "offsets", "position_bias", "rotary"), ("heads", "scale", "window"))
+    _check_form(node, ("qkv", "offsets", "position_bias", "rotary"), ("heads", "scale", "window", "precision"))
     offsets = node.input(1)
     if offsets.dtype not in (INT32, INT64):
         raise InvalidArgument(f"offsets is {offsets.dtype}; it must be int64 or int32")
-    tables = {index: node.real(index) for index in (2, 3) if node.optional(index)}
-    op = SequenceAttention(
-        node.attribute("heads", 1), node.attribute("scale", 1.0), node.attribute("window", -1), 2 in tables, 3 in tables
+    qkv, heads, window = node.real(), node.attribute("heads", 1), node.attribute("window", -1)
+    width = qkv.shape[-1] if qkv.rank == 2 else None
+    if not isinstance(width, int) or heads < 1 or not width or width % (3 * heads):
+        raise InvalidArgument(f"qkv is {show(qkv.shape)}; it must be [tokens, 3 * {heads} heads * head size]")
+    tokens, size = qkv.shape[0], width // (3 * heads)
+    given: dict[Table, Node | None] = {
+        "distances": node.real(2) if node.optional(2) else None,
+        "offsets": build.cast(offsets, INT64),
+        "rotary": node.real(3) if node.optional(3) else None,
+    }
+    tables = {name: x for name, x in given.items() if x}
+
+    def by_head(pitch: int, offset: int) -> Strided:
+        return Strided((((heads, size),), ((tokens, pitch),), ((size, 1),)), offset)
+
+    op = Attention(
+        views=tuple(by_head(width, part * heads * size) for part in range(3)),
+        target=by_head(heads * size, 0),
+        target_shape=(tokens, heads * size),
+        scale=node.attribute("scale", 1.0),
+        look_back=window if window >= 0 else None,
+        look_ahead=window if window >= 0 else None,
+        tables=tuple(tables),
+        precision="int16" if node.choice("precision", ["float32", "int16"]) == "int16" else "float32",
     )
-    return make(op, node.real(), build.cast(offsets, INT64), *tables.values())
+    return make(op, qkv, qkv, qkv, *tables.values())

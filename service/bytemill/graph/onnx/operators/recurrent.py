@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from bytemill.binding.packed import Weights
 from bytemill.errors import InvalidArgument
 from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import constant, is_constant, make, make_parts, value_of
@@ -17,7 +18,7 @@ from bytemill.graph.onnx.operators.matrices import mat_mul
 from bytemill.graph.onnx.operators.onnx_node import MICROSOFT, OnnxNode, operator
 from bytemill.graph.primitives.elementwise import Dequantize
 from bytemill.graph.primitives.movement import Concat, Expand, Reshape, Slice, Transpose
-from bytemill.graph.primitives.recurrent import PANEL, Activation, Cell, Recurrent
+from bytemill.graph.primitives.recurrent import COLUMN_UNIT, Activation, Cell, Recurrent
 from bytemill.graph.sizes.dims import Sizes, known, may_equal, show
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
@@ -64,6 +65,8 @@ def recurrent(node: OnnxNode) -> list[Node]:
     clip = node.attribute("clip", math.inf)
     if not clip > 0:
         raise InvalidArgument(f"clip is {clip}; it must be positive")
+    parts = [r] if cell != "gru" else [build.slice_axis(r, 1, 0, 2 * units), build.slice_axis(r, 1, 2 * units, columns)]
+    weights = _padded(parts)
     op = Recurrent(
         cell,
         is_reversed,
@@ -72,11 +75,12 @@ def recurrent(node: OnnxNode) -> list[Node]:
         shared=(states[0] is None, states[1] is None),
         has_peepholes=cell == "lstm" and extra is not None,
         couples_input_and_forget=bool(node.attribute("input_forget", 0)),
+        has_lengths=bool(lengths),
+        weights=Weights(value_of(weights)) if is_constant(weights) else None,
     )
     zeros = constant(np.zeros((1, directions, units), FLOAT32))
-    parts = [r] if cell != "gru" else [build.slice_axis(r, 1, 0, 2 * units), build.slice_axis(r, 1, 2 * units, columns)]
-    weights = _in_panels(parts)
-    y, *last = make_parts(op, projected, weights, extra or zeros, *(state or zeros for state in states), *lengths)
+    inputs = [projected, extra or zeros, *(state or zeros for state in states), *lengths]
+    y, *last = make_parts(op, *inputs, *([] if op.weights else [weights]))
     last = last if cell == "lstm" else last[:1]
     if lengths:  # as in ONNX Runtime, an empty sequence ends in zeros
         is_empty = build.reshape(build.apply("equal", lengths[0], 0), (*lengths[0].shape, 1, 1))
@@ -133,14 +137,14 @@ def _bias_and_extra(node: OnnxNode, directions: int, units: int) -> tuple[Node |
     return bias, extra
 
 
-def _in_panels(parts: list[Node]) -> Node:
-    """From parts of [directions, columns, depth] to [directions, panels, depth, PANEL]. Each part starts a panel."""
+def _padded(parts: list[Node]) -> Node:
+    """From parts of [directions, columns, depth] to [all columns, depth], each part padded with zeros."""
     directions, _, depth = known(parts[0].shape)
     zero, padded = constant(0, FLOAT32), []
     for part in parts:
-        padded += [part, build.expand(zero, (directions, -known(part.shape)[1] % PANEL, depth))]
+        padded += [part, build.expand(zero, (directions, -known(part.shape)[1] % COLUMN_UNIT, depth))]
     whole = make(Concat(1), *padded)
-    return build.transpose(build.reshape(whole, (directions, whole.shape[1] // PANEL, PANEL, depth)), (0, 1, 3, 2))
+    return build.reshape(whole, (directions * whole.shape[1], depth))
 
 
 def _first_state(node: OnnxNode, index: int, directions: int, units: int, batch_first: bool) -> Node | None:

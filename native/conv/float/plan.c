@@ -1,0 +1,149 @@
+// Direct float convolution: plans the regions, and turns each into one product for each group.
+#include "conv/float/plans.h"
+
+#include "base/dtype.h"
+#include "base/status.h"
+#include "conv/staging/blocks.h"
+#include "conv/staging/run.h"
+#include "ops/reduce/reduce.h"
+#include "runtime/threads/thread_pool.h"
+
+enum {
+    // A region's rows are read again for each panel, so they should stay in L2.
+    STAGED_BYTES = 384 << 10,
+    CONVERTED_BYTES = 160 << 10,
+    LEAST_ROWS = 66, // with fewer, the weights are read too often
+    LEAST_CONVERTED_ROWS = 48,
+    MOST_CONVERTED_ROWS = 132,
+};
+
+typedef struct {
+    bm_region_plan regions;
+    const bm_float_layout *layout;
+    const bm_gemm_kernel *kernel;
+    void (*multiply_one_row)(const bm_gemm_job *job); // unless NULL, for whole panels of a region of one pixel
+    bm_outputs outputs;
+    int64_t panels, segments;
+} direct_plan;
+
+static void compute(const bm_region_plan *regions, const bm_region *region, int64_t first_block, int64_t end_block,
+                    const void *addend, void *output) {
+    const direct_plan *plan = (const direct_plan *)regions;
+    const bm_matrix *matrix = &plan->layout->matrix;
+    const bm_gemm_kernel *kernel = plan->kernel;
+    bm_outputs outputs = plan->outputs;
+    outputs.first = output, outputs.addend = addend;
+    for (int64_t block = first_block, panels; block < end_block; block += panels) {
+        const int64_t group = block / plan->panels, column = block % plan->panels * kernel->width;
+        panels = bm_min(end_block, (group + 1) * plan->panels) - block;
+        void (*multiply)(const bm_gemm_job *) = kernel->multiply;
+        const int64_t whole_panels = (matrix->columns - column) / kernel->width;
+        if (plan->multiply_one_row && region->pixels == 1 && whole_panels)
+            multiply = plan->multiply_one_row, panels = bm_min(panels, whole_panels);
+        bm_gemm_job job = {
+            .matrix = matrix,
+            .rows = {.first = region->input + 4 * (matrix->lanes_per_group ? column : group * matrix->group_inputs),
+                     .count = region->pixels,
+                     .offsets = regions->pixel_offsets,
+                     .segments = plan->segments,
+                     .length = matrix->depth / plan->segments,
+                     .segment_offsets = regions->step_offsets,
+                     .step = sizeof(float)},
+            .columns =
+                bm_some_columns(bm_columns_of_group(plan->layout, group), column, column + panels * kernel->width),
+            .outputs = bm_outputs_from(outputs, region->first_pixel, group * matrix->columns + column),
+            .scratch = region->scratch,
+        };
+        if (outputs.bias) job.outputs.bias = outputs.bias + group * plan->layout->bias_pitch + column;
+        if (kernel->convert) {
+            uint8_t *converted = (uint8_t *)region->scratch + bm_round_up(matrix->scratch_bytes, BM_CACHE_LINE);
+            if (region->is_new || matrix->groups > 1)
+                kernel->convert(
+                    &(bm_conversion){matrix, job.rows, converted, matrix->row_bytes, region->shared, job.scratch});
+            job.rows = bm_rows_of(converted, region->pixels, matrix->row_bytes, matrix->depth);
+        }
+        multiply(&job);
+    }
+}
+
+// ---- `as_one_tensor` starts with a pass over the whole input. Each thread leaves its share's range in its scratch.
+
+typedef struct {
+    const bm_region_plan *plan;
+    const float *x;
+    int64_t count;
+    uint8_t *scratch;
+} range_call;
+
+static void measure_share(const void *context, int64_t share, int worker) {
+    (void)worker;
+    const range_call *call = context;
+    const direct_plan *plan = (const direct_plan *)call->plan;
+    const int64_t first = bm_part_start(call->count, plan->regions.threads, share);
+    BM_PICK_KERNELS(bm_reduction_kernels, plan->kernel->isa)
+        ->extent(call->x + first, bm_part_start(call->count, plan->regions.threads, share + 1) - first,
+                 (float *)(call->scratch + share * plan->regions.worker_bytes));
+}
+
+static bm_status run_as_one_tensor(const bm_plan *base, const void *const *inputs, void *output, void *scratch) {
+    const bm_region_plan *plan = (const bm_region_plan *)base;
+    const int64_t pixels = plan->input[0] * plan->input[1] * plan->input[2] * plan->input[3];
+    bm_parallel_for(plan->threads, plan->threads, measure_share,
+                    &(range_call){plan, inputs[0], pixels * plan->pixel_bytes / sizeof(float), scratch});
+    float range[2] = {0};
+    for (int share = 0; share < plan->threads; share++) {
+        const float *found = (const float *)((uint8_t *)scratch + share * plan->worker_bytes);
+        if (found[0] < range[0]) range[0] = found[0];
+        if (found[1] > range[1]) range[1] = found[1];
+    }
+    return bm_run_regions_sharing(plan, inputs, output, scratch, range);
+}
+
+bm_status bm_float_direct_plan(const bm_float_layout *layout, const bm_extents *extents, const bm_joined_input *input,
+                               const bm_float_epilogue *epilogue, bm_plan **created) {
+    const bm_product_options *options = &layout->options;
+    const bm_matrix matrix = layout->matrix;
+    const bm_gemm_kernel *kernel = bm_kernel_of(&matrix);
+    const int64_t panels = bm_divide_up(matrix.columns, kernel->width);
+    bm_region_request request = {
+        .shape = options->shape,
+        .isa = matrix.isa,
+        .format = {.conversion = options->input_type == BM_F16 ? BM_STAGE_HALVES_AS_FLOATS : BM_STAGE_BYTES},
+        .element_bytes = bm_dtype_bytes(options->input_type),
+        .reads_exactly = !matrix.lanes_per_group,
+        .has_addend = epilogue->addend != BM_NO_ADDEND,
+        .blocks = matrix.groups * panels,
+        .weight_bytes = matrix.groups * layout->group_bytes,
+        .pixel_cycles = matrix.row_cycles,
+        .tile_pixels = kernel->rows,
+        .region_bytes = matrix.lanes_per_group ? STAGED_BYTES / 3 : STAGED_BYTES,
+        .least_pixels = matrix.lanes_per_group ? 2 * kernel->rows : LEAST_ROWS,
+        .most_pixels = 1024,
+        .pixel_scratch_bytes = matrix.row_bytes,
+    };
+    if (kernel->convert) {
+        request.least_pixels = request.most_pixels =
+            bm_clamp(CONVERTED_BYTES / matrix.row_bytes, LEAST_CONVERTED_ROWS, MOST_CONVERTED_ROWS);
+        request.least_own_pixels = LEAST_CONVERTED_ROWS / 2;
+    }
+    const int64_t segment_taps = bm_segment_taps(&options->shape),
+                  segments = bm_window_taps(&options->shape.window) / segment_taps;
+    if (matrix.arithmetic.as_one_tensor && input->range_count)
+        return bm_fail(BM_INVALID, "a product with one scale for its whole input cannot join that input");
+    const bm_status status = bm_region_plan_create(&request, extents, compute, sizeof(direct_plan), segments, created);
+    if (status) return status;
+
+    direct_plan *plan = (direct_plan *)*created;
+    plan->layout = layout, plan->kernel = kernel, plan->outputs = bm_outputs_of(layout, epilogue);
+    plan->panels = panels, plan->segments = segments;
+    bm_join_region_input(&plan->regions, matrix.isa, input);
+    bm_add_region_scratch(&plan->regions,
+                          bm_round_up(matrix.scratch_bytes, BM_CACHE_LINE) + kernel->rows * matrix.row_bytes);
+    if (matrix.arithmetic.as_one_tensor) plan->regions.base.run = run_as_one_tensor;
+    // One row does little but convert weights, which Zen 4 does 1.5 times as fast in 256-bit vectors.
+    if (bm_isas[matrix.isa].narrower != matrix.isa && bm_splits_vectors())
+        plan->multiply_one_row = bm_kernel_on(&matrix, bm_isas[matrix.isa].narrower)->multiply_wide_panels;
+    for (int64_t segment = 0; segment < segments; segment++)
+        plan->regions.step_offsets[segment] = bm_tap_offset(&plan->regions, segment * segment_taps);
+    return BM_OK;
+}

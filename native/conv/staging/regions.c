@@ -1,0 +1,186 @@
+// Chooses the regions and their staged layout for one input shape.
+#include "conv/staging/regions.h"
+
+#include "base/status.h"
+#include "conv/staging/blocks.h"
+#include "conv/staging/run.h"
+#include "runtime/threads/thread_pool.h"
+
+enum { LARGE_REGION_BYTES = 16 << 20, STAGING_SLACK = 2 * BM_CACHE_LINE, LEAST_WORK_PER_CYCLE = 4 };
+
+static bm_staged_axis lay_out_axis(int64_t outputs, int64_t kernel, int64_t stride, int64_t dilation) {
+    const int64_t spanned = (outputs - 1) * stride + (kernel - 1) * dilation + 1;
+    if (spanned <= outputs * kernel)
+        return (bm_staged_axis){
+            1, 0, spanned, 1, .pixel_step = outputs > 1 ? stride : 1, .tap_step = kernel > 1 ? dilation : 1};
+    if (dilation == 1) return (bm_staged_axis){outputs, stride, kernel, 1, .pixel_step = kernel, .tap_step = 1};
+    return (bm_staged_axis){kernel, dilation, outputs, stride, .pixel_step = 1, .tap_step = outputs};
+}
+
+// Sets the region to `count` outputs of the cut axis, and returns its staged bytes, as a double since they may be huge.
+static double shape_region(bm_region_plan *plan, int64_t count, int64_t staged_pixel_bytes) {
+    const bm_window *window = &plan->window;
+    double bytes = staged_pixel_bytes;
+    plan->region_pixels = 1;
+    for (int axis = 0; axis < 4; axis++) {
+        const int64_t outputs = axis < plan->cut_axis ? 1 : axis == plan->cut_axis ? count : plan->output[axis];
+        plan->region[axis] = outputs;
+        plan->region_pixels *= outputs;
+        plan->axes[axis] =
+            axis ? lay_out_axis(outputs, window->kernel[axis - 1], window->stride[axis - 1], window->dilation[axis - 1])
+                 : lay_out_axis(outputs, 1, 1, 1);
+        bytes *= (double)plan->axes[axis].runs * plan->axes[axis].length;
+    }
+    return bytes;
+}
+
+// The most outputs of the cut axis that a region may have; 0 if even one is too many.
+static int64_t largest_count(bm_region_plan *plan, const bm_region_request *request, int64_t most_pixels,
+                             int64_t pixel_bytes) {
+    int64_t fits = 0, too_many = bm_min(plan->output[plan->cut_axis], most_pixels) + 1;
+    while (too_many - fits > 1) {
+        const int64_t count = (fits + too_many) / 2;
+        const double bytes = shape_region(plan, count, pixel_bytes);
+        const int64_t limit = plan->region_pixels <= request->least_pixels ? LARGE_REGION_BYTES : request->region_bytes;
+        *(plan->region_pixels <= most_pixels && bytes <= limit ? &fits : &too_many) = count;
+    }
+    return fits;
+}
+
+// Threads usually share out the pixels. Where the weights are larger than the input they share out the blocks instead,
+// so that each reads only its own part of the weights. An operator that converts its input would then do so on every
+// thread, which pays only for few pixels.
+static int64_t most_region_pixels(const bm_region_plan *plan, const bm_region_request *request, int64_t pixels) {
+    const bool has_own = request->least_own_pixels && pixels >= plan->threads * request->least_own_pixels;
+    const bool shares_blocks =
+        !has_own && (request->least_own_pixels || request->weight_bytes > (double)pixels * plan->pixel_bytes) &&
+        (request->blocks % plan->threads == 0 || request->blocks >= bm_tasks_for(plan->threads));
+    if (plan->threads == 1 || shares_blocks) return request->most_pixels;
+    const int64_t each = bm_divide_up(pixels, plan->threads);
+    const int64_t parts = bm_clamp(each / (4 * request->least_pixels), 1, bm_tasks_for(plan->threads) / plan->threads);
+    return bm_min(request->most_pixels, bm_max(bm_divide_up(each, parts), request->tile_pixels));
+}
+
+static double choose_region(bm_region_plan *plan, const bm_region_request *request, int64_t pixels,
+                            int64_t staged_pixel_bytes) {
+    const int64_t most_pixels = most_region_pixels(plan, request, pixels);
+    int64_t count;
+    plan->regions = 1;
+    while (!(count = largest_count(plan, request, most_pixels, staged_pixel_bytes)) && plan->cut_axis < 3)
+        plan->regions *= plan->output[plan->cut_axis++];
+
+    const int64_t extent = plan->output[plan->cut_axis];
+    int64_t parts = bm_divide_up(extent, bm_max(count, 1));
+    if (parts > 1 && plan->regions == 1) parts = bm_round_up(parts, plan->threads);
+    count = bm_divide_up(extent, parts);
+    if (plan->cut_axis == 3 && count > request->tile_pixels)
+        count = bm_min(bm_round_up(count, request->tile_pixels), extent);
+    plan->regions *= bm_divide_up(extent, count);
+    plan->block_parts = bm_min(plan->blocks, bm_divide_up(bm_tasks_for(plan->threads), plan->regions));
+    return shape_region(plan, count, staged_pixel_bytes);
+}
+
+// A window of one tap that visits every pixel makes the whole input one line.
+static bool flatten_if_pointwise(bm_region_plan *plan, int64_t pixels) {
+    for (int axis = 0; axis < 3; axis++) {
+        const bool steps_by_one = plan->window.stride[axis] == 1 || plan->output[axis + 1] == 1;
+        if (plan->window.kernel[axis] > 1 || plan->pad[axis] || !steps_by_one ||
+            plan->input[axis + 1] != plan->output[axis + 1])
+            return false;
+    }
+    for (int axis = 0; axis < 4; axis++) plan->input[axis] = plan->output[axis] = axis < 3 ? 1 : pixels;
+    plan->window.stride[2] = plan->window.dilation[2] = 1;
+    return true;
+}
+
+static void fill_pixel_offsets(const bm_region_plan *plan, int32_t *offsets) {
+    int64_t filled = 1;
+    for (int axis = 3; axis >= 0; axis--) {
+        for (int64_t index = 1; index < plan->region[axis]; index++)
+            for (int64_t pixel = 0; pixel < filled; pixel++)
+                offsets[index * filled + pixel] = offsets[pixel] + index * plan->axes[axis].pixel_step;
+        filled *= plan->region[axis];
+    }
+}
+
+static void stage_input(bm_region_plan *plan, bm_isa isa) {
+    plan->stage_line = BM_PICK_KERNELS(bm_stage, isa)->line;
+    plan->staged_bytes = bm_round_up(plan->input_bytes, BM_CACHE_LINE) + STAGING_SLACK;
+    bm_add_region_scratch(plan, plan->staged_bytes);
+}
+
+bm_status bm_region_plan_create(const bm_region_request *request, const bm_extents *extents,
+                                bm_region_function *compute, size_t plan_bytes, int64_t steps, bm_plan **created) {
+    const bm_conv_shape *shape = &request->shape;
+    bm_region_plan draft = {.compute = compute,
+                            .format = request->format,
+                            .window = shape->window,
+                            .blocks = request->blocks,
+                            .has_addend = request->has_addend,
+                            .element_bytes = request->element_bytes,
+                            .pixel_bytes = shape->in_channels * request->element_bytes};
+    int64_t pixels = 1;
+    for (int axis = 0; axis < 4; axis++) {
+        draft.input[axis] = axis ? extents->input[axis - 1] : extents->batch;
+        draft.output[axis] = axis ? extents->output[axis - 1] : extents->batch;
+        pixels *= draft.output[axis];
+        if (axis) draft.pad[axis - 1] = extents->pad[axis - 1];
+    }
+    draft.threads = bm_threads_for(pixels * request->pixel_cycles);
+
+    const bool converts = request->format.conversion != BM_STAGE_BYTES;
+    const bool stages =
+        !flatten_if_pointwise(&draft, pixels) || converts || request->format.flip || !request->reads_exactly;
+    int64_t pitch = draft.pixel_bytes * (converts ? 2 : 1);
+    if (pixels && choose_region(&draft, request, pixels, pitch) > INT32_MAX)
+        return bm_fail(BM_NO_MEMORY, "one window of the kernel spans more than 2 GiB of input");
+    for (int axis = 3; axis >= 0; axis--) {
+        bm_staged_axis *staged = &draft.axes[axis];
+        staged->pitch = pitch;
+        staged->pixel_step *= pitch;
+        staged->tap_step *= pitch;
+        pitch *= staged->runs * staged->length;
+    }
+    draft.input_bytes = pitch;
+    draft.worker_bytes = BM_CACHE_LINE;
+    if (stages) stage_input(&draft, request->isa);
+
+    bm_region_plan *plan = bm_plan_create(plan_bytes + (draft.region_pixels + steps) * sizeof(int32_t), bm_run_regions);
+    if (!plan) return BM_NO_MEMORY;
+    draft.base = plan->base;
+    bm_add_region_scratch(&draft, draft.region_pixels * request->pixel_scratch_bytes);
+    const double products =
+        (double)shape->out_channels * bm_window_taps(&shape->window) * (shape->in_channels / shape->groups);
+    // A server limits a request's time by limiting its work, so channels too few to fill a vector must count as more.
+    const double least = LEAST_WORK_PER_CYCLE * request->pixel_cycles;
+    draft.base.cost.work = pixels * (products > least ? products : least);
+    *plan = draft;
+    plan->step_offsets = (int32_t *)((uint8_t *)plan + plan_bytes);
+    plan->pixel_offsets = plan->step_offsets + steps;
+    fill_pixel_offsets(plan, plan->step_offsets + steps);
+    *created = &plan->base;
+    return BM_OK;
+}
+
+void bm_join_region_input(bm_region_plan *plan, bm_isa isa, const bm_joined_input *input) {
+    if (!input->range_count) return;
+    if (!plan->stage_line) stage_input(plan, isa);
+    plan->stage_joined = BM_PICK_KERNELS(bm_stage, isa)->joined;
+    plan->joined = input;
+}
+
+int64_t bm_add_region_scratch(bm_region_plan *plan, int64_t bytes) {
+    const int64_t start = plan->worker_bytes - BM_CACHE_LINE - plan->staged_bytes;
+    plan->worker_bytes += bm_round_up(bytes, BM_CACHE_LINE);
+    plan->base.cost.scratch_bytes = plan->threads * plan->worker_bytes;
+    return start;
+}
+
+int32_t bm_tap_offset(const bm_region_plan *plan, int64_t tap) {
+    int64_t offset = 0;
+    for (int axis = 2; axis >= 0; axis--) {
+        offset += tap % plan->window.kernel[axis] * plan->axes[axis + 1].tap_step;
+        tap /= plan->window.kernel[axis];
+    }
+    return offset;
+}

@@ -1,2 +1,0 @@
-plain_sources += files('pack.c', 'plan.c')
-kernel_sources += files('kernels.c')

@@ -1,0 +1,111 @@
+// Products of matrices that are both data, read and written where they lie. A task is a band of one product's rows by a
+// strip of its columns.
+#include "base/plan.h"
+#include "gemm/gemm.h"
+#include "gemm/matrices.h"
+#include "runtime/threads/thread_pool.h"
+
+enum {
+    // The rows of the right operand that are packed at a time. So many products of 9-bit integers still add up exactly
+    // in float32: 256 * 255^2 < 2^24.
+    SLAB_DEPTH = 256,
+    BAND_ROWS = 384, // so many rows of the left operand, as deep as a slab, stay in L2
+};
+
+typedef struct {
+    bm_plan base;
+    bm_matmul_options options;
+    bm_matrix slab;
+    int64_t bands, strips, worker_floats;
+    int threads;
+} matmul_plan;
+
+typedef struct {
+    const matmul_plan *plan;
+    const float *a, *b;
+    float *y, *scratch;
+} matmul_call;
+
+static int64_t strip_start(const matmul_plan *plan, int64_t strip) {
+    const int64_t columns = plan->options.columns;
+    return bm_min(columns, bm_part_start(bm_divide_up(columns, BM_WIDEST_TILE), plan->strips, strip) * BM_WIDEST_TILE);
+}
+
+static void add_as_integers(const bm_gemm_job *job, int32_t *y, int64_t pitch, bool is_first) {
+    const int64_t columns = job->columns.count;
+    const float *sums = job->outputs.first;
+    for (int64_t row = 0; row < job->rows.count; row++, y += pitch, sums += job->outputs.pitch)
+        for (int64_t i = 0; i < columns; i++) y[i] = (uint32_t)(int32_t)sums[i] + (is_first ? 0 : y[i]);
+}
+
+// A sum that is deeper than a slab waits in the output for the next one.
+static void multiply(const matmul_plan *plan, const float *a, const float *b, float *y, int64_t rows, int64_t columns,
+                     float *scratch) {
+    const bm_matmul_options *options = &plan->options;
+    const bm_gemm_kernel *kernel = bm_kernel_of(&plan->slab);
+    const int64_t across = options->b.column_stride, down = options->b.row_stride, pitch = options->y.row_stride;
+    for (int64_t k = 0; k < bm_max(options->depth, 1); k += SLAB_DEPTH) {
+        bm_matrix slab = bm_with_depth(plan->slab, kernel, bm_min(SLAB_DEPTH, options->depth - k));
+        bm_gemm_job job = {&slab,
+                           bm_rows_of(a + k * options->a.column_stride, rows, 4 * options->a.row_stride, slab.depth),
+                           .start_pitch = pitch, .is_cached = true};
+        job.rows.step = 4 * options->a.column_stride;
+        for (int64_t column = 0; column < columns; column += kernel->width) {
+            const int64_t count = bm_min(kernel->width, columns - column);
+            const float *from = b + k * down + column * across;
+            if (across == 1 && down && rows <= 2 * kernel->rows && !(count & (slab.column_unit - 1))) {
+                job.columns = bm_unpacked_columns(from, count, 4 * down); // too few tiles would read a copy to repay it
+            } else {
+                kernel->pack(&slab, &(bm_weights){.values = (void *)from, across, down}, count, scratch);
+                job.columns = bm_packed_columns(&slab, scratch, count);
+            }
+            if (options->as_integers)
+                job.outputs.first = scratch + SLAB_DEPTH * kernel->width, job.outputs.pitch = kernel->width;
+            else
+                job.outputs.first = y + column, job.outputs.pitch = pitch, job.start = k ? y + column : NULL;
+            kernel->multiply(&job);
+            if (options->as_integers) add_as_integers(&job, (int32_t *)y + column, pitch, k == 0);
+        }
+    }
+}
+
+static void run_task(const void *context, int64_t task, int worker) {
+    const matmul_call *call = context;
+    const matmul_plan *plan = call->plan;
+    const bm_matmul_options *options = &plan->options;
+    const int64_t strip = task % plan->strips, band = task / plan->strips % plan->bands;
+    const int64_t matrix = task / plan->strips / plan->bands;
+    const int64_t row = bm_part_start(options->rows, plan->bands, band), column = strip_start(plan, strip);
+    multiply(plan, call->a + bm_matrix_start(&options->a, matrix) + row * options->a.row_stride,
+             call->b + bm_matrix_start(&options->b, matrix) + column * options->b.column_stride,
+             call->y + bm_matrix_start(&options->y, matrix) + row * options->y.row_stride + column,
+             bm_part_start(options->rows, plan->bands, band + 1) - row, strip_start(plan, strip + 1) - column,
+             call->scratch + worker * plan->worker_floats);
+}
+
+static bm_status run(const bm_plan *base, const void *const *inputs, void *output, void *scratch) {
+    const matmul_plan *plan = (const matmul_plan *)base;
+    const int64_t tasks = plan->options.count * plan->bands * plan->strips;
+    if (tasks)
+        bm_parallel_for(tasks, plan->threads, run_task, &(matmul_call){plan, inputs[0], inputs[1], output, scratch});
+    return BM_OK;
+}
+
+bm_status bm_matmul_plan(const bm_matmul_options *options, bm_isa isa, bm_plan **created) {
+    matmul_plan *plan = bm_plan_create(sizeof *plan, run);
+    if (!plan) return BM_NO_MEMORY;
+    const double depths = (double)options->count * options->depth;
+    plan->options = *options;
+    plan->slab = (bm_matrix){.groups = 1, .depth = SLAB_DEPTH, .columns = BM_WIDEST_TILE};
+    plan->worker_floats = (SLAB_DEPTH + options->as_integers * BAND_ROWS) * bm_choose_kernel(&plan->slab, isa)->width;
+    plan->threads = bm_threads_for(depths * (options->rows + 4) * bm_round_up(options->columns, 16) / 24);
+    const int64_t wanted = bm_divide_up(bm_tasks_for(plan->threads), bm_max(options->count, 1));
+    plan->strips = bm_min(wanted, bm_divide_up(options->columns, BM_WIDEST_TILE));
+    // Each band copies the right operand again, so threads share the columns first.
+    const int64_t shared = bm_min(wanted / bm_max(plan->strips, 1), options->rows / 24);
+    plan->bands = bm_max(bm_divide_up(options->rows, BAND_ROWS), shared);
+    plan->base.cost.work = depths * options->rows * options->columns;
+    plan->base.cost.scratch_bytes = sizeof(float) * plan->threads * plan->worker_floats;
+    *created = &plan->base;
+    return BM_OK;
+}

@@ -1,0 +1,2 @@
+plain_sources += files('plan.c')
+kernel_sources += files('cells.c')
