@@ -136,7 +136,7 @@ def test_callers_tokens_merge_and_slice_without_changing_a_bit():
     tokens = model.front_end.tokenize(TEXTS[:7]) + model.front_end.tokenize(TEXTS[7:])
     parts = list(slices(tokens, 40))
     assert all(sum(text.length for text in part) <= 40 or len(part) == 1 for part in parts)
-    vectors = np.concatenate([model.answer(model.run_tokens(part))["embedding"] for part in parts])
+    vectors = np.concatenate([model.run_tokens(part)["normalized"] for part in parts])
     assert vectors.tobytes() == outputs(model).tobytes()
     assert model.cost_of_tokens(tokens[:1]).work < model.cost_of_tokens(tokens).work
 
@@ -150,12 +150,11 @@ def test_the_memory_of_a_run_does_not_grow_with_the_texts():
 
 def test_an_embedding_can_be_raw_or_shortened():
     model = tiny_model("bert-embedder")
-    rows = model.run_tokens(model.front_end.tokenize(PLAIN))
-    raw = model.answer(rows, normalize=False)["embedding"]
+    raw = model.predict(PLAIN, normalize=False)
     assert abs(np.linalg.norm(raw, axis=1) - 1).min() > 0.5
     for width in (8, 32):
         wanted = raw[:, :width] / np.linalg.norm(raw[:, :width], axis=1, keepdims=True)
-        np.testing.assert_allclose(model.answer(rows, dimensions=width)["embedding"], wanted, atol=1e-6)
+        np.testing.assert_allclose(model.predict(PLAIN, dimensions=width), wanted, atol=1e-6)
     with pytest.raises(bytemill.InvalidArgument, match="dimensions is 33"):
         model.predict("a", dimensions=33)
 

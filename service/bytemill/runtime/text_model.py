@@ -100,17 +100,15 @@ class TextModel(FrontedModel):
             return Cost.in_turn([self.cost_of_tokens([text]) for text in tokens])
         return self.network.cost(self._feeds(tokens))
 
-    def answer(
-        self, rows: Mapping[str, Array], *, normalize: bool | None = None, dimensions: int | None = None
-    ) -> dict[str, Array]:
-        """The model's output, from rows that `run_tokens` gave.
+    def answer(self, rows: Mapping[str, Array], options: RunOptions, which: slice) -> Array:
+        """The model's output, from some of the rows that `run_tokens` gave.
 
         An embedding is cut to its first `dimensions`, and then normalized or not. By default the model decides which.
         """
-        name = self._network_output(normalize)
-        if dimensions is None or dimensions == self.row_width:
-            return {self._output_name: rows[name]}
-        return {self._output_name: shortened(rows["pooled"], dimensions, normalize=name == "normalized")}
+        name = self._network_output(options.normalize)
+        if options.dimensions in (None, self.row_width):
+            return rows[name][which]
+        return shortened(rows["pooled"][which], options.dimensions, normalize=name == "normalized")
 
     def cost(self, feeds: Mapping[str, Any]) -> Cost:
         """The work of all slices, and the memory of the largest."""

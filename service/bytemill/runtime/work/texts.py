@@ -8,8 +8,7 @@ import sys
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import groupby, islice
-from operator import itemgetter
+from itertools import islice
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -19,7 +18,7 @@ from bytemill.inputs.options import RunOptions
 from bytemill.inputs.text import SLICE_TOKENS, Item, Part, Text, Tokens
 from bytemill.runtime.schedule import Cost
 from bytemill.runtime.work.work import Limits, Work
-from bytemill.tensors import Tensors
+from bytemill.tensors import Array, Tensors
 
 if TYPE_CHECKING:
     from bytemill.runtime.text_model import TextModel
@@ -44,11 +43,14 @@ class TextWork(Work):
         self._queries: dict[Text, Part] = {}
         self._ready: deque[Tokens] = deque()  # tokenized, and not yet run
         self._tokenized = self._answered = 0
-        self._rows: list[Tensors] = []
+        self._rows: list[Array] = []
         self.items = len(texts)
         self._guess_cost()
         # A query is one text, or a few short ones.
         self.pace = "urgent" if self.fill <= (1 if self.items == 1 else _QUERY_FILL) else "bulk"
+        # Such ones can be tokenized together.
+        is_plain = options.prompt_name is options.truncation_side is options.max_text_tokens is None
+        self._is_plain_query = is_plain and self.pace == "urgent"
         self.held_bytes = 4 * self.items * model.row_width
         if self._characters_left > _FEW_CHARACTERS or self.items > 1:
             self.held_bytes += self._bytes_of_texts()
@@ -56,8 +58,8 @@ class TextWork(Work):
     @classmethod
     def run(cls, works: Sequence[Self], allowed: Cost) -> None:
         """Move them on by one slice, in their order. Those that find no room are left as they are."""
-        cls._tokenize_together([work for work in works if work._is_plain_query()])
-        picked: list[tuple[Self, Tokens]] = []
+        cls._tokenize_together([work for work in works if work._is_plain_query and not work._tokenized])
+        picked: list[tuple[Self, list[Tokens]]] = []
         room = SLICE_TOKENS
         for work in works:
             try:
@@ -65,12 +67,12 @@ class TextWork(Work):
             except Exception as error:
                 work.outcome = error
                 continue
-            if offered is None:
-                work.turns += 1
-            for text in offered or ():
-                picked.append((work, text))
+            if not offered:
+                break
+            picked.append((work, offered))
+            for text in offered:
                 room -= text.length
-            if not offered or room <= 0:
+            if room <= 0:
                 break
         if picked:
             cls._run_picked(picked, allowed)
@@ -85,49 +87,43 @@ class TextWork(Work):
                     work._accept_tokens(list(islice(tokens, work.items)))
 
     @classmethod
-    def _run_picked(cls, picked: list[tuple[Self, Tokens]], allowed: Cost) -> None:
-        """The slice shrinks until it costs no more than is `allowed`."""
-        first = picked[0][0]
+    def _run_picked(cls, picked: list[tuple[Self, list[Tokens]]], allowed: Cost) -> None:
+        """The slice loses its second half until it costs no more than is `allowed`."""
+        first, tokens = picked[0][0], [text for _, texts in picked for text in texts]
         try:
-            while True:
-                tokens = [text for _, text in picked]
-                cost = first._model.cost_of_tokens(tokens)
-                if cost.memory_bytes <= allowed.memory_bytes and cost.work <= allowed.work:
-                    break
-                if len(picked) == 1:
+            cost = first._model.cost_of_tokens(tokens)
+            while cost.memory_bytes > allowed.memory_bytes or cost.work > allowed.work:
+                if len(tokens) == 1:
                     first._limits.check_cost(cost)
                     first._guess_cost(cost.memory_bytes)
                     return
-                picked = picked[: len(picked) // 2]
+                del tokens[len(tokens) // 2 :]
+                cost = first._model.cost_of_tokens(tokens)
             rows, start = first._model.run_tokens(tokens), 0
         except Exception as error:
-            if picked[-1][0] is first:
+            if len(picked) == 1:
                 first.outcome = error
             else:  # one request's texts must not fail another's
-                for _, own in groupby(picked, itemgetter(0)):
-                    cls._run_picked(list(own), allowed)
+                for own in picked:
+                    cls._run_picked([own], allowed)
             return
-        for work, own in groupby(picked, itemgetter(0)):
-            count = len(list(own))
+        for work, texts in picked:
+            if (stop := min(start + len(texts), len(tokens))) == start:
+                break
             try:
-                work._accept_rows({name: output[start : start + count] for name, output in rows.items()}, count)
+                work._accept_rows(rows, start, stop)
             except Exception as error:
                 work.outcome = error
-            start += count
+            start = stop
 
-    def _is_plain_query(self) -> bool:
-        """Whether it can be tokenized together with others."""
-        options = self._options
-        is_plain = (options.prompt_name, options.truncation_side, options.max_text_tokens) == (None, None, None)
-        return self.pace == "urgent" and is_plain and not self._tokenized
-
-    def _offer(self, room: int, at_least_one: bool) -> list[Tokens] | None:
-        """Its next texts, within `room` tokens. None if it has spent this slice on tokenizing alone."""
+    def _offer(self, room: int, at_least_one: bool) -> list[Tokens]:
+        """Its next texts, within `room` tokens. There are none if it has spent this turn on tokenizing alone."""
         # A request that forbids cuts is tokenized whole first, so that it is not refused after most of its work.
         if not self._truncates and self._tokenized < self.items:
             self._tokenize(_SLICE_CHARACTERS)
             if self._tokenized < self.items:
-                return None
+                self.turns += 1
+                return []
         offered: list[Tokens] = []
         characters = 0
         while room > 0:
@@ -164,10 +160,10 @@ class TextWork(Work):
         self._ready += tokens
         self._tokenized += len(tokens)
 
-    def _accept_rows(self, rows: Tensors, count: int) -> None:
-        """Take the network's outputs for the first `count` texts that it offered."""
-        options = self._options
-        self._rows.append(self._model.answer(rows, normalize=options.normalize, dimensions=options.dimensions))
+    def _accept_rows(self, rows: Tensors, start: int, stop: int) -> None:
+        """Take these rows of the network's outputs, which are for the first texts that it offered."""
+        self._rows.append(self._model.answer(rows, self._options, slice(start, stop)))
+        count = stop - start
         for _ in range(count):
             text = self._ready.popleft()
             self.tokens += text.length
@@ -178,16 +174,17 @@ class TextWork(Work):
             self._characters_left -= sum(self._sizes[self._answered - count : self._answered])
             self._guess_cost()
         else:
-            first, *others = parts = self._rows
-            self.outcome = {name: np.concatenate([p[name] for p in parts]) for name in first} if others else first
+            parts = self._rows
+            self.outcome = {self._model.outputs[0].name: np.concatenate(parts) if len(parts) > 1 else parts[0]}
             self._rows = []
 
     def _guess_cost(self, memory_bytes: int = 0) -> None:
         """Each token meets most weights once. The guess only decides who shares a slice, and who may overtake whom."""
         count, first = self.items - self._answered, self._texts[self._answered]
-        queries = (count - 1) * len(first[0]) if isinstance(first, tuple) else 0  # one query runs with each text
-        most = self._model.front_end.settings.max_tokens * count
-        tokens = min((self._characters_left + queries) // _CHARACTERS_PER_TOKEN + 2 * count, most)
+        characters = self._characters_left
+        if count > 1 and isinstance(first, tuple):
+            characters += (count - 1) * len(first[0])  # one query runs with each text
+        tokens = min(characters // _CHARACTERS_PER_TOKEN + 2 * count, self._model.front_end.settings.max_tokens * count)
         self.fill = tokens / SLICE_TOKENS
         self.cost = Cost(memory_bytes, min(tokens, SLICE_TOKENS) * self._model.packed_bytes // 2)
 
