@@ -156,6 +156,11 @@ def test_tokenize_counts_bytes(post):
     assert post("/tokenize", inputs=[text] * 2, add_special_tokens=False) == [tokens[1:-1]] * 2
 
 
+def test_the_limit_on_listed_tokens_counts_characters_in_a_large_body_too(text_server):
+    body = json.dumps({"inputs": "é" * 2**18})
+    assert len(body) > 2**20 and len(text_server.http.post("/tokenize", content=body).json()[0]) == 3
+
+
 def test_info_and_health(text_server):
     info = text_server.http.get("/info").json()
     assert (info["model_id"], info["model_type"]) == (SOURCE, {"embedding": {"pooling": "mean"}})

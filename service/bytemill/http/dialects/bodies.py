@@ -1,5 +1,6 @@
 """What the dialects share: reading a JSON body whatever its Content-Type, finding its task, and writing a reply."""
 
+import io
 from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated, Any, TypeVar
 from urllib.parse import parse_qsl
@@ -133,9 +134,14 @@ def as_json(document: object) -> bytes:
     return orjson.dumps(document, default=bytes.decode, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
-def json_rows(rows: Iterable[Any]) -> list[orjson.Fragment]:
-    """Each row is written by a call of its own, so that other threads get the interpreter in between."""
-    return [orjson.Fragment(as_json(row)) for row in rows]
+def json_rows(rows: Iterable[Any]) -> orjson.Fragment:
+    """An array. Each row is written by a call of its own, so that other threads get the interpreter in between."""
+    array = io.BytesIO()  # the rows are not kept, since orjson leaves kilobytes spare in each
+    for row in rows:
+        array.write(b"," if array.tell() else b"[")
+        array.write(as_json(row))
+    array.write(b"]" if array.tell() else b"[]")
+    return orjson.Fragment(array.getvalue())
 
 
 def _parse(kind: type[Body], body: bytes) -> Body:

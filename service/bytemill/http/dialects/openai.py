@@ -114,10 +114,11 @@ async def embeddings(engine: TheEngine, exchange: TheExchange) -> Reply:
     )
 
     def document(vectors: Array) -> object:
-        rows = in_base64(vectors) if request.encoding_format == "base64" else bodies.json_rows(vectors)
+        rows = in_base64(vectors) if request.encoding_format == "base64" else vectors
+        data = ({"object": "embedding", "index": index, "embedding": row} for index, row in enumerate(rows))
         return {
             "object": "list",
-            "data": [{"object": "embedding", "index": index, "embedding": row} for index, row in enumerate(rows)],
+            "data": bodies.json_rows(data),
             "model": call.name,
             "usage": {"prompt_tokens": call.tokens, "total_tokens": call.tokens},
         }

@@ -17,6 +17,7 @@ from bytemill.http.server_routes import not_ready_because
 from bytemill.inputs.description import Description
 from bytemill.inputs.text import SLICE_TOKENS, TextFrontEnd
 from bytemill.inputs.tokenizer import Piece
+from bytemill.runtime import Cost
 from bytemill.runtime.work import Chore
 from bytemill.serving.descriptions import VERSION
 from bytemill.serving.directory import TEXT_KINDS
@@ -28,12 +29,12 @@ from bytemill.tasks.classification import Classes
 from bytemill.tasks.feature_extraction import EmbeddingOptions, FeatureExtraction
 from bytemill.tasks.inputs import text_in, texts_in
 from bytemill.tasks.sentence_similarity import SentenceSimilarity
-from bytemill.tasks.task import ENTRY_BYTES
 from bytemill.tasks.text_classification import TextClassification, item_in
 from bytemill.tasks.text_ranking import TextRanking
 
-# Listing a token takes several Python objects, and as long as this many of a network's operations.
-_MOST_LISTED, _TOKEN_OPERATIONS = 2**18, 2**18
+# Listing a token takes this much memory, and as long as this many of a network's operations. It may be one character.
+_TOKEN_COST, _LISTED_BYTES = Cost(640, 2**18), 128
+_MOST_LISTED = 2**18
 _TYPES = {"overloaded": "Overloaded", "unavailable": "Unhealthy", "timeout": "Overloaded", "internal": "Backend"}
 _MODEL_TYPES = {"embedder": "embedding", "reranker": "reranker", "classifier": "classifier"}
 
@@ -187,8 +188,8 @@ async def predict(engine: TheEngine, exchange: TheExchange) -> Reply:
     prepared = task.classify(items, request.for_run(cuts=True), None, "none" if request.raw_scores else None)
 
     def document(classes: Classes) -> object:
-        rows = bodies.json_rows(task.answer(classes, inputs))
-        return rows if is_batch else rows[0]
+        rows = task.answer(classes, inputs)
+        return bodies.json_rows(rows) if is_batch else rows[0]
 
     return await bodies.answer(engine, call, prepared, document)
 
@@ -201,11 +202,14 @@ async def tokenize(engine: TheEngine, exchange: TheExchange) -> Reply:
     front_end, _ = await _open_text_model(engine, exchange, request.model)
     add_special = request.add_special_tokens is not False
 
-    def listed(text: str) -> list[orjson.Fragment]:
+    def listed(text: str) -> orjson.Fragment:
         pieces = front_end.pieces(text, prompt_name=request.prompt_name, add_special_tokens=add_special)
         return bodies.json_rows(map(Piece._asdict, pieces))
 
-    return await _for_each(engine, exchange, listed, texts_in("inputs", request.inputs), "characters")
+    texts = texts_in("inputs", request.inputs)
+    if sum(map(len, texts)) <= 4 * _MOST_LISTED:  # a large body's are bytes, and the limit counts characters
+        texts = [text.decode() if isinstance(text, bytes) else text for text in texts]
+    return await _for_each(engine, exchange, listed, texts, "characters")
 
 
 @router.post("/decode", response_model=list[str], openapi_extra=bodies.MODEL_IN_QUERY)
@@ -268,8 +272,10 @@ async def _for_each(
     engine.limits.check_texts(len(rows))
     if (size := sum(map(len, rows))) > _MOST_LISTED:
         raise TextLimit(f"the request has {size:,} {unit}, and one may have {_MOST_LISTED:,} here; send fewer")
-    chore = Chore(lambda: bodies.as_json(list(map(write, rows))), (size + len(rows)) * _TOKEN_OPERATIONS)
-    await engine.complete(exchange.call, chore, size * ENTRY_BYTES)
+    engine.limits.check_cost(Cost(size * _TOKEN_COST.memory_bytes, 0))
+    cost = Cost(size * _TOKEN_COST.memory_bytes, (size + len(rows)) * _TOKEN_COST.work)
+    chore = Chore(lambda: bodies.as_json(bodies.json_rows(map(write, rows))), cost)
+    await engine.complete(exchange.call, chore, size * _LISTED_BYTES)
     return Reply(chore.result)
 
 

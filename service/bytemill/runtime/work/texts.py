@@ -49,7 +49,7 @@ class TextWork(Work):
         # A query is one text, or a few short ones.
         self.pace = "urgent" if self.fill <= (1 if self.items == 1 else _QUERY_FILL) else "bulk"
         # Such ones can be tokenized together.
-        is_plain = options.prompt_name is options.truncation_side is options.max_text_tokens is None
+        is_plain = (options.prompt_name, options.truncation_side, options.max_text_tokens) == (None, None, None)
         self._is_plain_query = is_plain and self.pace == "urgent"
         self.held_bytes = 4 * self.items * model.row_width
         if self._characters_left > _FEW_CHARACTERS or self.items > 1:

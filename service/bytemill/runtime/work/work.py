@@ -75,12 +75,12 @@ class Work(ABC):
 
 
 class Chore(Work, Generic[T]):
-    """A computation that runs no network, and takes about as long as this many `operations` of one."""
+    """A computation that runs no network. Its `cost` is that of a network which takes about as long."""
 
     result: T
 
-    def __init__(self, function: Callable[[], T], operations: int) -> None:
-        self._function, self.cost = function, Cost(0, operations)
+    def __init__(self, function: Callable[[], T], cost: Cost) -> None:
+        self._function, self.cost = function, cost
 
     @classmethod
     def run(cls, works: Sequence[Self], allowed: Cost) -> None:
