@@ -193,6 +193,8 @@ def test_the_client_and_infer_take_image_files(server, tmp_path):
     assert run_command(*command, "-o", tmp_path / "out.npy").code == 0
     assert np.array_equal(np.load(tmp_path / "out.npy"), logits)
     label = model.labels.names[logits[0].argmax()]
+    lines = run_command(*command, "--task", "image-classification", "--top", 2).out.splitlines()
+    assert list(map(json.loads, lines)) == model.predict(list(files), top_k=2)
     assert f":{label}" in run_command(*command, "--top", 1).out
     with bytemill.Client(server.url) as client:
         assert [client.classify("resnet", image)[0][0].label for image in next(iter(files.items()))] == [label] * 2

@@ -9,7 +9,7 @@ import pytest
 
 from tests.command_line import one_line_error, run_command
 from tests.http.calls import metric
-from tests.text.served import expected
+from tests.text.served import expected, local
 from tests.text.texts import PLAIN
 
 
@@ -61,6 +61,20 @@ def test_top_gives_labels_or_the_best_texts():
     assert ":0:négatif" in run_command("infer", "classifier", "a cat", "--top", 3).out
     (best,) = inferred("reranker", "query=a cat", *PLAIN, "--top", 1)
     assert int(best.split(b":")[1]) == np.argmax(expected("reranker", PLAIN, "a cat"))
+
+
+@pytest.mark.parametrize(
+    ("name", "task", "arguments", "inputs"),
+    [
+        ("classifier", "text-classification", PLAIN * 15, PLAIN * 15),
+        ("reranker", "text-ranking", ["query=a cat", *PLAIN], {"query": "a cat", "texts": PLAIN}),
+        ("embedder", "sentence-similarity", PLAIN, {"source_sentence": PLAIN[0], "sentences": PLAIN[1:]}),
+    ],
+)
+def test_a_task_gives_what_predict_does(name, task, arguments, inputs):
+    code, out, err = run_command("infer", name, *arguments, "--task", task)
+    assert code == 0, err
+    assert list(map(json.loads, out.splitlines())) == local(name).predict(inputs)
 
 
 @pytest.mark.parametrize(

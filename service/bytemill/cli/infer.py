@@ -1,9 +1,11 @@
 """`bytemill infer`."""
 
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import numpy as np
 import typer
@@ -18,6 +20,8 @@ from bytemill.inputs.image_settings import IMAGE_INPUT
 from bytemill.tensors import Array
 
 _TEXTS_PER_REQUEST = 256
+
+T = TypeVar("T")
 
 
 def infer(
@@ -40,6 +44,10 @@ def infer(
     top: Annotated[
         int | None, typer.Option(min=1, metavar="K", help="Give each output's K highest scores, as score:index:label.")
     ] = None,
+    task: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Print a task's answers as JSON lines, such as text-classification's."),
+    ] = None,
     truncate: Truncate = None,
     version: Version = None,
     url: Url = DEFAULT_URL,
@@ -54,6 +62,7 @@ def infer(
       bytemill infer resnet-50 cat.jpg --top 5
       bytemill infer all-MiniLM-L6-v2 "a cat" "a dog" -o vectors.npy
       bytemill infer reranker query="Where do penguins live?" passages.txt --top 3
+      bytemill infer sentiment reviews.txt --task text-classification --top 1
       bytemill infer pool x=rows.npy offsets=offsets.npy -o pooled.npy
     """
     with Client(url, token=token) as client:
@@ -62,20 +71,21 @@ def infer(
         if output:
             _check_destination(output, names)
         inputs = read_inputs(files, tensor_specs(metadata["inputs"]))
+        parameters = truncation(truncate, inputs)
+        if task:
+            if output or select or version:
+                raise InvalidArgument(
+                    "--task prints the default version's answers, with no --output, --select or --version"
+                )
+            _print_answers(client, model, task, inputs, {"top_k": top, **parameters})
+            return
         shapes = [spec.shape for spec in tensor_specs(metadata["outputs"]) if spec.name in names]
         # --top ranks a reranker's texts against each other, so those must go together.
         by_row = all(shape[:1] == (-1,) and -1 not in shape[1:] and (shape[1:] or not top) for shape in shapes)
-        parts, replies = _in_requests(inputs) if by_row else [inputs], []
-        parameters = truncation(truncate, inputs)
-        for index, part in enumerate(parts):
-            try:
-                replies.append(
-                    client.infer(
-                        model, part, version=version, outputs=names, classification=top or 0, parameters=parameters
-                    )
-                )
-            except ServerError as error:
-                raise ServerError(_placed(error.message, index, parts), error.status) from None
+        ask = partial(
+            client.infer, model, version=version, outputs=names, classification=top or 0, parameters=parameters
+        )
+        replies = list(_replies(ask, _in_requests(inputs) if by_row else [inputs]))
     outputs = {name: np.concatenate([r[name] for r in replies]) for name in names} if replies[1:] else replies[0]
     if output:
         write_outputs(output, outputs)
@@ -85,11 +95,41 @@ def infer(
         typer.echo(f"{heading} written to {output}" if output else f"{heading}\n{shown}")
 
 
-def _placed(message: str, index: int, parts: Sequence[dict[str, Array]]) -> str:
-    """The server's refusal of one part, with the place of the text or image among all that were given."""
-    if IMAGE_INPUT in parts[index] and parts[1:]:
-        return f"image {index + 1} of {len(parts)}: {message}"
-    return re.sub(r"(?<=^text )\d+", lambda found: str(int(found[0]) + index * _TEXTS_PER_REQUEST), message)
+def _print_answers(
+    client: Client, model: str, task: str, inputs: dict[str, Array], parameters: dict[str, object]
+) -> None:
+    """A line for each input, or for each rank. The first text is the one that the others are compared with."""
+
+    def ask(part: dict[str, Array]) -> list[object]:
+        values: object = part.get("text", part.get(IMAGE_INPUT))
+        if task == "text-ranking":
+            queries = list(part.get("query", []))
+            if len(queries) != 1:
+                raise InvalidArgument("text-ranking takes one query, as query=TEXT")
+            values = {"query": queries[0], "texts": values}
+        elif "query" in part:
+            raise InvalidArgument(f"{task} takes no query")
+        elif task == "sentence-similarity" and "text" in part:
+            values = {"source_sentence": part["text"][0], "sentences": part["text"][1:]}
+        return list(client.predict(model, values, task, **parameters))
+
+    go_together = task in ("text-ranking", "sentence-similarity")
+    for answers in _replies(ask, [inputs] if go_together else _in_requests(inputs)):
+        typer.echo("\n".join(map(json.dumps, answers)))
+
+
+def _replies(ask: Callable[[dict[str, Array]], T], parts: Sequence[dict[str, Array]]) -> Iterator[T]:
+    """A refusal gets the place of its text or image among all that were given."""
+    for index, part in enumerate(parts):
+        try:
+            yield ask(part)
+        except ServerError as error:
+            message = error.message
+            if IMAGE_INPUT in part and parts[1:]:
+                message = f"image {index + 1} of {len(parts)}: {message}"
+            elif found := re.match(r"text (\d+)", message):
+                message = f"text {int(found[1]) + index * _TEXTS_PER_REQUEST}{message[found.end() :]}"
+            raise ServerError(message, error.status) from None
 
 
 def _in_requests(inputs: dict[str, Array]) -> list[dict[str, Array]]:

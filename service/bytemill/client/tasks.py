@@ -12,7 +12,7 @@ import orjson
 
 from bytemill.client.messages import BINARY_CONTENT, JSON_CONTENT, Request
 from bytemill.errors import InvalidArgument
-from bytemill.inputs.image_files import looks_like_image
+from bytemill.inputs.image_files import file_in, looks_like_image
 from bytemill.tensors import Array
 
 Texts = str | Iterable[str]
@@ -53,12 +53,19 @@ def task_request(inputs: object, parameters: Mapping[str, object]) -> Request:
 
 
 def _for_json(value: object) -> object:
-    """Image files travel in base64."""
+    """Image files travel in base64, and other bytes are UTF-8."""
+    if isinstance(value, Mapping):
+        return {name: _for_json(member) for name, member in value.items()}
     if isinstance(value, list | tuple | np.ndarray):
         return list(map(_for_json, value))
     if isinstance(value, os.PathLike):
-        value = Path(value).read_bytes()
-    return base64.b64encode(value).decode() if isinstance(value, bytes) and looks_like_image(value) else value
+        return base64.b64encode(file_in(Path(value).read_bytes(), os.fspath(value))[0]).decode()
+    if not isinstance(value, bytes):
+        return value
+    try:
+        return (base64.b64encode(value) if looks_like_image(value) else value).decode()
+    except UnicodeDecodeError:
+        raise InvalidArgument("an input is neither a JPEG, PNG or WebP file nor UTF-8 text") from None
 
 
 def classify_request(inputs: Texts | Image, truncate: bool | None) -> Request:

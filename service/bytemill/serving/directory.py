@@ -151,7 +151,7 @@ class Directory:
             return 0
 
     def _not_found(self, wanted: str | None, kinds: Sequence[Kind]) -> NotFound:
-        role = "text model" if tuple(kinds) == TEXT_KINDS else " or ".join(kinds)
+        role = "text model" if tuple(kinds) == TEXT_KINDS else " or ".join(kinds) or "such model"
         if fitting := [entry for entry in self._entries if entry.kind in kinds and entry.serves]:
             remedy = f"set model to one of {_names(fitting)}"
         else:
