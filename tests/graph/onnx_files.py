@@ -24,10 +24,10 @@ def model_of(text, opset=21, **weights):
     return model
 
 
-def load(model):
+def load(model, **options):
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(model, path := Path(folder, "model.onnx"))
-        return bytemill.load(path)
+        return bytemill.load(path, **options)
 
 
 def run_onnxruntime(model, feeds, optimize=False):
@@ -53,13 +53,13 @@ def assert_agrees(model, *requests, tolerance=1e-5):
     return loaded
 
 
-def run_everywhere(model, feeds):
+def run_everywhere(model, feeds, **options):
     """The outputs, after checking that they have the same bits on each instruction set and with more threads."""
     isa, threads, results = machine.isa(), machine.threads(), []
     try:
         for name, count in [(name, 1) for name in machine.available_isas()] + [(isa, 3)]:
             machine.set_isa(name), machine.set_threads(count)
-            results.append(load(model).run(feeds))
+            results.append(load(model, **options).run(feeds))
     finally:
         machine.set_isa(isa), machine.set_threads(threads)
     for other in results[1:]:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bytemill
-from bytemill.conversion.int8_weights import quantize
+from bytemill.graph.int8_weights import quantize
 from tests.graph import encoder_reference as reference
 from tests.graph.onnx_files import actions, assert_same_bits, load, model_of, normal, run_everywhere
 

@@ -40,7 +40,7 @@ def test_a_folder_answers_as_transformers_does(name):
     assert np.concatenate([answers(model, [file]) for file in pngs()]).tobytes() == together.tobytes()
 
 
-@pytest.mark.parametrize(("precision", "most"), [("float16", 2e-3), ("int8", 0.06)])
+@pytest.mark.parametrize(("precision", "most"), [("float16", 2e-3), ("int16", 1e-3), ("int8", 0.06)])
 @pytest.mark.parametrize("name", ["resnet", "vit"])
 def test_the_report_tells_the_true_error_of_a_narrowed_model(name, precision, most, photos):
     model, report = converted(TINY / name, precision=precision, samples=photos)
@@ -52,12 +52,12 @@ def test_the_report_tells_the_true_error_of_a_narrowed_model(name, precision, mo
     assert model.labels.names[2] == "café au lait"
 
 
-def test_a_transformer_is_int8_by_default_and_a_resnet_only_with_samples(photos, tmp_path):
+def test_a_classifier_is_int16_by_default_and_an_embedder_int8_if_it_can_be(photos, tmp_path):
     code, out, _ = run_command("convert", TINY / "vit", tmp_path / "model.onnx")
-    assert code == 0 and "in int8" in out and "on 8 generated pictures" in out and "int8 is the default" in out
-    code, out, _ = run_command("convert", TINY / "resnet", tmp_path / "model.onnx")
-    assert code == 0 and "in float32" in out and "for int8, convert it with --samples" in out
-    assert converted(TINY / "resnet", samples=photos)[1].precision == "int8"
+    assert code == 0 and "in int16" in out and "on 8 generated pictures" in out and "int16 is the default" in out
+    found = {name: converted(TINY / name)[0].precision for name in ("resnet", "resnet-headless", "vit-headless")}
+    assert found == {"resnet": "int16", "resnet-headless": "int16", "vit-headless": "int8"}
+    assert converted(TINY / "resnet-headless", samples=photos)[1].precision == "int8"
     with pytest.raises(InvalidArgument, match="needs --samples"):
         converted(TINY / "resnet", precision="int8")
 
@@ -79,7 +79,7 @@ def test_a_folder_loads_through_the_cache_until_its_processor_changes(tmp_path):
     folder, cache = copy_of(TINY / "resnet", tmp_path), PackedCache(tmp_path / "cache")
     first, second = (bytemill.load(folder, cache) for _ in range(2))
     assert (first.from_cache, second.from_cache, second.labels) == (False, True, first.labels)
-    assert answers(second).tobytes() == answers(tiny_model("resnet")).tobytes()
+    assert answers(second).tobytes() == answers(converted(folder, precision="int16")[0]).tobytes()
     edit_json(folder / "preprocessor_config.json", resample=2)
     assert answers(bytemill.load(folder, cache)).tobytes() != answers(second).tobytes()
 

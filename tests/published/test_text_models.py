@@ -20,7 +20,7 @@ def test_a_published_model_agrees_with_its_reference(name, precision, tmp_path):
     (tmp_path / "model.onnx").unlink()
     found, wanted, kind = outputs(model), REFERENCES[name.split("/")[1]], PUBLISHED[name]
     assert found.shape == wanted.shape
-    title = f"\n{name}, {precision}, {len(report.in_float16)} of {report.matrix_count} matrices in float16:"
+    title = f"\n{name}, {precision}, {len(report.in_int16)} of {report.matrix_count} matrices in int16:"
     if kind in ("reranker", "classifier"):
         errors = abs(found - wanted)
         print(title, f"logits differ by {errors.mean():.4f} on average and {errors.max():.4f} at most")

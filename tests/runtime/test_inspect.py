@@ -81,3 +81,15 @@ def test_it_says_why_an_attention_or_a_norm_was_not_fused(body, outputs, note, t
     onnx.save(model_of(text, small=np.float32(0.01), last=ints(2), both=ints(1, 2)), path := tmp_path / "model.onnx")
     notes = re.findall(r"(?m)^note +\w+ at \w+ 'y': not fused, because (.*)", run_command("inspect", path)[1])
     assert [found[: len(note or "")] for found in notes] == [note] * bool(note)
+
+
+def test_it_says_what_int16_would_gain_and_shows_a_model_in_it(tmp_path, path):
+    onnx.save(model_of("(float[N,256] x) => (float[] y) { y = MatMul(x, w) }", w=normal(256, 256)), tmp_path / "m.onnx")
+    out = run_command("inspect", tmp_path / "m.onnx")[1]
+    assert re.search(r"precision +float32\npacked size +25\d\.\d KiB", out), out
+    assert re.search(r"in int16 +1 of the steps .* packed size would be 1[23]\d\.\d KiB", out), out
+    assert re.search(r"in int16 .*\([\d.]+ times as fast", run_command("inspect", tmp_path / "m.onnx", "--profile")[1])
+    out = run_command("inspect", tmp_path / "m.onnx", "--precision", "int16")[1]
+    assert re.search(r"precision +int16", out) and re.search("in float +nothing", out) and "in int16" not in out
+    assert "in int16" not in run_command("inspect", path)[1]
+    assert "already int8" in one_line_error("inspect", path, "--precision", "int16")

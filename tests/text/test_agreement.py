@@ -1,4 +1,4 @@
-"""What a conversion measures, and the matrices that it keeps in float16."""
+"""What a conversion measures, and the matrices that it keeps in int16."""
 
 import numpy as np
 import pytest
@@ -15,7 +15,7 @@ def test_the_report_is_true_of_the_file(tmp_path):
     feeds = {"text": varied_texts(as_pairs=False)}
     models = bytemill.load(tmp_path / "model.onnx"), tiny_model("bert-embedder")
     found = cosines(*(model.run(feeds)["embedding"] for model in models))
-    assert (report.precision, report.in_float16) == ("int8", ())
+    assert (report.precision, report.in_int16) == ("int8", ())
     assert report.file_bytes == (tmp_path / "model.onnx").stat().st_size
     assert report.agreement[1:] == pytest.approx((found.mean(), found.min(), len(found)), abs=1e-7)
     assert report.agreement.mean < 1 - 1e-6
@@ -43,10 +43,10 @@ def with_one_hard_matrix(name, prefix, parent):
 
 
 @pytest.mark.parametrize(("name", "prefix"), [("bert-embedder", ""), ("bert-reranker", "bert.")])
-def test_the_matrix_that_int8_spoils_is_kept_in_float16(name, prefix, tmp_path):
+def test_the_matrix_that_int8_spoils_is_kept_in_int16(name, prefix, tmp_path):
     folder = with_one_hard_matrix(name, prefix, tmp_path)
     report = bytemill.convert(folder, tmp_path / "model.onnx")
-    assert report.in_float16 == (f"{prefix}encoder.layer.1.output.dense",)
+    assert report.in_int16 == (f"{prefix}encoder.layer.1.output.dense",)
     found, wanted = outputs(bytemill.load(tmp_path / "model.onnx")), outputs(converted(folder))
     if name == "bert-embedder":
         assert report.int8_agreement.mean < 0.999 < cosines(found, wanted).mean()
@@ -57,7 +57,7 @@ def test_the_matrix_that_int8_spoils_is_kept_in_float16(name, prefix, tmp_path):
 def test_the_command_shows_progress_and_says_what_it_did(tmp_path):
     code, out, err = run_command("convert", with_one_hard_matrix("bert-embedder", "", tmp_path), tmp_path / "out.onnx")
     assert code == 0
-    for words in ("embedder in int8", "int8 is the default", "1 of its 8 matrices in float16", "mean cosine 0.999"):
+    for words in ("embedder in int8", "int8 is the default", "1 of its 8 matrices in int16", "mean cosine 0.999"):
         assert words in out
     assert "converting to int8: 100%" in err
 

@@ -33,8 +33,8 @@ def embed(server, name, version=""):
     return np.array(reply.json()["outputs"][0]["data"], np.float32).tobytes()
 
 
-def in_process(name):
-    (output,) = tiny_model(name, "int8").run({"text": PLAIN}).values()
+def in_process(name, precision="int8"):
+    (output,) = tiny_model(name, precision).run({"text": PLAIN}).values()
     return output.tobytes()
 
 
@@ -72,7 +72,7 @@ def test_push_takes_a_folder_and_a_broken_tokenizer_is_a_400(server):
     reply = server.http.put("/v2/repository/models/distilbert-classifier", content=broken)
     assert reply.status_code == 400
     assert "tokenizer" in reply.json()["error"]
-    assert embed(server, "distilbert-classifier") == in_process("distilbert-classifier")
+    assert embed(server, "distilbert-classifier") == in_process("distilbert-classifier", "int16")
 
 
 def test_a_hub_model_is_served_and_restarts_offline_without_converting(hub, start_server, tmp_path):

@@ -6,14 +6,9 @@ from typing import Annotated
 
 import typer
 
+from bytemill.cli.precision import Precision
 from bytemill.cli.progress import shown_progress
 from bytemill.conversion import converting
-
-
-class Precision(StrEnum):
-    INT8 = "int8"
-    FLOAT16 = "float16"
-    FLOAT32 = "float32"
 
 
 class Pooling(StrEnum):
@@ -30,7 +25,7 @@ def convert(
     ],
     out: Annotated[Path, typer.Argument(metavar="OUT.onnx", help="The file to write.")],
     precision: Annotated[
-        Precision | None, typer.Option(case_sensitive=False, help="How to store the weights.  [default: see above]")
+        Precision | None, typer.Option(case_sensitive=False, help="What the model computes in.  [default: see above]")
     ] = None,
     max_tokens: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Cut longer texts to this.  [default: the model's limit]")
@@ -61,12 +56,13 @@ def convert(
 ) -> None:
     """Convert a model to one ONNX file, with its tokenizer or image preparation, and its labels, inside.
 
-    A Hugging Face transformer becomes int8 by default, and a ResNet does if it has --samples to calibrate on. An ONNX
-    file keeps its precision. After narrowing, it shows how closely the result agrees with the source.
+    An ONNX file keeps its precision by default. A Hugging Face model becomes int16 if it gives labels, and otherwise
+    int8. After narrowing, it shows how closely the result agrees with the source.
 
     \b
     Examples:
       bytemill convert hf://sentence-transformers/all-MiniLM-L6-v2 minilm.onnx
+      bytemill convert float.onnx int16.onnx --precision int16
       bytemill convert float.onnx int8.onnx --precision int8 --samples photos --preprocess preprocessor_config.json
     """
     with shown_progress() as progress:
@@ -84,6 +80,6 @@ def convert(
         )
     typer.echo(f"wrote {out}: " + "\n".join(report.lines(warnings=False)))
     if precision is None and report.comparison:
-        typer.echo("int8 is the default; --precision chooses float16 or float32")
+        typer.echo(f"{report.precision} is the default for this model; --precision chooses another")
     for warning in report.warnings:
         typer.echo(f"warning: {warning}", err=True)

@@ -13,13 +13,15 @@ import typer
 from bytemill.binding import machine
 from bytemill.binding.plan import aligned_array, check_size
 from bytemill.cli.columns import format_columns
+from bytemill.cli.precision import Precision
 from bytemill.cli.progress import shown_progress
-from bytemill.conversion.loading import default_cache, load_folder
+from bytemill.conversion.loading import default_cache, load, load_folder
 from bytemill.conversion.sources.names import local_path, needs_conversion
 from bytemill.errors import InvalidArgument
 from bytemill.graph.sizes.dims import show
 from bytemill.inputs.made_up.tensors import guessed_shapes, sample_feeds
-from bytemill.runtime import Cost, Model, load
+from bytemill.precisions import can_narrow
+from bytemill.runtime import Cost, Model
 from bytemill.runtime.image_model import ImageModel
 from bytemill.runtime.report import StepReport, report_steps
 from bytemill.runtime.trial import TooCostly, try_out
@@ -39,12 +41,16 @@ def inspect(
             metavar="NAME=1,3,224,224", help="An input's shape. Free axes are otherwise 1, or 224 in an image."
         ),
     ] = None,
+    precision: Annotated[
+        Precision | None, typer.Option(case_sensitive=False, help="Load it in this precision.  [default: its own]")
+    ] = None,
 ) -> None:
     """Show a model's inputs, outputs, fused steps, kernels and packed size, and what stayed in float or unfused.
 
-    The model is also given the trial run that a server would give it.
+    The model is also given the trial run that a server would give it. For a float model, the summary says what int16
+    would gain, which --profile measures.
     """
-    model = _load(file)
+    model = _load(file, precision and precision.value)
     trial = _trial(model)
     feeds = _sample_feeds(model, dict(map(_parse_shape, shape or ()))) if profile or shape else None
     steps = report_steps(model, feeds)
@@ -54,14 +60,33 @@ def inspect(
     seconds = _median_seconds(model, feeds) if profile and feeds is not None else None
     typer.echo(_step_table(steps, seconds))
     typer.echo()
-    typer.echo(format_columns([*_summary(model, steps, seconds), ("trial run", trial)]))
+    summary = _summary(model, steps, seconds)
+    if not precision and can_narrow(model.precision, "int16"):
+        summary.append(("in int16", _gain(steps, seconds, _load(file, "int16"), feeds)))
+    typer.echo(format_columns([*summary, ("trial run", trial)]))
 
 
-def _load(source: Path) -> Model:
+def _load(source: Path, precision: str | None) -> Model:
     if not needs_conversion(source):
-        return load(source)
+        return load(source, precision=precision)
     with shown_progress() as progress:
-        return load_folder(local_path(source, progress), default_cache(), progress=progress)
+        return load_folder(local_path(source, progress), default_cache(), precision=precision, progress=progress)
+
+
+def _gain(
+    steps: Sequence[StepReport], seconds: Sequence[float] | None, narrowed: Model, feeds: dict[str, Array] | None
+) -> str:
+    """What `narrowed`, the same model in int16, has over these steps."""
+    others = report_steps(narrowed, feeds)
+    count = sum(step.in_float for step in steps) - sum(step.in_float for step in others)
+    if count <= 0:
+        return "no gain: no step is large enough"
+    speed = "run up to twice as fast"
+    if seconds is not None and feeds is not None:
+        taken = sum(_median_seconds(narrowed, feeds))
+        speed = f"bring the time to {taken * 1e3:.3f} ms ({sum(seconds) / taken:.2f} times as fast)"
+    size = _size(narrowed.packed_bytes)
+    return f"{count} of the steps would {speed}, and the packed size would be {size}; try --precision int16"
 
 
 def _trial(model: Model) -> str:
@@ -141,19 +166,18 @@ def _summary(model: Model, steps: Sequence[StepReport], seconds: Sequence[float]
     listed = ", ".join(f"{count} {kind}" for kind, count in in_float.items())
     where = "every step" if len(numbers) == len(steps) else f"step {', '.join(numbers)}"
     rows = [
+        ("precision", model.precision),
         ("packed size", _size(model.packed_bytes)),
         ("in float", f"{listed} ({where})" if in_float else "nothing"),
         ("requests merge", f"by {model.batching}" if model.batching else "never"),
     ]
     if description := getattr(model, "description", None):
-        details = description.kind, description.precision, description.source
+        details = description.kind, model.precision, description.source
         rows.insert(0, ("model", ", ".join(filter(None, details))))
         rows.insert(1, ("token limit", str(description.text.max_tokens)))
     if isinstance(model, ImageModel):
         size = model.settings.fixed_size
-        rows.insert(
-            0, ("model", ", ".join(filter(None, ("image model", model.settings.precision, model.settings.source))))
-        )
+        rows.insert(0, ("model", ", ".join(filter(None, ("image model", model.precision, model.settings.source)))))
         rows.insert(1, ("prepared size", f"{size[1]} x {size[0]}" if size else "depends on the image"))
     rows += [("note", remark) for remark in model.remarks]
     if model.labels:

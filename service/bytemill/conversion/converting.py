@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from bytemill.binding import machine
-from bytemill.conversion.building.builder import PRECISIONS
 from bytemill.conversion.building.exported_text import convert_export
 from bytemill.conversion.building.onnx_file import Chunks
 from bytemill.conversion.building.text_ends import POOLINGS
@@ -27,6 +26,7 @@ from bytemill.conversion.sources.preprocessing import read_processor
 from bytemill.conversion.text_conversion import convert_text_folder
 from bytemill.errors import InvalidArgument
 from bytemill.inputs.description import Scoring
+from bytemill.precisions import PRECISIONS
 
 
 def convert(
@@ -44,8 +44,9 @@ def convert(
 ) -> Report:
     """Convert a Hugging Face folder, `hf://owner/name[@revision]` or an ONNX file to one self-contained ONNX file.
 
-    `precision` is int8, float16 or float32. By default a transformer's folder becomes int8, a convolutional network's
-    does if there are `samples`, and an ONNX file stays as it is. `samples` is a folder of .txt files, photos, .npy or
+    `precision` is int8, int16, float16 or float32. An ONNX file keeps its own by default. A Hugging Face model becomes
+    int16 if it gives labels, or needs calibration and has no `samples`, and otherwise int8.
+    `samples` is a folder of .txt files, photos, .npy or
     .npz files, on which int8 is calibrated if need be, and the result is compared with the source.
 
     `preprocess` is a preprocessor_config.json, or its contents, and makes the model take image files. With

@@ -11,6 +11,7 @@ from bytemill.conversion.building.onnx_file import Chunks, Declared, serialize
 from bytemill.conversion.check.comparison import Comparison, Contender, Run, compare_runs
 from bytemill.conversion.check.sample_runs import checked_feeds, timed_runs
 from bytemill.conversion.check.sample_sets import network_of, samples_for
+from bytemill.conversion.narrowing import default_precision
 from bytemill.conversion.onnx_conversion import COMPARED_SAMPLES, check_can_calibrate, convert_onnx, parse_onnx
 from bytemill.conversion.options import Options
 from bytemill.conversion.progress import Progress
@@ -32,10 +33,11 @@ _BODY_MODULES = ("embedder.", "embeddings.", "encoder.", "layernorm.")
 
 
 def convert_image_folder(found: ImageFolder, options: Options, progress: Progress) -> tuple[Chunks, Report]:
-    """A transformer is int8 by default. A convolutional network is if there are samples to calibrate it on."""
     folder, config, network, has_classifier = found.folder, found.config, found.network, bool(found.labels)
     options.refuse(("max_tokens", "pooling"), "for text models, and this model takes images")
-    precision = options.precision or ("float32" if network.needs_calibration and not options.samples else "int8")
+    precision = options.precision or default_precision(
+        has_classifier, bool(options.samples) or not network.needs_calibration
+    )
     calibrates = precision == "int8" and network.needs_calibration
     if calibrates:
         check_can_calibrate(options)
@@ -84,8 +86,6 @@ def convert_image_folder(found: ImageFolder, options: Options, progress: Progres
         built.append(lambda graph, x: finish(graph, last(graph, x)))
         model = model_of(compile_content(b"".join(chunks)))
         report = replace(report, comparison=_compare(model, network, built, contenders, options, progress))
-    elif network.needs_calibration and not options.precision:
-        report = replace(report, notes=("for int8, convert it with --samples, a folder of photos to calibrate on",))
     return chunks, report
 
 

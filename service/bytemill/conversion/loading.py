@@ -13,29 +13,39 @@ from bytemill.conversion.report import Report
 from bytemill.conversion.sources.folder import Folder
 from bytemill.conversion.sources.names import Source, local_path, needs_conversion
 from bytemill.errors import InvalidArgument
+from bytemill.precisions import check_can_narrow, check_precision
 from bytemill.runtime import Model, PackedCache
 from bytemill.runtime.compiled import Compiled
 from bytemill.runtime.digests import digest_of_file
-from bytemill.runtime.loading import compile_content, load_converted
+from bytemill.runtime.loading import compile_content, load_converted, precision_in_key
 
 
 def load(
-    path: Source, cache: PackedCache | None = None, external_data: bool = True, *, truncate: bool | None = None
+    path: Source,
+    cache: PackedCache | None = None,
+    external_data: bool = True,
+    *,
+    precision: str | None = None,
+    truncate: bool | None = None,
 ) -> Model:
     """Read, check and pack a model: an ONNX file, a Hugging Face folder, or `hf://owner/name[@revision]`.
 
     Raises UnsupportedModel, listing every node or naming the setting that cannot run.
 
+    `precision` is int8, int16, float16 or float32. By default an ONNX file keeps its own, and a Hugging Face model gets
+    `convert`'s. int16 suits any float model, and needs no samples.
     With a `cache`, the packed weights are mapped from its folder, and a model that it holds is not parsed again.
-    A Hugging Face model gets `convert`'s defaults, and is always cached: by default in `bytemill serve`'s folder.
+    A Hugging Face model is always cached: by default in `bytemill serve`'s folder.
     Without `external_data`, a model that refers to another file is refused, and that file is never opened.
     A text that is past the model's token limit is refused, or cut with `truncate`, whose default is BYTEMILL_TRUNCATE.
     """
+    check_precision(precision)
     truncate = truncates_by_default() if truncate is None else truncate
     if not external_data or not needs_conversion(path):
-        model = runtime.load(path, cache, external_data)
+        model = runtime.load(path, cache, external_data, precision=precision)
+        check_can_narrow(model.precision, precision or model.precision)
     else:
-        model = load_folder(local_path(path), cache or default_cache())
+        model = load_folder(local_path(path), cache or default_cache(), precision=precision)
     return model.truncating() if truncate else model
 
 
@@ -61,6 +71,7 @@ def load_folder(
     root: Path,
     cache: PackedCache,
     *,
+    precision: str | None = None,
     in_child: bool = False,
     progress: Progress = no_progress,
     converted: Callable[[Report], object] = lambda _: None,
@@ -79,13 +90,14 @@ def load_folder(
         return [
             f"converted from {folder.hub_name} at {folder.commit}",
             *(_digest(folder, name) for name in recognize(folder).files),
+            *precision_in_key(precision),
         ]
 
     def convert() -> Compiled:
         if in_child:
-            content, report = call_in_child(_convert, root, progress=progress, threads=machine.threads())
+            content, report = call_in_child(_convert, root, precision, progress=progress, threads=machine.threads())
         else:
-            content, report = _convert(root, progress)
+            content, report = _convert(root, precision, progress)
         converted(report)
         return compile_content(content)
 
@@ -100,10 +112,11 @@ def prepare(source: Source, cache_dir: Path, cache_size: int, progress: Progress
     return root, next(iter(reports), None)
 
 
-def _convert(root: Path, progress: Progress) -> tuple[bytes, Report]:
+def _convert(root: Path, precision: str | None, progress: Progress) -> tuple[bytes, Report]:
     from bytemill.conversion.converting import convert_folder  # imports onnx, which a cache hit never needs
+    from bytemill.conversion.options import Options
 
-    chunks, report = convert_folder(Folder(root), progress)
+    chunks, report = convert_folder(Folder(root), progress, Options(precision=precision))
     return b"".join(chunks), report
 
 

@@ -1,4 +1,7 @@
-"""Narrows the weights of an ONNX graph in the ways that need no samples."""
+"""Gives an ONNX file a precision that needs no samples.
+
+The file only stores its weights compactly and names the precision. Loading it narrows the graph, after the rewrites.
+"""
 
 import math
 from collections.abc import Iterable
@@ -8,12 +11,8 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from bytemill.binding.product_forms import MAX_ROW_DEPTH
-from bytemill.conversion.building.builder import OWN_DOMAIN, narrowed
-from bytemill.conversion.int8_weights import quantize
 from bytemill.conversion.progress import Progress
-from bytemill.errors import InvalidArgument
-from bytemill.graph.onnx.subgraphs import reads_of
+from bytemill.precisions import NARROWING_KEY, are_weights, halved
 
 LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
@@ -28,13 +27,14 @@ _QUANTIZED = (
     "MatMulNBits",
     "dynamic_dense",
 )
-_LEAST_ELEMENTS = 64  # a smaller tensor is more likely a constant of the architecture than learned
 
 
 def precision_of(model: onnx.ModelProto) -> str:
     """That of its narrowest weights."""
     if any(node.op_type.startswith(_QUANTIZED) for node in model.graph.node):
         return "int8"
+    if narrowing := [entry.value for entry in model.metadata_props if entry.key == NARROWING_KEY]:
+        return str(narrowing[-1])
     is_half = (tensor.data_type == TensorProto.FLOAT16 and len(tensor.dims) > 1 for tensor in _constants(model.graph))
     return "float16" if any(is_half) else "float32"
 
@@ -56,19 +56,17 @@ def is_transformer(model: onnx.ModelProto) -> bool:
     return has_attention and weights["MatMul"] > weights["Conv"] + weights["ConvTranspose"]
 
 
-def check_can_narrow(before: str, precision: str) -> None:
-    if precision != before and (before == "int8" or precision == "float32"):
-        raise InvalidArgument(
-            f"the model is already {before}; for {precision}, convert the model that it was made from"
-        )
+def default_precision(gives_labels: bool, can_be_int8: bool = True) -> str:
+    """For a Hugging Face model. int8 would flip the close decisions of one whose answer is a label."""
+    return "int8" if can_be_int8 and not gives_labels else "int16"
 
 
 def narrow(model: onnx.ModelProto, precision: str, progress: Progress) -> None:
-    """To int8 or float16, without calibration."""
-    if precision == "int8":
-        quantize_products(model, progress)
-    else:
+    """For int16 the weights stay as they are, so the file gives the bits of its source loaded in int16."""
+    if precision != "int16":
         halve_weights(model)
+    if precision != "float16":
+        model.metadata_props.add(key=NARROWING_KEY, value=precision)
 
 
 def halve_weights(model: onnx.ModelProto) -> None:
@@ -79,41 +77,11 @@ def halve_weights(model: onnx.ModelProto) -> None:
     casts = []
     for tensor in graph.initializer:
         if tensor.name in read and _is_weight(tensor):
-            name, values = tensor.name, narrowed(numpy_helper.to_array(tensor), "float16")
+            name, values = tensor.name, halved(numpy_helper.to_array(tensor))
             if values.dtype == np.float16:
                 tensor.CopyFrom(numpy_helper.from_array(values, f"{name}/float16"))
                 casts.append(helper.make_node("Cast", [tensor.name], [name], to=TensorProto.FLOAT))
     _replace(graph.node, [*casts, *graph.node])
-
-
-def quantize_products(model: onnx.ModelProto, progress: Progress) -> None:
-    """Make each product with a constant matrix a `dynamic_dense`, as in a text model. Other weights are halved."""
-    graph = model.graph
-    lift_constants(model)
-    tensors = {tensor.name: tensor for tensor in graph.initializer if _is_weight(tensor) and len(tensor.dims) == 2}
-    products = [
-        node
-        for node in graph.node
-        if node.op_type == "MatMul" and node.input[1] in tensors and tensors[node.input[1]].dims[0] <= MAX_ROW_DEPTH
-    ]
-    rotations: dict[str, int] = {}
-    for done, node in enumerate(products, 1):
-        x, name = node.input
-        if name not in rotations:
-            values, scale, rotations[name] = quantize(numpy_helper.to_array(tensors[name]).T)
-            graph.initializer.extend(map(numpy_helper.from_array, (values, scale), (f"{name}/int8", f"{name}/scale")))
-        inputs, rotation = [x, f"{name}/int8", f"{name}/scale"], int(rotations[name])
-        node.CopyFrom(
-            helper.make_node("dynamic_dense", inputs, node.output, node.name, domain=OWN_DOMAIN, rotation=rotation)
-        )
-        progress("converting to int8", done, len(products))
-    needed = {name for node in graph.node for name in reads_of(node)} | {output.name for output in graph.output}
-    for index in reversed(range(len(graph.initializer))):
-        if graph.initializer[index].name in rotations.keys() - needed:
-            del graph.initializer[index]
-    if all(entry.domain != OWN_DOMAIN for entry in model.opset_import):
-        model.opset_import.append(helper.make_opsetid(OWN_DOMAIN, 1))
-    halve_weights(model)
 
 
 def _constants(graph: onnx.GraphProto) -> Iterable[TensorProto]:
@@ -126,7 +94,7 @@ def _holds_tensor(node: NodeProto) -> bool:
 
 
 def _is_weight(tensor: TensorProto) -> bool:
-    return tensor.data_type == TensorProto.FLOAT and len(tensor.dims) > 1 and math.prod(tensor.dims) >= _LEAST_ELEMENTS
+    return tensor.data_type == TensorProto.FLOAT and are_weights(np.float32, tensor.dims)
 
 
 def lift_constants(model: onnx.ModelProto) -> None:

@@ -24,6 +24,7 @@ from bytemill.graph.onnx.inlining import inline_weights
 from bytemill.graph.onnx.reader import own_metadata
 from bytemill.inputs.description import DESCRIPTION_KEY, Record
 from bytemill.inputs.labels import Labels, class_count
+from bytemill.precisions import check_can_narrow
 from bytemill.runtime.front_ends import with_front_end
 from bytemill.runtime.image_model import ImageModel
 from bytemill.runtime.loading import compile_content, model_of
@@ -70,14 +71,14 @@ def convert_onnx(proto: onnx.ModelProto, options: Options, progress: Progress) -
     """The weights stay as they are unless `options` has a precision. `proto` is changed."""
     options.refuse(("max_tokens", "pooling"), "for a Hugging Face text model, and the source is an ONNX file")
     if options.precision is None:
-        options.refuse(("samples",), "for narrowing a model; add --precision int8 or --precision float16")
+        options.refuse(("samples",), "for narrowing a model; add --precision int16, int8 or float16")
     if DESCRIPTION_KEY in own_metadata(proto):
         options.refuse(
             ("precision", "preprocess", "full_decoding"), "not for a converted text model; convert its folder"
         )
     before = narrowing.precision_of(proto)
     precision = options.precision or before
-    narrowing.check_can_narrow(before, precision)
+    check_can_narrow(before, precision)
     calibrates = precision == "int8" != before and not narrowing.is_transformer(proto)
     if calibrates:
         check_can_calibrate(options)
@@ -122,7 +123,11 @@ def _attach(proto: onnx.ModelProto, source: Model, options: Options, precision: 
     if settings is None:
         options.refuse(("full_decoding",), "for image models; add --preprocess")
     else:
-        changes: dict[str, object] = {"precision": precision, "probability_outputs": _probability_outputs(proto.graph)}
+        changes: dict[str, object] = {
+            "format": 2,
+            "precision": precision,
+            "probability_outputs": _probability_outputs(proto.graph),
+        }
         changes |= {} if options.full_decoding is None else {"reduced_decoding": not options.full_decoding}
         _set(proto, settings.model_copy(update=changes))
     if (labels := options.labels) is None:

@@ -24,8 +24,8 @@ class Agreement(NamedTuple):
 class Report:
     """What `bytemill.convert` returns. A model whose weights were not narrowed has no `comparison`.
 
-    The fields from `max_tokens` on are a text model's. `in_float16` names the matrices of an int8 model that were kept
-    in float16, because with all of them in int8 the `agreement` was only `int8_agreement`.
+    The fields from `max_tokens` on are a text model's. `in_int16` names the matrices of an int8 model that were kept
+    in int16, because with all of them in int8 the `agreement` was only `int8_agreement`.
     """
 
     kind: str
@@ -36,22 +36,22 @@ class Report:
     max_tokens: int | None = None
     matrix_count: int = 0
     agreement: Agreement | None = None
-    in_float16: tuple[str, ...] = ()
+    in_int16: tuple[str, ...] = ()
     int8_agreement: Agreement | None = None
 
     @property
     def warnings(self) -> list[str]:
         """A sentence for each output that agrees poorly with the source's."""
-        remedy = "; check it on more samples, or use --precision float16" if self.precision == "int8" else ""
+        remedy = "; check it on more samples, or use --precision int16" if self.precision == "int8" else ""
         poor = self.comparison.poor_outputs() if self.comparison else []
         return [f"agreement is poor: {problem}{remedy}" for problem in poor]
 
     def lines(self, *, warnings: bool = True) -> list[str]:
         limit = f", up to {self.max_tokens} tokens a text" if self.max_tokens else ""
         lines = [f"{self.kind} in {self.precision}, {self.file_bytes / 1e6:.1f} MB{limit}"]
-        if self.in_float16:
+        if self.in_int16:
             lines.append(f"int8 alone fell short: {self.int8_agreement}")
-            lines.append(f"kept the worst {len(self.in_float16)} of its {self.matrix_count} matrices in float16")
+            lines.append(f"kept the worst {len(self.in_int16)} of its {self.matrix_count} matrices in int16")
         if self.agreement:
             lines.append(f"agreement with float32: {self.agreement}")
         lines += self.comparison.lines() if self.comparison else []

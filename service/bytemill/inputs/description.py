@@ -70,7 +70,7 @@ class Description(Scoring):
 
     key = DESCRIPTION_KEY
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     kind: TextKind
     source: str | None = None
     commit: str | None = None

@@ -24,7 +24,7 @@ class ImageSettings(Record):
 
     key = "bytemill.image"
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     source: str | None = None
     commit: str | None = None
     precision: str | None = None

@@ -50,7 +50,7 @@ class CachedNetwork(Model):
         self._cache, self._key, self._recompile = cache, entry.key, recompile
         self._adopt(entry)
         first = self._loaded.model
-        super().__init__(first.inputs, first.outputs, first.batching, first.packed_bytes, from_cache)
+        super().__init__(first.inputs, first.outputs, first.batching, first.packed_bytes, from_cache, first.precision)
 
     @property
     def graph(self) -> Graph:

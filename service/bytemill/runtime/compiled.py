@@ -24,9 +24,10 @@ class Outline:
     packed_bytes: int
     node_count: int
     remarks: tuple[str, ...]
+    precision: str
 
     @classmethod
-    def of(cls, graph: Graph) -> "Outline":
+    def of(cls, graph: Graph, precision: str = "float32") -> "Outline":
         nodes = graph.nodes()
         offsets = {x for node in nodes if isinstance(node.op, SequencePool | Bags) for x in node.inputs}
         return cls(
@@ -36,6 +37,7 @@ class Outline:
             sum(node.op.weight_bytes for node in nodes),
             len(nodes),
             graph.remarks,
+            precision,
         )
 
 

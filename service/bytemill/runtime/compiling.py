@@ -14,24 +14,48 @@ from bytemill.graph.packing import pack
 from bytemill.graph.primitives.bags import Bags
 from bytemill.graph.primitives.pooling import SequencePool
 from bytemill.graph.rewrites import optimize
+from bytemill.graph.rewrites.narrowing import is_transformer, precision_of
 from bytemill.graph.sizes.dims import Dim
-from bytemill.runtime.compiled import Batching, Compiled
+from bytemill.precisions import NARROWING_KEY, PRECISIONS, can_narrow
+from bytemill.runtime.compiled import Batching, Compiled, Outline
 from bytemill.runtime.schedule import Planner
+from bytemill.tensors import Array
 
 
-def compile_model(read_file: Callable[[str | None], bytes]) -> Compiled:
+def compile_model(read_file: Callable[[str | None], bytes], precision: str | None = None) -> Compiled:
+    """A `precision` applies to a float model that it would narrow. Any other keeps its own."""
     try:
         with machine.standard_floats(), np.errstate(all="ignore"):
             reader = Reader(read_file)
             metadata, graph = reader.metadata, translate(reader)
             del reader  # it holds a copy of every weight
-            graph = pack(optimize(graph))
-            compiled = Compiled(graph, _batching(graph), metadata)
+            narrowing, precision = _choose_narrowing(graph, metadata.pop(NARROWING_KEY, None), precision)
+            graph = pack(optimize(graph, narrowing))
+            compiled = Compiled(graph, _batching(graph), metadata, Outline.of(graph, precision))
             if not any(isinstance(size, Dim) for node in graph.inputs for size in node.shape):
                 Planner(compiled).trace({})  # with one possible shape, a model that cannot be planned could never run
             return compiled
     except (InvalidArgument, LimitExceeded) as error:
         raise UnsupportedModel(f"the model cannot run: {error}") from None
+
+
+def _choose_narrowing(graph: Graph, stored: Array | None, asked: str | None) -> tuple[str | None, str]:
+    """What the graph's float weights are narrowed to, if anything, and the precision that the model then has."""
+    own = precision_of(graph)
+    if stored is not None:
+        if (narrowing := stored.tobytes().decode(errors="replace")) not in ("int8", "int16"):
+            raise UnsupportedModel(
+                f"the model's {NARROWING_KEY} is damaged, or from a later release: {narrowing!r:.40}"
+            )
+        return narrowing, min(own, narrowing, key=PRECISIONS.index)
+    if not asked or not can_narrow(own, asked):
+        return None, own
+    if asked == "int8" and not is_transformer(graph):
+        raise UnsupportedModel(
+            "int8 for this model is calibrated, which takes `bytemill convert --precision int8 --samples FOLDER`; "
+            "int16 needs no samples"
+        )
+    return asked, asked
 
 
 def _batching(graph: Graph) -> Batching:

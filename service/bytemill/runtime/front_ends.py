@@ -31,6 +31,7 @@ def with_front_end(network: Model, metadata: Mapping[str, Array]) -> Model:
 
 def _text_model(network: Model, metadata: Mapping[str, Array]) -> TextModel:
     description = Description.parse(metadata[DESCRIPTION_KEY].tobytes())
+    description = description.model_copy(update={"precision": network.precision})  # loading may have narrowed it
     if description.text is None or TOKENIZER_KEY not in metadata:
         raise UnsupportedModel(f"the model is described as a text {description.kind}, but it holds no tokenizer")
     model = TextModel(network, description, TextFrontEnd(description.text, metadata[TOKENIZER_KEY].tobytes()))

@@ -16,35 +16,48 @@ from bytemill.runtime.network import Network
 from bytemill.tensors import Array
 
 
-def load(path: str | os.PathLike[str], cache: PackedCache | None = None, external_data: bool = True) -> Model:
+def load(
+    path: str | os.PathLike[str],
+    cache: PackedCache | None = None,
+    external_data: bool = True,
+    *,
+    precision: str | None = None,
+) -> Model:
     """Read, check and pack an ONNX model. Raises UnsupportedModel, listing every node that cannot run.
 
     With a `cache`, the packed weights are mapped from its folder, and a model that it holds is not parsed again.
     Without `external_data`, a model that refers to another file is refused, and that file is never opened.
+    A `precision` applies to a float model that it would narrow. Any other keeps its own.
     """
-    return load_files(ModelFiles(path, external_data), cache)
+    return load_files(ModelFiles(path, external_data), cache, precision=precision)
 
 
-def load_files(files: ModelFiles, cache: PackedCache | None, current_path: Callable[[], Path] | None = None) -> Model:
+def load_files(
+    files: ModelFiles,
+    cache: PackedCache | None,
+    current_path: Callable[[], Path] | None = None,
+    *,
+    precision: str | None = None,
+) -> Model:
     """As `load`. For a model that may be moved later, `current_path` says where to rebuild a damaged entry from."""
     if cache is None:
-        return model_of(_compile(files.read))
-    path = files.path.absolute()
+        return model_of(_compile(files.read, precision))
+    path, asked = files.path.absolute(), precision_in_key(precision)
 
     def recompile() -> tuple[Sequence[str], Compiled]:
         digests, compiled = _compile_and_digest(
-            ModelFiles(current_path() if current_path else path, files.external_data)
+            ModelFiles(current_path() if current_path else path, files.external_data), precision
         )
-        return list(digests.values()), compiled
+        return [*digests.values(), *asked], compiled
 
-    if found := _find(cache, files):
+    if found := _find(cache, files, asked):
         return _cached_model_of(CachedNetwork(found, cache, recompile, from_cache=True))
-    digests, compiled = _compile_and_digest(files)
-    stored = cache.store(list(digests.values()), encode(compiled), decode)
+    digests, compiled = _compile_and_digest(files, precision)
+    stored = cache.store([*digests.values(), *asked], encode(compiled), decode)
     if not stored:
         return model_of(compiled)
     if locations := list(digests)[1:]:
-        cache.store([digests[None]], encode(locations), decode)
+        cache.store([digests[None], *asked], encode(locations), decode)
     return _cached_model_of(CachedNetwork(stored, cache, recompile, from_cache=False))
 
 
@@ -69,9 +82,14 @@ def load_converted(
     return model_of(compiled)
 
 
-def compile_content(content: bytes) -> Compiled:
+def precision_in_key(precision: str | None) -> list[str]:
+    """What an entry's key holds besides the digests of the model's files."""
+    return [f"precision {precision}"] if precision else []
+
+
+def compile_content(content: bytes, precision: str | None = None) -> Compiled:
     """Read, check and pack a self-contained ONNX model that is in memory."""
-    return _compile(lambda _: content)
+    return _compile(lambda _: content, precision)
 
 
 def model_of(compiled: Compiled) -> Model:
@@ -91,16 +109,16 @@ def _behind_front_end(network: Model, metadata: Mapping[str, Array]) -> Model:
     return with_front_end(network, metadata)
 
 
-def _find(cache: PackedCache, files: ModelFiles) -> Entry[Compiled] | None:
+def _find(cache: PackedCache, files: ModelFiles, asked: list[str]) -> Entry[Compiled] | None:
     """Under its own digest, a model with weight files has only their names: retraining changes just those files."""
     digests = [digest_of(files, None)]
-    found = cache.find(digests, decode)
+    found = cache.find(digests + asked, decode)
     if found and isinstance(found.value, list):
-        found = cache.find(digests + [digest_of(files, location) for location in found.value], decode)
+        found = cache.find(digests + [digest_of(files, location) for location in found.value] + asked, decode)
     return found if found and isinstance(found.value, Compiled) else None
 
 
-def _compile_and_digest(files: ModelFiles) -> tuple[dict[str | None, str], Compiled]:
+def _compile_and_digest(files: ModelFiles, precision: str | None) -> tuple[dict[str | None, str], Compiled]:
     """The digests are those of the very bytes that were packed, in case a file has changed since."""
     digests: dict[str | None, str] = {}
 
@@ -109,10 +127,10 @@ def _compile_and_digest(files: ModelFiles) -> tuple[dict[str | None, str], Compi
         digests[location] = hashlib.sha256(content).hexdigest()
         return content
 
-    return digests, _compile(read)
+    return digests, _compile(read, precision)
 
 
-def _compile(read_file: Callable[[str | None], bytes]) -> Compiled:
+def _compile(read_file: Callable[[str | None], bytes], precision: str | None) -> Compiled:
     from bytemill.runtime.compiling import compile_model  # imports onnx, which a cache hit never needs
 
-    return compile_model(read_file)
+    return compile_model(read_file, precision)

@@ -25,7 +25,8 @@ class Model(ABC):
     """What `bytemill.load` returns. Any number of threads may run it at once.
 
     `inputs` and `outputs` describe its tensors. `batching` says whether requests may be joined along axis 0 ("rows")
-    or by their offsets ("sequences"), each still getting the bits that it would get alone.
+    or by their offsets ("sequences"), each still getting the bits that it would get alone. `precision` is that
+    of its narrowest weights: int8, int16, float16 or float32.
     """
 
     takes_images = False
@@ -40,9 +41,10 @@ class Model(ABC):
         batching: str | None,
         packed_bytes: int,
         from_cache: bool,
+        precision: str,
     ) -> None:
         self.inputs, self.outputs, self.batching = inputs, outputs, batching
-        self.packed_bytes, self.from_cache = packed_bytes, from_cache
+        self.packed_bytes, self.from_cache, self.precision = packed_bytes, from_cache, precision
         self.labels: Labels | None = None  # the names of its classes, if its file holds them
         self.remarks: tuple[str, ...] = ()  # why a part of it runs more slowly than it might
 
@@ -129,7 +131,7 @@ class FrontedModel(Model):
     def __init__(
         self, network: Model, inputs: tuple[TensorSpec, ...], outputs: tuple[TensorSpec, ...], batching: str | None
     ) -> None:
-        super().__init__(inputs, outputs, batching, network.packed_bytes, network.from_cache)
+        super().__init__(inputs, outputs, batching, network.packed_bytes, network.from_cache, network.precision)
         self.network, self.remarks = network, network.remarks
 
     @property

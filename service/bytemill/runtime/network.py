@@ -36,7 +36,7 @@ class Network(Model):
         self._compiled, outline = compiled, compiled.outline
         inputs = tuple(TensorSpec(x.name, x.dtype, public_shape(x)) for x in outline.inputs)
         outputs = tuple(TensorSpec(*output) for output in outline.outputs)
-        super().__init__(inputs, outputs, compiled.batching, outline.packed_bytes, from_cache)
+        super().__init__(inputs, outputs, compiled.batching, outline.packed_bytes, from_cache, outline.precision)
         self.remarks = outline.remarks
         self._inputs = {x.name: x for x in outline.inputs}
         self._fixed_bytes = self.packed_bytes + PYTHON_BYTES_PER_NODE * outline.node_count

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bytemill.conversion.int8_weights import quantize
 from bytemill.conversion.sources.config import Config
 from bytemill.conversion.sources.weights import Weights
+from bytemill.graph.int8_weights import quantize
+from bytemill.precisions import halved
 from bytemill.tensors import Array
 
-PRECISIONS = ("int8", "float16", "float32")
 OWN_DOMAIN = "bytemill"
 
 # The names that transformers gives to activations, and the operator and attributes of each.
@@ -43,7 +43,7 @@ class GraphNode(NamedTuple):
 class Builder:
     """Tensors are known by their names. Each method adds nodes, and returns the name of the result.
 
-    With int8, the matrices named in `exceptions` are kept in float16; with float32, they alone are quantized.
+    With int8, the matrices named in `exceptions` are kept in int16; with float32, they alone are quantized.
     Builders that share `narrowed` quantize each matrix once.
     """
 
@@ -83,9 +83,7 @@ class Builder:
         return self.node("Reshape", x, self.constant(f"shape_{'_'.join(map(str, shape))}", np.array(shape, np.int64)))
 
     def convolution(self, x: str, name: str, weight: Array, bias: Array, **attributes: Any) -> str:
-        """Unless the model is float32, its weights are float16."""
-        weight = narrowed(weight, self.precision)
-        stored = self._as_float32(self.constant(f"{name}.weight", weight), weight)
+        stored = self._weights(name, weight, self.precision, output_axis=0)
         return self.node(
             "Conv", x, stored, self.constant(f"{name}.bias", bias.astype(np.float32)), name=name, **attributes
         )
@@ -110,30 +108,28 @@ class Builder:
         self.matrices[name] = len(modules) * outputs * depth
         precision = self.precision
         if name in self.exceptions:
-            precision = "float16" if precision == "int8" else "int8"
+            precision = "int16" if precision == "int8" else "int8"
 
         def read() -> Array:
             return np.concatenate([module.read("weight", (outputs, depth)) for module in modules])
 
         biases = np.concatenate([module.read("bias", (outputs,)) for module in modules]) if bias else None
         if precision != "int8":
-            return self._float_product(x, name, narrowed(read().T, precision), biases)
+            return self._float_product(x, name, read().T, precision, biases)
         values, scale, rotation = self._once(name, precision, lambda: quantize(read()))
         arrays = {"weight": values, "weight_scale": scale} | ({} if biases is None else {"bias": biases})
         inputs = [self.constant(f"{name}.{role}", array) for role, array in arrays.items()]
         return self.node("dynamic_dense", x, *inputs, name=name, domain=OWN_DOMAIN, rotation=int(rotation))
 
     def head_linear(self, x: str, weights: Weights, depth: int, outputs: int, *, bias: bool = True) -> str:
-        """A product after the pooling. It runs once for a whole text, so it stays in float32."""
-        matrix = narrowed(weights.read("weight", (outputs, depth)).T, "float32")
-        return self._float_product(
-            x, self._unique(weights.name), matrix, weights.read("bias", (outputs,)) if bias else None
-        )
+        """A product after the pooling. It is small, so it is stored in float32."""
+        matrix, biases = weights.read("weight", (outputs, depth)).T, weights.read("bias", (outputs,)) if bias else None
+        return self._float_product(x, self._unique(weights.name), matrix, "float32", biases)
 
     def classifier(self, x: str, weights: Weights, depth: int, classes: int) -> str:
-        """An image model's last product. With a thousand classes it is large enough to narrow, but only to float16."""
-        matrix = narrowed(weights.read("weight", (classes, depth)).T, self.precision)
-        return self._float_product(x, weights.name, matrix, weights.read("bias", (classes,)))
+        """An image model's last product. With a thousand classes it is large enough to narrow, but not to int8."""
+        matrix = weights.read("weight", (classes, depth)).T
+        return self._float_product(x, weights.name, matrix, self.precision, weights.read("bias", (classes,)))
 
     def lookup(self, name: str, table: Array, indices: str) -> str:
         """Rows of a small table. Unless the model is float32, tables are float16."""
@@ -163,10 +159,19 @@ class Builder:
         mode = {"mean": "average", "mean_sqrt_len": "sqrt", "cls": "first"}.get(pooling, pooling)
         return self.node("sequence_pool", x, "offsets", domain=OWN_DOMAIN, mode=mode)
 
-    def _float_product(self, x: str, name: str, matrix: Array, bias: Array | None) -> str:
-        weight = self._as_float32(self.constant(f"{name}.weight", matrix), matrix)
-        y = self.node("MatMul", x, weight, name=name)
+    def _float_product(self, x: str, name: str, matrix: Array, precision: str, bias: Array | None) -> str:
+        y = self.node("MatMul", x, self._weights(name, matrix, precision, output_axis=1), name=name)
         return y if bias is None else self.node("Add", y, self.constant(f"{name}.bias", bias))
+
+    def _weights(self, name: str, values: Array, precision: str, output_axis: int) -> str:
+        """A product's weights as float32, stored as narrow as `precision`, but in no fewer than 16 bits."""
+        if precision.startswith("float") or not np.isfinite(values).all():
+            values = narrowed(values, precision)
+            return self._as_float32(self.constant(f"{name}.weight", values), values)
+        values, others = values.astype(np.float32, copy=False), {*range(values.ndim)} - {output_axis}
+        scale = np.maximum(np.abs(values).max(tuple(others), keepdims=True) / 32767, np.finfo(np.float32).tiny)
+        stored = self.constant(f"{name}.weight", np.rint(values / scale).astype(np.int16, order="C"))
+        return self.node("Mul", self.node("Cast", stored, to=1), self.constant(f"{name}.weight_scale", scale))
 
     def _gather(self, name: str, table: Array, indices: str) -> str:
         return self._as_float32(self.node("Gather", self.constant(f"{name}.weight", table), indices, name=name), table)
@@ -195,5 +200,5 @@ def activation_in(config: Config, key: str, default: str = "gelu") -> str:
 
 def narrowed(values: Array, precision: str) -> Array:
     """Contiguous, and float16 unless the model is float32 or a value is too large for that."""
-    fits = precision != "float32" and max(values.max(), -values.min()) <= np.finfo(np.float16).max
-    return np.ascontiguousarray(values, np.float16 if fits else np.float32)
+    values = np.ascontiguousarray(values, np.float32)
+    return values if precision == "float32" else halved(values)

@@ -33,6 +33,7 @@ from bytemill.graph.onnx.files import MAX_MODEL_BYTES
 from bytemill.graph.onnx.inlining import inline_weights
 from bytemill.graph.onnx.subgraphs import graphs_in
 from bytemill.inputs.description import DESCRIPTION_KEY, TOKENIZER_KEY
+from bytemill.precisions import NARROWING_KEY, check_can_narrow
 from bytemill.runtime.loading import compile_content, model_of
 from bytemill.runtime.model import Model
 
@@ -49,7 +50,7 @@ def convert_export(found: TextFolder, options: Options, progress: Progress) -> t
     proto = _read(found.folder, files)
     before = narrowing.precision_of(proto)
     precision = options.precision or before
-    narrowing.check_can_narrow(before, precision)
+    check_can_narrow(before, precision)
     pooled = None if found.labels or options.pooling else _pooled_output(proto.graph)
     output = pooled or _output(proto.graph, files[0], found.has_head)
     sizes = EncoderSizes(0 if found.has_head else _width(output, config), *_positions(config))
@@ -58,7 +59,8 @@ def convert_export(found: TextFolder, options: Options, progress: Progress) -> t
 
     def finished(precision: str) -> tuple[bytes, Model]:
         description = ends.description.model_copy(update={"precision": precision, "one_text_a_run": True})
-        helper.set_model_props(proto, {DESCRIPTION_KEY: description.serialize(), TOKENIZER_KEY: ends.tokenizer})
+        kept = {entry.key: entry.value for entry in proto.metadata_props if entry.key == NARROWING_KEY}
+        helper.set_model_props(proto, kept | {DESCRIPTION_KEY: description.serialize(), TOKENIZER_KEY: ends.tokenizer})
         content = serialized(proto)
         return content, model_of(compile_content(content))
 

@@ -9,6 +9,7 @@ from onnx import helper
 from bytemill.conversion.building.builder import OWN_DOMAIN, Builder
 from bytemill.errors import UnsupportedModel
 from bytemill.graph.onnx.files import MAX_MODEL_BYTES
+from bytemill.precisions import NARROWING_KEY
 from bytemill.tensors import Array
 
 # Fixed, so that the bytes do not depend on the version of onnx.
@@ -39,7 +40,9 @@ def serialize(graph: Builder, inputs: Declared, outputs: Declared, metadata: Map
         producer_name="bytemill",
         opset_import=[helper.make_opsetid(domain, version) for domain, version in _OPSETS.items()],
     )
-    helper.set_model_props(model, dict(metadata))
+    # The builder has chosen which matrices are int8, so the other products of such a model are int16.
+    narrowing = {NARROWING_KEY: "int16"} if graph.precision.startswith("int") else {}
+    helper.set_model_props(model, {**metadata, **narrowing})
     chunks = [model.SerializeToString(), *_field(onnx.ModelProto.GRAPH_FIELD_NUMBER, body)]
     if (size := sum(map(len, chunks))) >= MAX_MODEL_BYTES:
         raise UnsupportedModel(

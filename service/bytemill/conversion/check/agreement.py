@@ -72,11 +72,11 @@ class Trial:
         if not np.isfinite(self._truth).all():
             raise UnsupportedModel("the model gives infinities or NaN, even in float32")
 
-    def measure(self, precision: str, in_float16: Collection[str] = ()) -> Measurement:
+    def measure(self, precision: str, in_int16: Collection[str] = ()) -> Measurement:
         activity = f"running the samples in {precision}"
-        if in_float16:
-            activity += f", with {len(in_float16)} matrices in float16"
-        outputs, runs = self._outputs(activity, precision, in_float16)
+        if in_int16:
+            activity += f", with {len(in_int16)} matrices in int16"
+        outputs, runs = self._outputs(activity, precision, in_int16)
         errors = self._errors(outputs, self._truth)
         mean, worst = math.fsum(errors) / len(errors), max(errors)
         if not self._by_cosine:
@@ -176,8 +176,8 @@ def _logit_error(found: Array, wanted: Array) -> float:
     return math.fsum(abs(found - wanted)) / len(found)
 
 
-def choose_float16(trial: Trial, first: Measurement, sizes: dict[str, int]) -> tuple[list[str], Measurement]:
-    """The matrices to keep in float16 for the agreement to be good enough, and the agreement with them.
+def choose_int16(trial: Trial, first: Measurement, sizes: dict[str, int]) -> tuple[list[str], Measurement]:
+    """The matrices to keep in int16 for the agreement to be good enough, and the agreement with them.
 
     Those with the most error for their size go first, since their size is what they cost in speed.
     """

@@ -3,7 +3,6 @@
 import numpy as np
 
 from bytemill.graph.ir.nodes import Graph
-from bytemill.graph.precision import use_winograd
 from bytemill.graph.rewrites.activations import fuse_activation
 from bytemill.graph.rewrites.affine import fuse_scale_and_shift
 from bytemill.graph.rewrites.attention import fuse_attention
@@ -20,10 +19,12 @@ from bytemill.graph.rewrites.interleaving import hoist_over_interleave
 from bytemill.graph.rewrites.joined_inputs import join_conv_input, merge_concats
 from bytemill.graph.rewrites.linear_maps import look_up_one_hot, merge_layers, mix_before_enlarging, pool_before_mixing
 from bytemill.graph.rewrites.masks import drop_gather_of_everything, know_positions_are_not_negative
+from bytemill.graph.rewrites.narrowing import narrow, round_weights, use_winograd
 from bytemill.graph.rewrites.no_ops import drop_expand, drop_round_trip, merge_moves, simplify_reshape
 from bytemill.graph.rewrites.one_token import keep_one_token
 from bytemill.graph.rewrites.padding import fuse_padding, pad_after_transposing
 from bytemill.graph.rewrites.pools import separate_max_pool
+from bytemill.graph.rewrites.projections import merge_projections
 from bytemill.graph.rewrites.reductions import reduce_map, split_reduction
 from bytemill.graph.rewrites.residuals import fuse_last_residual, fuse_residual
 from bytemill.graph.rewrites.resizing import quantize_resize, transpose_before_enlarging
@@ -72,7 +73,11 @@ PHASES: tuple[Phase, ...] = (
     rules(merge_layers),
     # After the fusions, which compare shapes: that of a first token is a formula, since a text could be empty.
     keep_one_token,
-    # Once each product has its final weights and size.
+    # Once each product has taken in its bias.
+    rules(merge_projections),
+)
+# These follow the narrowing, since they depend on each product's arithmetic or leave none of it to see.
+LAST_PHASES: tuple[Phase, ...] = (
     rules(use_winograd),
     # After every other rule on layers, since none of them expects a layer with an activation or a joined input.
     rules(fuse_activation, fuse_last_residual, join_conv_input),
@@ -89,8 +94,9 @@ PHASES: tuple[Phase, ...] = (
 )
 
 
-def optimize(graph: Graph) -> Graph:
+def optimize(graph: Graph, precision: str | None = None) -> Graph:
+    """With a `precision`, the graph's float weights are narrowed to it."""
     with np.errstate(all="ignore"):
-        for phase in PHASES:
+        for phase in (round_weights(precision), *PHASES, narrow(precision), *LAST_PHASES):
             graph = phase(graph)
     return graph

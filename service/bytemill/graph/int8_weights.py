@@ -1,4 +1,4 @@
-"""Quantizes a matrix for the `dynamic_dense` operator. Only exactly rounded steps in a fixed order are used, so the
+"""Quantizes a matrix for a product with int8 rows. Only exactly rounded steps in a fixed order are used, so the
 result is the same on every CPU.
 """
 
