@@ -2,6 +2,7 @@
 //
 // Groups that are no wider than a vector, as in a depthwise layer or ResNeXt, would leave most of a tile idle. They are
 // packed side by side as one matrix, and each lane picks its own group's input.
+#define FLOAT_SUMS
 #include "gemm/tile.h"
 #include "gemm/transpose.h"
 
@@ -65,12 +66,9 @@ static void unpack(const bm_matrix *matrix, const void *packed, int64_t count, c
 
 // ---- Tiles
 
-BM_INLINE void finish_sums(const bm_gemm_job *job, vi sums[][MOST_TILE_VECTORS], int64_t first_row, int64_t column,
+BM_INLINE void finish_sums(const bm_gemm_job *job, vf sums[][MOST_TILE_VECTORS], int64_t first_row, int64_t column,
                            tile_shape shape) {
-    const int rows = shape.rows, vectors = shape.vectors;
-    vf values[MOST_TILE_ROWS][MOST_TILE_VECTORS];
-    FOR_EACH_SUM values[row][v] = (vf)sums[row][v];
-    finish_tile(&job->outputs, values, rows, vectors, place_of(job, first_row, column, shape), false);
+    finish_tile(&job->outputs, sums, shape.rows, shape.vectors, place_of(job, first_row, column, shape), false);
 }
 
 BM_NOINLINE void load_start(const bm_gemm_job *job, int64_t first_row, int64_t column, int rows, int vectors,
@@ -84,12 +82,12 @@ BM_NOINLINE void load_start(const bm_gemm_job *job, int64_t first_row, int64_t c
 BM_INLINE void compute_tile(const bm_gemm_job *job, cursor *at, int64_t first_row, int64_t column, tile_shape shape) {
     const int rows = shape.rows, vectors = shape.vectors;
     tile_sums sums;
-    BM_UNROLLED (panel, shape.panels) FOR_EACH_SUM sums[panel][row][v] = (vi){0};
+    BM_UNROLLED (panel, shape.panels) FOR_EACH_SUM sums[panel][row][v] = (vf){0};
     if (shape.kind == FLOATS && job->start) {
         vf start[MOST_TILE_ROWS * MOST_TILE_VECTORS];
         load_start(job, first_row, column, rows, shape.panels * vectors, start);
         BM_UNROLLED (panel, shape.panels)
-            FOR_EACH_SUM sums[panel][row][v] = (vi)start[(row * shape.panels + panel) * vectors + v];
+            FOR_EACH_SUM sums[panel][row][v] = start[(row * shape.panels + panel) * vectors + v];
     }
     const int32_t *segment = job->rows.segment_offsets, *end = segment + job->rows.segments;
     do take_steps(at, sums, *segment, job->rows.length, shape);
@@ -137,9 +135,9 @@ BM_INLINE vf pick_lanes(vi inputs, vi picks) {
 BM_INLINE void groups_tile(const bm_gemm_job *job, int64_t first_row, int64_t column, int rows, int vectors,
                            bool fills_vector) {
     const uint8_t *weights = job->columns.weights + column * job->columns.column_bytes, *inputs[MOST_TILE_ROWS];
-    vi sums[MOST_TILE_ROWS][MOST_TILE_VECTORS];
+    vf sums[MOST_TILE_ROWS][MOST_TILE_VECTORS];
     BM_UNROLLED (row, rows) inputs[row] = bm_row_at(&job->rows, first_row + row) + 4 * column;
-    FOR_EACH_SUM sums[row][v] = (vi){0};
+    FOR_EACH_SUM sums[row][v] = (vf){0};
     prefetch_outputs(&job->outputs, first_row * job->outputs.pitch + column, rows, vectors);
     const int32_t *segment = job->rows.segment_offsets, *last_segment = segment + job->rows.segments;
     do {
@@ -150,7 +148,7 @@ BM_INLINE void groups_tile(const bm_gemm_job *job, int64_t first_row, int64_t co
             FOR_EACH_SUM {
                 const uint8_t *input = inputs[row] + (fills_vector ? offset : *segment) + v * VECTOR_BYTES;
                 const vf picked = fills_vector ? vf_splat(*(const float *)input) : pick_lanes(vi_load(input), picks);
-                sums[row][v] = add_products(sums[row][v], (vi)picked, vi_load(weights + v * VECTOR_BYTES), FLOATS);
+                sums[row][v] = vf_fma(picked, vf_load(weights + v * VECTOR_BYTES), sums[row][v]);
             }
             weights += vectors * VECTOR_BYTES, picks += PICK_STEP;
             if (!fills_vector) BM_OPAQUE(segment); // or GCC loads the inputs once, and spills them

@@ -21,6 +21,13 @@ typedef enum {
     ODD_BYTES,  // and then the odd ones
 } step_kind;
 
+// A file's sums are all of one type. Cast from the other, GCC would keep two copies of each, and spill them.
+#ifdef FLOAT_SUMS
+typedef vf vsum;
+#else
+typedef vi vsum;
+#endif
+
 BM_INLINE vi word_ones(void) { return vi_splat(0x00010001); }
 
 // The bytes of weights that one vector of sums takes in a step.
@@ -28,6 +35,7 @@ BM_INLINE int vector_weight_bytes(step_kind kind) { return kind == HALVES ? VECT
 
 BM_INLINE vi load_weights(const uint8_t *weights, step_kind kind) {
     if (kind == HALVES) return (vi)vf_load_halves(weights);
+    if (kind == FLOATS) return vi_load(weights);
     if (kind < EVEN_BYTES) return vi_load_once(weights);
     const vu16 bytes = (vu16)vi_load(weights);
     if (kind == EVEN_BYTES && VECTOR_BYTES == 64) return vi_pairs(word_ones(), (vi)bytes); // shifts have one port there
@@ -35,7 +43,6 @@ BM_INLINE vi load_weights(const uint8_t *weights, step_kind kind) {
 }
 
 BM_INLINE vi add_products(vi sums, vi inputs, vi weights, step_kind kind) {
-    if (kind <= HALVES) return (vi)vf_fma((vf)inputs, (vf)weights, (vf)sums);
     if (kind == WORDS) return vi_add_dot_words(sums, inputs, weights);
     if (kind == PAIRS) return vi_dot(sums, vi_pairs(inputs, weights), word_ones());
     if (kind == NEW_RUN) return vi_pairs(inputs, weights);
@@ -43,19 +50,23 @@ BM_INLINE vi add_products(vi sums, vi inputs, vi weights, step_kind kind) {
     return vi_dot(sums, inputs, weights);
 }
 
-BM_INLINE void broadcast_step(vi sums[][MOST_TILE_VECTORS], const uint8_t *const inputs[], int64_t offset,
+BM_INLINE void broadcast_step(vsum sums[][MOST_TILE_VECTORS], const uint8_t *const inputs[], int64_t offset,
                               const uint8_t *weights, int rows, int vectors, step_kind kind) {
     vi weight[MOST_TILE_VECTORS];
     BM_UNROLLED (v, vectors) weight[v] = load_weights(weights + v * vector_weight_bytes(kind), kind);
     BM_UNROLLED (row, rows) {
-        const vi input =
-            kind <= HALVES ? (vi)vf_splat(*(const float *)(inputs[row] + offset)) : vi_load_splat(inputs[row] + offset);
-        if (DOT_DEPTH == 2 && (kind == WORDS || kind == DOT) && vectors == 2) {
+#ifdef FLOAT_SUMS
+        const vf input = vf_splat(*(const float *)(inputs[row] + offset));
+        BM_UNROLLED (v, vectors) sums[row][v] = vf_fma(input, (vf)weight[v], sums[row][v]);
+#else
+        const vi input = vi_load_splat(inputs[row] + offset);
+        if (DOT_DEPTH == 2 && kind == WORDS && vectors == 2) {
             // With both multiplications ahead of their additions, Zen 3 takes 6% less time.
             vi products[2] = {vi_dot_words(input, weight[0]), vi_dot_words(input, weight[1])};
             vi_add_both(sums[row], products);
         } else
             BM_UNROLLED (v, vectors) sums[row][v] = add_products(sums[row][v], input, weight[v], kind);
+#endif
     }
 }
 

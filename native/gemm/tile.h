@@ -18,7 +18,7 @@ typedef struct {
     step_kind kind;
 } tile_shape;
 
-typedef vi tile_sums[MOST_PANELS][MOST_TILE_ROWS][MOST_TILE_VECTORS];
+typedef vsum tile_sums[MOST_PANELS][MOST_TILE_ROWS][MOST_TILE_VECTORS];
 
 // Where a tile is in its operands.
 typedef struct {
