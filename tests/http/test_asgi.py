@@ -10,6 +10,7 @@ import httpx
 import numpy as np
 import pytest
 import uvicorn
+from fastapi.routing import APIRoute
 from pydantic import BaseModel
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
@@ -86,6 +87,16 @@ def test_under_uvicorn_and_starlettes_middleware(tmp_path, prefix):
 def test_under_another_server_nobody_is_local(tmp_path):
     with under_uvicorn(create_app(tmp_path, cache_dir=tmp_path)) as client:
         refused(client.put("/v2/repository/layers/m", json=times(3)), 403, "management is off")
+
+
+def test_every_route_is_fastapis_and_its_middleware_sees_inference(tmp_path):
+    app = create_app(tmp_path, examples=True, cache_dir=tmp_path)
+    app.middleware("http")(stamp)
+    app.get("/mine")(lambda: "mine")
+    assert all(isinstance(route, APIRoute) for route in app.routes)
+    with under_uvicorn(app) as client:
+        reply = client.post("/v2/models/edges/infer", json=EDGES_REQUEST)
+        assert (reply.status_code, reply.headers["stamp"], client.get("/mine").json()) == (200, "seen", "mine")
 
 
 def client_of(worker, *routers):

@@ -9,7 +9,6 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from bytemill.http.app import ROUTERS
-from bytemill.http.routing import RouteTable
 from bytemill.serving.examples import EDGES_REQUEST
 from bytemill.serving.settings import BadSetting, Settings
 from tests.http.calls import put_times, refused
@@ -95,8 +94,8 @@ def test_a_preflight_needs_no_token_and_a_refusal_is_readable(allowing):
 
 
 def test_only_inference_and_descriptions_are_open_to_pages(allowing, site):
-    for route in RouteTable(ROUTERS).routes:
-        path = re.sub(r"{.*?}", "1", route.declared.path)
+    for route in (route for router in ROUTERS for route in router.routes):
+        path = re.sub(r"{.*?}", "1", route.path)
         closed = path.startswith("/v2/repository") or path.endswith(("/metrics", "/stats"))
         for method in route.methods:
             asked = preflight(allowing, method, path, site)

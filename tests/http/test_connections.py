@@ -8,9 +8,11 @@ from unittest.mock import Mock
 
 import httpx
 import pytest
+import uvicorn
 from starlette.responses import PlainTextResponse
+from uvicorn.server import ServerState
 
-from bytemill.server.connection import Connection
+from bytemill.server.connection import Connection, guarded
 from bytemill.serving.examples import EDGES_REQUEST
 from bytemill.serving.settings import Settings
 from tests.http.calls import connect, connection_to, factor_of, head, place, reply_on
@@ -177,15 +179,30 @@ def test_a_request_in_progress_keeps_its_connection_and_a_new_caller_is_told(cra
 
 
 @in_event_loop
-async def test_a_client_that_reads_nothing_cannot_pile_replies_up():
+async def test_a_client_that_reads_nothing_can_pile_up_neither_replies_nor_requests():
     transport = Mock(**{"is_closing.return_value": False, "get_extra_info.return_value": None})
-    connection = Connection(PlainTextResponse("hello"), Mock(), Mock())
+    config = uvicorn.Config(guarded(PlainTextResponse("hello")), log_config=None)
+    connection = Connection(Mock(), Mock(), config=config, server_state=ServerState(), app_state={})
     connection.connection_made(transport)
-    connection.pause_writing()  # which may come between two requests
-    for _ in range(3):
-        connection.data_received(b"GET / HTTP/1.1\r\n\r\n")
-        await settle()
+    connection.data_received(b"GET / HTTP/1.1\r\n\r\n" * 4)
+    transport.writelines.side_effect = lambda _: connection.pause_writing()
+    await settle()
     assert (transport.writelines.call_count, transport.pause_reading.called) == (1, True)
+    assert not transport.resume_reading.called
+    transport.writelines.side_effect = None
     connection.resume_writing()
     await settle()
-    assert (transport.writelines.call_count, transport.resume_reading.called) == (3, True)
+    assert (transport.writelines.call_count, transport.resume_reading.called) == (4, True)
+    assert not transport.write.called  # each head went with its body
+
+
+def test_head_works_wherever_get_does_and_every_reply_has_a_date(small):
+    declared = small.http.get("/openapi.json").json()["paths"]
+    paths = [path.format(name="edges", version=1) for path, methods in declared.items() if "get" in methods]
+    assert len(paths) > 10
+    for path in (*paths, "/", "/docs", "/docs/swagger-ui.css", "/nowhere"):
+        got, headed = (small.http.request(method, path, headers={"Connection": "close"}) for method in ("GET", "HEAD"))
+        assert (headed.status_code, headed.content) == (got.status_code, b""), path
+        assert (headed.headers.keys() ^ got.headers.keys()) <= {"transfer-encoding"} and "date" in got.headers
+    with connect(small, b"not HTTP\r\n\r\n") as connection:
+        assert b"\r\ndate: " in connection.makefile("rb").read()

@@ -1,11 +1,9 @@
-"""Putting one worker's ASGI app together from its routers."""
+"""Putting one worker's FastAPI app together from its routers."""
 
 from collections.abc import Sequence
 from functools import cache
-from typing import NoReturn
 
-from fastapi import FastAPI, Request
-from starlette.types import ASGIApp
+from fastapi import FastAPI
 
 from bytemill.http import (
     inference,
@@ -17,13 +15,12 @@ from bytemill.http import (
 )
 from bytemill.http.cors import CrossOrigin
 from bytemill.http.dialects import classify, cohere, hugging_face, ollama, openai, tei
-from bytemill.http.gateway import Gateway
 from bytemill.http.pages import pages_router
-from bytemill.http.routing import Router, RouteTable
+from bytemill.http.routing import Router, no_route
 from bytemill.serving.descriptions import VERSION
 from bytemill.serving.service import Service
 
-# The table is searched in this order, so the routes that must be quickest come first.
+# Routes are tried in this order, so the routes that must be quickest come first.
 ROUTERS = (
     inference.router,
     openai.router,
@@ -44,23 +41,17 @@ ROUTERS = (
 )
 
 
-def create_app(service: Service, routers: Sequence[Router] = ROUTERS) -> ASGIApp:
-    """A plain ASGI app. Its lifespan runs the service's background work."""
-    pages = pages_router(cache(lambda: openapi.describe(table, VERSION)))
-    table = RouteTable([*routers, pages])
-    fastapi = FastAPI(
+def create_app(service: Service, routers: Sequence[Router] = ROUTERS) -> FastAPI:
+    """Its lifespan runs the service's background work."""
+    app = FastAPI(
         openapi_url=None,
         redirect_slashes=False,
-        exception_handlers={Exception: _leave_to_the_service},
         lifespan=lambda _: service.running(),
+        telemetry={"tracing": False, "metrics": False, "logs": False},  # the service has its own, for gRPC too
     )
-    for router in (*routers, pages):
-        if not router.inference:
-            fastapi.include_router(router)
-    gateway, origins = Gateway(service, table, fastapi), service.engine.settings.cors_origin
-    return CrossOrigin(gateway, table, origins) if origins else gateway
-
-
-async def _leave_to_the_service(request: Request, error: Exception) -> NoReturn:
-    """Without a handler, FastAPI would answer 500 before the service saw the error."""
-    raise error
+    app.state.service, app.router.default = service, no_route
+    for router in (*routers, pages_router(cache(lambda: openapi.describe(routers, VERSION)))):
+        app.routes.extend(router.routes)  # as they are: `include_router` would copy or wrap them
+    if origins := service.engine.settings.cors_origin:
+        app.add_middleware(CrossOrigin, origins=origins)
+    return app

@@ -6,7 +6,7 @@ from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from bytemill.http.routing import RouteTable, path_of
+from bytemill.http.routing import routes_for
 from bytemill.wire import HEADER_LENGTH
 
 _READABLE_HEADERS = (
@@ -26,9 +26,8 @@ class CrossOrigin:
     Any other route never sends a CORS header, so a browser neither sends it a token nor shows a page its reply.
     """
 
-    def __init__(self, app: ASGIApp, table: RouteTable, origins: Sequence[str]) -> None:
+    def __init__(self, app: ASGIApp, origins: Sequence[str]) -> None:
         self._app = app
-        self._table = table
         self._with_cors = CORSMiddleware(
             app, origins, allow_methods=("GET", "HEAD", "POST"), allow_headers=("*",), expose_headers=_READABLE_HEADERS
         )
@@ -41,5 +40,5 @@ class CrossOrigin:
         method = scope["method"]
         if method == "OPTIONS":  # a preflight asks on behalf of another method
             method = Headers(scope=scope).get("access-control-request-method", method)
-        route, _ = self._table.find(method, path_of(scope))
-        return route is not None and route.router.cross_origin
+        routes = routes_for(scope)
+        return bool(routes) and next((one for one in routes if method in one.methods), routes[0]).router.cross_origin

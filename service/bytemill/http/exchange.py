@@ -9,8 +9,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from bytemill.errors import InvalidArgument
 from bytemill.http.compression import Inflater
-from bytemill.http.refusals import PROTOCOL_ERRORS, headers_for
-from bytemill.http.routing import Route
+from bytemill.http.refusals import ErrorForm, headers_for
 from bytemill.serving.access import is_loopback, is_own_program
 from bytemill.serving.call import Call
 from bytemill.serving.errors import CallerLeft
@@ -22,7 +21,7 @@ from bytemill.serving.telemetry.trace_settings import SpanFacts
 
 Headers = Sequence[tuple[bytes, bytes]]
 JSON = (b"content-type", b"application/json")
-# Our own server puts a future in the scope under this key. With any other, watching a client takes a task a request.
+# `bytemill serve` puts a future in the scope under this key. Without that, watching a client takes a task a request.
 CONNECTION_LOST = "bytemill.connection_lost"
 
 _FORWARDING = (b"forwarded", b"x-forwarded", b"x-real-ip", b"via")
@@ -41,12 +40,25 @@ class Reply:
 class Exchange:
     """HTTP's side of a request: the `Caller` that the service answers.
 
-    `headers` has lower-case names, and the last value of a repeated one.
+    `route` is the path as it is declared. `headers` has lower-case names, and the last value of a repeated one.
     """
 
-    __slots__ = ("_receive", "_route", "_send", "call", "headers", "request_id", "scope", "service", "status")
+    __slots__ = (
+        "_errors",
+        "_receive",
+        "_route",
+        "_send",
+        "call",
+        "headers",
+        "request_id",
+        "scope",
+        "service",
+        "status",
+    )
 
-    def __init__(self, service: Service, scope: Scope, receive: Receive, send: Send, route: Route | None) -> None:
+    def __init__(
+        self, service: Service, scope: Scope, receive: Receive, send: Send, errors: ErrorForm, route: str | None
+    ) -> None:
         self.service = service
         self.call = Call(self._departure, service.engine.clock)
         self.scope = scope
@@ -54,6 +66,7 @@ class Exchange:
         self.status = 0  # until the reply begins
         self._receive = receive
         self._send = send
+        self._errors = errors
         self._route = route
         self.request_id = request_id_for(self.headers.get(b"x-request-id"))
 
@@ -95,7 +108,7 @@ class Exchange:
 
     def span_facts(self) -> SpanFacts:
         """The request by OpenTelemetry's conventions for HTTP."""
-        fields, route = self.log_fields(), self._route and self._route.declared.path
+        fields, route = self.log_fields(), self._route
         attributes = {
             "http.request.method": fields["method"],
             "http.route": route,
@@ -159,7 +172,7 @@ class Exchange:
 
     async def refuse(self, failure: Failure) -> None:
         """Send an error, in the form of the route's API."""
-        status, body = (self._route.router.errors if self._route else PROTOCOL_ERRORS).render(failure)
+        status, body = self._errors.render(failure)
         await self.deliver(Reply(body, (JSON, *headers_for(failure, status)), status))
 
     def _declared_size(self, limit: Limit) -> int:

@@ -1,13 +1,14 @@
-"""The OpenAPI document: FastAPI's, completed from the route table with the bodies and the refusals."""
+"""The OpenAPI document: FastAPI's, completed from the routers with the bodies and the refusals."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from copy import copy
 from typing import Any
 
 from fastapi.openapi.utils import get_openapi
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from bytemill.http.routing import BYTES, Route, RouteTable
+from bytemill.http.routing import BYTES, Route, Router
 from bytemill.layers.operators import OPERATORS
 from bytemill.serving.names import NAME_PATTERN, VERSION_PATTERN
 from bytemill.wire import HEADER_LENGTH
@@ -38,29 +39,30 @@ _HEADER_LENGTH = {
 }
 
 
-def describe(table: RouteTable, version: str) -> Document:
+def describe(routers: Sequence[Router], version: str) -> Document:
     """The whole document."""
-    routes = [route.declared for route in table.routes]
+    routes = [copy(route) for router in routers for route in router.routes if isinstance(route, Route)]
+    for route in routes:
+        route.methods = route.methods - {"HEAD"}  # it goes without saying
     document = get_openapi(title="Bytemill", version=version, description=_DESCRIPTION, routes=routes)
-    for route in table.routes:
-        if route.declared.include_in_schema:
-            for method in route.methods:
-                _complete(document["paths"][route.declared.path][method.lower()], route)
-    _add_components(document["components"], table)
+    for route in routes:
+        for method in route.methods if route.include_in_schema else ():
+            _complete(document["paths"][route.path_format][method.lower()], route)
+    _add_components(document["components"], routers)
     document["security"] = [{}, {"token": []}]
     return document
 
 
 def _complete(operation: Document, route: Route) -> None:
     others = [parameter for parameter in operation.get("parameters", ()) if parameter["in"] != "path"]
-    operation["parameters"] = _path_parameters(route.declared.path) + others
+    operation["parameters"] = _path_parameters(route.path) + others
     operation["responses"].pop("422", None)
     for status in sorted(_refusals(route)):
         operation["responses"][status] = {
             "description": _REFUSALS[status],
             "content": _json(route.router.errors.schema),
         }
-    if body := route.body:
+    if body := route.router.bodies.get(route.endpoint):
         content = _json(body.schema, body.examples) if body.schema else {}
         operation["requestBody"] = {
             "required": body.required,
@@ -89,7 +91,7 @@ def _path_parameters(path: str) -> list[Document]:
 
 def _refusals(route: Route) -> set[str]:
     """The statuses of the errors that a route may answer with."""
-    path = route.declared.path
+    path = route.path
     if route.router.public:
         return {"503"} if path.endswith(("ready", "health")) else set()
     statuses = {"401", *map(str, route.router.errors.own_statuses)}
@@ -102,9 +104,9 @@ def _refusals(route: Route) -> set[str]:
     return statuses
 
 
-def _add_components(components: Document, table: RouteTable) -> None:
-    bodies = {route.router.errors.schema for route in table.routes}
-    bodies |= {route.body.schema for route in table.routes if route.body and route.body.schema}
+def _add_components(components: Document, routers: Sequence[Router]) -> None:
+    bodies = {router.errors.schema for router in routers}
+    bodies |= {body.schema for router in routers for body in router.bodies.values() if body.schema}
     _, definitions = models_json_schema(
         [(kind, "validation") for kind in bodies], ref_template="#/components/schemas/{model}"
     )

@@ -1,14 +1,20 @@
-"""The route table. A route is declared once, on a `Router`, and both the gateway and the OpenAPI page read it there."""
+"""FastAPI's router and route, made to take each request through the service."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 
 from fastapi import APIRouter
 from fastapi.routing import APIRoute
 from pydantic import BaseModel
-from starlette.types import Scope
+from starlette.routing import Match
+from starlette.types import Receive, Scope, Send
 
+from bytemill.http.compression import compress, reply_coding
+from bytemill.http.context import EXCHANGE
+from bytemill.http.exchange import Exchange, Reply
 from bytemill.http.refusals import PROTOCOL_ERRORS, ErrorForm
+from bytemill.serving.errors import NoRoute, WrongMethod
 
 BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 
@@ -26,14 +32,14 @@ class Body(NamedTuple):
 
 
 class Router(APIRouter):
-    """FastAPI's router, with what the gateway must know of its routes.
+    """FastAPI's router, with what the service must know of its routes.
 
     `errors` is the form of their refusals, and `public` routes need no token. The pages that --cors-origin allows may
     call `cross_origin` routes, as they may public and inference ones.
 
-    `inference` routes count in a model's metrics, and take the fast path: the gateway calls each as
-    `await endpoint(engine, exchange)` for a `Reply`, because FastAPI's own dispatch takes longer than a small model
-    does. The `{name}` and `{version}` of the path are then in `exchange.call`.
+    `inference` routes count in a model's metrics, and skip FastAPI's solving of dependencies, which takes longer than a
+    small model does. Each is called as `await endpoint(engine, exchange)` for a `Reply`. The `{name}` and `{version}`
+    of the path are then in `exchange.call`.
     """
 
     def __init__(
@@ -45,12 +51,19 @@ class Router(APIRouter):
         cross_origin: bool = False,
         **options: Any,
     ) -> None:
-        super().__init__(**options)
+        super().__init__(route_class=Route, **options)
         self.errors = errors
         self.public = public
         self.inference = inference
         self.cross_origin = cross_origin or public or inference
         self.bodies: dict[Callable[..., Any], Body] = {}
+
+    def add_api_route(self, *arguments: Any, **options: Any) -> None:
+        super().add_api_route(*arguments, **options)
+        route = cast(Route, self.routes[-1])
+        route.router = self
+        if "GET" in route.methods:
+            route.methods.add("HEAD")
 
     def takes(
         self,
@@ -73,53 +86,58 @@ class Router(APIRouter):
         return describe
 
 
-class Route(NamedTuple):
-    """One row of the table."""
+class Route(APIRoute):
+    """A route of a `Router`."""
 
-    declared: APIRoute
     router: Router
-    methods: frozenset[str]
-    body: Body | None
+    methods: set[str]
+
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """FastAPI calls this for the first route that matches a request, or else the first with its path."""
+        router, service = self.router, scope["app"].state.service
+        exchange = Exchange(service, scope, receive, send, router.errors, self.path)
+        if router.inference:
+            call, parameters = exchange.call, scope["path_params"]
+            call.is_inference, call.name, call.asked = True, parameters.get("name", ""), parameters.get("version")
+        if scope["method"] not in self.methods:
+            answer = partial(_wrong_method, scope)
+        elif router.inference:
+            answer = partial(self._infer, exchange)
+        else:
+            answer = partial(super().handle, {**scope, EXCHANGE: exchange}, receive, exchange.send)
+        await service.serve(exchange, answer, public=router.public)
+
+    async def _infer(self, exchange: Exchange) -> Reply:
+        call, engine = exchange.call, exchange.service.engine
+        reply: Reply = await self.endpoint(engine, exchange)
+        if coding := reply_coding(exchange.headers.get(b"accept-encoding"), reply.body):
+            began = call.clock.now()
+            reply.body = await call.run_in(engine.codec, compress, reply.body, coding)
+            reply.headers = (*reply.headers, (b"content-encoding", coding))
+            call.encoded(began)
+        call.response_bytes = len(reply.body)
+        reply.headers = (*reply.headers, *call.reply_headers())
+        return reply
 
 
-class RouteTable:
-    """Every route of some routers. As in FastAPI, the first that matches a request wins."""
+async def no_route(scope: Scope, receive: Receive, send: Send) -> None:
+    """What FastAPI calls for a path that no route has."""
 
-    def __init__(self, routers: Iterable[Router]) -> None:
-        self.routes = [
-            Route(route, router, frozenset(route.methods or ()), router.bodies.get(route.endpoint))
-            for router in routers
-            for route in router.routes
-            if isinstance(route, APIRoute)
-        ]
-        self._matchers = [(route.declared.path_regex.fullmatch, route) for route in self.routes]
-        self._literals: dict[tuple[str, str], Route] = {}  # what `find` gives for the paths that have no parameter
-        for route in self.routes:
-            for method in route.methods:
-                if self.find(method, route.declared.path) == (route, {}):
-                    self._literals[method, route.declared.path] = route
+    async def refuse() -> NoReturn:
+        raise NoRoute(f"there is no route {scope['path'][:200]!r}; /docs lists the routes")
 
-    def find(self, method: str, path: str) -> tuple[Route | None, dict[str, str]]:
-        """The route for a request, and the parameters in its path.
-
-        If the path has routes but none for this method, it is one of those, so that the refusal takes their form.
-        """
-        if literal := self._literals.get((method, path)):
-            return literal, {}
-        nearest: tuple[Route | None, dict[str, str]] = None, {}
-        for match, route in self._matchers:
-            if found := match(path):
-                nearest = route, found.groupdict()
-                if method in route.methods:
-                    break
-        return nearest
-
-    def methods_for(self, path: str) -> list[str]:
-        """The methods that a path takes."""
-        return sorted({method for match, route in self._matchers if match(path) for method in route.methods})
+    if scope["type"] == "http":
+        service = scope["app"].state.service
+        await service.serve(Exchange(service, scope, receive, send, PROTOCOL_ERRORS, None), refuse)
 
 
-def path_of(scope: Scope) -> str:
-    """A request's path, without the prefix that the app may be mounted under."""
-    path: str = scope["path"]
-    return path.removeprefix(scope.get("root_path") or "")
+def routes_for(scope: Scope) -> list[Route]:
+    """The routes that have a request's path, whatever their methods, in the order in which they are tried."""
+    return [
+        route for route in scope["app"].routes if isinstance(route, Route) and route.matches(scope)[0] != Match.NONE
+    ]
+
+
+async def _wrong_method(scope: Scope) -> Any:
+    allowed = {method for route in routes_for(scope) for method in route.methods}
+    raise WrongMethod(scope["method"], ", ".join(sorted(allowed)))

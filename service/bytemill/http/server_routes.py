@@ -22,14 +22,12 @@ async def server_metadata() -> schemas.ServerMetadata:
 
 
 @health.get("/v2/health/live")
-@health.head("/v2/health/live", include_in_schema=False)
 async def live() -> schemas.Live:
     """Whether the process answers."""
     return schemas.Live(live=True)
 
 
 @health.get("/v2/health/ready", response_model_exclude_none=True)
-@health.head("/v2/health/ready", include_in_schema=False)
 async def ready(engine: TheEngine, response: Response) -> schemas.Ready:
     """Whether to send requests here: 503 while a given or preloaded model cannot answer, and in a drain."""
     if (reason := not_ready_because(engine)) is None:

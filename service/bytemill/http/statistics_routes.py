@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
 
 import orjson
-from fastapi import Response
+from fastapi import Request, Response
 from fastapi.responses import PlainTextResponse, StreamingResponse
 
 from bytemill.http import schemas
@@ -21,26 +21,26 @@ router = Router(tags=["Statistics"])
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
-async def metrics(engine: TheEngine) -> Response:
+async def metrics(engine: TheEngine, request: Request) -> Response:
     """Prometheus metrics, added up over the workers."""
     lines = prometheus_text(engine.ledger, engine.settings.memory_budget, engine.ready)
-    return StreamingResponse(_in_pieces(lines), media_type=_PROMETHEUS_TEXT)
+    return await _streamed(request, lines, _PROMETHEUS_TEXT)
 
 
 @router.get("/v2/models/stats", response_model=schemas.Statistics)
-async def all_statistics(engine: TheEngine) -> Response:
+async def all_statistics(engine: TheEngine, request: Request) -> Response:
     """Triton's statistics for every version that is served."""
-    return _statistics(engine, await served_versions(engine.catalog))
+    return await _statistics(engine, request, await served_versions(engine.catalog))
 
 
 @router.get("/v2/models/{name}/versions/{version}/stats", response_model=schemas.Statistics)
 @router.get("/v2/models/{name}/stats", response_model=schemas.Statistics)
-async def model_statistics(engine: TheEngine, name: Name, asked: Asked) -> Response:
+async def model_statistics(engine: TheEngine, request: Request, name: Name, asked: Asked) -> Response:
     """Triton's statistics for one model, added up over the workers."""
-    return _statistics(engine, versions_of(engine.catalog, name, asked))
+    return await _statistics(engine, request, versions_of(engine.catalog, name, asked))
 
 
-def _statistics(engine: Engine, keys: Iterable[Key]) -> Response:
+async def _statistics(engine: Engine, request: Request, keys: Iterable[Key]) -> Response:
     async def document() -> AsyncIterator[bytes]:
         yield b'{"model_stats":['
         comma = b""
@@ -49,7 +49,13 @@ def _statistics(engine: Engine, keys: Iterable[Key]) -> Response:
             comma = b","
         yield b"]}"
 
-    return StreamingResponse(_in_pieces(document()), media_type="application/json")
+    return await _streamed(request, document(), "application/json")
+
+
+async def _streamed(request: Request, parts: AsyncIterable[bytes], media_type: str) -> Response:
+    if request.scope["http_version"] == "1.0":  # it has no chunks, and uvicorn would send them all the same
+        return Response(b"".join([part async for part in parts]), media_type=media_type)
+    return StreamingResponse(_in_pieces(parts), media_type=media_type)
 
 
 async def _in_pieces(parts: AsyncIterable[bytes]) -> AsyncIterator[bytes]:

@@ -1,1 +1,1 @@
-"""Processes, start-up and draining, and the HTTP/1.1 connections through which a worker serves the app."""
+"""Processes, start-up and draining, and the limits that a worker adds to uvicorn's connections."""

@@ -1,11 +1,9 @@
-"""Bytemill as an ASGI app, for another server to run or another app to mount."""
+"""Bytemill as a FastAPI app, for another server to run or another app to mount."""
 
 import atexit
 import os
 from pathlib import Path
-from typing import Any
-
-from starlette.types import ASGIApp
+from typing import TYPE_CHECKING, Any
 
 from bytemill.server.start import open_repository, scratch_folder
 from bytemill.serving.engine import Engine
@@ -14,8 +12,11 @@ from bytemill.serving.settings import Settings
 from bytemill.serving.telemetry.ledger import Ledger
 from bytemill.serving.telemetry.trace_settings import ignore_unknown_values
 
+if TYPE_CHECKING:
+    from fastapi import FastAPI
 
-def create_app(repository: str | os.PathLike[str], **options: Any) -> ASGIApp:
+
+def create_app(repository: str | os.PathLike[str], **options: Any) -> "FastAPI":
     """One worker that serves `repository`. `options` are the fields of `Settings`; no variable is read.
 
     The app cannot tell which addresses its server listens on, so changing models always takes an `admin_token`.

@@ -1,274 +1,248 @@
-"""One HTTP/1.1 connection: httptools parses its bytes, and each request goes to an ASGI app in turn.
+"""uvicorn's HTTP/1.1 connection, with the limits that it lacks: on the size of headers, and on clients that stall.
 
-A general server would do, but this one sends a small reply in one packet, keeps no timer for a request, bounds the size
-of headers, gives up on clients that stall, and refuses in JSON.
+This wraps the three interfaces around uvicorn's protocol, which are asyncio's, httptools' and ASGI, and reads none of
+its state.
 """
 
 import asyncio
-import contextvars
+import json
+import re
+import sys
 import time
-from collections import deque
 from collections.abc import Callable
-from typing import cast
-from urllib.parse import unquote
+from email.utils import formatdate
+from http import HTTPStatus
+from typing import Any, cast
 
-import httptools
-from starlette.types import ASGIApp, Scope
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from bytemill.errors import Error, InvalidArgument
 from bytemill.http.exchange import CONNECTION_LOST
-from bytemill.server.cycle import Cycle, refusal
+from bytemill.server.transport import Transport
 from bytemill.serving.errors import Stalled
-from bytemill.serving.telemetry import logs
 
 MAX_HEAD_BYTES = 64 * 1024
 _FRAME_BYTES = len(b"GET  HTTP/1.1\r\n\r\n")  # what a head has besides its target and its fields
-_READ_AHEAD_BYTES = 64 * 1024  # reading pauses while the app has more of a body than this to collect
 _PROGRESS_BYTES = 1024  # less than this in a whole stall timeout is a stall too
-# Closing a socket with unread bytes resets it, which can destroy a reply that the client has yet to read. So a
-# connection that ends in the middle of a request first discards what still arrives, within these bounds.
-_LINGER_BYTES, _LINGER_SECONDS = 2**20, 2
-_ASGI = {"version": "3.0", "spec_version": "2.3"}
+_UPGRADE = re.compile(rb"\r\nupgrade:[^\r\n]*", re.IGNORECASE)
+_CLOSE = (b"connection", b"close")
+_CONNECTION = "bytemill.connection"  # its key in the state that uvicorn gives each of its requests
 
 _Listener = Callable[["Connection"], None]
 
 
-class Connection(asyncio.Protocol):
+class Connection(HttpToolsProtocol):
     """The owner calls `watch` about twice a second, which costs less than a timer for each request."""
 
-    def __init__(self, app: ASGIApp, on_open: _Listener, on_loss: _Listener) -> None:
-        self.served = False  # whether any request has been answered
+    def __init__(self, on_open: _Listener, on_loss: _Listener, *, app_state: dict[str, Any], **options: Any) -> None:
+        super().__init__(app_state=app_state | {_CONNECTION: self}, **options)
+        self.retiring = False  # whether the next reply is the last
         self.quiet_since = time.monotonic()
-        self.task: asyncio.Task[None] | None = None  # runs the app, while there are requests to answer
-        self._app = app
+        # How many requests have begun to arrive, have all of their head and body, and have entered and left the app.
+        self._begun = self._heads = self._bodies = self._started = self.answered = 0
         self._on_open, self._on_loss = on_open, on_loss
-        self._loop = asyncio.get_running_loop()
-        self._lost = self._loop.create_future()
-        self._parser: httptools.HttpRequestParser | None = httptools.HttpRequestParser(self)  # None once it has failed
-        self._cycles: deque[Cycle] = deque()  # the first is being answered, and the others were pipelined behind it
-        self._incoming: Cycle | None = None  # the one whose body is arriving
-        self._last_words = b""  # the refusal of a broken request, to be sent after the replies before it
+        self._lost = asyncio.get_running_loop().create_future()
         self._writable = asyncio.Event()
         self._writable.set()
-        self._retiring = self._in_head = self._paused = False
-        self._linger_bytes: int | None = None
-        self._url, self._headers = b"", list[tuple[bytes, bytes]]()
+        self._failure: tuple[int, Error] | None = None  # of the request that was arriving; nothing more is parsed
+        self._reader: asyncio.Task[Any] | None = None  # the app, while it waits for more of a body
         self._head_bytes = 0  # of the request line and the fields that have been parsed
         self._unparsed_bytes = 0  # that have arrived since the last complete head or piece of a body
-        self._received = self._begun = 0
-        self._progress = (0, 0, 0)
+        self._received, self._progress = 0, (0, 0, 0)
 
     @property
     def is_idle(self) -> bool:
         """Whether no request is being answered, and every reply has been sent."""
-        return self.task is None and not self.transport.get_write_buffer_size()
-
-    def retire(self) -> None:
-        """Make the next reply the last."""
-        self._retiring = True
-        for cycle in self._cycles:
-            cycle.keep_alive = False
+        return self._heads == self.answered and not self.wire.get_write_buffer_size()
 
     def evict(self) -> None:
         """Close an idle connection at once, to free its descriptor. A caller that has had no reply yet is told why."""
-        if not (self.served or self.transport.is_closing()) and self._linger_bytes is None:
-            self.transport.write(refusal(503, "the server is overloaded: it has too many connections; retry shortly"))
-        self.transport.abort()
+        if not self.answered:
+            self.wire.write(_refusal(503, "the server is overloaded: it has too many connections; retry shortly"))
+        self.wire.abort()
 
     def watch(self, stall_timeout: float, keep_alive: float) -> None:
         """Close the connection if its client has kept the server waiting for too long."""
-        now, unsent = time.monotonic(), self.transport.get_write_buffer_size()
-        progress = (self._begun, self._received // _PROGRESS_BYTES, unsent)
-        reading = self._incoming is not None and not (self._paused or self._incoming.awaits_continue)
-        our_turn = bool(self._cycles) and not (reading or unsent)
+        now, unsent = time.monotonic(), self.wire.get_write_buffer_size()
+        progress = (self._begun + self.answered, self._received // _PROGRESS_BYTES, unsent)
+        our_turn = self._started > self.answered and not (self._reader or unsent)
         if our_turn or progress != self._progress:
             self._progress, self.quiet_since = progress, now
         waited = now - self.quiet_since
         if unsent:
             if waited > stall_timeout:
-                self.transport.abort()
-        elif self._linger_bytes is not None:
-            if waited > _LINGER_SECONDS:
-                self.transport.close()
-        elif reading or self._in_head:
+                self.wire.abort()
+        elif self._begun > self._bodies:
             if waited > stall_timeout:
                 self._fail(408, Stalled(f"the request stalled for {stall_timeout:g} seconds; send all of it"))
-        elif waited > keep_alive + 1:  # a client with the same setting gets to close first
-            self.transport.close()
+        elif waited > keep_alive:  # uvicorn times only the wait after a reply
+            self.wire.close()
 
-    # The transport calls these.
+    # asyncio calls these.
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
-        self._client, self._server = (
-            (address := transport.get_extra_info(end)) and address[:2] for end in ("peername", "sockname")
-        )
+        self.wire = Transport(cast(asyncio.Transport, transport), self._has_backlog, self._has_unread_input)
+        super().connection_made(cast(asyncio.Transport, self.wire))
         self._on_open(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._parser = None
-        for cycle in self._cycles:
-            cycle.disconnect()
+        super().connection_lost(exc)
         self._lost.set_result(None)
         self._writable.set()
         self._on_loss(self)
 
     def pause_writing(self) -> None:
+        super().pause_writing()
         self._writable.clear()
 
     def resume_writing(self) -> None:
+        super().resume_writing()
         self._writable.set()
 
     def data_received(self, data: bytes) -> None:
-        if self._linger_bytes is not None:
-            self._linger_bytes += len(data)
-            if self._linger_bytes > _LINGER_BYTES:
-                self.transport.close()
+        if self._failure or self.wire.is_lingering:
+            self.wire.discard(len(data))
             return
         self._received += len(data)
         self._unparsed_bytes += len(data)
-        while data and self._parser is not None:
-            try:
-                self._parser.feed_data(data)
-                break
-            except httptools.HttpParserUpgrade as upgrade:
-                data = self._without_upgrade(self._parser.get_method(), data[upgrade.args[0] :])
-            except httptools.HttpParserError as error:
-                if self._head_bytes <= MAX_HEAD_BYTES:
-                    reason = "its target is not a path" if error.__context__ else error
-                    self._fail(400, InvalidArgument(f"the request is not valid HTTP/1.1: {reason}"))
-                break
+        # Java's client always offers HTTP/2, and uvicorn would drop the body of a request that makes an offer.
+        if self._heads == self._bodies and _UPGRADE.search(data, 0, end := data.find(b"\r\n\r\n") % len(data)):
+            data = _UPGRADE.sub(b"", data[:end]) + data[end:]
+        super().data_received(data)
         # The second count catches what never reaches a callback: an unfinished field, padding, a chunk's extension.
         if self._head_bytes > MAX_HEAD_BYTES or self._unparsed_bytes > MAX_HEAD_BYTES:
             self._fail(431, InvalidArgument(f"the request's headers must fit in {MAX_HEAD_BYTES} bytes"))
-        if self._incoming is not None or len(self._cycles) > 1:
-            self._regulate()
 
-    # The parser calls these.
+    # httptools calls these. An exception stops it, and uvicorn then calls `send_400_response`.
 
     def on_message_begin(self) -> None:
-        self._url, self._headers, self._in_head = b"", [], True
-        self._head_bytes = _FRAME_BYTES
         self._begun += 1
+        self._head_bytes = _FRAME_BYTES
+        super().on_message_begin()
 
     def on_url(self, url: bytes) -> None:
-        self._url += url
         self._head_bytes += len(url)
+        super().on_url(url)
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self._head_bytes += len(name) + len(value) + 4
-        if self._head_bytes > MAX_HEAD_BYTES:
-            raise OverflowError  # stops the parser
-        if self._in_head:  # the fields after a chunked body count against the limit, but mean nothing
-            self._headers.append((name.lower(), value.rstrip(b" \t")))
+        if self._head_bytes > MAX_HEAD_BYTES or name.lower() == b"upgrade":
+            raise InvalidArgument("it has an Upgrade header")
+        if self._begun > self._heads:  # the fields after a chunked body count against the limit, but mean nothing
+            super().on_header(name, value)
 
     def on_headers_complete(self) -> None:
-        parser = self._parser
-        assert parser is not None
         if self._head_bytes > MAX_HEAD_BYTES:
             raise OverflowError
-        if parser.should_upgrade():
-            return
-        url, version = httptools.parse_url(self._url), parser.get_http_version()
-        path = url.path.decode("ascii")
-        scope: Scope = {
-            "type": "http",
-            "asgi": _ASGI,
-            "http_version": version,
-            "method": parser.get_method().decode(),
-            "scheme": "http",
-            "path": unquote(path) if "%" in path else path,
-            "raw_path": url.path,
-            "query_string": url.query or b"",
-            "headers": self._headers,
-            "client": self._client,
-            "server": self._server,
-            CONNECTION_LOST: self._lost,
-        }
-        keep_alive = version == "1.1" and parser.should_keep_alive() and not self._retiring
-        self._incoming = Cycle(scope, self.transport, keep_alive, self._writable, self._regulate)
-        self._in_head, self._unparsed_bytes = False, 0
-        self._cycles.append(self._incoming)
-        if self.task is None:
-            self.task = self._loop.create_task(self._answer(), context=contextvars.Context())
+        super().on_headers_complete()
+        self._heads, self._unparsed_bytes = self._heads + 1, 0
 
     def on_body(self, body: bytes) -> None:
         self._unparsed_bytes = 0
-        if self._incoming is not None:
-            self._incoming.add_body(body)
+        super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self._unparsed_bytes = 0
-        if self._incoming is not None:
-            self._incoming.end_body()
-            self._incoming = None
+        self._bodies, self._unparsed_bytes = self._bodies + 1, 0
+        super().on_message_complete()
 
-    async def _answer(self) -> None:
-        """Answer the requests that have arrived, in order."""
-        cycles = self._cycles
+    def send_400_response(self, msg: str) -> None:
+        if self._head_bytes <= MAX_HEAD_BYTES and (error := sys.exception()):
+            cause = error.__context__
+            reason = cause if isinstance(cause, Error) else "its target is not a path" if cause else error
+            self._fail(400, InvalidArgument(f"the request is not valid HTTP/1.1: {reason}"))
+
+    # uvicorn calls this, through `guarded`.
+
+    async def answer(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+        """Run the app on this connection's next request."""
+        number = self._started = self._started + 1
+        scope[CONNECTION_LOST] = self._lost
+        # A client that is never asked for its body may or may not send it, so what follows cannot be trusted.
+        withheld = self._bodies < number and any(name == b"expect" for name, _ in scope["headers"])
+
+        async def receive_in_time() -> Message:
+            nonlocal withheld
+            withheld = False
+            return await (self._more_of_the_body(receive) if self._bodies < number else receive())
+
+        async def send_whole(message: Message) -> None:
+            """A head goes in one packet with its body, and the request stays in flight until the client takes that."""
+            self.wire.cork()
+            if message["type"] == "http.response.start":
+                if self.retiring or (self._bodies < number and (withheld or self._failure)):
+                    message["headers"] = [*message["headers"], _CLOSE]
+                await send(message)
+                return
+            await send(message)
+            self.wire.uncork()
+            if not self._writable.is_set():
+                await self._writable.wait()
+
         try:
-            while cycles:
-                cycle = cycles[0]
-                await self._app(cycle.scope, cycle.receive, cycle.send)
-                cycle.finish()
-                cycles.popleft()
-                self.served, self.quiet_since = True, time.monotonic()
-                if not cycle.keep_alive:
-                    self._close()
-                    return
-                self._regulate()
-                if cycles:  # or a long pipeline of quick requests would keep the event loop to itself
-                    await asyncio.sleep(0)
-            if self._last_words:
-                self._close(self._last_words)
-        except Exception as error:
-            logs.fault("unexpected failure", error)
-            self.transport.abort()
+            await app(scope, receive_in_time if self._bodies < number else receive, send_whole)
         finally:
-            self.task = None
+            self.answered += 1
+            self.wire.regulate()
+            if self._failure:
+                self._end_if_answered()
 
-    def _regulate(self) -> None:
-        """Stop reading while the app is behind, so that a client cannot fill the server's memory."""
-        incoming = self._incoming
-        behind = len(self._cycles) > 1 or (incoming is not None and incoming.buffered > _READ_AHEAD_BYTES)
-        if behind != self._paused and not self.transport.is_closing():
-            self._paused = behind
-            if behind:
-                self.transport.pause_reading()
-            else:
-                self.transport.resume_reading()
-
-    def _without_upgrade(self, method: bytes, rest: bytes) -> bytes:
-        """The request again, without the offer at which the parser stops. Java's client always offers HTTP/2."""
-        if method == b"CONNECT":
-            self._fail(400, InvalidArgument("CONNECT is for proxies; this is a model server"))
-            return b""
-        headers = (b"%b: %b\r\n" % header for header in self._headers if header[0] != b"upgrade")
-        self._parser = httptools.HttpRequestParser(self)
-        return b"%b %b HTTP/1.1\r\n%b\r\n%b" % (method, self._url, b"".join(headers), rest)
+    async def _more_of_the_body(self, receive: Receive) -> Message:
+        """The app raises a failure as its own, and so counts the refusal and words it as the route's API does."""
+        if self._failure is None:
+            reader = self._reader = cast(asyncio.Task[Any], asyncio.current_task())
+            try:
+                return await receive()
+            except asyncio.CancelledError:
+                if self._failure is None:
+                    raise
+                reader.uncancel()
+            finally:
+                self._reader = None
+        raise self._failure[1]
 
     def _fail(self, status: int, error: Error) -> None:
-        """Read no further, and refuse the request that was arriving."""
-        if self._parser is None:
-            return
-        self._parser = None
-        if self._incoming is None:
-            self._last_words = refusal(status, str(error))
-        else:  # the app has this request, and so can count the refusal and word it as the route's API does
-            self._incoming.fail(error)
-        if self.task is None:
-            self._close(self._last_words)
+        """Read no further, and refuse the request that was arriving, once those before it have their replies."""
+        if self._failure is None:
+            self._failure = status, error
+            if self._reader:
+                self._reader.cancel()
+            self._end_if_answered()
 
-    def _close(self, last_words: bytes = b"") -> None:
-        unread = self._parser is None or self._incoming is not None or self._in_head or bool(self._cycles)
-        self._parser = self._incoming = None
-        self._cycles.clear()
-        if self.transport.is_closing():
-            return
-        self.transport.write(last_words)
-        if unread:
-            self._linger_bytes, self.quiet_since = 0, time.monotonic()
-            self.transport.write_eof()
-            self._regulate()
+    def _end_if_answered(self) -> None:
+        if self._failure and self.answered == self._heads:
+            if self._heads == self._bodies:  # it never reached the app
+                self.wire.write(_refusal(self._failure[0], str(self._failure[1])))
+            self.wire.close()
+
+    def _has_backlog(self) -> bool:
+        return self._heads > self.answered + 1
+
+    def _has_unread_input(self) -> bool:
+        return self._failure is not None or self._begun > min(self._bodies, self._started)
+
+
+def guarded(app: ASGIApp) -> ASGIApp:
+    """The app that uvicorn is to run over these connections."""
+
+    async def run(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            await scope["state"][_CONNECTION].answer(app, scope, receive, send)
         else:
-            self.transport.close()
+            await app(scope, receive, send)
+
+    return run
+
+
+def _refusal(status: int, message: str) -> bytes:
+    """A whole reply that ends the connection, for a request that never reaches the app."""
+    body = json.dumps({"error": message})
+    head = [
+        f"HTTP/1.1 {status} {HTTPStatus(status).phrase}",
+        f"date: {formatdate(usegmt=True)}",
+        "content-type: application/json",
+        f"content-length: {len(body)}",
+        "connection: close",
+        *["retry-after: 1"] * (status == 503),
+    ]
+    return "\r\n".join([*head, "", body]).encode()

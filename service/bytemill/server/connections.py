@@ -1,11 +1,10 @@
 """A worker's open connections: watched for stalls, and kept from using up its file descriptors."""
 
-import asyncio
+import math
 import os
 import resource
 from contextlib import suppress
-
-from starlette.types import ASGIApp
+from typing import Any
 
 from bytemill.server.connection import Connection
 from bytemill.serving.settings import Settings
@@ -16,26 +15,25 @@ _RESERVE = 128
 
 
 class Connections:
-    """`accept` is the protocol factory for the event loop's server. Call `watch` about twice a second."""
+    """`accept` is uvicorn's protocol factory. Call `watch` about twice a second."""
 
-    def __init__(self, app: ASGIApp, settings: Settings) -> None:
-        self._app = app
+    def __init__(self, settings: Settings) -> None:
+        self.idle_seconds = math.ceil(settings.keep_alive) + 1  # a client with the same setting gets to close first
         self._settings = settings
         self._open: dict[Connection, None] = {}  # in order of arrival
-        self._answering: set[asyncio.Task[None]] = set()  # for clients that have left
         self._other_descriptors = 0
         self._count_other_descriptors()
         self._closed_for_room = 0
         self._retiring = False
 
-    def accept(self) -> Connection:
+    def accept(self, **options: Any) -> Connection:
         """The protocol for a new connection."""
-        return Connection(self._app, self._opened, self._lost)
+        return Connection(self._opened, lambda lost: self._open.pop(lost, None), **options)
 
     def watch(self) -> None:
         """Close the connections that have stalled or been idle for too long, or that there is no longer room for."""
         for connection in list(self._open):
-            connection.watch(self._settings.stall_timeout, self._settings.keep_alive)
+            connection.watch(self._settings.stall_timeout, self.idle_seconds)
         if len(self._open) > self._reserve():  # with fewer, they are not what uses the descriptors up
             self._count_other_descriptors()
             self._make_room()
@@ -49,36 +47,15 @@ class Connections:
         """From now on, each connection's next reply is its last."""
         self._retiring = True
         for connection in self._open:
-            connection.retire()
-
-    async def close(self, seconds: float) -> None:
-        """Cancel the requests that remain, give their refusals this long to be sent, and close every connection."""
-        tasks = self._answering | {connection.task for connection in self._open if connection.task}
-        for task in tasks:
-            task.cancel()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                if tasks:
-                    await asyncio.wait(tasks)
-                for connection in list(self._open):
-                    connection.transport.close()
-                while self._open:
-                    await asyncio.sleep(0.01)
+            connection.retiring = True
 
     def _opened(self, connection: Connection) -> None:
         self._open[connection] = None
-        if self._retiring:
-            connection.retire()
+        connection.retiring = self._retiring
         # A new socket gets the lowest free number, so at least that many descriptors are in use.
-        if socket := connection.transport.get_extra_info("socket"):
+        if socket := connection.wire.get_extra_info("socket"):
             self._other_descriptors = max(self._other_descriptors, socket.fileno() + 1 - len(self._open))
         self._make_room()
-
-    def _lost(self, connection: Connection) -> None:
-        self._open.pop(connection, None)
-        if task := connection.task:
-            self._answering.add(task)
-            task.add_done_callback(self._answering.discard)
 
     def _make_room(self) -> None:
         """Close the connections that have been idle the longest, and never one whose request is being answered.
@@ -91,7 +68,7 @@ class Connections:
         if len(self._open) <= room:
             return
         idle = sorted((one for one in self._open if one.is_idle), key=lambda one: one.quiet_since, reverse=True)
-        groups = [one for one in idle if not one.served], [one for one in idle if one.served]
+        groups = [one for one in idle if not one.answered], [one for one in idle if one.answered]
         # Some more than are needed now, so that the next callers do not each pay for a search.
         for _ in range(min(len(idle), len(self._open) - room + min(room, len(idle)) // 32)):
             connection = max(groups, key=len).pop()

@@ -1,4 +1,4 @@
-"""One serving process: an event loop with its engine, from start to the end of its drain."""
+"""One serving process: uvicorn and the engine on one event loop, from start to the end of its drain."""
 
 import asyncio
 import gc
@@ -8,12 +8,15 @@ import socket
 import sys
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any, cast
 
+import uvicorn
 import uvloop
 
 from bytemill.binding import machine
 from bytemill.http.app import create_app
+from bytemill.server.connection import guarded
 from bytemill.server.connections import Connections
 from bytemill.server.start import BACKLOG
 from bytemill.server.supervisor import STOP_SIGNALS
@@ -54,12 +57,18 @@ def run_worker(
     service.flush()
 
 
+class _Uvicorn(uvicorn.Server):
+    def capture_signals(self) -> Any:
+        """The worker takes them. uvicorn would stop listening at once, and then die of the signal."""
+        return nullcontext()
+
+
 class _Worker:
     def __init__(self, service: Service, supervisor: int | None) -> None:
         self._service = service
         self._engine = service.engine
         self._supervisor = supervisor
-        self._connections = Connections(create_app(service), service.engine.settings)
+        self._connections = Connections(service.engine.settings)
         self._grpc: Listener | None = None
         self._stopping = asyncio.Event()
         self._impatient = False
@@ -71,21 +80,43 @@ class _Worker:
 
             self._grpc = Listener(self._service, grpc_address)
             await self._grpc.start()
-        async with self._service.running():
-            server = await loop.create_server(self._connections.accept, sock=listener, backlog=BACKLOG)
-            watching = asyncio.create_task(self._watch())
-            gc.freeze()  # or every full collection would walk all the imported modules, between two requests
-            gc.set_threshold(*_COLLECTION_THRESHOLDS)
-            for number in STOP_SIGNALS:
-                loop.add_signal_handler(number, self._on_signal, number)
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-            await self._stopping.wait()
+        server = _Uvicorn(self._configuration())
+        stopping, watching = asyncio.create_task(self._stop_when_told(server)), asyncio.create_task(self._watch())
+        gc.freeze()  # or every full collection would walk all the imported modules, between two requests
+        gc.set_threshold(*_COLLECTION_THRESHOLDS)
+        for number in STOP_SIGNALS:
+            loop.add_signal_handler(number, self._on_signal, number)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+        await server.serve([listener])
+        await stopping
+        watching.cancel()
+
+    def _configuration(self) -> uvicorn.Config:
+        return uvicorn.Config(
+            guarded(create_app(self._service)),
+            http=cast(type[asyncio.Protocol], self._connections.accept),
+            ws="none",
+            lifespan="on",
+            backlog=BACKLOG,
+            timeout_keep_alive=self._connections.idle_seconds,
+            timeout_graceful_shutdown=_LAST_REPLIES_SECONDS,
+            proxy_headers=False,  # or a header could stand in for the client's address
+            server_header=False,
+            access_log=False,  # the service writes that, and counts and logs refusals
+            log_config=None,
+            log_level="error",
+        )
+
+    async def _stop_when_told(self, server: uvicorn.Server) -> None:
+        await self._stopping.wait()
+        try:
             await self._drain()
-            watching.cancel()
-        server.close()
+        finally:
+            server.should_exit = True
+        for task in server.server_state.tasks:
+            task.cancel()  # which its request answers with a refusal
         if self._grpc is not None:
             await self._grpc.close(_LAST_REPLIES_SECONDS)
-        await self._connections.close(_LAST_REPLIES_SECONDS)
 
     def _on_signal(self, number: int) -> None:
         """A second Ctrl-C skips the drain. The terminal sends those to the supervisor too, which then decides."""

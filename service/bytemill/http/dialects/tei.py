@@ -250,7 +250,6 @@ async def info(engine: TheEngine, exchange: TheExchange, model: str | None = Non
 
 
 @health.get("/health", response_class=Response)
-@health.head("/health", include_in_schema=False)
 async def healthy(engine: TheEngine) -> Response:
     """As `/v2/health/ready`, with an empty body."""
     if reason := not_ready_because(engine):
