@@ -128,5 +128,5 @@ def test_a_flag_beats_a_variable_and_a_bad_variable_is_named(capsys, tmp_path, m
 
 def test_every_flag_is_in_the_manual():
     manual = (Path(__file__).parents[2] / "docs/operations.md").read_text()
-    flags = {f"--{name.replace('_', '-')}" for name in Settings.model_fields} - {"--repository"}
+    flags = {f"--{name.replace('_', '-')}" for name in Settings.model_fields} - {"--repository", "--sources"}
     assert set(re.findall(r"^\| `(--[\w-]+)", manual, re.MULTILINE)) == flags

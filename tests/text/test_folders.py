@@ -171,7 +171,7 @@ def test_options_overrule_the_folder(tmp_path):
         ("roberta-masked", {"labels": ["a"]}, "labels are for classifiers"),
         ("distilbert-classifier", {"labels": ["a"]}, "1 labels are given, and the model has 3"),
         ("distilbert-classifier", {"pooling": "cls"}, "pooling is for embedders"),
-        ("absent", {}, "does not exist"),
+        ("absent", {}, "there is no file or folder"),
     ],
 )
 def test_a_wrong_option_is_refused(name, options, message):

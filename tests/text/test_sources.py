@@ -146,7 +146,7 @@ def test_a_child_that_dies_is_reported_and_tried_again_later(monkeypatch):
     monkeypatch.setattr(loading, "_convert", run_out_of_memory)
     version = Version("model", 1, read_version(TINY / "bert-embedder", TritonConfig()), known_complete=True)
     with pytest.raises(bytemill.UnsupportedModel, match="killed, probably for lack of memory") as refused:
-        load_version(version, loading.default_cache(), Cost(2**30, 10**12))
+        load_version(version, loading.default_cache(), Cost(2**30, 10**12), loading.Overrides())
     version.fail(refused.value)
     assert version.retry_at is not None
 

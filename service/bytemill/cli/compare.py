@@ -8,8 +8,8 @@ import typer
 
 from bytemill.cli import quantities
 from bytemill.cli.progress import shown_progress
-from bytemill.conversion.check.comparison import Contender
-from bytemill.conversion.check.sample_runs import compare_models
+from bytemill.conversion.check.comparison import Contender, compare_runs
+from bytemill.conversion.check.sample_runs import runs_of
 from bytemill.conversion.check.sample_sets import samples_for
 from bytemill.conversion.converting import convert
 from bytemill.conversion.progress import Progress
@@ -59,7 +59,9 @@ def compare(
     with shown_progress() as progress:
         one, other = _loaded(first, progress), _loaded(second, progress)
         taker = other[1] if isinstance(other[1], ImageModel) else one[1]
-        comparison = compare_models(one, other, samples_for(taker, samples, max_samples), progress)
+        found = samples_for(taker, samples, max_samples)
+        runs = zip(runs_of(one[1], found, other[1]), runs_of(other[1], found, one[1], progress), strict=True)
+        comparison = compare_runs(one[0], other[0], runs, found.noun, found.are_real)
     typer.echo("\n".join(comparison.lines()))
     if min_agreement is not None and all(output.agreement is None for output in comparison.outputs):
         raise InvalidArgument("--min-agreement needs an output with classes, and there is none; use --max-error")

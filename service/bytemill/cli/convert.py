@@ -6,9 +6,10 @@ from typing import Annotated
 
 import typer
 
-from bytemill.cli.precision import Precision
+from bytemill.cli.model_options import DefaultPrompt, PrecisionOption, Prompts
 from bytemill.cli.progress import shown_progress
 from bytemill.conversion import converting
+from bytemill.serving.setting_types import prompts_in
 
 
 class Pooling(StrEnum):
@@ -24,9 +25,7 @@ def convert(
         typer.Argument(metavar="SOURCE", help="A Hugging Face folder, hf://owner/name[@revision], or an ONNX file."),
     ],
     out: Annotated[Path, typer.Argument(metavar="OUT.onnx", help="The file to write.")],
-    precision: Annotated[
-        Precision | None, typer.Option(case_sensitive=False, help="What the model computes in.  [default: see above]")
-    ] = None,
+    precision: PrecisionOption = None,
     max_tokens: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Cut longer texts to this.  [default: the model's limit]")
     ] = None,
@@ -34,6 +33,8 @@ def convert(
         Pooling | None,
         typer.Option(case_sensitive=False, help="How an embedder pools its tokens.  [default: the model's, or mean]"),
     ] = None,
+    prompt: Prompts = None,
+    default_prompt: DefaultPrompt = None,
     samples: Annotated[
         Path | None,
         typer.Option(metavar="FOLDER", help="Photos, .npy, .npz or .txt files, to calibrate and compare on."),
@@ -76,6 +77,8 @@ def convert(
             preprocess=preprocess,
             full_decoding=full_decoding,
             labels=labels,
+            prompts=prompts_in(prompt or []),
+            default_prompt=default_prompt,
             progress=progress,
         )
     typer.echo(f"wrote {out}: " + "\n".join(report.lines(warnings=False)))

@@ -13,7 +13,7 @@ import typer
 from bytemill.binding import machine
 from bytemill.binding.plan import aligned_array, check_size
 from bytemill.cli.columns import format_columns
-from bytemill.cli.precision import Precision
+from bytemill.cli.model_options import Precision
 from bytemill.cli.progress import shown_progress
 from bytemill.conversion.loading import default_cache, load, load_folder
 from bytemill.conversion.sources.names import local_path, needs_conversion

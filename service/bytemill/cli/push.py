@@ -4,18 +4,20 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, SpinnerColumn, TextColumn, TransferSpeedColumn
 
+from bytemill.cli.model_options import DefaultPrompt, PrecisionOption, Prompts
 from bytemill.cli.progress import shown_progress
 from bytemill.cli.remote import Token, Url, print_warnings
 from bytemill.client.clients import DEFAULT_URL, Client
-from bytemill.conversion.sources.names import default_name, needs_conversion
+from bytemill.conversion.sources.names import default_name
 from bytemill.errors import InvalidArgument
 from bytemill.serving.names import is_name, name_like
+from bytemill.serving.setting_types import prompts_in
 
 
 def push(
@@ -35,6 +37,9 @@ def push(
     labels: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The names of its classes: one on each line, or a config.json.")
     ] = None,
+    precision: PrecisionOption = None,
+    prompt: Prompts = None,
+    default_prompt: DefaultPrompt = None,
     url: Url = DEFAULT_URL,
     token: Token = None,
 ) -> None:
@@ -51,10 +56,16 @@ def push(
         name = default_name(file)
         if not is_name(name):
             raise InvalidArgument(f"{name!r} cannot be a model's name: choose one, as in --name {name_like(name)}")
+    options: dict[str, Any] = {
+        "labels": labels,
+        "precision": precision and precision.value,
+        "default_prompt": default_prompt,
+    }
+    options["prompts"] = prompts_in(prompt or []) or None
     console = Console(stderr=True)
     columns = SpinnerColumn(), TextColumn("{task.description}"), BarColumn(), DownloadColumn(), TransferSpeedColumn()
     bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-    with Client(url, token=token) as client, _as_onnx_file(file, labels) as path, bar:
+    with Client(url, token=token) as client, _as_onnx_file(file, options) as path, bar:
         task = bar.add_task("reading", total=None)
 
         def show(sent: int, total: int) -> None:
@@ -71,8 +82,8 @@ def push(
 
 
 @contextmanager
-def _as_onnx_file(source: Path, labels: Path | None) -> Iterator[Path]:
-    if labels is None and not needs_conversion(source):
+def _as_onnx_file(source: Path, options: dict[str, Any]) -> Iterator[Path]:
+    if source.is_file() and all(value is None for value in options.values()):
         yield source
         return
     from bytemill.conversion.converting import convert
@@ -80,6 +91,6 @@ def _as_onnx_file(source: Path, labels: Path | None) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="bytemill-") as folder:
         path = Path(folder, "model.onnx")
         with shown_progress() as progress:
-            report = convert(source, path, labels=labels, progress=progress)
+            report = convert(source, path, **options, progress=progress)
         typer.echo("converted: " + "\n".join(report.lines()), err=True)
         yield path

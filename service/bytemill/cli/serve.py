@@ -5,16 +5,14 @@ import json
 import os
 import sys
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Any, get_origin
 
 import typer
 from pydantic.fields import FieldInfo
 
 from bytemill.binding import machine
-from bytemill.cli.serve_source import with_model_prepared
+from bytemill.cli.serve_sources import with_sources
 from bytemill.conversion.sources.names import parse_hub_name
-from bytemill.errors import InvalidArgument
 from bytemill.server.start import run_server
 from bytemill.serving.examples import EDGES_REQUEST
 from bytemill.serving.setting_types import Flag
@@ -34,15 +32,14 @@ def serve(context: typer.Context, **typed: Any) -> None:
     Examples:
       bytemill serve --examples
       bytemill serve model.onnx
-      bytemill serve hf://sentence-transformers/all-MiniLM-L6-v2
+      bytemill serve hf://sentence-transformers/all-MiniLM-L6-v2 rerank=hf://cross-encoder/ms-marco-MiniLM-L6-v2
       bytemill serve models --host 0.0.0.0 --memory-budget 512MiB --admin-token "$TOKEN"
     """
     machine.isa()  # a wrong BYTEMILL_ISA is an error now, not at the first request
-    settings = _settings(context, typed)
+    settings, arguments = _settings(context, typed)
     logs.configure(as_json=settings.log_format == "json" if settings.log_format else not sys.stderr.isatty())
-    settings = settings.model_copy(update={"repository": _repository(settings)})
-    title = parse_hub_name(settings.repository) or settings.repository
-    run_server(with_model_prepared(settings), partial(_announce, settings, str(title)))
+    title = ", ".join(arguments) or str(parse_hub_name(settings.repository) or settings.repository)
+    run_server(with_sources(settings, arguments), partial(_announce, settings, title))
     logs.flush()
     os._exit(0)  # without waiting for threads that still compute for abandoned requests
 
@@ -69,44 +66,32 @@ def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
         "show_default": False,
     }
     declared = typer.Argument(**details) if name == _ARGUMENT else typer.Option(_flag(name), *flag.aliases, **details)
-    kind = bool if field.annotation is bool else list[str] if get_origin(field.annotation) in (tuple, dict) else str
+    is_repeatable = name == _ARGUMENT or get_origin(field.annotation) in (tuple, dict)
+    kind = bool if field.annotation is bool else list[str] if is_repeatable else str
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, declared])
 
 
 vars(serve)["__signature__"] = inspect.Signature(
     [
         inspect.signature(serve).parameters["context"],
-        *(_parameter(name, field) for name, field in Settings.model_fields.items()),
+        *(_parameter(name, field) for name, field in Settings.model_fields.items() if name != "sources"),
     ]
 )
 
 
-def _settings(context: typer.Context, typed: dict[str, Any]) -> Settings:
+def _settings(context: typer.Context, typed: dict[str, Any]) -> tuple[Settings, list[str]]:
+    """Also the sources on the command line."""
     sources = {name: source.name for name in typed if (source := context.get_parameter_source(name))}
     given = {name: typed[name] for name, source in sources.items() if source == "COMMANDLINE"}
+    if arguments := given.pop(_ARGUMENT, None) or []:
+        given[_ARGUMENT] = arguments[0]  # until `with_sources` has looked at them all
     # Read again, because typer would cut the variable of a repeatable flag at its spaces.
     inherited = {name: os.environ[_variable(name)] for name, source in sources.items() if source == "ENVIRONMENT"}
     try:
-        return Settings(**given, **inherited)
+        return Settings(**given, **inherited), arguments
     except BadSetting as error:
         origin = _variable if error.name in inherited else _flag
         raise typer.BadParameter(error.reason, param_hint=origin(error.name)) from None
-
-
-def _repository(settings: Settings) -> Path:
-    if parse_hub_name(settings.repository):
-        return settings.repository
-    path, given = settings.repository.expanduser().absolute(), "repository" in settings.model_fields_set
-    if path.exists():
-        return path
-    if given and (path.suffix == ".onnx" or not path.parent.is_dir()):
-        raise InvalidArgument(
-            f"there is no file or folder {settings.repository}; give a folder of models, or an ONNX file"
-        )
-    path.mkdir(parents=True, exist_ok=True)
-    if given:  # it may be a typing error
-        logs.warning("the repository did not exist, so it was made empty", path=path)
-    return path
 
 
 def _announce(settings: Settings, title: str, port: int, grpc_port: int | None) -> None:

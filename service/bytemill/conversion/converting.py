@@ -3,27 +3,22 @@
 import os
 import secrets
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bytemill.binding import machine
-from bytemill.conversion.building.exported_text import convert_export
 from bytemill.conversion.building.onnx_file import Chunks
 from bytemill.conversion.building.text_ends import POOLINGS
-from bytemill.conversion.image_conversion import convert_image_folder
-from bytemill.conversion.onnx_conversion import convert_onnx, read_onnx
 from bytemill.conversion.options import Options
+from bytemill.conversion.pipeline import convert_path
 from bytemill.conversion.progress import Progress, no_progress
-from bytemill.conversion.recognition import ImageFolder, recognize
 from bytemill.conversion.report import Report
 from bytemill.conversion.sources.class_names import labels_of, read_labels
 from bytemill.conversion.sources.config import Config
-from bytemill.conversion.sources.folder import Folder
-from bytemill.conversion.sources.names import Source, local_path
+from bytemill.conversion.sources.names import Source, local_path, missing_source
 from bytemill.conversion.sources.preprocessing import read_processor
-from bytemill.conversion.text_conversion import convert_text_folder
 from bytemill.errors import InvalidArgument
 from bytemill.inputs.description import Scoring
 from bytemill.precisions import PRECISIONS
@@ -40,6 +35,8 @@ def convert(
     preprocess: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     full_decoding: bool | None = None,
     labels: str | os.PathLike[str] | Sequence[str] | None = None,
+    prompts: Mapping[str, str] | None = None,
+    default_prompt: str | None = None,
     progress: Progress = no_progress,
 ) -> Report:
     """Convert a Hugging Face folder, `hf://owner/name[@revision]` or an ONNX file to one self-contained ONNX file.
@@ -51,13 +48,16 @@ def convert(
 
     `preprocess` is a preprocessor_config.json, or its contents, and makes the model take image files. With
     `full_decoding=False` it decodes a large JPEG at a reduced size, which is quicker and can change a close decision.
-    `max_tokens`, `pooling`, `preprocess` and `labels` overrule the source. The file appears whole or not at all.
+    `max_tokens`, `pooling`, `preprocess` and `labels` overrule the source, and `prompts` are added to its own.
+    The file appears whole or not at all.
     """
     for name, value, choices in (("precision", precision, PRECISIONS), ("pooling", pooling, POOLINGS)):
         if value is not None and value not in choices:
             raise InvalidArgument(f"{name} is {value!r}; it must be one of {', '.join(choices)}")
     if max_tokens is not None and not isinstance(max_tokens, int | np.integer):
         raise InvalidArgument(f"max_tokens is {max_tokens!r}; it must be an integer")
+    if not isinstance(prompts or {}, Mapping) or not all(isinstance(x, str) for x in chain(*(prompts or {}).items())):
+        raise InvalidArgument(f"prompts is {prompts!r:.100}; it must be a dict of texts by name")
     scoring = Scoring()
     if isinstance(labels, str | os.PathLike):
         labels, scoring = read_labels(Path(labels))
@@ -74,6 +74,8 @@ def convert(
         precision=precision,
         max_tokens=None if max_tokens is None else int(max_tokens),
         pooling=pooling,
+        prompt=prompts or None,
+        default_prompt=default_prompt,
         samples=None if samples is None else Path(samples),
         preprocess=processor,
         full_decoding=full_decoding,
@@ -84,22 +86,10 @@ def convert(
         raise InvalidArgument(f"cannot write {target}: it must name a file in a folder that exists and is writable")
     root = local_path(source, progress)
     if not root.exists():
-        raise InvalidArgument(f"{source} does not exist; give an ONNX file, a Hugging Face folder, or hf://owner/name")
-    if root.is_dir():
-        chunks, report = convert_folder(Folder(root), progress, options)
-    else:
-        with machine.standard_floats():
-            chunks, report = convert_onnx(read_onnx(root), options, progress)
+        raise missing_source(source, "an ONNX file, a Hugging Face folder, or hf://owner/name")
+    chunks, report = convert_path(root, options, progress)
     _write(target, chunks)
     return report
-
-
-@machine.standard_floats()
-def convert_folder(folder: Folder, progress: Progress, options: Options | None = None) -> tuple[Chunks, Report]:
-    """The bytes of the converted file, and what to say about it."""
-    if isinstance(model := recognize(folder), ImageFolder):
-        return convert_image_folder(model, options or Options(), progress)
-    return (convert_export if model.export else convert_text_folder)(model, options or Options(), progress)
 
 
 def _write(path: Path, chunks: Chunks) -> None:

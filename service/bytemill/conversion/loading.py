@@ -2,9 +2,11 @@
 
 import fcntl
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from types import MappingProxyType
+from typing import NamedTuple
 
 from bytemill import runtime
 from bytemill.binding import machine
@@ -12,12 +14,34 @@ from bytemill.conversion.progress import Progress, no_progress
 from bytemill.conversion.report import Report
 from bytemill.conversion.sources.folder import Folder
 from bytemill.conversion.sources.names import Source, local_path, needs_conversion
-from bytemill.errors import InvalidArgument
+from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.precisions import check_can_narrow, check_precision
 from bytemill.runtime import Model, PackedCache
 from bytemill.runtime.compiled import Compiled
 from bytemill.runtime.digests import digest_of_file
 from bytemill.runtime.loading import compile_content, load_converted, precision_in_key
+
+
+class Overrides(NamedTuple):
+    """What a server asks of every model that it loads. Prompts change no weights, so they are set after the cache."""
+
+    precision: str | None = None
+    prompts: Mapping[str, str] = MappingProxyType({})
+    default_prompt: str | None = None
+    only_embedders: bool = False
+
+    def prompt(self, model: Model) -> None:
+        """Give the prompts to a model that has just been loaded, if they are for its kind."""
+        if not self.prompts and self.default_prompt is None:
+            return
+        from bytemill.runtime.text_model import TextModel  # imports pydantic
+
+        if not isinstance(model, TextModel):
+            if not self.only_embedders:
+                raise UnsupportedModel("prompts are for text models, and this model takes none")
+        elif model.description.kind == "embedder" or not self.only_embedders:
+            model.front_end.settings = model.front_end.settings.with_prompts(self.prompts, self.default_prompt)
+            model.description = model.description.model_copy(update={"text": model.front_end.settings})
 
 
 def load(
@@ -105,18 +129,23 @@ def load_folder(
         return load_converted(cache, digests, convert)
 
 
-def prepare(source: Source, cache_dir: Path, cache_size: int, progress: Progress) -> tuple[Path, Report | None]:
+def prepare(
+    source: Source, cache_dir: Path, cache_size: int, overrides: Overrides, progress: Progress
+) -> tuple[Path, Report | None]:
     """Download, convert and pack a model, each only if need be. Gives its folder, and the report of any conversion."""
     root, reports = local_path(source, progress), list[Report]()
-    load_folder(root, PackedCache(cache_dir, cache_size), progress=progress, converted=reports.append)
+    cache = PackedCache(cache_dir, cache_size)
+    overrides.prompt(
+        load_folder(root, cache, precision=overrides.precision, progress=progress, converted=reports.append)
+    )
     return root, next(iter(reports), None)
 
 
 def _convert(root: Path, precision: str | None, progress: Progress) -> tuple[bytes, Report]:
-    from bytemill.conversion.converting import convert_folder  # imports onnx, which a cache hit never needs
     from bytemill.conversion.options import Options
+    from bytemill.conversion.pipeline import convert_path  # imports onnx, which a cache hit never needs
 
-    chunks, report = convert_folder(Folder(root), progress, Options(precision=precision))
+    chunks, report = convert_path(root, Options(precision=precision), progress)
     return b"".join(chunks), report
 
 

@@ -1,6 +1,6 @@
 """What a conversion is asked to do."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +16,8 @@ class Options:
     precision: str | None = None
     max_tokens: int | None = None
     pooling: str | None = None
+    prompt: Mapping[str, str] | None = None
+    default_prompt: str | None = None
     samples: Path | None = None
     preprocess: Config | None = None
     full_decoding: bool | None = None

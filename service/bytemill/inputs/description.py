@@ -1,5 +1,6 @@
 """What a converted model says about itself. It is stored data: see docs/stored-format.md before changing it."""
 
+from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -56,6 +57,16 @@ class TextSettings(Record):
         if self.default_prompt is not None and self.default_prompt not in self.prompts:
             raise ValueError("default_prompt must name one of the prompts")
         return self
+
+    def with_prompts(self, prompts: Mapping[str, str], default: str | None) -> Self:
+        """These are added to the model's own, and replace any of the same name."""
+        prompts = self.prompts | dict(prompts)
+        if default is not None and default not in prompts:
+            raise UnsupportedModel(
+                f"the default prompt {default!r:.100} is not among the model's, {list(prompts)!r:.200}; "
+                "add it with --prompt NAME=TEXT"
+            )
+        return self.model_copy(update={"prompts": prompts, "default_prompt": default or self.default_prompt})
 
 
 class Scoring(Record):

@@ -53,7 +53,7 @@ def run_server(settings: Settings, announce: Callable[[int, int | None], None]) 
 
 def open_repository(settings: Settings, scratch: Path) -> Repository:
     """The repository, with the built-in examples if they are wanted."""
-    repository = Repository(settings.repository, settings.model_name, scratch)
+    repository = Repository(settings.repository, settings.model_name, scratch, settings.sources)
     if settings.examples:
         write_examples(repository.examples)
     return repository

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 from bytemill.binding.machine import usable_cpus
 from bytemill.errors import Error, UnsupportedModel
@@ -23,6 +24,7 @@ from bytemill.serving.repository.layout import Repository
 from bytemill.serving.repository.text_files import read_labels
 from bytemill.serving.repository.version import Signature, Version
 from bytemill.serving.scheduling.admission import Admission
+from bytemill.serving.scheduling.loading import load_version
 from bytemill.serving.scheduling.residency import Residency, Resident
 from bytemill.serving.scheduling.scheduler import Scheduler
 from bytemill.serving.settings import ALL_MODELS, Settings
@@ -63,7 +65,10 @@ class Engine:
         self.admission = Admission(share(settings.max_queue), share(settings.max_queue_size), ledger)
         cache = PackedCache(settings.cache_dir, settings.cache_size)
         request_limit = Cost(settings.max_request_memory, int(min(settings.max_request_work, 2**63)))
-        self.residency = Residency(share(settings.memory_budget), cache, ledger, request_limit)
+        has_prompts = settings.prompt or settings.default_prompt  # otherwise the disk need not answer yet
+        overrides = settings.overrides(bool(has_prompts) and not settings.sources and repository.is_one_model())
+        load = partial(load_version, cache=cache, request_limit=request_limit, overrides=overrides)
+        self.residency = Residency(share(settings.memory_budget), ledger, load)
         self.catalog = Catalog(repository, self.residency.drop)
         self._cuts = CutLog()
         self.directory = Directory(self.catalog, settings.default_model)

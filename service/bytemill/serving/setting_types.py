@@ -87,6 +87,18 @@ def _words(given: object) -> object:
     return re.findall(r"[^,\s]+", ",".join(map(str, texts)))
 
 
+def prompts_in(given: str | Iterable[str] | dict[str, str]) -> dict[str, str]:
+    """Prompts by name, from one `NAME=TEXT` or several. Spaces at the end of the text are kept."""
+    if isinstance(given, dict):
+        return given
+    entries = [str(entry).partition("=") for entry in (given if isinstance(given, list | tuple) else [given])]
+    if wrong := [name + equals + text for name, equals, text in entries if not (name.strip() and equals)]:
+        raise InvalidArgument(f"the prompt {wrong[0]!r:.100} must be NAME=TEXT, as in 'query=query: '")
+    return {name.strip(): text for name, _, text in entries}
+
+
+ANY_CASE = BeforeValidator(lambda given: given.lower() if isinstance(given, str) else given)
+
 Size = Annotated[int, BeforeValidator(_size)]
 Count = Annotated[int, Field(ge=1)]
 Seconds = Annotated[float, BeforeValidator(lambda given: seconds_in(given))]
@@ -98,4 +110,5 @@ Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute(
 Secret = Annotated[str, AfterValidator(_secret)]
 Name = Annotated[str, AfterValidator(check_name)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(_words)]
+Prompts = Annotated[dict[str, str], BeforeValidator(prompts_in)]
 Origins = Annotated[tuple[Annotated[str, AfterValidator(_origin)], ...], BeforeValidator(_words)]

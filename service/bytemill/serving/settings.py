@@ -4,12 +4,13 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import platformdirs
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from bytemill.binding.machine import usable_cpus
-from bytemill.conversion.loading import truncates_by_default
+from bytemill.conversion.loading import Overrides, truncates_by_default
 from bytemill.errors import InvalidArgument, LimitExceeded
 from bytemill.inputs.image_settings import DEFAULT_MAX_PIXELS
+from bytemill.precisions import PRECISIONS
 from bytemill.runtime import Cost
 from bytemill.serving import setting_types as types
 from bytemill.serving.scheduling.memory import memory_limit
@@ -39,17 +40,25 @@ class Settings(BaseModel):
     repository: Annotated[
         Path,
         Flag(
-            "REPOSITORY",
-            "A folder of <name>/<version>/model.onnx, one ONNX file, a Hugging Face folder, or hf://owner/name.",
+            "[[NAME=]SOURCE]...",
+            "ONNX files, Hugging Face folders, hf://owner/name, and at most one folder of <name>/<version>/model.onnx.",
             "in your data folder",
         ),
     ] = Field(default_factory=lambda: platformdirs.user_data_path("bytemill") / "models")
     default_model: Annotated[
         Names, Flag("NAMES", "The models that answer a request which names none, one of each kind.")
     ] = ()
+    sources: dict[types.Name, types.Folder] = {}  # read-only models that are served beside the repository's
+    precision: Annotated[
+        Literal["int8", "int16", "float16", "float32"] | None,
+        types.ANY_CASE,
+        Flag("|".join(PRECISIONS), "For float models and Hugging Face models.", "each model's own"),
+    ] = None
+    prompt: Annotated[types.Prompts, Flag("NAME=TEXT", "A prefix for an embedder's texts, beside its own.")] = {}
+    default_prompt: Annotated[str | None, Flag("NAME", "The prompt that applies where a request names none.")] = None
     examples: Annotated[bool, Flag(None, "Also serve a small built-in model for each layer.")] = False
     model_name: Annotated[
-        types.Name | None, Flag("NAME", "The name, where REPOSITORY holds one model.", aliases=("--model_name",))
+        types.Name | None, Flag("NAME", "The name, where there is one model.", aliases=("--model_name",))
     ] = None
 
     host: Annotated[types.Host, Flag("ADDRESS", "The address to listen on; 0.0.0.0 for all.")] = "127.0.0.1"
@@ -101,7 +110,7 @@ class Settings(BaseModel):
     access_log: Annotated[bool, Flag(None, "Log every request, not only refusals.")] = False
     log_format: Annotated[
         Literal["text", "json"] | None,
-        BeforeValidator(lambda given: given.lower() if isinstance(given, str) else given),
+        types.ANY_CASE,
         Flag("text|json", "The form of the log.", "text on a terminal, else json"),
     ] = None
 
@@ -114,6 +123,10 @@ class Settings(BaseModel):
             reason = first["msg"].removeprefix("Value error, ").replace("Input should", "must")
             unknown = first["type"] == "extra_forbidden"
             raise BadSetting(str(first["loc"][0]), "there is no such setting" if unknown else reason) from None
+
+    def overrides(self, is_one_model: bool) -> Overrides:
+        """Among several models, prompts are for the embedders: a reranker would put one before its query."""
+        return Overrides(self.precision, self.prompt, self.default_prompt, only_embedders=not is_one_model)
 
     def per_worker(self, total: int) -> int:
         """One worker's share of a total."""

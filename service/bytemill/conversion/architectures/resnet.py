@@ -33,9 +33,9 @@ class ResNet(VisionNetwork):
         self.first_stride = 2 if config.get("downsample_in_first_stage", False) else 1
         self.strides_early = config.get("downsample_in_bottleneck", False)
 
-    def stages(self, body: Weights) -> Iterator[Stage]:
+    def stages(self, body: Weights, pixels: str) -> Iterator[Stage]:
         """It is small enough to be one stage."""
-        yield lambda graph, x: self._network(graph, body, x)
+        yield lambda graph, _: self._network(graph, body, pixels)
 
     def _network(self, graph: Builder, body: Weights, x: str) -> str:
         x = _convolution(graph, x, body / "embedder.embedder", self.channels, self.stem_width, 7, 2)

@@ -19,14 +19,12 @@ class VisionNetwork(ABC):
     channels: int
     size: tuple[int, int] | None = None  # if the network takes only one
     width: int
-    stage_count = 1
-    hidden_shape: tuple[int, ...] = ()  # of one image, between stages
 
     @abstractmethod
     def __init__(self, config: Config) -> None: ...
 
     @abstractmethod
-    def stages(self, body: Weights) -> Iterator[Stage]: ...
+    def stages(self, body: Weights, pixels: str) -> Iterator[Stage]: ...
 
 
 def channels_in(config: Config) -> int:

@@ -31,11 +31,9 @@ class Vit(VisionNetwork):
         self.activation = activation_in(config, "hidden_act")
         self.epsilon = config.number("layer_norm_eps", 1e-12)
         self.has_qkv_bias = config.get("qkv_bias", True)
-        self.stage_count = 1 + self.layer_count
-        self.hidden_shape = (self.patches + 1, self.width)
 
-    def stages(self, body: Weights) -> Iterator[Stage]:
-        yield partial(self._embed, body / "embeddings")
+    def stages(self, body: Weights, pixels: str) -> Iterator[Stage]:
+        yield lambda graph, _: self._embed(body / "embeddings", graph, pixels)
         for index in range(self.layer_count):
             yield partial(self._layer, body, index)
 
@@ -45,7 +43,7 @@ class Vit(VisionNetwork):
         x = graph.convolution(x, projection.name, weight, bias, strides=list(self.patch))
         x = graph.reshape(graph.node("Transpose", x, perm=[0, 2, 3, 1]), 0, self.patches, width)
         # The class token is a row of zeros, whose position's embedding holds the token's own too.
-        table = module.read("position_embeddings", (1, *self.hidden_shape)).copy()
+        table = module.read("position_embeddings", (1, self.patches + 1, width)).copy()
         table[0, 0] += module.read("cls_token", (1, 1, width))[0, 0]
         x = graph.node("Pad", x, graph.constant("before_the_patches", np.array([0, 1, 0, 0, 0, 0], np.int64)))
         return graph.node("Add", x, graph.constant(f"{module.name}.position_embeddings", table))

@@ -5,7 +5,6 @@ after it. Texts run one at a time: nothing promises that an unknown graph gives 
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache
 from pathlib import PurePosixPath
 from typing import Any
@@ -14,68 +13,40 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from bytemill.conversion import narrowing
 from bytemill.conversion.building.builder import OWN_DOMAIN, Builder
-from bytemill.conversion.building.onnx_file import Chunks, declared, node_protos
+from bytemill.conversion.building.onnx_draft import OnnxDraft, parse_onnx
+from bytemill.conversion.building.onnx_file import declared, node_protos
 from bytemill.conversion.building.text_ends import INPUTS, EncoderSizes, TextEnds
-from bytemill.conversion.check.comparison import Contender
-from bytemill.conversion.check.sample_runs import compare_models
-from bytemill.conversion.check.sample_sets import samples_for
-from bytemill.conversion.onnx_conversion import parse_onnx, serialized
 from bytemill.conversion.options import Options
 from bytemill.conversion.progress import Progress
 from bytemill.conversion.recognition import TextFolder
-from bytemill.conversion.report import Report
 from bytemill.conversion.sources.config import Config
 from bytemill.conversion.sources.folder import Folder
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.onnx.files import MAX_MODEL_BYTES
 from bytemill.graph.onnx.inlining import inline_weights
 from bytemill.graph.onnx.subgraphs import graphs_in
-from bytemill.inputs.description import DESCRIPTION_KEY, TOKENIZER_KEY
-from bytemill.precisions import NARROWING_KEY, check_can_narrow
-from bytemill.runtime.loading import compile_content, model_of
 from bytemill.runtime.model import Model
 
 _TAKEN = ("input_ids", "attention_mask", "token_type_ids", "position_ids")
 _POOLED_OUTPUTS = ("sentence_embedding", "sentence_embeddings", "text_embeds", "dense_vecs")
 _PREFIX = "export/"  # keeps the export's tensors apart from ours
-_COMPARED_TEXTS = 64
 
 
-def convert_export(found: TextFolder, options: Options, progress: Progress) -> tuple[Chunks, Report]:
-    """The weights stay as they are unless `options` has a precision."""
-    options.refuse(("preprocess", "full_decoding"), "for image models, and this model takes text")
+def draft_of_export(found: TextFolder, options: Options, progress: Progress) -> OnnxDraft:
     config, files = found.config, found.export
     proto = _read(found.folder, files)
-    before = narrowing.precision_of(proto)
-    precision = options.precision or before
-    check_can_narrow(before, precision)
     pooled = None if found.labels or options.pooling else _pooled_output(proto.graph)
     output = pooled or _output(proto.graph, files[0], found.has_head)
     sizes = EncoderSizes(0 if found.has_head else _width(output, config), *_positions(config))
     ends = TextEnds(found, sizes, options, is_pooled=pooled is not None)
     _attach(proto, ends, output, files[0])
-
-    def finished(precision: str) -> tuple[bytes, Model]:
-        description = ends.description.model_copy(update={"precision": precision, "one_text_a_run": True})
-        kept = {entry.key: entry.value for entry in proto.metadata_props if entry.key == NARROWING_KEY}
-        helper.set_model_props(proto, kept | {DESCRIPTION_KEY: description.serialize(), TOKENIZER_KEY: ends.tokenizer})
-        content = serialized(proto)
-        return content, model_of(compile_content(content))
-
-    content, model = finished(before)
-    _try(model, files[0])
-    notes = (f"it runs the folder's {files[0]}, one text at a time",)
-    report = Report(ends.description.kind, precision, len(content), None, notes, ends.front_end.settings.max_tokens)
-    if precision == before:
-        return [content], report
-    narrowing.narrow(proto, precision, progress)
-    source = Contender(before, len(content)), model
-    content, model = finished(precision)
-    samples = samples_for(model, options.samples, _COMPARED_TEXTS)
-    comparison = compare_models(source, (Contender(precision, len(content)), model), samples, progress)
-    return [content], replace(report, file_bytes=len(content), comparison=comparison)
+    helper.set_model_props(proto, ends.metadata(one_text_a_run=True))
+    draft = OnnxDraft(proto, options.samples, progress)
+    _try(draft.model, files[0])
+    draft.kind, draft.max_tokens = found.kind, ends.text.max_tokens
+    draft.notes = (f"it runs the folder's {files[0]}, one text at a time",)
+    return draft
 
 
 def _read(folder: Folder, files: Sequence[str]) -> onnx.ModelProto:

@@ -13,7 +13,7 @@ from bytemill.conversion.sources.sentence_modules import Module
 from bytemill.conversion.sources.tokenizer_files import FolderTokenizer, read_tokenizer
 from bytemill.conversion.sources.weights import Checkpoint, Weights
 from bytemill.errors import InvalidArgument, UnsupportedModel
-from bytemill.inputs.description import MAX_TOKEN_LIMIT, Description, TextSettings
+from bytemill.inputs.description import DESCRIPTION_KEY, MAX_TOKEN_LIMIT, TOKENIZER_KEY, Description, TextSettings
 from bytemill.inputs.text import TextFrontEnd
 
 POOLINGS = ("mean", "cls", "max", "last")
@@ -65,9 +65,11 @@ class TextEnds:
         self.output_width = modules.dimensions if self._is_shortened else len(model.labels) or self.output_width
 
         tokenizer = read_tokenizer(folder, modules.path, model.config, modules.lowercase)
-        self.tokenizer, text = tokenizer.document, self._text_settings(tokenizer, options.max_tokens)
+        text = self._text_settings(tokenizer, options.max_tokens).with_prompts(
+            options.prompt or {}, options.default_prompt
+        )
+        self._tokenizer, self.text = tokenizer.document, text
         self.takes_types = tokenizer.sends_types and model.kind != "embedder"
-        self.front_end = TextFrontEnd(text, self.tokenizer.encode())
         self.description = Description(kind=model.kind, source=folder.hub_name, commit=folder.commit, text=text)
         if model.labels:
             scoring = scoring_in(model.config, modules.settings, len(model.labels))
@@ -79,6 +81,15 @@ class TextEnds:
             normalize = bool(self._after_pooling.pop())
         pooling = "+".join(self._poolings) or None
         self.description = self.description.model_copy(update={"pooling": pooling, "normalize": normalize})
+
+    def front_end(self) -> TextFrontEnd:
+        return TextFrontEnd(self.text, self._tokenizer.encode())
+
+    def metadata(self, **changes: object) -> dict[str, str]:
+        return {
+            DESCRIPTION_KEY: self.description.model_copy(update=changes).serialize(),
+            TOKENIZER_KEY: self._tokenizer,
+        }
 
     def pool(self, graph: Builder, x: str) -> str:
         """From `[tokens, width]` to `[texts, output_width]`."""

@@ -1,25 +1,34 @@
 """Runs models on samples, one sample at a time, and times them. Decoding a photo is not part of the time."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from bytemill.conversion.check.comparison import Comparison, Contender, Run, compare_runs
+from bytemill.conversion.check.comparison import Run
 from bytemill.conversion.check.sample_sets import Sample, SampleSet, feeds_of, network_of
-from bytemill.conversion.progress import Progress
+from bytemill.conversion.progress import Progress, no_progress
 from bytemill.errors import InvalidArgument
 from bytemill.runtime.image_model import ImageModel
 from bytemill.runtime.model import Model
 
 
-def timed_runs(network: Model, inputs: Iterable[Mapping[str, Any]]) -> Iterator[Run]:
-    network = network.truncating()  # a sample is only measured, and its start serves for that
-    for index, feeds in enumerate(inputs):
+def timed(network: Model, feeds: Mapping[str, Any]) -> Run:
+    began = time.perf_counter()
+    outputs = network.run(feeds)
+    return Run(outputs, time.perf_counter() - began)
+
+
+def runs_of(
+    model: Model, samples: SampleSet, other: Model | None = None, progress: Progress = no_progress
+) -> Iterator[Run]:
+    """Each is run when it is asked for, so two models can take turns, and meet the same disturbances."""
+    network = network_of(model).truncating()  # a sample is only measured, and its start serves for that
+    for index, sample in enumerate(samples.samples):
+        feeds = checked_feeds(sample, model, other)
         if not index:
             network.run(feeds)  # the first run plans, and pages the weights in
-        began = time.perf_counter()
-        outputs = network.run(feeds)
-        yield Run(outputs, time.perf_counter() - began)
+        progress("comparing", index + 1, len(samples.samples))
+        yield timed(network, feeds)
 
 
 def checked_feeds(sample: Sample, model: Model, other: Model | None = None) -> Mapping[str, Any]:
@@ -33,19 +42,3 @@ def checked_feeds(sample: Sample, model: Model, other: Model | None = None) -> M
     except InvalidArgument as error:
         raise InvalidArgument(f"{sample.title} does not suit the model: {error}") from None
     return feeds
-
-
-def compare_models(
-    first: tuple[Contender, Model], second: tuple[Contender, Model], samples: SampleSet, progress: Progress
-) -> Comparison:
-    """The two take turns, so that both meet the same disturbances."""
-
-    def runs(model: Model, other: Model) -> Iterator[Run]:
-        return timed_runs(network_of(model), (checked_feeds(sample, model, other) for sample in samples.samples))
-
-    def pairs() -> Iterator[tuple[Run, Run]]:
-        for done, pair in enumerate(zip(runs(first[1], second[1]), runs(second[1], first[1]), strict=True), 1):
-            progress("comparing", done, len(samples.samples))
-            yield pair
-
-    return compare_runs(first[0], second[0], pairs(), samples.noun, samples.are_real)

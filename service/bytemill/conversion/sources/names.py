@@ -36,6 +36,16 @@ def parse_hub_name(source: Source) -> HubName | None:
     return HubName(match[1], match[2])
 
 
+def missing_source(source: Source, wanted: str) -> InvalidArgument:
+    """The error for a path that does not exist. People leave `hf://` off a model's name."""
+    text = os.fspath(source)
+    if "/" in text and not text.lower().endswith(".onnx") and _HUB_NAME.fullmatch(f"hf://{text}"):
+        return InvalidArgument(
+            f"there is no file or folder {text}; for the model on the Hugging Face Hub, give hf://{text}"
+        )
+    return InvalidArgument(f"there is no file or folder {text}; give {wanted}")
+
+
 def needs_conversion(source: Source) -> bool:
     """Whether a source is anything but a file."""
     return parse_hub_name(source) is not None or os.path.isdir(source)  # noqa: PTH112 (it never raises)

@@ -5,42 +5,10 @@ import numpy as np
 SENTENCE = "Which trains run from the airport to the city after midnight?"
 
 # Each is one token in the usual vocabularies, so a text's words are its tokens, besides the special ones.
-_WORDS = [
-    "the",
-    "of",
-    "and",
-    "to",
-    "in",
-    "is",
-    "for",
-    "with",
-    "on",
-    "from",
-    "time",
-    "people",
-    "water",
-    "city",
-    "school",
-    "house",
-    "book",
-    "music",
-    "game",
-    "road",
-    "light",
-    "small",
-    "old",
-    "new",
-    "good",
-    "long",
-    "make",
-    "take",
-    "find",
-    "read",
-    "work",
-    "play",
-    "open",
-    "live",
-]
+_WORDS = (
+    "the of and to in is for with on from time people water city school house book music game road light "
+    "small old new good long make take find read work play open live"
+)
 
 # Questions, each with a passage that answers it.
 _ANSWERED = (
@@ -120,4 +88,4 @@ def varied_texts(as_pairs: bool) -> list[str | tuple[str, str]]:
 
 
 def random_text(generator: "np.random.Generator", words: int) -> str:
-    return " ".join(generator.choice(_WORDS, words))
+    return " ".join(generator.choice(_WORDS.split(), words))

@@ -4,8 +4,10 @@ Whatever looks at the disk here raises Unreadable if the look fails.
 """
 
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple
 
 from pydantic import ValidationError
@@ -63,20 +65,24 @@ class Contents(NamedTuple):
 class Repository:
     """A folder laid out as Triton's, or one of the shorter forms that KServe and people use.
 
+    `sources` are further models, by name, which lie anywhere and are read-only.
     `scratch` belongs to this server alone. It holds the examples, and the state of models that cannot be written to.
     """
 
-    def __init__(self, root: Path, model_name: str | None, scratch: Path) -> None:
+    def __init__(
+        self, root: Path, model_name: str | None, scratch: Path, sources: Mapping[str, Path] = MappingProxyType({})
+    ) -> None:
         self.root = root
         self.examples = scratch / "examples"
         self._scratch = scratch
-        self._named = model_name is not None
+        self._sources = sources
+        self._given_name = model_name
         self._own_name = model_name or name_like(default_name(root))
 
     def names(self) -> list[str]:
         """Every valid name that may lead to a model."""
         own = self._own_model()
-        names = {*names_in(self.examples), *([self._own_name] if own else [])}
+        names = {*names_in(self.examples), *self._sources, *([self._own_name] if own else [])}
         if own != self.root:
             for name in names_in(self.root):
                 if not (own and name == own.name):
@@ -87,6 +93,8 @@ class Repository:
         """The folder, or the bare file, that holds a model."""
         if not is_name(name):
             return None
+        if name in self._sources:
+            return own_model(self._sources[name], name)
         if name == self._own_name and (own := self._own_model()):
             return own
         if is_folder(folder := self.root / name):
@@ -100,7 +108,7 @@ class Repository:
 
     def given_names(self) -> list[str]:
         """The models that the server was given by themselves, and not as part of a folder of models."""
-        return [self._own_name] if self._own_model() else []
+        return [*([self._own_name] if self._own_model() else []), *self._sources]
 
     def state_file(self, name: str, location: Path) -> Path:
         """Where a change to the model's state is written."""
@@ -128,24 +136,28 @@ class Repository:
         return contents
 
     def _own_model(self) -> Path | None:
-        """What the repository's own name stands for, when it is one model rather than a folder of them."""
-        if is_file(self.root) or settings_file(self.root):
-            return self.root
-        config, _ = _read_config(self.root)
-        for folder in version_folders(self.root).values():
-            with suppress(Denied):
-                if _choose_file(folder, config):
-                    return self.root
-        if not self._named or is_folder(self.root / self._own_name):
-            return None
-        if _choose_file(self.root, config):
-            return self.root
-        models = []
-        for name in names_in(self.root):
-            with suppress(Denied):  # lost+found
-                if version_folders(self.root / name):
-                    models.append(self.root / name)
-        return models[0] if len(models) == 1 else None
+        return own_model(self.root, self._given_name)
+
+
+def own_model(root: Path, name: str | None) -> Path | None:
+    """Where the model lies, if `root` is one model rather than a folder of them. With a `name`, more forms count."""
+    if is_file(root) or settings_file(root):
+        return root
+    config, _ = _read_config(root)
+    for folder in version_folders(root).values():
+        with suppress(Denied):
+            if _choose_file(folder, config):
+                return root
+    if name is None or is_folder(root / name):
+        return None
+    if _choose_file(root, config):
+        return root
+    models = []
+    for entry in names_in(root):
+        with suppress(Denied):  # lost+found
+            if version_folders(root / entry):
+                models.append(root / entry)
+    return models[0] if len(models) == 1 else None
 
 
 def version_folders(location: Path) -> dict[int, Path]:

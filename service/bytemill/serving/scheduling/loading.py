@@ -6,7 +6,7 @@ Every way of publishing a model ends here, because no version serves until it ha
 import time
 
 from bytemill.binding.machine import limit_threads
-from bytemill.conversion.loading import load_folder
+from bytemill.conversion.loading import Overrides, load_folder
 from bytemill.conversion.recognition import recognize
 from bytemill.conversion.report import Report
 from bytemill.conversion.sources.folder import Folder
@@ -25,10 +25,11 @@ from bytemill.tensors import Array
 from bytemill.wire.datatypes import with_datatype_names
 
 
-def load_version(version: Version, cache: PackedCache, request_limit: Cost) -> Model:
+def load_version(version: Version, cache: PackedCache, request_limit: Cost, overrides: Overrides) -> Model:
     """Runs on a thread. A version that has been loaded before is not tried again."""
     try:
-        model = _read(version, cache)
+        model = _read(version, cache, overrides.precision)
+        overrides.prompt(model)
         if version.signature is None:
             _try(version, model, request_limit)
     except (Error, OSError) as error:
@@ -41,27 +42,28 @@ def load_version(version: Version, cache: PackedCache, request_limit: Cost) -> M
     return model
 
 
-def _read(version: Version, cache: PackedCache) -> Model:
+def _read(version: Version, cache: PackedCache, precision: str | None) -> Model:
     files = ModelFiles(version.file.path, external_data=not version.uploaded)
     if version.uploaded:
-        return load_files(files, cache, current_path=lambda: version.file.path)  # it moves when it is published
+        # It moves when it is published.
+        return load_files(files, cache, current_path=lambda: version.file.path, precision=precision)
     version.check_complete()
     began = time.monotonic()
     try:
         if version.file.needs_conversion:
             files.locations += recognize(Folder(version.file.path.parent)).files
-            return _convert(version, cache)
-        return load_files(files, cache)
+            return _convert(version, cache, precision)
+        return load_files(files, cache, precision=precision)
     finally:  # also after a failure, which is no verdict on a file that was changing
         version.add_weights(files.locations, time.monotonic() - began)
         version.check_unchanged()
 
 
-def _convert(version: Version, cache: PackedCache) -> Model:
+def _convert(version: Version, cache: PackedCache, precision: str | None) -> Model:
     def log(report: Report) -> None:
         logs.info("converted", model=version.name, version=version.number, result="; ".join(report.lines()))
 
-    return load_folder(version.file.path.parent, cache, in_child=True, converted=log)
+    return load_folder(version.file.path.parent, cache, precision=precision, in_child=True, converted=log)
 
 
 def _try(version: Version, model: Model, limit: Cost) -> None:

@@ -6,7 +6,7 @@ Only the event loop's thread calls this module, so it needs no locks.
 import asyncio
 import time
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -19,7 +19,6 @@ from bytemill.binding.allowance import packing_allowance
 from bytemill.errors import Error, LimitExceeded, UnsupportedModel
 from bytemill.serving.errors import StillChanging
 from bytemill.serving.repository.version import Signature, Version
-from bytemill.serving.scheduling.loading import load_version
 from bytemill.serving.scheduling.memory import CollectorRelief, return_free_memory
 from bytemill.serving.settings import format_size
 from bytemill.serving.telemetry import logs
@@ -53,12 +52,11 @@ class Resident:
 class Residency:
     """One worker's models in memory. Whoever calls `claim` or `share` must call `release`."""
 
-    def __init__(self, budget: int, cache: runtime.PackedCache, ledger: Ledger, request_limit: runtime.Cost) -> None:
+    def __init__(self, budget: int, ledger: Ledger, load: Callable[[Version], runtime.Model]) -> None:
         self.pinned: dict[str, Version] = {}
         self._budget = budget
-        self._cache = cache
         self._ledger = ledger
-        self._request_limit = request_limit  # which a trial run keeps to
+        self._load_version = load
         self._used = 0
         self._claimable: OrderedDict[Version, Resident] = OrderedDict()  # the least recently used first
         self._counted: set[Resident] = set()  # these, once loaded, and the evicted ones that are still in use
@@ -215,7 +213,7 @@ class Residency:
 
     def _read(self, version: Version) -> runtime.Model:
         with self.packing_for(version.name):
-            return load_version(version, self._cache, self._request_limit)
+            return self._load_version(version)
 
     def _make_room(self, newcomer: Resident) -> bool:
         """Evict for a newcomer, if it may. Returns whether it fits now, and raises if it never will."""

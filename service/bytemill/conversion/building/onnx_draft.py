@@ -1,0 +1,75 @@
+"""A model that is one whole ONNX graph already."""
+
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError, EncodeError  # type: ignore[import-untyped,unused-ignore]
+
+from bytemill.conversion import narrowing
+from bytemill.conversion.building.draft import COMPARED_SAMPLES, Draft
+from bytemill.conversion.building.onnx_file import Chunks
+from bytemill.conversion.check.comparison import Run
+from bytemill.conversion.check.sample_runs import checked_feeds, runs_of
+from bytemill.conversion.check.sample_sets import SampleSet, samples_for
+from bytemill.conversion.progress import Progress
+from bytemill.errors import UnsupportedModel
+from bytemill.inputs.description import Description
+from bytemill.inputs.image_settings import ImageSettings
+from bytemill.runtime.loading import compile_content, model_of
+
+_CALIBRATION_SAMPLES = 512
+
+
+class OnnxDraft(Draft):
+    """It keeps its precision by default. `proto` is narrowed in place, so it is written only once."""
+
+    def __init__(self, proto: onnx.ModelProto, samples: Path | None, progress: Progress) -> None:
+        self._proto, self._samples, self._progress = proto, samples, progress
+        self.precision = self.default_precision = narrowing.precision_of(proto)
+        content = _serialized(proto)
+        self.source_bytes, self.model = len(content), model_of(compile_content(content))
+
+    def write(self, precision: str, in_int16: Collection[str] = ()) -> Chunks:
+        if precision == "int8" != self.precision and self.needs_calibration:
+            from bytemill.conversion.calibration import quantize  # imports ONNX Runtime
+
+            self._proto = quantize(self._proto, self._calibration_feeds())
+        elif precision != self.precision:
+            narrowing.narrow(self._proto, precision, self._progress)
+        for entry in self._proto.metadata_props:
+            for kind in (Description, ImageSettings):
+                if entry.key == kind.key and (record := kind.parse(entry.value.encode())).precision != precision:
+                    entry.value = record.model_copy(update={"precision": precision, "format": 2}).serialize()
+        self._content = _serialized(self._proto)
+        del self._proto
+        return [self._content]
+
+    def samples(self) -> SampleSet:
+        return samples_for(self.model, self._samples, COMPARED_SAMPLES)
+
+    def runs(self, samples: SampleSet, precision: str, in_int16: Collection[str] = ()) -> Iterator[Run]:
+        if precision == self.precision:
+            return runs_of(self.model, samples)
+        return runs_of(model_of(compile_content(self._content)), samples, progress=self._progress)
+
+    def _calibration_feeds(self) -> Iterator[dict[str, object]]:
+        samples = samples_for(self.model, self._samples, _CALIBRATION_SAMPLES).samples
+        for done, sample in enumerate(samples, 1):
+            yield dict(checked_feeds(sample, self.model))
+            self._progress("calibrating", done, len(samples))
+
+
+def parse_onnx(content: bytes) -> onnx.ModelProto:
+    try:
+        return onnx.load_model_from_string(content)
+    except DecodeError:
+        raise UnsupportedModel("the file is not an ONNX model, or is truncated or damaged") from None
+
+
+def _serialized(proto: onnx.ModelProto) -> bytes:
+    try:
+        content: bytes = proto.SerializeToString()
+    except (EncodeError, ValueError):
+        raise UnsupportedModel("with its weights inside, the model passes 2 GiB, the limit of one ONNX file") from None
+    return content

@@ -1,0 +1,108 @@
+"""An ONNX file as a source, to which a conversion may add image preparation, labels or prompts."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import onnx
+
+from bytemill.conversion import narrowing
+from bytemill.conversion.building.onnx_draft import OnnxDraft, parse_onnx
+from bytemill.conversion.check.sample_sets import network_of
+from bytemill.conversion.options import Options
+from bytemill.conversion.progress import Progress
+from bytemill.conversion.sources.class_names import labelled, labels_of
+from bytemill.conversion.sources.preprocessing import image_settings
+from bytemill.errors import InvalidArgument, UnsupportedModel
+from bytemill.graph.onnx.files import ModelFiles
+from bytemill.graph.onnx.inlining import inline_weights
+from bytemill.graph.onnx.reader import own_metadata
+from bytemill.inputs.description import Record
+from bytemill.inputs.labels import Labels, class_count
+from bytemill.runtime.front_ends import with_front_end
+from bytemill.runtime.image_model import ImageModel
+from bytemill.runtime.model import Model
+from bytemill.runtime.text_model import TextModel
+from bytemill.tensors import TensorSpec
+
+_PROBABILITIES = ("Softmax", "Sigmoid", "QLinearSoftmax", "QLinearSigmoid")
+_SAME_VALUES = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast", "QuantizeLinear", "DequantizeLinear")
+
+
+def draft_of_file(path: Path, options: Options, progress: Progress) -> OnnxDraft:
+    options.refuse(("max_tokens", "pooling"), "for a Hugging Face text model, and the source is an ONNX file")
+    if options.precision is None:
+        options.refuse(("samples",), "for narrowing a model; add --precision int16, int8 or float16")
+    files = ModelFiles(path, external_data=True)
+    proto = parse_onnx(files.read())
+    try:
+        inline_weights(proto, files.read)
+    except ValueError as error:
+        raise UnsupportedModel(f"cannot read the external weights of {path}: {error}") from None
+    draft = OnnxDraft(proto, options.samples, progress)
+    if isinstance(model := draft.model, TextModel):
+        if options.precision != draft.precision:
+            options.refuse(("precision",), "not for a converted text model; convert its folder")
+        _amend_text(proto, model, options)
+        draft.kind = model.description.kind
+    else:
+        draft.notes = tuple(_amend(proto, model, options))
+        draft.model = model = with_front_end(network_of(model), own_metadata(proto))
+        draft.kind = "image model" if isinstance(model, ImageModel) else "model"
+        draft.needs_calibration = not narrowing.is_transformer(proto)
+    draft.kind += f" with {len(model.labels.names)} labels" if model.labels else ""
+    return draft
+
+
+def _amend_text(proto: onnx.ModelProto, model: TextModel, options: Options) -> None:
+    options.refuse(("preprocess", "full_decoding"), "not for a converted text model, which takes no images")
+    text = model.front_end.settings.with_prompts(options.prompt or {}, options.default_prompt)
+    description = model.description.model_copy(update={"text": text})
+    if options.labels:
+        if model.labels is None:
+            raise InvalidArgument(f"labels are for classifiers, and this model's kind is {description.kind}")
+        _check_labels(options.labels, model.outputs)
+        description = labelled(description, labels_of(model.labels.names, model.labels, options.labels))
+    _set(proto, description)
+
+
+def _amend(proto: onnx.ModelProto, model: Model, options: Options) -> Iterator[str]:
+    """Write the image settings and the labels into the metadata. Yields what the user should know."""
+    options.refuse(("prompt", "default_prompt"), "for text models, and this model takes none")
+    settings = model.settings if isinstance(model, ImageModel) else None
+    if options.preprocess is not None:
+        settings = image_settings(options.preprocess, network_of(model).inputs)
+    if settings is None:
+        options.refuse(("full_decoding",), "for image models; add --preprocess")
+    else:
+        changes: dict[str, object] = {"probability_outputs": _probability_outputs(proto.graph)}
+        changes |= {} if options.full_decoding is None else {"reduced_decoding": not options.full_decoding}
+        _set(proto, settings.model_copy(update=changes))
+    if labels := options.labels:
+        if not _check_labels(labels, model.outputs):
+            yield f"no output has a score for each of the {len(labels.names)} labels, so none will be named by them"
+        _set(proto, labels_of(labels.names, model.labels or labels, labels))
+
+
+def _check_labels(labels: Labels, outputs: Sequence[TensorSpec]) -> bool:
+    """Whether some output has these classes. A classifier's must. A detector's may hold class numbers instead."""
+    (name, _, shape), *others = outputs
+    count, fits = class_count(shape), bool(labels.by_output(outputs))
+    if not fits and not others and count > 1 and set(shape[2:]) <= {1}:
+        raise InvalidArgument(f"{len(labels.names)} labels are given, and output {name!r} has {count} classes")
+    return fits
+
+
+def _set(proto: onnx.ModelProto, record: Record) -> None:
+    entry = next((entry for entry in proto.metadata_props if entry.key == record.key), None)
+    (entry or proto.metadata_props.add(key=record.key)).value = record.serialize()
+
+
+def _probability_outputs(graph: onnx.GraphProto) -> tuple[str, ...]:
+    makers = {node.output[0]: node for node in graph.node if node.output}
+
+    def is_probability(name: str) -> bool:
+        while name in makers and makers[name].op_type in _SAME_VALUES:
+            name = makers[name].input[0]
+        return name in makers and makers[name].op_type in _PROBABILITIES
+
+    return tuple(output.name for output in graph.output if is_probability(output.name))
