@@ -85,8 +85,7 @@ def test_each_spelling_is_one_step_without_copies(name):
     model, feeds = model_for(SPELLINGS[name]), request(37, 5, 0, 16)
     loaded = assert_agrees(model, feeds, request(1), request(2, 70))
     steps = [step for step in actions(loaded, feeds) if not step.startswith("map") and step != "expand"]
-    copies = ["slice"] * (name == "a mild fill")  # of the keys, for the hidden ones to become zeros
-    assert [step.removesuffix(" + mask") for step in steps] == [*copies, "attention"]
+    assert [step.removesuffix(" + mask") for step in steps] == ["attention"]
     assert loaded.batching == "rows"
     alone = loaded.run({name: x[1:2] for name, x in feeds.items()})
     assert_same_bits(alone, {"y": run_everywhere(model, feeds)["y"][1:2]})
@@ -95,7 +94,7 @@ def test_each_spelling_is_one_step_without_copies(name):
 @pytest.mark.parametrize(
     "body",
     [
-        f"{SCORES}  {SEEN}  z = Where(seen, s, zero)  {FINISH}",
+        f"{SCORES}  {SEEN}  g = Where(seen, s, zero)  z = Add(g, by_head)  {FINISH}",
         f"{SCORES}  z = Tanh(s)  {FINISH}",
         f"{SCORES}  p = Softmax<axis=2>(s)  o = MatMul(p, v)  {JOIN}",
         f"{SCORES}  z = Div(three, s)  {FINISH}",
@@ -151,6 +150,7 @@ def test_a_mask_hides_a_key_only_as_far_as_its_number_does(fill, step, queries):
     feeds = {"q": np.float32([[[1], [1]]]), "k": np.float32([[[-2e4, 0]]]), "v": np.float32([[[1], [2]]])}
     y = model.run(feeds | {"seen": np.array([[[True, False]] * queries])})["y"]
     assert y.ravel().tolist() == ([2, 2] if fill > -2e4 else [1, 1])
+    assert "attention + mask" in actions(model)
 
 
 def test_weights_that_are_an_output_too():

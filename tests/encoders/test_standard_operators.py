@@ -22,7 +22,7 @@ def test_grouped_queries_with_a_mask_are_one_step_at_any_length(causal):
     model = model_of(text, opset=23, cos=normal(40, 4), sin=normal(40, 4, seed=1))
     loaded = assert_agrees(model, request(2, 21), request(3, 2), request(1, 40))
     steps = actions(loaded, request(2, 21))
-    assert (steps[-1], loaded.batching) == ("attention + mask", "rows")
+    assert (steps[-1], loaded.batching) == ("attention + mask" + ", causal" * causal, "rows")
     assert not {"transpose", "expand", "matmul", "softmax"} & set(steps)
 
 

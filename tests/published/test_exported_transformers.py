@@ -51,6 +51,8 @@ def test_an_export_runs_fused_and_agrees(name, least, optimize, tmp_path):
 
 def test_a_folder_with_only_an_export_gives_the_models_embeddings(tmp_path):
     bytemill.convert(f"hf://{REPOSITORY}", tmp_path / "model.onnx", max_tokens=256)
-    agreement = cosines(outputs(bytemill.load(tmp_path / "model.onnx")), REFERENCES["all-MiniLM-L6-v2"])
+    model = bytemill.load(tmp_path / "model.onnx")
+    assert not model.takes_one_text
+    agreement = cosines(outputs(model), REFERENCES["all-MiniLM-L6-v2"])
     print(f"\nlowest cosine {agreement.min():.7f}")
     assert agreement.min() > 0.99999

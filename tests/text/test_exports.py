@@ -21,7 +21,9 @@ ENCODER = """
     c = Conv<pads=[1,1]>(t, kernel)  pooled = Transpose<perm=[0,2,1]>(c)  tokens = Add(m, pooled)"""
 
 
-def exported(tmp_path, name, head="last_hidden_state = Tanh(tokens)", inputs=INPUTS, file="onnx/model.onnx", **saving):
+def exported(
+    tmp_path, name, head="last_hidden_state = Tanh(tokens)", inputs=INPUTS, file="onnx/model.onnx", more=(), **saving
+):
     """A tiny model's folder, with another network in place of its weights. Also that network."""
     folder = copy_of(name, tmp_path)
     (folder / "model.safetensors").unlink()
@@ -36,6 +38,7 @@ def exported(tmp_path, name, head="last_hidden_state = Tanh(tokens)", inputs=INP
         "classes": normal(width, len(config.get("id2label", "ab"))),
         "one": ints(1),
         "low": np.float32(-1e9),
+        **dict(more),
     }
     output = head.split("  ")[-1].split(" = ")[0]
     output = f"tokens, float[] {output}" if output == "sentence_embedding" else output

@@ -51,6 +51,7 @@ class CachedNetwork(Model):
         self._adopt(entry)
         first = self._loaded.model
         super().__init__(first.inputs, first.outputs, first.batching, first.packed_bytes, from_cache, first.precision)
+        self.remarks = first.remarks
 
     @property
     def graph(self) -> Graph:

@@ -11,7 +11,8 @@ from bytemill.graph.primitives.pooling import SequencePool
 from bytemill.graph.sizes.dims import Dim
 from bytemill.tensors import Array, Shape
 
-Batching = Literal["rows", "sequences"] | None
+# "texts" is for the network of an export, if it was proved that texts can share a run.
+Batching = Literal["rows", "sequences", "texts"] | None
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """From an ONNX file to a graph of packed layers."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from bytemill.graph.primitives.pooling import SequencePool
 from bytemill.graph.rewrites import optimize
 from bytemill.graph.rewrites.narrowing import is_transformer, precision_of
 from bytemill.graph.sizes.dims import Dim
+from bytemill.inputs.description import DESCRIPTION_KEY, Description
 from bytemill.precisions import NARROWING_KEY, PRECISIONS, can_narrow
 from bytemill.runtime.compiled import Batching, Compiled, Outline
 from bytemill.runtime.schedule import Planner
@@ -30,8 +32,10 @@ def compile_model(read_file: Callable[[str | None], bytes], precision: str | Non
             metadata, graph = reader.metadata, translate(reader)
             del reader  # it holds a copy of every weight
             narrowing, precision = _choose_narrowing(graph, metadata.pop(NARROWING_KEY, None), precision)
-            graph = pack(optimize(graph, narrowing))
-            compiled = Compiled(graph, _batching(graph), metadata, Outline.of(graph, precision))
+            limit = _one_text_limit(metadata)
+            graph = pack(optimize(replace(graph, one_text_limit=limit), narrowing))
+            batching: Batching = "texts" if limit and not graph.one_text_limit else _batching(graph)
+            compiled = Compiled(graph, batching, metadata, Outline.of(graph, precision))
             if not any(isinstance(size, Dim) for node in graph.inputs for size in node.shape):
                 Planner(compiled).trace({})  # with one possible shape, a model that cannot be planned could never run
             return compiled
@@ -56,6 +60,11 @@ def _choose_narrowing(graph: Graph, stored: Array | None, asked: str | None) -> 
             "int16 needs no samples"
         )
     return asked, asked
+
+
+def _one_text_limit(metadata: dict[str, Array]) -> int | None:
+    description = Description.parse(metadata[DESCRIPTION_KEY].tobytes()) if DESCRIPTION_KEY in metadata else None
+    return description.text.max_tokens if description and description.text and description.one_text_a_run else None
 
 
 def _batching(graph: Graph) -> Batching:

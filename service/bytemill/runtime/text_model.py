@@ -35,6 +35,7 @@ class TextModel(FrontedModel):
     def __init__(self, network: Model, description: Description, front_end: TextFrontEnd) -> None:
         self.description = description
         self.front_end = front_end
+        self.takes_one_text = description.one_text_a_run and network.batching != "texts"
         self._input_names, self._output_name, network_outputs, rank = _SIGNATURES[description.kind]
         self._network_inputs = {spec.name for spec in network.inputs}
         _check_network(network, description, network_outputs, rank)
@@ -85,7 +86,7 @@ class TextModel(FrontedModel):
 
     def run_tokens(self, tokens: Sequence[Tokens]) -> dict[str, Array]:
         """Run one or more texts as one batch. Each of the network's outputs has a row for each text."""
-        if self.description.one_text_a_run and len(tokens) > 1:
+        if self.takes_one_text and len(tokens) > 1:
             runs = [self.run_tokens([text]) for text in tokens]
             return {name: np.concatenate([run[name] for run in runs]) for name in runs[0]}
         outputs = self.network.run(self._feeds(tokens))
@@ -96,7 +97,7 @@ class TextModel(FrontedModel):
 
     def cost_of_tokens(self, tokens: Sequence[Tokens]) -> Cost:
         """What `run_tokens` would take."""
-        if self.description.one_text_a_run and len(tokens) > 1:
+        if self.takes_one_text and len(tokens) > 1:
             return Cost.in_turn([self.cost_of_tokens([text]) for text in tokens])
         return self.network.cost(self._feeds(tokens))
 
@@ -134,7 +135,7 @@ class TextModel(FrontedModel):
     def _as_one_batch(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         if not (texts := self.texts_of(feeds)):
             raise InvalidArgument("there must be at least one text")
-        return self._feeds(self.front_end.tokenize(texts[:1] if self.description.one_text_a_run else texts))
+        return self._feeds(self.front_end.tokenize(texts[:1] if self.takes_one_text else texts))
 
     def _feeds(self, tokens: Sequence[Tokens]) -> dict[str, Array]:
         return network_feeds(tokens, self._network_inputs)

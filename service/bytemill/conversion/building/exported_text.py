@@ -1,7 +1,8 @@
 """A text model from its folder's ONNX export, whatever its architecture.
 
 The export's graph gets a few nodes before it, which make its inputs from one text's tokens, and the folder's pooling
-after it. Texts run one at a time: nothing promises that an unknown graph gives a padded text the same answer.
+after it. So the file takes one text at a time. When it loads, `graph/rewrites/unpadding` tries to prove that texts can
+share a run.
 """
 
 from collections.abc import Sequence
@@ -45,7 +46,7 @@ def draft_of_export(found: TextFolder, options: Options, progress: Progress) -> 
     draft = OnnxDraft(proto, options.samples, progress)
     _try(draft.model, files[0])
     draft.kind, draft.max_tokens = found.kind, ends.text.max_tokens
-    draft.notes = (f"it runs the folder's {files[0]}, one text at a time",)
+    draft.notes = (f"it runs the folder's {files[0]}", *draft.model.remarks)
     return draft
 
 

@@ -315,11 +315,15 @@ def check_shape(shape: Sizes) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """`remarks` say what the rewrites could not do, and why."""
+    """`remarks` say what the rewrites could not do, and why.
+
+    A graph with a `one_text_limit` takes a single text, of at most so many tokens.
+    """
 
     inputs: tuple[Node, ...]
     outputs: Mapping[str, Node]
     remarks: tuple[str, ...] = ()
+    one_text_limit: int | None = None
     _ordered: tuple[Node, ...] = dataclasses.field(default=(), init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -367,7 +371,7 @@ class Graph:
 
     def mapped(self, new: Mapping[Node, Node]) -> Graph:
         outputs = {name: new[node] for name, node in self.outputs.items()}
-        return Graph(tuple(new[node] for node in self.inputs), outputs, self.remarks)
+        return dataclasses.replace(self, inputs=tuple(new[node] for node in self.inputs), outputs=outputs)
 
     def with_remarks(self, *remarks: str) -> Graph:
         return dataclasses.replace(self, remarks=self.remarks + remarks) if remarks else self

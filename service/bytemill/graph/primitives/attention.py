@@ -9,7 +9,7 @@ from bytemill.errors import InvalidArgument
 from bytemill.graph.ir.lowering import Description, Task, kernel_name
 from bytemill.graph.ir.nodes import FLOAT32, Node, Type
 from bytemill.graph.primitives.on_matrices import OnMatrices
-from bytemill.graph.sizes.dims import Size, Sizes, broadcast_shapes, known, may_equal, show
+from bytemill.graph.sizes.dims import Dim, Size, Sizes, broadcast_shapes, depends_on, known, may_equal, show
 
 Table = Literal["distances", "offsets", "rotary"]
 
@@ -34,8 +34,8 @@ class Attention(OnMatrices):
     scale: float = 1.0
     zero_for_nan: bool = False
     group: int = 1
-    look_back: int | None = None
-    look_ahead: int | None = None
+    look_back: Size | None = None
+    look_ahead: Size | None = None
     fill: float | None = None
     tables: tuple[Table, ...] = ()
     precision: Literal["float32", "int16"] = "float32"
@@ -73,6 +73,9 @@ class Attention(OnMatrices):
             raise InvalidArgument(f"rotary is {show(x.shape)}; it must be [positions, {size}], an even width")
 
     def mixes_rows(self, node: Node, index: int) -> bool:
+        rows = node.shape[0]
+        if isinstance(rows, Dim) and any(depends_on(limit, rows) for limit in (self.look_back, self.look_ahead)):
+            return True
         return "offsets" in self.tables or index >= self.matrix_count(node.inputs) or super().mixes_rows(node, index)
 
     def takes(self, index: int, row_stride: Size, column_stride: Size) -> bool:
@@ -82,11 +85,12 @@ class Attention(OnMatrices):
         operands, y = self.matrices(node)
         operands[3:] = [replace(bias, row_stride=0) if bias.rows == 1 else bias for bias in operands[3:]]
         shapes = {name: known(x.shape) for name, x in zip(self.tables, node.inputs[len(operands) :], strict=True)}
+        back, ahead = (None if limit is None else known([limit])[0] for limit in (self.look_back, self.look_ahead))
         plan = plan_attention(
             operands,
             y,
             known(node.shape),
-            Scoring(self.scale, self.look_back, self.look_ahead, self.fill, self.zero_for_nan, self.precision),
+            Scoring(self.scale, back, ahead, self.fill, self.zero_for_nan, self.precision),
             distances=shapes.get("distances"),
             sequences=shapes["offsets"][0] - 1 if "offsets" in shapes else None,
             rotary_positions=shapes["rotary"][0] if "rotary" in shapes else 0,
@@ -97,5 +101,7 @@ class Attention(OnMatrices):
         action = "attention + mask" if self.matrix_count(node.inputs) > 3 else "attention"
         if "offsets" in self.tables:
             action = f"attention, {self.operands(node.inputs)[0].shape[-3]} heads"
+        if self.look_back is not None or self.look_ahead is not None:
+            action += ", causal" if (self.look_back, self.look_ahead) == (None, 0) else ", windowed"
         in_float = self.precision == "float32"
         return Description(action, kernel_name("attention" if in_float else "attention_i16"), in_float)

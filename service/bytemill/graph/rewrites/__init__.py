@@ -33,7 +33,9 @@ from bytemill.graph.rewrites.spelled_out import fuse_gain_and_bias, recognize_sp
 from bytemill.graph.rewrites.swish import recognize_swish
 from bytemill.graph.rewrites.tables import fold_dequantize, gather_before_dequantizing, gather_halves
 from bytemill.graph.rewrites.unfused import explain_unfused
+from bytemill.graph.rewrites.unpadding import unpad
 from bytemill.graph.rewrites.views import read_in_place, write_in_place
+from bytemill.graph.rewrites.windows import use_window
 
 # Each comment says why its phases stand where they do.
 PHASES: tuple[Phase, ...] = (
@@ -43,6 +45,9 @@ PHASES: tuple[Phase, ...] = (
     recognize_spelled_out,
     rules(fuse_dynamic_quantization, fuse_attention),
     explain_unfused,
+    # Once attention is one node, and while its mask is still as it was built.
+    unpad,
+    rules(use_window),
     # Before a transpose or a Dequantize can come between a lookup and the reduction of its rows.
     rules(use_bags),
     rules(gather_before_dequantizing, gather_in_place),

@@ -1,52 +1,54 @@
 """Recognizes attention: a product, any scaling and masking of its scores, a softmax, and a second product."""
 
+import math
 from typing import NamedTuple
 
 from bytemill.graph.builders import build
-from bytemill.graph.builders.folding import is_constant, value_of
 from bytemill.graph.ir.nodes import FLOAT32, Node
 from bytemill.graph.primitives.attention import Attention
 from bytemill.graph.primitives.elementwise import Function
 from bytemill.graph.primitives.movement import Expand, Reshape, Transpose
 from bytemill.graph.primitives.reductions import MatMul, Softmax
 from bytemill.graph.rewrites.driver import Users
-from bytemill.graph.rewrites.matching import number_of, unexpanded, with_number
+from bytemill.graph.rewrites.matching import number_of, with_number
 from bytemill.graph.rewrites.spelled_out import without_highest
 from bytemill.graph.sizes.dims import Sizes
 
 _DEEPEST = 8
 # Adding so low a number to a score gives that number, as replacing the score by it does.
-_SWALLOWS = -1e30
-# A score this low gets no weight beside an ordinary one. Masks use -1e4 and -1e9 as well as the lowest float.
-_HIDES = -1e4
+SWALLOWS = -1e30
 
 
 class _Scores(NamedTuple):
-    """scale * queries @ keys + bias."""
+    """scale * queries @ keys + bias. Where the bias is +infinity, the score is `fill`, if there is one."""
 
     queries: Node
     keys: Node
     scale: float = 1.0
     bias: Node | None = None
+    fill: float | None = None
 
     def scaled(self, factor: float) -> "_Scores":
-        return self._replace(scale=self.scale * factor, bias=self.bias and build.apply("mul", self.bias, factor))
+        bias = self.bias and build.apply("mul", self.bias, factor)
+        return self._replace(scale=self.scale * factor, bias=bias, fill=self.fill and self.fill * factor)
 
     def shifted(self, term: Node) -> "_Scores":
         return self._replace(bias=build.apply("add", self.bias, term) if self.bias else term)
 
-    def filled(self, kept: Node, fill: float) -> "_Scores | None":
-        """With `fill` in place of each score that is not `kept`. A hidden key becomes zeros, to add nothing to it."""
-        if fill > _SWALLOWS and kept.shape[-2:-1] not in ((), (1,)):
-            return None
-        keys = self.keys if fill <= _SWALLOWS else build.where(kept, self.keys, 0)
-        return self._replace(keys=keys, bias=build.where(kept, self.bias or 0, fill))
+    def filled(self, kept: Node, fill: float) -> "_Scores":
+        """With `fill` in place of each score that is not `kept`."""
+        if fill <= SWALLOWS:
+            return self._replace(bias=build.where(kept, self.bias or 0, fill))
+        # A score of infinity makes NaN of its row, as NaN does.
+        bias = self.bias and build.where(build.apply("equal", self.bias, math.inf), math.nan, self.bias)
+        return self._replace(bias=build.where(kept, bias or 0, math.inf), fill=fill)
 
     def regrouped(self, before: Sizes, after: Sizes) -> "_Scores":
         """After a reshape of the leading axes. The nodes are not folded, since they will become views."""
         queries, keys = (Node(Reshape(after[:-2] + x.shape[-2:]), [x]) for x in (self.queries, self.keys))
         bias = self.bias and Node(Expand((*before[:-2], 1, 1)), [build.with_rank(self.bias, len(before))])
-        return _Scores(queries, keys, self.scale, bias and Node(Reshape(after[:-2] + bias.shape[-2:]), [bias]))
+        bias = bias and Node(Reshape(after[:-2] + bias.shape[-2:]), [bias])
+        return self._replace(queries=queries, keys=keys, bias=bias)
 
 
 def fuse_attention(node: Node, users: Users) -> Node | None:
@@ -60,23 +62,17 @@ def fuse_attention(node: Node, users: Users) -> Node | None:
         scores = scores.regrouped(softmax.shape, weights.shape)
     (queries, query_scale), (keys, key_scale) = _unscaled(scores.queries), _unscaled(scores.keys)
     operands = [queries, build.swap_last_axes(keys), values]
-    if scores.bias and not _is_zero(scores.bias):
+    if scores.bias:
         bias = build.with_rank(scores.bias, node.rank)
         is_by_key = bias.shape[-1] == softmax.shape[-1]
         operands.append(bias if is_by_key else build.expand(bias, softmax.shape[-1:]))
-    op = Attention(scale=scores.scale * query_scale * key_scale, zero_for_nan=zero_for_nan)
+    op = Attention(scale=scores.scale * query_scale * key_scale, zero_for_nan=zero_for_nan, fill=scores.fill)
     return build.reshape(Node(op, operands, softmax.name), node.shape)
 
 
 def scores_behind(softmax: Node, users: Users) -> _Scores | None:
     given = without_highest(softmax.inputs[0], softmax.rank - 1)
     return scores_of(given, users, 0) if users[given] == 1 + (given is not softmax.inputs[0]) else None
-
-
-def _is_zero(bias: Node) -> bool:
-    """As the mask is that an exporter makes when the caller has none."""
-    bias = unexpanded(bias)
-    return is_constant(bias) and not value_of(bias).any()
 
 
 def _keeps_size(operand: Node, node: Node) -> bool:
@@ -133,14 +129,15 @@ def _unscaled(node: Node, depth: int = 0) -> tuple[Node, float]:
 
 
 def scores_of(node: Node, users: Users, depth: int) -> _Scores | None:
-    def behind(x: Node) -> _Scores | None:
+    def behind(x: Node, keeps_fill: bool = False) -> _Scores | None:
         fits = depth < _DEEPEST and users[x] == 1 and (isinstance(node.op, Reshape) or _keeps_size(x, node))
-        return scores_of(x, users, depth + 1) if fits else None
+        scores = scores_of(x, users, depth + 1) if fits else None
+        return scores if scores and (keeps_fill or scores.fill is None) else None
 
     match node:
         case Node(MatMul(), (queries, keys)) if node.dtype == FLOAT32:
             return _Scores(queries, keys)
-        case Node(Reshape(), (x,)) if _regroups(node) and (scores := behind(x)):
+        case Node(Reshape(), (x,)) if _regroups(node) and (scores := behind(x, keeps_fill=True)):
             return scores.regrouped(x.shape, node.shape)
         case Node(Function("add"), (a, b)):
             return next((scores.shifted(term) for x, term in ((a, b), (b, a)) if (scores := behind(x))), None)
@@ -148,11 +145,11 @@ def scores_of(node: Node, users: Users, depth: int) -> _Scores | None:
             return scores.shifted(build.apply("mul", term, -1))
         case Node(Function("where"), (condition, yes, no)):
             for x, other in ((yes, no), (no, yes)):
-                if (fill := number_of(other)) <= _HIDES and (scores := behind(x)):
+                if (fill := number_of(other)) < math.inf and (scores := behind(x)):
                     return scores.filled(condition if x is yes else build.apply("xor", condition, True), fill)
-        case Node(Function("at_least"), (x, low)) if number_of(low) <= _SWALLOWS and (scores := behind(x)):
+        case Node(Function("at_least"), (x, low)) if number_of(low) <= SWALLOWS and (scores := behind(x)):
             return scores._replace(bias=scores.bias and build.apply("at_least", scores.bias, number_of(low)))
     x, factor = _scaling(node)
-    if x is not node and (scores := behind(x)):
+    if x is not node and (scores := behind(x, keeps_fill=True)):
         return scores.scaled(factor)
     return None

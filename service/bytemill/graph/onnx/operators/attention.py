@@ -1,6 +1,7 @@
 """ONNX's Attention, and the steps that ONNX Runtime's forms of it share.
 
-All are written as two products around a softmax. A rewrite makes those one step, unless the scores are needed too.
+All are written as two products around a softmax. Rewrites make those one step, unless the scores are needed too, and
+that step then neither repeats shared heads nor builds a causal mask or a window.
 """
 
 import math
@@ -125,10 +126,10 @@ def attention(node: OnnxNode) -> list[Node]:
     queries, keys, mask = q.shape[2], k.shape[2], node.optional(3)
     if mask and mask.dtype not in (BOOL, q.dtype):
         raise UnsupportedModel(f"attn_mask is {mask.dtype}; it must be bool, float32 or float16")
-    biases = [_mask_as_bias(mask, keys)] if mask else []
+    bias = mask and _mask_as_bias(mask, keys)
     if conditions := _seen_by_position(node, queries, keys, past_key.shape[2] if past_key else 0):
-        biases.append(build.where(reduce(partial(build.apply, "and"), conditions), 0, -math.inf))
-    y, stages = attend(node, q, k, v, biases, node.attribute("softcap", 0.0), may_see_none=bool(biases))
+        bias = build.where(reduce(partial(build.apply, "and"), conditions), bias or 0, -math.inf)
+    y, stages = attend(node, q, k, v, filter(None, [bias]), node.attribute("softcap", 0.0), may_see_none=bool(bias))
     stage = node.attribute("qk_matmul_output_mode", 0)
     if stage not in range(len(stages)):
         raise InvalidArgument(f"qk_matmul_output_mode is {stage}; it must be 0 to 3")
