@@ -34,7 +34,7 @@ def convolutional():
     return model_of(text, 17, **layers(**sides, **{"6": (64, 128, 1, 1), "7": (64, 64, 2, 2), "8": (2, 64, 1, 1)}))
 
 
-def transformer():
+def transformer(layer_scale=True):
     """One layer as PyTorch exports it. The keys have no bias, as in Whisper."""
     text = """(float[N,T,64] x) => (float[N,T,64] y) {
         n = LayerNormalization(x, gain)
@@ -46,6 +46,7 @@ def transformer():
         mo = MatMul(j, wo)  ao = Add(mo, bo)  scaled = Mul(ao, gain)  h = Add(scaled, x)
         m1 = MatMul(h, w1)  a1 = Add(m1, b1)  g = Gelu(a1)  m2 = MatMul(g, w2)  a2 = Add(m2, b2)  y = Add(a2, h)
     }"""
+    text = text if layer_scale else text.replace("Mul(ao, gain)", "Identity(ao)")
     weights = layers(**dict.fromkeys("qkvo", (64, 64)), **{"1": (128, 64), "2": (64, 128)})
     constants = {"heads": ints(0, 0, 2, 32), "joined": ints(0, 0, 64), "scale": np.float32(0.1)}
     return model_of(text, **{name: x.T.copy() for name, x in weights.items()}, **constants, gain=1 + normal(64) / 9)
@@ -122,13 +123,14 @@ def test_an_exported_transformer_gets_every_fusion_in_each_precision(precision, 
     assert distance(model.run(feeds)["y"], run_onnxruntime(transformer(), feeds)["y"]) < error
 
 
-@pytest.mark.parametrize("precision", ["int8", "int16", "float16"])
-def test_a_converted_file_gives_the_bits_of_its_source_loaded_in_that_precision(precision, tmp_path):
-    onnx.save(transformer(), source := tmp_path / "source.onnx")
+@pytest.mark.parametrize(("precision", "size"), [("int8", 0.33), ("int16", 1.01), ("float16", 0.55)])
+def test_a_converted_file_gives_the_bits_of_its_source_loaded_in_that_precision(precision, size, tmp_path):
+    onnx.save(transformer(layer_scale=False), source := tmp_path / "source.onnx")
     report, feeds = bytemill.convert(source, tmp_path / "out.onnx", precision=precision), {"x": normal(2, 19, 64)}
     converted = bytemill.load(tmp_path / "out.onnx")
     assert converted.precision == report.precision == precision
     assert_same_bits(converted.run(feeds), bytemill.load(source, precision=precision).run(feeds))
+    assert report.file_bytes < size * source.stat().st_size
     assert "relative error" in "".join(report.lines())
 
 

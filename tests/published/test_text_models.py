@@ -7,6 +7,7 @@ import pytest
 
 import bytemill
 from tests.published.text_models import PUBLISHED
+from tests.text.texts import PLAIN
 from tests.text.tiny import cosines, outputs
 
 REFERENCES = np.load(Path(__file__).parent / "text_references.npz")
@@ -34,3 +35,18 @@ def test_a_published_model_agrees_with_its_reference(name, precision, tmp_path):
         np.testing.assert_allclose(*(np.linalg.norm(rows.astype(np.float32), axis=1) for rows in (found, wanted)), 0.02)
     for row in range(0, len(found), 8):
         assert outputs(model, slice(row, row + 1)).tobytes() == found[row].tobytes()
+
+
+def test_the_default_precision_of_a_classifier_flips_no_clear_decision(tmp_path):
+    """Each text joins the halves of two others, which makes many of the decisions close."""
+    (name,) = (name for name, kind in PUBLISHED.items() if kind == "classifier")
+    halves = [" ".join(text.split()[:6]) for text in PLAIN]
+    feeds = {"text": [f"{first}, but {second}" for first in halves for second in halves]}
+    reports, logits = {}, {}
+    for precision in (None, "float32"):
+        reports[precision] = bytemill.convert(f"hf://{name}", tmp_path / "model.onnx", precision=precision)
+        logits[precision] = bytemill.load(tmp_path / "model.onnx").run(feeds)["logits"]
+    margins, exact = (np.diff(each) for each in logits.values())
+    print(f"\n{name}: margins move by {abs(margins - exact).max():.4f} at most")
+    assert reports[None].precision == "int16"
+    assert abs(margins - exact).max() < 0.02

@@ -50,6 +50,7 @@ def round_weights(precision: str | None) -> Phase:
     """Before the rewrites: weights get the values that a file of this precision stores.
 
     Those that will be integers go on as float32, since some rewrites leave float16 weights alone to keep them small.
+    A matrix that the file already stores in int8 may take in its bias, as it would have in float.
     """
 
     def rounded(values: Array) -> Array:
@@ -60,6 +61,8 @@ def round_weights(precision: str | None) -> Phase:
             case Node(Product(Weights(values, None)) as op):
                 values = rounded(values) if precision == "float16" else rounded(values).astype(FLOAT32, copy=False)
                 return Node(replace(op, weights=Weights(values)), node.inputs)
+            case Node(Product(input=Int8Rows()) as op):
+                return Node(replace(op, folds=0), node.inputs)
             case Node(Gather(), (Node(Constant(values)) as table, indices)) if users[table] == 1:
                 return Node(node.op, [Node(Constant(rounded(values)), name=table.name), indices])
         return None
