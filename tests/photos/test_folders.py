@@ -47,7 +47,11 @@ def test_the_report_tells_the_true_error_of_a_narrowed_model(name, precision, mo
     error = error_of(answers(model), REFERENCES[name])
     assert 1e-6 < error < most
     assert report.comparison.outputs[0].relative == pytest.approx(error, rel=0.02)
-    assert (report.comparison.samples, report.precision, model.settings.precision) == ("5 photos", precision, precision)
+    assert (report.comparison.samples, report.precision, model.image_settings.precision) == (
+        "5 photos",
+        precision,
+        precision,
+    )
     assert report.comparison.second.file_bytes == report.file_bytes
     assert model.labels.names[2] == "café au lait"
 
@@ -86,7 +90,7 @@ def test_a_folder_loads_through_the_cache_until_its_processor_changes(tmp_path):
 
 def test_the_options_overrule_the_folder():
     model, _ = converted(TINY / "resnet", labels=list("abcde"), preprocess={"size": 48})
-    assert (model.labels.names, model.settings.fixed_size) == (tuple("abcde"), (48, 48))
+    assert (model.labels.names, model.image_settings.fixed_size) == (tuple("abcde"), (48, 48))
     with pytest.raises(InvalidArgument, match="2 labels are given, and the model has 5"):
         converted(TINY / "resnet", labels=["a", "b"])
     with pytest.raises(InvalidArgument, match="--max-tokens is for text models"):

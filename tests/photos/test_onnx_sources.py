@@ -113,7 +113,11 @@ def test_external_weights_move_into_the_file_and_later_steps_keep_the_earlier(fo
     succeeds("convert labelled.onnx labelled.onnx --preprocess preprocessor_config.json")
     succeeds("convert labelled.onnx int8.onnx --precision int8 --samples photos")
     model = bytemill.load("int8.onnx")
-    assert (model.labels.names, model.settings.mean, model.settings.precision) == (tuple(NAMES), (0.5,) * 3, "int8")
+    assert (model.labels.names, model.image_settings.mean, model.image_settings.precision) == (
+        tuple(NAMES),
+        (0.5,) * 3,
+        "int8",
+    )
 
 
 def test_a_converted_text_classifier_can_be_relabelled(folder):

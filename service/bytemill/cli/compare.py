@@ -17,7 +17,6 @@ from bytemill.conversion.sources.names import needs_conversion
 from bytemill.errors import InvalidArgument
 from bytemill.graph.onnx.files import ModelFiles
 from bytemill.runtime import Model
-from bytemill.runtime.image_model import ImageModel
 from bytemill.runtime.loading import load_files
 
 THRESHOLD_MISSED = 3  # as for `bytemill load`
@@ -58,7 +57,7 @@ def compare(
     """
     with shown_progress() as progress:
         one, other = _loaded(first, progress), _loaded(second, progress)
-        taker = other[1] if isinstance(other[1], ImageModel) else one[1]
+        taker = other[1] if other[1].image_settings else one[1]
         found = samples_for(taker, samples, max_samples)
         runs = zip(runs_of(one[1], found, other[1]), runs_of(other[1], found, one[1], progress), strict=True)
         comparison = compare_runs(one[0], other[0], runs, found.noun, found.are_real)

@@ -22,7 +22,6 @@ from bytemill.graph.sizes.dims import show
 from bytemill.inputs.made_up.tensors import guessed_shapes, sample_feeds
 from bytemill.precisions import can_narrow
 from bytemill.runtime import Cost, Model
-from bytemill.runtime.image_model import ImageModel
 from bytemill.runtime.report import StepReport, report_steps
 from bytemill.runtime.trial import TooCostly, try_out
 from bytemill.tensors import Array, Shape, TensorSpec
@@ -171,13 +170,13 @@ def _summary(model: Model, steps: Sequence[StepReport], seconds: Sequence[float]
         ("in float", f"{listed} ({where})" if in_float else "nothing"),
         ("requests merge", f"by {model.batching}" if model.batching else "never"),
     ]
-    if description := getattr(model, "description", None):
+    if (description := model.description) and description.text:
         details = description.kind, model.precision, description.source
         rows.insert(0, ("model", ", ".join(filter(None, details))))
         rows.insert(1, ("token limit", str(description.text.max_tokens)))
-    if isinstance(model, ImageModel):
-        size = model.settings.fixed_size
-        rows.insert(0, ("model", ", ".join(filter(None, ("image model", model.precision, model.settings.source)))))
+    if settings := model.image_settings:
+        size = settings.fixed_size
+        rows.insert(0, ("model", ", ".join(filter(None, ("image model", model.precision, settings.source)))))
         rows.insert(1, ("prepared size", f"{size[1]} x {size[0]}" if size else "depends on the image"))
     rows += [("note", remark) for remark in model.remarks]
     if model.labels:

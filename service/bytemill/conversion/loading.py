@@ -34,14 +34,13 @@ class Overrides(NamedTuple):
         """Give the prompts to a model that has just been loaded, if they are for its kind."""
         if not self.prompts and self.default_prompt is None:
             return
-        from bytemill.runtime.text_model import TextModel  # imports pydantic
-
-        if not isinstance(model, TextModel):
+        description, front_end = model.description, model.text_front_end
+        if not (description and front_end):
             if not self.only_embedders:
                 raise UnsupportedModel("prompts are for text models, and this model takes none")
-        elif model.description.kind == "embedder" or not self.only_embedders:
-            model.front_end.settings = model.front_end.settings.with_prompts(self.prompts, self.default_prompt)
-            model.description = model.description.model_copy(update={"text": model.front_end.settings})
+        elif description.kind == "embedder" or not self.only_embedders:
+            front_end.settings = front_end.settings.with_prompts(self.prompts, self.default_prompt)
+            model.description = description.model_copy(update={"text": front_end.settings})
 
 
 def load(

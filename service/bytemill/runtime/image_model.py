@@ -37,16 +37,16 @@ class Part(NamedTuple):
 class ImageModel(FrontedModel):
     """`run` takes a list or array of JPEG, PNG or WebP files as `image`, and any other inputs that the network has."""
 
-    takes_images = True
+    image_settings: ImageSettings
 
     def __init__(self, network: Model, front_end: "ImageFrontEnd") -> None:
-        self.front_end, self.settings = front_end, front_end.settings
+        self.front_end, self.image_settings = front_end, front_end.settings
         others = {spec.name: spec for spec in network.inputs}
-        self._pixels = _checked_pixels(others.pop(self.settings.input, None), front_end)
-        self._mask = others.pop(self.settings.mask_input or "", None)
-        if self.settings.mask_input and (not self._mask or len(self._mask.shape) != 3):
+        self._pixels = _checked_pixels(others.pop(self.image_settings.input, None), front_end)
+        self._mask = others.pop(self.image_settings.mask_input or "", None)
+        if self.image_settings.mask_input and (not self._mask or len(self._mask.shape) != 3):
             raise UnsupportedModel(
-                f"the graph has no input {self.settings.mask_input!r:.200} of [batch, height, width]"
+                f"the graph has no input {self.image_settings.mask_input!r:.200} of [batch, height, width]"
             )
         if IMAGE_INPUT in others:
             raise UnsupportedModel(f"the graph's input {IMAGE_INPUT!r} must be the one that takes the pixels")
@@ -92,6 +92,14 @@ class ImageModel(FrontedModel):
                 row[layout.cropped[0] * row.shape[0] // layout.size[0] :] = 0
                 row[:, layout.cropped[1] * row.shape[1] // layout.size[1] :] = 0
         return feeds
+
+    def photo_feeds(self, file: bytes, title: str) -> dict[str, Array]:
+        if others := [spec.name for spec in self.inputs[1:]]:
+            raise InvalidArgument(
+                f"a photo does not give the inputs {others}; use .npz files of all the graph's inputs"
+            )
+        (part,) = self.parts({IMAGE_INPUT: [file]}, titles=[title])
+        return self.prepare(part)
 
     def join(self, parts: Sequence[Part], results: Sequence[dict[str, Array]]) -> dict[str, Array]:
         """A request's outputs, from what the network gave for each of its parts."""
@@ -145,8 +153,8 @@ class ImageModel(FrontedModel):
 
     def _part(self, feeds: Mapping[str, Any], layouts: Sequence["Layout"], indices: list[int]) -> Part:
         own = [layouts[index] for index in indices]
-        rows, size, channels = max(self._batch, len(own)), own[0].size, self.settings.channel_count
-        shape = (rows, *size, channels) if self.settings.channels_last else (rows, channels, *size)
+        rows, size, channels = max(self._batch, len(own)), own[0].size, self.image_settings.channel_count
+        shape = (rows, *size, channels) if self.image_settings.channels_last else (rows, channels, *size)
         blanks = {self._pixels.name: _blank(self._pixels, shape)}
         if self._mask:
             sizes = (fixed if fixed >= 0 else free for fixed, free in zip(self._mask.shape[1:], size, strict=True))

@@ -14,6 +14,7 @@ from bytemill.tensors import Array, TensorSpec
 
 if TYPE_CHECKING:  # these import pydantic
     from bytemill.inputs.description import Description
+    from bytemill.inputs.image_settings import ImageSettings
     from bytemill.inputs.labels import Labels
     from bytemill.inputs.text import TextFrontEnd
     from bytemill.tasks import Task
@@ -29,7 +30,7 @@ class Model(ABC):
     of its narrowest weights: int8, int16, float16 or float32.
     """
 
-    takes_images = False
+    image_settings: "ImageSettings | None" = None  # of a model that takes image files
     description: "Description | None" = None  # of a model that takes text
     known_tasks: Sequence["Task[Any, Any]"] = ()
     _limits = Limits()
@@ -88,6 +89,18 @@ class Model(ABC):
         return self
 
     @property
+    def network(self) -> "Model":
+        """The part of it that takes tensors."""
+        return self
+
+    def photo_feeds(self, file: bytes, title: str) -> dict[str, Array]:
+        """The inputs of `network` for one image file, which errors call by its `title`."""
+        raise InvalidArgument(
+            f"{title} is a photo, and the model takes tensors; give .npy or .npz files, or say how photos are "
+            "prepared with `bytemill convert --preprocess`"
+        )
+
+    @property
     def text_front_end(self) -> "TextFrontEnd | None":
         """What tokenizes its texts, if it takes any."""
         return None
@@ -132,15 +145,19 @@ class FrontedModel(Model):
         self, network: Model, inputs: tuple[TensorSpec, ...], outputs: tuple[TensorSpec, ...], batching: str | None
     ) -> None:
         super().__init__(inputs, outputs, batching, network.packed_bytes, network.from_cache, network.precision)
-        self.network, self.remarks = network, network.remarks
+        self._network, self.remarks = network, network.remarks
+
+    @property
+    def network(self) -> Model:
+        return self._network
 
     @property
     def graph(self) -> Graph:
-        return self.network.graph
+        return self._network.graph
 
     @property
     def resident_bytes(self) -> int:
-        return self.network.resident_bytes
+        return self._network.resident_bytes
 
     def trim(self) -> None:
-        self.network.trim()
+        self._network.trim()

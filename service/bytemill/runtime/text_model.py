@@ -89,7 +89,7 @@ class TextModel(FrontedModel):
         if self.takes_one_text and len(tokens) > 1:
             runs = [self.run_tokens([text]) for text in tokens]
             return {name: np.concatenate([run[name] for run in runs]) for name in runs[0]}
-        outputs = self.network.run(self._feeds(tokens))
+        outputs = self._network.run(self._feeds(tokens))
         for rows in outputs.values():
             if len(rows) != len(tokens):
                 raise UnsupportedModel(f"the model's graph gave {len(rows)} rows for {len(tokens)} texts")
@@ -99,7 +99,7 @@ class TextModel(FrontedModel):
         """What `run_tokens` would take."""
         if self.takes_one_text and len(tokens) > 1:
             return Cost.in_turn([self.cost_of_tokens([text]) for text in tokens])
-        return self.network.cost(self._feeds(tokens))
+        return self._network.cost(self._feeds(tokens))
 
     def answer(self, rows: Mapping[str, Array], options: RunOptions, which: slice) -> Array:
         """The model's output, from some of the rows that `run_tokens` gave.
@@ -118,14 +118,14 @@ class TextModel(FrontedModel):
         )
 
     def steps(self, feeds: Mapping[str, Any]) -> list[Node]:
-        return self.network.steps(self._as_one_batch(feeds))
+        return self._network.steps(self._as_one_batch(feeds))
 
     def profile(self, feeds: Mapping[str, Any]) -> list[float]:
-        return self.network.profile(self._as_one_batch(feeds))
+        return self._network.profile(self._as_one_batch(feeds))
 
     @property
     def resident_bytes(self) -> int:
-        return self.network.resident_bytes + self.front_end.resident_bytes
+        return self._network.resident_bytes + self.front_end.resident_bytes
 
     def truncating(self) -> "TextModel":
         twin = copy.copy(self)

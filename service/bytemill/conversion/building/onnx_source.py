@@ -16,12 +16,10 @@ from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.onnx.files import ModelFiles
 from bytemill.graph.onnx.inlining import inline_weights
 from bytemill.graph.onnx.reader import own_metadata
-from bytemill.inputs.description import Record
+from bytemill.inputs.description import Description, Record
 from bytemill.inputs.labels import Labels, class_count
 from bytemill.runtime.front_ends import with_front_end
-from bytemill.runtime.image_model import ImageModel
 from bytemill.runtime.model import Model
-from bytemill.runtime.text_model import TextModel
 from bytemill.tensors import TensorSpec
 
 _PROBABILITIES = ("Softmax", "Sigmoid", "QLinearSoftmax", "QLinearSigmoid")
@@ -39,24 +37,24 @@ def draft_of_file(path: Path, options: Options, progress: Progress) -> OnnxDraft
     except ValueError as error:
         raise UnsupportedModel(f"cannot read the external weights of {path}: {error}") from None
     draft = OnnxDraft(proto, options.samples, progress)
-    if isinstance(model := draft.model, TextModel):
+    if description := (model := draft.model).description:
         if options.precision != draft.precision:
             options.refuse(("precision",), "not for a converted text model; convert its folder")
-        _amend_text(proto, model, options)
-        draft.kind = model.description.kind
+        _amend_text(proto, model, description, options)
+        draft.kind = description.kind
     else:
         draft.notes = tuple(_amend(proto, model, options))
         draft.model = model = with_front_end(network_of(model), own_metadata(proto))
-        draft.kind = "image model" if isinstance(model, ImageModel) else "model"
+        draft.kind = "image model" if model.image_settings else "model"
         draft.needs_calibration = not narrowing.is_transformer(proto)
     draft.kind += f" with {len(model.labels.names)} labels" if model.labels else ""
     return draft
 
 
-def _amend_text(proto: onnx.ModelProto, model: TextModel, options: Options) -> None:
+def _amend_text(proto: onnx.ModelProto, model: Model, description: Description, options: Options) -> None:
     options.refuse(("preprocess", "full_decoding"), "not for a converted text model, which takes no images")
-    text = model.front_end.settings.with_prompts(options.prompt or {}, options.default_prompt)
-    description = model.description.model_copy(update={"text": text})
+    text = description.text and description.text.with_prompts(options.prompt or {}, options.default_prompt)
+    description = description.model_copy(update={"text": text})
     if options.labels:
         if model.labels is None:
             raise InvalidArgument(f"labels are for classifiers, and this model's kind is {description.kind}")
@@ -68,7 +66,7 @@ def _amend_text(proto: onnx.ModelProto, model: TextModel, options: Options) -> N
 def _amend(proto: onnx.ModelProto, model: Model, options: Options) -> Iterator[str]:
     """Write the image settings and the labels into the metadata. Yields what the user should know."""
     options.refuse(("prompt", "default_prompt"), "for text models, and this model takes none")
-    settings = model.settings if isinstance(model, ImageModel) else None
+    settings = model.image_settings
     if options.preprocess is not None:
         settings = image_settings(options.preprocess, network_of(model).inputs)
     if settings is None:

@@ -8,7 +8,6 @@ from bytemill.conversion.check.comparison import Run
 from bytemill.conversion.check.sample_sets import Sample, SampleSet, feeds_of, network_of
 from bytemill.conversion.progress import Progress, no_progress
 from bytemill.errors import InvalidArgument
-from bytemill.runtime.image_model import ImageModel
 from bytemill.runtime.model import Model
 
 
@@ -34,7 +33,7 @@ def runs_of(
 def checked_feeds(sample: Sample, model: Model, other: Model | None = None) -> Mapping[str, Any]:
     """A sample as `network_of(model)` takes it. A model that takes tensors gets a photo as `other` prepares it."""
     network = network_of(model)
-    feeds = feeds_of(sample, other if isinstance(other, ImageModel) and model is network else model)
+    feeds = feeds_of(sample, other if other and other.image_settings and model is network else model)
     if len(feeds) == len(network.inputs) == 1:  # two exports may name their only input differently
         feeds = {network.inputs[0].name: next(iter(feeds.values()))}
     try:

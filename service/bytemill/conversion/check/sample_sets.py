@@ -12,13 +12,10 @@ import numpy as np
 from bytemill.conversion.sources.user_files import read_lines
 from bytemill.errors import InvalidArgument
 from bytemill.inputs.image_files import SUFFIXES
-from bytemill.inputs.image_settings import IMAGE_INPUT
 from bytemill.inputs.made_up.pictures import picture
 from bytemill.inputs.made_up.tensors import guessed_shapes, random_tensor
 from bytemill.inputs.made_up.texts import varied_texts
-from bytemill.runtime.image_model import ImageModel
 from bytemill.runtime.model import Model
-from bytemill.runtime.text_model import TextModel
 from bytemill.tensors import Array, TensorSpec
 
 T = TypeVar("T")
@@ -47,14 +44,14 @@ class SampleSet(NamedTuple):
 
 def network_of(model: Model) -> Model:
     """The part of an image model that takes tensors. Any other model stands for itself."""
-    return model.network if isinstance(model, ImageModel) else model
+    return model.network if model.image_settings else model
 
 
 def samples_for(model: Model, folder: Path | None, most: int) -> SampleSet:
     """At most `most` samples, from all over the folder and the folders in it. `folder` may be a single file too."""
     if folder is not None and not folder.exists():
         raise InvalidArgument(f"the samples {folder} do not exist")
-    if isinstance(model, TextModel):
+    if model.description:
         texts = sample_texts(folder, as_pairs=len(model.inputs) == 2)
         feeds = ({"text": [text]} if isinstance(text, str) else {"query": text[:1], "text": text[1:]} for text in texts)
         return SampleSet([Sample("a text", one) for one in feeds], "texts").at_most(most)
@@ -94,20 +91,12 @@ def feeds_of(sample: Sample, model: Model) -> Mapping[str, Any]:
     """A sample as `network_of(model)` takes it."""
     if isinstance(sample.content, Mapping):
         return sample.content
-    if not isinstance(model, ImageModel):
-        raise InvalidArgument(
-            f"{sample.title} is a photo, and the model takes tensors; give .npy or .npz files, or say how photos are "
-            "prepared with `bytemill convert --preprocess`"
-        )
-    if others := [spec.name for spec in model.inputs[1:]]:
-        raise InvalidArgument(f"a photo does not give the inputs {others}; use .npz files of all the graph's inputs")
     file = sample.content.read_bytes() if isinstance(sample.content, Path) else sample.content
-    (part,) = model.parts({IMAGE_INPUT: [file]}, titles=[sample.title])
-    return model.prepare(part)
+    return model.photo_feeds(file, sample.title)
 
 
 def _made_up(model: Model) -> SampleSet:
-    if isinstance(model, ImageModel) and len(model.inputs) == 1:
+    if model.image_settings and len(model.inputs) == 1:
         return SampleSet([Sample("a picture", picture(seed)) for seed in range(_MADE_UP)], "generated pictures", False)
     generator, specs = np.random.default_rng(0), network_of(model).inputs
 

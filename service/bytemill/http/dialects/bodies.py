@@ -98,7 +98,7 @@ def task_of(call: Call, model: Model, kind: type[SomeTask]) -> SomeTask:
 
 
 def wrong_model(call: Call, model: Model, needed: str) -> BadField:
-    found, route = "not one" if model.takes_images else "not a text model", f"/v2/models/{call.name}/infer"
+    found, route = "not one" if model.image_settings else "not a text model", f"/v2/models/{call.name}/infer"
     if model.known_tasks:
         found = model.known_tasks[0].noun
         route = _ROUTES.get(found, f"/models/{call.name}")
@@ -107,7 +107,7 @@ def wrong_model(call: Call, model: Model, needed: str) -> BadField:
 
 def check_takes_images(call: Call, model: Model) -> None:
     """For a body that is an image file."""
-    if not model.takes_images:
+    if not model.image_settings:
         tensors = "tensors; to send it photos, convert it with `bytemill convert --preprocess`"
         takes = "text, in a JSON body" if model.description else tensors
         raise InvalidArgument(f"the body is an image file, and model {call.name!r} takes {takes}")

@@ -58,7 +58,7 @@ async def classify(engine: TheEngine, exchange: TheExchange) -> Reply:
     call, top = exchange.call, _top(exchange)
     body = await exchange.read()
     model = await engine.open(call)  # which says what the body must be
-    if model.takes_images or looks_like_image(body):
+    if model.image_settings or looks_like_image(body):
         bodies.check_takes_images(call, model)
         of_images = bodies.task_of(call, model, ImageClassification).with_labels(await engine.labels(call))
         request = of_images.classify([body], top)

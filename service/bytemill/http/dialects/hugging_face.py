@@ -55,7 +55,7 @@ async def predict(engine: Engine, exchange: Exchange, task_name: str | None = No
     """With `as_tei`, an embedder has the defaults of text-embeddings-inference: it cuts texts, and normalizes."""
     call, body = exchange.call, await exchange.read()
     is_file = looks_like_image(body) or bool(
-        call.name and not _JSON_OBJECT.match(body) and (await engine.open_wanted(call, call.name, ())).takes_images
+        call.name and not _JSON_OBJECT.match(body) and (await engine.open_wanted(call, call.name, ())).image_settings
     )
     request = (
         TaskRequest.model_validate({"inputs": body})
