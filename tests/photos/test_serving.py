@@ -40,7 +40,7 @@ def post(server, path, body, **options):
 
 def test_a_photo_comes_back_with_its_labels_and_probabilities(server):
     reply = post(server, "resnet/classify?top=3", PHOTO, headers={"content-type": "application/x-www-form-urlencoded"})
-    model = tiny_model("resnet")
+    model = tiny_model("resnet", "int16")
     logits = model.run({"image": [PHOTO]})["logits"][0].astype(np.float64)
     (results,), order = reply.json()["results"], np.argsort(-logits)[:3]
     assert [(one["index"], one["label"]) for one in results] == [(at, model.labels.names[at]) for at in order]
@@ -52,7 +52,7 @@ def test_the_hubs_client_gets_the_labels_that_predict_gives(server, monkeypatch)
 
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    model, (classes,) = tiny_model("resnet"), post(server, "resnet/classify", PHOTO).json()["results"]
+    model, (classes,) = tiny_model("resnet", "int16"), post(server, "resnet/classify", PHOTO).json()["results"]
     wanted = [{"label": one["label"], "score": one["score"]} for one in classes]
     assert (model.tasks, model.predict(PHOTO)) == (("image-classification",), wanted)
     assert model.predict([PHOTO] * 2, top_k=1) == [wanted[:1]] * 2
@@ -89,11 +89,11 @@ def test_a_network_that_ends_in_a_softmax_gets_no_second(server):
 
 def test_the_infer_route_takes_files_in_binary_and_in_base64(server):
     files = pngs() * 4
-    wanted = tiny_model("resnet").run({"image": files})["logits"]
+    wanted = tiny_model("resnet", "int16").run({"image": files})["logits"]
     with bytemill.Client(server.url) as client:
         assert client.infer("resnet", {"image": files})["logits"].tobytes() == wanted.tobytes()
         best = client.infer("resnet", {"image": files[:1]}, outputs=["logits"], classification=1)["logits"][0, 0]
-    assert best.decode().split(":")[2] == tiny_model("resnet").labels.names[wanted[0].argmax()]
+    assert best.decode().split(":")[2] == tiny_model("resnet", "int16").labels.names[wanted[0].argmax()]
     image = {"name": "image", "datatype": "BYTES", "shape": [1], "data": [base64.b64encode(files[0]).decode()]}
     (output,) = server.http.post("/v2/models/resnet/infer", json={"inputs": [image]}).json()["outputs"]
     np.testing.assert_array_equal(np.float32(output["data"]), wanted[0])
@@ -141,12 +141,15 @@ def test_the_commands_take_photos_and_the_load_report_shows_decoding(server, tmp
     (tmp_path / "photo.jpg").write_bytes(PHOTO)
     code, _, err = run_command("infer", "resnet", tmp_path / "photo.jpg", "-o", tmp_path / "y.npy", "--url", server.url)
     assert code == 0, err
-    assert np.load(tmp_path / "y.npy").tobytes() == tiny_model("resnet").run({"image": [PHOTO]})["logits"].tobytes()
+    assert (
+        np.load(tmp_path / "y.npy").tobytes()
+        == tiny_model("resnet", "int16").run({"image": [PHOTO]})["logits"].tobytes()
+    )
     for photo in ((), ("--input", tmp_path / "photo.jpg")):
         code, out, err = run_command("load", "resnet", *photo, "--duration", "0.2", "--warmup", 0, "--url", server.url)
         assert code == 0 and "decode" in out, err
     with bytemill.Client(server.url) as client:
-        assert client.classify("resnet", PHOTO, top=1)[0][0].label in tiny_model("resnet").labels.names
+        assert client.classify("resnet", PHOTO, top=1)[0][0].label in tiny_model("resnet", "int16").labels.names
 
 
 def test_push_attaches_labels_to_a_plain_model(server, tmp_path):
@@ -180,7 +183,10 @@ async def test_callers_merge_into_one_batch_and_a_damaged_file_fails_alone(tmp_p
     await first.task
     assert "damaged" in callers.pop(2).outcome.message
     for caller, file in zip(callers, [*files[:2], PHOTO], strict=True):
-        assert caller.outcome[0]["logits"].tobytes() == tiny_model("resnet").run({"image": [file]})["logits"].tobytes()
+        assert (
+            caller.outcome[0]["logits"].tobytes()
+            == tiny_model("resnet", "int16").run({"image": [file]})["logits"].tobytes()
+        )
     assert (await worker.counts("resnet"))[Count.ITEMS] == 5
 
 
@@ -188,7 +194,7 @@ def test_the_client_and_infer_take_image_files(server, tmp_path):
     files = {tmp_path / "My Photo.JPG": PHOTO, tmp_path / "no-suffix": saved(noise(30, 50, seed=1))}
     for path, content in files.items():
         path.write_bytes(content)
-    model, command = tiny_model("resnet"), ("infer", "resnet", "--url", server.url, *files)
+    model, command = tiny_model("resnet", "int16"), ("infer", "resnet", "--url", server.url, *files)
     logits = model.run({"image": list(files.values())})["logits"]
     assert run_command(*command, "-o", tmp_path / "out.npy").code == 0
     assert np.array_equal(np.load(tmp_path / "out.npy"), logits)
