@@ -145,6 +145,7 @@ class Connection(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         self._bodies, self._unparsed_bytes = self._bodies + 1, 0
         super().on_message_complete()
+        self.flow.resume_reading()  # a large body's end pauses it, and a client that left would go unnoticed
 
     def send_400_response(self, msg: str) -> None:
         if self._head_bytes <= MAX_HEAD_BYTES and (error := sys.exception()):
