@@ -26,3 +26,33 @@ def test_a_repeated_header_reads_the_new_bytes(binary, dtype):
     for damaged in (body[:-1], body + b"x"):
         with pytest.raises(InvalidArgument):
             parser.parse(damaged, length)
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        '{"inputs": [{"name": "a", "datatype": "INT8", "shape": [2], "data": A}, {"data": B, REST}]}',
+        '{"parameters": {"data": A}, "inputs": [{"data": B, REST}]}',
+        '{"parameters": {"data": A}, "inputs": [{"d\\u0061ta": [1, 2], REST}]}',
+        '{"inputs": [{"data": A, "data": B, REST}]}',
+    ],
+)
+def test_a_repeated_json_outline_reads_and_refuses_as_the_first_did(template):
+    def outcome(parse, body):
+        try:
+            return {name: (tensor.dtype, tensor.tolist()) for name, tensor in parse(body, None).feeds.items()}
+        except InvalidArgument as error:
+            return str(error)
+
+    parser = RequestParser()
+    for a, b in [
+        ("[1,2]", "[1,2]"),
+        ("[3, 4]", "[[5,6]]"),
+        ("[7,8]", "[9]"),
+        ("[300,1]", "[1,2]"),
+        ("[1,]", "[1,NaN]"),
+    ]:
+        text = (
+            template.replace("A", a).replace("B", b).replace("REST", '"name": "b", "datatype": "FP32", "shape": [1, 2]')
+        )
+        assert outcome(parser.parse, text.encode()) == outcome(parse_request, text.encode()), text

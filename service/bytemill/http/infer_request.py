@@ -6,43 +6,63 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from cachetools import FIFOCache
 
 from bytemill.errors import InvalidArgument
 from bytemill.serving.infer_request import InferRequest, request_in
 from bytemill.tensors import Shape, TensorSpec
 from bytemill.wire import HEADER_LENGTH, datatype_of, decode_message
 from bytemill.wire.binary_data import read_binary
+from bytemill.wire.json_data import read_text
+from bytemill.wire.messages import outline_of
 
-_REMEMBERED_HEADERS, _REMEMBERED_HEADER_BYTES = 256, 2048
+_REMEMBERED, _REMEMBERED_BYTES = 256, 2048
 _Place = tuple[str, Shape, np.dtype[Any], int]  # a tensor's name, shape and type, and its offset in the body
 
 
 class RequestParser:
-    """`parse_request`, with a memory: a client that sends binary tensors mostly repeats its JSON header."""
+    """`parse_request`, with a memory: a client mostly repeats everything but its tensors' numbers."""
 
     def __init__(self) -> None:
-        self._known: FIFOCache[tuple[bytes, int], tuple[InferRequest, list[_Place]]] = FIFOCache(_REMEMBERED_HEADERS)
+        # By a binary body's header and length, or by a JSON body's outline and 0.
+        self._known: dict[tuple[bytes, int], tuple[InferRequest, list[_Place]]] = {}
 
     def parse(self, body: bytes, header_length: int | None) -> InferRequest:
         """Read a body in JSON, binary or both."""
-        if header_length is None or header_length >= min(len(body), _REMEMBERED_HEADER_BYTES):
-            return parse_request(body, header_length)
-        key = body[:header_length], len(body)
-        try:
-            request, places = self._known[key]
-        except KeyError:
-            pass
+        if header_length is None:
+            outline, spans = outline_of(body, len(body))
+            key = outline, 0
         else:
+            key = body[:header_length], len(body)
+        if (known := self._known.get(key)) is None or (header_length or 0) > len(body):
+            return self._learn(key, body, header_length)
+        request, places = known
+        if header_length is not None:
             feeds = {name: np.ndarray(shape, dtype, body, start) for name, shape, dtype, start in places}
-            return InferRequest(feeds, request.outputs, request.binary, None, request.timeout)
+        else:
+            try:
+                feeds = {
+                    name: read_text(body, *span, dtype, shape, False)
+                    for (name, shape, dtype, _), span in zip(places, spans, strict=True)
+                }
+            except ValueError:
+                return parse_request(body, None)  # which says what is wrong
+        return InferRequest(feeds, request.outputs, request.binary, None, request.timeout, request.options)
+
+    def _learn(self, key: tuple[bytes, int], body: bytes, header_length: int | None) -> InferRequest:
         request = parse_request(body, header_length)
-        places, start = [], header_length
+        if request.id is not None or len(key[0]) > _REMEMBERED_BYTES:  # an id will not come again
+            return request
+        places, start = [], header_length or 0
         for name, tensor in request.feeds.items():
             places.append((name, tensor.shape, tensor.dtype, start))
             start += tensor.nbytes
-        # Only binary numbers are plain views of the body. A header with an id will not come again.
-        if request.id is None and start == len(body) and all(dtype.kind in "iuf" for _, _, dtype, _ in places):
+        if header_length is None:  # each `data` was cut out of the outline, and is an input's
+            is_plain = b"\\" not in body and b'"data"' not in key[0] and body.count(b'"data"') == len(places)
+        else:  # the inputs are views of the body
+            is_plain = start == len(body)
+        if is_plain and all(dtype.kind in "iuf" for _, _, dtype, _ in places):
+            if len(self._known) == _REMEMBERED:
+                del self._known[next(iter(self._known))]
             self._known[key] = replace(request, feeds={}), places
         return request
 

@@ -1,12 +1,15 @@
 """The infer route: bytes, array views, the queue, bytes."""
 
+from functools import lru_cache
+from typing import Any
+
 import numpy as np
 
 from bytemill.errors import InvalidArgument, LimitExceeded
 from bytemill.http import schemas
 from bytemill.http.context import TheEngine, TheExchange
 from bytemill.http.dialects.bodies import check_takes_images
-from bytemill.http.exchange import JSON, Exchange, Reply
+from bytemill.http.exchange import JSON, Exchange, Headers, Reply
 from bytemill.http.infer_request import RequestParser, parse_raw_request, parse_request
 from bytemill.http.routing import BYTES, Router
 from bytemill.inputs.image_files import looks_like_image
@@ -19,8 +22,9 @@ from bytemill.serving.examples import EDGES_REQUEST
 from bytemill.serving.infer_request import InferRequest, Wanted, run_request
 from bytemill.serving.repository.version import Version
 from bytemill.serving.settings import format_size
-from bytemill.tensors import Tensors
+from bytemill.tensors import Shape, Tensors
 from bytemill.wire import HEADER_LENGTH, encode_message
+from bytemill.wire.binary_data import write_binary
 
 _HEADER_LENGTH = HEADER_LENGTH.lower().encode()
 _BINARY = (b"content-type", b"application/octet-stream")
@@ -48,7 +52,8 @@ async def infer(engine: TheEngine, exchange: TheExchange) -> Reply:
     """Run a model. Tensors travel as JSON or in binary, and the body may be gzip or deflate."""
     call = exchange.call
     request = await _read(engine, exchange)
-    return await _write(engine, call, request, await run_request(engine, call, request))
+    outputs = await run_request(engine, call, request)
+    return _write_plain(call, request, outputs) or await _write(engine, call, request, outputs)
 
 
 async def _read(engine: Engine, exchange: Exchange) -> InferRequest:
@@ -75,6 +80,31 @@ async def _read(engine: Engine, exchange: Exchange) -> InferRequest:
         call.hold(sum(tensor.nbytes for tensor in request.feeds.values()))
     call.decoded(began)
     return request
+
+
+def _write_plain(call: Call, request: InferRequest, outputs: Tensors) -> Reply | None:
+    """The usual small reply, which is quicker to make because its JSON header repeats: all the outputs, in binary."""
+    if request.outputs or not request.binary or request.id is not None:
+        return None
+    began, version, specs, size = call.clock.now(), call.version, [], 0
+    for name, tensor in outputs.items():
+        specs.append((name, tensor.dtype, tensor.shape))
+        size += _INLINE_TEXT if tensor.dtype.kind not in "biuf" else tensor.nbytes
+    if size >= _INLINE_TEXT:
+        return None
+    assert version is not None
+    call.hold(size)
+    header, headers = _plain_header(version.name, version.number, *specs)
+    body = b"".join([header, *map(write_binary, outputs.values())])
+    call.encoded(began)
+    return Reply(body, headers)
+
+
+@lru_cache(256)
+def _plain_header(name: str, number: int, *specs: tuple[str, np.dtype[Any], Shape]) -> tuple[bytes, Headers]:
+    blanks = {output: np.zeros(shape, dtype) for output, dtype, shape in specs}
+    body, length = encode_message({"model_name": name, "model_version": str(number)}, "outputs", blanks, blanks)
+    return body[:length], (_BINARY, (_HEADER_LENGTH, b"%d" % (length or 0)))
 
 
 async def _write(engine: Engine, call: Call, request: InferRequest, outputs: Tensors) -> Reply:

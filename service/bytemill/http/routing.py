@@ -92,6 +92,14 @@ class Route(APIRoute):
     router: Router
     methods: set[str]
 
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        """As FastAPI's, in a fraction of the time, since every parameter of our paths is text."""
+        found = self.path_regex.fullmatch(scope["path"].removeprefix(scope.get("root_path", "")))
+        if not found or scope["type"] != "http":
+            return Match.NONE, {}
+        match = Match.FULL if scope["method"] in self.methods else Match.PARTIAL
+        return match, {"route": self, "endpoint": self.endpoint, "path_params": found.groupdict()}
+
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         """FastAPI calls this for the first route that matches a request, or else the first with its path."""
         router, service = self.router, scope["app"].state.service

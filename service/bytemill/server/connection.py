@@ -9,7 +9,7 @@ import json
 import re
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from email.utils import formatdate
 from http import HTTPStatus
 from typing import Any, cast
@@ -226,11 +226,11 @@ class Connection(HttpToolsProtocol):
 def guarded(app: ASGIApp) -> ASGIApp:
     """The app that uvicorn is to run over these connections."""
 
-    async def run(scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http":
-            await scope["state"][_CONNECTION].answer(app, scope, receive, send)
-        else:
-            await app(scope, receive, send)
+    def run(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        if scope["type"] != "http":
+            return app(scope, receive, send)
+        connection: Connection = scope["state"][_CONNECTION]
+        return connection.answer(app, scope, receive, send)
 
     return run
 

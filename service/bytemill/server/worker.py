@@ -95,6 +95,7 @@ class _Worker:
         return uvicorn.Config(
             guarded(create_app(self._service)),
             http=cast(type[asyncio.Protocol], self._connections.accept),
+            interface="asgi3",
             ws="none",
             lifespan="on",
             backlog=BACKLOG,

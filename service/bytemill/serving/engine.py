@@ -70,6 +70,7 @@ class Engine:
         load = partial(load_version, cache=cache, request_limit=request_limit, overrides=overrides)
         self.residency = Residency(share(settings.memory_budget), ledger, load)
         self.catalog = Catalog(repository, self.residency.drop)
+        self._chosen: dict[tuple[str, str | None], Version] = {}  # in this turn of the event loop
         self._cuts = CutLog()
         self.directory = Directory(self.catalog, settings.default_model)
         self._scheduler = Scheduler(
@@ -113,6 +114,16 @@ class Engine:
                 self.residency.pinned[name] = version
             return version
         raise broken.refusal() if broken else entry.no_default()
+
+    def _choose_once(self, name: str, asked: str | None) -> Version:
+        """The requests of one turn of the event loop share a look at the disk, since all arrived before it."""
+        if (version := self._chosen.get((name, asked))) and self.residency.holds(version):
+            return version
+        version = self.choose(name, asked)
+        if not self._chosen:
+            asyncio.get_running_loop().call_soon(self._chosen.clear)
+        self._chosen[name, asked] = version
+        return version
 
     def key_for(self, name: str, asked: str | None) -> Key:
         """Where to count a request that was refused early. Only a name in the repository becomes a label."""
@@ -181,7 +192,7 @@ class Engine:
         """
         while call.resident is None or call.resident.model is None:
             assert call.ticket is not None, "a request is admitted before it may load a model"
-            version = call.version = self.choose(call.name, call.asked)
+            version = call.version = self._choose_once(call.name, call.asked)
             call.ticket.move_to(call.name)
             call.claimed_size = call.request_bytes
             resident = call.resident = self.residency.claim(version, call.claimed_size)

@@ -22,7 +22,7 @@ MAX_STRINGS = MAX_OUTLINE_BYTES // 16
 MAX_AXES = 32
 _MAX_ELEMENTS = 2**56
 
-_DATA_START = re.compile(rb'(?<!\\)"data"\s*:\s*\[')
+_DATA_START = re.compile(rb'"data"(?<!\\"data")\s*:\s*\[')  # a pattern that starts with plain text is found sooner
 _MEMBER_END = re.compile(rb'\s*+(?:\}|,\s*+"(?:[^"\\]|\\.)*+"\s*:)')
 _NEXT_STRING = re.compile(rb"[\s,\[\]]{0,256}+(%b)" % STRING.pattern, re.DOTALL)
 _SPAN = "\0data"  # stands in the outline for a numeric `data` array, and holds its index in the list of spans
@@ -44,7 +44,8 @@ def decode_message(body: bytes, header_length: int | None, key: str, *, reply: b
     json_end = len(body) if header_length is None else header_length
     if not 0 <= json_end <= len(body):
         raise InvalidArgument(f"{HEADER_LENGTH} is {json_end}, but the body has {len(body)} bytes")
-    fields, spans = _parse_outline(body, json_end, math.inf if reply else MAX_OUTLINE_BYTES)
+    outline, spans = outline_of(body, json_end, math.inf if reply else MAX_OUTLINE_BYTES)
+    fields = parse_object(outline) if reply else parse_texts(outline)
     entries = fields.pop(key, [])
     if not isinstance(entries, list):
         raise InvalidArgument(f"{key} is {reprlib.repr(entries)}, but must be an array of tensors")
@@ -98,8 +99,8 @@ def parameters_of(owner: Mapping[str, Any]) -> Mapping[str, Any]:
     return parameters
 
 
-def _parse_outline(body: bytes, end: int, limit: float) -> tuple[dict[str, Any], list[tuple[int, int]]]:
-    """Parse the JSON in `body[:end]` without its numeric `data` arrays, and say where those are."""
+def outline_of(body: bytes, end: int, limit: float = MAX_OUTLINE_BYTES) -> tuple[bytes, list[tuple[int, int]]]:
+    """The JSON in `body[:end]` without its numeric `data` arrays, and where those are."""
     parts: list[bytes] = []
     spans: list[tuple[int, int]] = []
     position = copied = size = 0
@@ -119,8 +120,7 @@ def _parse_outline(body: bytes, end: int, limit: float) -> tuple[dict[str, Any],
             f"the JSON has more than {limit} bytes besides tensor data: data must hold only numbers or only "
             f"strings, and binary data needs the {HEADER_LENGTH} header"
         )
-    outline = b"".join((*parts, body[copied:end]))
-    return parse_object(outline) if limit == math.inf else parse_texts(outline), spans
+    return b"".join((*parts, body[copied:end])), spans
 
 
 def _numeric_array_end(body: bytes, start: int, end: int) -> int | None:
