@@ -81,16 +81,17 @@ def _prepared(source: Path, settings: Settings, is_alone: bool) -> Path:
     """Put a Hugging Face model in the cache, and give its folder. A child does the work, to keep the server small."""
     if not parse_hub_name(source) and not settings_file(source):
         return source
+    title = str(parse_hub_name(source) or source)
     former = signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # a container's first process would ignore it
     try:
         with shown_progress(logs.info) as progress:
             arguments = source, settings.cache_dir, settings.cache_size, settings.overrides(is_alone)
             folder, report = call_in_child(prepare, *arguments, progress=progress, threads=settings.threads)
     except UnsupportedModel as error:
-        raise error if is_alone else UnsupportedModel(f"{parse_hub_name(source) or source}: {error}") from None
+        raise error if is_alone else UnsupportedModel(f"{title}: {error}") from None
     finally:
         signal.signal(signal.SIGTERM, former)
         logs.flush()
     if report:
-        logs.info("converted", source=parse_hub_name(source) or source, result="; ".join(report.lines()))
+        logs.info("converted", source=title, result="; ".join(report.lines()))
     return folder

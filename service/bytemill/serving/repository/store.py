@@ -189,7 +189,8 @@ class Store:
             raise ReadOnly(f"model {name!r} is a built-in example, and so read-only; use another name")
         if location != self._root / name or self._repository.is_one_model():
             raise ReadOnly(
-                f"model {name!r} is read-only: only models kept as REPOSITORY/<name>/<version>/ can be changed"
+                f"model {name!r} is read-only: only models kept as FOLDER/<name>/<version>/ can be changed, "
+                "in a folder of models that `bytemill serve` was given"
             )
         return self._repository.read(name, location)
 
