@@ -1,5 +1,7 @@
 """`bytemill serve` with several sources, a precision and prompts."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -8,7 +10,7 @@ from bytemill.cli.serve_sources import with_sources
 from bytemill.serving.settings import Settings
 from tests.command_line import one_line_error, run_command
 from tests.graph.onnx_files import model_of, normal
-from tests.text.tiny import TINY, tiny_file, tiny_model
+from tests.text.tiny import TINY, copy_of, edit_json, tiny_file, tiny_model
 
 PROMPTS = "--prompt", "passage=the text: ", "--prompt", "sum=a=b ", "--default-prompt", "passage"
 
@@ -21,6 +23,7 @@ def vector(model, text):
 def files(tmp_path, monkeypatch):
     """The working folder holds two files of models, and two folders of models."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("bytemill.serving.telemetry.logs.configure", lambda as_json: None)
     for name in ("a.onnx", "b=c.onnx", "models/pushed/1/model.onnx", "more/other.onnx"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_bytes(tiny_file("mpnet-embedder"))
@@ -98,7 +101,7 @@ def test_sources_are_named_by_their_files_or_as_asked(files, arguments, reposito
     ],
 )
 def test_a_wrong_source_is_refused_in_one_line(files, arguments, message):
-    code, _, err = run_command("serve", *arguments, "--port", 0, "--log-format", "text")
+    code, _, err = run_command("serve", *arguments, "--port", 0)
     assert code == 1
     assert message in err.splitlines()[-1]
     assert not (files / "absent").exists()
@@ -117,3 +120,19 @@ def test_convert_and_push_keep_prompts_and_a_precision_in_the_file(text_server, 
         found = client.infer("bert-embedder", {"text": ["a cat"]})["embedding"]
         client.delete("bert-embedder")
     np.testing.assert_array_equal(found, vector(tiny_model("bert-embedder", "float16"), "the text: a cat"))
+
+
+def test_a_model_that_pools_without_its_prompt_is_given_none(tmp_path):
+    edit_json((folder := copy_of("mpnet-embedder", tmp_path)) / "1_Pooling/config.json", include_prompt=False)
+    bytemill.convert(folder, tmp_path / "plain.onnx", precision="float32")
+    for source in (folder, tmp_path / "plain.onnx"):
+        assert "include_prompt" in one_line_error("convert", source, tmp_path / "out.onnx", *PROMPTS)
+
+
+def test_sources_on_the_command_line_replace_the_images_repository(files, monkeypatch):
+    monkeypatch.setenv("BYTEMILL_REPOSITORY", "models")
+    found = []
+    monkeypatch.setattr("bytemill.cli.serve.run_server", lambda settings, _: sys.exit(found.append(settings)))
+    run_command("serve")
+    run_command("serve", "a.onnx", "x=more")
+    assert [(one.repository.name, one.default_model) for one in found] == [("models", ()), ("a.onnx", ("a", "x"))]

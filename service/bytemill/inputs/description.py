@@ -51,6 +51,7 @@ class TextSettings(Record):
     padding_position: Annotated[int, Field(ge=0, lt=2**30)] | None = None
     prompts: dict[str, str] = {}
     default_prompt: str | None = None
+    include_prompt: Literal[False] | None = None  # the model was trained to pool without its prompt's tokens
 
     @model_validator(mode="after")
     def _check_default_prompt(self) -> Self:
@@ -61,6 +62,10 @@ class TextSettings(Record):
     def with_prompts(self, prompts: Mapping[str, str], default: str | None) -> Self:
         """These are added to the model's own, and replace any of the same name."""
         prompts = self.prompts | dict(prompts)
+        if self.include_prompt is False and any(prompts.values()):
+            raise UnsupportedModel(
+                "the model's pooling sets include_prompt to false, which is not supported with prompts"
+            )
         if default is not None and default not in prompts:
             raise UnsupportedModel(
                 f"the default prompt {default!r:.100} is not among the model's, {list(prompts)!r:.200}; "

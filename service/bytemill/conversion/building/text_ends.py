@@ -126,6 +126,7 @@ class TextEnds:
             padding_position=self._sizes.padding_position,
             prompts=self._modules.prompts,
             default_prompt=self._modules.default_prompt,
+            include_prompt=None if self._modules.include_prompt else False,
         )
 
     def _module(self, graph: Builder, module: Module, x: str, width: int) -> str:

@@ -81,7 +81,7 @@ def sample_texts(path: Path | None, as_pairs: bool) -> list[str | tuple[str, str
     if not lines:
         raise InvalidArgument(f"{path} holds no samples; give .txt files with one text on each line")
     samples: list[str | tuple[str, str]] = []
-    for index in range(0, len(lines), -(-len(lines) // _MOST_TEXTS)):
+    for index in _spread(range(len(lines)), _MOST_TEXTS):
         query, tab, text = lines[index].partition("\t")
         samples.append(lines[index] if not as_pairs else (query, text) if tab else (lines[index - 1], query))
     return samples

@@ -80,7 +80,7 @@ def _fetch(repository: str, revision: str | None, timeout: float, progress: Prog
     if first is None:
         raise missing(_FIRST_FILES[0])
     quiet = _bar(no_progress, "")
-    found = huggingface_hub.hf_hub_download(repository, first, revision=listing.sha, tqdm_class=quiet)
+    found = huggingface_hub.hf_hub_download(repository, first, revision=listing.sha or revision, tqdm_class=quiet)
     folder = _HubFolder(Path(found).parent, repository, names, progress)
     # modules.json vouches for the files that go with it, so it comes after them.
     for name in sorted(filter(_SENTENCE_SETTINGS.fullmatch, names)):

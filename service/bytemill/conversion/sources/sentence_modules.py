@@ -50,6 +50,7 @@ class Modules:
     dimensions: int = 0  # if set, only this many are kept of each embedding
     max_tokens: int | None = None
     lowercase: bool = False
+    include_prompt: bool = True
     prompts: dict[str, str] = field(default_factory=dict)
     default_prompt: str | None = None
 
@@ -130,6 +131,7 @@ def _read_transformer_settings(modules: Modules, config: Config) -> None:
 
 def _pooling(config: Config, modules: Modules) -> list[str]:
     config.refuse_others([*_POOLING_KEYS, *(flag for _, flag, _ in _POOLINGS)])
+    modules.include_prompt = config.get("include_prompt", True)
     if any(modules.prompts.values()):
         config.require({"include_prompt": True})
     if "pooling_mode" not in config:
