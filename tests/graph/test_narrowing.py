@@ -27,11 +27,13 @@ def convolutional():
         c2 = Conv<pads=[1,1,1,1]>(r1, w2, b2)  r2 = HardSwish(c2)  sum = Add(r2, r1)
         c3 = Conv<pads=[1,1,1,1], strides=[2,2]>(sum, w3, b3)  r3 = Relu(c3)
         c4 = Conv<pads=[1,1,1,1], group=2>(r3, w4, b4)  c5 = Conv<pads=[1,1,1,1], group=64>(c4, w5, b5)
-        joined = Concat<axis=1>(c5, r3)  c6 = Conv(joined, w6, b6)  r6 = Relu(c6)
+        joined = Concat<axis=1>(c5, r3)  normed = BatchNormalization(joined, gain, shift, shift, gain)
+        r5 = Relu(normed)  c6 = Conv(r5, w6, b6)  clamped = Relu(c6)  r6 = Add(clamped, r3)
         t7 = ConvTranspose<strides=[2,2]>(r6, w7, b7)  r7 = Relu(t7)  y = Conv(r7, w8, b8)
     }"""
     sides = {"1": (64, 3, 3, 3), "2": (64, 64, 3, 3), "3": (64, 64, 3, 3), "4": (64, 32, 3, 3), "5": (64, 1, 3, 3)}
-    return model_of(text, 17, **layers(**sides, **{"6": (64, 128, 1, 1), "7": (64, 64, 2, 2), "8": (2, 64, 1, 1)}))
+    sides |= {"6": (64, 128, 1, 1), "7": (64, 64, 2, 2), "8": (2, 64, 1, 1)}
+    return model_of(text, 17, **layers(**sides), gain=abs(normal(128)) + 1, shift=normal(128, seed=1, scale=0.3))
 
 
 def transformer(layer_scale=True):
@@ -88,6 +90,12 @@ def test_only_the_layers_that_gain_become_int16():
     assert set(formats(load(convolutional()))) == {"float32"}
     found = formats(load(convolutional(), precision="int16"))
     assert found == ["float32", "int16", "int16", "int16", "float32", "int16", "int16", "float32"]
+
+
+def test_int16_layers_have_the_fusions_of_float32():
+    exact, narrowed = (actions(load(convolutional(), precision=precision)) for precision in ("float32", "int16"))
+    assert "conv 1x1 from 128 + clamp + concat + input norm + residual" in narrowed
+    assert [step.removeprefix("float_") for step in narrowed] == [step.removeprefix("float_") for step in exact]
 
 
 @pytest.mark.parametrize("make", [transformer, recurrent])

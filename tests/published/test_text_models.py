@@ -49,4 +49,5 @@ def test_the_default_precision_of_a_classifier_flips_no_clear_decision(tmp_path)
     margins, exact = (np.diff(each) for each in logits.values())
     print(f"\n{name}: margins move by {abs(margins - exact).max():.4f} at most")
     assert reports[None].precision == "int16"
-    assert abs(margins - exact).max() < 0.02
+    assert not ((margins * exact <= 0) & (abs(exact) > 0.02)).any()
+    assert np.sqrt(np.mean((margins - exact) ** 2)) < 0.005

@@ -3,8 +3,6 @@
 The file only stores its weights compactly and names the precision. Loading it narrows the graph, after the rewrites.
 """
 
-import math
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -23,43 +21,6 @@ from bytemill.precisions import NARROWING_KEY, are_weights, halved
 LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 _WEIGHT_READERS = (*LAYERS, "Gather", "Transpose", "Identity", "LSTM", "GRU", "RNN", "Einsum")
-_QUANTIZED = (
-    "DequantizeLinear",
-    "DynamicQuantize",
-    "QLinear",
-    "QGemm",
-    "MatMulInteger",
-    "ConvInteger",
-    "MatMulNBits",
-    "dynamic_dense",
-)
-
-
-def precision_of(model: onnx.ModelProto) -> str:
-    """That of its narrowest weights."""
-    if any(node.op_type.startswith(_QUANTIZED) for node in model.graph.node):
-        return "int8"
-    if narrowing := [entry.value for entry in model.metadata_props if entry.key == NARROWING_KEY]:
-        return str(narrowing[-1])
-    is_half = (tensor.data_type == TensorProto.FLOAT16 and len(tensor.dims) > 1 for tensor in _constants(model.graph))
-    return "float16" if any(is_half) else "float32"
-
-
-def is_transformer(model: onnx.ModelProto) -> bool:
-    """Whether it has attention, and most of its weights are in matrix products.
-
-    Calibrated ranges suit those badly: a few channels of each token are far larger than the rest.
-    """
-    sizes = {tensor.name: math.prod(tensor.dims) for tensor in model.graph.initializer}
-    weights = dict.fromkeys(LAYERS, 0)
-    has_attention = False
-    for node in model.graph.node:
-        if node.op_type in LAYERS and node.input[1:]:
-            weights[node.op_type] += sizes.get(node.input[1], 0)
-        has_attention |= node.op_type.endswith("Attention") or (
-            node.op_type == "MatMul" and not sizes.keys() & node.input
-        )
-    return has_attention and weights["MatMul"] > weights["Conv"] + weights["ConvTranspose"]
 
 
 def default_precision(gives_labels: bool, can_be_int8: bool = True) -> str:
@@ -119,11 +80,6 @@ def _store_int8_matrices(model: onnx.ModelProto, progress: Progress) -> None:
             del graph.initializer[index]
     if all(entry.domain != DOMAIN for entry in model.opset_import):
         model.opset_import.append(helper.make_opsetid(DOMAIN, OPSET))
-
-
-def _constants(graph: onnx.GraphProto) -> Iterable[TensorProto]:
-    yield from graph.initializer
-    yield from (node.attribute[0].t for node in graph.node if _holds_tensor(node))
 
 
 def _holds_tensor(node: NodeProto) -> bool:

@@ -26,9 +26,9 @@ class OnnxDraft(Draft):
 
     def __init__(self, proto: onnx.ModelProto, samples: Path | None, progress: Progress) -> None:
         self._proto, self._samples, self._progress = proto, samples, progress
-        self.precision = self.default_precision = narrowing.precision_of(proto)
         content = _serialized(proto)
         self.source_bytes, self.model = len(content), model_of(compile_content(content))
+        self.precision = self.default_precision = self.model.precision
 
     def write(self, precision: str, in_int16: Collection[str] = ()) -> Chunks:
         if precision == "int8" != self.precision and self.needs_calibration:

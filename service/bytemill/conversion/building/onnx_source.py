@@ -5,7 +5,6 @@ from pathlib import Path
 
 import onnx
 
-from bytemill.conversion import narrowing
 from bytemill.conversion.building.onnx_draft import OnnxDraft, parse_onnx
 from bytemill.conversion.check.sample_sets import network_of
 from bytemill.conversion.options import Options
@@ -16,6 +15,7 @@ from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.onnx.files import ModelFiles
 from bytemill.graph.onnx.inlining import inline_weights
 from bytemill.graph.onnx.reader import own_metadata
+from bytemill.graph.rewrites.narrowing import is_transformer
 from bytemill.inputs.description import Description, Record
 from bytemill.inputs.labels import Labels, class_count
 from bytemill.runtime.front_ends import with_front_end
@@ -46,7 +46,7 @@ def draft_of_file(path: Path, options: Options, progress: Progress) -> OnnxDraft
         draft.notes = tuple(_amend(proto, model, options))
         draft.model = model = with_front_end(network_of(model), own_metadata(proto))
         draft.kind = "image model" if model.image_settings else "model"
-        draft.needs_calibration = not narrowing.is_transformer(proto)
+        draft.needs_calibration = not is_transformer(draft.model.graph)
     draft.kind += f" with {len(model.labels.names)} labels" if model.labels else ""
     return draft
 
