@@ -23,8 +23,13 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}.{item.path.stem}{part}"))
 
 
+def pytest_collectstart():
+    gc.disable()  # what is imported and collected lives to the end
+
+
 def pytest_collection_finish():
     gc.freeze()  # or every full collection would walk the objects of ten thousand tests
+    gc.enable()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -47,7 +52,10 @@ def server(tmp_path_factory):
 
 @pytest.fixture
 def start_server(tmp_path_factory):
-    """Starts a server of the test's own: `start_server(*flags, repository=None, env=None, wait=True)`."""
+    """Starts a server of the test's own: `start_server(*flags, repository=None, env=None, wait=True)`.
+
+    It is forked, unless it has an `env`. To measure its memory, pass `fork=False`.
+    """
     yield from _starter(tmp_path_factory)
 
 
@@ -61,6 +69,7 @@ def _starter(tmp_path_factory):
     started = []
 
     def start(*args, **options):
+        options.setdefault("fork", not options.get("env"))
         started.append(Server(tmp_path_factory.mktemp("server"), *args, **options))
         return started[-1]
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import httpx
 
 from tests.children import children
+from tests.forked import ForkedCommand
 
 
 def eventually(condition, seconds=30):
@@ -24,24 +25,28 @@ def eventually(condition, seconds=30):
 
 
 class Server:
-    """A server that keeps its log, its cache and (unless given one) its repository in `folder`."""
+    """A server that keeps its log, its cache and (unless given one) its repository in `folder`.
 
-    def __init__(self, folder, *args, repository=None, env=None, wait=True, **popen):
+    With `fork` it starts in a fraction of the time, but its libraries were imported under other variables, and it
+    shares their memory.
+    """
+
+    def __init__(self, folder, *args, repository=None, env=None, wait=True, fork=False):
         self.repository = repository or folder / "models"
         self.cache = folder / "cache"
         self.log_path = folder / "server.log"
         if repository is None:
             self.repository.mkdir()
-        command = [sys.executable, "-m", "bytemill", "serve", self.repository, "--port", 0, "--cache-dir", self.cache]
+        words = ["serve", self.repository, "--port", 0, "--cache-dir", self.cache, *args]
+        arguments, environment = list(map(str, words)), os.environ | {"TMPDIR": str(folder)} | (env or {})
         with self.log_path.open("wb") as log:
-            self.process = subprocess.Popen(
-                [str(word) for word in (*command, *args)],
-                env=os.environ | {"TMPDIR": str(folder)} | (env or {}),
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-                **popen,
-            )
+            if fork:
+                self.process = ForkedCommand(arguments, environment, self.log_path)
+            else:
+                command = [sys.executable, "-m", "bytemill", *arguments]
+                self.process = subprocess.Popen(
+                    command, env=environment, stdout=log, stderr=log, start_new_session=True
+                )
         try:
             self.port = int(eventually(self._announced_port, seconds=60))
             self.url = f"http://127.0.0.1:{self.port}"

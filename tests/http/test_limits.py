@@ -26,7 +26,9 @@ PIXEL = {"x": np.ones((1, 1, 1, 1), np.uint8)}
 def small(start_module_server):
     limits = {"request-size": "4MiB", "model-size": "1MiB", "request-memory": "64MiB", "queue-size": "48MiB"}
     flags = [f"--max-{name}={size}" for name, size in limits.items()]
-    server = start_module_server(*flags, "--max-request-work=1e10", "--stall-timeout=1", "--keep-alive=1", "--examples")
+    server = start_module_server(
+        *flags, "--max-request-work=1e10", "--stall-timeout=1", "--keep-alive=1", "--examples", fork=False
+    )
     server.http.headers["Connection"] = "close"  # httpx keeps a connection for longer, so reuse would race the close
     for name, pads in {"wide": 2000, "huge": 30_000}.items():  # 16 MB and 3.6 GB from one pixel
         place(server.repository / name / "1", bytemill.Conv(np.ones((1, 1, 1, 1), np.int8), pads=pads))

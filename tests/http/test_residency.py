@@ -70,7 +70,7 @@ def test_the_least_recently_used_model_leaves(start_server, repository):
 
 
 def test_weights_that_would_pack_past_the_budget_are_never_packed(start_server):
-    server, weight = start_server("--memory-budget", "7MiB"), np.zeros((1, 1, 1500, 1500), np.int8)
+    server, weight = start_server("--memory-budget", "7MiB", fork=False), np.zeros((1, 1, 1500, 1500), np.int8)
     narrow = bytemill.Conv(weight)
     place(server.repository / "narrow/1", narrow)
     with client(server) as admin:
@@ -102,7 +102,7 @@ def test_pinned_models_stay_and_a_damaged_cache_is_rebuilt(start_server, reposit
 
 
 def test_memory_is_flat_over_loads_and_unloads(start_server, repository):
-    server = start_server("--cache-size", "5MiB", repository=repository)
+    server = start_server("--cache-size", "5MiB", repository=repository, fork=False)
     sizes = []
     with client(server) as remote:
         for _ in range(60):

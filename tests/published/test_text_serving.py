@@ -23,7 +23,7 @@ def reader(tmp_path):
 
 def test_minilm_serves_in_under_200_mib(start_server):
     """The peak counts, from the first start, which converts the model, through the longest list."""
-    server = start_server("--threads", 2, repository=MINILM)
+    server = start_server("--threads", 2, repository=MINILM, fork=False)
     reply = server.http.post(
         "/v1/embeddings", json={"input": (["a cat"] * 400 + TEXTS[-3:]) * 5 + TEXTS[:30], "truncate": True}
     )

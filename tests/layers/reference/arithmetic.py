@@ -12,15 +12,17 @@ Bounds = tuple[float, float]
 def fma(a: Array, b: Array, c: Array) -> Array:
     """Return a * b + c in float32, rounded once.
 
-    The product of two float32 is exact in float64. Their sum is rounded to odd there, which keeps
-    enough of the lost bits for the final rounding to be the right one.
+    The product of two float32 is exact in float64. Rounding the sum there first can only matter if it then lies
+    halfway between two float32. Such a sum is moved a step towards the exact one, which settles the tie as it should.
     """
-    product, addend = a.astype(np.float64) * b.astype(np.float64), c.astype(np.float64)
-    total = product + addend
-    addend_part = total - product
-    lost = (product - (total - addend_part)) + (addend - addend_part)
-    moves = (np.abs(lost) > 0) & (total.view(np.int64) & 1 == 0)
-    total[moves] = np.nextafter(total[moves], np.copysign(np.inf, lost[moves]))
+    product = a.astype(np.float64) * b.astype(np.float64)
+    total = product + c
+    may_be_halfway = (total.view(np.int64) & (2**28 - 1) == 0) & (total.astype(np.float32) != total)
+    if may_be_halfway.any():
+        product, addend, near = (np.broadcast_to(x, total.shape)[may_be_halfway] for x in (product, c, total))
+        addend_part = near - product
+        lost = (product - (near - addend_part)) + (addend - addend_part)
+        total[may_be_halfway] = np.where(np.abs(lost) > 0, np.nextafter(near, np.copysign(np.inf, lost)), near)
     return np.asarray(total, np.float32)
 
 
