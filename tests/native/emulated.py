@@ -8,6 +8,7 @@ the plain C operations of native/simd/portable.h. So it checks their tiles, layo
 
 import os
 import platform
+import shutil
 import sys
 from pathlib import Path
 
@@ -24,7 +25,8 @@ def installed(name, *options, **variables):
     """The variables under which Python imports a build with these Meson options, in place of the editable one."""
     places = "-Dpython.platlibdir=/site", "-Dpython.purelibdir=/site", "-Dpython.bytecompile=-1"
     folder = build(name, f"-Demulate={','.join(EMULATED)}", *places, *options, **variables)
-    run("meson", "install", "-C", folder, "--destdir", folder, "--only-changed")
+    shutil.rmtree(folder / "site", ignore_errors=True)  # or a module that has been deleted would still be imported
+    run("meson", "install", "-C", folder, "--destdir", folder)
     return {"PYTHONPATH": str(folder / "site"), "MESONPY_EDITABLE_SKIP": str(Path(_native.__file__).parent)}
 
 
@@ -35,7 +37,8 @@ def emulated():
 def sanitized():
     """The same under AddressSanitizer and UndefinedBehaviorSanitizer."""
     gcc = find_program("gcc")
-    flags = f"-Dc_args={CHECKS} -DBM_QUICK_BUILD -O1 -g1 -fno-sanitize-address-use-after-scope"
+    # -Og compiles in half the time of -O1, and the tests then take only a little longer.
+    flags = f"-Dc_args={CHECKS} -DBM_QUICK_BUILD -Og -g1 -fno-sanitize-address-use-after-scope"
     # C++ libraries in the same process need their runtime loaded before the sanitizer looks for it.
     runtimes = [run(gcc, f"-print-file-name={name}").strip() for name in ("libasan.so", "libstdc++.so.6")]
     return installed("sanitized", flags, f"-Dc_link_args={CHECKS}", CC=gcc) | {
