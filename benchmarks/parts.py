@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from . import crowding, exactness, first_answers, models, new_shapes, photos, text
+from . import crowding, exactness, first_answers, int16, models, new_shapes, photos, text
 from .kernels import cold, packing, scaling
 from .kernels.race import race_suite
 from .kernels.suites import SUITES
@@ -34,9 +34,11 @@ PARTS: dict[str, Part] = {
     "exactness": exactness.run,
     "models": models.run,
     "zoo": models.run_zoo,
+    "int16": int16.run,
     "first_answers": first_answers.run,
     "new_shapes": new_shapes.run,
     "text": text.run,
+    "long_text": text.run_long,
     "photos": photos.run,
     "crowding": crowding.run,
     "serving": throughput.run,
@@ -51,5 +53,5 @@ GROUPS = {
     "all": list(PARTS),
     "kernels": list(SUITES),
     "sweep": list(SWEEPS),
-    "networks": ["models", "zoo", "first_answers", "new_shapes", "crowding"],
+    "networks": ["models", "zoo", "int16", "first_answers", "new_shapes", "crowding"],
 }

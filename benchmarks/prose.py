@@ -10,6 +10,8 @@ MODULES = (
     "argparse asyncio collections decimal difflib doctest email.message inspect logging pickle socket ssl threading"
 )
 
+Workloads = dict[str, list[list[str]]]
+
 
 @cache
 def sentences() -> list[str]:
@@ -27,7 +29,14 @@ def short_texts(count: int) -> list[str]:
     return random.Random(0).sample([text for text in sentences() if len(text) < 70], count)
 
 
-def workloads() -> dict[str, list[list[str]]]:
+def long_workloads() -> Workloads:
+    """Chunks of 300 to 512 tokens, as retrieval systems cut documents. A token is 4.5 characters or so."""
+    draw = random.Random(0)
+    chunks = [" ".join(draw.sample(sentences(), 100))[:length] for length in (1450, 1750, 2000, 2250)]
+    return {"4 chunks": [chunks]}
+
+
+def workloads() -> Workloads:
     """The requests of each kind of traffic. Their texts differ in length, as real ones do."""
     draw = random.Random(0)
     return {

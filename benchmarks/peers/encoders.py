@@ -1,4 +1,4 @@
-"""A published BERT in ONNX Runtime, with that engine's fused transformer operators, from texts to vectors."""
+"""A published BERT in the peers, from texts to vectors. Both read ONNX Runtime's fused transformer operators."""
 
 import json
 import logging
@@ -14,6 +14,8 @@ from tokenizers import Tokenizer
 from bytemill.tensors import Array
 
 from ..onnx_builder import GraphBuilder
+from .onnx_engines import OPENVINO_DEFAULT, onnxruntime_session, openvino_request
+from .onnx_layers import Feeds
 
 FUSED = "com.microsoft"
 Embed = Callable[[list[str]], Array]
@@ -70,13 +72,16 @@ def encoder_file(folder: Path, precision: str, path: Path) -> Path:
     return path
 
 
-def embedders(folder: Path, path: Path, max_tokens: int, threads: int) -> Callable[[int], Embed]:
-    """For a batch size, a function that sorts texts by length to keep the padding small, and mean-pools them."""
-    import onnxruntime
+def encoder_in(engine: str, path: Path, threads: int) -> Callable[[Feeds], Array]:
+    if engine == "onnxruntime":
+        session = onnxruntime_session(path, threads)
+        return lambda feeds: session.run(None, feeds)[0]
+    request = openvino_request(path, None, threads, in_float32=engine != OPENVINO_DEFAULT)
+    return lambda feeds: request.infer(feeds, share_inputs=True, share_outputs=True)[0]
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 3
-    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+
+def embedders(folder: Path, encoder: Callable[[Feeds], Array], max_tokens: int) -> Callable[[int], Embed]:
+    """For a batch size, a function that sorts texts by length to keep the padding small, and mean-pools them."""
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     tokenizer.no_padding()
     tokenizer.enable_truncation(max_tokens)
@@ -84,7 +89,7 @@ def embedders(folder: Path, path: Path, max_tokens: int, threads: int) -> Callab
     def run_batch(rows: list[list[int]]) -> list[Array]:
         lengths = np.array(list(map(len, rows)), np.int32)
         ids = np.array([row + [0] * (len(rows[-1]) - len(row)) for row in rows], np.int32)
-        (states,) = session.run(None, {"ids": ids, "lengths": lengths})
+        states = encoder({"ids": ids, "lengths": lengths})
         return [text[:length].sum(0) for text, length in zip(states, lengths, strict=True)]
 
     def embed(batch: int, texts: list[str]) -> Array:

@@ -10,6 +10,7 @@ from ..kernels.cases import Case, ConvCase, GemmCase
 from ..timing import Contender
 from .onnx_layers import Feeds, conv_model, gemm_model
 
+OPENVINO_DEFAULT = "openvino default"
 OPENVINO_KERNELS = ("Convolution", "GroupConvolution", "FullyConnected", "MatMul")
 
 
@@ -23,29 +24,35 @@ def contender(name: str, case: Case, threads: int) -> Contender | None:
     return openvino_kernel_alone(*conv_model(case, requantize_inputs=True), threads)
 
 
-def in_onnxruntime(model: bytes | Path, feeds: Feeds, threads: int) -> Contender:
+def onnxruntime_session(model: bytes | Path, threads: int) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
-    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def in_onnxruntime(model: bytes | Path, feeds: Feeds, threads: int) -> Contender:
+    session = onnxruntime_session(model, threads)
     return Contender(lambda: session.run(None, feeds)[0])
 
 
-def openvino_request(model: bytes | Path, feeds: Feeds, threads: int, profile: bool) -> Any:
+def openvino_request(
+    model: bytes | Path, feeds: Feeds | None, threads: int, *, in_float32: bool = True, profile: bool = False
+) -> Any:
+    """With `feeds`, it is compiled for their shapes and holds them. Unless `in_float32`, it may choose bfloat16."""
     import openvino
 
     core = openvino.Core()
     network = core.read_model(model)
-    network.reshape({name: openvino.PartialShape(x.shape) for name, x in feeds.items()})
-    properties = {
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "f32",  # its default, bfloat16, gives other answers
-        "PERF_COUNT": profile,
-    }
+    if feeds:
+        network.reshape({name: openvino.PartialShape(x.shape) for name, x in feeds.items()})
+    properties = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, "PERF_COUNT": profile}
+    if in_float32:
+        properties["INFERENCE_PRECISION_HINT"] = "f32"
     request = core.compile_model(network, "CPU", properties).create_infer_request()
-    request.set_tensors({name: openvino.Tensor(x) for name, x in feeds.items()})
+    if feeds:
+        request.set_tensors({name: openvino.Tensor(x) for name, x in feeds.items()})
     return request
 
 
@@ -61,8 +68,8 @@ def inferring(request: Any) -> Contender:
     return Contender(lambda: request.infer(share_outputs=True)[0])
 
 
-def in_openvino(model: bytes | Path, feeds: Feeds, threads: int) -> Contender:
-    return inferring(openvino_request(model, feeds, threads, profile=False))
+def in_openvino(model: bytes | Path, feeds: Feeds, threads: int, *, in_float32: bool = True) -> Contender:
+    return inferring(openvino_request(model, feeds, threads, in_float32=in_float32))
 
 
 def openvino_kernel_alone(model: bytes, feeds: Feeds, threads: int) -> Contender:
