@@ -29,7 +29,7 @@ def pack_calibrated(
     if bias is not None and bias.dtype == np.float32:
         float_bias, bias = bias / np.float32(output.scale), None
 
-    options = ffi.new("bm_conv_options *", [shape.native(), len(shape.window.kernel)])
+    options = ffi.new("bm_conv_options *", [shape.native[0], len(shape.window.kernel)])
     options.weight_type = NATIVE_DTYPES[weights.values.dtype]
     for role, quantization in (("input", source), ("output", output), ("residual", residual)):
         setattr(options, f"{role}_type", NATIVE_DTYPES[quantization.dtype])
@@ -42,7 +42,7 @@ def pack_calibrated(
     options.integers_only = only_sums and output.dtype == np.int32 and bool((multiplier == 1).all())
 
     fields = [
-        ffi.from_buffer(np.require(np.moveaxis(weights.values, 1, -1), requirements=("C", "A"))),
+        ffi.from_buffer(np.ascontiguousarray(weights.channels_last())),
         integers(_for_each_output(weights.zero_point, shape)),
         integers(bias),
         floats(_for_each_output(multiplier, shape)),

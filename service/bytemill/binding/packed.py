@@ -1,6 +1,7 @@
 """A product's weights, as a file gives them and once they are packed."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -28,6 +29,10 @@ class Weights:
     @property
     def shape(self) -> Shape:
         return self.values.shape
+
+    def channels_last(self) -> Array:
+        """The values as the packers take them: [outputs, *kernel, channels in a group]."""
+        return self.values.transpose(0, *range(2, self.values.ndim), 1)
 
     def real(self) -> Array:
         if self.scale is None or self.zero_point is None:
@@ -73,9 +78,10 @@ class ProductShape:
     def weight_shape(self) -> Shape:
         return (self.outputs, self.channels // self.groups, *self.window.kernel)
 
-    def native(self) -> list[object]:
-        """The fields of a `bm_conv_shape`."""
-        return [self.window.native(), self.groups, self.channels, self.outputs]
+    @cached_property
+    def native(self) -> Any:
+        """A `bm_conv_shape *`."""
+        return ffi.new("bm_conv_shape *", [self.window.native(), self.groups, self.channels, self.outputs])
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,8 +94,7 @@ class PackedWeights:
 
     def __post_init__(self) -> None:
         kind = lib.BM_PACKED_CONV if self.format == "int8" else lib.BM_PACKED_PRODUCT
-        shape = ffi.new("bm_conv_shape *", self.shape.native())
-        check(lib.bm_packed_check(self.pointer, self.block.nbytes, kind, shape))
+        check(lib.bm_packed_check(self.pointer, self.block.nbytes, kind, self.shape.native))
 
     @property
     def pointer(self) -> Any:
@@ -103,9 +108,9 @@ class PackedWeights:
 
 def floats(values: Array | None) -> Any:
     """A `const float *` for a packing function, which is NULL for None."""
-    return ffi.NULL if values is None else ffi.from_buffer("float[]", np.require(values, np.float32, ("C", "A")))
+    return ffi.NULL if values is None else ffi.from_buffer("float[]", np.array(values, np.float32, order="C"))
 
 
 def integers(values: Array | None) -> Any:
     """The same for a `const int32_t *`."""
-    return ffi.NULL if values is None else ffi.from_buffer("int32_t[]", np.require(values, np.int32, ("C", "A")))
+    return ffi.NULL if values is None else ffi.from_buffer("int32_t[]", np.array(values, np.int32, order="C"))

@@ -43,12 +43,13 @@ def pack_product(
         arithmetic |= {"bits": weights.bits, "block": weights.block}
     elif format != "float16":
         weights = Weights(weights.real())
-    fields = [shape.native(), arithmetic, NATIVE_DTYPES[np.dtype(input_dtype)], patch]
+    fields = [shape.native[0], arithmetic, NATIVE_DTYPES[np.dtype(input_dtype)], patch]
     options, isa = ffi.new("bm_product_options *", fields), machine.native_isa()
     if not (size := lib.bm_product_packed_bytes(options, isa)):
         raise native_error(lib.BM_INVALID)
-    block, matrix = new_packed(size), np.moveaxis(weights.values, 1, -1).reshape(shape.outputs, -1)
-    matrix = np.require(matrix, requirements=("A",) if weights.scale is None else ("A", "C"))
+    block, matrix = new_packed(size), weights.channels_last().reshape(shape.outputs, -1)
+    if not (matrix.flags.aligned and (weights.scale is None or matrix.flags.c_contiguous)):
+        matrix = matrix.copy()  # only float weights may have any strides
     factors = floats(weights.scale), floats(weights.zero_point)
     check(lib.bm_product_pack(options, _native_weights(matrix, *factors), floats(bias), isa, ffi.from_buffer(block)))
     return PackedWeights(block, format, shape)

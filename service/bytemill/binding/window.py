@@ -36,8 +36,11 @@ class Window:
 
     def native(self) -> dict[str, list[int]]:
         """The fields of a `bm_window`."""
-        steps = {"kernel": self.kernel, "stride": self.strides, "dilation": self.dilations}
-        return {name: _three(values, 1) for name, values in steps.items()}
+        return {
+            "kernel": _three(self.kernel, 1),
+            "stride": _three(self.strides, 1),
+            "dilation": _three(self.dilations, 1),
+        }
 
     def extents(self, batch: int, inputs: Sequence[int], outputs: Sequence[int]) -> dict[str, object]:
         """The fields of a `bm_extents`, for these spatial sizes."""

@@ -59,7 +59,8 @@ class Conv(ProductLayer):
         layout = checks.choice("weight_layout", weight_layout, LAYOUTS)
         arguments = conv_arguments(weight, layout, groups, strides, pads, dilations)
         arguments["weight_layout"] = layout
-        outputs = conv_geometry(arguments)[0].outputs
+        weight = to_oihw(weight, layout)
+        outputs = len(weight)
         zero_points = checks.zero_points("weight_zero_point", weight_zero_point, arguments["weight_dtype"], outputs)
         arguments |= {
             "bias": checks.bias(bias, RESULT_TYPES, outputs),
@@ -74,7 +75,7 @@ class Conv(ProductLayer):
         }
         arguments |= _residual_arguments(arguments, residual_dtype, residual_scale, residual_zero_point)
         self._adopt(arguments)
-        weights = Weights(to_oihw(weight, layout), arguments["weight_scale"], arguments["weight_zero_point"])
+        weights = Weights(weight, arguments["weight_scale"], arguments["weight_zero_point"])
         source, round_down = checks.quantization_in(arguments, "input"), arguments["rounding"] == "down"
         self._use(pack_calibrated(weights, arguments["bias"], self._shape, source, self.epilogue, round_down))
 
