@@ -149,7 +149,6 @@ def test_the_cache_knows_every_primitive_whatever_was_imported():
     assert {cls.__name__ for cls in all_classes() if issubclass(cls, Op)} <= set(known)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
 class Halves(Bundle):
     """[rows, 4] -> its even columns and its odd ones."""
 

@@ -7,10 +7,9 @@ from abc import ABCMeta, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache
 from operator import attrgetter
 from types import MappingProxyType
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, dataclass_transform
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from bytemill.binding.templates import Template, size_tensor
 from bytemill.errors import InvalidArgument, LimitExceeded, UnsupportedModel
 from bytemill.graph.ir.lowering import Alias, Description, Task
 from bytemill.graph.sizes.dims import Dim, Size, Sizes, Substitution, known, show
+from bytemill.graph.sizes.records import bound, dims_in
 from bytemill.tensors import Array
 
 DType = np.dtype[Any]
@@ -47,13 +47,18 @@ def check_dtype(dtype: DType) -> None:
         raise UnsupportedModel(f"tensors of {'string' if dtype.hasobject else dtype} are not supported")
 
 
+@dataclass_transform(eq_default=False, frozen_default=True)
 class _OpType(ABCMeta):
-    """Rewrites test an op's class for every node and rule. ABCMeta's own test is slow, to allow for `register`."""
+    """Makes every op a frozen dataclass that is equal only to itself."""
 
+    def __init__(cls: Any, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        dataclass(frozen=True, eq=False)(cls)
+
+    # Rewrites test an op's class for every node and rule. ABCMeta's own test is slow, to allow for `register`.
     __instancecheck__ = type.__instancecheck__
 
 
-@dataclass(frozen=True, eq=False)
 class Op(metaclass=_OpType):
     """A primitive operation. Its fields are its attributes, in which any size may be a Dim.
 
@@ -119,53 +124,14 @@ class Op(metaclass=_OpType):
 
     def dims(self) -> list[Dim]:
         """The sizes within its attributes that depend on the request."""
-        return _dims_in(self)
+        return dims_in(self)
 
     def bound(self, put_in: Callable[[Dim], Size]) -> Self:
         """This op with the sizes of the free axes put in, or this very op if it names none of them."""
-        result: Self = _bound(self, put_in)
+        result: Self = bound(self, put_in)
         return result
 
 
-def _dims_in(value: Any) -> list[Dim]:
-    if isinstance(value, Dim):
-        return [value]
-    if isinstance(value, tuple):
-        parts: Iterable[Any] = value
-    elif hasattr(cls := value.__class__, "__dataclass_fields__"):
-        parts = [getattr(value, name) for name in _field_names(cls)]
-    else:
-        return []
-    return [dim for part in parts if type(part) not in _PLAIN for dim in _dims_in(part)]
-
-
-_PLAIN = {int, float, bool, str, type(None)}
-
-
-@cache
-def _field_names(cls: Any) -> list[str]:
-    return [field.name for field in dataclasses.fields(cls)]
-
-
-def _bound(value: Any, put_in: Callable[[Dim], Size]) -> Any:
-    if isinstance(value, Dim):
-        size = put_in(value)
-        return value if isinstance(size, Dim) and size == value else size
-    if isinstance(value, tuple):
-        parts: Iterable[tuple[Any, Any]] = enumerate(value)
-    elif hasattr(cls := value.__class__, "__dataclass_fields__"):
-        parts = [(name, getattr(value, name)) for name in _field_names(cls)]
-    else:
-        return value
-    changes = {key: new for key, old in parts if type(old) not in _PLAIN and (new := _bound(old, put_in)) is not old}
-    if not changes:
-        return value
-    if isinstance(value, tuple):
-        return tuple(changes.get(index, item) for index, item in enumerate(value))
-    return dataclasses.replace(value, **changes)
-
-
-@dataclass(frozen=True, eq=False)
 class Intermediate(Op):
     """An op that never runs itself, because a rewrite or `packed` always puts another in its place."""
 
@@ -176,7 +142,6 @@ class Intermediate(Op):
         self.lower(node)
 
 
-@dataclass(frozen=True, eq=False)
 class Source(Op):
     """An op without inputs, whose tensor is there before the first step runs."""
 
@@ -187,7 +152,6 @@ class Source(Op):
         return None
 
 
-@dataclass(frozen=True, eq=False)
 class Input(Source):
     """A tensor that the caller feeds."""
 
@@ -202,7 +166,6 @@ class Input(Source):
         raise TypeError(f"{self.name!r} is not among the graph's inputs")
 
 
-@dataclass(frozen=True, eq=False)
 class Constant(Source):
     """A known tensor. Float16 values keep their size here, and count as float32 in the graph."""
 
@@ -227,7 +190,6 @@ class Constant(Source):
         return self.values
 
 
-@dataclass(frozen=True, eq=False)
 class Measured(Source):
     """A small tensor computed from shapes alone, so constant for one shape of request. Float16 counts as float32."""
 

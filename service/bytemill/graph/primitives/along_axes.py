@@ -1,7 +1,7 @@
 """Primitives that reduce, accumulate or search along axes. `build_reductions` makes them, for any dtype."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from bytemill.binding.reductions import Reduction, plan_reduce, plan_scan, plan_top
 from bytemill.errors import InvalidArgument
@@ -14,7 +14,6 @@ from bytemill.graph.sizes.dims import Size, known
 REDUCED_TYPES = (FLOAT32, FLOAT64, INT64)
 
 
-@dataclass(frozen=True, eq=False)
 class Reduce(Op):
     """Reduces `axes`, which are in order, to size 1. By the time it runs, only axes of size 1 may lie between them.
 
@@ -25,9 +24,7 @@ class Reduce(Op):
     axes: tuple[int, ...]
     source: Fused | None = None
 
-    @property
-    def folds_by_running(self) -> bool:
-        return True
+    folds_by_running = True
 
     def infer(self, inputs: Sequence[Node]) -> Type:
         dtype, shape = self.source.infer(inputs) if self.source else (inputs[0].dtype, inputs[0].shape)
@@ -49,7 +46,6 @@ class Reduce(Op):
         return Description(f"{self.kind}{source}", kernel_name("reduce"), node.dtype.kind == "f")
 
 
-@dataclass(frozen=True, eq=False)
 class Scan(Op):
     """The result so far at each place along an axis. If `exclusive`, it leaves out the element at that place."""
 
@@ -58,9 +54,7 @@ class Scan(Op):
     reverse: bool
     exclusive: bool
 
-    @property
-    def folds_by_running(self) -> bool:
-        return True
+    folds_by_running = True
 
     def infer(self, inputs: Sequence[Node]) -> Type:
         return inputs[0].dtype, inputs[0].shape
@@ -79,7 +73,6 @@ class Scan(Op):
         return Description(f"cumulative {self.kind}", "scan", node.dtype.kind == "f")
 
 
-@dataclass(frozen=True, eq=False)
 class Top(Op):
     """The places of the best `count` elements along an axis, the best first. `bm_top_options` explains the flags."""
 
@@ -89,9 +82,7 @@ class Top(Op):
     prefers_last: bool = False
     nan_wins: bool = False
 
-    @property
-    def folds_by_running(self) -> bool:
-        return True
+    folds_by_running = True
 
     def infer(self, inputs: Sequence[Node]) -> Type:
         shape = inputs[0].shape

@@ -1,7 +1,7 @@
 """Attention, over a padded batch or over sequences that lie end to end."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from bytemill.binding.attention import Scoring, plan_attention
@@ -14,11 +14,10 @@ from bytemill.graph.sizes.dims import Dim, Size, Sizes, broadcast_shapes, depend
 Table = Literal["distances", "offsets", "rotary"]
 
 
-@dataclass(frozen=True, eq=False)
 class Attention(OnMatrices):
     """(queries, keys, values[, bias], *tables) -> softmax(scale * queries @ keys.T + bias) @ values, all of one rank.
 
-    The heads are axis -3. Each `group` of consecutive query heads shares one head of keys and values.
+    The heads are axis -3. Query heads share a head of keys and values through a view that repeats it.
 
     The bias has a column for each key, and a row for each query or one for all. Where it is +infinity, the score
     becomes `fill`, if there is one. Query i sees the keys from i - `look_back` to i + `look_ahead`, so a causal mask
@@ -33,7 +32,6 @@ class Attention(OnMatrices):
 
     scale: float = 1.0
     zero_for_nan: bool = False
-    group: int = 1
     look_back: Size | None = None
     look_ahead: Size | None = None
     fill: float | None = None
@@ -48,8 +46,6 @@ class Attention(OnMatrices):
 
     def infer_result(self, shapes: Sequence[Sizes]) -> Type:
         queries, keys, values, *biases = shapes
-        if self.group > 1:
-            keys, values = ((*x[:-3], x[-3] * self.group, *x[-2:]) for x in (keys, values))
         fits = may_equal(queries[-1], keys[-1]) and all(
             may_equal(keys[-2], n) for n in (values[-2], *(x[-1] for x in biases))
         )

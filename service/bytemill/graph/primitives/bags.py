@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from bytemill.binding.bags import BagMode, Table, plan_bags
 from bytemill.errors import InvalidArgument
@@ -11,7 +10,6 @@ from bytemill.graph.ir.nodes import FLOAT32, Node, Op, Type
 from bytemill.graph.sizes.dims import known, may_equal, show
 
 
-@dataclass(frozen=True, eq=False)
 class Bags(Op):
     """(table, int64 indices, offsets, weights) -> one float32 row for each bag.
 

@@ -4,7 +4,6 @@ None of them runs. `graph/stages.py` takes them out of the graph before it is pl
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NoReturn
 
 from bytemill.errors import InvalidArgument
@@ -13,7 +12,6 @@ from bytemill.graph.ir.nodes import INT64, Intermediate, Node, Op, Order, Source
 from bytemill.graph.sizes.dims import Size, formula
 
 
-@dataclass(frozen=True, eq=False)
 class Choose(Intermediate):
     """(yes, no) -> the one that `condition` picks. Nothing that only the other needs is computed, or even checked.
 
@@ -43,7 +41,6 @@ class Choose(Intermediate):
         return Description("choose a branch", "none")
 
 
-@dataclass(frozen=True, eq=False)
 class Reading(Intermediate):
     """(int64 or float64 numbers) -> the same. Once computed, each is the value of the found size of that name."""
 
@@ -59,7 +56,6 @@ class Reading(Intermediate):
         return Description("read sizes", "none")
 
 
-@dataclass(frozen=True, eq=False)
 class Refusal(Source):
     """A request that needs this node is refused with the message."""
 

@@ -5,7 +5,6 @@ None runs by itself: the last rewrite gathers them into the stages of a `Fused` 
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,7 +17,6 @@ from bytemill.graph.sizes.dims import broadcast_shapes
 from bytemill.tensors import Array
 
 
-@dataclass(frozen=True, eq=False)
 class Elementwise(Intermediate):
     @abstractmethod
     def result_dtype(self, inputs: Sequence[Node]) -> DType:
@@ -42,7 +40,6 @@ class Elementwise(Intermediate):
         return self
 
 
-@dataclass(frozen=True, eq=False)
 class Function(Elementwise):
     """One of `FUNCTIONS`."""
 
@@ -104,7 +101,6 @@ def _truncate(values: Array, to: DType) -> Array:
     return result
 
 
-@dataclass(frozen=True, eq=False)
 class Cast(Elementwise):
     to: DType
 
@@ -143,7 +139,6 @@ class Cast(Elementwise):
         return writer.value(x, as_float=self.to.kind == "f")
 
 
-@dataclass(frozen=True, eq=False)
 class Quantize(Elementwise):
     """(x, scale, zero point) -> saturate(round(x / scale) + zero point); NaN counts as 0."""
 
@@ -165,7 +160,6 @@ class Quantize(Elementwise):
         return formula.apply("int_add", steps, writer.value(zero_point, False))
 
 
-@dataclass(frozen=True, eq=False)
 class Dequantize(Elementwise):
     """(x, scale, zero point) -> float(x - zero point) * scale."""
 

@@ -1,7 +1,6 @@
 """Selecting elements by indices that a tensor holds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,7 +13,6 @@ from bytemill.graph.sizes.dims import known
 from bytemill.tensors import Array
 
 
-@dataclass(frozen=True, eq=False)
 class Gather(Op):
     """(x, indices) -> x with `axis` replaced by the axes of the indices."""
 
@@ -41,7 +39,6 @@ class Gather(Op):
         return Description("gather", "gather")
 
 
-@dataclass(frozen=True, eq=False)
 class HalfTable(Source):
     """A float16 constant that stays float16 at run time, where a `Constant` would be widened to twice the memory."""
 

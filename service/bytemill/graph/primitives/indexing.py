@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,7 +14,6 @@ from bytemill.graph.sizes.dims import Dim, Size, Sizes, known, may_equal, show
 from bytemill.tensors import Array, Shape
 
 
-@dataclass(frozen=True, eq=False)
 class Iota(Op):
     """The int64 numbers from 0 to `count` - 1. It has no input."""
 
@@ -37,7 +35,6 @@ class Iota(Op):
         return Description("range", "iota")
 
 
-@dataclass(frozen=True, eq=False)
 class GatherAt(Op):
     """(data, indices) -> what the indices name. A subclass says how they do."""
 
@@ -48,9 +45,7 @@ class GatherAt(Op):
     @abstractmethod
     def indexing(self, data: Shape, indices: Shape) -> Indexing: ...
 
-    @property
-    def folds_by_running(self) -> bool:
-        return True
+    folds_by_running = True
 
     def infer(self, inputs: Sequence[Node]) -> Type:
         data, indices = inputs
@@ -67,7 +62,6 @@ class GatherAt(Op):
         return Description("gather", "indexing")
 
 
-@dataclass(frozen=True, eq=False)
 class GatherElements(GatherAt):
     """Each index replaces its own coordinate on `axis`."""
 
@@ -89,7 +83,6 @@ class GatherElements(GatherAt):
         return data.shape[0] != indices.shape[0]  # it does not broadcast
 
 
-@dataclass(frozen=True, eq=False)
 class GatherSlices(GatherAt):
     """The last axis of the indices holds coordinates for the data's axes that follow the `batch_axes`."""
 
@@ -114,7 +107,6 @@ class GatherSlices(GatherAt):
         return index == 0 or indices.rank == 1
 
 
-@dataclass(frozen=True, eq=False)
 class Scatter(Op):
     """(data, indices, updates) -> the data, with the updates in the places that `gather` would read.
 
@@ -124,9 +116,7 @@ class Scatter(Op):
     gather: GatherAt
     kind: Reduction | None
 
-    @property
-    def folds_by_running(self) -> bool:
-        return True
+    folds_by_running = True
 
     def infer(self, inputs: Sequence[Node]) -> Type:
         data, _, updates = inputs

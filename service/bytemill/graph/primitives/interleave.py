@@ -34,7 +34,6 @@ class Phases:
             yield position, 1, skipped, smaller(self.count, size - at) - skipped
 
 
-@dataclass(frozen=True, eq=False)
 class Interleave(Copy):
     """Inputs of [batch, *positions, phases * channels] -> [batch, *sizes, channels].
 

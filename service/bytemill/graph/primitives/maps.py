@@ -21,7 +21,6 @@ class Stage:
     dtype: DType
 
 
-@dataclass(frozen=True, eq=False)
 class Fused(Op):
     """One or more elementwise ops in one pass over memory."""
 

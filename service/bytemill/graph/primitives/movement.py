@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -25,7 +24,6 @@ from bytemill.graph.sizes.functions import slice_positions
 from bytemill.tensors import Array
 
 
-@dataclass(frozen=True, eq=False)
 class Reshape(Op):
     shape: Sizes
 
@@ -48,7 +46,6 @@ class Reshape(Op):
         return None
 
 
-@dataclass(frozen=True, eq=False)
 class BitCast(Op):
     """The same bytes, read as another type of the same size."""
 
@@ -70,7 +67,6 @@ class BitCast(Op):
         return None
 
 
-@dataclass(frozen=True, eq=False)
 class Copy(Op):
     """The base of the primitives that run as one native copy of strided pieces."""
 
@@ -86,7 +82,6 @@ class Copy(Op):
         return Description(type(self).__name__.lower(), kernel_name("copy"))
 
 
-@dataclass(frozen=True, eq=False)
 class Expand(Copy):
     shape: Sizes
 
@@ -106,7 +101,6 @@ class Expand(Copy):
         return Description("copy" if node.inputs[0].shape == node.shape else "expand", kernel_name("copy"))
 
 
-@dataclass(frozen=True, eq=False)
 class Transpose(Copy):
     order: Order
 
@@ -126,7 +120,6 @@ class Transpose(Copy):
         yield Piece(0, source.transposed(self.order), target)
 
 
-@dataclass(frozen=True, eq=False)
 class Slice(Copy):
     """For each axis, Python's (start, stop, step), or None for all of it."""
 
@@ -170,7 +163,6 @@ class Slice(Copy):
         return view
 
 
-@dataclass(frozen=True, eq=False)
 class Concat(Copy):
     axis: int
 

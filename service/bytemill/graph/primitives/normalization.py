@@ -1,7 +1,6 @@
 """Normalizing along the last axis."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 from bytemill.binding.reductions import plan_norm
@@ -13,7 +12,6 @@ from bytemill.graph.sizes.dims import known, may_equal, show
 NormKind = Literal["layer", "rms", "l1", "l2"]
 
 
-@dataclass(frozen=True, eq=False)
 class Normalize(Op):
     """(x[, gain[, bias]]) -> normalized(x) * gain + bias, where gain and bias have one value for each column.
 

@@ -2,15 +2,13 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from bytemill.binding.matrices import Matrices
 from bytemill.graph.ir.nodes import Node, Op, Type
 from bytemill.graph.ir.strided import Strided
-from bytemill.graph.sizes.dims import Dim, Size, Sizes, depends_on, known, product, quotient
+from bytemill.graph.sizes.dims import Dim, Size, Sizes, depends_on, known, product
 
 
-@dataclass(frozen=True, eq=False)
 class OnMatrices(Op):
     """An op on the last two axes of its operands, whose other axes broadcast.
 
@@ -73,8 +71,6 @@ def _within_a_row(view: Strided) -> list[Size]:
 def _matrices(view: Strided, batch: Sizes) -> Matrices:
     loops: list[tuple[int, int]] = []
     for axis, size, wanted in zip(view.axes, view.shape, batch, strict=False):
-        # An axis that is too short repeats each of its matrices, as broadcasting and shared heads do.
-        repeated = axis if size == wanted else [(wanted, 0)] if size == 1 else [*axis, (quotient(wanted, size), 0)]
-        loops += [(count, stride) for count, stride in map(known, repeated)]
+        loops += [(count, stride) for count, stride in map(known, axis if size == wanted else [(wanted, 0)])]
     (rows, row_stride), (columns, column_stride) = (known(axis[0]) if axis else (1, 1) for axis in view.axes[-2:])
     return Matrices(loops, known([view.offset])[0], rows, columns, row_stride, column_stride)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import islice, product
 from typing import Literal
 
@@ -23,7 +22,6 @@ MAX_PIECES = 4096
 Run = tuple[int, int, int, int]
 
 
-@dataclass(frozen=True, eq=False)
 class Pad(Copy):
     """(x, fill value) -> x with (before, after) more elements on each axis.
 

@@ -6,7 +6,6 @@ line of its own. A `Part` is one of those results. It costs no copy, unless it i
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 
 import numpy as np
@@ -17,7 +16,6 @@ from bytemill.graph.ir.nodes import Node, Op, Type, check_shape
 from bytemill.graph.sizes.dims import Sizes, known, product
 
 
-@dataclass(frozen=True, eq=False)
 class Bundle(Op):
     """The base of a primitive with several outputs. Its plan writes result `i` at `offsets(...)[i]` of its output."""
 
@@ -37,7 +35,6 @@ class Bundle(Op):
         return np.dtype(np.uint8), self.offsets(inputs)[-1:]
 
 
-@dataclass(frozen=True, eq=False)
 class Part(Op):
     """One result of a `Bundle`."""
 

@@ -5,7 +5,6 @@ With a matrix product, they make a convolution or a transposed one whose weights
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from bytemill.binding.movement import Piece, View
 from bytemill.errors import InvalidArgument
@@ -16,7 +15,6 @@ from bytemill.graph.primitives.windows import Window
 from bytemill.graph.sizes.dims import Sizes, known
 
 
-@dataclass(frozen=True, eq=False)
 class Unfold(Copy):
     """An image's patches. The window has no pads."""
 
@@ -37,7 +35,6 @@ class Unfold(Copy):
         yield Piece(0, View(shape, (*source.strides[:2], *moves)), View.of(shape))
 
 
-@dataclass(frozen=True, eq=False)
 class Fold(Op):
     """An image of `sizes` that is the sum of the patches, each in its place. What falls outside it is dropped."""
 

@@ -1,7 +1,6 @@
 """The indices of a max pool's values, and the unpooling that uses them. They count through the whole batch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from bytemill.errors import InvalidArgument
 from bytemill.graph.ir.lowering import Description, Task, planned
@@ -10,7 +9,6 @@ from bytemill.graph.primitives.windows import Window
 from bytemill.graph.sizes.dims import Sizes, known, may_equal, product, show
 
 
-@dataclass(frozen=True, eq=False)
 class MaxIndices(Op):
     """Where each window of a channels-last x has its maximum, as a position in the flattened channels-first x."""
 
@@ -34,7 +32,6 @@ class MaxIndices(Op):
         return Description(" ".join(["max indices", kernel, *steps]), "max_indices")
 
 
-@dataclass(frozen=True, eq=False)
 class Unpool(Op):
     """(x, indices) -> zeros of `shape`, with each element of x at its index into the flattened result."""
 

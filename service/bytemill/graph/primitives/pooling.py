@@ -1,7 +1,6 @@
 """Max and average pooling, over windows and over runs of rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from bytemill.binding import machine
 from bytemill.binding.pools import Average, plan_pool, plan_sequence_pool, sequence_count
@@ -11,7 +10,6 @@ from bytemill.graph.primitives.windows import Window
 from bytemill.graph.sizes.dims import known
 
 
-@dataclass(frozen=True, eq=False)
 class Pool(Op):
     """Without `average`, the maximum of each window."""
 
@@ -34,7 +32,6 @@ class Pool(Op):
         return Description(" ".join([name, kernel, *steps]), kernel_name(name), node.dtype.kind == "f")
 
 
-@dataclass(frozen=True, eq=False)
 class SequencePool(Op):
     """(x, offsets) -> one row for each sequence, which is `pad_value` for an empty one."""
 

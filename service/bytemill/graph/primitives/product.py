@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -24,13 +24,13 @@ MOST_FOLDS = 8
 _FORMATS: dict[type, Format] = {Quantization: "int8", Int8Rows: "int8_by_row", Int16Rows: "int16"}
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class ProductForm(Op):
     """(x[, addend]) -> epilogue(x * weights). A product keeps this form when it is packed.
 
     x is float32 unless `input` is a Quantization. With `joined`, several inputs stand for it.
     """
 
+    _: KW_ONLY
     window: Window = field(default_factory=Window)
     input: Quantization | Int8Rows | Int16Rows | None = None
     joined: Joined | None = None
@@ -72,7 +72,6 @@ class ProductForm(Op):
         return (*first[:-1], sum(count for _, count in self.joined.ranges))
 
 
-@dataclass(frozen=True, eq=False)
 class Product(ProductForm, Intermediate):
     """A product as rewrites see it. Its weights are [outputs, channels in a group, *kernel]."""
 
@@ -139,7 +138,6 @@ class Product(ProductForm, Intermediate):
         return pack_calibrated(self.weights, bias, self.shape, source, in_steps)
 
 
-@dataclass(frozen=True, eq=False)
 class PackedProduct(ProductForm):
     weights: PackedWeights
 

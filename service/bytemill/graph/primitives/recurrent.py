@@ -1,7 +1,7 @@
 """The steps of an RNN, a GRU or an LSTM, once the inputs of all steps have been multiplied by their weights."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from bytemill._native import ffi
@@ -23,7 +23,6 @@ Activation = tuple[str, float, float]  # a `bm_gate_function` in lower case, its
 COLUMN_UNIT = code("widest_tile")
 
 
-@dataclass(frozen=True, eq=False)
 class Recurrent(Bundle):
     """(projected, extra, hidden, cell[, lengths][, weights]) -> (every hidden state, the last, the last cell state).
 

@@ -1,7 +1,6 @@
 """Float32 primitives that combine the elements of an axis, and have no packed weights."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from bytemill.binding.matrices import plan_matmul
 from bytemill.binding.reductions import plan_extent, plan_softmax
@@ -12,7 +11,6 @@ from bytemill.graph.primitives.on_matrices import OnMatrices
 from bytemill.graph.sizes.dims import Size, Sizes, known, may_equal, show
 
 
-@dataclass(frozen=True, eq=False)
 class Softmax(Op):
     """Over the last axis."""
 
@@ -31,7 +29,6 @@ class Softmax(Op):
         return Description("log softmax" if self.logarithm else "softmax", kernel_name("softmax"), in_float=True)
 
 
-@dataclass(frozen=True, eq=False)
 class Extent(Op):
     """The lowest and the highest of zero and all elements, NaN left out."""
 
@@ -48,7 +45,6 @@ class Extent(Op):
         return Description("extent", kernel_name("extent"), in_float=True)
 
 
-@dataclass(frozen=True, eq=False)
 class MatMul(OnMatrices):
     """[..., M, K] by [..., K, N], with equal leading axes.
 

@@ -35,7 +35,6 @@ class Scaling:
     region: tuple[int, int] = (0, 0)
 
 
-@dataclass(frozen=True, eq=False)
 class Resize(Op):
     """(x[, bounds of the crop]) -> x with one or two axes resized. The options are those of ONNX's Resize.
 

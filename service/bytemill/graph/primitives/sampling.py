@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 from bytemill.binding import machine
@@ -13,7 +12,6 @@ from bytemill.graph.ir.nodes import FLOAT32, INT64, Node, Op, Type
 from bytemill.graph.sizes.dims import known, may_equal, show
 
 
-@dataclass(frozen=True, eq=False)
 class GridSample(Op):
     """(x, grid of [batch, *points, axes]) -> [batch, *points, channels]. A point has its last axis's coordinate first.
 
@@ -54,7 +52,6 @@ class GridSample(Op):
         return Description(f"grid sample {self.interpolation}", kernel_name("sample"), in_float=True)
 
 
-@dataclass(frozen=True, eq=False)
 class BoxPool(Op):
     """(x, corners of [boxes, 4], each box's image) -> [boxes, *bins, channels]. `mode` names a `bm_roi_mode`."""
 

@@ -5,7 +5,6 @@ the most that there can be.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,13 +16,11 @@ from bytemill.graph.sizes.dims import Size, formula, may_equal, product, show
 from bytemill.tensors import Array
 
 
-@dataclass(frozen=True, eq=False)
 class Selection(Op):
     def mixes_rows(self, node: Node, index: int) -> bool:
         return True
 
 
-@dataclass(frozen=True, eq=False)
 class CountTrue(Selection):
     def infer(self, inputs: Sequence[Node]) -> Type:
         return INT64, (1,)
@@ -38,7 +35,6 @@ class CountTrue(Selection):
         return Description("count true", "select")
 
 
-@dataclass(frozen=True, eq=False)
 class ListTrue(Selection):
     """The coordinates of a mask's true elements, of which there are `count`."""
 
@@ -58,7 +54,6 @@ class ListTrue(Selection):
         return Description("list true", "select")
 
 
-@dataclass(frozen=True, eq=False)
 class Suppress(Selection):
     """(boxes, scores, threshold of overlap[, threshold of score]) -> the boxes that non-maximum suppression keeps."""
 
@@ -87,7 +82,6 @@ class Suppress(Selection):
         return Description("suppress overlapping boxes", "select", True)
 
 
-@dataclass(frozen=True, eq=False)
 class GroupRows(Selection):
     """Groups the equal rows of an int64 or float64 matrix, in sorted order or in that of their first rows."""
 

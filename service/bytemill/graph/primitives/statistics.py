@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from bytemill.binding import machine
 from bytemill.errors import InvalidArgument
@@ -11,7 +10,6 @@ from bytemill.graph.ir.nodes import FLOAT32, Node, Op, Type
 from bytemill.graph.sizes.dims import known
 
 
-@dataclass(frozen=True, eq=False)
 class Moments(Op):
     """[batch, ..., channels] -> [batch, 2, channels]: the mean, then the variance, of each channel's group.
 
@@ -38,7 +36,6 @@ class Moments(Op):
         return Description("moments", kernel_name("statistics"), in_float=True)
 
 
-@dataclass(frozen=True, eq=False)
 class NearbySquares(Op):
     """For each element, the sum of the squares from `before` it to `after` it along the last axis."""
 

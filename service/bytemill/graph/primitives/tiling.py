@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from bytemill.graph.sizes.dims import Size, known
 from bytemill.tensors import Array
 
 
-@dataclass(frozen=True, eq=False)
 class Tile(Copy):
     """`repeats` copies of x, joined along `axis`."""
 

@@ -4,10 +4,11 @@ from bytemill.errors import InvalidArgument
 from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import make
 from bytemill.graph.ir.nodes import Node
+from bytemill.graph.onnx.operators.normalization import mean_and_variance
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
 from bytemill.graph.primitives.movement import Reshape
 from bytemill.graph.primitives.statistics import Moments, NearbySquares
-from bytemill.graph.sizes.dims import may_equal, product, show
+from bytemill.graph.sizes.dims import may_equal, show
 
 
 def _image(node: OnnxNode) -> Node:
@@ -17,17 +18,11 @@ def _image(node: OnnxNode) -> Node:
     return x
 
 
-def _mean_and_variance(x: Node, groups: int | None = None) -> tuple[Node, Node]:
-    """Of a channels-last x, and shaped to broadcast with it."""
-    moments, shape = make(Moments(groups), x), (x.shape[0], *(1,) * (x.rank - 2), x.shape[-1])
-    mean, variance = (build.reshape(build.slice_axis(moments, 1, row, row + 1), shape) for row in range(2))
-    return mean, variance
-
-
 def _normalized(node: OnnxNode, x: Node, groups: int | None, per_group: bool) -> Node:
     """The node's gain and bias have a value for each channel, or for each group."""
     x, channels = build.channels_last(x), x.shape[1]
-    mean, variance = _mean_and_variance(x, groups)
+    moments, shape = make(Moments(groups), x), (x.shape[0], *(1,) * (x.rank - 2), channels)
+    mean, variance = (build.reshape(build.slice_axis(moments, 1, row, row + 1), shape) for row in range(2))
     gain, bias, count = node.real(1), node.real(2), groups if groups and per_group else channels
     if not all(values.rank == 1 and may_equal(values.shape[0], count) for values in (gain, bias)):
         raise InvalidArgument(f"the scale is {show(gain.shape)} and the bias {show(bias.shape)}, not {show([count])}")
@@ -68,18 +63,9 @@ def mean_variance_normalization(node: OnnxNode) -> Node:
     axes = axes or tuple(range(x.rank))
     if not axes or max(axes) >= x.rank:
         raise InvalidArgument(f"{show(x.shape)} lacks some of the axes {list(axes)}")
-    parts = (
-        () if 0 in axes else (0,),
-        tuple(sorted(axes)),
-        tuple(axis for axis in range(1, x.rank) if axis not in axes),
-    )
-    order = sum(parts, ())
-    moved = build.transpose(x, order)
-    rows = build.reshape(moved, [product(x.shape[axis] for axis in part) for part in parts])
-    mean, variance = _mean_and_variance(rows)
+    mean, variance = mean_and_variance(x, axes)
     deviation = build.apply("add", build.apply("sqrt", variance), node.attribute("epsilon", 1e-9))
-    y = build.apply("div", build.apply("sub", rows, mean), deviation)
-    return build.transpose(build.reshape(y, moved.shape), build.inverse(order))
+    return build.apply("div", build.apply("sub", x, mean), deviation)
 
 
 @operator("LRN")

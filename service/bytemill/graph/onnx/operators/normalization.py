@@ -30,7 +30,7 @@ def _normalize(op: Normalize, x: Node, axis: int, factors: list[Node]) -> Node:
     return y
 
 
-def _mean_and_variance(x: Node, axes: Sequence[int]) -> tuple[Node, Node]:
+def mean_and_variance(x: Node, axes: Sequence[int]) -> tuple[Node, Node]:
     mean = reduce("mean", x, axes)
     return mean, reduce("mean", build.power(build.apply("sub", x, mean), 2), axes)
 
@@ -47,7 +47,7 @@ def batch_normalization(node: OnnxNode) -> list[Node]:
     if node.attribute("training_mode", 0) or node.output_count > 1:
         if not is_constant(x):
             raise UnsupportedModel("in training mode its input must be a constant; export the model in eval mode")
-        mean, variance = _mean_and_variance(x, (0, *range(2, x.rank)))
+        mean, variance = mean_and_variance(x, (0, *range(2, x.rank)))
         momentum = node.attribute("momentum", 0.9)
         for old, new in zip(stored, (mean, variance), strict=True):
             updates.append(build.apply("add", build.apply("mul", old, momentum), build.apply("mul", new, 1 - momentum)))
@@ -68,7 +68,7 @@ def normalized_with_statistics(node: OnnxNode, kind: Literal["layer", "rms"]) ->
     if node.output_count == 1:
         return [y]
     if kind == "layer":
-        mean, variance = _mean_and_variance(x, axes)
+        mean, variance = mean_and_variance(x, axes)
     else:
         variance = reduce("mean", build.power(x, 2), axes)
         mean = build.expand(constant(0, FLOAT32), variance.shape)

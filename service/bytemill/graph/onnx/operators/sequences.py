@@ -1,7 +1,6 @@
 """Sequences and optionals whose lengths are known at load. They are only lists of nodes, so nothing of them runs."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.builders import build
@@ -15,7 +14,6 @@ from bytemill.graph.sizes.dims import Size
 MAX_LENGTH = 1000
 
 
-@dataclass(frozen=True, eq=False)
 class _Listed(Intermediate):
     """The sequence of its inputs. An optional is a sequence of at most one."""
 
