@@ -3,7 +3,9 @@
 from functools import cached_property
 
 from bytemill.errors import UnsupportedModel
-from bytemill.graph.sizes.dims import Dim, Size, Substitution
+from bytemill.graph.sizes.dims import Dim, Size, Substitution, Term, in_order
+
+_MOST_TRIALS = 2**20  # parts of formulas, times lengths. It bounds the time and memory of a load
 
 
 class OneText:
@@ -11,7 +13,8 @@ class OneText:
 
     def __init__(self, tokens: Dim, offsets: Dim, most_tokens: int) -> None:
         self._tokens, self._offsets, self._lengths = tokens, offsets, range(1, most_tokens + 1)
-        self._sizes: dict[Dim, Size] = {tokens: tokens, offsets: 2}
+        self._sizes: dict[Size, Size] = {tokens: tokens, offsets: 2, offsets - 1: 1}
+        self._terms: set[Term] = set()
 
     @cached_property
     def _at_each_length(self) -> list[Substitution]:
@@ -20,6 +23,10 @@ class OneText:
     def __call__(self, size: Size) -> Size:
         """The axis of the tokens itself, or a plain number."""
         if isinstance(size, Dim) and size not in self._sizes:
+            for term in in_order([size], self._terms):
+                self._terms.add(term)
+            if (len(self._terms) + len(self._sizes)) * len(self._lengths) > _MOST_TRIALS:
+                raise UnsupportedModel("its shape arithmetic is too long to try at every length")
             values = [put_in(size) for put_in in self._at_each_length]
             if values == list(self._lengths):
                 self._sizes[size] = self._tokens
