@@ -122,6 +122,13 @@ def test_a_broken_request_is_refused_after_those_before_it(small):
         assert re.findall(rb"HTTP/1.1 (\d{3})", connection.makefile("rb").read()) == [b"200", b"400"]
 
 
+def test_a_body_that_ends_beside_a_broken_request_is_still_answered(small):
+    with connect(small, head(len(EDGES), "Expect: 100-continue")) as connection:
+        connection.recv(25)
+        connection.sendall(EDGES + b"not HTTP\r\n\r\n")
+        assert re.findall(rb"HTTP/1.1 (\d{3})", connection.makefile("rb").read()) == [b"200", b"400"]
+
+
 def test_a_body_is_asked_for_when_the_client_waits_to_be_asked(small):
     with connect(small, head(len(EDGES), "Expect: 100-continue")) as connection:
         assert connection.recv(25) == b"HTTP/1.1 100 Continue\r\n\r\n"

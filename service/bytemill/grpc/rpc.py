@@ -88,7 +88,7 @@ class Rpc:
         if queued:
             engine.admit(call, 0)  # gRPC tells a message's size only once all of it is here
         body = await self._receive()
-        (limit or Limit(engine.settings.max_request_size, "--max-request-size")).check(len(body), "the message")
+        (limit or self.service.request_limit).check(len(body), "the message")
         if queued:
             call.hold(len(body))
         call.request_bytes = len(body)

@@ -131,7 +131,7 @@ class Exchange:
     async def read(self, limit: Limit | None = None) -> bytes:
         """Take a place in the queue, and then read the whole body, inflated. The default limit is the server's."""
         engine, call = self.service.engine, self.call
-        limit = limit or Limit(engine.settings.max_request_size, "--max-request-size")
+        limit = limit or self.service.request_limit
         engine.admit(call, self._declared_size(limit))
         chunks, size = [], 0
         if b"content-encoding" in self.headers or b"content-length" not in self.headers:

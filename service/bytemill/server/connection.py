@@ -1,7 +1,7 @@
 """uvicorn's HTTP/1.1 connection, with the limits that it lacks: on the size of headers, and on clients that stall.
 
-This wraps the three interfaces around uvicorn's protocol, which are asyncio's, httptools' and ASGI, and reads none of
-its state.
+This wraps the three interfaces around uvicorn's protocol, which are asyncio's, httptools' and ASGI. uvicorn still does
+all the parsing and writing.
 """
 
 import asyncio
@@ -169,8 +169,8 @@ class Connection(HttpToolsProtocol):
 
         async def send_whole(message: Message) -> None:
             """A head goes in one packet with its body, and the request stays in flight until the client takes that."""
-            self.wire.cork()
             if message["type"] == "http.response.start":
+                self.wire.cork()
                 if self.retiring or (self._bodies < number and (withheld or self._failure)):
                     message["headers"] = [*message["headers"], _CLOSE]
                 await send(message)
@@ -206,7 +206,7 @@ class Connection(HttpToolsProtocol):
         """Read no further, and refuse the request that was arriving, once those before it have their replies."""
         if self._failure is None:
             self._failure = status, error
-            if self._reader:
+            if self._reader and self._bodies < self._started:
                 self._reader.cancel()
             self._end_if_answered()
 

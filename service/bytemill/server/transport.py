@@ -27,7 +27,7 @@ class Transport:
 
     def cork(self) -> None:
         """Hold writes back until `uncork`."""
-        self._corked = self._corked or []
+        self._corked = []
 
     def uncork(self) -> None:
         held, self._corked = self._corked, None

@@ -16,6 +16,7 @@ from bytemill.serving.call import Call
 from bytemill.serving.engine import Engine
 from bytemill.serving.errors import CallerLeft, Unauthorized, Unavailable
 from bytemill.serving.failures import Failure, failure_of
+from bytemill.serving.limits import Limit
 from bytemill.serving.management.changes import Management
 from bytemill.serving.management.upkeep import keep_up
 from bytemill.serving.telemetry import logs
@@ -60,6 +61,7 @@ class Service:
 
     def __init__(self, engine: Engine, *, local: bool) -> None:
         self.engine = engine
+        self.request_limit = Limit(engine.settings.max_request_size, "--max-request-size")
         self._access = Access(engine.settings, local)
         self._management = Management(engine)
         self._log_all = engine.settings.access_log
