@@ -22,7 +22,7 @@ from bytemill.serving.scheduling.memory import return_free_memory
 from bytemill.serving.settings import KIB, MIB
 
 _LOOK_SECONDS = 0.01  # most messages have arrived before anything looks at them
-_REST_PER_LOOK = 20  # with very many sockets, looking takes at most a twentieth of the time
+_REST_PER_LOOK = 10  # with very many sockets, looking takes at most a tenth of the time
 _BYTES_RECEIVED = struct.Struct("128xQ")  # tcpi_bytes_received, in Linux's struct tcp_info
 _COPIES = 3  # grpcio copies a message twice as it hands it over
 _WORTH_RETURNING = 8 * MIB  # a message arrives in small blocks, which glibc would keep once they are freed
@@ -37,7 +37,6 @@ class _Read(NamedTuple):
 
 @dataclass(slots=True)
 class _Connection:
-    descriptor: int | None  # None if it has closed
     received: int | None = None  # by the kernel's count, at the last look
     arriving: int = 0  # the part of that which is in unfinished messages
 
@@ -50,6 +49,7 @@ class Sockets:
         self._admission = admission
         self._reads: dict[asyncio.Future[Any], _Read] = {}  # the oldest first
         self._connections: dict[Address, _Connection] = {}  # those with a read that was unfinished at the last look
+        self._descriptors: dict[Address, int] = {}  # as of the last search
         self._looking: asyncio.TimerHandle | None = None
 
     def expect(self, arrival: asyncio.Future[Any], peer: Address, may_idle: bool) -> None:
@@ -68,22 +68,22 @@ class Sockets:
 
     def disconnect(self, peer: Address) -> None:
         """End a client's connection, and so all of its calls."""
-        if (descriptor := self._descriptors().get(peer)) is not None:
-            with suppress(OSError), _borrowed(descriptor) as borrowed:
-                borrowed.shutdown(socket.SHUT_RDWR)
+        self._search()
+        with suppress(OSError, KeyError), _borrowed(self._descriptors[peer]) as borrowed:
+            borrowed.shutdown(socket.SHUT_RDWR)
 
     def _look(self) -> None:
-        reads: dict[Address, list[asyncio.Future[Any]]] = defaultdict(list)
+        began, reads = time.thread_time(), defaultdict(list)
         for arrival, read in self._reads.items():
             if not arrival.done():
                 reads[read.peer].append(arrival)
-        known = self._connections
-        descriptors = self._descriptors() if reads.keys() - known.keys() else {}
-        self._connections = {peer: known.get(peer) or _Connection(descriptors.get(peer)) for peer in reads}
-        began, room = time.thread_time(), self._admission.free_bytes
+        if reads.keys() - self._descriptors.keys():
+            self._search()
+        self._connections = {peer: self._connections.get(peer) or _Connection() for peer in reads}
+        room = self._admission.free_bytes
         spared = self._admission.holds_no_bytes  # a message that is alone is bounded by --max-request-size instead
         for peer, connection in self._connections.items():
-            _count(connection)
+            self._count(peer, connection)
             # Which of a connection's calls the bytes belong to is unknown, but an idle stream is the least likely.
             arrivals = [one for one in reads[peer] if not self._reads[one].may_idle] or reads[peer]
             share = connection.arriving // len(arrivals)
@@ -96,30 +96,35 @@ class Sockets:
         rest = max(_LOOK_SECONDS, _REST_PER_LOOK * (time.thread_time() - began))
         self._looking = asyncio.get_running_loop().call_later(rest, self._look) if reads else None
 
-    def _descriptors(self) -> dict[Address, int]:
-        found = {}
+    def _count(self, peer: Address, connection: _Connection) -> None:
+        with suppress(OSError, KeyError, struct.error), _borrowed(descriptor := self._descriptors.pop(peer)) as one:
+            if self._peer_of(one) == peer:  # or else its number has gone to another socket, and it stays forgotten
+                self._descriptors[peer] = descriptor
+                (received,) = _BYTES_RECEIVED.unpack(
+                    one.getsockopt(socket.SOL_TCP, socket.TCP_INFO, _BYTES_RECEIVED.size)
+                )
+                new = 0 if connection.received is None else received - connection.received
+                connection.received, connection.arriving = received, max(0, connection.arriving + new)
+
+    def _search(self) -> None:
+        self._descriptors = {}
         with suppress(OSError):  # even this needs a descriptor
             for descriptor in map(int, os.listdir("/proc/self/fd")):  # noqa: PTH208
                 with suppress(OSError), _borrowed(descriptor) as one:
-                    if one.family in (socket.AF_INET, socket.AF_INET6) and one.getsockname()[1] == self._port:
-                        host, port, *_ = one.getpeername()
-                        found[host.removeprefix("::ffff:"), port] = descriptor
-        return found
+                    if peer := self._peer_of(one):
+                        self._descriptors[peer] = descriptor
+
+    def _peer_of(self, one: socket.socket) -> Address | None:
+        if one.family not in (socket.AF_INET, socket.AF_INET6) or one.getsockname()[1] != self._port:
+            return None
+        host, port, *_ = one.getpeername()
+        return host.removeprefix("::ffff:"), port
 
 
 def peer_address(peer: str) -> Address:
     """The host and port in grpcio's name for a client, such as `ipv4:10.0.0.1:5000` or `ipv6:%5B::1%5D:5000`."""
     host, _, port = peer.partition(":")[2].rpartition(":")
     return host.removeprefix("%5B").partition("%")[0], int(port or 0)
-
-
-def _count(connection: _Connection) -> None:
-    if connection.descriptor is not None:
-        with suppress(OSError, struct.error), _borrowed(connection.descriptor) as borrowed:
-            facts = borrowed.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _BYTES_RECEIVED.size)
-            (received,) = _BYTES_RECEIVED.unpack(facts)
-            new = 0 if connection.received is None else received - connection.received
-            connection.received, connection.arriving = received, max(0, connection.arriving + new)
 
 
 @contextmanager
