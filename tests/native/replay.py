@@ -66,16 +66,20 @@ class Job:
         return np.array(head, np.int64).tobytes() + self.image
 
 
+def plan_job(name, plan, inputs, expected):
+    job = Job(name)
+    output = job.add(expected.nbytes)
+    job.add_step(plan, [job.add(x.tobytes()) for x in inputs], output)
+    job.expected = [(output, expected)]
+    return job
+
+
 def layer_job(trial):
     """It must give the reference's bits."""
-    job = Job(trial)
     with using("portable"):
         layer = trial.build()
         plan = layer.plan(*(x.shape for x in trial.inputs))
-    output = job.add(trial.expected.nbytes)
-    job.add_step(plan, [job.add(x.tobytes()) for x in trial.inputs], output)
-    job.expected = [(output, trial.expected)]
-    return job
+    return plan_job(trial, plan, trial.inputs, trial.expected)
 
 
 def model_job(name, model, feeds):

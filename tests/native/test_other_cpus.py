@@ -8,16 +8,21 @@ import numpy as np
 import pytest
 from onnx.helper import np_dtype_to_tensor_dtype
 
+from bytemill.binding.packed import ProductShape, Weights
+from bytemill.binding.product_forms import Epilogue
+from bytemill.binding.products import pack_product, plan_product
+from bytemill.binding.window import Window
 from tests.graph import row_cases
 from tests.graph.onnx_files import ints, normal
 from tests.graph.test_edge_values import FLOATS, INTEGERS, edge_values
 from tests.graph.test_elementwise import LENGTHS, SPECIAL, model_for
 from tests.layers import draws
+from tests.layers.harness import using
 from tests.layers.trials import LARGE
 from tests.programs import find_program
 
 from .builds import HERE, build, run
-from .replay import check_in, layer_job, model_job
+from .replay import check_in, layer_job, model_job, plan_job
 
 pytestmark = [pytest.mark.timeout(600), pytest.mark.skipif(platform.machine() != "x86_64", reason="starts from x86-64")]
 
@@ -58,6 +63,7 @@ def graph_job(body, feeds, **weights):
 def test_maps_give_the_same_bits_on_aarch64(aarch64):
     x = np.concatenate([np.linspace(-110, 95, 5001, dtype=np.float32), normal(2000, scale=0.3), SPECIAL])
     jobs = [graph_job(f"y = {op}(x)", {"x": x}) for op in UNARY]
+    jobs.append(graph_job("s = Sigmoid(x)  y = Mul(x, s)", {"x": x}))
     for op in ("Add", "Sub", "Mul", "Div", "Min", "Max"):
         jobs.append(graph_job(f"y = {op}(a, b)", {"a": x[-200:, None], "b": x[-131:]}))
     for op, dtype in itertools.product(("Add", "Sub", "Mul", "Div"), ("int8", "int32", "int64", "float64")):
@@ -97,3 +103,21 @@ def test_an_encoder_layer_gives_the_same_bits_on_aarch64(aarch64):
     weights = {"w": normal(144, 48, scale=30).astype(np.int8), "scale": np.full(144, 0.001, np.float32)}
     feeds = {"x": normal(41, 48), "offsets": ints(0, 1, 30, 41)}
     check_in(aarch64, [graph_job(body, feeds, gain=normal(48), **weights)])
+
+
+def int16_job(x, weights, window, **options):
+    with using("portable"):
+        shape = ProductShape.of(weights.shape, window)
+        packed = pack_product(Weights(weights), normal(len(weights)), shape, "int16", **options)
+        plan = plan_product(packed, window, Epilogue(), [x.shape])
+    return plan_job(packed.kernel_name, plan, [x], plan.run_once([x]))
+
+
+def test_int16_gives_the_same_bits_on_aarch64(aarch64):
+    sizes = np.float32([0, 1e-40, 1e-20, 1, 1, 1e19, 1e30])[:, None]
+    jobs = [int16_job(normal(7, depth) * sizes, normal(19, depth), Window()) for depth in (1, 37, 1100)]
+    image, weights, window = normal(2, 9, 7, 20), normal(21, 20, 3, 3), Window((3, 3), (1, 1), (1, 1, 1, 1), (1, 1))
+    jobs += [int16_job(image, weights, window), *(int16_job(image, weights, window, patch=n) for n in (2, 4))]
+    feeds = {"qkv": normal(41, 144), "offsets": ints(0, 1, 30, 41)}
+    jobs.append(graph_job('y = bytemill.attention<heads=2, precision="int16">(qkv, offsets)', feeds))
+    check_in(aarch64, jobs)

@@ -30,6 +30,7 @@ TESTS = os.environ.get("BYTEMILL_TEST_SANITIZED", "").split() or [
     "tests/runtime/test_planning.py",
     "tests/graph/test_attention.py",
     "tests/graph/test_bags.py",
+    "tests/graph/test_changing_inputs.py",
     "tests/graph/test_conv_fusion.py",
     "tests/graph/test_float_winograd.py",
     "tests/graph/test_recurrent.py",
@@ -40,6 +41,7 @@ TESTS = os.environ.get("BYTEMILL_TEST_SANITIZED", "").split() or [
     "tests/graph/test_edge_values.py",
     "tests/graph/test_elementwise.py",
     "tests/graph/test_onnx_node_tests.py",
+    "tests/products",
     "tests/encoders",
     "tests/vision",
 ]
