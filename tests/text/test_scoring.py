@@ -28,22 +28,31 @@ def sigmoid(x):
         (CONFIG, {"problem_type": "regression", "sbert_ce_default_activation_function": "torch.nn.Sigmoid"}, sigmoid),
     ],
 )
-def test_a_reranker_is_scored_as_its_folder_says(text_server, tmp_path, file, settings, function):
+def test_tasks_score_a_reranker_as_its_folder_says_and_other_apis_from_0_to_1(
+    text_server, tmp_path, file, settings, function
+):
     edit_json((folder := copy_of("bert-reranker", tmp_path)) / SAVED, activation_fn=...)
     edit_json(folder / file, **settings)
     (tmp_path / "scored.onnx").write_bytes(converted_bytes(folder, precision="float32"))
-    logits = bytemill.load(tmp_path / "scored.onnx").run({"query": ["pets"], "text": ["a cat"]})["score"]
+    model, pair = bytemill.load(tmp_path / "scored.onnx"), {"query": "pets", "texts": ["a cat"]}
+    (logit,) = model.run({"query": ["pets"], "text": ["a cat"]})["score"]
+
+    def post(path, **body):
+        return text_server.http.post(path, params={"model": "scored"}, json=body).json()
+
     with bytemill.Client(text_server.url) as client:
         client.push("scored", tmp_path / "scored.onnx")
         try:
-            body = {"model": "scored", "query": "pets"}
-            (ranked,) = text_server.http.post("/rerank", json=body | {"texts": ["a cat"]}).json()
-            (cohere,) = text_server.http.post("/v2/rerank", json=body | {"documents": ["a cat"]}).json()["results"]
+            tasks = post("/models/scored", inputs=pair) + post("/", inputs=pair) + model.predict(pair)
+            tei = post("/rerank", **pair) + post("/", **pair) + post("/predict", inputs=["pets", "a cat"])
+            raw = post("/rerank", **pair, raw_scores=True) + post("/", **pair, raw_scores=True)
+            raw += post("/predict", inputs=["pets", "a cat"], raw_scores=True)
+            (cohere,) = post("/v2/rerank", query="pets", documents=["a cat"])["results"]
         finally:
             client.delete("scored")
-    np.testing.assert_allclose(
-        [ranked["score"], cohere["relevance_score"]], [*function(logits), *sigmoid(logits)], 1e-6
-    )
+    for entries, wanted in ((tasks, function(logit)), (tei, sigmoid(logit)), (raw, logit)):
+        np.testing.assert_allclose([entry["score"] for entry in entries], [wanted] * 3, 1e-6)
+    np.testing.assert_allclose(cohere["relevance_score"], sigmoid(logit), 1e-6)
 
 
 def test_a_regression_keeps_its_raw_outputs_even_with_other_labels(text_server, tmp_path):

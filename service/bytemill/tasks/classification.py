@@ -40,7 +40,7 @@ class Classification(Task[Options, Classes]):
     """`output` has a value for each of `count` classes."""
 
     def __init__(self, output: str, count: int, labels: Sequence[str], scoring: Scoring) -> None:
-        self._output, self._count, self._labels, self._scoring = output, count, labels, scoring
+        self._output, self.count, self._labels, self._scoring = output, count, labels, scoring
 
     def with_labels(self, labels: Mapping[str, ClassNames]) -> Self:
         twin = copy.copy(self)
@@ -65,5 +65,5 @@ class Classification(Task[Options, Classes]):
                 for row in zip(orders.tolist(), scores.tolist(), strict=True)
             ]
 
-        row_bytes = min(top or self._count, self._count) * ENTRY_BYTES + self._count * _SCORE_BYTES
+        row_bytes = min(top or self.count, self.count) * ENTRY_BYTES + self.count * _SCORE_BYTES
         return Request({name: inputs}, options, finish, len(inputs) * row_bytes)

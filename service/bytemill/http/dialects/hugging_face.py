@@ -69,6 +69,7 @@ async def predict(engine: Engine, exchange: Exchange, task_name: str | None = No
         if "query" not in beside:
             raise BadField("inputs", "the body has no inputs, which this route needs")
         inputs = beside  # a reranker's, as text-embeddings-inference takes them
+        beside.setdefault("function_to_apply", "sigmoid" if as_tei else None)
     wanted = call.name or bodies.model_named(exchange, request.model)
     kinds = _kinds_for(task_name, inputs, parameters)
     model = await engine.open_wanted(call, wanted, kinds, ("reranker",) if "classifier" in kinds else ())

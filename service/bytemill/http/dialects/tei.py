@@ -1,4 +1,7 @@
-"""The routes of Hugging Face's text-embeddings-inference. That serves one model, so `model` is our addition."""
+"""The routes of Hugging Face's text-embeddings-inference. That serves one model, so `model` is our addition.
+
+Without `raw_scores`, this API gives a reranker's scores from 0 to 1, whatever activation its folder names.
+"""
 
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -14,7 +17,7 @@ from bytemill.http.exchange import Exchange, Reply
 from bytemill.http.refusals import ErrorForm
 from bytemill.http.routing import Router
 from bytemill.http.server_routes import not_ready_because
-from bytemill.inputs.description import Description
+from bytemill.inputs.description import Activation, Description
 from bytemill.inputs.text import SLICE_TOKENS, TextFrontEnd
 from bytemill.inputs.tokenizer import Piece
 from bytemill.runtime import Cost
@@ -167,7 +170,7 @@ async def rerank(engine: TheEngine, exchange: TheExchange) -> Reply:
         text_in("query", request.query),
         texts_in("texts", request.texts, allow_blank=True),
         request.for_run(cuts=True),
-        activation="none" if request.raw_scores else None,
+        activation="none" if request.raw_scores else "sigmoid",
         with_texts=bool(request.return_text),
     )
     return await bodies.answer(engine, exchange.call, prepared, list)
@@ -185,7 +188,8 @@ async def predict(engine: TheEngine, exchange: TheExchange) -> Reply:
     items = (
         [item_in(f"inputs[{n}]", entry) for n, entry in enumerate(inputs)] if is_batch else [item_in("inputs", inputs)]
     )
-    prepared = task.classify(items, request.for_run(cuts=True), None, "none" if request.raw_scores else None)
+    activation: Activation | None = "none" if request.raw_scores else "sigmoid" if task.count == 1 else None
+    prepared = task.classify(items, request.for_run(cuts=True), None, activation)
 
     def document(classes: Classes) -> object:
         rows = task.answer(classes, inputs)
