@@ -82,3 +82,12 @@ def test_the_older_places_of_the_limit_and_the_side_are_read(tmp_path):
     )
     edit_json(folder / "tokenizer.json", truncation={"direction": "Left", "max_length": 8})
     assert read(folder)[2:] == (20, "left")
+
+
+@pytest.mark.parametrize("name", ["BertTokenizer", "RobertaTokenizer", "XLMRobertaTokenizer", "LlamaTokenizer"])
+def test_decoding_joins_the_pieces_of_words_again(name, tmp_path):
+    _, path = next(iter(folders(name, tmp_path)))
+    front_end, text = TextFrontEnd(TextSettings(max_tokens=512), read(path).document.encode()), "the oddest hillside"
+    ids = [piece.id for piece in front_end.pieces(text, add_special_tokens=False)]
+    assert len(ids) > len(text.split())
+    assert front_end.decode(ids) == text

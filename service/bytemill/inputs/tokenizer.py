@@ -57,6 +57,7 @@ class Tokenizer:
         self._library.no_truncation()
         self.single = _guarded(UnsupportedModel, _BROKEN, self._template, ["a"])
         self.pair = _guarded(UnsupportedModel, _BROKEN, self._template, ["a", "0 é 猫 🐈 \U0010fffd"])
+        self._library.decoder = _guarded(UnsupportedModel, _BROKEN, self._decoder)
 
     def ids(self, texts: list[str]) -> list[list[int]]:
         """The tokens of each text, with no special ones added. The library releases the GIL meanwhile."""
@@ -84,6 +85,17 @@ class Tokenizer:
             if not 0 <= number < 2**32 or self._library.id_to_token(number) is None:
                 raise InvalidArgument(f"the model's tokenizer has no token {number}")
         return str(_guarded(InvalidArgument, _FAILED, self._library.decode_batch, [ids], skip_special_tokens)[0])
+
+    def _decoder(self) -> Any:
+        """A converted file holds no decoder. How the tokens spell a space shows which one joins them again."""
+        from tokenizers import decoders
+
+        spelling = "".join(self._library.encode("a a", add_special_tokens=False).tokens)
+        if "Ġ" in spelling:
+            return decoders.ByteLevel()
+        if "▁" in spelling:
+            return decoders.Sequence([decoders.ByteFallback(), decoders.Metaspace()])
+        return decoders.WordPiece()
 
     def _template(self, texts: list[str]) -> Template:
         """Learn from one example what the post-processor adds. The example also tries the tokenizer on rare text."""
