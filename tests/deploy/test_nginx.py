@@ -170,8 +170,8 @@ def test_a_change_goes_past_a_replica_that_is_down(tmp_path, ports, method, size
 
 def test_inference_on_every_route_is_repeated(tmp_path, ports):
     routes = [route for router in ROUTERS if router.inference for route in router.routes]
-    paths = [route.path.format(name="m", version=1) for route in routes]
-    assert {"/v1/embeddings", "/embed", "/v2/models/m/classify"} < set(paths)
+    paths = {route.path_format.format(name="m", version=1, task="text-ranking") for route in routes}
+    assert {"/v1/embeddings", "/embed", "/v2/models/m/classify"} < paths
     for path in paths:  # a new nginx each time, because it soon stops trying a replica that fails
         lost, received = [], []
         with (
