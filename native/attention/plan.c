@@ -153,8 +153,9 @@ bm_status bm_attention_plan(const bm_attention_options *options, bm_isa isa, bm_
     plan->options.look_ahead = bm_clamp(options->look_ahead, -options->queries, options->keys);
     plan->sequences = options->has_offsets ? options->sequences : 1;
     plan->longest = options->rotary_positions ? bm_min(options->queries, options->rotary_positions) : options->queries;
-    plan->key_matrix = (bm_matrix){
-        .arithmetic.format = options->format, .groups = 1, .depth = options->head_size, .columns = BM_KEY_BLOCK};
+    const bm_weight_format format = options->value_size > BM_MOST_SCALED_COLUMNS ? BM_WEIGHTS_FLOAT32 : options->format;
+    plan->key_matrix =
+        (bm_matrix){.arithmetic.format = format, .groups = 1, .depth = options->head_size, .columns = BM_KEY_BLOCK};
     const bm_gemm_kernel *product = bm_choose_kernel(&plan->key_matrix, isa);
 
     // With offsets the lengths are data. The threads are for sequences of equal length, and the work is the worst

@@ -16,6 +16,7 @@ typedef struct {
     bm_plan base;
     bm_matmul_options options;
     bm_matrix slab;
+    int32_t steps[SLAB_DEPTH]; // from the start of a row of the left operand to each element
     int64_t bands, strips, worker_floats;
     int threads;
 } matmul_plan;
@@ -44,12 +45,13 @@ static void multiply(const matmul_plan *plan, const float *a, const float *b, fl
     const bm_matmul_options *options = &plan->options;
     const bm_gemm_kernel *kernel = bm_kernel_of(&plan->slab);
     const int64_t across = options->b.column_stride, down = options->b.row_stride, pitch = options->y.row_stride;
-    for (int64_t k = 0; k < bm_max(options->depth, 1); k += SLAB_DEPTH) {
-        bm_matrix slab = bm_with_depth(plan->slab, kernel, bm_min(SLAB_DEPTH, options->depth - k));
+    for (int64_t k = 0; k < bm_max(options->depth, 1); k += plan->slab.depth) {
+        bm_matrix slab = bm_with_depth(plan->slab, kernel, bm_min(plan->slab.depth, options->depth - k));
         bm_gemm_job job = {&slab,
                            bm_rows_of(a + k * options->a.column_stride, rows, 4 * options->a.row_stride, slab.depth),
                            .start_pitch = pitch, .is_cached = true};
-        job.rows.step = 4 * options->a.column_stride;
+        if (options->a.column_stride != 1 && slab.depth)
+            job.rows.segments = slab.depth, job.rows.length = 1, job.rows.segment_offsets = plan->steps;
         for (int64_t column = 0; column < columns; column += kernel->width) {
             const int64_t count = bm_min(kernel->width, columns - column);
             const float *from = b + k * down + column * across;
@@ -96,7 +98,9 @@ bm_status bm_matmul_plan(const bm_matmul_options *options, bm_isa isa, bm_plan *
     if (!plan) return BM_NO_MEMORY;
     const double depths = (double)options->count * options->depth;
     plan->options = *options;
-    plan->slab = (bm_matrix){.groups = 1, .depth = SLAB_DEPTH, .columns = BM_WIDEST_TILE};
+    const int64_t step = options->a.column_stride, slab_depth = bm_min(SLAB_DEPTH, 1 + INT32_MAX / 4 / bm_max(step, 1));
+    for (int k = 0; k < slab_depth; k++) plan->steps[k] = 4 * k * step;
+    plan->slab = (bm_matrix){.groups = 1, .depth = slab_depth, .columns = BM_WIDEST_TILE};
     plan->worker_floats = (SLAB_DEPTH + options->as_integers * BAND_ROWS) * bm_choose_kernel(&plan->slab, isa)->width;
     plan->threads = bm_threads_for(depths * (options->rows + 4) * bm_round_up(options->columns, 16) / 24);
     const int64_t wanted = bm_divide_up(bm_tasks_for(plan->threads), bm_max(options->count, 1));

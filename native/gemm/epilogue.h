@@ -37,43 +37,40 @@ BM_INLINE void add_and_clamp(const bm_outputs *to, vf values[][MOST_TILE_VECTORS
     }
 }
 
-BM_INLINE void activate(vf function(vf), vf *values, int count) {
-    for (int i = 0; i < count; i++) values[i] = function(values[i]);
+BM_INLINE vf unchanged(vf value) { return value; }
+
+BM_INLINE void store_activated(vf function(vf), const bm_outputs *to, const vf *values, int vectors, tile_place place) {
+    const float *addend = to->epilogue.addend == BM_ADDEND_LAST ? to->addend : NULL,
+                factor = to->epilogue.addend_factor;
+    const int64_t pitch = to->pitch, count = place.rows * vectors;
+    float *y = to->first;
+    for (int v = 0; v < vectors; v++) {
+        const int lanes = v < vectors - 1 ? LANES : place.last_lanes;
+#define FOR_EACH_ROW for (int64_t i = v, at = place.at + v * LANES; i < count; i += vectors, at += pitch)
+        if (lanes == LANES && !addend)
+            FOR_EACH_ROW vf_store(y + at, function(values[i]));
+        else
+            FOR_EACH_ROW {
+                const vf value = function(values[i]);
+                vf_store_lanes(y + at, addend ? value + factor * vf_load_lanes(addend + at, lanes) : value, lanes);
+            }
+    }
 }
 
 // Out of line, as a tile has no registers to spare for an activation. `values` is [rows][vectors].
-BM_NOINLINE void activate_and_store(const bm_outputs *to, vf *values, int vectors, const tile_place *place) {
-    const int count = place->rows * vectors, last_lanes = place->last_lanes;
+BM_NOINLINE void activate_and_store(const bm_outputs *to, const vf *values, int vectors, const tile_place *place) {
+#define CASE(activation, function)                                                                                     \
+    case activation:                                                                                                   \
+        store_activated(function, to, values, vectors, *place);                                                        \
+        break
     switch (to->epilogue.activation) {
-    case BM_NO_ACTIVATION:
-        break;
-    case BM_GELU:
-        activate(vf_gelu, values, count);
-        break;
-    case BM_GELU_TANH:
-        activate(vf_gelu_tanh, values, count);
-        break;
-    case BM_SILU:
-        activate(vf_silu, values, count);
-        break;
-    case BM_HARD_SWISH:
-        activate(vf_hard_swish, values, count);
-        break;
+        CASE(BM_NO_ACTIVATION, unchanged);
+        CASE(BM_GELU, vf_gelu);
+        CASE(BM_GELU_TANH, vf_gelu_tanh);
+        CASE(BM_SILU, vf_silu);
+        CASE(BM_HARD_SWISH, vf_hard_swish);
     }
-    const float *addend = to->epilogue.addend == BM_ADDEND_LAST ? to->addend : NULL,
-                factor = to->epilogue.addend_factor;
-    const int64_t pitch = to->pitch, first = place->at;
-    float *y = to->first;
-#define STORE_COLUMN(value, lanes)                                                                                     \
-    for (int64_t i = v, at = first + v * LANES; i < count; i += vectors, at += pitch)                                  \
-    vf_store_lanes(y + at, value, lanes)
-    for (int v = 0; v < vectors; v++)
-        if (v == vectors - 1 && last_lanes < LANES)
-            STORE_COLUMN(addend ? values[i] + factor * vf_load_lanes(addend + at, last_lanes) : values[i], last_lanes);
-        else if (addend)
-            STORE_COLUMN(values[i] + factor * vf_load(addend + at), LANES);
-        else
-            STORE_COLUMN(values[i], LANES);
+#undef CASE
 }
 
 // Without masks, moving part of a vector takes too much code for every tile to have its own copy.
@@ -96,14 +93,15 @@ BM_INLINE void finish_tile(const bm_outputs *to, vf values[][MOST_TILE_VECTORS],
                            tile_place place, bool has_bias) {
     const bool is_partial = __builtin_expect(!HAS_BYTE_MASKS && place.last_lanes < LANES, false);
     const int lanes = HAS_BYTE_MASKS ? place.last_lanes : LANES;
-    if (!is_partial)
+    const bool adds_part = is_partial && to->addend;
+    if (!adds_part)
         add_and_clamp(to, values, rows, vectors, (tile_place){place.at, place.column, place.rows, lanes}, has_bias);
     if (is_partial || to->epilogue.activation || to->epilogue.addend == BM_ADDEND_LAST) {
         const tile_place copy = place;
         vf spilled[MOST_TILE_ROWS * MOST_TILE_VECTORS];
         FOR_EACH_SUM spilled[row * vectors + v] = values[row][v];
-        is_partial ? finish_partial_tile(to, spilled, vectors, &copy, has_bias)
-                   : activate_and_store(to, spilled, vectors, &copy);
+        adds_part ? finish_partial_tile(to, spilled, vectors, &copy, has_bias)
+                  : activate_and_store(to, spilled, vectors, &copy);
         return;
     }
     float *y = to->first + place.at;

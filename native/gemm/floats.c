@@ -79,38 +79,42 @@ BM_NOINLINE void load_start(const bm_gemm_job *job, int64_t first_row, int64_t c
                                   job->columns.count, (vf){0});
 }
 
-BM_INLINE void compute_tile(const bm_gemm_job *job, cursor *at, int64_t first_row, int64_t column, tile_shape shape) {
+BM_INLINE void compute_tile(cursor *at, tile_shape shape) {
     const int rows = shape.rows, vectors = shape.vectors;
     tile_sums sums;
     BM_UNROLLED (panel, shape.panels) FOR_EACH_SUM sums[panel][row][v] = (vf){0};
-    if (shape.kind == FLOATS && job->start) {
+    if (shape.kind == FLOATS && at->job->start) {
         vf start[MOST_TILE_ROWS * MOST_TILE_VECTORS];
-        load_start(job, first_row, column, rows, shape.panels * vectors, start);
+        load_start(at->job, at->first_row, at->column, rows, shape.panels * vectors, start);
         BM_UNROLLED (panel, shape.panels)
             FOR_EACH_SUM sums[panel][row][v] = start[(row * shape.panels + panel) * vectors + v];
     }
-    const int32_t *segment = job->rows.segment_offsets, *end = segment + job->rows.segments;
-    do take_steps(at, sums, *segment, job->rows.length, shape);
-    while (++segment < end);
-    BM_UNROLLED (panel, shape.panels) finish_sums(job, sums[panel], first_row, column + panel * PANEL_WIDTH, shape);
+    const uint8_t *weights = at->weights;
+    int64_t segment = 0;
+    do {
+        weights = take_steps(at, sums, weights, at->job->rows.segment_offsets[segment], at->job->rows.length, shape);
+        BM_OPAQUE(at);
+    } while (++segment < at->job->rows.segments);
+    BM_UNROLLED (panel, shape.panels)
+        finish_sums(at->job, sums[panel], at->first_row, at->column + panel * PANEL_WIDTH, shape);
 }
 
-static void multiply_floats(const bm_gemm_job *job) { cover_with_tiles(job, FLOATS, MOST_PANELS - 1); }
-static void multiply_halves(const bm_gemm_job *job) { cover_with_tiles(job, HALVES, MOST_PANELS - 1); }
+DEFINE_MULTIPLY(multiply_floats, FLOATS, 3)
+DEFINE_MULTIPLY(multiply_halves, HALVES, 3)
 
 // One wide panel is as many of this set's as a wide tile takes, with their rows interleaved.
 static void multiply_wide_panels(const bm_gemm_job *job) {
     const tile_shape shape = {1, PANEL_VECTORS, MOST_PANELS, HALVES};
     const int step_bytes = BUSY_SUMS * vector_weight_bytes(HALVES);
-    cursor at = {
-        {bm_row_at(&job->rows, 0)}, job->columns.weights, 4, step_bytes, step_bytes / MOST_PANELS, NULL, 0, false};
+    const uint8_t *input = bm_row_at(&job->rows, 0), *weights = job->columns.weights;
     for (int64_t column = 0; column < job->columns.count; column += BUSY_SUMS * LANES) {
         tile_sums sums = {0};
         for (int64_t segment = 0; segment < job->rows.segments; segment++)
-            for (int64_t k = 0; k < job->rows.length; k++) {
+            for (int64_t k = 0; k < job->rows.length; k++, weights += step_bytes) {
                 BM_UNROLLED (line, step_bytes / BM_CACHE_LINE)
-                    __builtin_prefetch(at.weights + BM_PREFETCH_BYTES + line * BM_CACHE_LINE);
-                take_step(&at, sums, job->rows.segment_offsets[segment] + 4 * k, shape);
+                    __builtin_prefetch(weights + BM_PREFETCH_BYTES + line * BM_CACHE_LINE);
+                take_step(sums, &input, job->rows.segment_offsets[segment] + 4 * k, weights, step_bytes / MOST_PANELS,
+                          shape);
             }
         BM_UNROLLED (panel, MOST_PANELS) finish_sums(job, sums[panel], 0, column + panel * PANEL_WIDTH, shape);
     }

@@ -43,12 +43,11 @@ typedef struct {
     const int32_t *offsets; // from `first` to each row, unless NULL, in place of the pitch
     int64_t segments, length;
     const int32_t *segment_offsets; // from a row's start
-    int64_t step;                   // between neighbours in a row. Only float32 weights allow any but 4
 } bm_rows;
 
 BM_INLINE bm_rows bm_rows_of(const void *first, int64_t count, int64_t pitch, int64_t length) {
     static const int32_t start = 0;
-    return (bm_rows){first, count, pitch, NULL, 1, length, &start, sizeof(float)};
+    return (bm_rows){first, count, pitch, NULL, 1, length, &start};
 }
 
 BM_INLINE const uint8_t *bm_row_at(const bm_rows *rows, int64_t row) {
@@ -116,8 +115,12 @@ typedef struct {
     // Unless NULL, the float32 sums continue from these, so that a sum cut into several jobs keeps its one order.
     const float *start;
     int64_t start_pitch;
-    bool is_cached; // the columns were just written, so nothing needs prefetching
-    void *scratch;  // the matrix's `scratch_bytes`, and then its `row_bytes` for each row unless those were converted
+    // Unless 0, the job is many small products, for the float32 and int16 kernels. Each `own_rows_width` columns, at
+    // most a panel, were packed by themselves, and their rows lie `row_shift` bytes after those of the columns before.
+    int64_t own_rows_width, row_shift;
+    bool is_cached;          // the columns were just written, so nothing needs prefetching
+    bool outputs_are_cached; // only the outputs need none
+    void *scratch; // the matrix's `scratch_bytes`, and then its `row_bytes` for each row unless those were converted
 } bm_gemm_job;
 
 typedef struct {
@@ -146,14 +149,14 @@ typedef struct {
     // Optional: undoes `pack`.
     void (*unpack)(const bm_matrix *matrix, const void *packed, int64_t count, const bm_weights *weights);
     // Optional: packs with a scale for each row of the weights, and none for the columns, so that no row affects
-    // another's bits. The caller multiplies the left operand by those scales. The depth is at most BM_MOST_SCALED_ROWS.
+    // another's bits. The caller multiplies the left operand by those scales.
     void (*pack_by_rows)(const bm_matrix *matrix, const bm_weights *weights, int64_t count, void *packed,
                          float *scales);
     // Optional: multiplies one row by whole panels that were packed for vectors twice as wide.
     void (*multiply_wide_panels)(const bm_gemm_job *job);
 } bm_gemm_kernel;
 
-enum { BM_MOST_SCALED_ROWS = 512 };
+enum { BM_MOST_SCALED_ROWS = 512, BM_MOST_SCALED_COLUMNS = 512 }; // for `pack_by_rows`
 
 // Lays the matrix out for the fastest kernel that suits it. Returns NULL if none does.
 const bm_gemm_kernel *bm_choose_kernel(bm_matrix *matrix, bm_isa isa);

@@ -34,7 +34,7 @@ def words_and_scales(x, steps, caps):
 def product(x, weights, bias):
     """x @ weights.T + bias."""
     depth = x.shape[1]
-    part_depth = -(-depth // -(-depth // 1024))
+    part_depth = -(-depth // -(-depth // 512))
     part_depth += -part_depth % 32
     y = np.broadcast_to(bias, (len(x), len(weights)))
     for first in range(0, depth, part_depth):

@@ -33,8 +33,8 @@ def check(x, weights, bias=None):
 @pytest.mark.parametrize(
     ("rows", "outputs", "depth"),
     [
-        *[(1, 1, 1), (1, 200, 37), (2, 131, 1100), (3, 70, 64), (4, 48, 15), (5, 33, 16), (7, 8, 33), (13, 17, 1024)],
-        *[(25, 100, 1025), (150, 24, 96), (9, 5, 5000), (0, 9, 9)],
+        *[(1, 1, 1), (1, 200, 37), (2, 131, 1100), (3, 70, 64), (4, 48, 15), (5, 33, 16), (7, 8, 33), (13, 17, 512)],
+        *[(25, 100, 513), (150, 24, 96), (9, 5, 5000), (0, 9, 9)],
     ],
 )
 def test_it_matches_the_reference_and_is_as_accurate_as_float16(rows, outputs, depth):
@@ -47,12 +47,12 @@ def test_it_matches_the_reference_and_is_as_accurate_as_float16(rows, outputs, d
     assert_same_bits(run_everywhere("int16", np.asfortranarray(weights), bias, x[-1:]), y[-1:])
 
 
-@pytest.mark.parametrize("depth", [1, 2, 3, 4, 5, 16, 255, 1023, 1024, 2048, 70_001])
+@pytest.mark.parametrize("depth", [1, 2, 3, 4, 5, 16, 255, 511, 512, 1024, 70_001])
 def test_rows_that_line_up_with_the_weights_do_not_overflow(depth):
     """Each row is parallel or opposite to a column, so its sum is as large as the bound allows."""
     draws = np.random.default_rng(depth)
     # Elements just above a half-step all round up, which lengthens a vector the most.
-    steps = 32700 / np.sqrt(min(depth, 1024))
+    steps = 32700 / np.sqrt(min(depth, 512))
     rounds_up = np.where(np.arange(depth) % 64, np.floor(steps) + 0.501, steps - 8)
     one_huge = np.where(np.arange(depth) == depth // 2, 1e6, 1e-3)
     four_equal = np.arange(depth) < 4  # the fewest elements with which a column reaches its full length

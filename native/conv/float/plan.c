@@ -47,8 +47,7 @@ static void compute(const bm_region_plan *regions, const bm_region *region, int6
                      .offsets = regions->pixel_offsets,
                      .segments = plan->segments,
                      .length = matrix->depth / plan->segments,
-                     .segment_offsets = regions->step_offsets,
-                     .step = sizeof(float)},
+                     .segment_offsets = regions->step_offsets},
             .columns =
                 bm_some_columns(bm_columns_of_group(plan->layout, group), column, column + panels * kernel->width),
             .outputs = bm_outputs_from(outputs, region->first_pixel, group * matrix->columns + column),

@@ -30,6 +30,7 @@ typedef struct {
 
 // The first tiles of a panel fetch the next one from memory between them, so that no tile waits for its weights.
 BM_INLINE void prefetch_share(const tile *at, int64_t group) {
+    if (!at->prefetch_step) return; // Zen 3 spends a cycle on each, even on a line that it has
     BM_UNROLLED (line, GROUP_BYTES / BM_CACHE_LINE / 2)
         __builtin_prefetch(at->prefetch + group * at->prefetch_step + line * BM_CACHE_LINE, 0, 2);
 }

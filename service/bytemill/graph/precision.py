@@ -14,10 +14,11 @@ from bytemill.graph.ir.nodes import FLOAT32
 from bytemill.graph.primitives.product import Product
 from bytemill.graph.sizes.dims import Sizes, product
 
-# Rounding a row costs about as much as a few outputs do, and scaling a sum as much as a few steps of depth.
-_LEAST_OUTPUTS, _LEAST_DEPTH = 8, 32  # in each group, which rules out depthwise layers
-# A stem's few channels make short runs in each window, which pay only if the window is as large as a ViT's patch.
-_LEAST_CHANNELS, _LEAST_STEM_DEPTH = 8, 256
+# Rounding a row costs about as much as 8 outputs do, and scaling a sum as much as a few steps of depth. A window's row
+# must be gathered first. The outputs are those of one group, which rules out depthwise layers.
+_LEAST_OUTPUTS, _LEAST_WINDOW_OUTPUTS, _LEAST_DEPTH = 17, 32, 24
+# A stem's few channels make short runs in each window, which take long to gather.
+_LEAST_CHANNELS, _LEAST_STEM_DEPTH = 8, 96
 
 # With fewer channels the transforms cost more than they save. A line's transform saves less than a square's.
 _FEWEST_WINOGRAD_CHANNELS = {1: 32, 2: 16}
@@ -25,7 +26,7 @@ _FEWEST_WINOGRAD_CHANNELS = {1: 32, 2: 16}
 # They are larger than the layer's own: for 3x3, 4 times with a patch of 4, and 1.8 times with a patch of 2.
 _FEWEST_PIXELS: dict[str, dict[tuple[int, ...], dict[int, int]]] = {
     "float32": {(3, 3): {4: 400, 2: 36}, (5, 5): {2: 25}, (3,): {4: 48}, (5,): {4: 32}, (7,): {2: 16}},
-    "int16": {(3, 3): {4: 400, 2: 36}, (5, 5): {2: 25}, (3,): {4: 48}, (5,): {4: 32}, (7,): {2: 16}},
+    "int16": {(3, 3): {4: 144, 2: 36}, (5, 5): {2: 25}, (3,): {4: 48}, (5,): {4: 32}, (7,): {2: 16}},
 }
 # Where the image's size is free, the channels hint at it: networks widen as their images shrink.
 _MOST_FILTERS_FOR_LARGE_PATCH = 128 * 128
@@ -36,7 +37,8 @@ def suits_int16(weights: Weights, groups: int = 1) -> bool:
     outputs, channels, *kernel = weights.shape
     depth = channels * math.prod(kernel)
     least_depth = _LEAST_DEPTH if channels >= _LEAST_CHANNELS else _LEAST_STEM_DEPTH
-    return outputs // groups >= _LEAST_OUTPUTS and depth >= least_depth and _is_finite(weights)
+    least_outputs = _LEAST_WINDOW_OUTPUTS if depth > channels else _LEAST_OUTPUTS
+    return outputs // groups >= least_outputs and depth >= least_depth and _is_finite(weights)
 
 
 def suits_int8_rows(op: Product) -> bool:

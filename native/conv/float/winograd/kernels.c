@@ -78,12 +78,17 @@ BM_INLINE void next_corner(const bm_winograd_band *band, form f, corner *at) {
     if ((at->top += output_lines(f)) >= band->down.outputs) at->top = 0, at->image++;
 }
 
-BM_INLINE void transform_vector(const float *const *pixels, int64_t channel, int lanes, form f, float *to,
-                                int64_t point_pitch) {
+BM_INLINE void transform_vector(const float *const *pixels, int64_t pixel_pitch, int64_t channel, int lanes, form f,
+                                float *to, int64_t point_pitch) {
     const int side = side_of(f);
     vf across[MOST_SIDE][MOST_SIDE], line[MOST_SIDE], points[MOST_SIDE];
     for (int i = 0; i < input_lines(f); i++) {
         BM_UNROLLED (j, side) line[j] = vf_load_lanes(pixels[i * side + j] + channel, lanes);
+        // The loads lie a pixel apart, which the hardware does not foresee. These run through the next patch's in
+        // order.
+        const uint8_t *next = (const uint8_t *)(pixels[i * side + side - 1] + pixel_pitch + f.patch * channel);
+        BM_UNROLLED (part, f.patch * VECTOR_BYTES / BM_CACHE_LINE)
+            __builtin_prefetch(next + part * BM_CACHE_LINE, 0, 2);
         to_points(line, side, across[i]);
     }
     for (int j = 0; j < side; j++) {
@@ -107,8 +112,9 @@ BM_INLINE void transform_patch(const bm_winograd_band *band, corner at, const fl
             pixels[i * side_of(f) + j] = inside ? x + pixel * range.pitch + range.first : band->zeros;
         }
     int64_t channel = 0;
-    for (; channel + LANES <= range.count; channel += LANES) transform_vector(pixels, channel, LANES, f, to, pitch);
-    if (channel < range.count) transform_vector(pixels, channel, range.count % LANES, f, to, pitch);
+    for (; channel + LANES <= range.count; channel += LANES)
+        transform_vector(pixels, range.pitch, channel, LANES, f, to, pitch);
+    if (channel < range.count) transform_vector(pixels, range.pitch, channel, range.count % LANES, f, to, pitch);
 }
 
 static void transform_inputs(const bm_winograd_band *band, int64_t patch, const float *x, const bm_channel_range *range,
@@ -131,11 +137,12 @@ BM_INLINE void finish_vector(const float *products, int width, const bm_outputs 
         else
             down[j][0] = line[0];
     }
+    const vf bias = to->bias ? vf_load(to->bias + place.column) : (vf){0};
     for (int i = 0; i < (f.axes == 2 ? lines : 1); i++, place.at += line_pitch) {
         BM_UNROLLED (j, side) line[j] = down[j][i];
         to_outputs(line, f, outputs);
-        BM_UNROLLED (j, f.patch) values[j][0] = outputs[j];
-        finish_tile(to, values, f.patch, 1, place, false);
+        BM_UNROLLED (j, f.patch) values[j][0] = outputs[j] + bias;
+        finish_tile(to, values, f.patch, 1, place, true);
     }
 }
 
@@ -150,6 +157,8 @@ BM_INLINE void finish_patches(const bm_winograd_band *band, const float *product
                   pixels = bm_min(f.patch, across.outputs - at.left);
         const int64_t first =
             at.image * down.outputs * across.outputs * channels + at.top * line_pitch + at.left * to.pitch;
+        BM_UNROLLED (i, output_lines(f))
+            prefetch_outputs(&to, first + i * line_pitch + f.patch * to.pitch, f.patch, PANEL_VECTORS);
         for (int channel = 0; channel < columns; channel += LANES) {
 #define FINISH(pixels, lanes)                                                                                          \
     finish_vector(products + channel, width, &to, (tile_place){first + channel, channel, pixels, lanes}, lines,        \

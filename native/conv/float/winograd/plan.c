@@ -26,8 +26,8 @@ typedef struct {
     bm_winograd_band band; // the fields that all bands share
     bm_outputs outputs;
     int64_t points, patches, bands, panels, parts;
-    int64_t channel_pitch;          // in floats
-    int64_t row_bytes, point_bytes; // of the products' rows, which are [point][patch][channel]
+    int64_t channel_pitch;            // in floats
+    int64_t patch_bytes, point_bytes; // of the products' rows, which are [patch][point][channel]
     int64_t products_at, zeros_at, worker_bytes;
     int threads;
 } winograd_plan;
@@ -58,7 +58,7 @@ static void transform_inputs(const winograd_call *call, const bm_winograd_band *
     const bm_channel_range *range = plan->input->range_count ? plan->input->ranges : &whole;
     const bool converts = plan->product->convert;
     const int64_t pitch = converts ? plan->channel_pitch | LINE_FLOATS : plan->point_bytes / 4;
-    for (int64_t patch = 0; patch < band->patches; patch++, rows += plan->row_bytes) {
+    for (int64_t patch = 0; patch < band->patches; patch++, rows += plan->patch_bytes) {
         float *to = converts ? floats : (float *)rows;
         for (int64_t index = 0, channel = 0; channel < matrix->depth; channel += range[index++].count)
             plan->transforms->transform_inputs(band, patch, call->inputs[index], range + index, to + channel, pitch);
@@ -73,16 +73,18 @@ static void compute_panel(const winograd_call *call, const bm_winograd_band *ban
     const winograd_plan *plan = call->plan;
     const bm_matrix *matrix = &band->layout->matrix;
     const int64_t count = bm_min(plan->product->width, matrix->columns - column);
-    const int64_t width = bm_round_up(count, matrix->column_unit), matrix_bytes = bm_packed_bytes(matrix, count);
+    const int64_t width = bm_round_up(count, matrix->column_unit);
     const uint8_t *packed =
         (const uint8_t *)band->layout + bm_winograd_matrix_at(band->layout, plan->points, column, count, 0);
-    bm_gemm_job job = {matrix, bm_rows_of(rows, band->patches, plan->row_bytes, matrix->depth),
-                       .outputs = {.first = products, .pitch = plan->points * width}};
-    for (int point = 0; point < plan->points;
-         point++, job.rows.first += plan->point_bytes, job.outputs.first += width) {
-        job.columns = bm_packed_columns(matrix, packed + point * matrix_bytes, width);
-        plan->product->multiply(&job);
-    }
+    bm_gemm_job job = {matrix,
+                       bm_rows_of(rows, band->patches, plan->patch_bytes, matrix->depth),
+                       bm_packed_columns(matrix, packed, width),
+                       .outputs = {.first = products, .pitch = plan->points * width},
+                       .own_rows_width = width,
+                       .row_shift = plan->point_bytes,
+                       .outputs_are_cached = true};
+    job.columns.count *= plan->points, job.columns.column_bytes = bm_packed_bytes(matrix, width) / width;
+    plan->product->multiply(&job);
     const bm_outputs outputs = bm_outputs_from(call->outputs, 0, column);
     plan->transforms->transform_outputs(band, products, width, count, &outputs);
 }
@@ -148,19 +150,20 @@ bm_status bm_float_winograd_plan(const bm_float_layout *layout, const bm_extents
     plan->threads = bm_threads_for(plan->base.cost.work / 16);
 
     plan->channel_pitch = bm_round_up(matrix->depth, LINE_FLOATS);
-    plan->row_bytes = plan->product->convert ? matrix->row_bytes : 4 * plan->channel_pitch;
+    // An odd number of cache lines keeps the points of a patch, and the rows of a tile, in different sets of the cache.
+    const int64_t row_bytes = plan->product->convert ? matrix->row_bytes : 4 * plan->channel_pitch;
+    plan->point_bytes = row_bytes % (4 * BM_CACHE_LINE) ? row_bytes : row_bytes + BM_CACHE_LINE;
+    plan->patch_bytes = bm_round_up(points * plan->point_bytes, BM_CACHE_LINE) | BM_CACHE_LINE;
     const bool large = layout->header.bytes > LARGE_WEIGHT_BYTES;
     const int64_t fewest = large ? FEWEST_PATCHES_FOR_LARGE_WEIGHTS : FEWEST_PATCHES;
     plan->bands =
-        bm_max(1, bm_divide_up(plan->patches, bm_clamp(BAND_BYTES / (points * plan->row_bytes), fewest, MOST_PATCHES)));
+        bm_max(1, bm_divide_up(plan->patches, bm_clamp(BAND_BYTES / plan->patch_bytes, fewest, MOST_PATCHES)));
     if (plan->patches >= plan->threads * fewest) plan->bands = bm_round_up(plan->bands, plan->threads);
     plan->panels = bm_divide_up(matrix->columns, plan->product->width);
     plan->parts = bm_min(plan->panels, bm_divide_up(bm_tasks_for(plan->threads), plan->bands));
 
-    // An odd number of cache lines between points keeps a patch's stores in different sets of the cache.
     const int64_t most_patches = band_start(plan, 1);
-    plan->point_bytes = bm_round_up(most_patches * plan->row_bytes, BM_CACHE_LINE) | BM_CACHE_LINE;
-    plan->products_at = points * plan->point_bytes;
+    plan->products_at = most_patches * plan->patch_bytes;
     plan->zeros_at =
         plan->products_at + 4 * points * bm_max(most_patches * plan->product->width, plan->channel_pitch | LINE_FLOATS);
     plan->worker_bytes = bm_round_up(sizeof(worker_scratch) + plan->zeros_at + 4 * plan->channel_pitch, BM_CACHE_LINE);

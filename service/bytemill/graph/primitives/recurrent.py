@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
-from bytemill._native import ffi
 from bytemill.binding import machine
 from bytemill.binding.names import code, planner
-from bytemill.binding.packed import PackedWeights, ProductShape, Weights
+from bytemill.binding.packed import NULL, PackedWeights, ProductShape, Weights
 from bytemill.binding.plan import Plan
 from bytemill.binding.products import pack_product
 from bytemill.binding.window import Window
@@ -89,7 +88,7 @@ class Recurrent(Bundle):
         }
         isa, packed = (
             machine.native_isa(),
-            self.weights.pointer if isinstance(self.weights, PackedWeights) else ffi.NULL,
+            self.weights.pointer if isinstance(self.weights, PackedWeights) else NULL,
         )
         plan = Plan(planner("recurrent"), isa, options, packed, output_shape=(nbytes,), output_dtype=node.dtype)
         return Task(plan, node.inputs)
