@@ -33,7 +33,7 @@ typedef struct {
     // memory is busy all the time, and a lone tile prefetches ahead of itself.
     const uint8_t *fetch;
     int64_t fetch_step;
-    bool fetches_little; // so little that one prefetch serves a round of steps. Zen 3 spends a cycle on each
+    bool fetches_little; // so little that one prefetch serves a round of steps
 } cursor;
 
 // It leaves the cursor as it was, but for `fetch`.
@@ -56,7 +56,8 @@ BM_INLINE const uint8_t *take_steps(cursor *at, tile_sums sums, const uint8_t *w
     const int64_t fetch_step = at->fetch_step, end = (offset += at->shift) + 4 * steps;
     const uint8_t *inputs[MOST_TILE_ROWS], *fetch = at->fetch;
     BM_UNROLLED (row, shape.rows) inputs[row] = at->inputs[row];
-    if (shape.kind == WORDS && shape.rows >= 4 && shape.vectors > 1 && at->fetches_little)
+    // Without VNNI, a step of words fills every slot that the CPU can issue, and a prefetch costs Zen 3 a whole cycle.
+    if (shape.kind == WORDS && DOT_DEPTH == 2 && shape.rows >= 4 && shape.vectors == 2 && at->fetches_little)
         for (; offset <= end - 4 * ROUND_STEPS; offset += 4 * ROUND_STEPS, fetch += ROUND_STEPS * fetch_step) {
             BM_UNROLLED (line, lines) __builtin_prefetch(fetch + line * BM_CACHE_LINE, 0, 2);
             BM_UNROLLED (step, ROUND_STEPS)

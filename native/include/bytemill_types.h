@@ -67,7 +67,7 @@ typedef struct {
 
 typedef enum { BM_PACKED_CONV, BM_PACKED_PRODUCT } bm_packed_kind;
 
-// No instruction set's tile passes these. The second is in columns.
+// The rows of a tile that keeps its sums in vector registers, and the columns of any tile.
 enum { BM_MOST_TILE_ROWS = 8, BM_WIDEST_TILE = 64 };
 
 // ---- Products with float inputs and outputs
