@@ -200,15 +200,6 @@ async def test_a_query_waits_for_one_slice_of_a_long_request(worker_with):
 
 
 @in_event_loop
-async def test_slices_stop_when_the_client_leaves_even_if_they_never_wait(worker_with):
-    worker, feeds = worker_with(), {"x": np.ones((1, 3), np.float32), "offsets": np.int64([0, 1])}
-    await worker.prepare("tiny", feeds)
-    caller = await worker.ask("tiny", *[feeds] * 1000)
-    await caller.leave()
-    assert (caller.outcome.cause, caller.call.runs < 100) == ("client_left", True)
-
-
-@in_event_loop
 async def test_every_slice_runs_on_one_version(tmp_path):
     place(tmp_path / "models/m/1", DENSE)
     worker = Worker(tmp_path / "models", tmp_path)

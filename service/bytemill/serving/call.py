@@ -43,7 +43,7 @@ class Call:
         self.version: Version | None = None  # the one that answers
         self.resident: Resident | None = None
         self.claimed_size = 0  # the size that it gave with its claim on `resident`
-        self.runs = self.items = self.queue_time = self.compute_time = self.batch_size = 0
+        self.items = self.queue_time = self.compute_time = self.batch_size = 0
         self.tokens = self.truncated = 0  # of a request to a text model; `truncated` counts texts
 
     @property
@@ -114,13 +114,6 @@ class Call:
         if self._deadline is not None and self.clock.now() >= self._deadline:
             raise self._too_late()
 
-    async def check_in(self) -> None:
-        """Let other requests run, and then give up if the client has left. The body must have been read."""
-        left = self._watch_departure()
-        await asyncio.sleep(0)
-        if left.done():
-            raise _caller_left()
-
     async def wait_for(self, work: asyncio.Future[Any]) -> None:
         """Wait until `work` is done, unless the deadline passes or the client leaves first. It is not cancelled."""
         if work.done():
@@ -144,7 +137,7 @@ class Call:
 
         def give_up(cause: asyncio.Future[Any]) -> None:
             if not own.done():
-                own.set_exception(_caller_left() if cause is left else self._too_late())
+                own.set_exception(CallerLeft("the client closed the connection") if cause is left else self._too_late())
 
         left.add_done_callback(give_up)
         if alarm:
@@ -215,7 +208,3 @@ class Call:
     def _too_late(self) -> DeadlineExceeded:
         allowed = ((self._deadline or 0) - self.began) // 1000
         return DeadlineExceeded(f"the request's timeout of {allowed} microseconds passed; allow more, or send fewer")
-
-
-def _caller_left() -> CallerLeft:
-    return CallerLeft("the client closed the connection")

@@ -225,15 +225,8 @@ class Engine:
     async def run(
         self, call: Call, feeds: Feeds, options: RunOptions = DEFAULT_OPTIONS, reply_bytes: int = 0
     ) -> Tensors:
-        """Run the call's model once.
-
-        A large request may call this for each of its parts in turn. Each part is held to the limits on work and memory,
-        and joins the back of the queue, and the deadline and the client's presence are checked before it.
-        """
+        """Run the call's model, within the limits on one request's work and memory."""
         model = await self.open(call)
-        if call.runs:
-            await call.check_in()
-        call.runs += 1
         resident = call.resident
         assert resident is not None
         try:
