@@ -8,6 +8,7 @@ from fastapi.openapi.utils import get_openapi
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
+from bytemill.http.dialects.bodies import NamingRequest
 from bytemill.http.routing import BYTES, Route, Router
 from bytemill.layers.operators import OPERATORS
 from bytemill.serving.names import NAME_PATTERN, VERSION_PATTERN
@@ -37,6 +38,7 @@ _HEADER_LENGTH = {
     "description": "For binary tensors: how many bytes of JSON come before them.",
     "schema": {"type": "integer", "minimum": 0},
 }
+_MODEL = {"name": "model", "in": "query", "description": "Overrules the body's.", "schema": {"type": "string"}}
 
 
 def describe(routers: Sequence[Router], version: str) -> Document:
@@ -70,6 +72,8 @@ def _complete(operation: Document, route: Route) -> None:
         }
         if body.tensors:
             operation["parameters"].append(_HEADER_LENGTH)
+        if body.schema and issubclass(body.schema, NamingRequest) and "{name}" not in route.path:
+            operation["parameters"].append(_MODEL)
 
 
 def _path_parameters(path: str) -> list[Document]:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
+from bytemill.tasks.feature_extraction import EmbeddingOptions
 from bytemill.wire import DTYPES
 
 Datatype = Annotated[str, Field(json_schema_extra={"enum": list(DTYPES)})]
@@ -151,14 +152,11 @@ class RequestedOutput(BaseModel):
     parameters: OutputParameters | None = None
 
 
-class InferParameters(BaseModel):
+class InferParameters(EmbeddingOptions):
+    """`normalize` and `dimensions` are for an embedder, and the other options of texts for any text model."""
+
     binary_data_output: bool = False
     timeout: Count = Field(0, description="Microseconds after which the request is dropped. 0 is no limit.")
-    truncate: bool | None = Field(None, description="Whether a text past the model's token limit is cut, or refused.")
-    truncation_direction: Literal["left", "right"] | None = None
-    prompt_name: str | None = None
-    normalize: bool | None = Field(None, description="For an embedder. By default, as the model says.")
-    dimensions: int | None = Field(None, ge=1, description="For an embedder: keep this many values.")
 
 
 class InferRequest(BaseModel):

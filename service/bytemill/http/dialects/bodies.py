@@ -25,12 +25,6 @@ _ROUTES = {"an embedder": "/v1/embeddings or /embed", "a reranker": "/v2/rerank 
 OneText = Annotated[str, SkipValidation]
 Texts = Annotated[str | list[str], SkipValidation]
 
-MODEL_IN_QUERY = {
-    "parameters": [
-        {"name": "model", "in": "query", "description": "Overrules the body's.", "schema": {"type": "string"}}
-    ]
-}
-
 
 class Parameters(BaseModel):
     timeout: int = Field(0, ge=0, lt=2**64, description="Microseconds after which the request is dropped.")

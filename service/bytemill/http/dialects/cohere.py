@@ -116,12 +116,8 @@ def _refusal(failure: Failure, status: int) -> tuple[int, object]:
 router = Router(tags=["Text: Cohere and Jina"], errors=ErrorForm(CohereRefusal, _refusal), inference=True)
 
 
-@router.post(
-    "/v2/rerank", operation_id="rerank_v2", response_model=CohereRerankReply, openapi_extra=bodies.MODEL_IN_QUERY
-)
-@router.post(
-    "/v1/rerank", operation_id="rerank_v1", response_model=CohereRerankReply, openapi_extra=bodies.MODEL_IN_QUERY
-)
+@router.post("/v2/rerank", operation_id="rerank_v2", response_model=CohereRerankReply)
+@router.post("/v1/rerank", operation_id="rerank_v1", response_model=CohereRerankReply)
 @router.takes(CohereRerankRequest, {"two documents": _EXAMPLE})
 async def rerank(engine: TheEngine, exchange: TheExchange) -> Reply:
     """Order documents by how well they answer a query."""
@@ -129,7 +125,7 @@ async def rerank(engine: TheEngine, exchange: TheExchange) -> Reply:
     return await rerank_documents(engine, exchange, request, request.documents)
 
 
-@router.post("/v2/embed", operation_id="embed_v2", response_model=CohereEmbedReply, openapi_extra=bodies.MODEL_IN_QUERY)
+@router.post("/v2/embed", operation_id="embed_v2", response_model=CohereEmbedReply)
 @router.post("/v1/embed", include_in_schema=False)
 @router.takes(CohereEmbedRequest, {"two texts": {"texts": ["a cat", "a dog"], "input_type": "search_document"}})
 async def embed(engine: TheEngine, exchange: TheExchange) -> Reply:

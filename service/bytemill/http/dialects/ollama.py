@@ -52,9 +52,7 @@ router = Router(prefix="/api", tags=["Text: Ollama"], errors=PLAIN_ERRORS, infer
 models = Router(prefix="/api", tags=["Text: Ollama"], errors=PLAIN_ERRORS, cross_origin=True)
 
 
-@router.post(
-    "/embed", operation_id="ollama_embed", response_model=OllamaEmbedReply, openapi_extra=bodies.MODEL_IN_QUERY
-)
+@router.post("/embed", operation_id="ollama_embed", response_model=OllamaEmbedReply)
 @router.takes(OllamaEmbedRequest, {"two texts": {"input": ["a cat", "a dog"]}})
 async def embed(engine: TheEngine, exchange: TheExchange) -> Reply:
     """A unit vector for each text."""
@@ -78,12 +76,7 @@ async def embed(engine: TheEngine, exchange: TheExchange) -> Reply:
     )
 
 
-@router.post(
-    "/embeddings",
-    operation_id="ollama_embeddings",
-    response_model=OllamaPromptReply,
-    openapi_extra=bodies.MODEL_IN_QUERY,
-)
+@router.post("/embeddings", operation_id="ollama_embeddings", response_model=OllamaPromptReply)
 @router.takes(OllamaPromptRequest, {"one text": {"prompt": "a cat"}})
 async def embeddings(engine: TheEngine, exchange: TheExchange) -> Reply:
     """The older route: one text's vector, not normalized."""

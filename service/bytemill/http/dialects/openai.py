@@ -96,7 +96,7 @@ models = Router(prefix="/v1", tags=["Text: OpenAI"], errors=_ERRORS, cross_origi
 
 
 @router.post("/embeddings", include_in_schema=False)
-@router.post("/v1/embeddings", response_model=EmbeddingsReply, openapi_extra=bodies.MODEL_IN_QUERY)
+@router.post("/v1/embeddings", response_model=EmbeddingsReply)
 @router.takes(EmbeddingsRequest, {"two texts": {"input": ["a cat", "a dog"]}})
 async def embeddings(engine: TheEngine, exchange: TheExchange) -> Reply:
     """A vector for each text or image."""

@@ -132,21 +132,21 @@ about = Router(tags=[_TAG], errors=_ERRORS, cross_origin=True)
 health = Router(tags=[_TAG], errors=_ERRORS, public=True)
 
 
-@router.post("/", operation_id="default_task", response_model=list[Any], openapi_extra=bodies.MODEL_IN_QUERY)
+@router.post("/", operation_id="default_task", response_model=list[Any])
 @router.takes(hugging_face.TaskRequest, hugging_face.EXAMPLES, file=True)
 async def default_task(engine: TheEngine, exchange: TheExchange) -> Reply:
     """As `/models/{name}`, for the default model of the kind that the inputs suit."""
     return await hugging_face.predict(engine, exchange, as_tei=True)
 
 
-@router.post("/similarity", response_model=list[float], openapi_extra=bodies.MODEL_IN_QUERY)
+@router.post("/similarity", response_model=list[float])
 @router.takes(hugging_face.TaskRequest, {"two texts": {"inputs": {"source_sentence": "a cat", "sentences": ["a dog"]}}})
 async def similarity(engine: TheEngine, exchange: TheExchange) -> Reply:
     """The cosine between one text and each of some others."""
     return await hugging_face.predict(engine, exchange, SentenceSimilarity.name, as_tei=True)
 
 
-@router.post("/embed", response_model=list[list[float]], openapi_extra=bodies.MODEL_IN_QUERY)
+@router.post("/embed", response_model=list[list[float]])
 @router.takes(EmbedRequest, {"two texts": {"inputs": ["a cat", "a dog"]}})
 async def embed(engine: TheEngine, exchange: TheExchange) -> Reply:
     """A vector for each text, by default of unit length."""
@@ -157,7 +157,7 @@ async def embed(engine: TheEngine, exchange: TheExchange) -> Reply:
     return await bodies.answer(engine, exchange.call, prepared, bodies.json_rows)
 
 
-@router.post("/rerank", response_model=list[Rank] | cohere.CohereRerankReply, openapi_extra=bodies.MODEL_IN_QUERY)
+@router.post("/rerank", response_model=list[Rank] | cohere.CohereRerankReply)
 @router.takes(RerankRequest, {"two texts": {"query": "Where do penguins live?", "texts": ["Paris", "Antarctica"]}})
 async def rerank(engine: TheEngine, exchange: TheExchange) -> Reply:
     """Order texts by how well they answer a query, the best first."""
@@ -176,7 +176,7 @@ async def rerank(engine: TheEngine, exchange: TheExchange) -> Reply:
     return await bodies.answer(engine, exchange.call, prepared, list)
 
 
-@router.post("/predict", response_model=list[Prediction] | list[list[Prediction]], openapi_extra=bodies.MODEL_IN_QUERY)
+@router.post("/predict", response_model=list[Prediction] | list[list[Prediction]])
 @router.takes(PredictRequest, {"one text": {"inputs": "I like it."}})
 async def predict(engine: TheEngine, exchange: TheExchange) -> Reply:
     """A score for each of a classifier's labels, the best first. A batch gets a list for each of its inputs."""
@@ -198,7 +198,7 @@ async def predict(engine: TheEngine, exchange: TheExchange) -> Reply:
     return await bodies.answer(engine, call, prepared, document)
 
 
-@router.post("/tokenize", response_model=list[list[Token]], openapi_extra=bodies.MODEL_IN_QUERY)
+@router.post("/tokenize", response_model=list[list[Token]])
 @router.takes(TokenizeRequest, {"one text": {"inputs": "a cat"}})
 async def tokenize(engine: TheEngine, exchange: TheExchange) -> Reply:
     """Every token of each text, uncut."""
@@ -216,7 +216,7 @@ async def tokenize(engine: TheEngine, exchange: TheExchange) -> Reply:
     return await _for_each(engine, exchange, listed, texts, "characters")
 
 
-@router.post("/decode", response_model=list[str], openapi_extra=bodies.MODEL_IN_QUERY)
+@router.post("/decode", response_model=list[str])
 @router.takes(DecodeRequest, {"one text": {"ids": [101, 102, 103]}})
 async def decode(engine: TheEngine, exchange: TheExchange) -> Reply:
     """The text of each list of token ids."""
