@@ -1,15 +1,14 @@
 """What FastAPI hands to a route: the worker's parts, the exchange, and the names in the path."""
 
-import reprlib
 from typing import Annotated, TypeVar
 
 from fastapi import Depends, Path, Request
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from bytemill.errors import InvalidArgument
 from bytemill.http.exchange import Exchange
 from bytemill.serving.engine import Engine
 from bytemill.serving.management.changes import Management
+from bytemill.tasks.task import validated
 from bytemill.wire.json_objects import parse_object
 
 EXCHANGE = "bytemill.exchange"  # the scope's key under which FastAPI's routes find it
@@ -45,9 +44,4 @@ Asked = Annotated[str | None, Depends(_version)]  # one function serves a route 
 
 def parse_document(kind: type[Document], body: bytes) -> Document:
     """A small JSON body, whatever its Content-Type. An empty one has the defaults."""
-    try:
-        return kind.model_validate(parse_object(body) if body.strip() else {}, strict=True)
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(str(part)[:100] for part in first["loc"][:2])
-        raise InvalidArgument(f"{place} is {reprlib.repr(first['input'])}: {first['msg'].lower()}") from None
+    return validated(kind, parse_object(body) if body.strip() else {})

@@ -16,25 +16,24 @@ class ErrorForm(NamedTuple):
     """How one API words its errors.
 
     `write` is given a failure and the usual status for it. It returns the status to send, which may be one of
-    `own_statuses`, and a document that fits `schema`.
+    `own_statuses`, and a document that fits `schema`. Most APIs for text count too many texts, or too long a one, as
+    invalid and not as too large: `text_limit_status` is the usual status for that.
     """
 
     schema: type[BaseModel]
     write: Callable[[Failure, int], tuple[int, object]]
     own_statuses: tuple[int, ...] = ()
+    text_limit_status: int = 400
 
     def render(self, failure: Failure) -> tuple[int, bytes]:
         """The status and the body, which is ASCII because a message may quote text that is not valid Unicode."""
-        status, document = self.write(failure, failure.http_status)
+        usual = self.text_limit_status if isinstance(failure.error, TextLimit) else failure.http_status
+        status, document = self.write(failure, usual)
         return status, json.dumps(document).encode()
 
 
-PROTOCOL_ERRORS = ErrorForm(schemas.Refusal, lambda failure, status: (status, {"error": failure.message}))
-# The same body, for APIs that count too many texts, or too long a one, as invalid.
-PLAIN_ERRORS = ErrorForm(
-    schemas.Refusal,
-    lambda failure, status: (400 if isinstance(failure.error, TextLimit) else status, {"error": failure.message}),
-)
+PLAIN_ERRORS = ErrorForm(schemas.Refusal, lambda failure, status: (status, {"error": failure.message}))
+PROTOCOL_ERRORS = PLAIN_ERRORS._replace(text_limit_status=413)
 
 
 def headers_for(failure: Failure, status: int) -> list[tuple[bytes, bytes]]:

@@ -1,6 +1,7 @@
 """Routes that list and change the repository. They read their own bodies, whatever the Content-Type."""
 
 import asyncio
+import binascii
 import reprlib
 from typing import Annotated, Any
 
@@ -9,13 +10,14 @@ from fastapi import Depends, Query, Request, Response
 from bytemill.errors import InvalidArgument
 from bytemill.http import schemas
 from bytemill.http.context import Admin, Asked, Name, TheEngine, TheExchange, parse_document
-from bytemill.http.load_request import parse_load_request
 from bytemill.http.routing import Router
 from bytemill.serving.examples import LAYER_REQUESTS
 from bytemill.serving.limits import SMALL_BODY, Limit
 from bytemill.serving.management.changes import Rollout
 from bytemill.serving.management.index import build_index
+from bytemill.serving.management.load_request import read_load_parameters
 from bytemill.serving.names import check_name
+from bytemill.serving.repository.triton_config import TritonConfig
 from bytemill.tensors import Array
 from bytemill.wire import HEADER_LENGTH, decode_message
 
@@ -105,7 +107,7 @@ async def rollback(admin: Admin, exchange: TheExchange, name: Name) -> schemas.S
 async def load(admin: Admin, exchange: TheExchange, name: Name) -> None:
     """Bring a model into memory and serve it, first storing any files that the request holds."""
     body = await exchange.read()
-    await admin.load(name, *await asyncio.to_thread(parse_load_request, body))
+    await admin.load(name, *await asyncio.to_thread(_parse_load, body))
 
 
 @router.post("/models/{name}/unload", response_class=Response)
@@ -131,3 +133,14 @@ def _parse_layer(body: bytes, header_length: int | None) -> tuple[str, dict[str,
     if not isinstance(attributes, dict | None):
         raise InvalidArgument(f"attributes is {reprlib.repr(attributes)}, but must be an object")
     return op, attributes or {}, tensors
+
+
+def _parse_load(body: bytes) -> tuple[dict[int, bytes], TritonConfig]:
+    return read_load_parameters(parse_document(schemas.LoadRequest, body).parameters or {}, _from_base64)
+
+
+def _from_base64(key: str, text: str) -> bytes:
+    try:
+        return binascii.a2b_base64("".join(text.split()), strict_mode=True)  # `base64` wraps its lines
+    except ValueError as error:
+        raise InvalidArgument(f"parameter {reprlib.repr(key)} must be base64: {error}") from None

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BaseModel, Field, SkipValidation, model_validator
 
-from bytemill.errors import BadField, TextLimit
+from bytemill.errors import BadField
 from bytemill.http.context import TheEngine, TheExchange
 from bytemill.http.dialects import bodies
 from bytemill.http.dialects.vectors import embedding_request, in_base64
@@ -15,7 +15,6 @@ from bytemill.http.refusals import ErrorForm
 from bytemill.http.routing import Router
 from bytemill.inputs.text import Text
 from bytemill.serving.engine import Engine
-from bytemill.serving.failures import Failure
 from bytemill.tasks.inputs import text_in, texts_in
 from bytemill.tasks.task import Positive, shown
 from bytemill.tasks.text_ranking import Ranking, TextRanking
@@ -109,11 +108,8 @@ class CohereRerankReply(BaseModel):
     usage: dict[str, int]
 
 
-def _refusal(failure: Failure, status: int) -> tuple[int, object]:
-    return 400 if isinstance(failure.error, TextLimit) else status, {"message": failure.message}
-
-
-router = Router(tags=["Text: Cohere and Jina"], errors=ErrorForm(CohereRefusal, _refusal), inference=True)
+_ERRORS = ErrorForm(CohereRefusal, lambda failure, status: (status, {"message": failure.message}))
+router = Router(tags=["Text: Cohere and Jina"], errors=_ERRORS, inference=True)
 
 
 @router.post("/v2/rerank", operation_id="rerank_v2", response_model=CohereRerankReply)

@@ -80,7 +80,7 @@ class ModelList(BaseModel):
 def _refusal(failure: Failure, status: int) -> tuple[int, object]:
     error = failure.error
     param = error.field if isinstance(error, BadField) else "input" if isinstance(error, TextLimit) else None
-    return 400 if isinstance(error, TextLimit) else status, {
+    return status, {
         "error": {
             "message": failure.message,
             "type": _TYPES.get(status, "invalid_request_error"),

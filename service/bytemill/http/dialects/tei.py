@@ -119,7 +119,7 @@ def _refusal(failure: Failure, status: int) -> tuple[int, object]:
     error_type = _TYPES.get(failure.cause, "Validation")
     if isinstance(failure.error, EmptyInput):
         error_type = "Empty"
-    elif isinstance(failure.error, BadField | TextLimit) or status == 400:
+    elif status == 400:
         status = 422
     elif failure.cause == "overloaded":
         status = 429
