@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Sequence
+from typing import Literal, get_args
 
 import numpy as np
 
 from bytemill.errors import InvalidArgument
 from bytemill.tensors import Array
 
-PRECISIONS = ("int8", "int16", "float16", "float32")
+Precision = Literal["int8", "int16", "float16", "float32"]
+PRECISIONS: tuple[str, ...] = get_args(Precision)
 
 NARROWING_KEY = "bytemill.narrowing"
 """The entry of a converted file that says what its float products become when it is loaded: int8 or int16."""

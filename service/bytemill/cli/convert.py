@@ -1,6 +1,5 @@
 """`bytemill convert`."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -9,14 +8,8 @@ import typer
 from bytemill.cli.model_options import DefaultPrompt, PrecisionOption, Prompts
 from bytemill.cli.progress import shown_progress
 from bytemill.conversion import converting
+from bytemill.conversion.options import Pooling
 from bytemill.serving.setting_types import prompts_in
-
-
-class Pooling(StrEnum):
-    MEAN = "mean"
-    CLS = "cls"
-    MAX = "max"
-    LAST = "last"
 
 
 def convert(
@@ -70,9 +63,9 @@ def convert(
         report = converting.convert(
             source,
             out,
-            precision=precision and precision.value,
+            precision=precision,
             max_tokens=max_tokens,
-            pooling=pooling and pooling.value,
+            pooling=pooling,
             samples=samples,
             preprocess=preprocess,
             full_decoding=full_decoding,

@@ -13,14 +13,13 @@ import typer
 from bytemill.binding import machine
 from bytemill.binding.plan import aligned_array, check_size
 from bytemill.cli.columns import format_columns
-from bytemill.cli.model_options import Precision
 from bytemill.cli.progress import shown_progress
 from bytemill.conversion.loading import default_cache, load, load_folder
 from bytemill.conversion.sources.names import local_path, needs_conversion
 from bytemill.errors import InvalidArgument
 from bytemill.graph.sizes.dims import show
 from bytemill.inputs.made_up.tensors import guessed_shapes, sample_feeds
-from bytemill.precisions import can_narrow
+from bytemill.precisions import Precision, can_narrow
 from bytemill.runtime import Cost, Model
 from bytemill.runtime.report import StepReport, report_steps
 from bytemill.runtime.trial import TooCostly, try_out
@@ -49,7 +48,7 @@ def inspect(
     The model is also given the trial run that a server would give it. For a float model, the summary says what int16
     would gain, which --profile measures.
     """
-    model = _load(file, precision and precision.value)
+    model = _load(file, precision)
     trial = _trial(model)
     feeds = _sample_feeds(model, dict(map(_parse_shape, shape or ()))) if profile or shape else None
     steps = report_steps(model, feeds)

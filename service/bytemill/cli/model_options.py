@@ -1,17 +1,10 @@
 """The options of a conversion that several commands take."""
 
-from enum import StrEnum
 from typing import Annotated
 
 import typer
 
-
-class Precision(StrEnum):
-    INT8 = "int8"
-    INT16 = "int16"
-    FLOAT16 = "float16"
-    FLOAT32 = "float32"
-
+from bytemill.precisions import Precision
 
 PrecisionOption = Annotated[
     Precision | None,

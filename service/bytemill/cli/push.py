@@ -56,12 +56,8 @@ def push(
         name = default_name(file)
         if not is_name(name):
             raise InvalidArgument(f"{name!r} cannot be a model's name: choose one, as in --name {name_like(name)}")
-    options: dict[str, Any] = {
-        "labels": labels,
-        "precision": precision and precision.value,
-        "default_prompt": default_prompt,
-    }
-    options["prompts"] = prompts_in(prompt or []) or None
+    prompts = prompts_in(prompt or []) or None
+    options = {"labels": labels, "precision": precision, "prompts": prompts, "default_prompt": default_prompt}
     console = Console(stderr=True)
     columns = SpinnerColumn(), TextColumn("{task.description}"), BarColumn(), DownloadColumn(), TransferSpeedColumn()
     bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)

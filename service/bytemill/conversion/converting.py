@@ -5,13 +5,12 @@ import secrets
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from bytemill.conversion.building.onnx_file import Chunks
-from bytemill.conversion.building.text_ends import POOLINGS
-from bytemill.conversion.options import Options
+from bytemill.conversion.options import Options, Pooling
 from bytemill.conversion.pipeline import convert_path
 from bytemill.conversion.progress import Progress, no_progress
 from bytemill.conversion.report import Report
@@ -51,7 +50,7 @@ def convert(
     `max_tokens`, `pooling`, `preprocess` and `labels` overrule the source, and `prompts` are added to its own.
     The file appears whole or not at all.
     """
-    for name, value, choices in (("precision", precision, PRECISIONS), ("pooling", pooling, POOLINGS)):
+    for name, value, choices in (("precision", precision, PRECISIONS), ("pooling", pooling, get_args(Pooling))):
         if value is not None and value not in choices:
             raise InvalidArgument(f"{name} is {value!r}; it must be one of {', '.join(choices)}")
     if max_tokens is not None and not isinstance(max_tokens, int | np.integer):

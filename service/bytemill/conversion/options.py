@@ -3,10 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from bytemill.conversion.sources.config import Config
 from bytemill.errors import InvalidArgument
 from bytemill.inputs.labels import Labels
+
+Pooling = Literal["mean", "cls", "max", "last"]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,7 @@ from bytemill.binding.machine import usable_cpus
 from bytemill.conversion.loading import Overrides, truncates_by_default
 from bytemill.errors import InvalidArgument, LimitExceeded
 from bytemill.inputs.image_settings import DEFAULT_MAX_PIXELS
-from bytemill.precisions import PRECISIONS
+from bytemill.precisions import PRECISIONS, Precision
 from bytemill.runtime import Cost
 from bytemill.serving import setting_types as types
 from bytemill.serving.scheduling.memory import memory_limit
@@ -50,7 +50,7 @@ class Settings(BaseModel):
     ] = ()
     sources: dict[types.Name, types.Folder] = {}  # read-only models that are served beside the repository's
     precision: Annotated[
-        Literal["int8", "int16", "float16", "float32"] | None,
+        Precision | None,
         types.ANY_CASE,
         Flag("|".join(PRECISIONS), "For float models and Hugging Face models.", "each model's own"),
     ] = None

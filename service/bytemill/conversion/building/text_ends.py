@@ -16,8 +16,6 @@ from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.inputs.description import DESCRIPTION_KEY, MAX_TOKEN_LIMIT, TOKENIZER_KEY, Description, TextSettings
 from bytemill.inputs.text import TextFrontEnd
 
-POOLINGS = ("mean", "cls", "max", "last")
-
 INPUTS: Declared = {
     "ids": (np.int32, ["tokens"]),
     "positions": (np.int32, ["tokens"]),
