@@ -2,7 +2,6 @@
 
 import re
 import zipfile
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 import typer
 
 from bytemill.cli.text_arguments import elements_in
+from bytemill.conversion.sources.user_files import read_arrays
 from bytemill.errors import InvalidArgument
 from bytemill.tensors import Array, TensorSpec
 
@@ -63,7 +63,7 @@ def _named_arrays(argument: str, names: Sequence[str]) -> Iterator[tuple[str, Ar
     if not equals or Path(argument).exists():
         name, file = "", argument
     path = Path(file).expanduser()
-    arrays = _load(path)
+    arrays = read_arrays(path)
     if name:
         if len(arrays) != 1:
             raise InvalidArgument(f"{path} holds {len(arrays)} arrays, but input {name!r} takes one")
@@ -78,18 +78,6 @@ def _named_arrays(argument: str, names: Sequence[str]) -> Iterator[tuple[str, Ar
             yield path.stem, array
         else:
             raise InvalidArgument(f"say which of the inputs {', '.join(names)} is in {path}: write NAME={path}")
-
-
-def _load(path: Path) -> dict[str, Array]:
-    """The file's arrays by name; a .npy file's is named ''."""
-    with path.open("rb") as file:
-        try:
-            loaded = np.load(file, allow_pickle=False)
-            return {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-        except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-            raise InvalidArgument(
-                f"{path} is not a whole .npy or .npz file of numbers: write one with numpy.save"
-            ) from error
 
 
 def _convert(name: str, array: Array, dtype: np.dtype[Any]) -> Array:

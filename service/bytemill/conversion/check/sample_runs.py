@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from bytemill.conversion.check.comparison import Run
-from bytemill.conversion.check.sample_sets import Sample, SampleSet, feeds_of, network_of
+from bytemill.conversion.check.sample_sets import Sample, SampleSet, network_of
 from bytemill.conversion.progress import Progress, no_progress
 from bytemill.errors import InvalidArgument
 from bytemill.runtime.model import Model
@@ -33,7 +34,9 @@ def runs_of(
 def checked_feeds(sample: Sample, model: Model, other: Model | None = None) -> Mapping[str, Any]:
     """A sample as `network_of(model)` takes it. A model that takes tensors gets a photo as `other` prepares it."""
     network = network_of(model)
-    feeds = feeds_of(sample, other if other and other.image_settings and model is network else model)
+    if not isinstance(feeds := sample.content, Mapping):
+        preparer = other if other and other.image_settings and model is network else model
+        feeds = preparer.photo_feeds(feeds.read_bytes() if isinstance(feeds, Path) else feeds, sample.title)
     if len(feeds) == len(network.inputs) == 1:  # two exports may name their only input differently
         feeds = {network.inputs[0].name: next(iter(feeds.values()))}
     try:

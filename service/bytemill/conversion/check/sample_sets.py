@@ -1,15 +1,13 @@
 """The inputs on which models are calibrated and compared: from a folder, or else made up."""
 
 import os
-import zipfile
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from bytemill.conversion.sources.user_files import read_lines
+from bytemill.conversion.sources.user_files import read_arrays, read_lines
 from bytemill.errors import InvalidArgument
 from bytemill.inputs.image_files import SUFFIXES
 from bytemill.inputs.made_up.pictures import picture
@@ -87,14 +85,6 @@ def sample_texts(path: Path | None, as_pairs: bool) -> list[str | tuple[str, str
     return samples
 
 
-def feeds_of(sample: Sample, model: Model) -> Mapping[str, Any]:
-    """A sample as `network_of(model)` takes it."""
-    if isinstance(sample.content, Mapping):
-        return sample.content
-    file = sample.content.read_bytes() if isinstance(sample.content, Path) else sample.content
-    return model.photo_feeds(file, sample.title)
-
-
 def _made_up(model: Model) -> SampleSet:
     if model.image_settings and len(model.inputs) == 1:
         return SampleSet([Sample("a picture", picture(seed)) for seed in range(_MADE_UP)], "generated pictures", False)
@@ -122,7 +112,7 @@ def _files_in(path: Path) -> list[Path]:
 def _tensor_samples(file: Path, network: Model, most: int) -> Iterator[dict[str, Array]]:
     """A file holds one sample, with or without its batch axis, or a stack of them."""
     specs = {spec.name: spec for spec in network.inputs}
-    arrays = _arrays_in(file)
+    arrays = read_arrays(file)
     if specs.keys() <= arrays.keys():
         groups = [{name: arrays[name] for name in specs}]
     elif len(specs) == 1:
@@ -143,17 +133,6 @@ def _tensor_samples(file: Path, network: Model, most: int) -> Iterator[dict[str,
                 yield from ({name: x[start : start + step] for name, x in feeds.items()} for start in starts)
             case _:
                 yield feeds
-
-
-def _arrays_in(file: Path) -> dict[str, Array]:
-    try:
-        loaded = np.load(file, mmap_mode="r", allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return {"": loaded}
-        with loaded:
-            return dict(loaded)
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise InvalidArgument(f"{file} is not a whole .npy or .npz file of numbers") from error
 
 
 def _fitted(file: Path, array: Array, spec: TensorSpec) -> Array:
