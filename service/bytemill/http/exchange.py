@@ -43,19 +43,6 @@ class Exchange:
     `route` is the path as it is declared. `headers` has lower-case names, and the last value of a repeated one.
     """
 
-    __slots__ = (
-        "_errors",
-        "_receive",
-        "_route",
-        "_send",
-        "call",
-        "headers",
-        "request_id",
-        "scope",
-        "service",
-        "status",
-    )
-
     def __init__(
         self, service: Service, scope: Scope, receive: Receive, send: Send, errors: ErrorForm, route: str | None
     ) -> None:

@@ -32,6 +32,7 @@ class Model(ABC):
 
     image_settings: "ImageSettings | None" = None  # of a model that takes image files
     description: "Description | None" = None  # of a model that takes text
+    text_front_end: "TextFrontEnd | None" = None  # likewise
     known_tasks: Sequence["Task[Any, Any]"] = ()
     _limits = Limits()
 
@@ -99,11 +100,6 @@ class Model(ABC):
             f"{title} is a photo, and the model takes tensors; give .npy or .npz files, or say how photos are "
             "prepared with `bytemill convert --preprocess`"
         )
-
-    @property
-    def text_front_end(self) -> "TextFrontEnd | None":
-        """What tokenizes its texts, if it takes any."""
-        return None
 
     @abstractmethod
     def cost(self, feeds: Feeds) -> Cost:

@@ -34,7 +34,7 @@ class TextModel(FrontedModel):
 
     def __init__(self, network: Model, description: Description, front_end: TextFrontEnd) -> None:
         self.description = description
-        self.front_end = front_end
+        self.front_end = self.text_front_end = front_end
         self.takes_one_text = description.one_text_a_run and network.batching != "texts"
         self._input_names, self._output_name, network_outputs, rank = _SIGNATURES[description.kind]
         self._network_inputs = {spec.name for spec in network.inputs}
@@ -61,10 +61,6 @@ class TextModel(FrontedModel):
                 raise BadField("dimensions", f"dimensions is for embedders, and the model is a {self.description.kind}")
             check_dimensions(options.dimensions, self.row_width)
         return TextWork(self, texts, options, limits)
-
-    @property
-    def text_front_end(self) -> TextFrontEnd:
-        return self.front_end
 
     def texts_of(self, feeds: Mapping[str, Any]) -> Sequence[Item]:
         """Check a request's inputs, and give them as `front_end.tokenize` takes them: a reranker's as pairs."""

@@ -154,10 +154,10 @@ class Engine:
             await self.check(version, may_evict=False)
         return version, version.signature
 
-    async def load(self, name: str, *, patient: bool = True) -> Version:
+    async def load(self, name: str) -> Version:
         """Bring a model's default version into memory."""
         while True:
-            version = self.choose(name, None, patient=patient)
+            version = self.choose(name, None, patient=True)
             await self.check(version)
             if version.problem is None:
                 return version

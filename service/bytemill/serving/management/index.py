@@ -17,24 +17,16 @@ _CHECK_SECONDS = 3
 _UNCHECKED = "not checked yet: it loads on first use"
 
 
-async def read_entries(engine: Engine, unread: list[Stray] | None = None) -> list[Entry]:
-    """Every model in the repository, read now. One that cannot be read is added to `unread`, or else raises."""
-    entries = []
-    async for name in paced(await asyncio.to_thread(engine.catalog.repository.names)):
-        try:
-            if entry := engine.catalog.read(name):
-                entries.append(entry)
-        except Unreadable as error:
-            if unread is None:
-                raise
-            unread.append(Stray(name, None, str(error)))
-    return entries
-
-
 async def build_index(engine: Engine) -> list[dict[str, Any]]:
     """A row for each version, by name and number, and for whatever looks like one but is not served."""
     strays: list[Stray] = []
-    entries = {entry.name: entry for entry in await read_entries(engine, strays)}
+    entries: dict[str, Entry] = {}
+    async for name in paced(await asyncio.to_thread(engine.catalog.repository.names)):
+        try:
+            if entry := engine.catalog.read(name):
+                entries[name] = entry
+        except Unreadable as error:
+            strays.append(Stray(name, None, str(error)))
     with suppress(TimeoutError):
         async with asyncio.timeout(_CHECK_SECONDS):
             await _check_new_files(engine, entries)
