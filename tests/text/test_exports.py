@@ -172,3 +172,9 @@ def test_an_export_does_not_excuse_an_adapter_or_damaged_weights(tmp_path):
     (folder / "model.safetensors.index.json").write_text("{")
     with pytest.raises(bytemill.UnsupportedModel, match="not valid JSON"):
         bytemill.load(folder)
+
+
+def test_a_limit_below_the_length_of_the_trial_texts_is_no_fault(tmp_path, monkeypatch):
+    monkeypatch.delenv("BYTEMILL_TRUNCATE")
+    folder, _ = exported(tmp_path, "bert-reranker", HEAD)
+    assert bytemill.convert(folder, tmp_path / "short.onnx", max_tokens=8).max_tokens == 8

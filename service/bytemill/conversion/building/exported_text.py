@@ -44,7 +44,7 @@ def draft_of_export(found: TextFolder, options: Options, progress: Progress) -> 
     _attach(proto, ends, output, files[0])
     helper.set_model_props(proto, ends.metadata(one_text_a_run=True))
     draft = OnnxDraft(proto, options.samples, progress)
-    _try(draft.model, files[0])
+    _try(draft.model.truncating(), files[0])
     draft.kind, draft.max_tokens = found.kind, ends.text.max_tokens
     draft.notes = (f"it runs the folder's {files[0]}", *draft.model.remarks)
     return draft
