@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from typing import cast
 
 from fastapi import FastAPI
 
@@ -16,11 +17,12 @@ from bytemill.http import (
 from bytemill.http.cors import CrossOrigin
 from bytemill.http.dialects import classify, cohere, hugging_face, ollama, openai, tei
 from bytemill.http.pages import pages_router
-from bytemill.http.routing import Router, no_route
+from bytemill.http.routing import Route, Router, no_route
 from bytemill.serving.descriptions import VERSION
 from bytemill.serving.service import Service
 
-# Routes are tried in this order, so the routes that must be quickest come first.
+# Routes are tried one by one, at about a microsecond each, so the busiest come first. No other route has their paths.
+_BUSIEST = ("/v2/models/{name}/infer", "/embed", "/v1/embeddings", "/rerank")
 ROUTERS = (
     inference.router,
     openai.router,
@@ -50,8 +52,10 @@ def create_app(service: Service, routers: Sequence[Router] = ROUTERS) -> FastAPI
         telemetry={"tracing": False, "metrics": False, "logs": False},  # the service has its own, for gRPC too
     )
     app.state.service, app.router.default = service, no_route
-    for router in (*routers, pages_router(cache(lambda: openapi.describe(routers, VERSION)))):
-        app.routes.extend(router.routes)  # as they are: `include_router` would copy or wrap them
+    pages = pages_router(cache(lambda: openapi.describe(routers, VERSION)))
+    routes = [cast(Route, route) for router in (*routers, pages) for route in router.routes]
+    routes.sort(key=lambda route: (*_BUSIEST, route.path).index(route.path))
+    app.routes.extend(routes)  # as they are: `include_router` would copy or wrap them
     if origins := service.engine.settings.cors_origin:
         app.add_middleware(CrossOrigin, origins=origins)
     return app

@@ -17,6 +17,7 @@ MAX_TOKEN_LIMIT = 2**17
 TextKind = Literal["embedder", "reranker", "classifier"]
 ImageKind = Literal["image classifier", "image embedder"]
 Kind = TextKind | ImageKind
+Kinds = tuple[Kind, ...]
 Activation = Literal["none", "sigmoid", "softmax", "tanh"]
 
 

@@ -95,14 +95,11 @@ class Call:
         figures = {f"{step}_ms": round(spent / 1e6, 3) if spent else None for step, spent in times.items()}
         return figures | {"batch_size": self.batch_size or None, "tokens": self.tokens or None}
 
-    def server_timing(self) -> bytes:
-        """The times so far, in milliseconds, as the value of a Server-Timing header."""
-        decode, queue, compute, encode = self.decode_time, self.queue_time, self.compute_time, self.encode_time
-        return _TIMING % (decode / 1e6, queue / 1e6, compute / 1e6, encode / 1e6, self.elapsed / 1e6)
-
     def reply_headers(self) -> list[tuple[bytes, bytes]]:
         """What the reply to an inference request says besides its body: who answered, how soon, and what was cut."""
-        headers = [(b"server-timing", self.server_timing())]
+        decode, queue, compute, encode = self.decode_time, self.queue_time, self.compute_time, self.encode_time
+        timing = _TIMING % (decode / 1e6, queue / 1e6, compute / 1e6, encode / 1e6, self.elapsed / 1e6)
+        headers = [(b"server-timing", timing)]
         if version := self.version:
             headers += (b"bytemill-model", version.name.encode()), (b"bytemill-model-version", b"%d" % version.number)
         if self.tokens:

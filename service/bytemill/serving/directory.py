@@ -10,7 +10,7 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from bytemill.errors import BadField, Error
-from bytemill.inputs.description import Kind
+from bytemill.inputs.description import Kind, Kinds
 from bytemill.serving.errors import NotFound
 from bytemill.serving.pacing import paced
 from bytemill.serving.repository.catalog import FRESH_SECONDS, Catalog, Entry
@@ -21,7 +21,7 @@ from bytemill.serving.repository.version import Version
 _LISTING_SHARE = 0.02
 _MOST_NAMED = 10
 
-TEXT_KINDS: tuple[Kind, ...] = ("embedder", "reranker", "classifier")
+TEXT_KINDS: Kinds = ("embedder", "reranker", "classifier")
 
 
 class Listed(NamedTuple):
@@ -45,6 +45,8 @@ class Directory:
         self._defaults = list(dict.fromkeys(defaults))
         self._absent_defaults: list[str] = []
         self._chosen: dict[object, Listed] = {}  # for the requests that name no model, until the next listing
+        # The requests of one turn of the event loop share a look at the disk, since all arrived before it.
+        self._resolved: dict[object, str] = {}
         self._catalog = catalog
         self._root = str(catalog.repository.root)
         self._purposes: WeakKeyDictionary[Version, Purpose | None] = WeakKeyDictionary()
@@ -53,7 +55,7 @@ class Directory:
         self._root_changed_ns = 0
         self._turn = asyncio.Lock()
 
-    async def resolve(self, wanted: str | None, kinds: Sequence[Kind], fallback: Sequence[Kind] = ()) -> str:
+    async def resolve(self, wanted: str | None, kinds: Kinds, fallback: Kinds = ()) -> str:
         """The served name for `wanted`, which may also be an `owner/name`.
 
         None stands for the first default of these `kinds`, or else the only model of the first kind that has any.
@@ -61,16 +63,21 @@ class Directory:
         """
         if wanted and "/" not in wanted:
             return wanted
-        if time.monotonic() < self._expires and self._root_stamp() == self._root_changed_ns:
+        if name := self._resolved.get(key := (wanted, kinds, fallback)):
+            return name
+        if self._is_fresh():
             with suppress(Error):
                 if self._still_serves(chosen := self._choose(wanted, kinds, fallback)):
+                    if not self._resolved:
+                        asyncio.get_running_loop().call_soon(self._resolved.clear)
+                    self._resolved[key] = chosen.name
                     return chosen.name
         await self.entries()
         return self._choose(wanted, kinds, fallback).name
 
-    async def not_found(self, wanted: str | None, kinds: Sequence[Kind]) -> NotFound:
+    async def not_found(self, wanted: str | None, kinds: Kinds) -> NotFound:
         """The error for a name that leads nowhere. It names the models that would do."""
-        if time.monotonic() >= self._expires or self._root_stamp() != self._root_changed_ns:
+        if not self._is_fresh():
             await self.entries()
         return self._not_found(wanted, kinds)
 
@@ -86,12 +93,12 @@ class Directory:
                 self._expires = now + max(FRESH_SECONDS, (now - began) / _LISTING_SHARE)
         return self._entries
 
-    def _choose(self, wanted: str | None, kinds: Sequence[Kind], fallback: Sequence[Kind]) -> Listed:
+    def _choose(self, wanted: str | None, kinds: Kinds, fallback: Kinds) -> Listed:
         if wanted:
             return self._only(_from_source(self._entries, wanted), wanted, (*kinds, *fallback))
-        if chosen := self._chosen.get(key := (*kinds, None, *fallback)):
+        if chosen := self._chosen.get(key := (kinds, fallback)):
             return chosen
-        order, places = [*kinds, *fallback], {name: place for place, name in enumerate(self._defaults)}
+        order, places = (*kinds, *fallback), {name: place for place, name in enumerate(self._defaults)}
         ranks = {
             entry: (
                 not entry.serves and entry.name not in places,  # a default that is down is never replaced by another
@@ -110,7 +117,7 @@ class Directory:
         chosen = self._chosen[key] = self._only(found, None, order)
         return chosen
 
-    def _only(self, found: Sequence[Listed], wanted: str | None, kinds: Sequence[Kind]) -> Listed:
+    def _only(self, found: Sequence[Listed], wanted: str | None, kinds: Kinds) -> Listed:
         if not found:
             raise self._not_found(wanted, kinds)
         if len(found) > 1:
@@ -143,6 +150,9 @@ class Directory:
             return version is not None and self._purposes.get(version) == (listed.kind, listed.source, listed.commit)
         return False
 
+    def _is_fresh(self) -> bool:
+        return time.monotonic() < self._expires and self._root_stamp() == self._root_changed_ns
+
     def _root_stamp(self) -> int:
         """It changes when a model is added or removed."""
         try:
@@ -150,8 +160,8 @@ class Directory:
         except OSError:
             return 0
 
-    def _not_found(self, wanted: str | None, kinds: Sequence[Kind]) -> NotFound:
-        role = "text model" if tuple(kinds) == TEXT_KINDS else " or ".join(kinds) or "such model"
+    def _not_found(self, wanted: str | None, kinds: Kinds) -> NotFound:
+        role = "text model" if kinds == TEXT_KINDS else " or ".join(kinds) or "such model"
         if fitting := [entry for entry in self._entries if entry.kind in kinds and entry.serves]:
             remedy = f"set model to one of {_names(fitting)}"
         else:

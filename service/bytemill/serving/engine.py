@@ -1,14 +1,13 @@
 """One worker's models: from a name and tensors to outputs."""
 
 import asyncio
-from collections.abc import Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
 from bytemill.binding.machine import usable_cpus
 from bytemill.errors import Error, UnsupportedModel
-from bytemill.inputs.description import Kind
+from bytemill.inputs.description import Kinds
 from bytemill.inputs.labels import ClassNames
 from bytemill.inputs.options import DEFAULT_OPTIONS, RunOptions
 from bytemill.runtime import Cost, Model, PackedCache
@@ -210,9 +209,7 @@ class Engine:
                 row[Count.HITS] += 1
         return call.resident.model
 
-    async def open_wanted(
-        self, call: Call, wanted: str | None, kinds: Sequence[Kind], fallback: Sequence[Kind] = ()
-    ) -> Model:
+    async def open_wanted(self, call: Call, wanted: str | None, kinds: Kinds, fallback: Kinds = ()) -> Model:
         """As `open`, for a request that names its model loosely or not at all. See `Directory.resolve`."""
         call.name = await self.directory.resolve(wanted, kinds, fallback)
         try:

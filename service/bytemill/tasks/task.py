@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, Self,
 from pydantic import BaseModel, Field, ValidationError
 
 from bytemill.errors import BadField
-from bytemill.inputs.description import Kind
+from bytemill.inputs.description import Kinds
 from bytemill.inputs.labels import ClassNames
 from bytemill.inputs.options import RunOptions
 from bytemill.tensors import Tensors
@@ -63,7 +63,7 @@ class Task(ABC, Generic[Options, Result]):
 
     name: ClassVar[str]
     noun: ClassVar[str]  # for a model that has this task, with its article
-    kinds: ClassVar[tuple[Kind, ...]]  # the models to choose from, for a request that names none
+    kinds: ClassVar[Kinds]  # the models to choose from, for a request that names none
     options_type: ClassVar[type[Any]]
     is_listed = True
 

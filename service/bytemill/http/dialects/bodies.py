@@ -1,7 +1,8 @@
 """What the dialects share: reading a JSON body whatever its Content-Type, finding its task, and writing a reply."""
 
 import io
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
+from itertools import chain, islice
 from typing import Annotated, Any, TypeVar
 from urllib.parse import parse_qsl
 
@@ -10,7 +11,7 @@ from pydantic import BaseModel, Field, SkipValidation
 
 from bytemill.errors import BadField, InvalidArgument
 from bytemill.http.exchange import Exchange, Reply
-from bytemill.inputs.description import Kind
+from bytemill.inputs.description import Kinds
 from bytemill.runtime import Model
 from bytemill.serving.call import Call
 from bytemill.serving.engine import Engine
@@ -19,6 +20,7 @@ from bytemill.wire.json_objects import parse_texts
 
 # The event loop reads or writes this much JSON in about a third of a millisecond.
 _INLINE_BYTES = 128 * 1024
+_FEW_ROWS = 4
 _ROUTES = {"an embedder": "/v1/embeddings or /embed", "a reranker": "/v2/rerank or /rerank", "a classifier": "/predict"}
 
 # Routes check these themselves: pydantic's errors for a union list every way in which it failed.
@@ -77,7 +79,7 @@ def model_named(exchange: Exchange, in_body: str | None) -> str | None:
 
 
 async def open_task(
-    engine: Engine, exchange: Exchange, in_body: str | None, kind: type[SomeTask], fallback: Sequence[Kind] = ()
+    engine: Engine, exchange: Exchange, in_body: str | None, kind: type[SomeTask], fallback: Kinds = ()
 ) -> SomeTask:
     """The task of this kind, of the model that the request names or else of the default one."""
     model = await engine.open_wanted(exchange.call, model_named(exchange, in_body), kind.kinds, fallback)
@@ -128,13 +130,16 @@ def as_json(document: object) -> bytes:
     return orjson.dumps(document, default=bytes.decode, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
-def json_rows(rows: Iterable[Any]) -> orjson.Fragment:
-    """An array. Each row is written by a call of its own, so that other threads get the interpreter in between."""
+def json_rows(rows: Iterable[Any]) -> object:
+    """An array. Of many rows each is written by a call of its own, so that other threads get turns in between."""
+    rest = iter(rows)
+    if len(first := list(islice(rest, _FEW_ROWS))) < _FEW_ROWS:
+        return first
     array = io.BytesIO()  # the rows are not kept, since orjson leaves kilobytes spare in each
-    for row in rows:
+    for row in chain(first, rest):
         array.write(b"," if array.tell() else b"[")
         array.write(as_json(row))
-    array.write(b"]" if array.tell() else b"[]")
+    array.write(b"]")
     return orjson.Fragment(array.getvalue())
 
 

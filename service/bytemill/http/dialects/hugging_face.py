@@ -11,7 +11,7 @@ from bytemill.http.dialects import bodies
 from bytemill.http.exchange import Exchange, Reply
 from bytemill.http.refusals import PLAIN_ERRORS
 from bytemill.http.routing import Router
-from bytemill.inputs.description import Kind
+from bytemill.inputs.description import Kinds
 from bytemill.inputs.image_files import looks_like_image
 from bytemill.serving.engine import Engine
 from bytemill.tasks import TASKS
@@ -87,8 +87,8 @@ async def predict(engine: Engine, exchange: Exchange, task_name: str | None = No
     return await bodies.answer(engine, call, prepared, lambda result: bodies.json_rows(task.answer(result, inputs)))
 
 
-def _kinds_for(task_name: str | None, inputs: object, parameters: dict[str, Any]) -> list[Kind]:
+def _kinds_for(task_name: str | None, inputs: object, parameters: dict[str, Any]) -> Kinds:
     """The kinds of model that a request may be meant for, by the form of its inputs and the names of its parameters."""
     tasks = [task for task in TASKS if (task.name == task_name if task_name else task.suits(inputs))] or list(TASKS)
     tasks = [task for task in tasks if parameters.keys() <= task.options_type.model_fields.keys()] or tasks
-    return list(dict.fromkeys(kind for task in tasks for kind in task.kinds))
+    return tuple(dict.fromkeys(kind for task in tasks for kind in task.kinds))

@@ -6,7 +6,6 @@ Without `raw_scores`, this API gives a reranker's scores from 0 to 1, whatever a
 from collections.abc import Callable
 from typing import Annotated, Any
 
-import orjson
 from fastapi import Response
 from pydantic import BaseModel, Field, SkipValidation
 
@@ -206,7 +205,7 @@ async def tokenize(engine: TheEngine, exchange: TheExchange) -> Reply:
     front_end, _ = await _open_text_model(engine, exchange, request.model)
     add_special = request.add_special_tokens is not False
 
-    def listed(text: str) -> orjson.Fragment:
+    def listed(text: str) -> object:
         pieces = front_end.pieces(text, prompt_name=request.prompt_name, add_special_tokens=add_special)
         return bodies.json_rows(map(Piece._asdict, pieces))
 

@@ -22,8 +22,8 @@ class Admission:
 
     def __init__(self, max_requests: int, max_bytes: int, ledger: Ledger) -> None:
         self.closed = False
-        self._max_requests = max_requests
-        self._max_bytes = max_bytes
+        self._max_requests, self._share_of_requests = max_requests, max_requests * _ONE_MODEL_SHARE
+        self._max_bytes, self._share_of_bytes = max_bytes, max_bytes * _ONE_MODEL_SHARE
         self._gauges = ledger.gauges
         self._total = _Load()
         self._by_model: dict[str, _Load] = {}
@@ -47,7 +47,7 @@ class Admission:
         if self.closed:
             raise Unavailable("the server is shutting down; try another replica")
         own = self._by_model.get(model) or _Load()
-        if self._total.requests >= self._max_requests or own.requests >= self._max_requests * _ONE_MODEL_SHARE:
+        if self._total.requests >= self._max_requests or own.requests >= self._share_of_requests:
             raise Overloaded(f"the server is overloaded: {self._total.requests} requests are waiting; retry shortly")
         self._check_bytes(own, held=0, more=size)
         self._by_model[model] = own
@@ -56,8 +56,8 @@ class Admission:
 
     def _move(self, source: str, target: str, size: int) -> None:
         own = self._by_model.get(target) or _Load()
-        past_bytes = own.bytes and own.bytes + size > self._max_bytes * _ONE_MODEL_SHARE
-        if past_bytes or own.requests >= self._max_requests * _ONE_MODEL_SHARE:
+        past_bytes = own.bytes and own.bytes + size > self._share_of_bytes
+        if past_bytes or own.requests >= self._share_of_requests:
             raise Overloaded(f"model {target!r} is overloaded: {own.requests} requests are waiting; retry shortly")
         former, self._by_model[target] = self._by_model[source], own
         former.requests, former.bytes = former.requests - 1, former.bytes - size
@@ -66,9 +66,11 @@ class Admission:
             del self._by_model[source]
 
     def _check_bytes(self, own: _Load, held: int, more: int) -> None:
+        if self._total.bytes + more <= self._share_of_bytes:  # nearly always
+            return
         # A request that is alone is bounded by --max-request-size instead, or it could never succeed.
         past_total = self._total.bytes > held and self._total.bytes + more > self._max_bytes
-        past_share = own.bytes > held and own.bytes + more > self._max_bytes * _ONE_MODEL_SHARE
+        past_share = own.bytes > held and own.bytes + more > self._share_of_bytes
         if past_total or past_share:
             waiting = format_size(self._total.bytes)
             raise Overloaded(f"the server is overloaded: it holds {waiting} of requests and replies; retry shortly")

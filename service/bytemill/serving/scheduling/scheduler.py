@@ -117,7 +117,7 @@ class Scheduler:
             self._dispatch()
 
     def _dispatch(self) -> None:
-        while turn := self._next_in_turn():
+        while self._queues and (turn := self._next_in_turn()):
             lane, first, passes = turn
             queue = self._queues[lane]
             keeps_its_turn = first is not queue[0]
