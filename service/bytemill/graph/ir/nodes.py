@@ -132,6 +132,32 @@ class Op(metaclass=_OpType):
         return result
 
 
+class KeepsRows(Op):
+    """An op that treats each row of every input by itself, whatever its attributes and shapes."""
+
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        return False
+
+
+class MixesRows(Op):
+    """An op for which that never holds."""
+
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        return True
+
+
+class AlongAxis(Op):
+    """An op that combines the elements along `axis`, and treats all positions on the other axes alike."""
+
+    axis: int
+
+    def permuted(self, order: Order) -> Op:
+        return dataclasses.replace(self, axis=order.index(self.axis))
+
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        return self.axis == 0
+
+
 class Intermediate(Op):
     """An op that never runs itself, because a rewrite or `packed` always puts another in its place."""
 

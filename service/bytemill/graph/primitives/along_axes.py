@@ -6,7 +6,7 @@ from dataclasses import replace
 from bytemill.binding.reductions import Reduction, plan_reduce, plan_scan, plan_top
 from bytemill.errors import InvalidArgument
 from bytemill.graph.ir.lowering import Description, Task, kernel_name
-from bytemill.graph.ir.nodes import FLOAT32, FLOAT64, INT64, Node, Op, Order, Type
+from bytemill.graph.ir.nodes import FLOAT32, FLOAT64, INT64, AlongAxis, Node, Op, Order, Type
 from bytemill.graph.primitives.maps import Fused
 from bytemill.graph.sizes.dims import Size, known
 
@@ -46,11 +46,10 @@ class Reduce(Op):
         return Description(f"{self.kind}{source}", kernel_name("reduce"), node.dtype.kind == "f")
 
 
-class Scan(Op):
+class Scan(AlongAxis):
     """The result so far at each place along an axis. If `exclusive`, it leaves out the element at that place."""
 
     kind: Reduction
-    axis: int
     reverse: bool
     exclusive: bool
 
@@ -58,12 +57,6 @@ class Scan(Op):
 
     def infer(self, inputs: Sequence[Node]) -> Type:
         return inputs[0].dtype, inputs[0].shape
-
-    def permuted(self, order: Order) -> Op:
-        return replace(self, axis=order.index(self.axis))
-
-    def mixes_rows(self, node: Node, index: int) -> bool:
-        return self.axis == 0
 
     def lower(self, node: Node) -> Task:
         plan = plan_scan(self.kind, known(node.shape), node.dtype, self.axis, self.reverse, self.exclusive)
@@ -73,10 +66,9 @@ class Scan(Op):
         return Description(f"cumulative {self.kind}", "scan", node.dtype.kind == "f")
 
 
-class Top(Op):
+class Top(AlongAxis):
     """The places of the best `count` elements along an axis, the best first. `bm_top_options` explains the flags."""
 
-    axis: int
     count: Size
     largest: bool
     prefers_last: bool = False
@@ -90,12 +82,6 @@ class Top(Op):
         if isinstance(length, int) and isinstance(self.count, int) and self.count > length:
             raise InvalidArgument(f"cannot choose {self.count} from an axis of {length}")
         return INT64, (*shape[: self.axis], self.count, *shape[self.axis + 1 :])
-
-    def permuted(self, order: Order) -> Op:
-        return replace(self, axis=order.index(self.axis))
-
-    def mixes_rows(self, node: Node, index: int) -> bool:
-        return self.axis == 0
 
     def lower(self, node: Node) -> Task:
         (x,) = node.inputs

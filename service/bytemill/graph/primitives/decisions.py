@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from bytemill.errors import InvalidArgument
 from bytemill.graph.ir.lowering import Description
-from bytemill.graph.ir.nodes import INT64, Intermediate, Node, Op, Order, Source, Type
+from bytemill.graph.ir.nodes import INT64, Intermediate, MixesRows, Node, Op, Order, Source, Type
 from bytemill.graph.sizes.dims import Size, formula
 
 
@@ -41,16 +41,13 @@ class Choose(Intermediate):
         return Description("choose a branch", "none")
 
 
-class Reading(Intermediate):
+class Reading(Intermediate, MixesRows):
     """(int64 or float64 numbers) -> the same. Once computed, each is the value of the found size of that name."""
 
     names: tuple[str, ...]
 
     def infer(self, inputs: Sequence[Node]) -> Type:
         return inputs[0].dtype, inputs[0].shape
-
-    def mixes_rows(self, node: Node, index: int) -> bool:
-        return True
 
     def describe(self, node: Node) -> Description:  # type: ignore[override]
         return Description("read sizes", "none")

@@ -10,14 +10,25 @@ import numpy as np
 
 from bytemill.binding.elementwise import Lanes
 from bytemill.errors import InvalidArgument, UnsupportedModel
-from bytemill.graph.ir.nodes import FLOAT16, FLOAT32, DType, Intermediate, Node, Op, Order, Type, check_dtype
+from bytemill.graph.ir.nodes import (
+    FLOAT16,
+    FLOAT32,
+    DType,
+    Intermediate,
+    KeepsRows,
+    Node,
+    Op,
+    Order,
+    Type,
+    check_dtype,
+)
 from bytemill.graph.primitives.formula_writer import FormulaWriter
 from bytemill.graph.primitives.functions import FUNCTIONS, WIDE_TYPES, Definition
 from bytemill.graph.sizes.dims import broadcast_shapes
 from bytemill.tensors import Array
 
 
-class Elementwise(Intermediate):
+class Elementwise(Intermediate, KeepsRows):
     @abstractmethod
     def result_dtype(self, inputs: Sequence[Node]) -> DType:
         """Raises InvalidArgument if the inputs' dtypes do not fit."""
@@ -32,9 +43,6 @@ class Elementwise(Intermediate):
 
     def infer(self, inputs: Sequence[Node]) -> Type:
         return self.result_dtype(inputs), broadcast_shapes(*(node.shape for node in inputs))
-
-    def mixes_rows(self, node: Node, index: int) -> bool:
-        return False
 
     def permuted(self, order: Order) -> Op:
         return self

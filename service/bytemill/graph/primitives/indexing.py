@@ -9,12 +9,12 @@ from bytemill.binding.indexing import Indexing, plan_gather_at, plan_iota, plan_
 from bytemill.binding.reductions import Reduction
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.ir.lowering import Description, Task
-from bytemill.graph.ir.nodes import INT32, INT64, Node, Op, Type
+from bytemill.graph.ir.nodes import INT32, INT64, MixesRows, Node, Op, Type
 from bytemill.graph.sizes.dims import Dim, Size, Sizes, known, may_equal, show
 from bytemill.tensors import Array, Shape
 
 
-class Iota(Op):
+class Iota(MixesRows):
     """The int64 numbers from 0 to `count` - 1. It has no input."""
 
     count: Size
@@ -24,9 +24,6 @@ class Iota(Op):
 
     def evaluate(self, inputs: Sequence[Array]) -> Array:
         return np.arange(*known([self.count]), dtype=INT64)
-
-    def mixes_rows(self, node: Node, index: int) -> bool:
-        raise IndexError(index)
 
     def lower(self, node: Node) -> Task:
         return Task(plan_iota(*known(node.shape)), ())

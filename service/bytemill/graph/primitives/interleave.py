@@ -7,7 +7,7 @@ from itertools import product
 
 from bytemill.binding.movement import Piece, View
 from bytemill.binding.sizes import larger, smaller
-from bytemill.graph.ir.nodes import Node, Type
+from bytemill.graph.ir.nodes import KeepsRows, Node, Type
 from bytemill.graph.primitives.movement import Copy
 from bytemill.graph.sizes.dims import Size, Sizes, known
 
@@ -34,7 +34,7 @@ class Phases:
             yield position, 1, skipped, smaller(self.count, size - at) - skipped
 
 
-class Interleave(Copy):
+class Interleave(Copy, KeepsRows):
     """Inputs of [batch, *positions, phases * channels] -> [batch, *sizes, channels].
 
     `parts` has each input's `Phases` for each spatial axis. Together they must cover the result. Whatever falls outside
@@ -54,9 +54,6 @@ class Interleave(Copy):
 
     def piece_count(self, node: Node) -> int:
         return int(len(self.parts) * 3 ** len(self.strides))
-
-    def mixes_rows(self, node: Node, index: int) -> bool:
-        return False
 
     def pieces(self, node: Node, source: View, target: View) -> Iterator[Piece]:
         rank, (_, *sizes, channels) = len(self.strides), target.shape

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from bytemill.binding.elementwise import plan_map
 from bytemill.graph.ir.lowering import Description, Task, kernel_name, laid_out_like
-from bytemill.graph.ir.nodes import BYTE_TYPES, DType, Node, Op, Type
+from bytemill.graph.ir.nodes import BYTE_TYPES, DType, KeepsRows, Node, Type
 from bytemill.graph.primitives.elementwise import Elementwise, Function, Quantize
 from bytemill.graph.primitives.formula_writer import FormulaWriter
 from bytemill.graph.sizes.dims import broadcast_shapes, known
@@ -21,16 +21,13 @@ class Stage:
     dtype: DType
 
 
-class Fused(Op):
+class Fused(KeepsRows):
     """One or more elementwise ops in one pass over memory."""
 
     stages: tuple[Stage, ...]  # all for one kind of lanes
 
     def infer(self, inputs: Sequence[Node]) -> Type:
         return self.stages[-1].dtype, broadcast_shapes(*(node.shape for node in inputs))
-
-    def mixes_rows(self, node: Node, index: int) -> bool:
-        return False
 
     def lower(self, node: Node) -> Task:
         native_map, read = self.native_map(node)

@@ -9,17 +9,8 @@ from bytemill.binding.movement import Piece, View, plan_copy
 from bytemill.binding.sizes import larger, smaller
 from bytemill.errors import InvalidArgument
 from bytemill.graph.ir.lowering import Alias, Description, Task, kernel_name
-from bytemill.graph.ir.nodes import DType, Node, Op, Order, Type
-from bytemill.graph.sizes.dims import (
-    Size,
-    Sizes,
-    broadcast_shapes,
-    formula,
-    known,
-    may_equal,
-    product,
-    show,
-)
+from bytemill.graph.ir.nodes import AlongAxis, DType, KeepsRows, Node, Op, Order, Type
+from bytemill.graph.sizes.dims import Size, Sizes, broadcast_shapes, formula, known, may_equal, product, show
 from bytemill.graph.sizes.functions import slice_positions
 from bytemill.tensors import Array
 
@@ -46,7 +37,7 @@ class Reshape(Op):
         return None
 
 
-class BitCast(Op):
+class BitCast(KeepsRows):
     """The same bytes, read as another type of the same size."""
 
     to: DType
@@ -56,9 +47,6 @@ class BitCast(Op):
         if x.dtype.itemsize != self.to.itemsize:
             raise InvalidArgument(f"the bits of {x.dtype} do not make a {self.to}")
         return self.to, x.shape
-
-    def mixes_rows(self, node: Node, index: int) -> bool:
-        return False
 
     def lower(self, node: Node) -> Alias:
         return Alias()
@@ -163,9 +151,7 @@ class Slice(Copy):
         return view
 
 
-class Concat(Copy):
-    axis: int
-
+class Concat(Copy, AlongAxis):
     def infer(self, inputs: Sequence[Node]) -> Type:
         first = inputs[0]
         shape = list(first.shape)
@@ -182,9 +168,6 @@ class Concat(Copy):
 
     def evaluate(self, inputs: Sequence[Array]) -> Array:
         return np.concatenate(inputs, self.axis)
-
-    def permuted(self, order: Order) -> Op:
-        return Concat(order.index(self.axis))
 
     def mixes_rows(self, node: Node, index: int) -> bool:
         return self.axis == 0 and len(node.inputs) > 1

@@ -12,7 +12,7 @@ import numpy as np
 
 from bytemill.binding.plan import ALIGNMENT
 from bytemill.graph.ir.lowering import Alias
-from bytemill.graph.ir.nodes import Node, Op, Type, check_shape
+from bytemill.graph.ir.nodes import KeepsRows, Node, Op, Type, check_shape
 from bytemill.graph.sizes.dims import Sizes, known, product
 
 
@@ -35,7 +35,7 @@ class Bundle(Op):
         return np.dtype(np.uint8), self.offsets(inputs)[-1:]
 
 
-class Part(Op):
+class Part(KeepsRows):
     """One result of a `Bundle`."""
 
     index: int
@@ -44,9 +44,6 @@ class Part(Op):
         (block,) = inputs
         assert isinstance(block.op, Bundle)
         return block.op.infer_parts(block.inputs)[self.index]
-
-    def mixes_rows(self, node: Node, index: int) -> bool:
-        return False
 
     def lower(self, node: Node) -> Alias:
         (block,) = node.inputs

@@ -9,13 +9,13 @@ from collections.abc import Iterator, Sequence
 from bytemill.binding.movement import Piece, View
 from bytemill.errors import InvalidArgument
 from bytemill.graph.ir.lowering import Description, Task, planned
-from bytemill.graph.ir.nodes import FLOAT32, Node, Op, Type
+from bytemill.graph.ir.nodes import FLOAT32, KeepsRows, Node, Type
 from bytemill.graph.primitives.movement import Copy
 from bytemill.graph.primitives.windows import Window
 from bytemill.graph.sizes.dims import Sizes, known
 
 
-class Unfold(Copy):
+class Unfold(Copy, KeepsRows):
     """An image's patches. The window has no pads."""
 
     window: Window
@@ -25,9 +25,6 @@ class Unfold(Copy):
         batch, *positions, _ = self.window.output_shape((x.shape[0], *x.shape[2:], 1), 1)
         return x.dtype, (batch, x.shape[1] * math.prod(self.window.kernel), *positions)
 
-    def mixes_rows(self, node: Node, index: int) -> bool:
-        return False
-
     def pieces(self, node: Node, source: View, target: View) -> Iterator[Piece]:
         window, steps = self.window, source.strides[2:]
         shape = (*source.shape[:2], *window.kernel, *target.shape[2:])
@@ -35,7 +32,7 @@ class Unfold(Copy):
         yield Piece(0, View(shape, (*source.strides[:2], *moves)), View.of(shape))
 
 
-class Fold(Op):
+class Fold(KeepsRows):
     """An image of `sizes` that is the sum of the patches, each in its place. What falls outside it is dropped."""
 
     window: Window
@@ -47,9 +44,6 @@ class Fold(Op):
         if isinstance(rows, int) and rows % taps:
             raise InvalidArgument(f"{rows} rows do not divide into patches of {taps}")
         return FLOAT32, (batch, rows // taps, *self.sizes)
-
-    def mixes_rows(self, node: Node, index: int) -> bool:
-        return False
 
     def lower(self, node: Node) -> Task:
         shape, positions = known(node.shape), known(node.inputs[0].shape[2:])

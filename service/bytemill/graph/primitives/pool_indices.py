@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from bytemill.errors import InvalidArgument
 from bytemill.graph.ir.lowering import Description, Task, planned
-from bytemill.graph.ir.nodes import FLOAT32, INT64, Node, Op, Type
+from bytemill.graph.ir.nodes import FLOAT32, INT64, MixesRows, Node, Type
 from bytemill.graph.primitives.windows import Window
 from bytemill.graph.sizes.dims import Sizes, known, may_equal, product, show
 
 
-class MaxIndices(Op):
+class MaxIndices(MixesRows):
     """Where each window of a channels-last x has its maximum, as a position in the flattened channels-first x."""
 
     window: Window
@@ -18,9 +18,6 @@ class MaxIndices(Op):
     def infer(self, inputs: Sequence[Node]) -> Type:
         (x,) = inputs
         return INT64, self.window.output_shape(x.shape, x.shape[-1])
-
-    def mixes_rows(self, node: Node, index: int) -> bool:
-        return True
 
     def lower(self, node: Node) -> Task:
         (batch, *sizes, channels), shape = known(node.inputs[0].shape), known(node.shape)
@@ -32,7 +29,7 @@ class MaxIndices(Op):
         return Description(" ".join(["max indices", kernel, *steps]), "max_indices")
 
 
-class Unpool(Op):
+class Unpool(MixesRows):
     """(x, indices) -> zeros of `shape`, with each element of x at its index into the flattened result."""
 
     shape: Sizes
@@ -44,9 +41,6 @@ class Unpool(Op):
                 f"indices are {indices.dtype} {show(indices.shape)}; they must be int64 {show(x.shape)}"
             )
         return FLOAT32, self.shape
-
-    def mixes_rows(self, node: Node, index: int) -> bool:
-        return True
 
     def lower(self, node: Node) -> Task:
         return planned("unpool", node, product(node.inputs[0].shape), product(node.shape))

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from bytemill.binding import machine
 from bytemill.binding.pools import Average, plan_pool, plan_sequence_pool, sequence_count
 from bytemill.graph.ir.lowering import Description, Task, kernel_name
-from bytemill.graph.ir.nodes import FLOAT32, Node, Op, Type
+from bytemill.graph.ir.nodes import FLOAT32, KeepsRows, MixesRows, Node, Type
 from bytemill.graph.primitives.windows import Window
 from bytemill.graph.sizes.dims import known
 
 
-class Pool(Op):
+class Pool(KeepsRows):
     """Without `average`, the maximum of each window."""
 
     window: Window
@@ -19,9 +19,6 @@ class Pool(Op):
     def infer(self, inputs: Sequence[Node]) -> Type:
         (x,) = inputs
         return x.dtype, self.window.output_shape(x.shape, x.shape[-1])
-
-    def mixes_rows(self, node: Node, index: int) -> bool:
-        return False
 
     def lower(self, node: Node) -> Task:
         plan = plan_pool(self.window, self.average, known(node.inputs[0].shape), node.dtype, machine.native_isa())
@@ -32,7 +29,7 @@ class Pool(Op):
         return Description(" ".join([name, kernel, *steps]), kernel_name(name), node.dtype.kind == "f")
 
 
-class SequencePool(Op):
+class SequencePool(MixesRows):
     """(x, offsets) -> one row for each sequence, which is `pad_value` for an empty one."""
 
     mode: str
@@ -41,9 +38,6 @@ class SequencePool(Op):
     def infer(self, inputs: Sequence[Node]) -> Type:
         x, offsets = inputs
         return FLOAT32, (sequence_count(offsets.shape[0]), x.shape[1])
-
-    def mixes_rows(self, node: Node, index: int) -> bool:
-        return True
 
     def lower(self, node: Node) -> Task:
         shape, (offsets,) = (known(x.shape) for x in node.inputs)

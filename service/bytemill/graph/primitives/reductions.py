@@ -6,7 +6,7 @@ from bytemill.binding.matrices import plan_matmul
 from bytemill.binding.reductions import plan_extent, plan_softmax
 from bytemill.errors import InvalidArgument
 from bytemill.graph.ir.lowering import Description, Task, kernel_name
-from bytemill.graph.ir.nodes import FLOAT32, INT32, Node, Op, Type
+from bytemill.graph.ir.nodes import FLOAT32, INT32, MixesRows, Node, Op, Type
 from bytemill.graph.primitives.on_matrices import OnMatrices
 from bytemill.graph.sizes.dims import Size, Sizes, known, may_equal, show
 
@@ -29,14 +29,11 @@ class Softmax(Op):
         return Description("log softmax" if self.logarithm else "softmax", kernel_name("softmax"), in_float=True)
 
 
-class Extent(Op):
+class Extent(MixesRows):
     """The lowest and the highest of zero and all elements, NaN left out."""
 
     def infer(self, inputs: Sequence[Node]) -> Type:
         return FLOAT32, (2,)
-
-    def mixes_rows(self, node: Node, index: int) -> bool:
-        return True
 
     def lower(self, node: Node) -> Task:
         return Task(plan_extent(known(node.inputs[0].shape)), node.inputs)

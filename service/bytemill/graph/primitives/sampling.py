@@ -8,11 +8,11 @@ from bytemill.binding import machine
 from bytemill.binding.names import code
 from bytemill.errors import InvalidArgument
 from bytemill.graph.ir.lowering import Description, Task, kernel_name, planned
-from bytemill.graph.ir.nodes import FLOAT32, INT64, Node, Op, Type
+from bytemill.graph.ir.nodes import FLOAT32, INT64, KeepsRows, Node, Op, Type
 from bytemill.graph.sizes.dims import known, may_equal, show
 
 
-class GridSample(Op):
+class GridSample(KeepsRows):
     """(x, grid of [batch, *points, axes]) -> [batch, *points, channels]. A point has its last axis's coordinate first.
 
     `interpolation` and `padding` name a `bm_interpolation` and a `bm_sample_padding`.
@@ -29,9 +29,6 @@ class GridSample(Op):
             wanted = (x.shape[0], *grid.shape[1:-1], x.rank - 2)
             raise InvalidArgument(f"the grid is {show(grid.shape)}; it must be {show(wanted)}")
         return FLOAT32, (x.shape[0], *grid.shape[1:-1], x.shape[-1])
-
-    def mixes_rows(self, node: Node, index: int) -> bool:
-        return False
 
     def lower(self, node: Node) -> Task:
         (batch, *sizes, channels), shape = known(node.inputs[0].shape), known(node.shape)

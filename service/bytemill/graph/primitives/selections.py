@@ -11,17 +11,12 @@ import numpy as np
 from bytemill.binding.plan import NATIVE_DTYPES
 from bytemill.errors import InvalidArgument
 from bytemill.graph.ir.lowering import Description, Task, planned
-from bytemill.graph.ir.nodes import INT64, Node, Op, Type
+from bytemill.graph.ir.nodes import INT64, MixesRows, Node, Type
 from bytemill.graph.sizes.dims import Size, formula, may_equal, product, show
 from bytemill.tensors import Array
 
 
-class Selection(Op):
-    def mixes_rows(self, node: Node, index: int) -> bool:
-        return True
-
-
-class CountTrue(Selection):
+class CountTrue(MixesRows):
     def infer(self, inputs: Sequence[Node]) -> Type:
         return INT64, (1,)
 
@@ -35,7 +30,7 @@ class CountTrue(Selection):
         return Description("count true", "select")
 
 
-class ListTrue(Selection):
+class ListTrue(MixesRows):
     """The coordinates of a mask's true elements, of which there are `count`."""
 
     count: Size
@@ -54,7 +49,7 @@ class ListTrue(Selection):
         return Description("list true", "select")
 
 
-class Suppress(Selection):
+class Suppress(MixesRows):
     """(boxes, scores, threshold of overlap[, threshold of score]) -> the boxes that non-maximum suppression keeps."""
 
     most_per_class: Size
@@ -82,7 +77,7 @@ class Suppress(Selection):
         return Description("suppress overlapping boxes", "select", True)
 
 
-class GroupRows(Selection):
+class GroupRows(MixesRows):
     """Groups the equal rows of an int64 or float64 matrix, in sorted order or in that of their first rows."""
 
     is_sorted: bool

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from bytemill.binding import machine
 from bytemill.errors import InvalidArgument
 from bytemill.graph.ir.lowering import Description, Task, kernel_name, planned
-from bytemill.graph.ir.nodes import FLOAT32, Node, Op, Type
+from bytemill.graph.ir.nodes import FLOAT32, KeepsRows, Node, Op, Type
 from bytemill.graph.sizes.dims import known
 
 
-class Moments(Op):
+class Moments(KeepsRows):
     """[batch, ..., channels] -> [batch, 2, channels]: the mean, then the variance, of each channel's group.
 
     With `groups` None, each channel is a group.
@@ -23,9 +23,6 @@ class Moments(Op):
         if self.groups and isinstance(channels, int) and channels % self.groups:
             raise InvalidArgument(f"{channels} channels do not divide into {self.groups} groups")
         return FLOAT32, (batch, 2, channels)
-
-    def mixes_rows(self, node: Node, index: int) -> bool:
-        return False
 
     def lower(self, node: Node) -> Task:
         batch, *sizes, channels = known(node.inputs[0].shape)

@@ -6,16 +6,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from bytemill.binding.movement import Piece, View
-from bytemill.graph.ir.nodes import Node, Op, Order, Type
+from bytemill.graph.ir.nodes import AlongAxis, Node, Type
 from bytemill.graph.primitives.movement import Copy
 from bytemill.graph.sizes.dims import Size, known
 from bytemill.tensors import Array
 
 
-class Tile(Copy):
+class Tile(Copy, AlongAxis):
     """`repeats` copies of x, joined along `axis`."""
 
-    axis: int
     repeats: Size
 
     def infer(self, inputs: Sequence[Node]) -> Type:
@@ -25,12 +24,6 @@ class Tile(Copy):
     def evaluate(self, inputs: Sequence[Array]) -> Array:
         (x,) = inputs
         return np.tile(x, known([self.repeats]) + (1,) * (x.ndim - self.axis - 1))
-
-    def permuted(self, order: Order) -> Op:
-        return Tile(order.index(self.axis), self.repeats)
-
-    def mixes_rows(self, node: Node, index: int) -> bool:
-        return self.axis == 0
 
     def pieces(self, node: Node, source: View, target: View) -> Iterator[Piece]:
         outer, inner = math.prod(source.shape[: self.axis]), math.prod(source.shape[self.axis :])

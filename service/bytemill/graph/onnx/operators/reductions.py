@@ -105,5 +105,5 @@ def cumulative_log_sum_exp(node: OnnxNode) -> Node:
 def cumulative(node: OnnxNode) -> Node:
     x, (axis,) = node.input(), known([node.size("axis", 1)])
     kind: Reduction = "sum" if node.op_type == "CumSum" else "product"
-    op = Scan(kind, positive_axis(axis, x.rank), node.flag("reverse"), node.flag("exclusive"))
+    op = Scan(positive_axis(axis, x.rank), kind, node.flag("reverse"), node.flag("exclusive"))
     return narrow(make(op, widen(x, kind)), kind, x.dtype)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import constant, make
-from bytemill.graph.ir.nodes import BOOL, INT64, SEQUENCE, Intermediate, Node, Type
+from bytemill.graph.ir.nodes import BOOL, INT64, SEQUENCE, Intermediate, MixesRows, Node, Type
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
 from bytemill.graph.onnx.operators.rearranging import split_axis
 from bytemill.graph.primitives.movement import Concat
@@ -14,14 +14,11 @@ from bytemill.graph.sizes.dims import Size
 MAX_LENGTH = 1000
 
 
-class _Listed(Intermediate):
+class _Listed(Intermediate, MixesRows):
     """The sequence of its inputs. An optional is a sequence of at most one."""
 
     def infer(self, inputs: Sequence[Node]) -> Type:
         return SEQUENCE, ()
-
-    def mixes_rows(self, node: Node, index: int) -> bool:
-        return True
 
 
 def _check_length(length: int) -> None:

@@ -64,7 +64,7 @@ class ManyTexts:
             # For each token, where its text starts. The last offset lands on a place past the tokens.
             marks = build.expand(constant(0, INT64), [tokens + 1])
             marks = make(Scatter(GatherElements(0), None), marks, self._offsets, self._offsets)
-            highest = make(Scan("max", 0, reverse=False, exclusive=False), marks)
+            highest = make(Scan(0, "max", reverse=False, exclusive=False), marks)
             self._starts = build.reshape(build.slice_axis(highest, 0, 0, -1), [tokens])
             self._positions = build.apply("sub", build.iota(tokens), self._starts)
             self._lengths = build.sequence_lengths(self._offsets)
@@ -152,7 +152,7 @@ class ManyTexts:
                 return self._pooled(node, SequencePool("last" if place else "first"), inputs[0], axis)
             case Slice(bounds) if any(bounds):
                 return self._sliced(node, bounds, inputs[0])
-            case Scan("sum", axis, reverse=False) if shape[axis] == self._tokens and node.dtype == INT64:
+            case Scan(axis, "sum", reverse=False) if shape[axis] == self._tokens and node.dtype == INT64:
                 x = self._on_tokens(node.inputs[0], inputs[0], axis)
                 earlier_texts = make(Gather(axis), make(replace(op, exclusive=True), x), self._starts)
                 return _Tensor(build.apply("sub", make(op, x), earlier_texts), (axis,))
