@@ -18,7 +18,7 @@ from bytemill.binding.sizes import larger
 from bytemill.binding.templates import Template, size_tensor
 from bytemill.errors import InvalidArgument, LimitExceeded, UnsupportedModel
 from bytemill.graph.ir.lowering import Alias, Description, Task
-from bytemill.graph.sizes.dims import Dim, Size, Sizes, Substitution, known, show
+from bytemill.graph.sizes.dims import Dim, Size, Sizes, Substitution, known, may_match, show
 from bytemill.graph.sizes.records import bound, dims_in
 from bytemill.tensors import Array
 
@@ -299,6 +299,13 @@ def check_shape(shape: Sizes) -> None:
         raise InvalidArgument(f"the shape {show(shape)} is past the limit of {MAX_RANK} axes")
     if elements > MAX_ELEMENTS:
         raise LimitExceeded(f"the shape {show(shape)} is past the limit of 2^44 elements")
+
+
+def check_operand(role: str, x: Node, shape: Sequence[Size], dtype: DType | None = None) -> None:
+    """Refuse an operand that certainly has another shape, or another dtype if one is given."""
+    if not may_match(x.shape, shape) or (dtype is not None and x.dtype != dtype):
+        given, wanted = ("", "") if dtype is None else (f"{x.dtype} ", f"{dtype} ")
+        raise InvalidArgument(f"{role} is {given}{show(x.shape)}; it must be {wanted}{show(shape)}")
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from bytemill.binding.indexing import Indexing, plan_gather_at, plan_iota, plan_
 from bytemill.binding.reductions import Reduction
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.ir.lowering import Description, Task
-from bytemill.graph.ir.nodes import INT32, INT64, MixesRows, Node, Op, Type
+from bytemill.graph.ir.nodes import INT32, INT64, MixesRows, Node, Op, Type, check_operand
 from bytemill.graph.sizes.dims import Dim, Size, Sizes, known, may_equal, show
 from bytemill.tensors import Array, Shape
 
@@ -118,10 +118,7 @@ class Scatter(Op):
     def infer(self, inputs: Sequence[Node]) -> Type:
         data, _, updates = inputs
         dtype, shape = self.gather.infer(inputs[:2])
-        if updates.dtype != dtype or updates.rank != len(shape) or not all(map(may_equal, updates.shape, shape)):
-            raise InvalidArgument(
-                f"updates are {updates.dtype} {show(updates.shape)}; they must be {dtype} {show(shape)}"
-            )
+        check_operand("updates", updates, shape, dtype)
         return dtype, data.shape
 
     def mixes_rows(self, node: Node, index: int) -> bool:

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import Literal
 
 from bytemill.binding.reductions import plan_norm
-from bytemill.errors import InvalidArgument
 from bytemill.graph.ir.lowering import Description, Task, kernel_name
-from bytemill.graph.ir.nodes import FLOAT32, Node, Op, Type
-from bytemill.graph.sizes.dims import known, may_equal, show
+from bytemill.graph.ir.nodes import FLOAT32, Node, Op, Type, check_operand
+from bytemill.graph.sizes.dims import known
 
 NormKind = Literal["layer", "rms", "l1", "l2"]
 
@@ -25,8 +24,7 @@ class Normalize(Op):
     def infer(self, inputs: Sequence[Node]) -> Type:
         x, *vectors = inputs
         for vector in vectors:
-            if vector.rank != 1 or not may_equal(vector.shape[0], x.shape[-1]):
-                raise InvalidArgument(f"the gain or bias is {show(vector.shape)}; it must be {show(x.shape[-1:])}")
+            check_operand("the gain or bias", vector, x.shape[-1:])
         return FLOAT32, x.shape
 
     def mixes_rows(self, node: Node, index: int) -> bool:

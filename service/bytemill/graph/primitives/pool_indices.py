@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from bytemill.errors import InvalidArgument
 from bytemill.graph.ir.lowering import Description, Task, planned
-from bytemill.graph.ir.nodes import FLOAT32, INT64, MixesRows, Node, Type
+from bytemill.graph.ir.nodes import FLOAT32, INT64, MixesRows, Node, Type, check_operand
 from bytemill.graph.primitives.windows import Window
-from bytemill.graph.sizes.dims import Sizes, known, may_equal, product, show
+from bytemill.graph.sizes.dims import Sizes, known, product
 
 
 class MaxIndices(MixesRows):
@@ -36,10 +35,7 @@ class Unpool(MixesRows):
 
     def infer(self, inputs: Sequence[Node]) -> Type:
         x, indices = inputs
-        if indices.dtype != INT64 or indices.rank != x.rank or not all(map(may_equal, indices.shape, x.shape)):
-            raise InvalidArgument(
-                f"indices are {indices.dtype} {show(indices.shape)}; they must be int64 {show(x.shape)}"
-            )
+        check_operand("indices", indices, x.shape, INT64)
         return FLOAT32, self.shape
 
     def lower(self, node: Node) -> Task:

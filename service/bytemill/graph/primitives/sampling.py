@@ -8,7 +8,7 @@ from bytemill.binding import machine
 from bytemill.binding.names import code
 from bytemill.errors import InvalidArgument
 from bytemill.graph.ir.lowering import Description, Task, kernel_name, planned
-from bytemill.graph.ir.nodes import FLOAT32, INT64, KeepsRows, Node, Op, Type
+from bytemill.graph.ir.nodes import FLOAT32, INT64, KeepsRows, Node, Op, Type, check_operand
 from bytemill.graph.sizes.dims import known, may_equal, show
 
 
@@ -25,9 +25,7 @@ class GridSample(KeepsRows):
 
     def infer(self, inputs: Sequence[Node]) -> Type:
         x, grid = inputs
-        if grid.rank < 2 or not may_equal(grid.shape[0], x.shape[0]) or not may_equal(grid.shape[-1], x.rank - 2):
-            wanted = (x.shape[0], *grid.shape[1:-1], x.rank - 2)
-            raise InvalidArgument(f"the grid is {show(grid.shape)}; it must be {show(wanted)}")
+        check_operand("the grid", grid, (x.shape[0], *grid.shape[1:-1], x.rank - 2))
         return FLOAT32, (x.shape[0], *grid.shape[1:-1], x.shape[-1])
 
     def lower(self, node: Node) -> Task:
@@ -64,10 +62,7 @@ class BoxPool(Op):
             raise InvalidArgument(
                 f"it needs an image of 4 axes and boxes of [?, 4], not {x.rank} and {show(corners.shape)}"
             )
-        if images.dtype != INT64 or images.rank != 1 or not may_equal(images.shape[0], corners.shape[0]):
-            raise InvalidArgument(
-                f"batch_indices is {images.dtype} {show(images.shape)}; it must be int64 {show(corners.shape[:1])}"
-            )
+        check_operand("batch_indices", images, corners.shape[:1], INT64)
         return FLOAT32, (corners.shape[0], *self.bins, x.shape[-1])
 
     def mixes_rows(self, node: Node, index: int) -> bool:

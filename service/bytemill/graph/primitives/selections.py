@@ -12,7 +12,7 @@ from bytemill.binding.plan import NATIVE_DTYPES
 from bytemill.errors import InvalidArgument
 from bytemill.graph.ir.lowering import Description, Task, planned
 from bytemill.graph.ir.nodes import INT64, MixesRows, Node, Type
-from bytemill.graph.sizes.dims import Size, formula, may_equal, product, show
+from bytemill.graph.sizes.dims import Size, formula, may_match, product, show
 from bytemill.tensors import Array
 
 
@@ -57,7 +57,7 @@ class Suppress(MixesRows):
 
     def infer(self, inputs: Sequence[Node]) -> Type:
         boxes, scores = (x.shape for x in inputs[:2])
-        if len(boxes) != 3 or len(scores) != 3 or not all(map(may_equal, boxes, (scores[0], scores[2], 4))):
+        if len(scores) != 3 or not may_match(boxes, (scores[0], scores[2], 4)):
             raise InvalidArgument(
                 f"boxes is {show(boxes)} and scores {show(scores)}; "
                 "they must be [images, boxes, 4] and [images, classes, boxes]"

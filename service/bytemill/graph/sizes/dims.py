@@ -208,6 +208,11 @@ def may_equal(left: Size, right: Size) -> bool:
     return isinstance(left, Dim) or isinstance(right, Dim) or left == right
 
 
+def may_match(left: Sequence[Size], right: Sequence[Size]) -> bool:
+    """The same for two shapes."""
+    return len(left) == len(right) and all(map(may_equal, left, right))
+
+
 def show(sizes: Iterable[Size]) -> str:
     return f"[{', '.join('?' if isinstance(size, Dim) else str(size) for size in sizes)}]"
 

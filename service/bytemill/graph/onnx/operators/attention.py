@@ -16,7 +16,7 @@ from bytemill.graph.ir.nodes import BOOL, INT64, MAX_ELEMENTS, Node
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
 from bytemill.graph.primitives.movement import Concat
 from bytemill.graph.primitives.reductions import Softmax
-from bytemill.graph.sizes.dims import Dim, Size, may_equal, quotient, show
+from bytemill.graph.sizes.dims import Dim, Size, may_match, quotient, show
 
 HEADS_FIRST = (0, 2, 1, 3)
 
@@ -72,7 +72,7 @@ def attend(
         capped = build.apply("mul", build.apply("tanh", build.apply("div", scaled, softcap)), softcap)
     terms = list(biases)
     masked = build.apply("add", capped, reduce(partial(build.apply, "add"), terms)) if terms else capped
-    if masked.rank != 4 or not all(map(may_equal, masked.shape, products.shape)):
+    if not may_match(masked.shape, products.shape):
         raise InvalidArgument(f"the mask or bias must broadcast to the scores, which are {show(products.shape)}")
     weights = make(Softmax(), masked)
     if may_see_none:

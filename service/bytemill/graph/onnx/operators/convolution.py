@@ -15,7 +15,7 @@ from bytemill.graph.primitives.patches import Unfold
 from bytemill.graph.primitives.product import Product
 from bytemill.graph.primitives.reductions import MatMul
 from bytemill.graph.primitives.windows import Window
-from bytemill.graph.sizes.dims import Dim, Size, Sizes, formula, known, may_equal, product, show
+from bytemill.graph.sizes.dims import Dim, Size, Sizes, formula, known, may_equal, may_match, product, show
 
 
 def weights_of(node: Node, role: str = "weights") -> Weights:
@@ -96,7 +96,7 @@ def conv_of(node: OnnxNode, x: Node, weights: Weights, bias: Weights | None = No
 
 def add_bias(y: Node, bias: Node | None) -> Node:
     """For a channels-first y, and a bias that no layer could take."""
-    if bias and (bias.rank != 1 or not may_equal(bias.shape[0], y.shape[1])):
+    if bias and not may_match(bias.shape, y.shape[1:2]):
         raise InvalidArgument(f"the bias is {show(bias.shape)}, not {show(y.shape[1:2])}")
     return build.apply("add", y, build.reshape(bias, (y.shape[1], *(1,) * (y.rank - 2)))) if bias else y
 

@@ -7,7 +7,7 @@ from bytemill.binding.product_forms import MAX_ROW_DEPTH, ROTATIONS, Int8Rows
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import make
-from bytemill.graph.ir.nodes import INT32, INT64, Node
+from bytemill.graph.ir.nodes import FLOAT32, INT32, INT64, Node, check_operand
 from bytemill.graph.ir.strided import Strided
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
 from bytemill.graph.primitives.attention import Attention, Table
@@ -28,10 +28,8 @@ def _check_form(node: OnnxNode, inputs: tuple[str, ...], attributes: tuple[str, 
 
 
 def _per_output(node: OnnxNode, index: int, role: str, outputs: int) -> Array:
-    values = node.constant(index, role)
-    if values.dtype != np.float32 or values.shape != (outputs,):
-        raise InvalidArgument(f"{role} is {values.dtype} {show(values.shape)}; it must be float32 [{outputs}]")
-    return values
+    check_operand(role, node.input(index), [outputs], FLOAT32)
+    return node.constant(index, role)
 
 
 @operator("dynamic_dense", domain=DOMAIN)

@@ -8,7 +8,7 @@ from bytemill.graph.onnx.operators.normalization import mean_and_variance
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
 from bytemill.graph.primitives.movement import Reshape
 from bytemill.graph.primitives.statistics import Moments, NearbySquares
-from bytemill.graph.sizes.dims import may_equal, show
+from bytemill.graph.sizes.dims import may_match, show
 
 
 def _image(node: OnnxNode) -> Node:
@@ -24,7 +24,7 @@ def _normalized(node: OnnxNode, x: Node, groups: int | None, per_group: bool) ->
     moments, shape = make(Moments(groups), x), (x.shape[0], *(1,) * (x.rank - 2), channels)
     mean, variance = (build.reshape(build.slice_axis(moments, 1, row, row + 1), shape) for row in range(2))
     gain, bias, count = node.real(1), node.real(2), groups if groups and per_group else channels
-    if not all(values.rank == 1 and may_equal(values.shape[0], count) for values in (gain, bias)):
+    if not all(may_match(values.shape, [count]) for values in (gain, bias)):
         raise InvalidArgument(f"the scale is {show(gain.shape)} and the bias {show(bias.shape)}, not {show([count])}")
     if groups and per_group:
         columns = (build.expand(build.reshape(values, (groups, 1)), (1, channels // groups)) for values in (gain, bias))

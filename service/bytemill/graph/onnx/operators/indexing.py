@@ -8,7 +8,7 @@ from bytemill.graph.builders.folding import constant, make
 from bytemill.graph.ir.nodes import INT64, Node
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
 from bytemill.graph.primitives.indexing import GatherAt, GatherElements, GatherSlices, Scatter
-from bytemill.graph.sizes.dims import may_equal, show
+from bytemill.graph.sizes.dims import may_match, show
 
 _REDUCTIONS: dict[str, Reduction] = {"add": "sum", "mul": "product", "max": "max", "min": "min", "mean": "mean"}
 
@@ -43,7 +43,7 @@ def scatter(node: OnnxNode) -> Node:
 
 def _along(values: Node, axis: int, x: Node, role: str) -> Node:
     """One int64 for each position on an axis of `x`, shaped to broadcast against it."""
-    if values.rank != 1 or not may_equal(values.shape[0], x.shape[axis]) or values.dtype.kind != "i":
+    if not may_match(values.shape, [x.shape[axis]]) or values.dtype.kind != "i":
         raise InvalidArgument(
             f"{role} is {values.dtype} {show(values.shape)}; it must be integers {show([x.shape[axis]])}"
         )

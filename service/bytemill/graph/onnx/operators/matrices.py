@@ -10,7 +10,7 @@ from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
 from bytemill.graph.primitives.gather import Gather
 from bytemill.graph.primitives.product import Product
 from bytemill.graph.primitives.reductions import MatMul
-from bytemill.graph.sizes.dims import broadcast_shapes, may_equal, show
+from bytemill.graph.sizes.dims import broadcast_shapes, may_equal, may_match, show
 
 
 def _are_weights(b: Node) -> bool:
@@ -70,7 +70,7 @@ def gemm(node: OnnxNode) -> Node:
     if not c or beta == 0:
         return y
     total = build.apply("add", y, build.scaled(c, beta))
-    if total.rank != y.rank or not all(map(may_equal, total.shape, y.shape)):
+    if not may_match(total.shape, y.shape):
         raise InvalidArgument(f"C is {show(c.shape)}; it must broadcast to {show(y.shape)}")
     return total
 

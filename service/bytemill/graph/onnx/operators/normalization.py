@@ -10,7 +10,7 @@ from bytemill.graph.builders.folding import constant, is_constant, make
 from bytemill.graph.ir.nodes import FLOAT32, Node
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
 from bytemill.graph.primitives.normalization import Normalize
-from bytemill.graph.sizes.dims import may_equal, product, show
+from bytemill.graph.sizes.dims import may_match, product, show
 
 
 def _normalize(op: Normalize, x: Node, axis: int, factors: list[Node]) -> Node:
@@ -25,7 +25,7 @@ def _normalize(op: Normalize, x: Node, axis: int, factors: list[Node]) -> Node:
     y = build.reshape(make(op, rows), x.shape)
     for function, factor in zip(("mul", "add"), factors, strict=False):
         y = build.apply(function, y, factor)
-        if y.rank != x.rank or not all(map(may_equal, y.shape, x.shape)):
+        if not may_match(y.shape, x.shape):
             raise InvalidArgument(f"the scale or bias is {show(factor.shape)}; it must broadcast to {show(x.shape)}")
     return y
 

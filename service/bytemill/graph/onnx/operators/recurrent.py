@@ -13,13 +13,13 @@ from bytemill.binding.packed import Weights
 from bytemill.errors import InvalidArgument
 from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import constant, is_constant, make, make_parts, value_of
-from bytemill.graph.ir.nodes import FLOAT32, INT32, Constant, Node
+from bytemill.graph.ir.nodes import FLOAT32, INT32, Constant, Node, check_operand
 from bytemill.graph.onnx.operators.matrices import mat_mul
 from bytemill.graph.onnx.operators.onnx_node import MICROSOFT, OnnxNode, operator
 from bytemill.graph.primitives.elementwise import Dequantize
 from bytemill.graph.primitives.movement import Concat, Expand, Reshape, Slice, Transpose
 from bytemill.graph.primitives.recurrent import COLUMN_UNIT, Activation, Cell, Recurrent
-from bytemill.graph.sizes.dims import Sizes, known, may_equal, show
+from bytemill.graph.sizes.dims import Sizes, known, show
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 _DEFAULT_ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
@@ -114,8 +114,7 @@ def _cell_of(node: OnnxNode) -> Cell:
 
 def _fitted(x: Node, role: str, shape: Sizes) -> Node:
     """`x` with this shape. Each of its free axes is checked with the request, by a join with an empty tensor."""
-    if x.rank != len(shape) or not all(map(may_equal, x.shape, shape)):
-        raise InvalidArgument(f"{role} is {show(x.shape)}; it must be {show(shape)}")
+    check_operand(role, x, shape)
     if x.shape == shape:
         return x
     nothing = build.expand(constant(0, FLOAT32), (0, *shape))

@@ -9,13 +9,13 @@ import numpy as np
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import constant, make
-from bytemill.graph.ir.nodes import FLOAT32, INT64, Node
+from bytemill.graph.ir.nodes import FLOAT32, INT64, Node, check_operand
 from bytemill.graph.onnx.operators.convolution import convolve, spatial_input, window_of
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
 from bytemill.graph.primitives.movement import Concat
 from bytemill.graph.primitives.sampling import BoxPool, GridSample
 from bytemill.graph.primitives.windows import Window
-from bytemill.graph.sizes.dims import Size, known, may_equal, product, show
+from bytemill.graph.sizes.dims import Size, known, may_equal, may_match, product, show
 
 MAX_BIN_SAMPLES = 2**15
 
@@ -52,7 +52,7 @@ def _centres(size: Size, axes_after: int, align_corners: bool) -> Node:
 def affine_grid(node: OnnxNode) -> Node:
     theta, sizes = node.real(), node.required_sizes("size", 1)
     rank = len(sizes) - 2
-    if rank not in (2, 3) or theta.rank != 3 or not all(map(may_equal, theta.shape, (sizes[0], rank, rank + 1))):
+    if rank not in (2, 3) or not may_match(theta.shape, (sizes[0], rank, rank + 1)):
         raise InvalidArgument(f"a theta of {show(theta.shape)} does not fit the size {show(sizes)}")
     # Each coordinate is computed as a plane. Column 0 of theta goes with the last axis.
     columns = [
@@ -119,9 +119,10 @@ def deform_conv(node: OnnxNode) -> Node:
     groups, rank, taps = node.attribute("offset_group", 1), len(positions), math.prod(window.kernel)
     if groups < 1 or taps > MAX_BIN_SAMPLES:
         raise InvalidArgument(f"it needs a positive offset_group, and a kernel of at most {MAX_BIN_SAMPLES} taps")
-    for name, given, depth in (("offset", offsets, groups * taps * rank), ("mask", mask, groups * taps)):
-        if given and (given.rank != x.rank or not all(map(may_equal, given.shape, (batch, depth, *positions)))):
-            raise InvalidArgument(f"{name} is {show(given.shape)}; it must be {show((batch, depth, *positions))}")
+    check_operand("offset", offsets, (batch, groups * taps * rank, *positions))
+    if mask:
+        check_operand("mask", mask, (batch, groups * taps, *positions))
+
     # Each group of channels that shares its offsets counts as an image.
     images, pixels = batch * groups, product(positions)
     by_group = build.channels_last(build.reshape(x, (images, channels // groups, *x.shape[2:])))
