@@ -1,6 +1,6 @@
 """Shorthand for making nodes, for operators and rewrites alike."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 
@@ -60,8 +60,18 @@ def channels_first(x: Node) -> Node:
     return transpose(x, (0, x.rank - 1, *range(1, x.rank - 1)))
 
 
+def sliced(x: Node, bounds: Mapping[int, tuple[Size, Size, int]]) -> Node:
+    """`bounds` has Python's (start, stop, step) for any of the axes."""
+    return make(Slice(tuple(map(bounds.get, range(x.rank)))), x) if bounds else x
+
+
 def slice_axis(x: Node, axis: int, start: Size, stop: Size) -> Node:
-    return make(Slice(tuple((start, stop, 1) if i == axis else None for i in range(x.rank))), x)
+    return sliced(x, {axis: (start, stop, 1)})
+
+
+def pick(x: Node, axis: int, index: int) -> Node:
+    """One position of an axis, without that axis."""
+    return reshape(slice_axis(x, axis, index, index + 1), x.shape[:axis] + x.shape[axis + 1 :])
 
 
 def pad_axis(x: Node, axis: int, length: Size, value: float = 0) -> Node:

@@ -13,7 +13,7 @@ from bytemill.graph.primitives.reductions import Extent
 def dynamically_quantized(x: Node) -> list[Node]:
     """The bytes, the scale and the zero point that DynamicQuantizeLinear gives."""
     extent = make(Extent(), x)
-    low, high = (build.reshape(build.slice_axis(extent, 0, i, i + 1), ()) for i in range(2))
+    low, high = (build.pick(extent, 0, i) for i in range(2))
     step = build.apply("div", build.apply("sub", high, low), 255)
     scale = build.apply("nonzero_or", step, 1)  # for a tensor of zeros
     zero_point = build.elementwise(Quantize(), build.apply("mul", low, -1), scale, constant(0, np.uint8))

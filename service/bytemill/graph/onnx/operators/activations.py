@@ -35,11 +35,6 @@ def parametric_relu(node: OnnxNode) -> Node:
     return build.where(build.apply("less", x, 0), build.apply("mul", x, slope), x)
 
 
-@operator("Sigmoid", "Tanh")
-def squash(node: OnnxNode) -> Node:
-    return build.apply(node.op_type.lower(), node.input())
-
-
 @operator("Gelu")
 def gelu(node: OnnxNode) -> Node:
     form = node.choice("approximate", ("none", "tanh"))

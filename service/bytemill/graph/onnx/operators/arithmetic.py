@@ -17,7 +17,7 @@ def binary(node: OnnxNode) -> Node:
     return build.apply(node.op_type.lower(), node.input(0), node.input(1))
 
 
-@operator("Sqrt", "Exp", "Expm1", "Log", "Log1p")
+@operator("Sqrt", "Exp", "Expm1", "Log", "Log1p", "Sigmoid", "Tanh")
 @operator("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh")
 def unary(node: OnnxNode) -> Node:
     return build.apply(node.op_type.lower(), node.input())

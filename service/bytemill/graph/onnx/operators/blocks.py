@@ -6,7 +6,6 @@ from bytemill.graph.builders.folding import constant, make
 from bytemill.graph.ir.nodes import Node
 from bytemill.graph.onnx.operators.convolution import window_of
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
-from bytemill.graph.primitives.movement import Slice
 from bytemill.graph.primitives.padding import Pad
 from bytemill.graph.primitives.patches import Fold
 from bytemill.graph.primitives.tiling import Tile
@@ -60,14 +59,15 @@ def center_crop_pad(node: OnnxNode) -> Node:
     axes = node.axes(x.rank) or range(x.rank)
     if len(sizes) != len(axes) or any(not isinstance(size, Dim) and size < 0 for size in sizes):
         raise InvalidArgument(f"shape is {show(sizes)}; it must have {len(axes)} sizes of 0 or more")
-    bounds: list[tuple[Size, Size, int] | None] = [None] * x.rank
+    bounds = {}
     widths: list[tuple[Size, Size]] = [(0, 0)] * x.rank
     shape = list(x.shape)
     for axis, size in zip(axes, sizes, strict=True):
         excess, missing = formula("max", x.shape[axis] - size, 0), formula("max", size - x.shape[axis], 0)
-        bounds[axis] = (excess // 2, excess // 2 + size, 1) if excess != 0 else None
+        if excess != 0:
+            bounds[axis] = (excess // 2, excess // 2 + size, 1)
         widths[axis], shape[axis] = (missing // 2, missing - missing // 2), size
-    y = make(Slice(tuple(bounds)), x) if any(bounds) else x
+    y = build.sliced(x, bounds)
     if any(pair != (0, 0) for pair in widths):
         y = make(Pad(tuple(widths)), y, constant(0, x.dtype))
     return build.reshape(y, shape)

@@ -27,10 +27,8 @@ def _normalized(node: OnnxNode, x: Node, groups: int | None, per_group: bool) ->
     if not all(may_match(values.shape, [count]) for values in (gain, bias)):
         raise InvalidArgument(f"the scale is {show(gain.shape)} and the bias {show(bias.shape)}, not {show([count])}")
     if groups and per_group:
-        columns = (build.expand(build.reshape(values, (groups, 1)), (1, channels // groups)) for values in (gain, bias))
-        gain, bias = (build.reshape(values, (channels,)) for values in columns)
-    else:
-        gain, bias = (build.reshape(values, (channels,)) for values in (gain, bias))
+        gain, bias = (build.expand(build.reshape(y, (groups, 1)), (1, channels // groups)) for y in (gain, bias))
+    gain, bias = (build.reshape(values, (channels,)) for values in (gain, bias))
     deviation = build.apply("sqrt", build.apply("add", variance, node.attribute("epsilon", 1e-5)))
     scaled = build.apply("mul", build.apply("sub", x, mean), build.apply("div", gain, deviation))
     return build.channels_first(build.apply("add", scaled, bias))

@@ -12,13 +12,13 @@ from bytemill.graph.builders.build_integers import dynamically_quantized, zero_p
 from bytemill.graph.builders.folding import constant, is_constant, make
 from bytemill.graph.ir.nodes import BYTE_TYPES, FLOAT32, INT32, Node
 from bytemill.graph.onnx.operators.convolution import by_product, conv_of, spatial_input, weights_of
+from bytemill.graph.onnx.operators.matrices import stacked_product
 from bytemill.graph.onnx.operators.onnx_node import MICROSOFT, OnnxNode, operator
 from bytemill.graph.onnx.operators.quantizing import along, dequantized
 from bytemill.graph.primitives.elementwise import Dequantize
 from bytemill.graph.primitives.padding import Pad
 from bytemill.graph.primitives.product import Product
 from bytemill.graph.primitives.reductions import MatMul
-from bytemill.graph.sizes.dims import broadcast_shapes
 
 
 class Quantized(NamedTuple):
@@ -62,12 +62,8 @@ def integer_product(a: Node, b: Node, a_zero: Node | None, b_zero: Node | None) 
     if are_weights and (not a_zero or a_zero.rank < 2):
         return _accumulate(Product(weights_of(build.transpose(right, (1, 0)))), a, a_zero)
     left, right = build.with_rank(left, 2), right if b.rank > 1 else build.reshape(right, (*b.shape, 1))
-    batch = broadcast_shapes(left.shape[:-2], right.shape[:-2])
-    y = make(
-        MatMul(as_integers=True),
-        *(x if x.shape[:-2] == batch else build.expand(x, (*batch, 1, 1)) for x in (left, right)),
-    )
-    return build.reshape(y, (*batch, *y.shape[-2:-1] * (a.rank > 1), *y.shape[-1:] * (b.rank > 1)))
+    y = stacked_product(MatMul(as_integers=True), left, right)
+    return build.reshape(y, (*y.shape[:-2], *y.shape[-2:-1] * (a.rank > 1), *y.shape[-1:] * (b.rank > 1)))
 
 
 def scaled_product(a: Quantized, b: Quantized, bias: Node | None) -> Node:

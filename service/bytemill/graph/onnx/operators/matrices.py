@@ -31,6 +31,12 @@ def _sum_of_products(a: Node, b: Node) -> Node:
     return build.reshape(reduce("sum", products, [products.rank - 2]), shape)
 
 
+def stacked_product(op: MatMul, a: Node, b: Node) -> Node:
+    """For two stacks of matrices, whose leading axes broadcast."""
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return make(op, *(x if x.shape[:-2] == batch else build.expand(x, (*batch, 1, 1)) for x in (a, b)))
+
+
 def multiply(a: Node, b: Node) -> Node:
     """`a @ b`, as in NumPy."""
     if not a.rank or not b.rank:
@@ -43,9 +49,7 @@ def multiply(a: Node, b: Node) -> Node:
         return make(Product(weights_of(build.transpose(b, (1, 0)))), a)
     if a.rank == 1:
         return build.reshape(multiply(build.with_rank(a, 2), b), b.shape[:-2] + b.shape[-1:])
-    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    a, b = (x if x.shape[:-2] == batch else build.expand(x, (*batch, 1, 1)) for x in (a, b))
-    return make(MatMul(), a, b)
+    return stacked_product(MatMul(), a, b)
 
 
 @operator("MatMul")

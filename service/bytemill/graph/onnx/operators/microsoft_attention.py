@@ -35,12 +35,8 @@ def _seen(mask: Node, batch: Size, keys: Size) -> Node:
     edges, positions = build.cast(mask, INT64), build.iota(keys, 3, 4)
     if mask.shape[0] != batch * 2:
         return build.apply("less", positions, build.reshape(edges, (batch, 1, 1, 1)))
-    ends, starts = (_part(build.reshape(edges, (2, batch, 1, 1, 1)), 0, index) for index in range(2))
+    ends, starts = (build.pick(build.reshape(edges, (2, batch, 1, 1, 1)), 0, index) for index in range(2))
     return build.apply("and", build.apply("less_equal", starts, positions), build.apply("less", positions, ends))
-
-
-def _part(x: Node, axis: int, index: int) -> Node:
-    return build.reshape(build.slice_axis(x, axis, index, index + 1), x.shape[:axis] + x.shape[axis + 1 :])
 
 
 def _attend(node: OnnxNode, q: Node, k: Node, v: Node, mask: Node | None, bias: Node | None) -> Attended:
@@ -65,7 +61,7 @@ def _self_attention(node: OnnxNode, qkv: Node, mask: Node | None, past: Node | N
     widths = node.sizes("qkv_hidden_sizes") or (quotient(qkv.shape[-1], 3),) * 3
     q, k, v = (split_heads(x, node.attribute("num_heads", 0)) for x in _thirds(qkv, widths))
     if past:
-        k, v = with_past(_part(past, 0, 0), k), with_past(_part(past, 0, 1), v)
+        k, v = with_past(build.pick(past, 0, 0), k), with_past(build.pick(past, 0, 1), v)
     y = join_heads(_attend(node, q, k, v, mask, bias).values)
     return [y, make(Concat(0), build.with_rank(k, 5), build.with_rank(v, 5))] if node.output_count > 1 else [y]
 
@@ -89,7 +85,7 @@ def _separate(node: OnnxNode) -> list[Node]:
         x = node.real(index)
         if x.rank == 5:
             count = min(known([x.shape[3]])[0], 4)
-            parts += [build.transpose(_part(x, 3, at), HEADS_FIRST) for at in range(count)]
+            parts += [build.transpose(build.pick(x, 3, at), HEADS_FIRST) for at in range(count)]
         else:
             parts.append(x)
     if len(parts) != 3:

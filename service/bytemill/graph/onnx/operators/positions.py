@@ -71,5 +71,5 @@ def one_hot(node: OnnxNode) -> Node:
     if isinstance(depth, int) and depth < 2**31:  # in int32, the comparison and the choice are one pass
         indices = build.apply("at_most", build.apply("at_least", indices, -1), size)
         indices, places = build.cast(indices, INT32), build.cast(places, INT32)
-    off, on = (build.reshape(build.slice_axis(build.reshape(values, (2,)), 0, at, at + 1), ()) for at in (0, 1))
+    off, on = (build.pick(build.reshape(values, (2,)), 0, at) for at in (0, 1))
     return build.where(build.apply("equal", indices, places), on, off)

@@ -10,7 +10,7 @@ from bytemill.graph.builders.folding import constant, is_constant, make, value_o
 from bytemill.graph.ir.nodes import Node
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
 from bytemill.graph.primitives.gather import Gather
-from bytemill.graph.primitives.movement import Concat, Slice
+from bytemill.graph.primitives.movement import Concat
 from bytemill.graph.primitives.padding import Pad, PadMode
 from bytemill.graph.sizes.dims import Dim, Size, formula, found_names, known, may_equal
 from bytemill.graph.sizes.signs import never_negative
@@ -41,7 +41,7 @@ def slice_node(node: OnnxNode) -> Node:
     steps = known(node.sizes("steps", 4) or (1,) * len(starts))
     if not len(starts) == len(stops) == len(axes) == len(steps) or 0 in steps:
         raise InvalidArgument("starts, ends, axes and steps must be equally long, with no step of 0")
-    bounds: list[tuple[Size, Size, int] | None] = [None] * x.rank
+    bounds = {}
     for axis, start, stop, step in zip(axes, starts, stops, steps, strict=True):
         to_end = stop == x.shape[axis] or (isinstance(stop, int) and stop >= 2**31 - 1)
         if step < 0 and not never_negative(start + 1):
@@ -49,7 +49,7 @@ def slice_node(node: OnnxNode) -> Node:
             start = formula("max", start, x.shape[axis] * -1)
         if not (start == 0 and to_end and step == 1):
             bounds[axis] = (start, stop, step)
-    return make(Slice(tuple(bounds)), x) if any(bounds) else x
+    return build.sliced(x, bounds)
 
 
 @operator("Split")
@@ -83,15 +83,12 @@ def pad(node: OnnxNode) -> Node:
     if len(pads) != 2 * len(axes) or mode not in get_args(PadMode):
         raise InvalidArgument(f"it needs {2 * len(axes)} pads and a mode in {get_args(PadMode)}")
     widths: list[tuple[Size, Size]] = [(0, 0)] * x.rank
-    bounds: list[tuple[Size, Size, int] | None] = [None] * x.rank
+    bounds = {}
     for axis, *pair in zip(axes, pads, pads[len(axes) :], strict=False):
         before, after = (0 if isinstance(width, Dim) else max(-width, 0) for width in pair)
         if before or after:  # a negative pad crops
             bounds[axis] = (before, -after or build.END, 1)
         widths[axis] = (pair[0] + before, pair[1] + after)
-
-    def cropped(x: Node) -> Node:
-        return make(Slice(tuple(bounds)), x) if any(bounds) else x
 
     def padded(x: Node) -> Node:
         if all(pair == (0, 0) for pair in widths):
@@ -100,7 +97,7 @@ def pad(node: OnnxNode) -> Node:
         return make(Pad(tuple(widths), cast(PadMode, mode)), x, build.reshape(value, ()))
 
     # A crop may reach into constant padding; the other modes repeat what the crop leaves.
-    return cropped(padded(x)) if mode == "constant" else padded(cropped(x))
+    return build.sliced(padded(x), bounds) if mode == "constant" else padded(build.sliced(x, bounds))
 
 
 @operator("Gather")

@@ -14,7 +14,7 @@ from bytemill.errors import InvalidArgument
 from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import constant, is_constant, make, make_parts, value_of
 from bytemill.graph.ir.nodes import FLOAT32, INT32, Constant, Node, check_operand
-from bytemill.graph.onnx.operators.matrices import mat_mul
+from bytemill.graph.onnx.operators.matrices import multiply
 from bytemill.graph.onnx.operators.onnx_node import MICROSOFT, OnnxNode, operator
 from bytemill.graph.primitives.elementwise import Dequantize
 from bytemill.graph.primitives.movement import Concat, Expand, Reshape, Slice, Transpose
@@ -57,7 +57,7 @@ def recurrent(node: OnnxNode) -> list[Node]:
 
     x = x if batch_first else build.transpose(x, (1, 0, 2))
     matrix = build.transpose(build.reshape(w, (directions * columns, w.shape[2])), (1, 0))
-    projected = mat_mul(replace(node, inputs=[x, matrix]))
+    projected = multiply(x, matrix)
     projected = build.apply("add", projected, build.reshape(bias, (directions * columns,))) if bias else projected
 
     states = [_first_state(node, index, directions, units, batch_first) for index in (5, 6 if cell == "lstm" else 5)]

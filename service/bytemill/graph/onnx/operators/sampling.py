@@ -92,7 +92,7 @@ def max_roi_pool(node: OnnxNode) -> Node:
     if boxes.rank != 2 or not may_equal(boxes.shape[1], 5):
         raise InvalidArgument(f"rois is {show(boxes.shape)}; it must be [?, 5]")
     op = BoxPool("pool", _bins(known(node.required_sizes("pooled_shape"))), node.attribute("spatial_scale", 1.0))
-    images = build.cast(build.reshape(build.slice_axis(boxes, 1, 0, 1), boxes.shape[:1]), INT64)
+    images = build.cast(build.pick(boxes, 1, 0), INT64)
     return build.channels_first(make(op, spatial_input(node.real()), build.slice_axis(boxes, 1, 1, build.END), images))
 
 

@@ -18,7 +18,7 @@ from bytemill.graph.ir.nodes import FLOAT64, DType, Node
 from bytemill.graph.onnx.operators.matrices import multiply
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, dtype_of, operator, positive_axis
 from bytemill.graph.primitives.gather import Gather
-from bytemill.graph.primitives.movement import Concat, Slice
+from bytemill.graph.primitives.movement import Concat
 from bytemill.graph.sizes.dims import Size, formula, known, may_equal, show
 
 _LONGEST_IN_ONE_PRODUCT = 512
@@ -44,7 +44,7 @@ def _transform(x: Node, length: Size, count: Size, inverse: bool) -> Node:
         if short > 1:
             padded = build.pad_axis(x, x.rank - 2, length)
             return build.slice_axis(_in_two_steps(padded, short, inverse), x.rank - 2, 0, count)
-    matrix = make(Slice((None, (0, parts, 1), None, None)), _rotations(samples, count, length, inverse, x.dtype))
+    matrix = build.slice_axis(_rotations(samples, count, length, inverse, x.dtype), 1, 0, parts)
     y = multiply(build.reshape(x, (*batch, samples * parts)), build.reshape(matrix, (samples * parts, count * 2)))
     return build.reshape(y, (*batch, count, 2))
 
@@ -59,11 +59,7 @@ def _in_two_steps(x: Node, short: int, inverse: bool) -> Node:
     )
     rotations = _rotations(long, short, length, inverse, x.dtype)
     real, imaginary = (
-        build.apply(
-            "mul",
-            build.slice_axis(columns, first + 2, i, i + 1),
-            build.reshape(build.slice_axis(rotations, 1, i, i + 1), (long, short, 2)),
-        )
+        build.apply("mul", build.slice_axis(columns, first + 2, i, i + 1), build.pick(rotations, 1, i))
         for i in range(2)
     )
     rows = _transform(build.transpose(build.apply("add", real, imaginary), swapped), long, long, inverse)

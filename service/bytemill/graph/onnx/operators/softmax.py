@@ -1,20 +1,10 @@
 """Softmax and its relatives, each in both of its meanings."""
 
-from collections.abc import Callable
-
 from bytemill.graph.builders import build, build_reductions
 from bytemill.graph.ir.nodes import FLOAT32, Node
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
 from bytemill.graph.primitives.reductions import Softmax
 from bytemill.graph.sizes.dims import product
-
-
-def _along_axis(node: OnnxNode, function: Callable[[Node, int], Node]) -> Node:
-    x = node.input()
-    if node.opset >= 13:
-        return function(x, node.axis(x.rank, default=-1))
-    axis = node.axis(x.rank, default=1)  # over every axis from this one on
-    return build.reshape(function(build.reshape(x, (*x.shape[:axis], product(x.shape[axis:]))), axis), x.shape)
 
 
 def _softmax(x: Node, axis: int) -> Node:
@@ -44,16 +34,13 @@ def _hardmax(x: Node, axis: int) -> Node:
     return build.cast(build.apply("equal", build.iota(x.shape[axis], axis, x.rank), place), x.dtype)
 
 
-@operator("Softmax")
+_FUNCTIONS = {"Softmax": _softmax, "LogSoftmax": log_softmax_along, "Hardmax": _hardmax}
+
+
+@operator(*_FUNCTIONS)
 def softmax(node: OnnxNode) -> Node:
-    return _along_axis(node, _softmax)
-
-
-@operator("LogSoftmax")
-def log_softmax(node: OnnxNode) -> Node:
-    return _along_axis(node, log_softmax_along)
-
-
-@operator("Hardmax")
-def hardmax(node: OnnxNode) -> Node:
-    return _along_axis(node, _hardmax)
+    x, function = node.input(), _FUNCTIONS[node.op_type]
+    if node.opset >= 13:
+        return function(x, node.axis(x.rank, default=-1))
+    axis = node.axis(x.rank, default=1)  # over every axis from this one on
+    return build.reshape(function(build.reshape(x, (*x.shape[:axis], product(x.shape[axis:]))), axis), x.shape)

@@ -49,10 +49,7 @@ def scaler(node: OnnxNode) -> Node:
 def normalizer(node: OnnxNode) -> Node:
     """A row whose norm is zero stays as it is."""
     x, norm = build.cast(node.input(), FLOAT32), node.choice("norm", ("MAX", "L1", "L2"))
-    if norm == "L2":
-        size = build.apply("sqrt", reduce("sum", build.apply("mul", x, x), [x.rank - 1]))
-    else:
-        size = reduce("max", x, [x.rank - 1]) if norm == "MAX" else reduce("sum", build.apply("abs", x), [x.rank - 1])
+    size = node.standard("ReduceMax" if norm == "MAX" else f"Reduce{norm}", x, axes=[-1])
     return build.apply("div", x, build.apply("nonzero_or", size, 1))
 
 
@@ -63,16 +60,12 @@ def binarizer(node: OnnxNode) -> Node:
     return build.cast(build.apply("less", constant(node.attribute("threshold", 0.0), real.dtype), real), x.dtype)
 
 
-def _equals(x: Node, value: float) -> Node:
-    """Here NaN equals NaN."""
-    return build.apply("is_nan", x) if value != value else build.apply("equal", x, value)
-
-
 @operator("Imputer", domain=ML)
 def imputer(node: OnnxNode) -> Node:
     x = node.input()
     kind, zero = ("float", 0.0) if x.dtype.kind == "f" else ("int64", 0)
-    is_missing = _equals(x, node.attribute(f"replaced_value_{kind}", zero))
+    missing = node.attribute(f"replaced_value_{kind}", zero)
+    is_missing = build.apply("is_nan", x) if np.isnan(missing) else build.apply("equal", x, missing)
     return build.where(is_missing, _by_column(node, f"imputed_value_{kind}s", x), x)
 
 
