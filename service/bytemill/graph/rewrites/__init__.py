@@ -3,7 +3,6 @@
 import numpy as np
 
 from bytemill.graph.ir.nodes import Graph
-from bytemill.graph.rewrites.activations import fuse_activation
 from bytemill.graph.rewrites.affine import fuse_scale_and_shift
 from bytemill.graph.rewrites.attention import fuse_attention
 from bytemill.graph.rewrites.bags import use_bags
@@ -12,6 +11,7 @@ from bytemill.graph.rewrites.clamps import fuse_clamp, fuse_dequantized_relu, fu
 from bytemill.graph.rewrites.driver import Phase, rules
 from bytemill.graph.rewrites.dynamic_quantization import fuse_dynamic_quantization
 from bytemill.graph.rewrites.elementwise import fuse_elementwise
+from bytemill.graph.rewrites.epilogues import fuse_activation, fuse_last_residual, fuse_residual
 from bytemill.graph.rewrites.indexing import gather_in_place
 from bytemill.graph.rewrites.int8_layers import quantize_average_pool, quantize_conv_input, quantize_conv_output
 from bytemill.graph.rewrites.integer_moves import cancel_requantize, hoist_quantize, sink_dequantize
@@ -26,7 +26,6 @@ from bytemill.graph.rewrites.padding import fuse_padding, pad_after_transposing
 from bytemill.graph.rewrites.pools import separate_max_pool
 from bytemill.graph.rewrites.projections import merge_projections
 from bytemill.graph.rewrites.reductions import reduce_map, split_reduction
-from bytemill.graph.rewrites.residuals import fuse_last_residual, fuse_residual
 from bytemill.graph.rewrites.resizing import quantize_resize, transpose_before_enlarging
 from bytemill.graph.rewrites.row_wise import reshape_first
 from bytemill.graph.rewrites.spelled_out import fuse_gain_and_bias, recognize_spelled_out

@@ -11,13 +11,13 @@ import numpy as np
 
 from bytemill.binding import machine
 from bytemill.binding.product_forms import UNCLAMPED, Clamp, Joined
-from bytemill.graph.builders.folding import constant, is_constant, value_of
+from bytemill.graph.builders.folding import constant, is_constant
 from bytemill.graph.ir.nodes import FLOAT32, Node
-from bytemill.graph.primitives.elementwise import Function
 from bytemill.graph.primitives.movement import Concat, Slice
 from bytemill.graph.primitives.product import Product
 from bytemill.graph.rewrites.clamps import chained, clamp_of
 from bytemill.graph.rewrites.driver import Users
+from bytemill.graph.rewrites.matching import with_vector
 from bytemill.tensors import Array
 
 _MOST_RANGES = 64
@@ -118,8 +118,6 @@ def _normalization_of(x: Node, channels: int, users: Users) -> _Normalization | 
         source, clamp = source.inputs[0], chained(earlier, clamp)
     scale, shift = np.ones(channels), np.full(channels, -0.0)  # adding -0 changes no number, not even a zero
     for name in ("add", "mul"):
-        if users[source] == 1 and isinstance(source.op, Function) and source.op.name == name:
-            tensor, other = sorted(source.inputs, key=is_constant)
-            if is_constant(other) and tensor.shape == source.shape and all(size == 1 for size in other.shape[:-1]):
-                source, (shift if name == "add" else scale)[:] = tensor, value_of(other).ravel()
+        if users[source] == 1 and (step := with_vector(source, name)):
+            source, (shift if name == "add" else scale)[:] = step.x, step.values
     return None if source is x else _Normalization(source, scale, shift, clamp)

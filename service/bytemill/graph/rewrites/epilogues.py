@@ -1,10 +1,10 @@
-"""Fuses the Add of a skip connection into the product that feeds it."""
+"""Fuses an activation, or the Add of a skip connection, into the product that feeds it."""
 
-from bytemill.binding.product_forms import UNCLAMPED
+from bytemill.binding.product_forms import ACTIVATIONS, UNCLAMPED
 from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import is_constant
 from bytemill.graph.ir.nodes import FLOAT32, Node
-from bytemill.graph.primitives.elementwise import Dequantize
+from bytemill.graph.primitives.elementwise import Dequantize, Function
 from bytemill.graph.primitives.product import Product
 from bytemill.graph.rewrites.clamps import chained, range_of
 from bytemill.graph.rewrites.driver import Users
@@ -29,6 +29,15 @@ def fuse_residual(node: Node, users: Users) -> Node | None:
             # A float16 matrix adds in the order of GemmF16, which stored models keep.
             is_gemm = op.format == "float16" and not op.window.kernel
             return Node(op.then(addend="before_bias" if is_gemm else "after_bias"), [*y.inputs, skip], y.name)
+    return None
+
+
+def fuse_activation(node: Node, users: Users) -> Node | None:
+    """A Gelu, SiLU or HardSwish. The bits do not change."""
+    match node:
+        case Node(Function(name), (Node(Product() as op) as y,)) if name in ACTIVATIONS and users[y] == 1:
+            if op.format != "int8" and not op.epilogue.activation and op.epilogue.addend != "last":
+                return Node(op.then(activation=name), y.inputs, y.name)
     return None
 
 
