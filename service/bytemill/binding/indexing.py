@@ -1,4 +1,4 @@
-"""Plans for indices: making them, and gathering and scattering with indices of its own for each position."""
+"""Plans for gathering and scattering with indices of its own for each position."""
 
 import math
 from typing import Any, NamedTuple
@@ -39,14 +39,6 @@ class Indexing(NamedTuple):
         arrays = {name: list(getattr(self, name)) for name in ("shape", "strides", "limits", "index_strides")}
         types = {"dtype": NATIVE_DTYPES[dtype], "index_dtype": NATIVE_DTYPES[index_dtype]}
         return {"rank": len(self.shape), "depth": len(self.limits), "unit": self.unit, **arrays, **types}
-
-
-def plan_iota(count: int) -> Plan:
-    return Plan(lib.bm_iota_plan, count, output_shape=(count,), output_dtype=np.dtype(np.int64))
-
-
-def plan_gather_at(indexing: Indexing, shape: Shape, dtype: np.dtype[Any], index_dtype: np.dtype[Any]) -> Plan:
-    return Plan(lib.bm_gather_at_plan, indexing.fields(dtype, index_dtype), output_shape=shape, output_dtype=dtype)
 
 
 def plan_scatter(

@@ -1,7 +1,6 @@
 """Plans that combine the elements of an axis, and have no packed weights."""
 
 import math
-from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -12,20 +11,6 @@ from bytemill.binding.plan import NATIVE_DTYPES, Plan
 from bytemill.tensors import Shape
 
 Reduction = Literal["sum", "mean", "product", "max", "min"]
-
-
-def _plan(create: Callable[..., int], sizes: Shape, output_shape: Shape) -> Plan:
-    return Plan(create, machine.native_isa(), *sizes, output_shape=output_shape, output_dtype=np.dtype(np.float32))
-
-
-def plan_softmax(shape: Shape, logarithm: bool) -> Plan:
-    """Softmax over the last axis, or its logarithm."""
-    return _plan(lib.bm_softmax_plan, (math.prod(shape[:-1]), shape[-1], logarithm), shape)
-
-
-def plan_extent(shape: Shape) -> Plan:
-    """The lowest and the highest of zero and all elements, NaN left out."""
-    return _plan(lib.bm_extent_plan, (math.prod(shape),), (2,))
 
 
 def plan_norm(kind: str, shape: Shape, epsilon: float, vectors: int) -> Plan:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bytemill.binding.indexing import Indexing, plan_gather_at, plan_iota, plan_scatter
+from bytemill.binding.indexing import Indexing, plan_scatter
 from bytemill.binding.reductions import Reduction
 from bytemill.errors import InvalidArgument, UnsupportedModel
-from bytemill.graph.ir.lowering import Description, Task
+from bytemill.graph.ir.lowering import Description, Task, planned
 from bytemill.graph.ir.nodes import INT32, INT64, MixesRows, Node, Op, Type, check_operand
 from bytemill.graph.sizes.dims import Dim, Size, Sizes, known, may_equal, show
 from bytemill.tensors import Array, Shape
@@ -26,7 +26,7 @@ class Iota(MixesRows):
         return np.arange(*known([self.count]), dtype=INT64)
 
     def lower(self, node: Node) -> Task:
-        return Task(plan_iota(*known(node.shape)), ())
+        return planned("iota", node, self.count)
 
     def describe(self, node: Node) -> Description:
         return Description("range", "iota")
@@ -53,7 +53,7 @@ class GatherAt(Op):
     def lower(self, node: Node) -> Task:
         data, indices = node.inputs
         indexing = self.indexing(known(data.shape), known(indices.shape))
-        return Task(plan_gather_at(indexing, known(node.shape), node.dtype, indices.dtype), node.inputs)
+        return planned("gather_at", node, indexing.fields(node.dtype, indices.dtype))
 
     def describe(self, node: Node) -> Description:
         return Description("gather", "indexing")

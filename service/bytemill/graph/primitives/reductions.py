@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
+from bytemill.binding import machine
 from bytemill.binding.matrices import plan_matmul
-from bytemill.binding.reductions import plan_extent, plan_softmax
 from bytemill.errors import InvalidArgument
-from bytemill.graph.ir.lowering import Description, Task, kernel_name
+from bytemill.graph.ir.lowering import Description, Task, kernel_name, planned
 from bytemill.graph.ir.nodes import FLOAT32, INT32, MixesRows, Node, Op, Type
 from bytemill.graph.primitives.on_matrices import OnMatrices
-from bytemill.graph.sizes.dims import Size, Sizes, known, may_equal, show
+from bytemill.graph.sizes.dims import Size, Sizes, known, may_equal, product, show
 
 
 class Softmax(Op):
@@ -23,7 +23,7 @@ class Softmax(Op):
         return node.rank == 1
 
     def lower(self, node: Node) -> Task:
-        return Task(plan_softmax(known(node.shape), self.logarithm), node.inputs)
+        return planned("softmax", node, machine.native_isa(), product(node.shape[:-1]), node.shape[-1], self.logarithm)
 
     def describe(self, node: Node) -> Description:
         return Description("log softmax" if self.logarithm else "softmax", kernel_name("softmax"), in_float=True)
@@ -36,7 +36,7 @@ class Extent(MixesRows):
         return FLOAT32, (2,)
 
     def lower(self, node: Node) -> Task:
-        return Task(plan_extent(known(node.inputs[0].shape)), node.inputs)
+        return planned("extent", node, machine.native_isa(), product(node.inputs[0].shape))
 
     def describe(self, node: Node) -> Description:
         return Description("extent", kernel_name("extent"), in_float=True)
