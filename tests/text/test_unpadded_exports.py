@@ -104,6 +104,14 @@ UNPROVEN = {
         layer(end="b = Neg(one)  far = Neg(count)  stop = Add(far, b)  r = Slice(y, b, stop, one, b)  out = Add(y, r)"),
         "Slice 'export/r'",
     ),
+    "a count for each token": (
+        layer(
+            end="down = Transpose(attention_mask)  pairs = Mul(down, attention_mask)  each = ReduceSum(pairs, one)"
+            "  f = Cast<to=1>(each)  most = ReduceMax(f, zero)  first = Gather<axis=1>(y, i0)"
+            "  sentence_embedding = Add(first, most)"
+        ),
+        "ReduceSum 'export/each'",
+    ),
     "a count from the end": (placed("ids = CumSum<reverse=1>(attention_mask, i1)"), "CumSum"),
     "one scale for all tokens": (
         layer(end="u8, step, nought = DynamicQuantizeLinear(y)  out = DequantizeLinear(u8, step, nought)"),

@@ -145,7 +145,8 @@ class ManyTexts:
             case SequencePool() if node.inputs[1] is self._offsets:
                 return self._pooled(node, op, inputs[0], 0)
             case Reduce(kind, (axis,)) if shape[axis] == self._tokens and kind in _POOLS:
-                if kind == "sum" and node.dtype == INT64 and build.scalar_of(inputs[0].node) == 1:
+                counts = kind == "sum" and node.dtype == INT64 and build.scalar_of(inputs[0].node) == 1
+                if counts and self._shape(node)[0] == 1:  # the texts will lie along that axis
                     return _Tensor(build.reshape(self._lengths, self._new_shape(node, (0,), self._texts)), (0,))
                 return self._pooled(node, SequencePool(_POOLS[kind]), inputs[0], axis)
             case Gather(axis) if shape[axis] == self._tokens and (place := build.scalar_of(node.inputs[1])) in (0, -1):
