@@ -144,3 +144,19 @@ def test_the_default_model_answers_and_no_other_takes_its_place(start_server):
         assert server.http.post("/embed", json={"inputs": "a"}).status_code == 503
         client.delete("second")
     refused(server.http.post("/embed", json={"inputs": "a"}), 404, "the default model 'second'")
+
+
+@pytest.mark.parametrize("fields", [{"top_k": 1}, {"parameters": {"top_k": 1, "truncation": True, "normalize": None}}])
+def test_a_parameter_chooses_the_kind_of_model_wherever_it_stands(text_server, fields):
+    assert text_server.http.post("/", json={"inputs": "a cat"} | fields).headers["bytemill-model"] == "classifier"
+
+
+def test_truncation_counts_beside_the_inputs_too(text_server):
+    reply = text_server.http.post("/models/classifier", json={"inputs": "a cat " * 99, "truncation": False})
+    assert "longer than the model's limit" in reply.json()["error"]
+
+
+def test_raw_scores_are_logits_for_documents_too(text_server):
+    body = {"query": QUERY, "documents": TEXTS[:1], "raw_scores": True}
+    (result,) = text_server.http.post("/rerank", json=body).json()["results"]
+    assert [np.float32(result["relevance_score"])] == expected("reranker", TEXTS[:1], QUERY)

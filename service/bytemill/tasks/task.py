@@ -82,10 +82,7 @@ class Task(ABC, Generic[Options, Result]):
 
     def options_from(self, parameters: Mapping[str, object]) -> Options:
         """An unknown parameter is refused, since it may ask for something that would not be done."""
-        known = self.options_type.model_fields
-        given = {
-            ("truncate" if name == "truncation" else name): one for name, one in parameters.items() if one is not None
-        }
+        known, given = self.options_type.model_fields, given_options(parameters)
         for name in given:
             if name not in known:
                 raise BadField(name[:100], f"{self.name} has no parameter {name[:100]!r}; it has {', '.join(known)}")
@@ -95,6 +92,11 @@ class Task(ABC, Generic[Options, Result]):
     def with_labels(self, labels: Mapping[str, ClassNames]) -> Self:
         """This task, with other names for the classes of the model's outputs."""
         return self
+
+
+def given_options(parameters: Mapping[str, object]) -> dict[str, object]:
+    """Those that are set. transformers' pipelines call `truncate` by another name."""
+    return {("truncate" if name == "truncation" else name): one for name, one in parameters.items() if one is not None}
 
 
 def validated(kind: type[Options], fields: Mapping[str, object]) -> Options:

@@ -13,6 +13,7 @@ from bytemill.http.dialects.vectors import embedding_request, in_base64
 from bytemill.http.exchange import Exchange, Reply
 from bytemill.http.refusals import ErrorForm
 from bytemill.http.routing import Router
+from bytemill.inputs.description import Activation
 from bytemill.inputs.text import Text
 from bytemill.serving.engine import Engine
 from bytemill.tasks.inputs import text_in, texts_in
@@ -156,14 +157,16 @@ async def embed(engine: TheEngine, exchange: TheExchange) -> Reply:
     return await bodies.answer(engine, call, prepared, document, more_bytes)
 
 
-async def rerank_documents(engine: Engine, exchange: Exchange, request: RerankOptions, documents: Any) -> Reply:
+async def rerank_documents(
+    engine: Engine, exchange: Exchange, request: RerankOptions, documents: Any, activation: Activation = "sigmoid"
+) -> Reply:
+    """This API promises a score from 0 to 1, whatever the model's own activation is."""
     call, task = exchange.call, await bodies.open_task(engine, exchange, request.model, TextRanking)
     if request.rank_fields not in (None, [], ["text"]):
         raise BadField("rank_fields", "rank_fields is not supported; join the fields into each document's text")
     options = request.for_run(cuts=True, max_text_tokens=request.max_tokens_per_doc)
-    # This API promises a score from 0 to 1, whatever the model's own activation is.
     prepared = task.rank(
-        text_in("query", request.query), _texts_of(documents), options, top=request.top_n, activation="sigmoid"
+        text_in("query", request.query), _texts_of(documents), options, top=request.top_n, activation=activation
     )
 
     def document(ranking: Ranking) -> object:

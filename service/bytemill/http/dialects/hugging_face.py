@@ -15,8 +15,10 @@ from bytemill.inputs.description import Kinds
 from bytemill.inputs.image_files import looks_like_image
 from bytemill.serving.engine import Engine
 from bytemill.tasks import TASKS
+from bytemill.tasks.task import given_options
 
 _JSON_OBJECT = re.compile(rb"(\xef\xbb\xbf)?\s*+\{")
+_OPTION_NAMES = {name for task in TASKS for name in task.options_type.model_fields}
 EXAMPLES = {"two texts": {"inputs": ["a cat", "a dog"]}}
 
 
@@ -63,15 +65,15 @@ async def predict(engine: Engine, exchange: Exchange, task_name: str | None = No
         else await bodies.parse_request(engine, call, TaskRequest, body)
     )
     del body
-    beside = {name: value for name, value in request if value is not None}
-    parameters = dict(request.parameters.model_extra or {}) if request.parameters else {}
+    beside = given_options(dict(request))
+    parameters = given_options(request.parameters.model_extra or {}) if request.parameters else {}
     if (inputs := request.inputs) is None:
         if "query" not in beside:
             raise BadField("inputs", "the body has no inputs, which this route needs")
-        inputs = beside  # a reranker's, as text-embeddings-inference takes them
+        inputs = dict(beside)  # a reranker's, as text-embeddings-inference takes them
         beside.setdefault("function_to_apply", "sigmoid" if as_tei else None)
     wanted = call.name or bodies.model_named(exchange, request.model)
-    kinds = _kinds_for(task_name, inputs, parameters)
+    kinds = _kinds_for(task_name, inputs, parameters.keys() | (beside.keys() & _OPTION_NAMES))
     model = await engine.open_wanted(call, wanted, kinds, ("reranker",) if "classifier" in kinds else ())
     if is_file:
         bodies.check_takes_images(call, model)
@@ -87,8 +89,8 @@ async def predict(engine: Engine, exchange: Exchange, task_name: str | None = No
     return await bodies.answer(engine, call, prepared, lambda result: bodies.json_rows(task.answer(result, inputs)))
 
 
-def _kinds_for(task_name: str | None, inputs: object, parameters: dict[str, Any]) -> Kinds:
+def _kinds_for(task_name: str | None, inputs: object, parameters: set[str]) -> Kinds:
     """The kinds of model that a request may be meant for, by the form of its inputs and the names of its parameters."""
     tasks = [task for task in TASKS if (task.name == task_name if task_name else task.suits(inputs))] or list(TASKS)
-    tasks = [task for task in tasks if parameters.keys() <= task.options_type.model_fields.keys()] or tasks
+    tasks = [task for task in tasks if parameters <= task.options_type.model_fields.keys()] or tasks
     return tuple(dict.fromkeys(kind for task in tasks for kind in task.kinds))

@@ -161,15 +161,16 @@ async def embed(engine: TheEngine, exchange: TheExchange) -> Reply:
 async def rerank(engine: TheEngine, exchange: TheExchange) -> Reply:
     """Order texts by how well they answer a query, the best first."""
     request = await bodies.read_request(engine, exchange, RerankRequest)
+    activation: Activation = "none" if request.raw_scores else "sigmoid"
     if request.texts is None:
         if request.documents is None:
             raise BadField("texts", "the body has no texts or documents, which this route needs")
-        return await cohere.rerank_documents(engine, exchange, request, request.documents)
+        return await cohere.rerank_documents(engine, exchange, request, request.documents, activation)
     prepared = (await bodies.open_task(engine, exchange, request.model, TextRanking)).rank(
         text_in("query", request.query),
         texts_in("texts", request.texts, allow_blank=True),
         request.for_run(cuts=True),
-        activation="none" if request.raw_scores else "sigmoid",
+        activation=activation,
         with_texts=bool(request.return_text),
     )
     return await bodies.answer(engine, exchange.call, prepared, list)
