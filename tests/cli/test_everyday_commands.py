@@ -67,7 +67,7 @@ def test_infer_with_several_inputs_and_top():
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("push absent.onnx", "absent.onnx: No such file"),
+        ("push absent.onnx", "there is no file or folder absent.onnx"),
         ("push .", "no file config.json"),
         ("push net(1).onnx", "--name net-1"),
         ("push m.onnx --name ..", "plain name"),
