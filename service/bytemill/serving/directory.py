@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 from bytemill.errors import BadField, Error
 from bytemill.inputs.description import Kind, Kinds
 from bytemill.serving.errors import NotFound
-from bytemill.serving.pacing import paced
+from bytemill.serving.pacing import ForOneTurn, paced
 from bytemill.serving.repository.catalog import FRESH_SECONDS, Catalog, Entry
 from bytemill.serving.repository.purpose import Purpose, purpose_of
 from bytemill.serving.repository.version import Version
@@ -45,8 +45,7 @@ class Directory:
         self._defaults = list(dict.fromkeys(defaults))
         self._absent_defaults: list[str] = []
         self._chosen: dict[object, Listed] = {}  # for the requests that name no model, until the next listing
-        # The requests of one turn of the event loop share a look at the disk, since all arrived before it.
-        self._resolved: dict[object, str] = {}
+        self._resolved = ForOneTurn[str]()
         self._catalog = catalog
         self._root = str(catalog.repository.root)
         self._purposes: WeakKeyDictionary[Version, Purpose | None] = WeakKeyDictionary()
@@ -68,10 +67,7 @@ class Directory:
         if self._is_fresh():
             with suppress(Error):
                 if self._still_serves(chosen := self._choose(wanted, kinds, fallback)):
-                    if not self._resolved:
-                        asyncio.get_running_loop().call_soon(self._resolved.clear)
-                    self._resolved[key] = chosen.name
-                    return chosen.name
+                    return self._resolved.keep(key, chosen.name)
         await self.entries()
         return self._choose(wanted, kinds, fallback).name
 

@@ -18,6 +18,8 @@ from bytemill.serving.clock import Clock
 from bytemill.serving.cuts import CutLog
 from bytemill.serving.directory import Directory
 from bytemill.serving.errors import NotFound, StillChanging, Unavailable, Unreadable
+from bytemill.serving.limits import Limit
+from bytemill.serving.pacing import ForOneTurn
 from bytemill.serving.repository.catalog import Catalog
 from bytemill.serving.repository.layout import Repository
 from bytemill.serving.repository.text_files import read_labels
@@ -58,6 +60,7 @@ class Engine:
         self.limits = Limits(
             settings.check_cost, settings.max_texts, _MAX_IMAGES, settings.max_image_pixels, settings.truncate
         )
+        self.body_limit = Limit(settings.max_request_size, "--max-request-size")
         self.settings = settings
         self.ledger = ledger
         self.draining = False
@@ -69,7 +72,7 @@ class Engine:
         load = partial(load_version, cache=cache, request_limit=request_limit, overrides=overrides)
         self.residency = Residency(share(settings.memory_budget), ledger, load)
         self.catalog = Catalog(repository, self.residency.drop)
-        self._chosen: dict[tuple[str, str | None], Version] = {}  # in this turn of the event loop
+        self._chosen = ForOneTurn[Version]()
         self._cuts = CutLog()
         self.directory = Directory(self.catalog, settings.default_model)
         self._scheduler = Scheduler(
@@ -113,16 +116,6 @@ class Engine:
                 self.residency.pinned[name] = version
             return version
         raise broken.refusal() if broken else entry.no_default()
-
-    def _choose_once(self, name: str, asked: str | None) -> Version:
-        """The requests of one turn of the event loop share a look at the disk, since all arrived before it."""
-        if (version := self._chosen.get((name, asked))) and self.residency.holds(version):
-            return version
-        version = self.choose(name, asked)
-        if not self._chosen:
-            asyncio.get_running_loop().call_soon(self._chosen.clear)
-        self._chosen[name, asked] = version
-        return version
 
     def key_for(self, name: str, asked: str | None) -> Key:
         """Where to count a request that was refused early. Only a name in the repository becomes a label."""
@@ -191,7 +184,9 @@ class Engine:
         """
         while call.resident is None or call.resident.model is None:
             assert call.ticket is not None, "a request is admitted before it may load a model"
-            version = call.version = self._choose_once(call.name, call.asked)
+            if not ((version := self._chosen.get(key := (call.name, call.asked))) and self.residency.holds(version)):
+                version = self._chosen.keep(key, self.choose(*key))
+            call.version = version
             call.ticket.move_to(call.name)
             call.claimed_size = call.request_bytes
             resident = call.resident = self.residency.claim(version, call.claimed_size)

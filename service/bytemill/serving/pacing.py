@@ -23,3 +23,13 @@ async def paced(items: Iterable[T]) -> AsyncIterator[T]:
             # When the server is busy the pieces grow, so that the loop keeps about a fifth of the time and does end.
             resumed = time.monotonic()
             until = resumed + min(max((resumed - paused) / 4, _SHORTEST_PIECE), _LONGEST_PIECE)
+
+
+class ForOneTurn(dict[object, T]):
+    """What the requests of one turn of the event loop may share, such as a look at the disk: all arrived before it."""
+
+    def keep(self, key: object, value: T) -> T:
+        if not self:
+            asyncio.get_running_loop().call_soon(self.clear)
+        self[key] = value
+        return value
