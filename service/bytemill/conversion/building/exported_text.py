@@ -6,7 +6,6 @@ share a run.
 """
 
 from collections.abc import Sequence
-from functools import cache
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -15,7 +14,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from bytemill.conversion.building.builder import OWN_DOMAIN, Builder
-from bytemill.conversion.building.onnx_draft import OnnxDraft, parse_onnx
+from bytemill.conversion.building.onnx_draft import OnnxDraft, parse_with_weights
 from bytemill.conversion.building.onnx_file import declared, node_protos
 from bytemill.conversion.building.text_ends import INPUTS, EncoderSizes, TextEnds
 from bytemill.conversion.options import Options
@@ -25,7 +24,6 @@ from bytemill.conversion.sources.config import Config
 from bytemill.conversion.sources.folder import Folder
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.onnx.files import MAX_MODEL_BYTES
-from bytemill.graph.onnx.inlining import inline_weights
 from bytemill.graph.onnx.subgraphs import graphs_in
 from bytemill.runtime.model import Model
 
@@ -51,7 +49,6 @@ def draft_of_export(found: TextFolder, options: Options, progress: Progress) -> 
 
 
 def _read(folder: Folder, files: Sequence[str]) -> onnx.ModelProto:
-    @cache
     def read(location: str) -> bytes:
         name = str(PurePosixPath(files[0]).parent / location)
         if name not in files:
@@ -61,12 +58,7 @@ def _read(folder: Folder, files: Sequence[str]) -> onnx.ModelProto:
         with folder.open(name) as file:
             return file.read()
 
-    try:
-        proto = parse_onnx(read(PurePosixPath(files[0]).name))
-        inline_weights(proto, read)
-    except ValueError as error:
-        raise UnsupportedModel(f"cannot read the weights of {files[0]}: {error}") from None
-    return proto
+    return parse_with_weights(read(PurePosixPath(files[0]).name), read, files[0])
 
 
 def _pooled_output(graph: onnx.GraphProto) -> onnx.ValueInfoProto | None:

@@ -1,6 +1,6 @@
 """A model that is one whole ONNX graph already."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 import onnx
@@ -14,6 +14,7 @@ from bytemill.conversion.check.sample_runs import checked_feeds, runs_of
 from bytemill.conversion.check.sample_sets import SampleSet, samples_for
 from bytemill.conversion.progress import Progress
 from bytemill.errors import UnsupportedModel
+from bytemill.graph.onnx.inlining import inline_weights
 from bytemill.inputs.description import Description
 from bytemill.inputs.image_settings import ImageSettings
 from bytemill.runtime.loading import compile_content, model_of
@@ -65,6 +66,16 @@ def parse_onnx(content: bytes) -> onnx.ModelProto:
         return onnx.load_model_from_string(content)
     except DecodeError:
         raise UnsupportedModel("the file is not an ONNX model, or is truncated or damaged") from None
+
+
+def parse_with_weights(content: bytes, read: Callable[[str], bytes], title: object) -> onnx.ModelProto:
+    """The model with its external weights inside. `read` gives the file at a location."""
+    proto = parse_onnx(content)
+    try:
+        inline_weights(proto, read)
+    except ValueError as error:
+        raise UnsupportedModel(f"cannot read the external weights of {title}: {error}") from None
+    return proto
 
 
 def _serialized(proto: onnx.ModelProto) -> bytes:

@@ -5,15 +5,14 @@ from pathlib import Path
 
 import onnx
 
-from bytemill.conversion.building.onnx_draft import OnnxDraft, parse_onnx
+from bytemill.conversion.building.onnx_draft import OnnxDraft, parse_with_weights
 from bytemill.conversion.check.sample_sets import network_of
 from bytemill.conversion.options import Options
 from bytemill.conversion.progress import Progress
 from bytemill.conversion.sources.class_names import labelled, labels_of
 from bytemill.conversion.sources.preprocessing import image_settings
-from bytemill.errors import InvalidArgument, UnsupportedModel
+from bytemill.errors import InvalidArgument
 from bytemill.graph.onnx.files import ModelFiles
-from bytemill.graph.onnx.inlining import inline_weights
 from bytemill.graph.onnx.reader import own_metadata
 from bytemill.graph.rewrites.narrowing import is_transformer
 from bytemill.inputs.description import Description, Record
@@ -31,11 +30,7 @@ def draft_of_file(path: Path, options: Options, progress: Progress) -> OnnxDraft
     if options.precision is None:
         options.refuse(("samples",), "for narrowing a model; add --precision int16, int8 or float16")
     files = ModelFiles(path, external_data=True)
-    proto = parse_onnx(files.read())
-    try:
-        inline_weights(proto, files.read)
-    except ValueError as error:
-        raise UnsupportedModel(f"cannot read the external weights of {path}: {error}") from None
+    proto = parse_with_weights(files.read(), files.read, path)
     draft = OnnxDraft(proto, options.samples, progress)
     if description := (model := draft.model).description:
         if options.precision != draft.precision:
