@@ -18,7 +18,6 @@ from bytemill.serving.clock import Clock
 from bytemill.serving.cuts import CutLog
 from bytemill.serving.directory import Directory
 from bytemill.serving.errors import NotFound, StillChanging, Unavailable, Unreadable
-from bytemill.serving.limits import Limit
 from bytemill.serving.pacing import ForOneTurn
 from bytemill.serving.repository.catalog import Catalog
 from bytemill.serving.repository.layout import Repository
@@ -60,7 +59,6 @@ class Engine:
         self.limits = Limits(
             settings.check_cost, settings.max_texts, _MAX_IMAGES, settings.max_image_pixels, settings.truncate
         )
-        self.body_limit = Limit(settings.max_request_size, "--max-request-size")
         self.settings = settings
         self.ledger = ledger
         self.draining = False
