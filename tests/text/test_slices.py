@@ -156,15 +156,15 @@ async def test_a_request_that_is_given_up_gets_no_more_slices(worker_with, cause
 @pytest.mark.parametrize(("flag", "part"), [("max_request_work", "work"), ("max_request_memory", "memory_bytes")])
 @in_event_loop
 async def test_the_limits_apply_to_each_slice(worker_with, runs, flag, part):
-    model, short = local("classifier"), ["a cat", "a dog"] * 100
+    model, short = local("embedder"), ["a cat", "a dog"] * 100
     limit = sum(getattr(model.cost(texts(text)), part) for text in ("a cat", LONG[1])) // 2
     worker = await worker_with(**{flag: limit})
-    callers = [await worker.ask("classifier", texts(*strings)) for strings in (short, ["a"], [LONG[1]], ["b"])]
+    callers = [await worker.ask("embedder", texts(*strings)) for strings in (short, ["a"], [LONG[1]], ["b"])]
     runs.clear()
     await worker.runner.finish_all()
     assert max(map(sum, runs)) < 2 * model.front_end.settings.max_tokens
     assert f"--{flag.replace('_', '-')} is" in callers.pop(2).outcome.message
-    assert all(map(is_answered, callers, ["classifier"] * 3, (short, ["a"], ["b"])))
+    assert all(map(is_answered, callers, ["embedder"] * 3, (short, ["a"], ["b"])))
 
 
 @in_event_loop
@@ -211,7 +211,7 @@ async def test_a_bug_in_a_slice_leaves_no_request_waiting(worker_with, monkeypat
 
 def test_tokenizers_count_against_the_budget(start_server):
     """The weights of all three would fit many times over."""
-    sizes = [local(name).resident_bytes for name in model_files()]
+    sizes = [local(name).front_end.resident_bytes for name in model_files()]
     assert sum(local(name).packed_bytes for name in model_files()) < min(sizes) / 4
     server = start_server("--memory-budget", int(2.5 * max(sizes)))
     add_text_models(server)
