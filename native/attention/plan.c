@@ -9,14 +9,17 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { LEAST_PART_QUERIES = 48 }; // fewer would not repay packing the keys on another thread
+enum {
+    LEAST_PART_QUERIES = 48, // fewer would not repay packing the keys on another thread
+    LEAST_INT16_KEYS = 64,   // with fewer, rounding costs more than it saves
+};
 
 typedef struct {
     bm_plan base;
     bm_attention_options options;
     bm_isa isa;
-    bm_matrix key_matrix;
-    int64_t longest; // the most queries that one sequence can have
+    bm_matrix key_matrix, short_key_matrix; // the second is for sequences of few keys
+    int64_t longest;                        // the most queries that one sequence can have
     int64_t sequences, parts, score_pitch;
     int64_t keys_at, values_at, converted_at, scores_at, turned_at, states_at, spread_at, worker_bytes;
     int threads;
@@ -44,19 +47,21 @@ static void run_task(const void *context, int64_t task, int worker) {
     const int64_t part = task % plan->parts, head = task / plan->parts % options->count;
     const int64_t sequence = task / plan->parts / options->count, start = call->offsets ? call->offsets[sequence] : 0;
     const int64_t queries = call->offsets ? call->offsets[sequence + 1] - start : options->queries;
+    const int64_t keys = call->offsets ? queries : options->keys;
+    const bm_matrix *key_matrix = keys < LEAST_INT16_KEYS ? &plan->short_key_matrix : &plan->key_matrix;
     const int64_t groups = bm_divide_up(queries, BM_QUERY_GROUP);
     uint8_t *scratch = call->scratch + worker * plan->worker_bytes;
     bm_attention_job job = {
         .options = options,
-        .key_matrix = &plan->key_matrix,
-        .product = bm_kernel_of(&plan->key_matrix),
+        .key_matrix = key_matrix,
+        .product = bm_kernel_of(key_matrix),
         .q = bm_matrix_rows(call->q, &options->q, head, start),
         .k = bm_matrix_rows(call->k, &options->k, head, start),
         .v = bm_matrix_rows(call->v, &options->v, head, start),
         .rotary = call->rotary,
         .first_query = bm_part_start(groups, plan->parts, part) * BM_QUERY_GROUP,
         .end_query = bm_min(queries, bm_part_start(groups, plan->parts, part + 1) * BM_QUERY_GROUP),
-        .keys = call->offsets ? queries : options->keys,
+        .keys = keys,
         .output = call->y + bm_matrix_start(&options->y, head) + start * options->y.row_stride,
         .scratch = {(bm_key_block *)scratch, scratch + plan->keys_at, scratch + plan->values_at,
                     scratch + plan->converted_at, (float *)(scratch + plan->scores_at),
@@ -112,15 +117,21 @@ static int64_t reserve(attention_plan *plan, int64_t bytes) {
     return start;
 }
 
-static void lay_out_scratch(attention_plan *plan, const bm_gemm_kernel *product, int64_t keys) {
+static int64_t value_bytes(const attention_plan *plan, const bm_matrix *key_matrix, int64_t keys) {
+    const bm_matrix values = bm_with_depth(*key_matrix, bm_kernel_of(key_matrix), keys);
+    return bm_packed_bytes(&values, plan->options.value_size);
+}
+
+static void lay_out_scratch(attention_plan *plan, int64_t keys) {
     const bm_attention_options *options = &plan->options;
-    const int64_t block = bm_min(keys, BM_KEY_BLOCK);
-    const bm_matrix values = bm_with_depth(plan->key_matrix, product, block);
+    const int64_t block = bm_min(keys, BM_KEY_BLOCK), few = bm_min(keys, LEAST_INT16_KEYS);
+    const bm_matrix *usual = &plan->key_matrix, *for_few = &plan->short_key_matrix;
+    const bm_matrix deepest = bm_with_depth(*usual, bm_kernel_of(usual), bm_max(block, options->head_size));
     plan->score_pitch = bm_round_up(block, BM_WIDEST_TILE) + 16; // so that rows start in different sets of the cache
     reserve(plan, sizeof(bm_key_block));
-    plan->keys_at = reserve(plan, bm_packed_bytes(&plan->key_matrix, block));
-    plan->values_at = reserve(plan, bm_packed_bytes(&values, options->value_size));
-    plan->converted_at = reserve(plan, BM_QUERY_GROUP * bm_max(plan->key_matrix.row_bytes, values.row_bytes));
+    plan->keys_at = reserve(plan, bm_max(bm_packed_bytes(usual, block), bm_packed_bytes(for_few, few)));
+    plan->values_at = reserve(plan, bm_max(value_bytes(plan, usual, block), value_bytes(plan, for_few, few)));
+    plan->converted_at = reserve(plan, BM_QUERY_GROUP * deepest.row_bytes);
     plan->scores_at = reserve(plan, 4 * BM_QUERY_GROUP * plan->score_pitch);
     plan->turned_at =
         reserve(plan, options->rotary_positions ? 4 * bm_max(block, BM_QUERY_GROUP) * options->head_size : 0);
@@ -144,6 +155,12 @@ static bm_status check(const bm_attention_options *options) {
     return BM_OK;
 }
 
+static bm_matrix key_matrix_of(bm_weight_format format, int64_t head_size, bm_isa isa) {
+    bm_matrix matrix = {.arithmetic.format = format, .groups = 1, .depth = head_size, .columns = BM_KEY_BLOCK};
+    bm_choose_kernel(&matrix, isa);
+    return matrix;
+}
+
 bm_status bm_attention_plan(const bm_attention_options *options, bm_isa isa, bm_plan **created) {
     if (check(options)) return BM_INVALID;
     attention_plan *plan = bm_plan_create(sizeof *plan, run);
@@ -153,10 +170,11 @@ bm_status bm_attention_plan(const bm_attention_options *options, bm_isa isa, bm_
     plan->options.look_ahead = bm_clamp(options->look_ahead, -options->queries, options->keys);
     plan->sequences = options->has_offsets ? options->sequences : 1;
     plan->longest = options->rotary_positions ? bm_min(options->queries, options->rotary_positions) : options->queries;
+    // A causal prefix must get the same bits whatever follows it, so there the length chooses nothing.
     const bm_weight_format format = options->value_size > BM_MOST_SCALED_COLUMNS ? BM_WEIGHTS_FLOAT32 : options->format;
-    plan->key_matrix =
-        (bm_matrix){.arithmetic.format = format, .groups = 1, .depth = options->head_size, .columns = BM_KEY_BLOCK};
-    const bm_gemm_kernel *product = bm_choose_kernel(&plan->key_matrix, isa);
+    plan->key_matrix = key_matrix_of(format, options->head_size, isa);
+    plan->short_key_matrix =
+        key_matrix_of(options->look_ahead > 0 ? BM_WEIGHTS_FLOAT32 : format, options->head_size, isa);
 
     // With offsets the lengths are data. The threads are for sequences of equal length, and the work is the worst
     // case's.
@@ -170,7 +188,7 @@ bm_status bm_attention_plan(const bm_attention_options *options, bm_isa isa, bm_
     if (options->count && options->queries && options->value_size) { // or the other sizes have no bound
         const int64_t wanted = bm_divide_up(bm_tasks_for(plan->threads), options->count * bm_max(plan->sequences, 1));
         plan->parts = bm_clamp(usual_queries / LEAST_PART_QUERIES, 1, wanted);
-        lay_out_scratch(plan, product, most_keys);
+        lay_out_scratch(plan, most_keys);
     }
     plan->base.cost.scratch_bytes = plan->threads * plan->worker_bytes + 8 * (plan->sequences + 1);
     *created = &plan->base;

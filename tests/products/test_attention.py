@@ -58,14 +58,16 @@ def check(precision, *operands, **options):
 @pytest.mark.parametrize(
     ("heads", "key_heads", "queries", "keys", "size", "value_size", "options"),
     [
-        (6, 2, 13, 29, 10, 21, {}),
+        (6, 2, 13, 69, 10, 21, {}),
+        (2, 2, 63, 63, 70, 70, {}),
+        (2, 2, 5, 5, 3, 3, {"look_ahead": 0}),
         (1, 1, 150, 150, 32, 32, {}),
         (2, 1, 25, 1100, 16, 9, {}),
         (1, 1, 600, 600, 8, 8, {"look_ahead": 0}),
         (1, 1, 5, 530, 8, 70, {"look_ahead": 525}),
         (1, 1, 1100, 1100, 8, 8, {"look_back": 40, "look_ahead": 64}),
-        (1, 1, 40, 40, 1030, 3, {"scale": -0.03}),
-        (1, 1, 3, 5, 4, 513, {}),
+        (1, 1, 4, 64, 1030, 3, {"scale": -0.03}),
+        (1, 1, 3, 65, 4, 513, {}),
         (3, 3, 1, 1, 1, 1, {}),
     ],
 )
@@ -84,7 +86,7 @@ def test_later_tokens_do_not_change_a_causal_prefix(precision):
 
 
 @pytest.mark.parametrize("hidden", [-1e4, np.finfo(F).min, -np.inf])
-@pytest.mark.parametrize("length", [21, 515])
+@pytest.mark.parametrize("length", [70, 515])
 def test_padding_does_not_change_the_bits(precision, length, hidden):
     q, k, v = normal(1, 14, 8), *normal(2, 1, 1040, 8)
     bias = np.where(np.arange(1040) < length, 0, hidden).astype(F)[None, None]
@@ -94,14 +96,14 @@ def test_padding_does_not_change_the_bits(precision, length, hidden):
 
 @pytest.mark.parametrize(("low", "hidden"), [(-2e4, -1e4), (-2e30, -1e30)])
 def test_a_masked_key_still_wins_over_a_lower_score(precision, low, hidden):
-    q, k, v = F([[[1]]]), F([[[low], [0]]]), F([[[1], [2]]])
-    np.testing.assert_allclose(attend(precision, q, k, v, F([[[0, hidden]]]), scale=1), [[[2]]], rtol=1e-4)
+    k, v, bias = (F(pair).repeat(40)[None, :, None] for pair in ([low, 0], [1, 2], [0, hidden]))
+    np.testing.assert_allclose(attend(precision, F([[[1]]]), k, v, bias.mT, scale=1), [[[2]]], rtol=1e-3)
 
 
 @pytest.mark.parametrize("fill", [-1e4, 0.5])
 def test_a_fill_replaces_the_score(precision, fill):
-    q, k, v = normal(3, 2, 30, 8)
-    bias = np.where(np.tri(30, k=-1), normal(1, 30, 30), F(np.inf))
+    q, k, v = normal(3, 2, 70, 8)
+    bias = np.where(np.tri(70, k=-1), normal(1, 70, 70), F(np.inf))
     check(precision, q, k, v, bias, fill=fill)
 
 
@@ -121,7 +123,7 @@ def test_equal_weights_on_equal_values_do_not_overflow(precision, size):
 
 
 def test_a_nan_or_an_infinity_reaches_only_the_queries_that_use_it(precision):
-    q, k, v = normal(3, 3, 20, 8)
+    q, k, v = normal(3, 3, 70, 8)
     q[0, 3, 1], k[1, 5, 0], v[2, 7, 2] = np.nan, np.nan, np.inf
     finite = np.isfinite(attend(precision, q, k, v)).all(-1)
-    assert finite[0].tolist() == [row != 3 for row in range(20)] and not finite[1:].any()
+    assert finite[0].tolist() == [row != 3 for row in range(70)] and not finite[1:].any()

@@ -51,7 +51,7 @@ def dynamic_dense(node: OnnxNode) -> Node:
 
 @operator("attention", domain=DOMAIN)
 def attention(node: OnnxNode) -> Node:
-    _check_form(node, ("qkv", "offsets", "position_bias", "rotary"), ("heads", "scale", "window", "precision"))
+    _check_form(node, ("qkv", "offsets", "position_bias", "rotary"), ("heads", "scale", "window"))
     offsets = node.input(1)
     if offsets.dtype not in (INT32, INT64):
         raise InvalidArgument(f"offsets is {offsets.dtype}; it must be int64 or int32")
@@ -78,6 +78,5 @@ def attention(node: OnnxNode) -> Node:
         look_back=window if window >= 0 else None,
         look_ahead=window if window >= 0 else None,
         tables=tuple(tables),
-        precision="int16" if node.choice("precision", ["float32", "int16"]) == "int16" else "float32",
     )
     return make(op, qkv, qkv, qkv, *tables.values())
