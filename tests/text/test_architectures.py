@@ -10,7 +10,8 @@ import pytest
 
 import bytemill
 from bytemill.binding import machine
-from bytemill.conversion.building.rotary import rotary_table
+from bytemill.conversion.building.rotary import rotary_in
+from bytemill.conversion.sources.config import Config
 from tests.text.texts import TEXTS
 from tests.text.tiny import REFERENCES, TINY, cosines, outputs, tiny_file, tiny_model
 
@@ -86,4 +87,5 @@ def test_an_int8_file_is_valid_onnx_with_float16_tables_and_a_float32_head():
 def test_the_rotary_table_is_right_at_far_positions():
     frequencies = np.float32(1) / (160_000.0 ** (np.arange(0, 64, 2) / 64)).astype(np.float32)
     angles = (np.arange(8192, dtype=np.float32)[:, None] * frequencies).astype(np.float64)
-    assert abs(rotary_table(8192, 64, 160_000.0) - np.hstack([np.cos(angles), np.sin(angles)])).max() < 4e-8
+    table = rotary_in(Config("config.json", {}), 64, 160_000.0).table(8192)
+    assert abs(table - np.hstack([np.cos(angles), np.sin(angles)])).max() < 4e-8

@@ -210,7 +210,7 @@ def refusal(folder):
         ("bert-dense", "2_Dense/config.json", "module_input_name", "token_embeddings"),
         ("distilbert-classifier", "config.json", "id2label", {"0": "a", "1": "b", "3": "c"}),
         ("mpnet-embedder", "config.json", "relative_attention_num_buckets", 64),
-        ("modernbert-masked", "config.json", "rope_scaling", {"rope_type": "yarn"}),
+        ("modernbert-masked", "config.json", "rope_scaling", {"rope_type": "longrope"}),
         ("modernbert-masked", "config.json", "layer_types", ["linear_attention"] * 4),
     ],
 )

@@ -2,10 +2,9 @@
 
 from bytemill.conversion.architectures.encoder import Encoder, head_size
 from bytemill.conversion.building.builder import Builder, activation_in
-from bytemill.conversion.building.rotary import rotary_table
+from bytemill.conversion.building.rotary import rotary_in
 from bytemill.conversion.sources.config import Config
 from bytemill.conversion.sources.weights import Weights
-from bytemill.tensors import Array
 
 _GLOBAL, _LOCAL = "full_attention", "sliding_attention"
 
@@ -21,9 +20,7 @@ class ModernBert(Encoder):
         self.max_positions = config.count("max_position_embeddings", 8192)
         self.heads = config.count("num_attention_heads", 12)
         self.head_size = head_size(config, "num_attention_heads", self.width, self.heads)
-        if self.head_size % 2:
-            raise config.invalid("num_attention_heads", "such that each head has an even size")
-        config.require({"rope_scaling": None, "partial_rotary_factor": 1, "head_dim": self.head_size})
+        config.require({"head_dim": self.head_size})
         self.activation = activation_in(config, "hidden_activation")
         self.epsilon = config.number("norm_eps", 1e-5)
         self.has_bias = {part: config.get(f"{part}_bias", False) for part in ("norm", "attention", "mlp", "classifier")}
@@ -35,13 +32,13 @@ class ModernBert(Encoder):
         if len(self.layer_types) not in (0, self.layer_count):
             raise config.invalid("layer_types", "a list with an entry for each layer")
         config.section("rope_parameters").refuse_others([_GLOBAL, _LOCAL])
-        self.rotary_bases = {
-            _GLOBAL: _rotary_base(config, _GLOBAL, config.number("global_rope_theta", 160_000)),
-            _LOCAL: _rotary_base(config, _LOCAL, config.number("local_rope_theta", 10_000)),
+        bases = {
+            _GLOBAL: config.number("global_rope_theta", 160_000),
+            _LOCAL: config.number("local_rope_theta", 10_000),
         }
+        self.rotaries = {kind: rotary_in(config, self.head_size, base, layer_type=kind) for kind, base in bases.items()}
         self.classifier_pooling = config.choice("classifier_pooling", ("cls", "mean"), "cls")
         self.classifier_activation = activation_in(config, "classifier_activation")
-        self._rotary_tables: dict[str, Array] = {}
 
     def embed(self, graph: Builder, body: Weights) -> str:
         x = graph.word_lookup(body / self.word_table, self.vocabulary_size, self.width)
@@ -53,13 +50,12 @@ class ModernBert(Encoder):
         y = self._norm(graph, x, layer / "attn_norm") if index else x
         y = graph.linear(y, [layer / "attn.Wqkv"], width, 3 * width, bias=self.has_bias["attention"])
         window = self.window if kind == _LOCAL else -1
-        y = graph.attention(y, self.heads, self.head_size, rotary=self._rotary(graph, kind), window=window)
+        rotary = graph.rotary(self.rotaries[kind], self.max_tokens, f"rotary.{kind}")
+        y = graph.attention(y, self.heads, self.head_size, rotary=rotary, window=window)
         x = graph.node("Add", graph.linear(y, [layer / "attn.Wo"], width, width, bias=self.has_bias["attention"]), x)
         y = self._norm(graph, x, layer / "mlp_norm")
-        y, gate = graph.split(
-            graph.linear(y, [layer / "mlp.Wi"], width, 2 * self.inner_width, bias=self.has_bias["mlp"]), 2
-        )
-        y = graph.node("Mul", graph.activation(y, self.activation), gate)
+        y = graph.linear(y, [layer / "mlp.Wi"], width, 2 * self.inner_width, bias=self.has_bias["mlp"])
+        y = graph.gate(y, self.activation)
         x = graph.node(
             "Add", graph.linear(y, [layer / "mlp.Wo"], self.inner_width, width, bias=self.has_bias["mlp"]), x
         )
@@ -73,16 +69,3 @@ class ModernBert(Encoder):
 
     def _norm(self, graph: Builder, x: str, weights: Weights) -> str:
         return graph.layer_norm(x, weights, self.width, self.epsilon, bias=self.has_bias["norm"])
-
-    def _rotary(self, graph: Builder, kind: str) -> str:
-        if kind not in self._rotary_tables:
-            self._rotary_tables[kind] = rotary_table(self.max_tokens, self.head_size, self.rotary_bases[kind])
-        return graph.constant(f"rotary.{kind}", self._rotary_tables[kind])
-
-
-def _rotary_base(config: Config, kind: str, default: float) -> float:
-    """Since transformers 5, each kind of layer has its own section."""
-    section = config.section("rope_parameters").section(kind)
-    section.require({"rope_type": "default"})
-    section.refuse_others(["rope_type", "rope_theta"])
-    return section.number("rope_theta", default)

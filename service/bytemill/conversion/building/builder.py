@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bytemill.conversion.building.rotary import Rotary
 from bytemill.conversion.sources.config import Config
 from bytemill.conversion.sources.weights import Weights
 from bytemill.graph.int8_weights import quantize
@@ -102,18 +103,31 @@ class Builder:
         inputs = [self.constant(f"{name}.{role}", weights.read(role, (width,))) for role in roles]
         return self.node("LayerNormalization", x, *inputs, name=name, axis=-1, epsilon=epsilon)
 
-    def linear(self, x: str, modules: Sequence[Weights], depth: int, outputs: int, *, bias: bool = True) -> str:
-        """One product for several modules of `outputs` each, with their results side by side."""
+    def rms_norm(self, x: str, weights: Weights, width: int, epsilon: float, *, offset: float = 0) -> str:
+        """Over the last axis. The gain is the stored weight plus `offset`."""
+        gain = self.constant(f"{weights.name}.weight", weights.read("weight", (width,)) + np.float32(offset))
+        return self.node("RMSNormalization", x, gain, name=weights.name, axis=-1, epsilon=epsilon)
+
+    def gate(self, x: str, activation: str, *, activates_first: bool = True) -> str:
+        """In a gated feed-forward block: one half of the last axis is activated, and multiplies the other."""
+        activated, linear = self.split(x, 2)[:: 1 if activates_first else -1]
+        return self.node("Mul", self.activation(activated, activation), linear)
+
+    def linear(
+        self, x: str, modules: Sequence[Weights], depth: int, outputs: int | Sequence[int], *, bias: bool = True
+    ) -> str:
+        """One product for several modules, with their results side by side. `outputs` is for each, or for all alike."""
         name = "+".join([modules[0].name, *(module.name.rpartition(".")[2] for module in modules[1:])])
-        self.matrices[name] = len(modules) * outputs * depth
+        parts = list(zip(modules, [outputs] * len(modules) if isinstance(outputs, int) else outputs, strict=True))
+        self.matrices[name] = sum(rows for _, rows in parts) * depth
         precision = self.precision
         if name in self.exceptions:
             precision = "int16" if precision == "int8" else "int8"
 
         def read() -> Array:
-            return np.concatenate([module.read("weight", (outputs, depth)) for module in modules])
+            return np.concatenate([module.read("weight", (rows, depth)) for module, rows in parts])
 
-        biases = np.concatenate([module.read("bias", (outputs,)) for module in modules]) if bias else None
+        biases = np.concatenate([module.read("bias", (rows,)) for module, rows in parts]) if bias else None
         if precision != "int8":
             return self._float_product(x, name, read().T, precision, biases)
         values, scale, rotation = self._once(name, precision, lambda: quantize(read()))
@@ -148,11 +162,16 @@ class Builder:
         parts = [slice(start, start + _ROWS_PER_READ) for start in range(0, rows, _ROWS_PER_READ)]
         return self._gather(weights.name, self._once(weights.name, self.precision, lambda: read(parts)), "ids")
 
+    def rotary(self, rotary: Rotary, positions: int, name: str = "rotary") -> str:
+        """A table for `attention`. Layers that differ in theirs need a `name` for each."""
+        return self.constant(name, self._once(name, "float32", lambda: rotary.table(positions)))
+
     def attention(
-        self, qkv: str, heads: int, head_size: int, *, bias: str = "", rotary: str = "", window: int = -1
+        self, qkv: str, heads: int, head_size: int, *, bias: str = "", rotary: str = "", **others: float
     ) -> str:
+        """`others` are attributes of the operator, which docs/stored-format.md defines."""
         tables = [bias, rotary] if rotary else [bias] if bias else []
-        attributes = {"heads": heads, "scale": 1 / float(np.sqrt(head_size)), "window": window}
+        attributes = {"heads": heads, "scale": 1 / float(np.sqrt(head_size)), "window": -1, **others}
         return self.node("attention", qkv, "offsets", *tables, name="", domain=OWN_DOMAIN, **attributes)
 
     def pool(self, x: str, pooling: str) -> str:
