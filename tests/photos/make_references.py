@@ -36,9 +36,8 @@ def outputs(model, processor, photos):
         result = model.eval()(processor(photos, return_tensors="pt")["pixel_values"])
     if "logits" in result:
         return result.logits.numpy()
-    return (
-        result.last_hidden_state[:, 0] if model.config.model_type == "vit" else result.pooler_output.flatten(1)
-    ).numpy()
+    is_vit = model.config.model_type == "vit"
+    return (result.last_hidden_state[:, 0] if is_vit else result.pooler_output.flatten(1)).numpy()
 
 
 def save(name, cls, processor, **settings):
@@ -47,7 +46,7 @@ def save(name, cls, processor, **settings):
     model = cls(cls.config_class(**settings))
     for key, values in model.state_dict().items():
         if values.is_floating_point():
-            is_gain = key.endswith("running_var") or ("norm" in key and key.endswith("weight"))
+            is_gain = key.endswith(("running_var", "lambda1")) or ("norm" in key and key.endswith("weight"))
             values.normal_(float(is_gain), 0.15)
     model.save_pretrained(TINY / name)
     processor.save_pretrained(TINY / name)
@@ -60,7 +59,15 @@ def make_tiny():
     classifier, headless = tf.ResNetForImageClassification, tf.ResNetModel
     basic = {"layer_type": "basic", "downsample_in_first_stage": True, "hidden_act": "gelu"}
     oblong = {"image_size": [16, 24], "patch_size": [4, 8], "qkv_bias": False, "hidden_act": "relu"}
+    # Its positions are stored for 5 x 5 patches. One processor gives it 3 x 4 and a remainder, and the other 7 x 7.
+    dinov2 = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 70}
+    smaller = tf.BitImageProcessorPil(size={"shortest_edge": 64}, crop_size={"height": 42, "width": 60})
+    larger = tf.BitImageProcessorPil(size={"shortest_edge": 100}, crop_size=98)
     references = {
+        "dinov2-headless": save("dinov2-headless", tf.Dinov2Model, smaller, **dinov2),
+        "dinov2-gated": save(
+            "dinov2-gated", tf.Dinov2ForImageClassification, larger, **dinov2, **LABELS, use_swiglu_ffn=True
+        ),
         "resnet": save("resnet", classifier, cropping, **SMALL_RESNET, **LABELS),
         "resnet-basic": save("resnet-basic", classifier, cropping, **SMALL_RESNET, **basic, num_labels=3),
         "resnet-headless": save("resnet-headless", headless, cropping, **SMALL_RESNET, downsample_in_bottleneck=True),
@@ -81,11 +88,11 @@ def make_tiny():
 
 
 def make_published():
-    from tests.published.image_models import NAMED_PHOTOS, PUBLISHED, photo
+    from tests.published.image_models import EMBEDDERS, NAMED_PHOTOS, PUBLISHED, photo
 
     references = {}
-    for name, processor in PUBLISHED.items():
-        model = tf.AutoModelForImageClassification.from_pretrained(name)
+    for name, processor in (PUBLISHED | EMBEDDERS).items():
+        model = (tf.AutoModel if name in EMBEDDERS else tf.AutoModelForImageClassification).from_pretrained(name)
         prepare = getattr(tf, f"{processor}ImageProcessorPil").from_pretrained(name)
         references[name.split("/")[1]] = outputs(model, prepare, [photo(one) for one in NAMED_PHOTOS])
     np.savez(Path(__file__).parents[1] / "published/image_references.npz", **references)

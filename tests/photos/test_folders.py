@@ -1,4 +1,4 @@
-"""ResNet and ViT from Hugging Face folders, against transformers."""
+"""ResNet, ViT and DINOv2 from Hugging Face folders, against transformers."""
 
 import numpy as np
 import pytest
@@ -41,7 +41,7 @@ def test_a_folder_answers_as_transformers_does(name):
 
 
 @pytest.mark.parametrize(("precision", "most"), [("float16", 2e-3), ("int16", 1e-3), ("int8", 0.06)])
-@pytest.mark.parametrize("name", ["resnet", "vit"])
+@pytest.mark.parametrize("name", ["resnet", "vit", "dinov2-gated"])
 def test_the_report_tells_the_true_error_of_a_narrowed_model(name, precision, most, photos):
     model, report = converted(TINY / name, precision=precision, samples=photos)
     error = error_of(answers(model), REFERENCES[name])
@@ -66,7 +66,7 @@ def test_a_classifier_is_int16_by_default_and_an_embedder_int8_if_it_can_be(phot
         converted(TINY / "resnet", precision="int8")
 
 
-@pytest.mark.parametrize("name", ["resnet", "vit"])
+@pytest.mark.parametrize("name", ["resnet", "vit", "dinov2-headless"])
 def test_the_file_and_its_answers_are_the_same_on_every_instruction_set(name):
     former, results = machine.isa(), set()
     try:
@@ -105,6 +105,11 @@ def test_the_options_overrule_the_folder():
         ("vit", lambda folder: edit_json(folder / "config.json", num_hidden_layers=10**9), "no tensor"),
         ("vit", lambda folder: edit_json(folder / "config.json", num_hidden_layers=1), "has no place"),
         ("vit", lambda folder: edit_json(folder / "config.json", architectures=["ViTForMaskedImageModeling"]), "head"),
+        (
+            "dinov2-headless",
+            lambda folder: edit_json(folder / "preprocessor_config.json", do_center_crop=False),
+            "every image to one size",
+        ),
         ("resnet", lambda folder: edit_json(folder / "config.json", depths=[2]), "as long as hidden_sizes"),
         ("resnet", lambda folder: edit_json(folder / "config.json", num_channels=4), "1 or 3"),
         (

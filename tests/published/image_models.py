@@ -4,6 +4,7 @@ from PIL import Image
 from skimage import data
 
 PUBLISHED = {"microsoft/resnet-50": "ConvNext", "google/vit-base-patch16-224": "ViT"}  # with their processors
+EMBEDDERS = {"facebook/dinov2-small": "Bit"}
 
 # The ImageNet classes that count as each photo's name.
 NAMED_PHOTOS = {"chelsea": ("tabby, tabby cat", "tiger cat", "Egyptian cat"), "coffee": ("espresso", "cup")}

@@ -1,4 +1,4 @@
-"""Published image models: against transformers, and from a JPEG to its name through curl. They are about 450 MB."""
+"""Published image models: against transformers, and from a JPEG to its name through curl. They are about 540 MB."""
 
 import json
 import shutil
@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 
 import bytemill
+from bytemill.runtime import PackedCache
 from tests.command_line import run_command
 from tests.photos.files import saved
 from tests.ports import reserved_port
-from tests.published.image_models import NAMED_PHOTOS, OTHER_PHOTOS, PUBLISHED, photo
+from tests.published.image_models import EMBEDDERS, NAMED_PHOTOS, OTHER_PHOTOS, PUBLISHED, photo
 from tests.test_manual import BLOCK, ROOT, Reader
 
 REFERENCES = np.load(Path(__file__).parent / "image_references.npz")
@@ -56,6 +57,16 @@ def test_photos_come_back_by_name(name, precision, photos, tmp_path, start_serve
     error = np.linalg.norm(found - wanted) / np.linalg.norm(wanted)
     print(f"relative error against transformers: {error:.2g}")
     assert error < (0.1 if precision == "int8" else 1e-4)
+
+
+@pytest.mark.parametrize(("precision", "least"), [("float32", 0.999999), (None, 0.995)])
+@pytest.mark.parametrize("name", EMBEDDERS)
+def test_an_embedder_agrees_with_transformers(name, precision, least, tmp_path):
+    model = bytemill.load(f"hf://{name}", PackedCache(tmp_path), precision=precision)
+    found, wanted = model.predict([saved(photo(one)) for one in NAMED_PHOTOS]), REFERENCES[name.split("/")[1]]
+    lengths = np.linalg.norm(found, axis=1), np.linalg.norm(wanted, axis=1)
+    print("cosines against transformers:", cosines := (found * wanted).sum(1) / np.prod(lengths, 0))
+    assert cosines.min() > least and np.allclose(*lengths, rtol=0.02)
 
 
 def test_the_manual(photos, tmp_path):

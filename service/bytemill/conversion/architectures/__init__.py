@@ -1,6 +1,7 @@
 """The architectures that can be converted, one file each, by the `model_type` in config.json."""
 
 from bytemill.conversion.architectures.bert import Bert
+from bytemill.conversion.architectures.dinov2 import Dinov2
 from bytemill.conversion.architectures.distilbert import DistilBert
 from bytemill.conversion.architectures.encoder import Encoder
 from bytemill.conversion.architectures.modernbert import ModernBert
@@ -19,4 +20,4 @@ ENCODERS: dict[str, type[Encoder]] = {
     "roberta": Roberta,
     "xlm-roberta": Roberta,
 }
-VISION_NETWORKS: dict[str, type[VisionNetwork]] = {"resnet": ResNet, "vit": Vit}
+VISION_NETWORKS: dict[str, type[VisionNetwork]] = {"dinov2": Dinov2, "resnet": ResNet, "vit": Vit}

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from bytemill.conversion.building.builder import Stage
 from bytemill.conversion.sources.config import Config
 from bytemill.conversion.sources.weights import Weights
+from bytemill.errors import UnsupportedModel
 
 
 class VisionNetwork(ABC):
@@ -15,6 +16,7 @@ class VisionNetwork(ABC):
     first_weight: str  # by which the prefix of the body's weights is found
     head: str  # the classifier's module
     needs_calibration: bool  # for int8
+    modules: tuple[str, ...] = ("embedder.", "embeddings.", "encoder.", "layernorm.")  # whose weights must all be read
 
     channels: int
     size: tuple[int, int] | None = None  # if the network takes only one
@@ -25,6 +27,11 @@ class VisionNetwork(ABC):
 
     @abstractmethod
     def stages(self, body: Weights, pixels: str) -> Iterator[Stage]: ...
+
+    def fit(self, size: tuple[int, int] | None, file: str) -> None:
+        """Take images of the size that the processor in `file` gives. It is None if that depends on the image."""
+        if self.size and size != self.size:
+            raise UnsupportedModel(f"{file} must bring every image to the model's image_size, {list(self.size)}")
 
 
 def channels_in(config: Config) -> int:

@@ -26,7 +26,6 @@ from bytemill.runtime.loading import compile_content, model_of
 from bytemill.tensors import TensorSpec
 
 _PIXELS = "pixel_values"
-_BODY_MODULES = ("embedder.", "embeddings.", "encoder.", "layernorm.")
 
 
 class ImageDraft(StagedDraft):
@@ -49,7 +48,7 @@ class ImageDraft(StagedDraft):
         super().__init__(network.stages(Weights(self._checkpoint, self._prefix), _PIXELS), self._head, progress)
 
     def finish(self, graph: Builder, x: str) -> tuple[Declared, Mapping[str, str]]:
-        self._checkpoint.refuse_unused(self._prefix + name for name in _BODY_MODULES)
+        self._checkpoint.refuse_unused(self._prefix + name for name in self._network.modules)
         graph.node("Identity", x, name=self.output)
         width = len(self._labels.names) if self._labels else self._network.width
         records = self._settings.model_copy(update={"precision": graph.precision}), self._labels
@@ -82,8 +81,7 @@ def _settings(folder: Folder, network: VisionNetwork, options: Options) -> Image
     config = options.preprocess or folder.config(PROCESSOR_FILE)
     pixels = TensorSpec(_PIXELS, np.dtype(np.float32), (-1, network.channels, *(network.size or (-1, -1))))
     settings = image_settings(config, [pixels], network.processor)
-    if network.size and settings.fixed_size != network.size:
-        raise UnsupportedModel(f"{config.file} must bring every image to the model's image_size, {list(network.size)}")
+    network.fit(settings.fixed_size, config.file)
     return settings.model_copy(
         update={"source": folder.hub_name, "commit": folder.commit, "reduced_decoding": options.full_decoding is False}
     )

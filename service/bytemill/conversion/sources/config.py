@@ -35,6 +35,9 @@ class Config:
     def section(self, key: str) -> "Config":
         return Config(f"{key!s:.100} in {self.file}", self.values.get(key, {}))
 
+    def with_defaults(self, defaults: Mapping[str, object]) -> "Config":
+        return Config(self.file, {**defaults, **self.values})
+
     def count(self, key: str, default: int | None = None, *, least: int = 1) -> int:
         value = self.values.get(key, default)
         if isinstance(value, float) and value.is_integer():
