@@ -17,6 +17,9 @@
 enum {
     BM_KEY_BLOCK = BM_MOST_SCALED_ROWS,
     BM_QUERY_GROUP = 12,
+    BM_QUERY_SPAN = 22 * BM_QUERY_GROUP,
+    // Holds the distances that a group reaches in a block or a span, rounded out to whole panels at both ends.
+    BM_DISTANCE_PITCH = BM_KEY_BLOCK + 2 * BM_WIDEST_TILE + 16,
     BM_MAX_KEYS = INT32_MAX / 2, // the kernel numbers them in 32-bit lanes
 };
 
@@ -44,6 +47,15 @@ typedef struct {
     int64_t score_pitch;
 } bm_attention_scratch;
 
+// One head's part of `position_vectors`, and the scratch that goes with it.
+typedef struct {
+    const bm_matrix *matrix;
+    const bm_gemm_kernel *product;
+    bm_columns for_queries, for_keys;
+    float *by_distance; // [BM_QUERY_GROUP][BM_DISTANCE_PITCH]
+    float *key_terms;   // [BM_QUERY_SPAN][score_pitch]
+} bm_position_terms;
+
 typedef struct {
     const bm_attention_options *options;
     const bm_matrix *key_matrix; // as deep as a head
@@ -52,8 +64,9 @@ typedef struct {
     // Unless NULL. With a pitch of -1 it depends only on key - query, and with 0 on the key.
     bm_float_rows bias;
     const float *rotary;
-    int64_t first_query, end_query; // the first starts a group
-    int64_t keys;                   // at least one
+    const bm_position_terms *positions; // or NULL
+    int64_t first_query, end_query;     // the first starts a group
+    int64_t keys;                       // at least one
     float *output;
     bm_attention_scratch scratch;
     int64_t next_head; // elements from these rows to those of the head that runs next, to prefetch them; or 0

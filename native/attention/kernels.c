@@ -1,6 +1,7 @@
 // Some queries of one head of one sequence, block by block. attention.h has the scheme.
 #include "attention/attention.h"
 #include "attention/softmax.h"
+#include "gemm/transpose.h"
 
 // A group of queries, against keys [first, end) of the block that starts at key `block`.
 typedef struct {
@@ -50,16 +51,15 @@ static void pack_block(const bm_attention_job *job, int64_t first, int64_t count
     }
 }
 
-static void multiply(const bm_attention_job *job, const bm_matrix *matrix, bm_float_rows x, int rows,
-                     bm_columns columns, bm_outputs outputs) {
+static void multiply(const bm_attention_job *job, const bm_gemm_kernel *kernel, const bm_matrix *matrix,
+                     bm_float_rows x, int rows, bm_columns columns, bm_outputs outputs) {
     bm_gemm_job product = {matrix, bm_rows_of(x.first, rows, 4 * x.pitch, matrix->depth), columns, outputs,
                            .is_cached = true};
-    if (job->product->convert) {
-        job->product->convert(
-            &(bm_conversion){matrix, product.rows, job->scratch.converted, .pitch = matrix->row_bytes});
+    if (kernel->convert) {
+        kernel->convert(&(bm_conversion){matrix, product.rows, job->scratch.converted, .pitch = matrix->row_bytes});
         product.rows.first = job->scratch.converted, product.rows.pitch = matrix->row_bytes;
     }
-    job->product->multiply(&product);
+    kernel->multiply(&product);
 }
 
 // ---- Keys that a bias hides, as padding or a causal mask does
@@ -111,6 +111,52 @@ static int64_t end_of_weighty_keys(const bm_attention_job *job, const group *at)
         if (seen) most = bm_max(most, key + 32 - __builtin_clz(seen));
     }
     return most;
+}
+
+// ---- DeBERTa's terms for positions
+//
+// A group of tokens is multiplied only by the distances that it reaches. Each token's products start one column before
+// those of the token above it, so with a pitch that is one less they line up as a matrix, and nothing is gathered.
+
+// Element [i][j] is the product of row `first + i` of x with the vector for the token at `other + j`.
+static bm_float_rows score_distances(const bm_attention_job *job, bm_columns table, bm_float_rows x, int64_t first,
+                                     int rows, int64_t other, int64_t others) {
+    const bm_position_terms *terms = job->positions;
+    const int64_t column = job->options->position_radius + other - first, width = terms->product->width;
+    const int64_t start = (column - rows + 1) & -width, end = (column + others + width - 1) & -width;
+    x.first += first * x.pitch;
+    multiply(job, terms->product, terms->matrix, x, rows, bm_some_columns(table, start, end),
+             (bm_outputs){.first = terms->by_distance, .pitch = BM_DISTANCE_PITCH});
+    return (bm_float_rows){terms->by_distance + column - start, BM_DISTANCE_PITCH - 1};
+}
+
+// The keys' terms come out with a row for each key. They are transposed for a whole span of queries, which starts at
+// `query`, since a group of keys reaches BM_QUERY_GROUP - 1 more columns than it has queries.
+static void find_key_terms(const bm_attention_job *job, int64_t block, int64_t query) {
+    const int64_t keys = bm_min(BM_KEY_BLOCK, job->keys - block),
+                  queries = bm_min(BM_QUERY_SPAN, job->end_query - query);
+    for (int64_t key = 0; key < keys; key += BM_QUERY_GROUP) {
+        const int rows = bm_min(BM_QUERY_GROUP, keys - key);
+        const bm_float_rows terms =
+            score_distances(job, job->positions->for_keys, job->k, block + key, rows, query, queries);
+        for (int row = 0; row < rows; row += 4)
+            transpose_four((const uint8_t *)(terms.first + row * terms.pitch), 4 * terms.pitch, bm_min(4, rows - row),
+                           queries, (uint8_t *)(job->positions->key_terms + key + row), 4 * job->scratch.score_pitch);
+    }
+}
+
+// Adds both terms to a group's scores. Past the last key it adds whatever lies there, and the softmax hides that.
+static void add_position_terms(const bm_attention_job *job, const group *at) {
+    const bm_float_rows own = score_distances(job, job->positions->for_queries, job->q, at->query, at->rows,
+                                              at->block + at->first, at->end - at->first);
+    const int64_t pitch = job->scratch.score_pitch, count = at->end - at->first;
+    const float *of_keys =
+        job->positions->key_terms + (at->query - job->first_query) % BM_QUERY_SPAN * pitch + at->first;
+    float *scores = job->scratch.scores + at->first;
+    for (int row = 0; row < at->rows; row++, scores += pitch, of_keys += pitch)
+        for (int64_t key = 0; key < count; key += LANES)
+            vf_store(scores + key,
+                     vf_load(scores + key) + (vf_load(own.first + row * own.pitch + key) + vf_load(of_keys + key)));
 }
 
 // ---- One group against one block
@@ -178,9 +224,10 @@ static void attend_block(const bm_attention_job *job, const group *at) {
     // The padding of the last vector is scored too, so that every store is whole.
     bm_columns keys = bm_packed_columns(job->key_matrix, scratch->keys, block->count);
     keys.count = keys.field_pitch;
-    multiply(job, job->key_matrix, turn(job, job->q, at->query, at->rows), at->rows,
+    multiply(job, job->product, job->key_matrix, turn(job, job->q, at->query, at->rows), at->rows,
              bm_some_columns(keys, first, (at->end + width - 1) & -width),
              (bm_outputs){.first = scratch->scores + first, .pitch = scratch->score_pitch});
+    if (job->positions) add_position_terms(job, at);
     find_weights(job, at);
 
     const bm_matrix seen = bm_with_depth(block->value_matrix, job->product, at->end - at->first);
@@ -191,7 +238,8 @@ static void attend_block(const bm_attention_job *job, const group *at) {
     if (!at->is_first_block)
         outputs.addend = outputs.first,
         outputs.epilogue = (bm_float_epilogue){.addend = BM_BIAS_THEN_ADDEND, .addend_factor = 1};
-    multiply(job, &seen, (bm_float_rows){scratch->scores + at->first, scratch->score_pitch}, at->rows, values, outputs);
+    multiply(job, job->product, &seen, (bm_float_rows){scratch->scores + at->first, scratch->score_pitch}, at->rows,
+             values, outputs);
 }
 
 static void divide_by_totals(const bm_attention_job *job, const group *at) {
@@ -206,11 +254,12 @@ static void divide_by_totals(const bm_attention_job *job, const group *at) {
 
 static void attend(const bm_attention_job *job) {
     const bm_attention_options *options = job->options;
-    const bool may_hide =
-        job->bias.first && job->bias.pitch >= 0 && !job->rotary && options->look_back >= job->end_query;
+    const bool may_hide = job->bias.first && job->bias.pitch >= 0 && !job->rotary && !job->positions &&
+                          options->look_back >= job->end_query;
     for (int64_t block = 0; block < job->keys; block += BM_KEY_BLOCK)
         for (int64_t query = job->first_query; query < job->end_query; query += BM_QUERY_GROUP) {
             group at = {query, bm_min(BM_QUERY_GROUP, job->end_query - query), .block = block};
+            if (job->positions && (query - job->first_query) % BM_QUERY_SPAN == 0) find_key_terms(job, block, query);
             // A group that sees no key still takes one, which is then hidden.
             const int64_t first = bm_clamp(query - options->look_back, 0, job->keys - 1);
             const int64_t end = bm_clamp(query + at.rows + options->look_ahead, first + 1, job->keys);

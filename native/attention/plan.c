@@ -4,6 +4,7 @@
 #include "attention/attention.h"
 #include "base/offsets.h"
 #include "base/status.h"
+#include "conv/float/layout.h"
 #include "runtime/threads/thread_pool.h"
 
 #include <inttypes.h>
@@ -21,7 +22,8 @@ typedef struct {
     bm_matrix key_matrix, short_key_matrix; // the second is for sequences of few keys
     int64_t longest;                        // the most queries that one sequence can have
     int64_t sequences, parts, score_pitch;
-    int64_t keys_at, values_at, converted_at, scores_at, turned_at, states_at, spread_at, worker_bytes;
+    int64_t keys_at, values_at, converted_at, scores_at, turned_at, states_at, spread_at, by_distance_at, key_terms_at;
+    int64_t worker_bytes;
     int threads;
 } attention_plan;
 
@@ -38,6 +40,18 @@ static const float *spread_bias(const float *table, int64_t radius, int64_t leng
     for (int64_t distance = 1 - length; distance < length; distance++)
         spread[length + distance] = table[radius + bm_clamp(distance, -radius, radius)];
     return spread + length;
+}
+
+static bm_position_terms position_terms(const attention_plan *plan, int64_t head, uint8_t *scratch) {
+    const bm_float_layout *packed = plan->options.position_vectors;
+    const bm_columns all = bm_columns_of_group(packed, 0);
+    const int64_t table = all.count / (2 * plan->options.count), first = 2 * head * table;
+    return (bm_position_terms){&packed->matrix,
+                               bm_kernel_of(&packed->matrix),
+                               bm_some_columns(all, first, first + table),
+                               bm_some_columns(all, first + table, first + 2 * table),
+                               (float *)(scratch + plan->by_distance_at),
+                               (float *)(scratch + plan->key_terms_at)};
 }
 
 static void run_task(const void *context, int64_t task, int worker) {
@@ -79,6 +93,8 @@ static void run_task(const void *context, int64_t task, int worker) {
         job.bias = (bm_float_rows){spread_bias(job.bias.first, options->bias_radius, bm_max(queries, job.keys),
                                                (float *)(scratch + plan->spread_at)),
                                    -1};
+    bm_position_terms positions;
+    if (options->position_vectors) positions = position_terms(plan, head, scratch), job.positions = &positions;
     BM_PICK_KERNELS(bm_attention, plan->isa)->attend(&job);
 }
 
@@ -131,12 +147,23 @@ static void lay_out_scratch(attention_plan *plan, int64_t keys) {
     reserve(plan, sizeof(bm_key_block));
     plan->keys_at = reserve(plan, bm_max(bm_packed_bytes(usual, block), bm_packed_bytes(for_few, few)));
     plan->values_at = reserve(plan, bm_max(value_bytes(plan, usual, block), value_bytes(plan, for_few, few)));
-    plan->converted_at = reserve(plan, BM_QUERY_GROUP * deepest.row_bytes);
+    const bm_float_layout *positions = options->position_vectors;
+    plan->converted_at =
+        reserve(plan, BM_QUERY_GROUP * bm_max(deepest.row_bytes, positions ? positions->matrix.row_bytes : 0));
     plan->scores_at = reserve(plan, 4 * BM_QUERY_GROUP * plan->score_pitch);
     plan->turned_at =
         reserve(plan, options->rotary_positions ? 4 * bm_max(block, BM_QUERY_GROUP) * options->head_size : 0);
     plan->states_at = reserve(plan, plan->longest * sizeof(bm_query_state));
     plan->spread_at = reserve(plan, options->bias_kind == BM_BIAS_BY_DISTANCE ? 8 * bm_max(plan->longest, keys) : 0);
+    if (!positions) return;
+    plan->by_distance_at = reserve(plan, 4 * BM_QUERY_GROUP * BM_DISTANCE_PITCH);
+    plan->key_terms_at = reserve(plan, 4 * bm_min(plan->longest, BM_QUERY_SPAN) * plan->score_pitch);
+}
+
+// The most tokens that the tables let a sequence have.
+static int64_t most_positions(const bm_attention_options *options) {
+    return bm_min(options->rotary_positions ? options->rotary_positions : INT64_MAX,
+                  options->position_vectors ? options->position_radius + 1 : INT64_MAX);
 }
 
 static bm_status check(const bm_attention_options *options) {
@@ -149,9 +176,9 @@ static bm_status check(const bm_attention_options *options) {
         return bm_fail(BM_INVALID,
                        "attention with offsets needs a key for each query, and takes no matrix as its bias");
     if (options->keys > BM_MAX_KEYS) return bm_fail(BM_INVALID, "attention takes at most %d keys", BM_MAX_KEYS);
-    if (!options->has_offsets && options->rotary_positions && longer > options->rotary_positions)
+    if (!options->has_offsets && longer > most_positions(options))
         return bm_fail(BM_INVALID, "there are %" PRId64 " tokens; attention takes at most %" PRId64, longer,
-                       options->rotary_positions);
+                       most_positions(options));
     return BM_OK;
 }
 
@@ -169,7 +196,7 @@ bm_status bm_attention_plan(const bm_attention_options *options, bm_isa isa, bm_
     plan->options.look_back = bm_clamp(options->look_back, -options->keys, options->queries);
     plan->options.look_ahead = bm_clamp(options->look_ahead, -options->queries, options->keys);
     plan->sequences = options->has_offsets ? options->sequences : 1;
-    plan->longest = options->rotary_positions ? bm_min(options->queries, options->rotary_positions) : options->queries;
+    plan->longest = bm_min(options->queries, most_positions(options));
     // A causal prefix must get the same bits whatever follows it, so there the length chooses nothing.
     const bm_weight_format format = options->value_size > BM_MOST_SCALED_COLUMNS ? BM_WEIGHTS_FLOAT32 : options->format;
     plan->key_matrix = key_matrix_of(format, options->head_size, isa);
@@ -181,7 +208,8 @@ bm_status bm_attention_plan(const bm_attention_options *options, bm_isa isa, bm_
     const int64_t most_keys = options->has_offsets ? plan->longest : options->keys;
     const int64_t window = bm_max(0, plan->options.look_back + plan->options.look_ahead + 1);
     const int64_t usual_queries = options->queries / bm_max(plan->sequences, 1);
-    const double work_per_key = (double)options->count * options->queries * (options->head_size + options->value_size);
+    const int64_t depth = (options->position_vectors ? 3 : 1) * options->head_size + options->value_size;
+    const double work_per_key = (double)options->count * options->queries * depth;
     plan->base.cost.work = work_per_key * bm_min(window, most_keys);
     plan->threads =
         bm_threads_for(work_per_key * (16 + bm_min(window, options->has_offsets ? usual_queries : most_keys)) / 12);

@@ -160,6 +160,11 @@ typedef struct {
     float fill;
     // Unless 0, the rows of a table of [cos | sin], by whose angles the query and the key at each position turn.
     int64_t rotary_positions;
+    // Unless NULL, a packed product with two tables for each head, each padded to a multiple of BM_WIDEST_TILE columns.
+    // Before it is scaled, a score gains the query's product with column position_radius + key - query of the first,
+    // and the key's with column position_radius + query - key of the second. No key may be further than the radius.
+    const void *position_vectors;
+    int64_t position_radius;
     bool zero_for_nan;       // a query whose softmax is NaN, as when every key is masked, gives zeros
     bm_weight_format format; // of both products: float32 or int16
 } bm_attention_options;

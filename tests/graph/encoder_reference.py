@@ -37,7 +37,9 @@ def gelu(x):
     return x * np.vectorize(math.erfc)(-x.astype(np.float64) / math.sqrt(2)) / 2
 
 
-def attention(qkv, offsets, heads, scale, window=-1, position_bias=None, rotary=None):
+def attention(
+    qkv, offsets, heads, scale, window=-1, position_bias=None, rotary=None, position_vectors=None, causal=False
+):
     """In float64."""
     results = []
     for rows in np.split(qkv.astype(np.float64), offsets[1:-1]):
@@ -52,6 +54,12 @@ def attention(qkv, offsets, heads, scale, window=-1, position_bias=None, rotary=
         if position_bias is not None:
             radius = position_bias.shape[1] // 2
             scores += position_bias[:, distance.clip(-radius, radius) + radius]
+        if position_vectors is not None:
+            by_head = position_vectors.reshape(2, -1, heads, width // heads).transpose(0, 2, 3, 1)
+            column, tokens = distance + position_vectors.shape[1] // 2, np.arange(length)
+            scores += scale * ((q @ by_head[0])[:, tokens[:, None], column] + (k @ by_head[1])[:, tokens, column])
+        if causal:
+            scores[:, distance > 0] = -np.inf
         if window >= 0:
             scores[:, abs(distance) > window] = -np.inf
         weights = np.exp(scores - scores.max(-1, initial=-np.inf, keepdims=True))

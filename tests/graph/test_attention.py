@@ -8,9 +8,10 @@ from tests.graph import encoder_reference as reference
 from tests.graph.onnx_files import assert_same_bits, ints, load, model_of, normal, run_everywhere
 
 
-def attention(width, heads, scale=0.25, window=-1, **tables):
-    names = ", ".join(name if name in tables else '""' for name in ("position_bias", "rotary"))
-    node = f"y = bytemill.attention<heads={heads}, scale={scale}, window={window}>(qkv, offsets, {names})"
+def attention(width, heads, scale=0.25, window=-1, causal=False, **tables):
+    names = ", ".join(name if name in tables else '""' for name in ("position_bias", "rotary", "position_vectors"))
+    attributes = f"heads={heads}, scale={scale}, window={window}, causal={int(causal)}"
+    node = f"y = bytemill.attention<{attributes}>(qkv, offsets, {names})"
     return model_of(f"(float[T,{3 * width}] qkv, int64[S] offsets) => (float[] y) {{ {node} }}", **tables)
 
 
@@ -31,6 +32,27 @@ def test_it_matches_float64_and_a_sequence_gets_the_same_bits_alone(heads, head_
     np.testing.assert_allclose(y, reference.attention(qkv, offsets, heads, 0.25, **options), rtol=0, atol=4e-5)
     alone = load(model).run({"qkv": qkv[24:41], "offsets": ints(0, 17)})
     assert_same_bits(alone, {"y": y[24:41]})
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 2e-5), ("int16", 4e-3)])
+@pytest.mark.parametrize(
+    ("heads", "head_size", "lengths", "options"),
+    [
+        (3, 10, [17, 1, 0, 64, 13, 96], {}),
+        (2, 64, [70, 5], {"causal": True}),
+        (1, 8, [601], {}),
+        (2, 3, [30, 530], {"window": 40}),
+    ],
+)
+def test_vectors_for_the_distance_add_two_terms(precision, tolerance, heads, head_size, lengths, options):
+    offsets, width = np.cumsum([0, *lengths]), heads * head_size
+    qkv, vectors = normal(offsets[-1], 3 * width), normal(2, 2 * max(lengths) - 1, width)
+    model = attention(width, heads, position_vectors=vectors, **options)
+    y = run_everywhere(model, {"qkv": qkv, "offsets": offsets}, precision=precision)["y"]
+    wanted = reference.attention(qkv, offsets, heads, 0.25, position_vectors=vectors, **options)
+    np.testing.assert_allclose(y, wanted, rtol=0, atol=tolerance)
+    alone = load(model, precision=precision).run({"qkv": qkv[: lengths[0]], "offsets": offsets[:2]})
+    assert_same_bits(alone, {"y": y[: lengths[0]]})
 
 
 def test_huge_scores_pick_one_key_and_a_nan_stays_in_its_sequence():
@@ -57,9 +79,10 @@ def test_memory_grows_with_the_length():
         ([0, 1, 6], "sequence 1 has 5 tokens; attention takes at most 4"),
     ],
 )
-def test_bad_offsets(offsets, message):
+@pytest.mark.parametrize("table", [{"rotary": normal(4, 4)}, {"position_vectors": normal(2, 7, 4)}])
+def test_bad_offsets(offsets, message, table):
     with pytest.raises(bytemill.InvalidArgument, match=message):
-        load(attention(4, 1, rotary=normal(4, 4))).run({"qkv": normal(6, 12), "offsets": ints(*offsets)})
+        load(attention(4, 1, **table)).run({"qkv": normal(6, 12), "offsets": ints(*offsets)})
 
 
 @pytest.mark.parametrize(
@@ -71,6 +94,8 @@ def test_bad_offsets(offsets, message):
         ({"heads": 2, "position_bias": normal(1, 3)}, "position_bias is"),
         ({"heads": 2, "rotary": normal(5, 3)}, "rotary is"),
         ({"heads": 1, "rotary": normal(5, 4)}, "rotary is"),
+        ({"heads": 2, "position_vectors": normal(2, 4, 6)}, "position_vectors is"),
+        ({"heads": 2, "position_vectors": normal(2, 5, 3)}, "position_vectors is"),
     ],
 )
 def test_refusals(options, message):

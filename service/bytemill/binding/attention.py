@@ -10,8 +10,11 @@ from bytemill._native import lib
 from bytemill.binding import machine
 from bytemill.binding.matrices import Matrices
 from bytemill.binding.names import code
+from bytemill.binding.packed import NULL, PackedWeights, ProductShape, Weights
 from bytemill.binding.plan import Plan
-from bytemill.tensors import Shape
+from bytemill.binding.products import pack_product
+from bytemill.binding.window import Window
+from bytemill.tensors import Array, Shape
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,24 @@ class Scoring:
     precision: Literal["float32", "int16"]
 
 
+@dataclass(frozen=True, eq=False)
+class PackedPositions:
+    """`position_vectors` and `position_radius`, as in `bm_attention_options`."""
+
+    vectors: PackedWeights
+    radius: int
+
+
+def pack_positions(vectors: Array, precision: Literal["float32", "int16"]) -> PackedPositions:
+    """`vectors` is [2, 2 * radius + 1, heads, head size], by key - query: those for queries, and those for keys."""
+    _, distances, heads, size = vectors.shape
+    tables = np.zeros((heads, 2, distances + -distances % code("widest_tile"), size), np.float32)
+    tables[:, 0, :distances], tables[:, 1, :distances] = vectors[0].swapaxes(0, 1), vectors[1, ::-1].swapaxes(0, 1)
+    weights = Weights(tables.reshape(-1, size))
+    packed = pack_product(weights, None, ProductShape.of(weights.shape, Window()), precision)
+    return PackedPositions(packed, distances // 2)
+
+
 def plan_attention(
     operands: Sequence[Matrices],
     y: Matrices,
@@ -35,6 +56,7 @@ def plan_attention(
     distances: Shape | None,
     sequences: int | None,
     rotary_positions: int,
+    positions: PackedPositions | None = None,
 ) -> Plan:
     """`operands` are the queries, the keys, the values and perhaps a bias. `y` lies within an output of `shape`.
 
@@ -63,6 +85,8 @@ def plan_attention(
         "has_fill": scoring.fill is not None,
         "fill": scoring.fill or 0.0,
         "rotary_positions": rotary_positions,
+        "position_vectors": positions.vectors.pointer if positions else NULL,
+        "position_radius": positions.radius if positions else 0,
         "zero_for_nan": scoring.zero_for_nan,
         "format": code(f"weights_{scoring.precision}"),
     }

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
-from bytemill.binding.attention import Scoring, plan_attention
+from bytemill.binding.attention import PackedPositions, Scoring, pack_positions, plan_attention
 from bytemill.errors import InvalidArgument
 from bytemill.graph.ir.lowering import Description, Task, kernel_name
-from bytemill.graph.ir.nodes import FLOAT32, Node, Type
+from bytemill.graph.ir.nodes import FLOAT32, Node, Op, Type
 from bytemill.graph.primitives.on_matrices import OnMatrices
 from bytemill.graph.sizes.dims import Dim, Size, Sizes, broadcast_shapes, depends_on, known, may_equal, show
+from bytemill.tensors import Array
 
 Table = Literal["distances", "offsets", "rotary"]
 
@@ -28,6 +29,8 @@ class Attention(OnMatrices):
     - distances, in place of the bias: [heads, 2 * radius + 1], by key - query. Further keys take its ends.
     - offsets: int64, 0 and then the end of each sequence among the rows. Each sequence attends only to itself.
     - rotary: [positions, head size], the cosines and then the sines of the angles by which queries and keys turn.
+
+    `positions` are DeBERTa's vectors for the distance between a query and a key, as `pack_positions` takes them.
     """
 
     scale: float = 1.0
@@ -37,6 +40,7 @@ class Attention(OnMatrices):
     fill: float | None = None
     tables: tuple[Table, ...] = ()
     precision: Literal["float32", "int16"] = "float32"
+    positions: Array | PackedPositions | None = None
 
     def matrix_count(self, inputs: Sequence[Node]) -> int:
         return len(inputs) - len(self.tables)
@@ -77,6 +81,15 @@ class Attention(OnMatrices):
     def takes(self, index: int, row_stride: Size, column_stride: Size) -> bool:
         return column_stride == 1
 
+    def packed(self, node: Node) -> Op:
+        if self.positions is None or isinstance(self.positions, PackedPositions):
+            return self
+        return replace(self, positions=pack_positions(self.positions, self.precision))
+
+    @property
+    def weight_bytes(self) -> int:
+        return self.positions.vectors.block.nbytes if isinstance(self.positions, PackedPositions) else 0
+
     def lower(self, node: Node) -> Task:
         operands, y = self.matrices(node)
         operands[3:] = [replace(bias, row_stride=0) if bias.rows == 1 else bias for bias in operands[3:]]
@@ -90,6 +103,7 @@ class Attention(OnMatrices):
             distances=shapes.get("distances"),
             sequences=shapes["offsets"][0] - 1 if "offsets" in shapes else None,
             rotary_positions=shapes["rotary"][0] if "rotary" in shapes else 0,
+            positions=self.positions if isinstance(self.positions, PackedPositions) else None,
         )
         return Task(plan, node.inputs)
 
@@ -99,5 +113,6 @@ class Attention(OnMatrices):
             action = f"attention, {self.operands(node.inputs)[0].shape[-3]} heads"
         if self.look_back is not None or self.look_ahead is not None:
             action += ", causal" if (self.look_back, self.look_ahead) == (None, 0) else ", windowed"
+        action += ", disentangled" * (self.positions is not None)
         in_float = self.precision == "float32"
         return Description(action, kernel_name("attention" if in_float else "attention_i16"), in_float)

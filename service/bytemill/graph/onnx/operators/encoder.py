@@ -49,9 +49,19 @@ def dynamic_dense(node: OnnxNode) -> Node:
     return make(Product(Weights(weights, scales), bias, folds=MOST_FOLDS, input=Int8Rows(rotation)), node.real())
 
 
+def _position_vectors(node: OnnxNode, heads: int, size: int) -> Array:
+    x = node.constant(4, "position_vectors")
+    if x.dtype != FLOAT32 or x.ndim != 3 or x.shape[::2] != (2, heads * size) or x.shape[1] % 2 == 0:
+        raise InvalidArgument(
+            f"position_vectors is {x.dtype} {show(x.shape)}; it must be float [2, an odd number, {heads * size}]"
+        )
+    return x.reshape(2, -1, heads, size)
+
+
 @operator("attention", domain=DOMAIN)
 def attention(node: OnnxNode) -> Node:
-    _check_form(node, ("qkv", "offsets", "position_bias", "rotary"), ("heads", "scale", "window"))
+    inputs = ("qkv", "offsets", "position_bias", "rotary", "position_vectors")
+    _check_form(node, inputs, ("heads", "scale", "window", "causal"))
     offsets = node.input(1)
     if offsets.dtype not in (INT32, INT64):
         raise InvalidArgument(f"offsets is {offsets.dtype}; it must be int64 or int32")
@@ -76,7 +86,8 @@ def attention(node: OnnxNode) -> Node:
         target_shape=(tokens, heads * size),
         scale=node.attribute("scale", 1.0),
         look_back=window if window >= 0 else None,
-        look_ahead=window if window >= 0 else None,
+        look_ahead=0 if node.flag("causal") else window if window >= 0 else None,
         tables=tuple(tables),
+        positions=_position_vectors(node, heads, size) if node.optional(4) else None,
     )
     return make(op, qkv, qkv, qkv, *tables.values())
