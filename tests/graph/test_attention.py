@@ -88,7 +88,7 @@ def test_bad_offsets(offsets, message, table):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"heads": 0}, "qkv is"),
+        ({"heads": 0}, "there are 0 heads"),
         ({"heads": 4}, "qkv is"),
         ({"heads": 2, "position_bias": normal(2, 4)}, "position_bias is"),
         ({"heads": 2, "position_bias": normal(1, 3)}, "position_bias is"),

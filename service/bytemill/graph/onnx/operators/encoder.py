@@ -61,15 +61,17 @@ def _position_vectors(node: OnnxNode, heads: int, size: int) -> Array:
 @operator("attention", domain=DOMAIN)
 def attention(node: OnnxNode) -> Node:
     inputs = ("qkv", "offsets", "position_bias", "rotary", "position_vectors")
-    _check_form(node, inputs, ("heads", "scale", "window", "causal"))
+    _check_form(node, inputs, ("heads", "key_heads", "scale", "window", "causal"))
     offsets = node.input(1)
     if offsets.dtype not in (INT32, INT64):
         raise InvalidArgument(f"offsets is {offsets.dtype}; it must be int64 or int32")
     qkv, heads, window = node.real(), node.attribute("heads", 1), node.attribute("window", -1)
-    width = qkv.shape[-1] if qkv.rank == 2 else None
-    if not isinstance(width, int) or heads < 1 or not width or width % (3 * heads):
-        raise InvalidArgument(f"qkv is {show(qkv.shape)}; it must be [tokens, 3 * {heads} heads * head size]")
-    tokens, size = qkv.shape[0], width // (3 * heads)
+    width, key_heads = qkv.shape[-1] if qkv.rank == 2 else None, node.attribute("key_heads", heads)
+    if not 1 <= key_heads <= heads or heads % key_heads:
+        raise InvalidArgument(f"there are {heads} heads and {key_heads} key_heads; the second must divide the first")
+    if not isinstance(width, int) or not width or width % (heads + 2 * key_heads):
+        raise InvalidArgument(f"qkv is {show(qkv.shape)}; it must be [tokens, {heads + 2 * key_heads} * head size]")
+    tokens, size = qkv.shape[0], width // (heads + 2 * key_heads)
     given: dict[Table, Node | None] = {
         "distances": node.real(2) if node.optional(2) else None,
         "offsets": build.cast(offsets, INT64),
@@ -77,16 +79,18 @@ def attention(node: OnnxNode) -> Node:
     }
     tables = {name: x for name, x in given.items() if x}
 
-    def by_head(pitch: int, offset: int) -> Strided:
-        return Strided((((heads, size),), ((tokens, pitch),), ((size, 1),)), offset)
+    def by_head(pitch: int, first: int, count: int) -> Strided:
+        repeats = ((heads // count, 0),) if count < heads else ()
+        return Strided((((count, size), *repeats), ((tokens, pitch),), ((size, 1),)), first * size)
 
+    reach = window if window >= 0 else None
     op = Attention(
-        views=tuple(by_head(width, part * heads * size) for part in range(3)),
-        target=by_head(heads * size, 0),
+        views=(by_head(width, 0, heads), *(by_head(width, first, key_heads) for first in (heads, heads + key_heads))),
+        target=by_head(heads * size, 0, heads),
         target_shape=(tokens, heads * size),
         scale=node.attribute("scale", 1.0),
-        look_back=window if window >= 0 else None,
-        look_ahead=0 if node.flag("causal") else window if window >= 0 else None,
+        look_back=reach,
+        look_ahead=0 if node.attribute("causal", 0) else reach,
         tables=tuple(tables),
         positions=_position_vectors(node, heads, size) if node.optional(4) else None,
     )
