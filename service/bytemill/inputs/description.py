@@ -43,6 +43,35 @@ class Record(BaseModel):
         return self.model_dump_json(exclude_none=True)
 
 
+class Slot(Record):
+    """A place in a frame, and the words that come `before` it. If it `trims`, the spaces around its content go."""
+
+    before: str
+    name: Literal["prompt", "query", "text"]
+    trims: bool = False
+
+
+class Frame(Record):
+    """What a chat template writes around a prompt, a query and a text."""
+
+    slots: Annotated[tuple[Slot, ...], Field(max_length=8)]
+    end: str
+
+    @model_validator(mode="after")
+    def _check_one_text(self) -> Self:
+        if [slot.name for slot in self.slots].count("text") != 1:
+            raise ValueError("a frame must have one slot for the text")
+        return self
+
+    def filled(self, **contents: str) -> tuple[str, str, str]:
+        """What comes before the text, the text, and what comes after it."""
+        pieces = []
+        for slot in self.slots:
+            pieces += [slot.before, contents[slot.name].strip() if slot.trims else contents[slot.name]]
+        at = 2 * [slot.name for slot in self.slots].index("text") + 1
+        return "".join(pieces[:at]), pieces[at], "".join(pieces[at + 1 :]) + self.end
+
+
 class TextSettings(Record):
     """How texts become tokens. `max_tokens` counts the special tokens, and both texts of a pair."""
 
@@ -53,6 +82,11 @@ class TextSettings(Record):
     prompts: dict[str, str] = {}
     default_prompt: str | None = None
     include_prompt: Literal[False] | None = None  # the model was trained to pool without its prompt's tokens
+    # These take the place of the tokenizer's special tokens: the second where there is a prompt.
+    frame: Frame | None = None
+    prompted_frame: Frame | None = None
+    # A decoder's classifier reads the last token that is not this one, its padding, so the model need not see those.
+    dropped_end: Annotated[int, Field(ge=0, lt=2**31)] | None = None
 
     @model_validator(mode="after")
     def _check_default_prompt(self) -> Self:
@@ -67,6 +101,8 @@ class TextSettings(Record):
             raise UnsupportedModel(
                 "the model's pooling sets include_prompt to false, which is not supported with prompts"
             )
+        if self.frame and not self.prompted_frame and any(prompts.values()):
+            raise UnsupportedModel("the model's chat template has no place for a prompt")
         if default is not None and default not in prompts:
             raise UnsupportedModel(
                 f"the default prompt {default!r:.100} is not among the model's, {list(prompts)!r:.200}; "

@@ -14,7 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bytemill.errors import InvalidArgument, LimitExceeded, TextLimit, UnsupportedModel
-from bytemill.inputs.description import TextSettings
+from bytemill.inputs.description import Frame, TextSettings
+from bytemill.inputs.framing import Framing
 from bytemill.inputs.options import Side
 from bytemill.inputs.tokenizer import Piece, Template, Tokenizer
 from bytemill.tensors import Array
@@ -100,6 +101,9 @@ class TextFrontEnd:
         the latest query is kept so that it is tokenized once.
         """
         prompt, from_left = self._prompt(prompt_name), (truncation_side or self.settings.truncation_side) == "left"
+        if frame := self.settings.prompted_frame if prompt else self.settings.frame:
+            framed = self._framed(frame, texts, prompt, from_left, max_text_tokens, first_index)
+            return self._without_ends(list(framed))
         most, single_room = self._last_window + 1, min(self._single_room, max_text_tokens or self._single_room)
         results: list[Tokens] = []
         queries = {} if queries is None else queries
@@ -121,7 +125,7 @@ class TextFrontEnd:
                     (queries[item[0]],) = self._parts([query], from_left)
                 parts = queries[item[0]], _cut(last, max_text_tokens, from_left)
                 results.append(self._pair(*parts, self._is_first_longer(*parts, item, prompt, from_left), from_left))
-        return results
+        return self._without_ends(results)
 
     def refuse_cuts(self, tokens: Sequence[Tokens], first_index: int = 0, max_text_tokens: int | None = None) -> None:
         """Raise for the first text that has lost a part, for a caller who did not ask for that."""
@@ -153,16 +157,50 @@ class TextFrontEnd:
             raise InvalidArgument(f"there is no prompt {reprlib.repr(name)}; the model has {list(prompts) or 'none'}")
         return prompts[name]
 
-    def _parts(self, strings: list[str], from_left: bool) -> list[Part]:
+    def _framed(
+        self, frame: Frame, items: Sequence[Item], prompt: str, from_left: bool, most: int | None, first_index: int
+    ) -> Iterator[Tokens]:
+        framings: dict[str, Framing] = {}
+        for index, item in enumerate(items, first_index):
+            query, text = (
+                _string(given, index, self._last_window + 1, from_left, role)
+                for given, role in zip(item if isinstance(item, tuple) else ("", item), ("query", "text"), strict=True)
+            )
+            if query not in framings:
+                limit = self.settings.max_tokens
+                framings = {query: Framing(frame, prompt, query, limit, from_left, self._tokenizer.ids)}
+            framing = framings[query]
+            (part,) = self._parts([text.strip() if framing.trims else text], from_left, framing.before, framing.after)
+            ids = framing.cut(part.ids, most)
+            is_whole = (
+                framing.whole and part.whole and ids is part.ids and max(len(query), len(text)) <= self._last_window
+            )
+            yield Tokens(len(ids), not is_whole, _packed(ids), self._positions_of(ids), bytes(4 * len(ids)))
+
+    def _without_ends(self, tokens: list[Tokens]) -> list[Tokens]:
+        if self.settings.dropped_end is not None:
+            for index, text in enumerate(tokens):
+                kept = np.flatnonzero(np.frombuffer(text.ids, INT32) != self.settings.dropped_end)
+                size = 4 * min(int(kept.max(initial=0)) + 1, text.length)
+                tokens[index] = text._replace(
+                    length=size // 4, ids=text.ids[:size], positions=text.positions[:size], types=text.types[:size]
+                )
+        return tokens
+
+    def _parts(self, strings: list[str], from_left: bool, before: str = "", after: str = "") -> list[Part]:
         """Tokenize no more of each text than it takes to fill the limit."""
+
+        def part_of(text: str) -> str:
+            return before + (text[-window:] if from_left else text[:window]) + after
+
         window, enough = self._first_window, self.settings.max_tokens + _SPARE_TOKENS
-        found = self._tokenizer.ids([text[-window:] if from_left else text[:window] for text in strings])
+        found = self._tokenizer.ids([*map(part_of, strings)])
         parts = []
         for text, ids in zip(strings, found, strict=True):
             window = self._first_window
             while window < len(text) and len(ids) < enough and window < self._last_window:
                 window = min(4 * window, self._last_window)
-                (ids,) = self._tokenizer.ids([text[-window:] if from_left else text[:window]])
+                (ids,) = self._tokenizer.ids([part_of(text)])
             parts.append(Part(ids, True, len(ids)) if len(text) <= window else Part(ids, False))
         return parts
 
