@@ -262,7 +262,7 @@ def with_tensor(name, values):
         (lambda folder: (folder / "tokenizer.json").write_text("{}"), "tokenizer cannot be used"),
         (lambda folder: (folder / "1_Pooling/config.json").unlink(), "no file 1_Pooling/config.json"),
         (lambda folder: (folder / "model.safetensors").unlink(), "no file model.safetensors"),
-        (lambda folder: (folder / "model.safetensors").rename(folder / "pytorch_model.bin"), "is a pickle"),
+        (lambda folder: (folder / "model.safetensors").rename(folder / "pytorch_model.bin"), ".bin is damaged"),
         (lambda folder: os.truncate(folder / "model.safetensors", 9000), "model.safetensors is damaged"),
         (lambda folder: (folder / "adapter_config.json").write_text("{}"), "adapter"),
         (lambda folder: edit_json(folder / "config.json", num_hidden_layers=3), "no tensor 'encoder.layer.2"),

@@ -9,7 +9,7 @@ import pickle
 import signal
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -22,7 +22,11 @@ _log = logging.getLogger("bytemill")
 
 
 def call_in_child(function: Callable[..., T], *arguments: object, progress: Progress, threads: int) -> T:
-    """`function(*arguments, progress)`. Its progress, warnings and errors are passed on."""
+    """`function(*arguments, progress)`. Its progress, warnings and errors are passed on.
+
+    A generator's values come one by one, so the two processes never both hold them all. The result is then their list.
+    """
+    yielded = []
     command = [sys.executable, "-P", "-m", __name__]  # -P: the working folder may be the model's, with code in it
     environment = os.environ | {"BYTEMILL_THREADS": str(threads), "OPENBLAS_NUM_THREADS": "1"}
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment) as child:
@@ -38,8 +42,10 @@ def call_in_child(function: Callable[..., T], *arguments: object, progress: Prog
                         _log.warning("%s", message)
                     case "error", error:
                         raise error
+                    case "yielded", value:
+                        yielded.append(value)
                     case "result", result:
-                        return result  # type: ignore[no-any-return]
+                        return yielded or result  # type: ignore[no-any-return]
         except (EOFError, pickle.UnpicklingError):
             code = child.wait()
             cause = "was killed, probably for lack of memory" if code == -signal.SIGKILL else f"failed with code {code}"
@@ -68,7 +74,12 @@ def _serve_one_call() -> None:
     _log.addHandler(Relay())
     function, arguments = pickle.load(sys.stdin.buffer)
     try:
-        send("result", function(*arguments, lambda *step: send("progress", step)))
+        result = function(*arguments, lambda *step: send("progress", step))
+        if isinstance(result, Iterator):
+            for value in result:
+                send("yielded", value)
+            result = None
+        send("result", result)
     except (Error, OSError, MemoryError) as error:
         send("error", error)
 

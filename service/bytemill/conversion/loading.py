@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bytemill import runtime
 from bytemill.binding import machine
@@ -15,11 +15,14 @@ from bytemill.conversion.report import Report
 from bytemill.conversion.sources.folder import Folder
 from bytemill.conversion.sources.names import Source, local_path, needs_conversion
 from bytemill.errors import InvalidArgument, UnsupportedModel
+from bytemill.graph.onnx.files import drained
 from bytemill.precisions import check_can_narrow, check_precision
 from bytemill.runtime import Model, PackedCache
 from bytemill.runtime.compiled import Compiled
 from bytemill.runtime.digests import digest_of_file
 from bytemill.runtime.loading import compile_content, load_converted, precision_in_key
+
+_PIECE_BYTES = 2**25 + 2**20  # glibc gives a block of over 32 MiB back to the system as soon as it is freed
 
 
 class Overrides(NamedTuple):
@@ -118,11 +121,11 @@ def load_folder(
 
     def convert() -> Compiled:
         if in_child:
-            content, report = call_in_child(_convert, root, precision, progress=progress, threads=machine.threads())
+            report, *chunks = call_in_child(_convert, root, precision, progress=progress, threads=machine.threads())
         else:
-            content, report = _convert(root, precision, progress)
+            report, *chunks = _convert(root, precision, progress)
         converted(report)
-        return compile_content(content)
+        return compile_content(drained(chunks))
 
     with _taking_turns(root):
         return load_converted(cache, digests, convert)
@@ -140,12 +143,15 @@ def prepare(
     return root, next(iter(reports), None)
 
 
-def _convert(root: Path, precision: str | None, progress: Progress) -> tuple[bytes, Report]:
+def _convert(root: Path, precision: str | None, progress: Progress) -> Iterator[Any]:
+    """The report, and then the file in pieces, which are bytes so that they can be pickled."""
     from bytemill.conversion.options import Options
     from bytemill.conversion.pipeline import convert_path  # imports onnx, which a cache hit never needs
 
     chunks, report = convert_path(root, Options(precision=precision), progress)
-    return b"".join(chunks), report
+    yield report
+    for chunk in drained(chunks):
+        yield from (bytes(chunk[start : start + _PIECE_BYTES]) for start in range(0, len(chunk), _PIECE_BYTES))
 
 
 def _digest(folder: Folder, name: str) -> str:

@@ -15,7 +15,7 @@ from bytemill.conversion.sources.folder import Folder, within
 from bytemill.conversion.sources.preprocessing import PROCESSOR_FILE
 from bytemill.conversion.sources.sentence_modules import Modules, read_modules
 from bytemill.conversion.sources.tokenizer_files import tokenizer_files
-from bytemill.conversion.sources.weights import has_safetensors, weight_files
+from bytemill.conversion.sources.weights import has_weights, weight_files
 from bytemill.errors import UnsupportedModel
 from bytemill.inputs.description import ImageKind, TextKind
 
@@ -83,14 +83,14 @@ def _config(folder: Folder, subfolder: str) -> Config:
 
 
 def _encoder_or_export(folder: Folder, config: Config, subfolder: str) -> tuple[Encoder | None, list[str]]:
-    """An export stands in for an architecture that is not implemented, or for missing safetensors, and nothing else.
+    """An export stands in for an architecture that is not implemented, or for missing weights, and nothing else.
 
     The model's own weights give a faster model, whose texts run together.
     """
     export = next(filter(folder.has, (within(subfolder, name) for name in _EXPORTS)), None)
     if export is None:
         return _encoder(config), []
-    if has_safetensors(folder, subfolder):
+    if has_weights(folder, subfolder):
         with suppress(UnsupportedModel):
             return _encoder(config), []
     return None, [export, *filter(folder.has, (export + ending for ending in _EXPORT_WEIGHTS))]

@@ -9,6 +9,7 @@ from bytemill.binding import machine
 from bytemill.errors import InvalidArgument, LimitExceeded, UnsupportedModel
 from bytemill.graph.batching import rows_are_independent
 from bytemill.graph.ir.nodes import Graph, Source
+from bytemill.graph.onnx.files import Content
 from bytemill.graph.onnx.reader import Reader
 from bytemill.graph.onnx.translate import translate
 from bytemill.graph.packing import pack
@@ -24,7 +25,7 @@ from bytemill.runtime.schedule import Planner
 from bytemill.tensors import Array
 
 
-def compile_model(read_file: Callable[[str | None], bytes], precision: str | None = None) -> Compiled:
+def compile_model(read_file: Callable[[str | None], Content], precision: str | None = None) -> Compiled:
     """A `precision` applies to a float model that it would narrow. Any other keeps its own."""
     try:
         with machine.standard_floats(), np.errstate(all="ignore"):
@@ -33,7 +34,9 @@ def compile_model(read_file: Callable[[str | None], bytes], precision: str | Non
             del reader  # it holds a copy of every weight
             narrowing, precision = _choose_narrowing(graph, metadata.pop(NARROWING_KEY, None), precision)
             limit = _one_text_limit(metadata)
-            graph = pack(optimize(replace(graph, one_text_limit=limit), narrowing))
+            unpacked = [optimize(replace(graph, one_text_limit=limit), narrowing)]
+            del graph
+            graph = pack(unpacked.pop())  # no name holds it, so that its weights can be freed one by one
             batching: Batching = "texts" if limit and not graph.one_text_limit else _batching(graph)
             compiled = Compiled(graph, batching, metadata, Outline.of(graph, precision))
             if not any(isinstance(size, Dim) for node in graph.inputs for size in node.shape):

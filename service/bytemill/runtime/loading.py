@@ -2,10 +2,10 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from bytemill.graph.onnx.files import ModelFiles
+from bytemill.graph.onnx.files import Content, ModelFiles
 from bytemill.runtime.cache import Entry, PackedCache
 from bytemill.runtime.cached_network import CachedNetwork
 from bytemill.runtime.compiled import Compiled
@@ -41,7 +41,7 @@ def load_files(
 ) -> Model:
     """As `load`. For a model that may be moved later, `current_path` says where to rebuild a damaged entry from."""
     if cache is None:
-        return model_of(_compile(files.read, precision))
+        return model_of(_compile(files.blocks, precision))
     path, asked = files.path.absolute(), precision_in_key(precision)
 
     def recompile() -> tuple[Sequence[str], Compiled]:
@@ -87,7 +87,7 @@ def precision_in_key(precision: str | None) -> list[str]:
     return [f"precision {precision}"] if precision else []
 
 
-def compile_content(content: bytes, precision: str | None = None) -> Compiled:
+def compile_content(content: Content, precision: str | None = None) -> Compiled:
     """Read, check and pack a self-contained ONNX model that is in memory."""
     return _compile(lambda _: content, precision)
 
@@ -122,15 +122,17 @@ def _compile_and_digest(files: ModelFiles, precision: str | None) -> tuple[dict[
     """The digests are those of the very bytes that were packed, in case a file has changed since."""
     digests: dict[str | None, str] = {}
 
-    def read(location: str | None) -> bytes:
-        content = files.read(location)
-        digests[location] = hashlib.sha256(content).hexdigest()
-        return content
+    def read(location: str | None) -> Iterator[bytes]:
+        digest = hashlib.sha256()
+        for block in files.blocks(location):
+            digest.update(block)
+            yield block
+        digests[location] = digest.hexdigest()
 
     return digests, _compile(read, precision)
 
 
-def _compile(read_file: Callable[[str | None], bytes], precision: str | None) -> Compiled:
+def _compile(read_file: Callable[[str | None], Content], precision: str | None) -> Compiled:
     from bytemill.runtime.compiling import compile_model  # imports onnx, which a cache hit never needs
 
     return compile_model(read_file, precision)

@@ -80,7 +80,7 @@ class Settings(BaseModel):
     cache_size: Annotated[Size, Flag("SIZE", "The most that the cache folder holds.")] = 4 * GIB
 
     max_request_size: Annotated[Size, Flag("SIZE", "The largest body, inflated.")] = 64 * MIB
-    max_model_size: Annotated[Size, Flag("SIZE", "The largest upload.")] = 2 * GIB
+    max_model_size: Annotated[Size, Flag("SIZE", "The largest upload.")] = 4 * GIB
     max_request_memory: Annotated[
         Size, Flag("SIZE", "Memory for a worker's running requests.", "1/8 of the limit, up to 1GiB")
     ] = Field(default_factory=lambda others: min(memory_limit() // 8 // others.get("workers", 1), GIB))

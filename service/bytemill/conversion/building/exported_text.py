@@ -23,7 +23,6 @@ from bytemill.conversion.recognition import TextFolder
 from bytemill.conversion.sources.config import Config
 from bytemill.conversion.sources.folder import Folder
 from bytemill.errors import InvalidArgument, UnsupportedModel
-from bytemill.graph.onnx.files import MAX_MODEL_BYTES
 from bytemill.graph.onnx.subgraphs import graphs_in
 from bytemill.runtime.model import Model
 
@@ -53,8 +52,6 @@ def _read(folder: Folder, files: Sequence[str]) -> onnx.ModelProto:
         name = str(PurePosixPath(files[0]).parent / location)
         if name not in files:
             raise UnsupportedModel(f"{files[0]} has weights in {location!r:.200}; they must be in {files[0]}_data")
-        if folder.path(name).stat().st_size >= MAX_MODEL_BYTES:
-            raise UnsupportedModel(f"{name} passes 2 GiB, the limit of one ONNX file")
         with folder.open(name) as file:
             return file.read()
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError, EncodeError  # type: ignore[import-untyped,unused-ignore]
 
 from bytemill.conversion import narrowing
 from bytemill.conversion.building.draft import COMPARED_SAMPLES, Draft
@@ -14,7 +13,9 @@ from bytemill.conversion.check.sample_runs import checked_feeds, runs_of
 from bytemill.conversion.check.sample_sets import SampleSet, samples_for
 from bytemill.conversion.progress import Progress
 from bytemill.errors import UnsupportedModel
-from bytemill.graph.onnx.inlining import inline_weights
+from bytemill.graph.onnx.files import Content, ModelFiles
+from bytemill.graph.onnx.framing import chunks_of
+from bytemill.graph.onnx.inlining import with_weights
 from bytemill.inputs.description import Description
 from bytemill.inputs.image_settings import ImageSettings
 from bytemill.runtime.loading import compile_content, model_of
@@ -27,8 +28,8 @@ class OnnxDraft(Draft):
 
     def __init__(self, proto: onnx.ModelProto, samples: Path | None, progress: Progress) -> None:
         self._proto, self._samples, self._progress = proto, samples, progress
-        content = _serialized(proto)
-        self.source_bytes, self.model = len(content), model_of(compile_content(content))
+        content = chunks_of(proto)
+        self.source_bytes, self.model = sum(map(len, content)), model_of(compile_content(content))
         self.precision = self.default_precision = self.model.precision
 
     def write(self, precision: str, in_int16: Collection[str] = ()) -> Chunks:
@@ -42,9 +43,9 @@ class OnnxDraft(Draft):
             for kind in (Description, ImageSettings):
                 if entry.key == kind.key and (record := kind.parse(entry.value.encode())).precision != precision:
                     entry.value = record.model_copy(update={"precision": precision, "format": 2}).serialize()
-        self._content = _serialized(self._proto)
+        self._content = chunks_of(self._proto)
         del self._proto
-        return [self._content]
+        return self._content
 
     def samples(self) -> SampleSet:
         return samples_for(self.model, self._samples, COMPARED_SAMPLES)
@@ -61,26 +62,14 @@ class OnnxDraft(Draft):
             self._progress("calibrating", done, len(samples))
 
 
-def parse_onnx(content: bytes) -> onnx.ModelProto:
-    try:
-        return onnx.load_model_from_string(content)
-    except DecodeError:
-        raise UnsupportedModel("the file is not an ONNX model, or is truncated or damaged") from None
+def parse_onnx(content: Content) -> onnx.ModelProto:
+    """A model that has no other files."""
+    return parse_with_weights(content, ModelFiles("", external_data=False).read, "the model")
 
 
-def parse_with_weights(content: bytes, read: Callable[[str], bytes], title: object) -> onnx.ModelProto:
+def parse_with_weights(content: Content, read: Callable[[str], bytes], title: object) -> onnx.ModelProto:
     """The model with its external weights inside. `read` gives the file at a location."""
-    proto = parse_onnx(content)
     try:
-        inline_weights(proto, read)
+        return with_weights(content, read)
     except ValueError as error:
         raise UnsupportedModel(f"cannot read the external weights of {title}: {error}") from None
-    return proto
-
-
-def _serialized(proto: onnx.ModelProto) -> bytes:
-    try:
-        content: bytes = proto.SerializeToString()
-    except (EncodeError, ValueError):
-        raise UnsupportedModel("with its weights inside, the model passes 2 GiB, the limit of one ONNX file") from None
-    return content

@@ -23,7 +23,7 @@ _PATIENT_SECONDS, _IMPATIENT_SECONDS = 60, 3
 _MODULES = "modules.json"
 _SENTENCE_SETTINGS = re.compile(r"config_sentence_transformers\.json|sentence_[\w-]+_config\.json")
 _FIRST_FILES = ("config.json", _MODULES)  # every model has one of them
-_LARGE_FILES = (".safetensors", ".onnx", ".onnx_data", ".onnx.data")
+_LARGE_FILES = (".safetensors", ".bin", ".onnx", ".onnx_data", ".onnx.data")
 
 _log = logging.getLogger("bytemill")
 

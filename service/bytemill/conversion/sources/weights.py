@@ -1,62 +1,55 @@
-"""A folder's weights, read from safetensors one tensor at a time."""
+"""A folder's weights, read from safetensors or from PyTorch's files, one tensor at a time."""
 
-from collections.abc import Iterable
-from typing import Any
+import weakref
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
 from bytemill.conversion.sources.folder import Folder, missing, within
+from bytemill.conversion.sources.stored_tensors import FLOAT_TYPES, StoredTensor, safetensors_in
+from bytemill.conversion.sources.torch_files import Forbidden, pickled_tensors_in
 from bytemill.errors import UnsupportedModel
 from bytemill.tensors import Array, Shape
 
-_FILE, _INDEX = "model.safetensors", "model.safetensors.index.json"
-_PICKLES = ("pytorch_model.bin", "pytorch_model.bin.index.json")
-_FLOAT_TYPES = ("F32", "F16", "BF16", "F64")
+# In the order of preference. Each is one file, or the index of its shards.
+WEIGHT_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
 _OLD_ENDINGS = {".gamma": ".weight", ".beta": ".bias"}
 _BUFFERS = ("position_ids", "token_type_ids", "inv_freq", "num_batches_tracked", "mask_token")  # of no use in inference
 
 
-def has_safetensors(folder: Folder, subfolder: str) -> bool:
-    return folder.has(within(subfolder, _FILE)) or folder.has(within(subfolder, _INDEX))
+def has_weights(folder: Folder, subfolder: str) -> bool:
+    return any(folder.has(within(subfolder, name)) for name in WEIGHT_FILES)
 
 
 def weight_files(folder: Folder, subfolder: str) -> list[str]:
-    """The safetensors file, or an index and its shards."""
-    single, index = within(subfolder, _FILE), within(subfolder, _INDEX)
-    if folder.has(single):
-        return [single]
-    if folder.has(index):
-        shards = folder.config(index).section("weight_map")
-        return [index, *sorted({within(subfolder, shards.get(name, "")) for name in shards.values})]
-    for name in (within(subfolder, name) for name in _PICKLES):
-        if folder.has(name):
-            raise UnsupportedModel(
-                f"the model has no file {single}, and {name} is a pickle, which could run code; "
-                "save the model again with safetensors"
-            )
-    raise missing(single)
+    """One file, or an index and its shards."""
+    names = [within(subfolder, name) for name in WEIGHT_FILES]
+    if (first := next(filter(folder.has, names), None)) is None:
+        raise missing(f"{names[0]}, nor {names[2]}")
+    if not first.endswith(".json"):
+        return [first]
+    shards = folder.config(first).section("weight_map")
+    return [first, *sorted({within(subfolder, shards.get(name, "")) for name in shards.values})]
 
 
 class Checkpoint:
     """The tensors in one subfolder's weight files."""
 
     def __init__(self, folder: Folder, subfolder: str) -> None:
-        import ml_dtypes  # noqa: F401 (it teaches NumPy bfloat16)
-        from safetensors import SafetensorError, safe_open
-
-        self.tensors: dict[str, Any] = {}
+        self.tensors: dict[str, StoredTensor] = {}
         self.used: set[str] = set()
-        for name in weight_files(folder, subfolder):
-            if name == within(subfolder, _INDEX):
-                continue
-            folder.open(name).close()  # it must be a regular file
-            try:
-                file: Any = safe_open(folder.path(name), framework="numpy")  # type: ignore[no-untyped-call,unused-ignore]
-                self.tensors |= {_current_name(key): file.get_slice(key) for key in file.keys()}  # noqa: SIM118
-            except (SafetensorError, OSError) as error:
-                raise UnsupportedModel(
-                    f"{name} is damaged, cut short, or only a Git LFS pointer: {' '.join(str(error).split())[:200]}"
-                ) from None
+        first, *shards = weight_files(folder, subfolder)
+        tensors_in = safetensors_in if first.endswith(WEIGHT_FILES[:2]) else pickled_tensors_in
+        for name in shards if first.endswith(".json") else [first]:
+            weakref.finalize(self, (file := folder.open(name)).close)
+            with _reading(name):
+                self.tensors |= {_current_name(key): tensor for key, tensor in tensors_in(file).items()}
 
     def prefix_of(self, name: str) -> str:
         """What comes before the encoder's own names, such as `bert.`, going by one of those names."""
@@ -84,20 +77,39 @@ class Weights:
 
     def read(self, name: str, shape: Shape, rows: slice = slice(None)) -> Array:
         """A tensor that must have this shape, or some of its rows, as float32."""
+        values = np.asarray(self.read_as_stored(name, shape, FLOAT_TYPES, rows), np.float32)
+        if not np.isfinite(values).all():
+            raise UnsupportedModel(f"{self._prefix + name!r} holds an infinity or NaN")
+        return values
+
+    def read_as_stored(self, name: str, shape: Shape, types: Collection[str], rows: slice = slice(None)) -> Array:
+        """The same in its own type, which must be one of these."""
         name = self._prefix + name
         tensor = self._checkpoint.tensors.get(name)
         if tensor is None:
             raise UnsupportedModel(f"the model's weights have no tensor {name!r}")
-        if tuple(tensor.get_shape()) != shape:
-            raise UnsupportedModel(f"{name!r} has shape {tensor.get_shape()}; by the model's settings it is {[*shape]}")
-        if tensor.get_dtype() not in _FLOAT_TYPES:
-            raise UnsupportedModel(f"{name!r} is {tensor.get_dtype()}; it must be one of {', '.join(_FLOAT_TYPES)}")
+        if tensor.shape != shape:
+            raise UnsupportedModel(f"{name!r} has shape {[*tensor.shape]}; by the model's settings it is {[*shape]}")
+        if tensor.dtype not in types:
+            raise UnsupportedModel(f"{name!r} is {tensor.dtype}; it must be one of {', '.join(types)}")
         self._checkpoint.used.add(name)
-        start, stop, _ = rows.indices(shape[0])
-        values = np.asarray(tensor[start:stop], np.float32)
-        if not np.isfinite(values).all():
-            raise UnsupportedModel(f"{name!r} holds an infinity or NaN")
-        return values
+        with _reading(f"the file of {name!r}"):
+            return tensor.read(rows)
+
+
+@contextmanager
+def _reading(title: str) -> Iterator[None]:
+    try:
+        yield
+    except Forbidden as error:
+        raise UnsupportedModel(
+            f"{title} is a pickle that asks for {error}; only plain tensors are read, since anything more could "
+            "run code. If you trust the model, save it again with safetensors"
+        ) from None
+    except (ValueError, EOFError, OSError) as error:
+        raise UnsupportedModel(
+            f"{title} is damaged, cut short, or only a Git LFS pointer: {' '.join(str(error).split())[:200]}"
+        ) from None
 
 
 def _current_name(name: str) -> str:

@@ -2,12 +2,26 @@
 
 import os
 import stat
+from collections.abc import Iterable, Iterator
 from io import BufferedReader
 from pathlib import Path, PurePath
 
 from bytemill.errors import UnsupportedModel
 
-MAX_MODEL_BYTES = 2**31  # all that protobuf can parse
+Chunks = list[bytes | memoryview]
+"""A file, as pieces to be written one after another."""
+
+Content = bytes | Iterable[bytes | memoryview]
+"""A file to be read once: whole, or piece by piece."""
+
+_BLOCK_BYTES = 2**20
+
+
+def drained(chunks: Chunks) -> Iterator[bytes | memoryview]:
+    """Empties the list as it goes, so that whoever copies a model does not hold it twice."""
+    chunks.reverse()
+    while chunks:
+        yield chunks.pop()
 
 
 def open_regular(path: Path, role: str) -> BufferedReader:
@@ -35,11 +49,12 @@ class ModelFiles:
             if location not in self.locations:
                 self.locations.append(location)
             return open_regular(path, f"the weight file {location!r}")
-        file = open_regular(self.path, self.path.name)
-        if os.fstat(file.fileno()).st_size > MAX_MODEL_BYTES:
-            file.close()
-            raise UnsupportedModel("an ONNX file cannot be larger than 2 GiB; save the weights as external data")
-        return file
+        return open_regular(self.path, self.path.name)
+
+    def blocks(self, location: str | None = None) -> Iterator[bytes]:
+        with self.open(location) as file:
+            while block := file.read(_BLOCK_BYTES):
+                yield block
 
     def read(self, location: str | None = None) -> bytes:
         with self.open(location) as file:

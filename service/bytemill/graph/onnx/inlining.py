@@ -10,15 +10,26 @@ from functools import cache
 from google.protobuf.message import Message  # type: ignore[import-untyped,unused-ignore]
 from onnx import ModelProto, TensorProto
 
+from bytemill.graph.onnx.files import Content
+from bytemill.graph.onnx.framing import parse
 
-def inline_weights(model: ModelProto, read: Callable[[str], bytes]) -> None:
+Buffer = bytes | bytearray | memoryview
+
+
+def with_weights(content: Content, read: Callable[[str], bytes]) -> ModelProto:
     """`read` gives the file at a location, or refuses it. Raises ValueError for one that is too short."""
-    read_file = cache(read)
+    model, lifted, _ = parse(content)
+    read_once = cache(read)
+
+    def read_file(location: str) -> Buffer:
+        return lifted.pop(location) if location in lifted else read_once(location)
+
     for tensor in tensors_in(model):
         if tensor.data_location == TensorProto.EXTERNAL:
-            tensor.raw_data = external_bytes(tensor, read_file)
+            tensor.raw_data = bytes(external_bytes(tensor, read_file))
             tensor.ClearField("data_location")
             tensor.ClearField("external_data")
+    return model
 
 
 def tensors_in(message: Message) -> Iterator[TensorProto]:
@@ -29,7 +40,7 @@ def tensors_in(message: Message) -> Iterator[TensorProto]:
                 yield from [child] if isinstance(child, TensorProto) else tensors_in(child)
 
 
-def external_bytes(tensor: TensorProto, read_file: Callable[[str], bytes]) -> bytes:
+def external_bytes(tensor: TensorProto, read_file: Callable[[str], Buffer]) -> Buffer:
     """An external tensor's part of its weight file."""
     fields = external_fields(tensor)
     content = read_file(fields["location"])

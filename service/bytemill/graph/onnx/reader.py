@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
 from onnx import AttributeProto, NodeProto, TensorProto
 
 from bytemill.errors import UnsupportedModel
 from bytemill.graph.onnx.bag_loops import replace_bag_loops
-from bytemill.graph.onnx.inlining import external_bytes, external_fields
+from bytemill.graph.onnx.files import Content
+from bytemill.graph.onnx.framing import parse
+from bytemill.graph.onnx.inlining import Buffer, external_bytes, external_fields
 from bytemill.graph.onnx.subgraphs import Body, domain_of, graphs_in, title_of
 from bytemill.graph.onnx.upgrading import held_tensor, needs_upgrade, upgraded
 from bytemill.tensors import Array
@@ -25,24 +26,19 @@ OLDEST_OPSET, NEWEST_OPSET = 1, max(29, onnx.defs.onnx_opset_version())
 class Reader:
     """A parsed model. `read_file` gives the model's bytes for None, and a weight file's for its location."""
 
-    def __init__(self, read_file: Callable[[str | None], bytes]) -> None:
-        content = read_file(None)
-        try:
-            model = onnx.load_model_from_string(content)
-        except DecodeError:
-            raise UnsupportedModel("the file is not an ONNX model, or is truncated or damaged") from None
+    def __init__(self, read_file: Callable[[str | None], Content]) -> None:
+        model, lifted, self.stored_bytes = parse(read_file(None))
         self.metadata = own_metadata(model)
-        self.stored_bytes = len(content)
         self._held: list[TensorProto] = []
         self._adopt(model)
         if needs_upgrade(model):
             model, self._held = upgraded(model, MAX_NODES)
             self._adopt(model)
-        self._weight_files: dict[str, bytes] = {}
+        self._weight_files: dict[str, Buffer] = {**lifted}
         for tensor in self._tensors():
             location = external_fields(held_tensor(tensor, self._held)).get("location")
             if location is not None and location not in self._weight_files:
-                self._weight_files[location] = read_file(location)
+                self._weight_files[location] = _joined(read_file(location))
                 self.stored_bytes += len(self._weight_files[location])
         replace_bag_loops(self.graph, self.array)
 
@@ -83,18 +79,20 @@ class Reader:
         try:
             if any(size < 0 for size in tensor.dims):
                 raise ValueError("a size is negative")
-            return onnx.numpy_helper.to_array(self._inlined(held_tensor(tensor, self._held)))
+            stored = held_tensor(tensor, self._held)
+            return self._external(stored) if external_fields(stored) else onnx.numpy_helper.to_array(stored)
         except (ValueError, TypeError, KeyError, OverflowError) as error:
             raise UnsupportedModel(
                 f"the data of tensor {tensor.name!r} does not match its type and shape {list(tensor.dims)}: {error}"
             ) from None
 
-    def _inlined(self, tensor: TensorProto) -> TensorProto:
+    def _external(self, tensor: TensorProto) -> Array:
         """onnx would open whatever path an external tensor names, so it is never given one."""
-        if not external_fields(tensor):
-            return tensor
         content = external_bytes(tensor, self._weight_files.__getitem__)
-        return TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=content)
+        if (dtype := onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)).kind in "fiu":
+            return np.frombuffer(content, dtype).reshape(tensor.dims)
+        inlined = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=bytes(content))
+        return onnx.numpy_helper.to_array(inlined)
 
     def attributes(self, node: NodeProto) -> dict[str, Any]:
         return {attribute.name: self._attribute(attribute) for attribute in node.attribute}
@@ -116,6 +114,13 @@ def own_metadata(model: onnx.ModelProto) -> dict[str, Array]:
         for entry in model.metadata_props
         if isinstance(entry.key, str) and entry.key.startswith("bytemill.")
     }
+
+
+def _joined(content: Content) -> Buffer:
+    whole = bytearray()  # it grows in place, where `join` would hold the file twice
+    for chunk in [content] if isinstance(content, bytes) else content:
+        whole += chunk
+    return whole
 
 
 def _check_count(owner: str, count: int, things: str, limit: int) -> None:

@@ -4,11 +4,11 @@ import re
 from pathlib import Path
 
 from bytemill.conversion.sources.folder import hub_name_of
+from bytemill.conversion.sources.weights import WEIGHT_FILES
 from bytemill.serving.repository.disk import is_file, names_in
 
-_WEIGHT_FILES = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
 _TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json")
-_WATCHED_SUFFIXES = (".json", ".txt", ".safetensors", "model.onnx", "model.onnx_data", "model.onnx.data")
+_WATCHED_SUFFIXES = (".json", ".txt", ".safetensors", ".bin", "model.onnx", "model.onnx_data", "model.onnx.data")
 _MODULE_FOLDER = re.compile(r"[0-9]+_\w+|onnx")  # as sentence-transformers names them
 
 
@@ -28,7 +28,7 @@ def settings_file(folder: Path) -> Path | None:
 
 def _has_network(folder: Path) -> bool:
     """Without a tokenizer, `onnx/model.onnx` is more likely a repository's model of that name."""
-    if any(is_file(folder / name) for name in _WEIGHT_FILES):
+    if any(is_file(folder / name) for name in WEIGHT_FILES):
         return True
     return is_file(folder / "onnx/model.onnx") and any(is_file(folder / name) for name in _TOKENIZER_FILES)
 
