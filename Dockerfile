@@ -11,8 +11,9 @@ WORKDIR /source
 COPY pyproject.toml meson.build meson.options README.md ./
 COPY native native
 COPY service service
+ARG EXTRAS=heic,tracing
 # The dependencies' own tests, C sources and debugging symbols are never used, and are large.
-RUN /opt/tools/bin/pip --python /opt/bytemill/bin/python install --no-cache-dir ".[tracing]" \
+RUN /opt/tools/bin/pip --python /opt/bytemill/bin/python install --no-cache-dir ".[${EXTRAS}]" \
     && cd /opt/bytemill/lib/python3*/site-packages \
     && rm -rf onnx/backend/test onnx/test \
     && find numpy -type d -name tests -prune -exec rm -rf {} + \

@@ -20,7 +20,7 @@ from tests.image.engines import ENGINES, Buildah, Docker, output
 from tests.ports import reserved_port
 
 ROOT = Path(__file__).resolve().parents[2]
-MAX_ADDED_MEGABYTES = 220
+MAX_ADDED_MEGABYTES = 250
 TOKEN = "image-check"
 WEIGHT = {"name": "weight", "datatype": "FP32", "shape": [3, 1], "data": [1, 10, 100]}
 TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"

@@ -164,9 +164,9 @@ def test_a_file_may_be_in_base64_or_any_container_of_bytes(plain):
 @pytest.mark.parametrize(
     ("value", "message"),
     [
-        ([saved(PHOTO, "GIF")], "the image is a GIF file; it must be .* JPEG, PNG or WebP"),
-        ([saved(PHOTO), saved(PHOTO, "TIFF")], "image 1 is a TIFF file"),
-        ([saved(PHOTO, "BMP")], "a BMP file"),
+        ([saved(PHOTO, "ICO")], "the image is not an image; it must be .* JPEG, PNG, WebP, AVIF"),
+        ([saved(PHOTO), saved(PHOTO, "PDF")], "image 1 is a PDF file"),
+        (["IMG_0001.HEIC"], "a file's name"),
         ([b""], "is empty"),
         (["photos/cat.jpg"], "a file's name"),
         (["https://example.com/cat"], "a URL"),

@@ -59,7 +59,7 @@ def test_the_hubs_client_gets_the_labels_that_predict_gives(server, monkeypatch)
     for path, top in (("", None), ("", 2), ("/models/resnet", None), ("/models/resnet", 2)):  # top_k brings base64
         found = InferenceClient(server.url + path, token="none").image_classification(PHOTO, top_k=top)
         assert [{"label": one.label, "score": one.score} for one in found] == wanted[:top]
-    assert "a GIF file" in server.http.post("/models/resnet", content=b"GIF89a").text
+    assert "a PDF file" in server.http.post("/models/resnet", content=b"%PDF-1.7").text
     assert "a file's name" in server.http.post("/models/resnet", json={"inputs": "cat.jpg"}).text
 
 

@@ -9,13 +9,14 @@ from pathlib import Path
 import orjson
 
 from bytemill.errors import InvalidArgument
+from bytemill.inputs.image_files import SUFFIXES as IMAGE_SUFFIXES
 from bytemill.inputs.image_settings import IMAGE_INPUT
 from bytemill.tensors import TensorSpec
 
 _RECORDS = (".jsonl", ".ndjson")
 # A word that ends in one of these is meant as a file, even if there is none of that name.
 _DOCUMENTS = (".txt", *_RECORDS, ".json", ".csv", ".tsv", ".md", ".pdf", ".docx", ".xlsx", ".parquet", ".gz", ".zip")
-_ARRAYS, _IMAGES = (".npy", ".npz"), (".jpg", ".jpeg", ".png", ".webp")
+_ARRAYS = (".npy", ".npz")
 _STANDARD_INPUT = "-"
 
 
@@ -29,7 +30,7 @@ def elements_in(argument: str, specs: Sequence[TensorSpec]) -> tuple[str, list[b
     # A sentence may end in a file's name.
     suffix = path.suffix.lower() if len(value.split()) == 1 or os.path.isfile(path) else ""  # noqa: PTH113
     takers = [spec.name for spec in specs if spec.dtype.hasobject and name in ("", spec.name)]
-    if not takers and suffix in _IMAGES:
+    if not takers and suffix in IMAGE_SUFFIXES:
         raise InvalidArgument(
             f"{path} is an image, and the model takes tensors: give it an image input with "
             "`bytemill convert --preprocess`"
@@ -38,10 +39,11 @@ def elements_in(argument: str, specs: Sequence[TensorSpec]) -> tuple[str, list[b
         return None
     if len(takers) > 1 and "text" not in takers:
         raise InvalidArgument(f"say which of the inputs {', '.join(takers)} gets {value[:60]!r}: put NAME= before it")
-    name = takers[0] if len(takers) == 1 else "text"
+    is_image = suffix in IMAGE_SUFFIXES and IMAGE_INPUT in takers  # of a model that takes either
+    name = takers[0] if len(takers) == 1 else IMAGE_INPUT if is_image else "text"
     if name == IMAGE_INPUT:
         return name, [sys.stdin.buffer.read() if value == _STANDARD_INPUT else path.read_bytes()]
-    if suffix in _IMAGES:
+    if suffix in IMAGE_SUFFIXES:
         if name in ("text", "query"):
             raise InvalidArgument(f"{path} is an image, and the model takes text")
         return name, [path.read_bytes()]

@@ -65,7 +65,7 @@ def _for_json(value: object) -> object:
     try:
         return (base64.b64encode(value) if looks_like_image(value) else value).decode()
     except UnicodeDecodeError:
-        raise InvalidArgument("an input is neither a JPEG, PNG or WebP file nor UTF-8 text") from None
+        raise InvalidArgument("an input is neither an image file nor UTF-8 text") from None
 
 
 def classify_request(inputs: Texts | Image, truncate: bool | None) -> Request:

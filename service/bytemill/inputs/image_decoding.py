@@ -1,28 +1,35 @@
-"""From an image file to upright pixels. Pillow's three decoders are named here, so no other ever sees a file."""
+"""From an image file to upright pixels."""
 
-import io
+import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile
-from PIL.JpegImagePlugin import JpegImageFile
-from PIL.PngImagePlugin import PngImageFile
-from PIL.WebPImagePlugin import WebPImageFile
+from PIL import ExifTags, Image
 from xxhash import xxh3_128_digest
 
 from bytemill.errors import InvalidArgument, LimitExceeded
 from bytemill.inputs.image_files import Format, file_in
 from bytemill.inputs.image_settings import MAX_SIDE
 from bytemill.inputs.jpeg_segments import StrippedJpeg
+from bytemill.inputs.other_images import Avif, Bmp, Heic, StrippedGif, WebP
 from bytemill.inputs.png_chunks import StrippedPng
 from bytemill.inputs.stripped_image import StrippedImage
+from bytemill.inputs.tiff_tags import StrippedTiff
 from bytemill.tensors import Array
 
-_DECODERS: dict[Format, type[ImageFile.ImageFile]] = {"JPEG": JpegImageFile, "PNG": PngImageFile, "WebP": WebPImageFile}
-_STRIPPERS: dict[Format, type[StrippedImage]] = {"JPEG": StrippedJpeg, "PNG": StrippedPng, "WebP": StrippedImage}
+_STRIPPERS: dict[Format, type[StrippedImage]] = {
+    "JPEG": StrippedJpeg,
+    "PNG": StrippedPng,
+    "WebP": WebP,
+    "AVIF": Avif,
+    "HEIC": Heic,
+    "TIFF": StrippedTiff,
+    "GIF": StrippedGif,
+    "BMP": Bmp,
+}
 
 # Colours are converted a band of rows at a time, so that Pillow's copies, up to this many, are small and stay in cache.
 _BAND_PIXELS, _BAND_COPIES = 2**17, 6
@@ -63,10 +70,9 @@ class Header(NamedTuple):
     def memory_bytes(self, reduction: int) -> int:
         """The most that decoding holds at once: copies of the file and of the pixels, and any JPEG coefficients."""
         pixels = self.height * self.width // reduction**2
-        copies = 5 if self.format == "WebP" else 2  # Pillow's and the result; libwebp and its binding keep three more
         coefficients = 8 * self.height * self.width * self.file.has_several_scans
         bands = _BAND_COPIES * min(pixels, _BAND_PIXELS)
-        return 2 * len(self.file.content) + 4 * (copies * pixels + bands) + coefficients
+        return 2 * len(self.file.content) + 4 * (self.file.pixel_copies * pixels + bands) + coefficients
 
 
 class Pixels(NamedTuple):
@@ -85,7 +91,7 @@ def read_header(value: object, title: str, max_pixels: int) -> Header:
     content, name = file_in(value, title)
     with _naming_errors(content, name, title):
         file = _STRIPPERS[name](content)
-        image = _DECODERS[name](io.BytesIO(file.head))
+        image = file.open(file.head)
     width, height = image.size
     if width * height > max_pixels or max(width, height) > MAX_SIDE:
         limit = (
@@ -118,11 +124,14 @@ def decode(header: Header, reduction: int, grey: bool) -> Pixels:
 
 
 def _decoded(content: bytes, header: Header, reduction: int) -> Image.Image:
-    image = _DECODERS[header.format](io.BytesIO(content))
+    image = header.file.open(content)
     if reduction > 1:
         image.draft(None, (image.width // reduction, image.height // reduction))
     image.decodermaxblock = len(content)  # one call into the decoder, which releases the GIL
+    size = image.size
     image.load()
+    if image.size != size:  # the limits were checked on the header's
+        raise ValueError("its pixels are not of the size that its header says")
     header.file.check(image)
     return image
 
@@ -145,7 +154,7 @@ def _in_rgb(image: Image.Image) -> Image.Image:
     """What is transparent becomes white, as it does in transformers."""
     if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip to 255 instead of scaling
         values = np.asarray(image)
-        grey = (values >> 8).astype(np.uint8)
+        grey = ((~values if image.info.get("white_is_zero") else values) >> 8).astype(np.uint8)
         grey[values == image.info.get("transparency", -1)] = 255
         image = Image.fromarray(grey)
     if image.has_transparency_data:
@@ -159,6 +168,9 @@ def _naming_errors(content: bytes, name: Format, title: str) -> Iterator[None]:
         yield
     except (MemoryError, Image.DecompressionBombError):
         raise LimitExceeded(f"there is no memory for decoding {title}; send a smaller one") from None
+    except NotImplementedError as error:
+        raise InvalidArgument(f"{title} cannot be read as {name}: {error}") from None
     except Exception as error:  # Pillow reports damage as any of a dozen types
         hint = "" if b"\0" in content else "; with curl, use --data-binary in place of -d"
-        raise InvalidArgument(f"{title} is a damaged or incomplete {name} file: {error!s:.200}{hint}") from None
+        cause = "it ends too soon" if isinstance(error, IndexError | struct.error) else f"{error!s:.200}".strip()
+        raise InvalidArgument(f"{title} is a damaged or incomplete {name} file: {cause}{hint}") from None

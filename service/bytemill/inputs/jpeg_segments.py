@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
+from PIL.JpegImagePlugin import JpegImageFile
+
 from bytemill.inputs.stripped_image import StrippedImage
 
 _START, _END, _SCAN = 0xD8, 0xD9, 0xDA
@@ -40,6 +42,8 @@ class _Segment(NamedTuple):
 
 
 class StrippedJpeg(StrippedImage):
+    decoder = JpegImageFile
+
     def __init__(self, content: bytes) -> None:
         super().__init__(content)
         kept: list[bytes | memoryview] = [content[:2]]

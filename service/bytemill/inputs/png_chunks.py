@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from PIL import Image
+from PIL.PngImagePlugin import PngImageFile
 
 from bytemill.inputs.stripped_image import StrippedImage
 
@@ -23,6 +24,8 @@ _BLOCK_BYTES = 2**12  # inflates to 4 MiB at most
 
 
 class StrippedPng(StrippedImage):
+    decoder = PngImageFile
+
     def __init__(self, content: bytes) -> None:
         super().__init__(content)
         view, start = memoryview(content), _SIGNATURE_BYTES

@@ -35,7 +35,7 @@ class Part(NamedTuple):
 
 
 class ImageModel(FrontedModel):
-    """`run` takes a list or array of JPEG, PNG or WebP files as `image`, and any other inputs that the network has."""
+    """`run` takes a list or array of image files as `image`, and any other inputs that the network has."""
 
     image_settings: ImageSettings
 

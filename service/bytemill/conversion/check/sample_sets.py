@@ -62,7 +62,7 @@ def samples_for(model: Model, folder: Path | None, most: int) -> SampleSet:
         elif file.suffix.lower() in (".npy", ".npz"):
             samples += [Sample(str(file), feeds) for feeds in _tensor_samples(file, network_of(model), most)]
     if not samples:
-        raise InvalidArgument(f"{folder} holds no samples; give JPEG, PNG or WebP photos, or .npy or .npz files")
+        raise InvalidArgument(f"{folder} holds no samples; give photos, or .npy or .npz files")
     are_photos = all(isinstance(sample.content, Path) for sample in samples)
     return SampleSet(samples, "photos" if are_photos else "samples").at_most(most)
 

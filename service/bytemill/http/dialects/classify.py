@@ -53,7 +53,7 @@ router = Router(prefix="/v2/models", tags=["Inference"], inference=True)
 async def classify(engine: TheEngine, exchange: TheExchange) -> Reply:
     """The likeliest classes of each input, with their labels and probabilities.
 
-    The body is a JPEG, PNG or WebP file for an image model, and JSON for a text model.
+    The body is an image file for an image model, and JSON for a text model.
     """
     call, top = exchange.call, _top(exchange)
     body = await exchange.read()
