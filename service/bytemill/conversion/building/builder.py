@@ -190,6 +190,9 @@ class Builder:
         values, others = values.astype(np.float32, copy=False), {*range(values.ndim)} - {output_axis}
         scale = np.maximum(np.abs(values).max(tuple(others), keepdims=True) / 32767, np.finfo(np.float32).tiny)
         stored = self.constant(f"{name}.weight", np.rint(values / scale).astype(np.int16, order="C"))
+        if values.ndim == 2:  # loading leaves these in 16 bits until it packs them, which halves the memory it needs
+            scales = self.constant(f"{name}.weight_scale", scale.ravel())
+            return self.node("DequantizeLinear", stored, scales, axis=output_axis)
         return self.node("Mul", self.node("Cast", stored, to=1), self.constant(f"{name}.weight_scale", scale))
 
     def _gather(self, name: str, table: Array, indices: str) -> str:

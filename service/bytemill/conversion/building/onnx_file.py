@@ -13,8 +13,8 @@ from bytemill.precisions import NARROWING_KEY
 from bytemill.tensors import Array
 
 # Fixed, so that the bytes do not depend on the version of onnx.
-_IR_VERSION = 9
-_OPSETS = {"": 20, OWN_DOMAIN: 1}
+_VERSIONS = 9, 20  # of the IR, and the opset
+_LATER_VERSIONS = {"DequantizeLinear": (10, 21), "RMSNormalization": (11, 23)}  # the first that have what we use
 
 Declared = Mapping[str, tuple[type[np.generic], Sequence[int | str] | None]]
 """The type and shape of inputs or outputs, by name. A free axis has a name."""
@@ -25,10 +25,11 @@ def serialize(graph: Builder, inputs: Declared, outputs: Declared, metadata: Map
     read = {name for node in graph.nodes for name in node.inputs}
     used = {name: form for name, form in inputs.items() if name in read}
     body = helper.make_graph(node_protos(graph), "model", declared(used), declared(outputs))
+    ir_version, opset = max(_LATER_VERSIONS.get(node.op, _VERSIONS) for node in graph.nodes)
     model = onnx.ModelProto(
-        ir_version=_IR_VERSION,
+        ir_version=ir_version,
         producer_name="bytemill",
-        opset_import=[helper.make_opsetid(domain, version) for domain, version in _OPSETS.items()],
+        opset_import=[helper.make_opsetid("", opset), helper.make_opsetid(OWN_DOMAIN, 1)],
     )
     # The builder has chosen which matrices are int8, so the other products of such a model are int16.
     narrowing = {NARROWING_KEY: "int16"} if graph.precision.startswith("int") else {}
