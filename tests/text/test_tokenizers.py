@@ -91,3 +91,19 @@ def test_decoding_joins_the_pieces_of_words_again(name, tmp_path):
     ids = [piece.id for piece in front_end.pieces(text, add_special_tokens=False)]
     assert len(ids) > len(text.split())
     assert front_end.decode(ids) == text
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda content: content[:-3], "damaged"),
+        (lambda content: b"version https://git-lfs.github.com/spec/v1", "damaged"),
+        (lambda content: b"", "damaged"),
+        (lambda content: content + bytes([2 << 3 | 2, 2, 3 << 3, 2]), "only as a Unigram model.*save the tokenizer"),
+    ],
+)
+def test_a_sentence_piece_file_that_is_damaged_or_of_byte_pairs_is_refused(change, message, tmp_path):
+    file = dict(folders("T5Tokenizer", tmp_path))["as_a_sentence_piece_model"] / "spiece.model"
+    file.write_bytes(change(file.read_bytes()))
+    with pytest.raises(bytemill.UnsupportedModel, match=message):
+        read(file.parent)

@@ -1,8 +1,10 @@
 """A folder for each tokenizer class in each way of saving it, built on the tiny models' three vocabularies."""
 
 import json
+import struct
 from pathlib import Path
 
+from bytemill.graph.onnx.framing import field
 from tests.text.texts import MULTILINGUAL, ODD, PLAIN
 
 TINY = Path(__file__).parent / "tiny_models"
@@ -24,6 +26,14 @@ CHARACTER_PAIRS = "character pairs"
 ALBERT = ("<pad>", "<unk>", "[CLS]", "[SEP]", "[MASK]")
 DEBERTA = ("[PAD]", "[CLS]", "[SEP]", "[UNK]", "[MASK]")
 T5 = ("<pad>", "</s>", "<unk>", "<s>", "<mask>")
+# The SentencePiece file of each model type that has one, and its first pieces.
+SENTENCE_PIECES = {
+    "albert": ("spiece.model", (*ALBERT, "[E1]")),
+    "camembert": ("sentencepiece.bpe.model", ("<unk>", "<s>", "</s>")),
+    "deberta-v2": ("spm.model", (*DEBERTA[:4], "[E1]")),
+    "t5": ("spiece.model", T5[:3]),
+    "xlm-roberta": ("sentencepiece.bpe.model", ("<unk>", "<s>", "</s>")),
+}
 
 # Each class's usual model type, its vocabulary, and settings that are not its defaults.
 CASED = {"do_lower_case": False, "strip_accents": True, "tokenize_chinese_chars": False}
@@ -134,6 +144,22 @@ def as_a_bare_vocabulary(files, settings):
         files["vocab.txt"] = "".join(f"{word}\n" for word in sorted(model["vocab"], key=model["vocab"].get))
 
 
+def as_a_sentence_piece_model(files, settings):
+    as_5_saves_it(files, settings)
+    name, pieces = SENTENCE_PIECES[files["config.json"]["model_type"]]
+    content = []
+    for text, score in [*((text, 0) for text in pieces), *files.pop("tokenizer.json")["model"]["vocab"][5:]]:
+        role = 2 if "unk" in text.lower() else 4 if text == "[E1]" else 3 if text in pieces else 1
+        content += field(1, [*field(1, [text.encode()]), struct.pack("<BfBB", 2 << 3 | 5, score, 3 << 3, role)])
+    files[name] = b"".join(content)
+
+
+def as_a_sentence_piece_model_with_more_tokens(files, settings):
+    as_a_sentence_piece_model(files, settings)
+    files["tokenizer_config.json"] |= settings | {"extra_ids": 3}
+    files["added_tokens.json"] = {"covid19": 1000}
+
+
 def under_modernbert(files, settings):
     with_other_settings(files, settings)
     files["config.json"]["model_type"] = "modernbert"
@@ -144,12 +170,13 @@ WAYS = [
     *(with_tokens_in_the_settings_alone, with_tokens_in_the_old_files, named_in_the_models_config, named_nowhere),
     *(as_a_bare_vocabulary, under_modernbert),
 ]
+SENTENCE_PIECE_WAYS = [as_a_sentence_piece_model, as_a_sentence_piece_model_with_more_tokens]
 
 
 def folders(name, parent):
     """Each way's name, and its folder."""
     model_type, vocabulary, settings = CLASSES[name]
-    for way in WAYS:
+    for way in WAYS + SENTENCE_PIECE_WAYS * (model_type in SENTENCE_PIECES):
         if way is as_a_bare_vocabulary and (
             vocabulary not in (WORD_PIECES, BYTE_PAIRS, "mpnet-embedder") or name.endswith("Fast")
         ):
@@ -162,5 +189,6 @@ def folders(name, parent):
         way(files, settings)
         (folder := parent / name / way.__name__).mkdir(parents=True)
         for file, content in files.items():
-            (folder / file).write_text(content if isinstance(content, str) else json.dumps(content))
+            content = json.dumps(content) if isinstance(content, dict) else content
+            (folder / file).write_bytes(content.encode() if isinstance(content, str) else content)
         yield way.__name__, folder

@@ -16,6 +16,9 @@ Document = dict[str, Any]
 Steps = tuple[list[Document], list[Document]]
 """Normalizers and pre-tokenizers."""
 
+Pieces = list[tuple[str, float]]
+"""A Unigram vocabulary, with each token's score."""
+
 
 class TokenizerClass(NamedTuple):
     """`steps` is given the settings, and SentencePiece's character map if the file has one.
@@ -34,6 +37,7 @@ class TokenizerClass(NamedTuple):
     mask_takes_space: bool = False
     resets_specials: bool = False  # whatever the files say of the spaces beside them
     extra_specials: tuple[str, ...] = ()
+    arranged: Callable[[Pieces, Config], Pieces] = lambda pieces, _: pieces  # from the order of a SentencePiece file
 
 
 def _step(kind: str, **settings: Any) -> Document:
@@ -115,6 +119,25 @@ def _llama(config: Config, _: list[Document]) -> Steps:
     return [], [_metaspace(scheme if config.get("add_prefix_space", True) else "never", split=False)]
 
 
+def _unscored(*texts: str) -> Pieces:
+    return [(text, 0.0) for text in texts]
+
+
+def _xlm_roberta_pieces(pieces: Pieces, _: Config) -> Pieces:
+    return _unscored("<s>", "<pad>", "</s>", "<unk>") + pieces[3:] + _unscored("<mask>")
+
+
+def _camembert_pieces(pieces: Pieces, _: Config) -> Pieces:
+    first = [*_unscored("<s>NOTUSED", "<pad>", "</s>NOTUSED", "<unk>"), ("<unk>NOTUSED", -100.0)]
+    return first + pieces[1:] + _unscored("<mask>")
+
+
+def _t5_pieces(pieces: Pieces, config: Config) -> Pieces:
+    if (count := config.count("extra_ids", 100, least=0)) > 2**16:
+        raise config.invalid("extra_ids", "at most 65,536")
+    return pieces + _unscored(*(f"<extra_id_{number}>" for number in reversed(range(count))))
+
+
 _WORD_PIECES = _step("WordPiece", continuing_subword_prefix="##", max_input_chars_per_word=100)
 _BYTE_PAIRS, _UNIGRAMS = _step("BPE"), _step("Unigram")
 _CHARACTER_PAIRS = _step("BPE", fuse_unk=True, byte_fallback=True)
@@ -132,7 +155,9 @@ GENERIC = TokenizerClass({}, {}, None, sent_types_in_4=True)
 """It takes tokenizer.json as it is."""
 
 _BERT = TokenizerClass(_WORD_PIECES, _BRACKETS, _bert, _TYPED_PAIR, sends_types=True)
-_XLM_ROBERTA = TokenizerClass(_UNIGRAMS, _ROBERTA, _sentence_piece, "bos $A eos eos $B eos")
+_XLM_ROBERTA = TokenizerClass(
+    _UNIGRAMS, _ROBERTA, _sentence_piece, "bos $A eos eos $B eos", arranged=_xlm_roberta_pieces
+)
 
 # By their names in lower case, without "Tokenizer" or "Fast". Most model types are spelled the same, dashes aside.
 CLASSES = {
@@ -143,7 +168,7 @@ CLASSES = {
         _UNIGRAMS, _DEBERTA | {"unk": "<unk>", "pad": "<pad>"}, _albert, _TYPED_PAIR, sent_types_in_4=True
     ),
     "camembert": _XLM_ROBERTA._replace(
-        mask_takes_space=True, extra_specials=("<s>NOTUSED", "</s>NOTUSED", "<unk>NOTUSED")
+        mask_takes_space=True, extra_specials=("<s>NOTUSED", "</s>NOTUSED", "<unk>NOTUSED"), arranged=_camembert_pieces
     ),
     "deberta": TokenizerClass(_BYTE_PAIRS, _DEBERTA, _gpt2, "cls $A sep sep $B sep", sends_types=True),
     "debertav2": TokenizerClass(_UNIGRAMS, _DEBERTA, _deberta_v2, _TYPED_PAIR, sends_types=True),
@@ -160,7 +185,9 @@ CLASSES = {
     "qwen2": TokenizerClass(
         _BYTE_PAIRS, dict.fromkeys(("eos", "unk", "pad"), "<|endoftext|>"), _qwen2, resets_specials=True
     ),
-    "t5": TokenizerClass(_UNIGRAMS, {"eos": "</s>", "unk": "<unk>", "pad": "<pad>"}, _t5, "$A eos $B eos"),
+    "t5": TokenizerClass(
+        _UNIGRAMS, {"eos": "</s>", "unk": "<unk>", "pad": "<pad>"}, _t5, "$A eos $B eos", arranged=_t5_pieces
+    ),
     "xlmroberta": _XLM_ROBERTA,
 }
 # Published folders of these model types often name the wrong class, so transformers ignores what they name.

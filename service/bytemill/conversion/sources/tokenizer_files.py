@@ -11,11 +11,12 @@ from typing import Any, NamedTuple, cast
 
 from bytemill.conversion.sources.config import Config
 from bytemill.conversion.sources.folder import Folder, within
+from bytemill.conversion.sources.sentence_piece import SENTENCE_PIECE_FILES, read_sentence_piece
 from bytemill.conversion.sources.tokenizer_classes import GENERIC, ROBERTA_PAIR, Document, TokenizerClass, class_of
 from bytemill.errors import UnsupportedModel
 from bytemill.inputs.options import Side
 
-_FORMS = (["tokenizer.json"], ["vocab.txt"], ["vocab.json", "merges.txt"])
+_FORMS = (["tokenizer.json"], ["vocab.txt"], ["vocab.json", "merges.txt"], *([name] for name in SENTENCE_PIECE_FILES))
 _SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 _UNSUPPORTED = ("auto_map", "split_special_tokens", "fast_tokenizer_files", "fix_mistral_regex", "init_inputs")
 _ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")  # in the order in which new ones get their ids
@@ -43,8 +44,10 @@ def read_tokenizer(folder: Folder, subfolder: str, model: Config, lowercase: boo
     if "added_tokens_decoder" in config:  # it replaced the other two files
         specials_map = added = Config("", {})
     kind, saved_by_4 = class_of(config, model), "backend" not in config
+    if (form := _form(folder, subfolder))[0] in SENTENCE_PIECE_FILES:  # its control pieces take the place of these
+        kind = kind._replace(extra_specials=())
     try:
-        document = _read(folder, [within(subfolder, name) for name in _form(folder, subfolder)], kind)
+        document = _read(folder, [within(subfolder, name) for name in form], kind, config)
         side = (document.get("truncation") or {}).get("direction", "right").lower()
         # A class cannot build on another kind of vocabulary. Release 4 takes such a file as it is.
         steps = kind.steps if _fits(document, kind) else None
@@ -64,7 +67,7 @@ def read_tokenizer(folder: Folder, subfolder: str, model: Config, lowercase: boo
             document["normalizer"] = _in_turn("normalizers", [{"type": "Lowercase"}, *_normalizers(document)])
         document |= {"truncation": None, "padding": None, "decoder": None}
         text = json.dumps(document, ensure_ascii=False, separators=(",", ":")).encode().decode()
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
+    except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
         raise UnsupportedModel(f"the model's tokenizer cannot be used: its files are damaged: {error!r:.200}") from None
     usual = ["token_type_ids"] * (kind.sends_types or (saved_by_4 and kind.sent_types_in_4))
     limit = next((config.count(key) for key in ("model_max_length", "max_len") if key in config), None)
@@ -77,14 +80,16 @@ def _form(folder: Folder, subfolder: str) -> list[str]:
         if all(folder.has(within(subfolder, name)) for name in names):
             return names
     raise UnsupportedModel(
-        "the model has no tokenizer.json, nor vocab.txt, nor vocab.json and merges.txt; "
+        f"the model has no {', nor '.join(map(' and '.join, _FORMS))}; "
         "save its tokenizer again with transformers, which writes tokenizer.json"
     )
 
 
-def _read(folder: Folder, names: list[str], kind: TokenizerClass) -> Document:
+def _read(folder: Folder, names: list[str], kind: TokenizerClass, config: Config) -> Document:
     if names[0].endswith("tokenizer.json"):
         return folder.config(names[0]).values
+    if names[0].endswith(SENTENCE_PIECE_FILES):
+        return read_sentence_piece(folder, names[0], kind, config)
     # Not `splitlines`, which also splits at characters that are tokens in some vocabularies.
     lines = re.split("\r?\n", folder.text(names[-1]).removesuffix("\n").removesuffix("\r"))
     if names[1:]:

@@ -4,11 +4,21 @@ import re
 from pathlib import Path
 
 from bytemill.conversion.sources.folder import hub_name_of
+from bytemill.conversion.sources.sentence_piece import SENTENCE_PIECE_FILES
 from bytemill.conversion.sources.weights import WEIGHT_FILES
 from bytemill.serving.repository.disk import is_file, names_in
 
-_TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json")
-_WATCHED_SUFFIXES = (".json", ".txt", ".safetensors", ".bin", "model.onnx", "model.onnx_data", "model.onnx.data")
+_TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", *SENTENCE_PIECE_FILES)
+_WATCHED_SUFFIXES = (
+    ".json",
+    ".txt",
+    ".safetensors",
+    ".bin",
+    ".model",
+    "model.onnx",
+    "model.onnx_data",
+    "model.onnx.data",
+)
 _MODULE_FOLDER = re.compile(r"[0-9]+_\w+|onnx")  # as sentence-transformers names them
 
 
