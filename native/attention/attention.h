@@ -3,8 +3,8 @@
 //
 // The kernel packs one block of keys and values at a time, so that they stay in L2 at any length. Against that block it
 // takes a group of queries: their scores, their weights, and the weighted sums of the values. A query keeps its highest
-// score and its total weight from block to block, and its sums so far shrink when a higher score turns up. Blocks and
-// groups count from the start of the sequence, so neither the threads nor the batch show in the bits.
+// score and its total weight from block to block, and its sums so far shrink when a higher score turns up. Blocks
+// count from the start of the sequence, and a hidden key adds zero, so no group, thread or batch shows in the bits.
 //
 // In int16, queries, keys and each query's weights are scaled by their lengths, as in any int16 product. Each value has
 // a scale of its own, which goes into its weight. So no key affects a query that does not see it.
@@ -65,8 +65,8 @@ typedef struct {
     bm_float_rows bias;
     const float *rotary;
     const bm_position_terms *positions; // or NULL
-    int64_t first_query, end_query;     // the first starts a group
-    int64_t keys;                       // at least one
+    int64_t first_query, end_query;
+    int64_t keys; // at least one
     float *output;
     bm_attention_scratch scratch;
     int64_t next_head; // elements from these rows to those of the head that runs next, to prefetch them; or 0

@@ -20,20 +20,48 @@ typedef struct {
     bm_attention_options options;
     bm_isa isa;
     bm_matrix key_matrix, short_key_matrix; // the second is for sequences of few keys
-    int64_t longest;                        // the most queries that one sequence can have
+    int64_t longest;                        // the most tokens that one sequence can have
     int64_t sequences, parts, score_pitch;
     int64_t keys_at, values_at, converted_at, scores_at, turned_at, states_at, spread_at, by_distance_at, key_terms_at;
-    int64_t worker_bytes;
+    int64_t joined_at, worker_bytes;
     int threads;
 } attention_plan;
 
 typedef struct {
     const attention_plan *plan;
-    const float *q, *k, *v, *bias, *rotary;
-    const int64_t *offsets; // checked, and in the scratch, where the caller cannot change them
+    const float *q, *k, *v, *bias, *rotary, *prefix;
+    const int64_t *offsets, *shared; // checked, and in the scratch, where the caller cannot change them
     float *y;
     uint8_t *scratch;
 } attention_call;
+
+// One head's keys and values side by side: the prefix's, and then the sequence's own.
+typedef struct {
+    const float *own_keys; // where those came from, or NULL
+    _Alignas(BM_CACHE_LINE) float rows[];
+} joined_rows;
+
+// Makes the job that of the whole sequence, with no queries for its first `shared` tokens.
+static void join_prefix(const attention_call *call, bm_attention_job *job, int64_t head, int64_t shared,
+                        joined_rows *joined) {
+    const bm_attention_options *options = job->options;
+    const int64_t pitch = options->head_size + options->value_size;
+    if (joined->own_keys != job->k.first) {
+        joined->own_keys = job->k.first, job->scratch.block->keys = NULL;
+        const float *keys = call->prefix + (bm_matrix_start(&options->k, head) - options->k.offset);
+        const float *values = call->prefix + (bm_matrix_start(&options->v, head) - options->k.offset);
+        for (int64_t row = -shared; row < job->keys; row++) {
+            const int64_t at = (shared + row) * options->prefix_width;
+            float *to = joined->rows + (shared + row) * pitch;
+            memcpy(to, row < 0 ? keys + at : job->k.first + row * job->k.pitch, 4 * options->head_size);
+            memcpy(to + options->head_size, row < 0 ? values + at : job->v.first + row * job->v.pitch,
+                   4 * options->value_size);
+        }
+    }
+    job->k = (bm_float_rows){joined->rows, pitch}, job->v = (bm_float_rows){joined->rows + options->head_size, pitch};
+    job->q.first -= shared * job->q.pitch, job->output -= shared * options->y.row_stride;
+    job->first_query += shared, job->end_query += shared, job->keys += shared, job->next_head = 0;
+}
 
 // Writes one head's bias for every distance within `length` tokens, and returns the place of distance 0.
 static const float *spread_bias(const float *table, int64_t radius, int64_t length, float *spread) {
@@ -88,6 +116,8 @@ static void run_task(const void *context, int64_t task, int worker) {
     if (head + 1 < options->count && job.keys <= BM_KEY_BLOCK &&
         bm_matrix_rows(call->k, &options->k, head + 1, start).first - job.k.first == options->head_size)
         job.next_head = options->head_size;
+    if (call->shared && call->shared[sequence])
+        join_prefix(call, &job, head, call->shared[sequence], (joined_rows *)(scratch + plan->joined_at));
     if (call->bias) job.bias = bm_matrix_rows(call->bias, &options->bias, head, 0);
     if (options->bias_kind == BM_BIAS_BY_DISTANCE)
         job.bias = (bm_float_rows){spread_bias(job.bias.first, options->bias_radius, bm_max(queries, job.keys),
@@ -98,12 +128,20 @@ static void run_task(const void *context, int64_t task, int worker) {
     BM_PICK_KERNELS(bm_attention, plan->isa)->attend(&job);
 }
 
-static bm_status copy_offsets(const attention_plan *plan, int64_t *offsets, const int64_t *given) {
+// Copies them to `offsets`, with any rows of the prefix for each sequence after them.
+static bm_status copy_offsets(const attention_plan *plan, int64_t *offsets, const int64_t *given,
+                              const int64_t *shared) {
     if (bm_copy_offsets(offsets, given, plan->sequences, plan->options.queries, "tokens")) return BM_INVALID;
-    for (int64_t i = 0; i < plan->sequences; i++)
-        if (offsets[i + 1] - offsets[i] > plan->longest)
+    for (int64_t i = 0; i < plan->sequences; i++) {
+        int64_t *before = offsets + plan->sequences + 1 + i, tokens = offsets[i + 1] - offsets[i];
+        if (shared && !bm_read_offset(shared + i, 0, plan->options.prefix_rows, before))
+            return bm_fail(BM_INVALID, "sequence %" PRId64 " shares %" PRId64 " tokens; the prefix has %" PRId64, i,
+                           *before, plan->options.prefix_rows);
+        if (shared) tokens += *before;
+        if (tokens > plan->longest)
             return bm_fail(BM_INVALID, "sequence %" PRId64 " has %" PRId64 " tokens; attention takes at most %" PRId64,
-                           i, offsets[i + 1] - offsets[i], plan->longest);
+                           i, tokens, plan->longest);
+    }
     return BM_OK;
 }
 
@@ -113,15 +151,19 @@ static bm_status run(const bm_plan *base, const void *const *inputs, void *outpu
     attention_call call = {plan, inputs[0], inputs[1], inputs[2], .y = output, .scratch = scratch};
     inputs += 3;
     if (options->bias_kind) call.bias = *inputs++;
+    const int64_t *given = options->has_offsets ? *inputs++ : NULL;
+    if (options->rotary_positions) call.rotary = *inputs++;
     if (options->has_offsets) {
         int64_t *offsets = (int64_t *)(call.scratch + plan->threads * plan->worker_bytes);
-        if (copy_offsets(plan, offsets, *inputs++)) return BM_INVALID;
+        if (copy_offsets(plan, offsets, given, options->has_prefix ? inputs[1] : NULL)) return BM_INVALID;
         call.offsets = offsets;
+        if (options->has_prefix) call.prefix = inputs[0], call.shared = offsets + plan->sequences + 1;
     }
-    if (options->rotary_positions) call.rotary = *inputs;
     if (!plan->parts) return BM_OK;
-    for (int worker = 0; worker < plan->threads; worker++)
-        ((bm_key_block *)(call.scratch + worker * plan->worker_bytes))->keys = NULL;
+    for (int worker = 0; worker < plan->threads; worker++) {
+        uint8_t *own = call.scratch + worker * plan->worker_bytes;
+        ((bm_key_block *)own)->keys = ((joined_rows *)(own + plan->joined_at))->own_keys = NULL;
+    }
     bm_parallel_for(plan->sequences * options->count * plan->parts, plan->threads, run_task, &call);
     return BM_OK;
 }
@@ -155,6 +197,8 @@ static void lay_out_scratch(attention_plan *plan, int64_t keys) {
         reserve(plan, options->rotary_positions ? 4 * bm_max(block, BM_QUERY_GROUP) * options->head_size : 0);
     plan->states_at = reserve(plan, plan->longest * sizeof(bm_query_state));
     plan->spread_at = reserve(plan, options->bias_kind == BM_BIAS_BY_DISTANCE ? 8 * bm_max(plan->longest, keys) : 0);
+    const int64_t joined = options->prefix_rows ? plan->longest * (options->head_size + options->value_size) : 0;
+    plan->joined_at = reserve(plan, sizeof(joined_rows) + 4 * joined);
     if (!positions) return;
     plan->by_distance_at = reserve(plan, 4 * BM_QUERY_GROUP * BM_DISTANCE_PITCH);
     plan->key_terms_at = reserve(plan, 4 * bm_min(plan->longest, BM_QUERY_SPAN) * plan->score_pitch);
@@ -175,7 +219,10 @@ static bm_status check(const bm_attention_options *options) {
     if (options->has_offsets && (options->queries != options->keys || options->bias_kind == BM_BIAS_MATRIX))
         return bm_fail(BM_INVALID,
                        "attention with offsets needs a key for each query, and takes no matrix as its bias");
-    if (options->keys > BM_MAX_KEYS) return bm_fail(BM_INVALID, "attention takes at most %d keys", BM_MAX_KEYS);
+    if (options->has_prefix && (!options->has_offsets || options->position_vectors))
+        return bm_fail(BM_INVALID, "attention with a prefix needs offsets, and takes no position vectors");
+    if (options->keys + options->prefix_rows > BM_MAX_KEYS)
+        return bm_fail(BM_INVALID, "attention takes at most %d keys", BM_MAX_KEYS);
     if (!options->has_offsets && longer > most_positions(options))
         return bm_fail(BM_INVALID, "there are %" PRId64 " tokens; attention takes at most %" PRId64, longer,
                        most_positions(options));
@@ -193,10 +240,10 @@ bm_status bm_attention_plan(const bm_attention_options *options, bm_isa isa, bm_
     attention_plan *plan = bm_plan_create(sizeof *plan, run);
     if (!plan) return BM_NO_MEMORY;
     plan->options = *options, plan->isa = isa;
-    plan->options.look_back = bm_clamp(options->look_back, -options->keys, options->queries);
+    plan->options.look_back = bm_clamp(options->look_back, -options->keys, options->queries + options->prefix_rows);
     plan->options.look_ahead = bm_clamp(options->look_ahead, -options->queries, options->keys);
     plan->sequences = options->has_offsets ? options->sequences : 1;
-    plan->longest = bm_min(options->queries, most_positions(options));
+    plan->longest = bm_min(options->queries + options->prefix_rows, most_positions(options));
     // A causal prefix must get the same bits whatever follows it, so there the length chooses nothing.
     const bm_weight_format format = options->value_size > BM_MOST_SCALED_COLUMNS ? BM_WEIGHTS_FLOAT32 : options->format;
     plan->key_matrix = key_matrix_of(format, options->head_size, isa);
@@ -211,14 +258,16 @@ bm_status bm_attention_plan(const bm_attention_options *options, bm_isa isa, bm_
     const int64_t depth = (options->position_vectors ? 3 : 1) * options->head_size + options->value_size;
     const double work_per_key = (double)options->count * options->queries * depth;
     plan->base.cost.work = work_per_key * bm_min(window, most_keys);
-    plan->threads =
-        bm_threads_for(work_per_key * (16 + bm_min(window, options->has_offsets ? usual_queries : most_keys)) / 12);
+    plan->threads = bm_threads_for(
+        work_per_key * (16 + bm_min(window, options->has_offsets ? usual_queries + options->prefix_rows : most_keys)) /
+        12);
     if (options->count && options->queries && options->value_size) { // or the other sizes have no bound
         const int64_t wanted = bm_divide_up(bm_tasks_for(plan->threads), options->count * bm_max(plan->sequences, 1));
         plan->parts = bm_clamp(usual_queries / LEAST_PART_QUERIES, 1, wanted);
         lay_out_scratch(plan, most_keys);
     }
-    plan->base.cost.scratch_bytes = plan->threads * plan->worker_bytes + 8 * (plan->sequences + 1);
+    plan->base.cost.scratch_bytes =
+        plan->threads * plan->worker_bytes + 8 * ((1 + options->has_prefix) * plan->sequences + 1);
     *created = &plan->base;
     return BM_OK;
 }

@@ -152,6 +152,10 @@ typedef struct {
     // With offsets, the rows are sequences that lie end to end, and each attends only to itself. The run checks them.
     bool has_offsets;
     int64_t sequences;
+    // With a prefix, each sequence starts with some of its first rows, which have keys and values but no queries. A row
+    // is laid out as the sequence's own are, from their first key on. It needs offsets, and no bias but by distance.
+    bool has_prefix;
+    int64_t prefix_rows, prefix_width;
     int64_t look_back, look_ahead; // query i sees the keys from i - look_back to i + look_ahead
     float scale;
     bm_bias_kind bias_kind;
@@ -169,7 +173,7 @@ typedef struct {
     bm_weight_format format; // of both products: float32 or int16
 } bm_attention_options;
 
-// Inputs: Q, K, V, and then any bias, int64 offsets and rotary table.
+// Inputs: Q, K, V, and then any bias, int64 offsets, rotary table, prefix, and int64 rows of it for each sequence.
 bm_status bm_attention_plan(const bm_attention_options *options, bm_isa isa, bm_plan **plan);
 
 // ---- The steps of a recurrent layer. Inputs:

@@ -101,3 +101,45 @@ def test_bad_offsets(offsets, message, table):
 def test_refusals(options, message):
     with pytest.raises(bytemill.UnsupportedModel, match=message):
         load(attention(6, **options))
+
+
+def with_prefix(window=-1, causal=1, width=32):
+    """Four heads of 8, with two of keys and values."""
+    attributes = f"heads=4, key_heads=2, scale=0.3, window={window}, causal={causal}"
+    node = f'y = bytemill.attention<{attributes}>(qkv, offsets, "", rotary, "", prefix, shared)'
+    inputs = f"float[T,64] qkv, int64[S] offsets, float[P,{width}] prefix, int64[N] shared"
+    angles = normal(600, 4, scale=3)
+    return model_of(f"({inputs}) => (float[] y) {{ {node} }}", rotary=np.hstack([np.cos(angles), np.sin(angles)]))
+
+
+@pytest.mark.parametrize("precision", ["float32", "int16"])
+@pytest.mark.parametrize("window", [-1, 21])
+def test_a_sequence_that_starts_with_a_prefix_gets_the_bits_that_it_would_get_whole(precision, window):
+    shared, lengths = ints(530, 0, 7, 505, 3, 64), [5, 9, 110, 30, 0, 1]
+    start, qkv, offsets = normal(530, 64), normal(sum(lengths), 64), np.cumsum([0, *lengths])
+    feeds = {"qkv": qkv, "offsets": offsets, "prefix": start[:, 32:], "shared": shared}
+    y, model = (
+        run_everywhere(with_prefix(window), feeds, precision=precision)["y"],
+        load(with_prefix(window), precision=precision),
+    )
+    for count, own, found in zip(shared, np.split(qkv, offsets[1:-1]), np.split(y, offsets[1:-1]), strict=True):
+        whole = np.vstack([start[:count], own])
+        alone = model.run({"qkv": whole, "offsets": ints(0, len(whole)), "prefix": start[:0, 32:], "shared": ints(0)})
+        assert_same_bits({"y": found}, {"y": alone["y"][count:]})
+
+
+@pytest.mark.parametrize(
+    ("shared", "options", "message"),
+    [
+        ([600], {}, "shares 600 tokens; the prefix has 599"),
+        ([-1], {}, "shares -1 tokens"),
+        ([599], {}, "has 601 tokens; attention takes at most 600"),
+        ([1, 1], {}, "a number for each sequence"),
+        ([1], {"causal": 0}, "the attention causal"),
+        ([1], {"width": 31}, r"it must be \[tokens, 32\]"),
+    ],
+)
+def test_a_bad_prefix(shared, options, message):
+    feeds = {"qkv": normal(2, 64), "offsets": ints(0, 2), "prefix": normal(599, 32), "shared": ints(*shared)}
+    with pytest.raises(bytemill.Error, match=message):
+        load(with_prefix(**options)).run(feeds)

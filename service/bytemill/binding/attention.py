@@ -57,16 +57,19 @@ def plan_attention(
     sequences: int | None,
     rotary_positions: int,
     positions: PackedPositions | None = None,
+    prefix: Shape | None = None,
 ) -> Plan:
     """`operands` are the queries, the keys, the values and perhaps a bias. `y` lies within an output of `shape`.
 
-    `distances` is the shape of a bias by distance, and `sequences` is given if there are offsets.
+    `distances` is the shape of a bias by distance, and `sequences` is given if there are offsets. So is the
+    shape of any `prefix`.
     """
     keys, bias_kind = operands[1], lib.BM_BIAS_MATRIX if len(operands) > 3 else lib.BM_NO_BIAS
     if distances:
         heads, width = distances
         by_head = Matrices([(y.count // heads, 0), (heads, width)], 0, 1, width, 0, 1)
         operands, bias_kind = [*operands, by_head], lib.BM_BIAS_BY_DISTANCE
+    prefix_rows, prefix_width = prefix or (0, 0)
     options = {
         "count": y.count,
         "queries": y.rows,
@@ -77,7 +80,10 @@ def plan_attention(
         "y": y.fields(),
         "has_offsets": sequences is not None,
         "sequences": 0 if sequences is None else sequences,
-        "look_back": y.rows if scoring.look_back is None else scoring.look_back,
+        "has_prefix": prefix is not None,
+        "prefix_rows": prefix_rows,
+        "prefix_width": prefix_width,
+        "look_back": y.rows + prefix_rows if scoring.look_back is None else scoring.look_back,
         "look_ahead": keys.rows if scoring.look_ahead is None else scoring.look_ahead,
         "scale": scoring.scale,
         "bias_kind": bias_kind,

@@ -12,7 +12,7 @@ from bytemill.graph.primitives.on_matrices import OnMatrices
 from bytemill.graph.sizes.dims import Dim, Size, Sizes, broadcast_shapes, depends_on, known, may_equal, show
 from bytemill.tensors import Array
 
-Table = Literal["distances", "offsets", "rotary"]
+Table = Literal["distances", "offsets", "rotary", "prefix", "shared"]
 
 
 class Attention(OnMatrices):
@@ -29,6 +29,8 @@ class Attention(OnMatrices):
     - distances, in place of the bias: [heads, 2 * radius + 1], by key - query. Further keys take its ends.
     - offsets: int64, 0 and then the end of each sequence among the rows. Each sequence attends only to itself.
     - rotary: [positions, head size], the cosines and then the sines of the angles by which queries and keys turn.
+    - prefix: [tokens, width], the keys and values of tokens that sequences start with, and that have no rows here.
+    - shared: int64, for each sequence, how many of the prefix's tokens it starts with.
 
     `positions` are DeBERTa's vectors for the distance between a query and a key, as `pack_positions` takes them.
     """
@@ -71,6 +73,9 @@ class Attention(OnMatrices):
             raise InvalidArgument(f"position_bias is {show(x.shape)}; it must be [{heads}, an odd number]")
         if (x := self.table(inputs, "rotary")) and (x.shape[1:] != (size,) or known([size])[0] % 2 or 0 in x.shape):
             raise InvalidArgument(f"rotary is {show(x.shape)}; it must be [positions, {size}], an even width")
+        shared, offsets = self.table(inputs, "shared"), self.table(inputs, "offsets")
+        if shared and offsets and not (shared.rank == 1 and may_equal(shared.shape[0] + 1, offsets.shape[0])):
+            raise InvalidArgument(f"shared is {show(shared.shape)}; it must have a number for each sequence")
 
     def mixes_rows(self, node: Node, index: int) -> bool:
         rows = node.shape[0]
@@ -104,6 +109,7 @@ class Attention(OnMatrices):
             sequences=shapes["offsets"][0] - 1 if "offsets" in shapes else None,
             rotary_positions=shapes["rotary"][0] if "rotary" in shapes else 0,
             positions=self.positions if isinstance(self.positions, PackedPositions) else None,
+            prefix=shapes.get("prefix"),
         )
         return Task(plan, node.inputs)
 

@@ -43,6 +43,8 @@ def _token_inputs(node: Node) -> tuple[Node, ...] | None:
             return node.inputs
         case Reshape() if node.shape[_TOKENS:] == node.inputs[0].shape[_TOKENS:]:
             return node.inputs
+        case Slice(bounds) if not any(bounds[:-1]):  # the halves of a gated block
+            return node.inputs
         case Function():
             varying = tuple(x for x in node.inputs if x.rank and x.shape[_TOKENS] != 1)
             if all(x.shape[_TOKENS] == node.shape[_TOKENS] and not is_constant(x) for x in varying):

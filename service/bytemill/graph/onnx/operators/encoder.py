@@ -60,7 +60,7 @@ def _position_vectors(node: OnnxNode, heads: int, size: int) -> Array:
 
 @operator("attention", domain=DOMAIN)
 def attention(node: OnnxNode) -> Node:
-    inputs = ("qkv", "offsets", "position_bias", "rotary", "position_vectors")
+    inputs = ("qkv", "offsets", "position_bias", "rotary", "position_vectors", "prefix", "shared")
     _check_form(node, inputs, ("heads", "key_heads", "scale", "window", "causal"))
     offsets = node.input(1)
     if offsets.dtype not in (INT32, INT64):
@@ -78,6 +78,12 @@ def attention(node: OnnxNode) -> Node:
         "rotary": node.real(3) if node.optional(3) else None,
     }
     tables = {name: x for name, x in given.items() if x}
+    if node.optional(5) or node.optional(6):
+        tables |= {"prefix": (prefix := node.real(5)), "shared": build.cast(node.input(6), INT64)}
+        if prefix.shape[1:] != (2 * key_heads * size,) or not node.attribute("causal", 0):
+            raise InvalidArgument(
+                f"prefix is {show(prefix.shape)}; it must be [tokens, {2 * key_heads * size}], and the attention causal"
+            )
 
     def by_head(pitch: int, first: int, count: int) -> Strided:
         repeats = ((heads // count, 0),) if count < heads else ()
