@@ -56,9 +56,5 @@ class PreNormLayers:
 
     def feed_forward(self, graph: Builder, x: str, layer: Weights) -> str:
         y = graph.linear(x, [layer / self._names.up], self.width, self.inner_width * (1 + self._is_gated))
-        if self._is_gated:
-            gate, values = graph.split(y, 2)
-            y = graph.node("Mul", graph.activation(gate, self.activation), values)
-        else:
-            y = graph.activation(y, self.activation)
+        y = graph.gate(y, self.activation) if self._is_gated else graph.activation(y, self.activation)
         return graph.linear(y, [layer / self._names.down], self.inner_width, self.width)

@@ -94,6 +94,9 @@ class Builder:
             return x
         if name in ("silu", "swish"):
             return self.node("Mul", x, self.node("Sigmoid", x))
+        if name == "quick_gelu":
+            factor = self.constant(name, np.array(1.702, np.float32))
+            return self.node("Mul", x, self.node("Sigmoid", self.node("Mul", x, factor)))
         op, attributes = _ACTIVATIONS[name]
         return self.node(op, x, domain="", name="", **attributes)
 
@@ -217,7 +220,7 @@ Stage = Callable[[Builder, str], str]
 
 def activation_in(config: Config, key: str, default: str = "gelu") -> str:
     """The activation that a setting names, for `Builder.activation`."""
-    return config.choice(key, [*_ACTIVATIONS, "silu", "swish", "linear"], default)
+    return config.choice(key, [*_ACTIVATIONS, "silu", "swish", "quick_gelu", "linear"], default)
 
 
 def narrowed(values: Array, precision: str) -> Array:

@@ -32,6 +32,11 @@ class Draft(ABC):
     def runs(self, samples: SampleSet, precision: str, in_int16: Collection[str] = ()) -> Iterable[Run]:
         """The outputs for each sample, in its own precision or one that has been written."""
 
+    @property
+    def towers(self) -> tuple["Draft", ...]:
+        """The parts of it that take inputs of their own, and are checked by themselves."""
+        return (self,)
+
     def for_calibration(self) -> "Draft":
         """The same model as one whole graph."""
         return self

@@ -50,12 +50,17 @@ class StagedDraft(Draft):
     def finish(self, graph: Builder, x: str) -> tuple[Declared, Mapping[str, str]]:
         """The outputs and the metadata of a graph that holds every stage."""
 
-    def write(self, precision: str, in_int16: Collection[str] = ()) -> Chunks:
-        graph, x = Builder(precision, in_int16, self._narrowed), ""
+    def build(self, graph: Builder) -> tuple[Declared, Mapping[str, str]]:
+        """Add every stage to a graph, and `finish` it."""
+        x = ""
         for done, stage in enumerate(self._stages, 1):
             x = stage(graph, x)
-            self._progress(f"converting to {precision}", done, len(self._stages))
-        chunks = serialize(graph, self.inputs, *self.finish(graph, x))
+            self._progress(f"converting to {graph.precision}", done, len(self._stages))
+        return self.finish(graph, x)
+
+    def write(self, precision: str, in_int16: Collection[str] = ()) -> Chunks:
+        graph = Builder(precision, in_int16, self._narrowed)
+        chunks = serialize(graph, self.inputs, *self.build(graph))
         self.matrices, self.source_bytes = graph.matrices, sum(map(len, chunks)) + graph.saved_bytes
         return chunks
 

@@ -85,6 +85,12 @@ def sample_texts(path: Path | None, as_pairs: bool) -> list[str | tuple[str, str
     return samples
 
 
+def samples_by_tower(path: Path | None) -> tuple[Path | None, Path | None]:
+    """The samples of a text tower and those of an image tower. If only one has any, the other's are made up."""
+    suffixes = {file.suffix.lower() for file in _files_in(path)} if path else set()
+    return (path, None if suffixes.isdisjoint(SUFFIXES) else path) if ".txt" in suffixes else (None, path)
+
+
 def _made_up(model: Model) -> SampleSet:
     if model.image_settings and len(model.inputs) == 1:
         return SampleSet([Sample("a picture", picture(seed)) for seed in range(_MADE_UP)], "generated pictures", False)

@@ -30,8 +30,8 @@ def read_sentence_piece(folder: Folder, name: str, kind: TokenizerClass, config:
     trainer, normalizer = (_fields(b"".join(model[number])) for number in (_TRAINER, _NORMALIZER))
     if kind.model.get("type") != "Unigram" or trainer[_ALGORITHM] not in ([], [_UNIGRAM]):
         raise UnsupportedModel(
-            f"{name} is read only as a Unigram model, for the tokenizer classes of ALBERT, CamemBERT, DeBERTa-v2, T5 "
-            "and XLM-RoBERTa; save the tokenizer again with transformers, which writes tokenizer.json"
+            f"{name} is read only as a Unigram model, for the tokenizer classes of ALBERT, CamemBERT, DeBERTa-v2, "
+            "SigLIP, T5 and XLM-RoBERTa; save the tokenizer again with transformers, which writes tokenizer.json"
         )
     vocabulary, by_role = [], defaultdict(list)
     for piece in map(_fields, model[_PIECES]):

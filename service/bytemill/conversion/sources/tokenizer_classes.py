@@ -119,6 +119,22 @@ def _llama(config: Config, _: list[Document]) -> Steps:
     return [], [_metaspace(scheme if config.get("add_prefix_space", True) else "never", split=False)]
 
 
+def _clip(_: Config, __: list[Document]) -> Steps:
+    words = r"<\|startoftext\|>|<\|endoftext\|>|'s|'t|'re|'ve|'m|'ll|'d|[\p{L}]+|[\p{N}]|[^\s\p{L}\p{N}]+"
+    split = _step("Split", pattern={"Regex": words}, behavior="Removed", invert=True)
+    return [_step("NFC"), _replace(r"\s+", " "), _step("Lowercase")], [split, _byte_level(Config("", {}))]
+
+
+def _siglip(config: Config, characters: list[Document]) -> Steps:
+    """It drops ASCII's punctuation."""
+    lowercase = [_step("Lowercase")] if config.get("do_lower_case", True) else []
+    return _t5(config, [*lowercase, _replace(r"[!-/:-@\[-`{-~]", ""), _replace(r"[\s▁]+", " "), *characters])
+
+
+def _siglip2(config: Config, characters: list[Document]) -> Steps:
+    return [_step("Lowercase"), *_gemma(config, characters)[0]], []
+
+
 def _unscored(*texts: str) -> Pieces:
     return [(text, 0.0) for text in texts]
 
@@ -158,6 +174,12 @@ _BERT = TokenizerClass(_WORD_PIECES, _BRACKETS, _bert, _TYPED_PAIR, sends_types=
 _XLM_ROBERTA = TokenizerClass(
     _UNIGRAMS, _ROBERTA, _sentence_piece, "bos $A eos eos $B eos", arranged=_xlm_roberta_pieces
 )
+_GEMMA = TokenizerClass(
+    _CHARACTER_PAIRS,
+    {"bos": "<bos>", "eos": "<eos>", "unk": "<unk>", "pad": "<pad>", "mask": "<mask>"},
+    _gemma,
+    takes_ends_in_4=True,
+)
 
 # By their names in lower case, without "Tokenizer" or "Fast". Most model types are spelled the same, dashes aside.
 CLASSES = {
@@ -170,21 +192,24 @@ CLASSES = {
     "camembert": _XLM_ROBERTA._replace(
         mask_takes_space=True, extra_specials=("<s>NOTUSED", "</s>NOTUSED", "<unk>NOTUSED"), arranged=_camembert_pieces
     ),
+    "clip": TokenizerClass(
+        _step("BPE", continuing_subword_prefix="", end_of_word_suffix="</w>"),
+        _GPT2 | {"bos": "<|startoftext|>", "pad": "<|endoftext|>"},
+        _clip,
+        "bos $A eos eos $B eos",
+    ),
     "deberta": TokenizerClass(_BYTE_PAIRS, _DEBERTA, _gpt2, "cls $A sep sep $B sep", sends_types=True),
     "debertav2": TokenizerClass(_UNIGRAMS, _DEBERTA, _deberta_v2, _TYPED_PAIR, sends_types=True),
     "distilbert": _BERT._replace(sends_types=False),
-    "gemma": TokenizerClass(
-        _CHARACTER_PAIRS,
-        {"bos": "<bos>", "eos": "<eos>", "unk": "<unk>", "pad": "<pad>", "mask": "<mask>"},
-        _gemma,
-        takes_ends_in_4=True,
-    ),
+    "gemma": _GEMMA,
     "gpt2": TokenizerClass(_BYTE_PAIRS, _GPT2, _gpt2),
     "llama": TokenizerClass(_CHARACTER_PAIRS, _LLAMA, _llama, takes_ends_in_4=True),
     "mpnet": TokenizerClass(_WORD_PIECES, _ROBERTA | {"unk": "[UNK]"}, _bert, ROBERTA_PAIR, mask_takes_space=True),
     "qwen2": TokenizerClass(
         _BYTE_PAIRS, dict.fromkeys(("eos", "unk", "pad"), "<|endoftext|>"), _qwen2, resets_specials=True
     ),
+    "siglip": TokenizerClass(_UNIGRAMS, {"eos": "</s>", "unk": "<unk>", "pad": "</s>"}, _siglip, "$A eos $B eos"),
+    "siglip2": _GEMMA._replace(steps=_siglip2),
     "t5": TokenizerClass(
         _UNIGRAMS, {"eos": "</s>", "unk": "<unk>", "pad": "<pad>"}, _t5, "$A eos $B eos", arranged=_t5_pieces
     ),

@@ -30,6 +30,7 @@ class FolderTokenizer(NamedTuple):
     sends_types: bool
     max_tokens: int | None
     truncation_side: Side
+    special_ids: dict[str, int]  # by role, such as "pad"
 
 
 def tokenizer_files(folder: Folder, subfolder: str) -> list[str]:
@@ -72,7 +73,8 @@ def read_tokenizer(folder: Folder, subfolder: str, model: Config, lowercase: boo
     usual = ["token_type_ids"] * (kind.sends_types or (saved_by_4 and kind.sent_types_in_4))
     limit = next((config.count(key) for key in ("model_max_length", "max_len") if key in config), None)
     side = config.choice("truncation_side", ("left", "right"), side)
-    return FolderTokenizer(text, "token_type_ids" in config.get("model_input_names", usual), limit, cast(Side, side))
+    sends_types = "token_type_ids" in config.get("model_input_names", usual)
+    return FolderTokenizer(text, sends_types, limit, cast(Side, side), {role: marks[role][1] for role in marks})
 
 
 def _form(folder: Folder, subfolder: str) -> list[str]:

@@ -73,7 +73,10 @@ class Weights:
         self.name = prefix.removesuffix(".")
 
     def __truediv__(self, module: str) -> "Weights":
-        return Weights(self._checkpoint, f"{self._prefix}{module}.")
+        return self.starting_with(f"{module}.")
+
+    def starting_with(self, start: str) -> "Weights":
+        return Weights(self._checkpoint, self._prefix + start)
 
     def read(self, name: str, shape: Shape, rows: slice = slice(None)) -> Array:
         """A tensor that must have this shape, or some of its rows, as float32."""
