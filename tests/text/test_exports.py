@@ -139,8 +139,8 @@ def test_a_head_for_tokens_is_refused_by_name_and_a_damaged_export_in_one_line(t
     (folder / "onnx/model.onnx").write_text("version https://git-lfs.github.com/spec/v1")
     with pytest.raises(bytemill.UnsupportedModel, match="not an ONNX model"):
         bytemill.load(folder)
-    edit_json(folder / "config.json", architectures=["NewForTokenClassification"])
-    with pytest.raises(bytemill.UnsupportedModel, match="NewForTokenClassification"):
+    edit_json(folder / "config.json", architectures=["NewForQuestionAnswering"])
+    with pytest.raises(bytemill.UnsupportedModel, match="NewForQuestionAnswering"):
         bytemill.load(folder)
 
 

@@ -221,7 +221,7 @@ def test_a_setting_that_is_not_implemented_is_refused_by_name(name, file, key, v
     assert file in message
 
 
-@pytest.mark.parametrize("head", ["ForTokenClassification", "ForQuestionAnswering", "ForCausalLM", "LMHeadModel"])
+@pytest.mark.parametrize("head", ["ForMultipleChoice", "ForQuestionAnswering", "ForCausalLM", "LMHeadModel"])
 def test_other_heads_are_refused_by_name(head, tmp_path):
     edit_json((folder := copy_of("roberta-masked", tmp_path)) / "config.json", architectures=[f"Roberta{head}"])
     assert f"Roberta{head}" in refusal(folder)

@@ -63,9 +63,9 @@ def test_only_the_needed_files_are_downloaded_and_then_no_hub_is_needed(hub, tmp
 
 
 def test_a_wrong_model_is_refused_before_its_weights_are_downloaded(hub, tmp_path):
-    hub.models["a/tagger"] = copy_of("roberta-masked", tmp_path)
-    edit_json(hub.models["a/tagger"] / "config.json", architectures=["RobertaForTokenClassification"])
-    assert "RobertaForTokenClassification" in failure(hub, "hf://a/tagger", tmp_path)
+    hub.models["a/reader"] = copy_of("roberta-masked", tmp_path)
+    edit_json(hub.models["a/reader"] / "config.json", architectures=["RobertaForQuestionAnswering"])
+    assert "RobertaForQuestionAnswering" in failure(hub, "hf://a/reader", tmp_path)
     assert hub.downloads() == {"config.json"}
 
 

@@ -155,7 +155,7 @@ def test_a_child_that_dies_is_reported_and_tried_again_later(monkeypatch):
     ("name", "head", "kind"),
     [
         ("roberta-masked", "RobertaForMaskedLM", "embedder"),
-        ("roberta-masked", "RobertaForTokenClassification", None),
+        ("roberta-masked", "RobertaForQuestionAnswering", None),
         ("bert-embedder", "BertForSequenceClassification", "embedder"),
         ("bert-reranker", "BertForSequenceClassification", "reranker"),
         ("distilbert-classifier", "DistilBertForSequenceClassification", "classifier"),

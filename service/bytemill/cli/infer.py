@@ -10,7 +10,7 @@ from typing import Annotated, TypeVar
 import numpy as np
 import typer
 
-from bytemill.cli.remote import ModelName, Token, Truncate, Url, Version, truncation
+from bytemill.cli.remote import ModelName, Parameters, TaskName, Token, Truncate, Url, Version, request_parameters
 from bytemill.cli.tensor_files import read_inputs, write_outputs
 from bytemill.client.clients import DEFAULT_URL, Client
 from bytemill.client.errors import ServerError
@@ -44,10 +44,8 @@ def infer(
     top: Annotated[
         int | None, typer.Option(min=1, metavar="K", help="Give each output's K highest scores, as score:index:label.")
     ] = None,
-    task: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="Print a task's answers as JSON lines, such as text-classification's."),
-    ] = None,
+    task: TaskName = None,
+    parameter: Parameters = None,
     truncate: Truncate = None,
     version: Version = None,
     url: Url = DEFAULT_URL,
@@ -63,6 +61,7 @@ def infer(
       bytemill infer all-MiniLM-L6-v2 "a cat" "a dog" -o vectors.npy
       bytemill infer reranker query="Where do penguins live?" passages.txt --top 3
       bytemill infer sentiment reviews.txt --task text-classification --top 1
+      bytemill infer nli news.txt --task zero-shot-classification -p candidate_labels=sport,art
       bytemill infer pool x=rows.npy offsets=offsets.npy -o pooled.npy
     """
     with Client(url, token=token) as client:
@@ -71,13 +70,14 @@ def infer(
         if output:
             _check_destination(output, names)
         inputs = read_inputs(files, tensor_specs(metadata["inputs"]))
-        parameters = truncation(truncate, inputs)
+        parameters = request_parameters(truncate, inputs, task, parameter)
         if task:
-            if output or select or version:
-                raise InvalidArgument(
-                    "--task prints the default version's answers, with no --output, --select or --version"
-                )
-            _print_answers(client, model, task, inputs, {"top_k": top, **parameters})
+            if output or select:
+                raise InvalidArgument("--task prints a line of JSON for each answer, with no --output or --select")
+            ask = partial(client.infer, model, version=version, parameters={"top_k": top} | parameters)
+            go_together = task in ("text-ranking", "sentence-similarity")
+            for reply in _replies(ask, [inputs] if go_together else _in_requests(inputs)):
+                typer.echo("\n".join(json.dumps(json.loads(answer)) for answer in reply["answer"]))
             return
         shapes = [spec.shape for spec in tensor_specs(metadata["outputs"]) if spec.name in names]
         # --top ranks a reranker's texts against each other, so those must go together.
@@ -86,7 +86,7 @@ def infer(
             client.infer, model, version=version, outputs=names, classification=top or 0, parameters=parameters
         )
         replies = list(_replies(ask, _in_requests(inputs) if by_row else [inputs]))
-    outputs = {name: np.concatenate([r[name] for r in replies]) for name in names} if replies[1:] else replies[0]
+    outputs = {name: _joined(name, [reply[name] for reply in replies]) for name in names}
     if output:
         write_outputs(output, outputs)
     for name, array in outputs.items():
@@ -95,27 +95,11 @@ def infer(
         typer.echo(f"{heading} written to {output}" if output else f"{heading}\n{shown}")
 
 
-def _print_answers(
-    client: Client, model: str, task: str, inputs: dict[str, Array], parameters: dict[str, object]
-) -> None:
-    """A line for each input, or for each rank. The first text is the one that the others are compared with."""
-
-    def ask(part: dict[str, Array]) -> list[object]:
-        values: object = part.get("text", part.get(IMAGE_INPUT))
-        if task == "text-ranking":
-            queries = list(part.get("query", []))
-            if len(queries) != 1:
-                raise InvalidArgument("text-ranking takes one query, as query=TEXT")
-            values = {"query": queries[0], "texts": values}
-        elif "query" in part:
-            raise InvalidArgument(f"{task} takes no query")
-        elif task == "sentence-similarity" and "text" in part:
-            values = {"source_sentence": part["text"][0], "sentences": part["text"][1:]}
-        return list(client.predict(model, values, task, **parameters))
-
-    go_together = task in ("text-ranking", "sentence-similarity")
-    for answers in _replies(ask, [inputs] if go_together else _in_requests(inputs)):
-        typer.echo("\n".join(map(json.dumps, answers)))
+def _joined(name: str, parts: list[Array]) -> Array:
+    """Each reply's `offsets` start from 0."""
+    if name == "offsets" and parts[1:] and parts[0].dtype.kind == "i":
+        return np.concatenate([[0], *map(np.diff, parts)]).cumsum()
+    return np.concatenate(parts) if parts[1:] else parts[0]
 
 
 def _replies(ask: Callable[[dict[str, Array]], T], parts: Sequence[dict[str, Array]]) -> Iterator[T]:

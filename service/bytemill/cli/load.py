@@ -12,7 +12,7 @@ from bytemill.binding.machine import usable_cpus
 from bytemill.cli import quantities
 from bytemill.cli.columns import format_columns
 from bytemill.cli.load_display import format_figures, live_progress
-from bytemill.cli.remote import ModelName, Token, Truncate, Url, Version, truncation
+from bytemill.cli.remote import ModelName, Parameters, TaskName, Token, Truncate, Url, Version, request_parameters
 from bytemill.cli.tensor_files import read_inputs
 from bytemill.client.clients import DEFAULT_URL, Client
 from bytemill.client.messages import tensor_specs
@@ -95,6 +95,8 @@ def load(
     html_file: Annotated[
         Path | None, typer.Option("--html", metavar="FILE", help="Write a report with a chart.")
     ] = None,
+    task: TaskName = None,
+    parameter: Parameters = None,
     truncate: Truncate = None,
     version: Version = None,
     url: Url = DEFAULT_URL,
@@ -123,8 +125,9 @@ def load(
         inputs = complete_inputs(specs, read_inputs(files or [], specs), shapes, batch, words)
         check_batch(specs, inputs, batch)
         binary = encoding == "binary" if encoding else "binary_tensor_data" in server.get("extensions", [])
+        parameters = request_parameters(truncate, inputs, task, parameter)
         target, answered_by = prepare_target(
-            client, model, version, inputs, binary=binary, timeout=timeout, parameters=truncation(truncate, inputs)
+            client, model, version, inputs, binary=binary, timeout=timeout, parameters=parameters
         )
     report = Report(
         url=str(client.http.base_url.copy_with(userinfo=b"")),

@@ -1,11 +1,13 @@
 """The arguments and options shared by the commands that talk to a server."""
 
+import json
 from collections.abc import Iterable, Mapping
 from typing import Annotated
 
 import typer
 
 from bytemill.cli.columns import printable
+from bytemill.errors import InvalidArgument
 from bytemill.tensors import Array
 
 ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="The model's name, as `bytemill ls` shows it.")]
@@ -30,11 +32,28 @@ Truncate = Annotated[
         help="Cut a text that is past the model's token limit, or refuse it.  [default: as the server does]",
     ),
 ]
+TaskName = Annotated[
+    str | None, typer.Option("--task", metavar="NAME", help="Ask for a task's answers, such as token-classification's.")
+]
+Parameters = Annotated[
+    list[str] | None,
+    typer.Option("--parameter", "-p", metavar="NAME=VALUE", help="For the task, as JSON or text. May be repeated."),
+]
 
 
-def truncation(truncate: bool | None, inputs: Mapping[str, Array]) -> dict[str, bool]:
-    """The parameters of an infer request. A model that takes no text is sent none."""
-    return {"truncate": truncate} if truncate is not None and "text" in inputs else {}
+def request_parameters(
+    truncate: bool | None, inputs: Mapping[str, Array], task: str | None, given: list[str] | None
+) -> dict[str, object]:
+    """The parameters of an infer request. A model that takes no text is not sent `truncate`."""
+    parameters: dict[str, object] = {"truncate": truncate} if truncate is not None and "text" in inputs else {}
+    for name, equals, value in (entry.partition("=") for entry in given or ()):
+        if not (task and equals):
+            raise InvalidArgument("--parameter takes NAME=VALUE, and needs --task")
+        try:
+            parameters[name] = json.loads(value)
+        except ValueError:
+            parameters[name] = value
+    return parameters | {"task": task} if task else parameters
 
 
 def print_warnings(warnings: Iterable[str]) -> None:

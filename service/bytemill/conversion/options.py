@@ -9,7 +9,7 @@ from bytemill.conversion.sources.config import Config
 from bytemill.errors import InvalidArgument
 from bytemill.inputs.labels import Labels
 
-Pooling = Literal["mean", "cls", "max", "last"]
+Pooling = Literal["mean", "cls", "max", "last", "splade"]
 
 
 @dataclass(frozen=True, kw_only=True)

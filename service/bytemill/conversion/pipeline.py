@@ -1,5 +1,6 @@
 """Every conversion: recognize the source, build a draft, narrow it, and check what that changed."""
 
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from bytemill.conversion.building.text_draft import TextDraft
 from bytemill.conversion.check.agreement import checked
 from bytemill.conversion.options import Options
 from bytemill.conversion.progress import Progress
-from bytemill.conversion.recognition import ImageFolder, recognize
+from bytemill.conversion.recognition import ImageFolder, as_splade, recognize
 from bytemill.conversion.report import Report
 from bytemill.conversion.sources.folder import Folder
 from bytemill.errors import InvalidArgument
@@ -43,6 +44,8 @@ def _draft(source: Path, options: Options, progress: Progress) -> Draft:
         )
         return ImageDraft(model, options, progress)
     options.refuse(("preprocess", "full_decoding"), "for image models, and this model takes text")
+    if options.pooling == "splade":
+        model, options = as_splade(model), replace(options, pooling=None)
     return draft_of_export(model, options, progress) if model.export else TextDraft(model, options, progress)
 
 

@@ -4,6 +4,7 @@ It opens only the small files, so a model is refused before its weights are down
 """
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from bytemill.conversion.architectures import ENCODERS, VISION_NETWORKS
@@ -13,7 +14,7 @@ from bytemill.conversion.sources.class_names import labels_in, numbered_labels
 from bytemill.conversion.sources.config import Config
 from bytemill.conversion.sources.folder import Folder, within
 from bytemill.conversion.sources.preprocessing import PROCESSOR_FILE
-from bytemill.conversion.sources.sentence_modules import Modules, read_modules
+from bytemill.conversion.sources.sentence_modules import Modules, Splade, read_modules
 from bytemill.conversion.sources.tokenizer_files import tokenizer_files
 from bytemill.conversion.sources.weights import has_weights, weight_files
 from bytemill.errors import UnsupportedModel
@@ -21,6 +22,7 @@ from bytemill.inputs.description import ImageKind, TextKind
 
 # How the class names of models without a head end. A masked language model's head is left out.
 _HEADLESS = ("Model", "ForMaskedLM", "ForPreTraining")
+_TEXT_HEADS = ("SequenceClassification", "ForTokenClassification")
 # Where the hub's models keep their ONNX export, and where Optimum's exporter leaves it.
 _EXPORTS = ("onnx/model.onnx", "model.onnx")
 _EXPORT_WEIGHTS = ("_data", ".data")
@@ -59,18 +61,29 @@ def recognize(folder: Folder) -> TextFolder | ImageFolder:
     config = _config(folder, modules.path)
     encoder, export = _encoder_or_export(folder, config, modules.path)
     # With a Pooling module, sentence-transformers loads the bare encoder, whatever head it was saved with.
-    has_head = not modules.pooling and _has_head(config, "SequenceClassification", "sequence classification")
+    has_head = not (modules.pooling or modules.splade) and _has_head(config, _TEXT_HEADS, "classifying texts or tokens")
     labels = labels_in(config) if has_head else _cross_encoder_labels(modules) if modules.is_cross_encoder else []
     kind: TextKind = "classifier" if labels[1:] else "reranker" if labels else "embedder"
+    if has_head and _class_name(config).endswith("ForTokenClassification"):
+        kind = "tagger"
     weights = [name for path in modules.weight_folders for name in weight_files(folder, path)]
     weights += export or weight_files(folder, modules.path)
     files = [config.file, *modules.files, *tokenizer_files(folder, modules.path), *weights]
-    return TextFolder(folder, config, kind, labels, has_head, modules, encoder, export, files)
+    model = TextFolder(folder, config, kind, labels, has_head, modules, encoder, export, files)
+    return as_splade(model) if modules.splade else model
+
+
+def as_splade(model: TextFolder) -> TextFolder:
+    """A masked language model as a sparse embedder, with SPLADE's usual pooling unless its folder names another."""
+    if model.labels or model.modules.pooling or not model.encoder:
+        raise UnsupportedModel("SPLADE needs a masked language model's own weights, of a supported architecture")
+    modules = replace(model.modules, splade=model.modules.splade or Splade())
+    return model._replace(kind="sparse embedder", has_head=True, modules=modules)
 
 
 def _image_folder(folder: Folder, config: Config) -> ImageFolder:
     config.require(dict.fromkeys(_UNSUPPORTED))
-    labels = labels_in(config) if _has_head(config, "ForImageClassification", "image classification") else []
+    labels = labels_in(config) if _has_head(config, ("ForImageClassification",), "image classification") else []
     network = VISION_NETWORKS[config.get("model_type", "")](config)
     files = [config.file, *filter(folder.has, [PROCESSOR_FILE]), *weight_files(folder, "")]
     return ImageFolder(folder, config, "image classifier" if labels else "image embedder", labels, network, files)
@@ -109,14 +122,18 @@ def _encoder(config: Config) -> Encoder:
     return ENCODERS[model_type](config)
 
 
-def _has_head(config: Config, ending: str, purpose: str) -> bool:
-    """Whether the model's class has this ending. Any other head that would be used is refused."""
-    name = str(next(iter(config.get("architectures", [])), "Model"))
-    if not name.endswith((ending, *_HEADLESS)) or name.endswith("LMHeadModel"):
+def _class_name(config: Config) -> str:
+    return str(next(iter(config.get("architectures", [])), "Model"))
+
+
+def _has_head(config: Config, endings: tuple[str, ...], purpose: str) -> bool:
+    """Whether the model's class has one of these endings. Any other head that would be used is refused."""
+    name = _class_name(config)
+    if not name.endswith((*endings, *_HEADLESS)) or name.endswith("LMHeadModel"):
         raise UnsupportedModel(
             f"the architecture {name!r:.100} is not supported: its head must be for {purpose}, or it must have none"
         )
-    return name.endswith(ending)
+    return name.endswith(endings)
 
 
 def _cross_encoder_labels(modules: Modules) -> list[str]:

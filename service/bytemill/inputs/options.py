@@ -14,6 +14,9 @@ class RunOptions(NamedTuple):
     max_text_tokens: int | None = None  # a limit on each text, or on the second of each pair
     normalize: bool | None = None
     dimensions: int | None = None
+    by_token: bool = False  # an embedder gives each token's vector, and a tagger each window by itself
+    stride: int | None = None  # the tokens that a tagger's windows share
+    hypotheses: int = 0  # each text comes in this many pairs, whose second parts are kept whole
 
 
 DEFAULT_OPTIONS = RunOptions()

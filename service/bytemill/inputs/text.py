@@ -5,6 +5,7 @@ different callers can be listed together and run as one batch.
 """
 
 import reprlib
+import sys
 from array import array
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ import numpy as np
 from bytemill.errors import InvalidArgument, LimitExceeded, TextLimit, UnsupportedModel
 from bytemill.inputs.description import Frame, TextSettings
 from bytemill.inputs.framing import Framing
-from bytemill.inputs.options import Side
+from bytemill.inputs.options import DEFAULT_OPTIONS, RunOptions, Side
 from bytemill.inputs.tokenizer import Piece, Template, Tokenizer
 from bytemill.tensors import Array
 
@@ -27,7 +28,8 @@ Item = Text | tuple[Text, Text]
 """A text, or a query and a text."""
 
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
-NETWORK_INPUTS = {"ids": INT32, "positions": INT32, "types": INT32, "offsets": INT64}
+NETWORK_INPUTS = {"ids": INT32, "positions": INT32, "types": INT32, "offsets": INT64, "pooled_offsets": INT64}
+TOKEN_VECTORS = "token_vectors"  # the output of an embedder's network that comes before its pooling
 
 # The activations of this many tokens stay in the CPU's cache, and are enough to pay for reading the weights.
 SLICE_TOKENS = 512
@@ -44,6 +46,16 @@ class Items(list[Item]):
     """Texts or pairs that any text model takes as they are, as its `text` input alone."""
 
 
+class Window(NamedTuple):
+    """Where some tokens lie in a text that is read whole."""
+
+    skipped: int  # the text's tokens before these, without the special ones
+    spans: Array  # as `Tokenizer.spans` gives them
+    lead: int  # the special tokens before those
+    own: slice  # the tokens for which no other window is better
+    is_last: bool
+
+
 class Tokens(NamedTuple):
     """One text or pair, ready to run. `length` includes the special tokens. The three columns are packed int32."""
 
@@ -52,6 +64,8 @@ class Tokens(NamedTuple):
     ids: bytes
     positions: bytes
     types: bytes
+    window: Window | None = None
+    by_token: bool = False  # each token is pooled alone. The texts of a run agree on that
 
 
 @dataclass(slots=True)
@@ -71,11 +85,11 @@ class TextFrontEnd:
 
     def __init__(self, settings: TextSettings, tokenizer_json: bytes) -> None:
         self.settings = settings
-        self._tokenizer = tokenizer = Tokenizer(tokenizer_json)
-        self._single_room, self._pair_room = (
+        self.tokenizer = tokenizer = Tokenizer(tokenizer_json)
+        self.single_room, self._pair_room = (
             settings.max_tokens - sum(map(len, template.specials)) for template in (tokenizer.single, tokenizer.pair)
         )
-        if min(self._single_room, self._pair_room) < 1:
+        if min(self.single_room, self._pair_room) < 1:
             raise UnsupportedModel(f"a limit of {settings.max_tokens} tokens leaves no room beside the special tokens")
         self._first_window = _CHARACTERS_PER_TOKEN * (settings.max_tokens + _SPARE_TOKENS)
         self._last_window = max(_MAX_CHARACTERS, 4 * self._first_window)
@@ -91,6 +105,7 @@ class TextFrontEnd:
         prompt_name: str | None = None,
         truncation_side: Side | None = None,
         max_text_tokens: int | None = None,
+        hypotheses: int = 0,
         first_index: int = 0,
         queries: dict[Text, Part] | None = None,
     ) -> list[Tokens]:
@@ -98,58 +113,65 @@ class TextFrontEnd:
 
         A prompt goes before the first text of a pair, and `max_text_tokens` limits the last. A caller that
         tokenizes a long list in parts gives each call its `first_index`, for errors, and the same `queries`, in which
-        the latest query is kept so that it is tokenized once.
+        the latest query is kept so that it is tokenized once. `hypotheses` is as in `RunOptions`.
         """
-        prompt, from_left = self._prompt(prompt_name), (truncation_side or self.settings.truncation_side) == "left"
+        prompt, from_left = self.prompt(prompt_name), (truncation_side or self.settings.truncation_side) == "left"
         if frame := self.settings.prompted_frame if prompt else self.settings.frame:
             framed = self._framed(frame, texts, prompt, from_left, max_text_tokens, first_index)
             return self._without_ends(list(framed))
-        most, single_room = self._last_window + 1, min(self._single_room, max_text_tokens or self._single_room)
+        most, single_room = self._last_window + 1, min(self.single_room, max_text_tokens or self.single_room)
         results: list[Tokens] = []
         queries = {} if queries is None else queries
         for start in range(0, len(texts), _TEXTS_PER_CALL):
             items = texts[start : start + _TEXTS_PER_CALL]
             strings = [
-                _string(item[-1], index, most, from_left)
+                checked_string(item[-1], index, most, from_left)
                 if isinstance(item, tuple)
-                else prompt + _string(item, index, most, from_left)
+                else prompt + checked_string(item, index, most, from_left)
                 for index, item in enumerate(items, first_index + start)
             ]
             for item, last in zip(items, self._parts(strings, from_left), strict=True):
                 if not isinstance(item, tuple):
-                    results.append(self._single(_cut(last, single_room, from_left)))
+                    part = _cut(last, single_room, from_left)
+                    results.append(self.framed(part.ids, was_cut=not part.whole))
                     continue
                 if not isinstance(item[0], Text) or item[0] not in queries:
-                    query = prompt + _string(item[0], first_index + len(results), most, from_left, "query")
+                    query = prompt + checked_string(item[0], first_index + len(results), most, from_left, "query")
                     queries.clear()
                     (queries[item[0]],) = self._parts([query], from_left)
                 parts = queries[item[0]], _cut(last, max_text_tokens, from_left)
+                if hypotheses and len(last.ids) < self._pair_room:
+                    parts = _cut(parts[0], self._pair_room - len(last.ids), from_left), last
                 results.append(self._pair(*parts, self._is_first_longer(*parts, item, prompt, from_left), from_left))
         return self._without_ends(results)
 
-    def refuse_cuts(self, tokens: Sequence[Tokens], first_index: int = 0, max_text_tokens: int | None = None) -> None:
+    def refuse_cuts(
+        self, tokens: Sequence[Tokens], first_index: int = 0, options: RunOptions = DEFAULT_OPTIONS
+    ) -> None:
         """Raise for the first text that has lost a part, for a caller who did not ask for that."""
         for index, text in enumerate(tokens, first_index):
             if text.was_cut:
-                other = f", or the request's of {max_text_tokens}" if max_text_tokens else ""
+                other = f", or the request's of {options.max_text_tokens}" if options.max_text_tokens else ""
+                which = f"{index // options.hypotheses}, with a label," if options.hypotheses else index
                 raise TextLimit(
-                    f"text {index} is longer than the model's limit of {self.settings.max_tokens} tokens{other}; "
+                    f"text {which} is longer than the model's limit of {self.settings.max_tokens} tokens{other}; "
                     "split it, or ask for it to be cut: `truncate: true` in a request, truncate=True in Python, "
                     "or --truncate to the server or the command"
                 )
 
     def pieces(self, text: Text, *, prompt_name: str | None = None, add_special_tokens: bool = True) -> list[Piece]:
         """Every token of a text, uncut, with its place in the prompt and text."""
-        string = self._prompt(prompt_name) + _string(text, 0, self._last_window + 1)
+        string = self.prompt(prompt_name) + checked_string(text, 0, self._last_window + 1)
         if len(string) > self._last_window:
             raise LimitExceeded(f"the text has more than {self._last_window:,} characters, which is the limit")
-        return self._tokenizer.pieces(string, add_special_tokens)
+        return self.tokenizer.pieces(string, add_special_tokens)
 
     def decode(self, ids: Sequence[int], *, skip_special_tokens: bool = True) -> str:
         """The text that tokens stand for, as nearly as the tokenizer can tell."""
-        return self._tokenizer.decode(ids, skip_special_tokens)
+        return self.tokenizer.decode(ids, skip_special_tokens)
 
-    def _prompt(self, name: str | None) -> str:
+    def prompt(self, name: str | None) -> str:
+        """The prompt of this name, or the default one."""
         prompts = self.settings.prompts
         if name is None and (name := self.settings.default_prompt) is None:
             return ""
@@ -163,12 +185,12 @@ class TextFrontEnd:
         framings: dict[str, Framing] = {}
         for index, item in enumerate(items, first_index):
             query, text = (
-                _string(given, index, self._last_window + 1, from_left, role)
+                checked_string(given, index, self._last_window + 1, from_left, role)
                 for given, role in zip(item if isinstance(item, tuple) else ("", item), ("query", "text"), strict=True)
             )
             if query not in framings:
                 limit = self.settings.max_tokens
-                framings = {query: Framing(frame, prompt, query, limit, from_left, self._tokenizer.ids)}
+                framings = {query: Framing(frame, prompt, query, limit, from_left, self.tokenizer.ids)}
             framing = framings[query]
             (part,) = self._parts([text.strip() if framing.trims else text], from_left, framing.before, framing.after)
             ids = framing.cut(part.ids, most)
@@ -194,22 +216,23 @@ class TextFrontEnd:
             return before + (text[-window:] if from_left else text[:window]) + after
 
         window, enough = self._first_window, self.settings.max_tokens + _SPARE_TOKENS
-        found = self._tokenizer.ids([*map(part_of, strings)])
+        found = self.tokenizer.ids([*map(part_of, strings)])
         parts = []
         for text, ids in zip(strings, found, strict=True):
             window = self._first_window
             while window < len(text) and len(ids) < enough and window < self._last_window:
                 window = min(4 * window, self._last_window)
-                (ids,) = self._tokenizer.ids([part_of(text)])
+                (ids,) = self.tokenizer.ids([part_of(text)])
             parts.append(Part(ids, True, len(ids)) if len(text) <= window else Part(ids, False))
         return parts
 
-    def _single(self, part: Part) -> Tokens:
-        template = self._tokenizer.single
+    def framed(self, own: list[int], *, was_cut: bool) -> Tokens:
+        """One text's tokens, which must fit the limit, with the special ones around them."""
+        template = self.tokenizer.single
         before, after = template.specials
-        ids = before + part.ids + after
-        types = bytes(4 * len(ids)) if self._single_is_untyped else _packed(_types(template, [part.ids]))
-        return Tokens(len(ids), not part.whole, _packed(ids), self._positions_of(ids), types)
+        ids = before + own + after
+        types = bytes(4 * len(ids)) if self._single_is_untyped else _packed(_types(template, [own]))
+        return Tokens(len(ids), was_cut, _packed(ids), self._positions_of(ids), types)
 
     def _is_first_longer(
         self, first: Part, second: Part, pair: tuple[Text, Text], prompt: str, from_left: bool
@@ -224,14 +247,14 @@ class TextFrontEnd:
     def _count(self, part: Part, prompt: str, text: Text, from_left: bool) -> float:
         """What lies past the last window is never tokenized. It is taken to have as many tokens for its size."""
         if part.count is None:
-            window = _string(text, 0, self._last_window, from_left)
+            window = checked_string(text, 0, self._last_window, from_left)
             size = len(text.encode(errors="replace") if isinstance(text, str) else text)
-            part.count = len(self._tokenizer.ids([prompt + window])[0]) * size / max(len(window.encode()), 1)
+            part.count = len(self.tokenizer.ids([prompt + window])[0]) * size / max(len(window.encode()), 1)
         return part.count
 
     def _pair(self, first: Part, second: Part, is_first_longer: bool, from_left: bool) -> Tokens:
         """The longer text gives way first. If both must, it keeps the odd token."""
-        room, template = self._pair_room, self._tokenizer.pair
+        room, template = self._pair_room, self.tokenizer.pair
         if not is_first_longer:
             first = _cut(first, room // 2, from_left)
             second = _cut(second, room - len(first.ids), from_left)
@@ -254,10 +277,12 @@ class TextFrontEnd:
 
 def network_feeds(tokens: Sequence[Tokens], names: Collection[str]) -> dict[str, Array]:
     """Those of NETWORK_INPUTS that are in `names`, with the texts end to end."""
-    lengths, _, ids, positions, types = zip(*tokens, strict=True)
+    lengths, _, ids, positions, types, *_ = zip(*tokens, strict=True)
     feeds: dict[str, Array] = {"ids": np.frombuffer(b"".join(ids), INT32)}
     if "offsets" in names:
         feeds["offsets"] = np.array([0, *accumulate(lengths)], INT64)
+        if "pooled_offsets" in names:
+            feeds["pooled_offsets"] = np.arange(len(feeds["ids"]) + 1) if tokens[0].by_token else feeds["offsets"]
     if "positions" in names:
         feeds["positions"] = np.frombuffer(b"".join(positions), INT32)
     if "types" in names:
@@ -277,7 +302,9 @@ def slices(tokens: Sequence[Tokens], most_tokens: int = SLICE_TOKENS) -> Iterato
         yield tokens[start:]
 
 
-def _string(text: object, index: int, most: int, from_left: bool = False, role: str = "text") -> str:
+def checked_string(
+    text: object, index: int, most: int = sys.maxsize, from_left: bool = False, role: str = "text"
+) -> str:
     """At most `most` characters of a text, as the tokenizer can take them. `role` and `index` are for the error.
 
     No more than that is decoded, since one emoji makes Python keep every character of a string in four bytes.

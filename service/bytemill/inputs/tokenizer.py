@@ -5,10 +5,12 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 import orjson
 
 from bytemill.binding.allowance import reserve
 from bytemill.errors import InvalidArgument, UnsupportedModel
+from bytemill.tensors import Array
 
 # The library frees a Unigram vocabulary by recursion, one level for each byte of a token.
 _MAX_TOKEN_BYTES = 1024
@@ -50,9 +52,11 @@ class Tokenizer:
         # This variable is the library's only switch. Without it, a batch starts a thread on every core of the machine.
         if os.environ.get("TOKENIZERS_PARALLELISM") != "false":
             os.environ["TOKENIZERS_PARALLELISM"] = "false"
-        self.resident_bytes = _guarded(UnsupportedModel, _BROKEN, _checked_size, document)
+        self.resident_bytes, unknown = _guarded(UnsupportedModel, _BROKEN, _examined, document)
         reserve(self.resident_bytes)
         self._library = _guarded(UnsupportedModel, _BROKEN, tokenizers.Tokenizer.from_buffer, document)
+        self.unknown_id = self._library.token_to_id(unknown) if isinstance(unknown, str) else unknown
+        self.marks_subwords = bool(getattr(self._library.model, "continuing_subword_prefix", None))
         self._library.no_padding()
         self._library.no_truncation()
         self.single = _guarded(UnsupportedModel, _BROKEN, self._template, ["a"])
@@ -79,6 +83,20 @@ class Tokenizer:
             else Piece(number, text[start:stop], False, byte_offsets[start], byte_offsets[stop])
             for number, token, added, (start, stop) in zip(*columns, strict=True)
         ]
+
+    def spans(self, text: str, first_character: int) -> Array:
+        """For each token but the special ones: its id, its first character, and the one after its last."""
+        (encoding,) = _guarded(InvalidArgument, _FAILED, self._library.encode_batch, [text], False, False)
+        bounds = np.array(encoding.offsets, np.int32).reshape(-1, 2) + first_character
+        return np.column_stack([np.array(encoding.ids, np.int32), bounds])
+
+    def token(self, number: int) -> str:
+        """A token as the vocabulary spells it."""
+        return str(self._library.id_to_token(number))
+
+    def joined(self, tokens: list[str]) -> str:
+        """The text that tokens spell."""
+        return str(self._library.decoder.decode(tokens))
 
     def decode(self, ids: Sequence[int], skip_special_tokens: bool) -> str:
         for number in ids:  # the library would pass over an unknown one
@@ -137,8 +155,11 @@ def _translated(error: BaseException, kind: type[Exception], problem: str) -> Ba
     return kind(f"{problem}: {' '.join(str(error).split())[:300]}")
 
 
-def _checked_size(document: bytes) -> int:
-    """Refuse what would crash the library or make its answers vary, and estimate the memory that it will take."""
+def _examined(document: bytes) -> tuple[int, int | str | None]:
+    """Refuse what would crash the library or make its answers vary.
+
+    Gives an estimate of the memory that it will take, and the id or the spelling of the token for unknown text.
+    """
     content = orjson.loads(document)
     model = content.get("model") if isinstance(content, dict) else None
     if not isinstance(model, dict):
@@ -153,7 +174,7 @@ def _checked_size(document: bytes) -> int:
         if max(lengths, default=0) > _MAX_TOKEN_BYTES:
             raise ValueError(f"it has a token of more than {_MAX_TOKEN_BYTES} bytes")
         size += _BYTES_PER_UNIGRAM_BYTE * sum(lengths)
-    return size
+    return size, model.get("unk_id", model.get("unk_token"))
 
 
 def _growths(normalizer: Any) -> Iterator[int]:

@@ -21,7 +21,7 @@ def prepare_target(
     *,
     binary: bool,
     timeout: float,
-    parameters: Mapping[str, bool] | None = None,
+    parameters: Mapping[str, object] | None = None,
 ) -> tuple[Target, str | None]:
     """Encode the request and try it once, so that a wrong guess is one message and not a table of errors.
 

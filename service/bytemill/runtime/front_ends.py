@@ -35,8 +35,8 @@ def _text_model(network: Model, metadata: Mapping[str, Array]) -> TextModel:
     if description.text is None or TOKENIZER_KEY not in metadata:
         raise UnsupportedModel(f"the model is described as a text {description.kind}, but it holds no tokenizer")
     model = TextModel(network, description, TextFrontEnd(description.text, metadata[TOKENIZER_KEY].tobytes()))
-    model.known_tasks = text_tasks(description, model.row_width)
-    if description.kind == "classifier":
+    model.known_tasks = text_tasks(description, model.answers.width, model.front_end.tokenizer)
+    if description.kind in ("classifier", "tagger"):
         model.labels = Labels(
             names=description.labels, multi_label=description.multi_label, activation=description.activation
         )

@@ -1,7 +1,7 @@
 """What every loaded model offers, whether it takes tensors, texts or image files."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from bytemill.errors import InvalidArgument
@@ -64,18 +64,18 @@ class Model(ABC):
         return tuple(task.name for task in self.known_tasks if task.is_listed)
 
     def predict(self, inputs: Any, task: str | None = None, **parameters: Any) -> Any:
-        """The answer that a server gives on `POST /models/{name}`. Without `task`, the form of `inputs` chooses."""
-        chosen = self.task_for(inputs, task)
+        """The answer that a server gives on `POST /models/{name}`. Without `task`, the arguments choose one."""
+        chosen = self.task_for(inputs, task, [name for name, value in parameters.items() if value is not None])
         request = chosen.prepare(inputs, chosen.options_from(parameters))
         outputs = self.work(request.feeds, request.options, self._limits).run_alone()
         return chosen.answer(request.finish(outputs), inputs)
 
-    def task_for(self, inputs: object, name: str | None = None) -> "Task[Any, Any]":
-        """The task of this name, or the first that suits the inputs. If none does, its own first says why."""
+    def task_for(self, inputs: object, name: str | None = None, parameters: Collection[str] = ()) -> "Task[Any, Any]":
+        """The task of this name, or else the first that best suits the inputs and the names of the parameters."""
         if not self.known_tasks:
             raise InvalidArgument("the model has no task, and gives only its outputs; use the infer route, or `run`")
         if name is None:
-            return next((task for task in self.known_tasks if task.suits(inputs)), self.known_tasks[0])
+            return max(self.known_tasks, key=lambda task: task.fit(inputs, parameters))
         for task in self.known_tasks:
             if task.name == name:
                 return task

@@ -6,11 +6,11 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 from weakref import WeakKeyDictionary
 
 from bytemill.errors import BadField, Error
-from bytemill.inputs.description import Kind, Kinds
+from bytemill.inputs.description import Kind, Kinds, TextKind
 from bytemill.serving.errors import NotFound
 from bytemill.serving.pacing import ForOneTurn, paced
 from bytemill.serving.repository.catalog import FRESH_SECONDS, Catalog, Entry
@@ -21,7 +21,7 @@ from bytemill.serving.repository.version import Version
 _LISTING_SHARE = 0.02
 _MOST_NAMED = 10
 
-TEXT_KINDS: Kinds = ("embedder", "reranker", "classifier")
+TEXT_KINDS: Kinds = get_args(TextKind)
 
 
 class Listed(NamedTuple):

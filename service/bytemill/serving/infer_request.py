@@ -1,21 +1,27 @@
 """What a request of the inference protocol asks for, whichever transport brought it."""
 
 import reprlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from bytemill.errors import InvalidArgument
 from bytemill.inputs.labels import ClassNames
 from bytemill.inputs.options import DEFAULT_OPTIONS, RunOptions
+from bytemill.serving.answers import as_json, written
 from bytemill.serving.call import Call
 from bytemill.serving.classification import top_classes
 from bytemill.serving.engine import Engine
 from bytemill.serving.repository.version import Version
 from bytemill.tasks.feature_extraction import EmbeddingOptions
 from bytemill.tasks.task import validated
-from bytemill.tensors import Tensors, TensorSpec
+from bytemill.tensors import Tensors
 from bytemill.wire.messages import parameters_of
+
+_ANSWER = "answer"
+_PROTOCOL_PARAMETERS = ("task", "timeout", "priority", "binary_data_output", "triton_enable_empty_final_response")
 
 
 class Wanted(NamedTuple):
@@ -27,7 +33,10 @@ class Wanted(NamedTuple):
 
 @dataclass(slots=True)
 class InferRequest:
-    """With no `outputs` named, all are wanted, in the form that `binary` says."""
+    """With no `outputs` named, all are wanted, in the form that `binary` says.
+
+    With a `task`, which takes the `parameters`, the only output has each entry of its answer as JSON.
+    """
 
     feeds: Tensors
     outputs: dict[str, Wanted]
@@ -35,6 +44,8 @@ class InferRequest:
     id: str | None = None
     timeout: int = 0  # microseconds; 0 for none
     options: RunOptions = DEFAULT_OPTIONS
+    task: str | None = None
+    parameters: Mapping[str, object] = field(default_factory=dict)
 
     def as_wanted(self, outputs: Tensors, version: Version, labels: Mapping[str, ClassNames]) -> Tensors:
         """The outputs that are asked for, in that order, each as it is or as its top classes."""
@@ -56,9 +67,14 @@ def request_in(fields: Mapping[str, Any], feeds: Tensors) -> InferRequest:
     request = InferRequest(
         feeds, _outputs(fields.get("outputs"), binary), binary, identifier, _count(parameters, "timeout")
     )
-    if parameters and any(tensor.dtype.hasobject for tensor in feeds.values()):
+    if not (parameters and any(tensor.dtype.hasobject for tensor in feeds.values())):
+        return request
+    if (task := parameters.get("task")) is None:
         given = validated(EmbeddingOptions, parameters)
         request.options = given.for_run(normalize=given.normalize, dimensions=given.dimensions)
+    else:
+        request.task = str(task)
+        request.parameters = {name: value for name, value in parameters.items() if name not in _PROTOCOL_PARAMETERS}
     return request
 
 
@@ -66,16 +82,32 @@ async def run_request(engine: Engine, call: Call, request: InferRequest) -> Tens
     """All of the model's outputs. The request is left without its inputs."""
     call.id = request.id
     call.allow(request.timeout)
+    if request.task is not None:
+        return await _run_task(engine, call, request)
     if request.outputs:
-        _check_outputs(request, (await engine.open(call)).outputs)
+        _check_outputs(request, [spec.name for spec in (await engine.open(call)).outputs])
     outputs = await engine.infer(call, request.feeds, request.options)
     request.feeds.clear()  # they are views of the body, which can now be freed
     return outputs
 
 
-def _check_outputs(request: InferRequest, outputs: Sequence[TensorSpec]) -> None:
+async def _run_task(engine: Engine, call: Call, request: InferRequest) -> Tensors:
+    _check_outputs(request, [_ANSWER])
+    if any(wanted.classes for wanted in request.outputs.values()):
+        raise InvalidArgument("classification is for a model's own outputs, and not for a task's answer")
+    task = (await engine.open(call)).task_for(None, request.task).with_labels(await engine.labels(call))
+    inputs = task.inputs_in({name: tensor.ravel().tolist() for name, tensor in request.feeds.items()})
+    prepared = task.prepare(inputs, task.options_from(request.parameters))
+
+    def write(result: object) -> Tensors:
+        # orjson leaves kilobytes spare in each, which a copy does not have.
+        return {_ANSWER: np.array([bytes(memoryview(as_json(one))) for one in task.answer(result, inputs)], object)}
+
+    return await written(engine, call, prepared, write)
+
+
+def _check_outputs(request: InferRequest, names: list[str]) -> None:
     """Refuse a request for an output that the model lacks."""
-    names = [spec.name for spec in outputs]
     for name in request.outputs:
         if name not in names:
             raise InvalidArgument(f"there is no output {name[:200]!r}; the model gives {names}")

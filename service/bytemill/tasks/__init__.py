@@ -6,13 +6,17 @@ from typing import Any
 from bytemill.inputs.description import Description, Scoring
 from bytemill.inputs.image_settings import ImageSettings
 from bytemill.inputs.labels import ClassNames, Labels
+from bytemill.inputs.tokenizer import Tokenizer
 from bytemill.tasks.feature_extraction import FeatureExtraction
 from bytemill.tasks.image_classification import ImageClassification
 from bytemill.tasks.image_feature_extraction import ImageFeatureExtraction
 from bytemill.tasks.sentence_similarity import SentenceSimilarity
+from bytemill.tasks.sparse_embedding import SparseEmbedding
 from bytemill.tasks.task import Request, Task
 from bytemill.tasks.text_classification import TextClassification
 from bytemill.tasks.text_ranking import TextRanking
+from bytemill.tasks.token_classification import TokenClassification
+from bytemill.tasks.zero_shot_classification import ZeroShotClassification, entailment_in
 from bytemill.tensors import TensorSpec
 
 __all__ = ["TASKS", "Request", "Task", "image_tasks", "text_tasks"]
@@ -21,18 +25,27 @@ TASKS: tuple[type[Task[Any, Any]], ...] = (
     FeatureExtraction,
     SentenceSimilarity,
     TextClassification,
+    ZeroShotClassification,
     TextRanking,
+    TokenClassification,
+    SparseEmbedding,
     ImageClassification,
     ImageFeatureExtraction,
 )
 
 
-def text_tasks(description: Description, width: int) -> list[Task[Any, Any]]:
-    """What a text model can do, whose output has `width` values for each text."""
+def text_tasks(description: Description, width: int, tokenizer: Tokenizer) -> list[Task[Any, Any]]:
+    """What a text model can do, whose output has `width` values for each text or token."""
     if description.kind == "embedder":
         return [FeatureExtraction(width), SentenceSimilarity(width)]
     if description.kind == "classifier":
-        return [TextClassification("logits", width, description.labels, description)]
+        entailment = entailment_in(description.labels)
+        zero_shot = [] if entailment is None else [ZeroShotClassification(entailment)]
+        return [TextClassification("logits", width, description.labels, description), *zero_shot]
+    if description.kind == "tagger":
+        return [TokenClassification(description.labels, tokenizer)]
+    if description.kind == "sparse embedder":
+        return [SparseEmbedding()]
     # A reranker is a classifier with one label, and some clients ask it as one.
     as_classifier = TextClassification("score", 1, description.labels, description)
     as_classifier.is_listed = False

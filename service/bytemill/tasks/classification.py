@@ -1,17 +1,15 @@
 """What classifying texts and classifying images share: from logits to the likeliest classes."""
 
-import copy
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple, Self
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, Field
 
 from bytemill.inputs.description import Activation, Scoring
-from bytemill.inputs.labels import ClassNames
 from bytemill.inputs.options import RunOptions
 from bytemill.tasks.scores import best_first, scores_of
-from bytemill.tasks.task import ENTRY_BYTES, Options, Positive, Request, Task
+from bytemill.tasks.task import ENTRY_BYTES, LabelledTask, Options, Positive, Request
 from bytemill.tensors import Tensors
 
 _SCORE_BYTES = 32  # for each class that is only scored and sorted
@@ -36,16 +34,11 @@ Classes = list[list[Scored]]
 """For each input, its classes, the best first."""
 
 
-class Classification(Task[Options, Classes]):
+class Classification(LabelledTask[Options, Classes]):
     """`output` has a value for each of `count` classes."""
 
     def __init__(self, output: str, count: int, labels: Sequence[str], scoring: Scoring) -> None:
         self._output, self.count, self._labels, self._scoring = output, count, labels, scoring
-
-    def with_labels(self, labels: Mapping[str, ClassNames]) -> Self:
-        twin = copy.copy(self)
-        twin._labels = labels[self._output].names if self._output in labels else self._labels
-        return twin
 
     def answer(self, result: Classes, inputs: object) -> list[Any]:
         return [

@@ -1,15 +1,16 @@
 """A vector for each text."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from itertools import pairwise
 from operator import itemgetter
 
 from pydantic import Field
 
 from bytemill.inputs.options import RunOptions
-from bytemill.inputs.text import Items, Text
-from bytemill.tasks.inputs import is_image, texts_in
+from bytemill.inputs.text import TOKEN_VECTORS, Items, Text
+from bytemill.tasks.inputs import are_texts, texts_in
 from bytemill.tasks.task import FLOAT_BYTES, Positive, Request, Task, TextOptions
-from bytemill.tensors import Array
+from bytemill.tensors import Array, Tensors
 
 _EMBEDDING = itemgetter("embedding")
 
@@ -23,13 +24,10 @@ class FeatureExtraction(Task[EmbeddingOptions, Array]):
     """The result is float32 `[texts, width]`, for one text too."""
 
     name, noun, kinds, options_type = "feature-extraction", "an embedder", ("embedder",), EmbeddingOptions
+    suits = staticmethod(are_texts)
 
     def __init__(self, width: int) -> None:
         self._width = width
-
-    @staticmethod
-    def suits(inputs: object) -> bool:
-        return not isinstance(inputs, Mapping) and not is_image(inputs)
 
     def prepare(self, inputs: object, options: EmbeddingOptions) -> Request[Array]:
         texts = texts_in("inputs", inputs, allow_blank=True)
@@ -37,3 +35,11 @@ class FeatureExtraction(Task[EmbeddingOptions, Array]):
 
     def embed(self, texts: Sequence[Text], options: RunOptions) -> Request[Array]:
         return Request({"text": Items(texts)}, options, _EMBEDDING, len(texts) * self._width * FLOAT_BYTES)
+
+    def embed_tokens(self, texts: Sequence[Text], options: RunOptions) -> Request[list[Array]]:
+        """For each text, `[tokens, width]` as it is before the pooling. The run counts their memory as it finds it."""
+        return Request({"text": Items(texts)}, options._replace(by_token=True), _by_text, 0)
+
+
+def _by_text(outputs: Tensors) -> list[Array]:
+    return [outputs[TOKEN_VECTORS][start:stop] for start, stop in pairwise(outputs["offsets"].tolist())]

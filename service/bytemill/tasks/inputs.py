@@ -70,6 +70,15 @@ def first_of(value: object) -> object:
     return value[0] if isinstance(value, list | tuple) and value else value
 
 
+def nested_as(result: list[Any], inputs: object) -> Any:
+    """A row for each of a list of inputs, or the only one for an input that stood alone."""
+    return result if isinstance(listed(inputs), list) else result[0]
+
+
+def are_texts(inputs: object) -> bool:
+    return not isinstance(inputs, Mapping) and not is_image(inputs)
+
+
 def is_image(inputs: object) -> bool:
     """Whether inputs begin with an image file, plain or in base64."""
     if not isinstance(first := first_of(inputs), Text):

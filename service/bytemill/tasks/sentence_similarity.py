@@ -1,6 +1,7 @@
 """How close each of some texts is to another."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,10 @@ class SentenceSimilarity(Task[TextOptions, list[float]]):
     @staticmethod
     def suits(inputs: object) -> bool:
         return isinstance(inputs, Mapping) and "source_sentence" in inputs
+
+    def inputs_in(self, tensors: Mapping[str, list[Any]]) -> object:
+        source, *others = texts_in("text", super().inputs_in(tensors), allow_blank=True)
+        return {"source_sentence": source, "sentences": others}
 
     def prepare(self, inputs: object, options: TextOptions) -> Request[list[float]]:
         source, others = members_in(inputs, "source_sentence", "sentences")

@@ -1,11 +1,12 @@
 """What every task has, and the checks on fields that tasks and routes share."""
 
+import copy
 import reprlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from bytemill.errors import BadField
 from bytemill.inputs.description import Kinds
@@ -16,7 +17,18 @@ from bytemill.tensors import Tensors
 Options = TypeVar("Options", bound=BaseModel)
 Result = TypeVar("Result")
 
+
+def _as_names(value: object) -> object:
+    """A string lists names between commas, since gRPC's parameters have no lists. A large body's strings are bytes."""
+    if isinstance(value, str):
+        return [name.strip() for name in value.split(",") if name.strip()]
+    if isinstance(value, list | tuple):
+        return [name.decode() if isinstance(name, bytes) else name for name in value]
+    return value
+
+
 Positive = Annotated[int, Field(ge=1)]
+Names = Annotated[list[str], BeforeValidator(_as_names)]
 
 # Memory for an answer as JSON: the longest float32 with its comma, and an object, counting the time to build it.
 FLOAT_BYTES, ENTRY_BYTES = 16, 256
@@ -72,9 +84,20 @@ class Task(ABC, Generic[Options, Result]):
     def suits(inputs: object) -> bool:
         """Whether inputs of this form are meant for this task."""
 
+    @classmethod
+    def fit(cls, inputs: object, parameters: Collection[str]) -> tuple[bool, int]:
+        """Where a request names no task, it is meant for the one with the highest."""
+        return cls.suits(inputs), sum(name in cls.options_type.model_fields for name in parameters)
+
     @abstractmethod
     def prepare(self, inputs: object, options: Options) -> Request[Result]:
         """Check the inputs, and make a request of them."""
+
+    def inputs_in(self, tensors: Mapping[str, list[Any]]) -> object:
+        """What `prepare` takes, from the elements of an infer request's tensors."""
+        if len(tensors) != 1 or "query" in tensors:
+            raise BadField("inputs", f"{self.name} takes one input, and no query; it is given {shown([*tensors])}")
+        return next(iter(tensors.values()))
 
     def answer(self, result: Result, inputs: object) -> Any:
         """A result as Hugging Face's clients expect it."""
@@ -92,6 +115,18 @@ class Task(ABC, Generic[Options, Result]):
     def with_labels(self, labels: Mapping[str, ClassNames]) -> Self:
         """This task, with other names for the classes of the model's outputs."""
         return self
+
+
+class LabelledTask(Task[Options, Result]):
+    """A task that names the classes of one output."""
+
+    _output: str
+    _labels: Sequence[str]
+
+    def with_labels(self, labels: Mapping[str, ClassNames]) -> Self:
+        twin = copy.copy(self)
+        twin._labels = labels[self._output].names if self._output in labels else self._labels
+        return twin
 
 
 def given_options(parameters: Mapping[str, object]) -> dict[str, object]:

@@ -1,7 +1,9 @@
 """Texts in the order of how well they answer a query."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
+from bytemill.errors import BadField
 from bytemill.inputs.description import Activation, Scoring
 from bytemill.inputs.options import RunOptions
 from bytemill.inputs.text import Items, Text
@@ -29,6 +31,11 @@ class TextRanking(Task[Options, Ranking]):
     @staticmethod
     def suits(inputs: object) -> bool:
         return isinstance(inputs, Mapping) and "query" in inputs
+
+    def inputs_in(self, tensors: Mapping[str, list[Any]]) -> object:
+        if len(tensors.get("query", ())) != 1:
+            raise BadField("query", "text-ranking takes one query, as the input 'query'")
+        return {"query": tensors["query"][0], "texts": tensors.get("text")}
 
     def prepare(self, inputs: object, options: Options) -> Request[Ranking]:
         field = "documents" if isinstance(inputs, Mapping) and "documents" in inputs else "texts"

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from bytemill.conversion.architectures.encoder import Encoder, head_size
+from bytemill.conversion.architectures.encoder import Encoder, MaskedHead, head_size
 from bytemill.conversion.building.builder import Builder, activation_in
 from bytemill.conversion.sources.config import Config
 from bytemill.conversion.sources.weights import Weights
@@ -30,9 +30,19 @@ class LayerNames(NamedTuple):
     output_norm: str = "output.LayerNorm"
 
 
+class MaskedNames(NamedTuple):
+    """The modules of the masked language model's head, and its activation unless that is the layers' own."""
+
+    dense: str = "cls.predictions.transform.dense"
+    norm: str = "cls.predictions.transform.LayerNorm"
+    decoder: str = "cls.predictions.decoder"
+    activation: str = ""
+
+
 class Bert(Encoder):
     settings = SettingNames()
     modules = LayerNames()
+    masked = MaskedNames()
 
     def __init__(self, config: Config) -> None:
         keys = self.settings
@@ -83,6 +93,11 @@ class Bert(Encoder):
 
     def classify(self, graph: Builder, body: Weights, root: Weights, x: str, labels: int) -> str:
         return self.first_token_head(graph, x, body / "pooler.dense", "tanh", root / "classifier", labels)
+
+    def masked_head(self, graph: Builder, root: Weights, x: str) -> MaskedHead:
+        names, width = self.masked, self.width
+        x = graph.activation(graph.linear(x, [root / names.dense], width, width), names.activation or self.activation)
+        return MaskedHead(graph.layer_norm(x, root / names.norm, width, self.epsilon), width, names.decoder)
 
     def first_token_head(
         self, graph: Builder, x: str, hidden: Weights, activation: str, output: Weights, labels: int

@@ -1,6 +1,6 @@
 """DistilBERT: BERT under other names, without token types."""
 
-from bytemill.conversion.architectures.bert import Bert, LayerNames, SettingNames
+from bytemill.conversion.architectures.bert import Bert, LayerNames, MaskedNames, SettingNames
 from bytemill.conversion.building.builder import Builder
 from bytemill.conversion.sources.config import Config
 from bytemill.conversion.sources.weights import Weights
@@ -17,6 +17,7 @@ class DistilBert(Bert):
         contract="ffn.lin2",
         output_norm="output_layer_norm",
     )
+    masked = MaskedNames("vocab_transform", "vocab_layer_norm", "vocab_projector")
 
     def __init__(self, config: Config) -> None:
         # `sinusoidal_pos_embds` only chooses the initial values of a table that is saved like any other.

@@ -1,10 +1,21 @@
 """What every encoder architecture provides."""
 
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 from bytemill.conversion.building.builder import Builder
 from bytemill.conversion.sources.config import Config
 from bytemill.conversion.sources.weights import Weights
+from bytemill.errors import UnsupportedModel
+
+
+class MaskedHead(NamedTuple):
+    """A masked language model's head, up to its last product: that product's input, its depth, and its module."""
+
+    x: str
+    width: int
+    decoder: str
+    has_bias: bool = True
 
 
 class Encoder(ABC):
@@ -38,6 +49,13 @@ class Encoder(ABC):
     @abstractmethod
     def classify(self, graph: Builder, body: Weights, root: Weights, x: str, labels: int) -> str:
         """The sequence classification head: `[texts, labels]`."""
+
+    def tag(self, graph: Builder, root: Weights, x: str, labels: int) -> str:
+        """The token classification head: `[tokens, labels]`."""
+        return graph.head_linear(x, root / "classifier", self.width, labels)
+
+    def masked_head(self, graph: Builder, root: Weights, x: str) -> MaskedHead:
+        raise UnsupportedModel("SPLADE is not supported for this architecture")
 
 
 def head_size(config: Config, heads_key: str, width: int, heads: int) -> int:

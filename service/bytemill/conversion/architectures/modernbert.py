@@ -1,6 +1,6 @@
 """ModernBERT: a LayerNorm before each block, rotary positions, a gated feed-forward block, and local attention."""
 
-from bytemill.conversion.architectures.encoder import Encoder, head_size
+from bytemill.conversion.architectures.encoder import Encoder, MaskedHead, head_size
 from bytemill.conversion.building.builder import Builder, activation_in
 from bytemill.conversion.building.rotary import rotary_in
 from bytemill.conversion.sources.config import Config
@@ -38,6 +38,7 @@ class ModernBert(Encoder):
         }
         self.rotaries = {kind: rotary_in(config, self.head_size, base, layer_type=kind) for kind, base in bases.items()}
         self.classifier_pooling = config.choice("classifier_pooling", ("cls", "mean"), "cls")
+        self.has_bias["decoder"] = config.get("decoder_bias", True)
         self.classifier_activation = activation_in(config, "classifier_activation")
 
     def embed(self, graph: Builder, body: Weights) -> str:
@@ -62,10 +63,15 @@ class ModernBert(Encoder):
         return self._norm(graph, x, body / "final_norm") if index == self.layer_count - 1 else x
 
     def classify(self, graph: Builder, body: Weights, root: Weights, x: str, labels: int) -> str:
-        x = graph.pool(x, self.classifier_pooling)
+        return self.tag(graph, root, graph.pool(x, self.classifier_pooling), labels)
+
+    def tag(self, graph: Builder, root: Weights, x: str, labels: int) -> str:
+        return super().tag(graph, root, self.masked_head(graph, root, x).x, labels)
+
+    def masked_head(self, graph: Builder, root: Weights, x: str) -> MaskedHead:
         x = graph.head_linear(x, root / "head.dense", self.width, self.width, bias=self.has_bias["classifier"])
         x = self._norm(graph, graph.activation(x, self.classifier_activation), root / "head.norm")
-        return graph.head_linear(x, root / "classifier", self.width, labels)
+        return MaskedHead(x, self.width, "decoder", self.has_bias["decoder"])
 
     def _norm(self, graph: Builder, x: str, weights: Weights) -> str:
         return graph.layer_norm(x, weights, self.width, self.epsilon, bias=self.has_bias["norm"])

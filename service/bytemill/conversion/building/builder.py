@@ -177,9 +177,9 @@ class Builder:
         attributes = {"heads": heads, "scale": 1 / float(np.sqrt(head_size)), "window": -1, **others}
         return self.node("attention", qkv, "offsets", *tables, name="", domain=OWN_DOMAIN, **attributes)
 
-    def pool(self, x: str, pooling: str) -> str:
+    def pool(self, x: str, pooling: str, offsets: str = "offsets") -> str:
         mode = {"mean": "average", "mean_sqrt_len": "sqrt", "cls": "first"}.get(pooling, pooling)
-        return self.node("sequence_pool", x, "offsets", domain=OWN_DOMAIN, mode=mode)
+        return self.node("sequence_pool", x, offsets, domain=OWN_DOMAIN, mode=mode)
 
     def _float_product(self, x: str, name: str, matrix: Array, precision: str, bias: Array | None) -> str:
         y = self.node("MatMul", x, self._weights(name, matrix, precision, output_axis=1), name=name)

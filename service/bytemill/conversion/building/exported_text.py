@@ -35,7 +35,7 @@ def draft_of_export(found: TextFolder, options: Options, progress: Progress) -> 
     config, files = found.config, found.export
     proto = _read(found.folder, files)
     pooled = None if found.labels or options.pooling else _pooled_output(proto.graph)
-    output = pooled or _output(proto.graph, files[0], found.has_head)
+    output = pooled or _output(proto.graph, files[0], found.has_head, found.kind == "tagger")
     sizes = EncoderSizes(0 if found.has_head else _width(output, config), *_positions(config))
     ends = TextEnds(found, sizes, options, is_pooled=pooled is not None)
     _attach(proto, ends, output, files[0])
@@ -64,14 +64,16 @@ def _pooled_output(graph: onnx.GraphProto) -> onnx.ValueInfoProto | None:
     return next((output for output in fitting if output.name in _POOLED_OUTPUTS), None)
 
 
-def _output(graph: onnx.GraphProto, file: str, is_classifier: bool) -> onnx.ValueInfoProto:
+def _output(graph: onnx.GraphProto, file: str, is_classifier: bool, is_tagger: bool) -> onnx.ValueInfoProto:
     """Exporters call it `logits`, or `last_hidden_state` or `token_embeddings`. By hand it gets any name."""
     for output in graph.output:
         tensor = output.type.tensor_type
         rank = len(tensor.shape.dim) if tensor.HasField("shape") else None
-        if rank in (None, 2 if is_classifier else 3) and (is_classifier or output.name != "logits"):
+        if rank in (None, 2 if is_classifier and not is_tagger else 3) and (is_classifier or output.name != "logits"):
             return output
-    wanted = "logits, [batch, labels]" if is_classifier else "a vector for each token, such as last_hidden_state"
+    wanted = f"logits, [batch, {'tokens, ' * is_tagger}labels]"
+    if not is_classifier:
+        wanted = "a vector for each token, such as last_hidden_state"
     raise UnsupportedModel(f"{file} must give {wanted}; it gives {[x.name for x in graph.output]!r:.200}")
 
 
@@ -112,10 +114,9 @@ def _attach(proto: onnx.ModelProto, ends: TextEnds, output: onnx.ValueInfoProto,
         first.node("Cast", x, name=_PREFIX + name, to=dtype)
     result = last.node("Cast", _PREFIX + output.name, to=onnx.TensorProto.FLOAT)
     if not ends.has_head:
-        tokens = last.constant("by_token", np.array([-1, ends.width], np.int64))
-        result = ends.pool(last, last.node("Reshape", result, tokens))
+        result = ends.pool(last, last.reshape(result, -1, ends.width))
     else:
-        result = last.node("Reshape", result, last.constant("by_text", np.array([1, ends.output_width], np.int64)))
+        result = last.reshape(result, -1 if ends.description.kind == "tagger" else 1, ends.output_width)
     outputs = ends.name_outputs(last, result)
 
     _rename_tensors(graph)

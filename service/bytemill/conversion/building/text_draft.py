@@ -8,6 +8,7 @@ import numpy as np
 
 from bytemill.conversion.building.builder import Builder, Stage
 from bytemill.conversion.building.onnx_file import Declared
+from bytemill.conversion.building.splade import splade
 from bytemill.conversion.building.staged_draft import StagedDraft, Tolerance
 from bytemill.conversion.building.text_ends import INPUTS, EncoderSizes, TextEnds
 from bytemill.conversion.check.sample_sets import Sample, SampleSet, sample_texts
@@ -20,7 +21,7 @@ from bytemill.errors import UnsupportedModel
 from bytemill.inputs.text import network_feeds
 
 _ENCODER_MODULES = ("embeddings.", "encoder.", "transformer.", "layers.", "final_norm.")
-_OUTPUTS = {"embedder": "embedding", "reranker": "score", "classifier": "logits"}
+_OUTPUTS = {"reranker": "score", "classifier": "logits", "tagger": "logits"}
 
 # Each is a little tighter than what we promise, since other texts will differ from the samples.
 _EMBEDDER = Tolerance(True, 0.0009, 0.008)
@@ -41,9 +42,12 @@ class TextDraft(StagedDraft):
         self.max_tokens = encoder.max_tokens = front_end.settings.max_tokens
         encoder.takes_types = ends.takes_types and encoder.type_count > 1
 
-        self.kind, self.output = model.kind, _OUTPUTS[model.kind]
-        self.default_precision = default_precision(model.kind == "classifier")
-        self.tolerance = _LOGITS if model.labels else _EMBEDDER if model.modules.pooling else _PLAIN_ENCODER
+        self.kind, self.output = model.kind, _OUTPUTS.get(model.kind, "embedding")
+        self.default_precision = default_precision(self.output == "logits")
+        self._splade = model.modules.splade
+        self.tolerance = (
+            _LOGITS if model.labels else _EMBEDDER if model.modules.pooling or self._splade else _PLAIN_ENCODER
+        )
         self._checkpoint = Checkpoint(model.folder, model.modules.path)
         self._prefix = self._checkpoint.prefix_of(f"{encoder.word_table}.weight")
         self._body = Weights(self._checkpoint, self._prefix)
@@ -72,4 +76,8 @@ class TextDraft(StagedDraft):
         return self._encoder.layer(graph, self._body, x, index)
 
     def _head(self, graph: Builder, x: str) -> str:
+        if self._splade:
+            return splade(self._encoder, self._checkpoint, self._body, self._splade, graph, x)
+        if self.kind == "tagger":
+            return self._encoder.tag(graph, Weights(self._checkpoint), x, self._ends.output_width)
         return self._encoder.classify(graph, self._body, Weights(self._checkpoint), x, self._ends.output_width)

@@ -14,13 +14,14 @@ from bytemill.conversion.sources.tokenizer_files import FolderTokenizer, read_to
 from bytemill.conversion.sources.weights import Checkpoint, Weights
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.inputs.description import DESCRIPTION_KEY, MAX_TOKEN_LIMIT, TOKENIZER_KEY, Description, TextSettings
-from bytemill.inputs.text import TextFrontEnd
+from bytemill.inputs.text import TOKEN_VECTORS, TextFrontEnd
 
 INPUTS: Declared = {
     "ids": (np.int32, ["tokens"]),
     "positions": (np.int32, ["tokens"]),
     "types": (np.int32, ["tokens"]),
     "offsets": (np.int64, ["texts_plus_one"]),
+    "pooled_offsets": (np.int64, ["pools_plus_one"]),
 }
 
 # The class that a Dense module names, and what transformers calls that activation.
@@ -49,9 +50,9 @@ class TextEnds:
         """If the network `is_pooled`, it has done the work of the folder's pooling and of the modules after that."""
         folder, modules = model.folder, model.modules
         self._folder, self._modules, self._sizes = folder, modules, sizes
-        self.width, self.has_head = sizes.width, model.has_head
+        self.width, self.has_head, self._is_export = sizes.width, model.has_head, bool(model.export)
         if options.pooling and model.has_head:
-            raise InvalidArgument("pooling is for embedders, and this model has a classification head")
+            raise InvalidArgument(f"pooling is for embedders, and this model is a {model.kind}")
         if options.labels and not model.labels:
             raise InvalidArgument("labels are for classifiers, and this model is an embedder")
         self._poolings = [] if is_pooled else [options.pooling] if options.pooling else modules.pooling or ["mean"]
@@ -69,6 +70,12 @@ class TextEnds:
         self._tokenizer, self.text = tokenizer.document, text
         self.takes_types = tokenizer.sends_types and model.kind != "embedder"
         self.description = Description(kind=model.kind, source=folder.hub_name, commit=folder.commit, text=text)
+        if model.kind == "tagger" and any(text.prompts.values()):
+            raise InvalidArgument("a tagger takes no prompt")
+        if modules.splade:
+            self.output_width = model.config.count("vocab_size")
+            self.description = self.description.model_copy(update={"pooling": "splade"})
+            return
         if model.labels:
             scoring = scoring_in(model.config, modules.settings, len(model.labels))
             self.description = labelled(self.description, labels_of(model.labels, scoring, options.labels))
@@ -90,8 +97,19 @@ class TextEnds:
         }
 
     def pool(self, graph: Builder, x: str) -> str:
-        """From `[tokens, width]` to `[texts, output_width]`."""
-        pools = [graph.pool(x, mode) for mode in self._poolings] or [x]
+        """From `[tokens, width]` to `[texts, output_width]`. An embedder's graph gets its tokens' vectors too.
+
+        Where one token is pooled, most of the last layer is computed for that alone. So there the tokens' vectors are
+        the pool's result, and a run that wants them makes each token a sequence. An export has no input for that.
+        """
+        is_embedder = self.description.kind == "embedder"
+        if self._poolings not in (["cls"], ["last"]):
+            x = graph.node("Identity", x, name=TOKEN_VECTORS) if is_embedder and self._poolings else x
+            pools = [graph.pool(x, mode) for mode in self._poolings] or [x]
+        elif is_embedder and not self._is_export:
+            pools = [graph.node("Identity", graph.pool(x, self._poolings[0], "pooled_offsets"), name=TOKEN_VECTORS)]
+        else:
+            pools = [graph.pool(x, self._poolings[0])]
         x, width = graph.node("Concat", *pools, axis=1) if pools[1:] else pools[0], self.width * len(pools)
         for module in self._after_pooling:
             x = self._module(graph, module, x, width)
@@ -105,7 +123,13 @@ class TextEnds:
         match self.description.kind:
             case "embedder":
                 graph.node("LpNormalization", graph.node("Identity", x, name="pooled"), name="normalized", axis=-1, p=2)
-                return {"pooled": rows, "normalized": rows}
+                has_tokens = any(TOKEN_VECTORS in node.outputs for node in graph.nodes)
+                tokens: Declared = {TOKEN_VECTORS: (np.float32, ["vectors", self.width])} if has_tokens else {}
+                return {"pooled": rows, "normalized": rows, **tokens}
+            case "sparse embedder":
+                return {graph.node("Identity", x, name="weights"): rows}
+            case "tagger":
+                rows = np.float32, ["tokens", self.output_width]
             case "reranker":
                 graph.node("Reshape", x, graph.constant("one_axis", np.array([-1], np.int64)), name="score")
                 return {"score": (np.float32, ["texts"])}

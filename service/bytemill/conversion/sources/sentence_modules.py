@@ -26,6 +26,7 @@ _MODULE_KEYS = {
     "Normalize": (),
 }
 _VECTOR = "sentence_embedding"
+_MODEL_TYPES = ("SentenceTransformer", "CrossEncoder", "SparseEncoder")
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,14 @@ class Module:
     config: Config
 
 
+@dataclass(frozen=True)
+class Splade:
+    """Each logit goes through ReLU, and `logarithms` times through ln(1 + x). Then they are pooled, by max or sum."""
+
+    pooling: str = "max"
+    logarithms: int = 1
+
+
 @dataclass
 class Modules:
     """`path` is the subfolder of the transformer, and `files` lists the settings files that were read."""
@@ -45,6 +54,7 @@ class Modules:
     files: list[str] = field(default_factory=list)
     pooling: list[str] = field(default_factory=list)
     after_pooling: list[Module] = field(default_factory=list)
+    splade: Splade | None = None
     settings: Config | None = None  # config_sentence_transformers.json
     is_cross_encoder: bool = False
     dimensions: int = 0  # if set, only this many are kept of each embedding
@@ -68,12 +78,14 @@ def read_modules(folder: Folder) -> Modules:
             modules.files.append(name)
         return folder.config(name, optional=optional)
 
-    _read_model_settings(modules, config("config_sentence_transformers.json"))
+    _read_model_settings(modules, settings_of_model := config("config_sentence_transformers.json"))
     for index, (kind, path) in enumerate(_listed(folder, modules)):
-        if kind == "Transformer" and index == 0:
+        if kind in ("Transformer", "MLMTransformer") and index == 0:
             modules.path = path
         elif kind == "Pooling" and index == 1:
             modules.pooling = _pooling(config(within(path, "config.json"), False), modules)
+        elif kind == "SpladePooling" and index == 1:
+            modules.splade = _splade(config(within(path, "config.json")))
         elif kind in _MODULE_KEYS and modules.pooling:
             # Normalize is often listed with a folder that does not exist.
             settings = config(within(path, "config.json"), kind == "Normalize") if path else Config(kind, {})
@@ -84,8 +96,11 @@ def read_modules(folder: Folder) -> Modules:
         elif kind != "Dropout":
             raise UnsupportedModel(
                 f"module {index} of modules.json is {kind!r:.100}, which is not supported there; "
-                "a model must be a Transformer, a Pooling, and then any of Dense, LayerNorm and Normalize"
+                "a model must be a Transformer, and then a SpladePooling, or a Pooling and any of Dense, LayerNorm "
+                "and Normalize"
             )
+    if not modules.splade:
+        settings_of_model.choice("model_type", _MODEL_TYPES[:-1], _MODEL_TYPES[0])
     names = [within(modules.path, name) for name in _LIMIT_FILES]
     _read_transformer_settings(modules, config(next(filter(folder.has, names), names[0])))
     return modules
@@ -108,7 +123,7 @@ def _listed(folder: Folder, modules: Modules) -> list[tuple[str, str]]:
 
 
 def _read_model_settings(modules: Modules, config: Config) -> None:
-    kind = config.choice("model_type", ("SentenceTransformer", "CrossEncoder"), "SentenceTransformer")
+    kind = config.choice("model_type", _MODEL_TYPES, _MODEL_TYPES[0])
     modules.dimensions = config.count("truncate_dim", 0, least=0)
     modules.settings, modules.is_cross_encoder = config, kind == "CrossEncoder"
     prompts = config.section("prompts")
@@ -119,7 +134,8 @@ def _read_model_settings(modules: Modules, config: Config) -> None:
 
 def _read_transformer_settings(modules: Modules, config: Config) -> None:
     config.refuse_others(_TRANSFORMER_KEYS + _TRANSFORMER_HINTS)
-    config.choice("transformer_task", ("feature-extraction", "sequence-classification"), "feature-extraction")
+    tasks = ("fill-mask",) if modules.splade else ("feature-extraction", "sequence-classification")
+    config.choice("transformer_task", tasks, tasks[0])
     config.choice("module_output_name", ("token_embeddings", "scores"), "token_embeddings")
     config.section("modality_config").refuse_others(["text"])
     text = config.section("modality_config").section("text")
@@ -127,6 +143,12 @@ def _read_transformer_settings(modules: Modules, config: Config) -> None:
     text.choice("method_output_name", ("last_hidden_state", "logits"), "last_hidden_state")
     modules.max_tokens = config.count("max_seq_length") if "max_seq_length" in config else None
     modules.lowercase = config.get("do_lower_case", False)
+
+
+def _splade(config: Config) -> Splade:
+    config.refuse_others(["pooling_strategy", "activation_function", "chunk_size", *_POOLING_KEYS[:2]])
+    twice = config.choice("activation_function", ("relu", "log1p_relu"), "relu") == "log1p_relu"
+    return Splade(config.choice("pooling_strategy", ("max", "sum"), "max"), 1 + twice)
 
 
 def _pooling(config: Config, modules: Modules) -> list[str]:

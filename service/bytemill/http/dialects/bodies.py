@@ -13,13 +13,12 @@ from bytemill.errors import BadField, InvalidArgument
 from bytemill.http.exchange import Exchange, Reply
 from bytemill.inputs.description import Kinds
 from bytemill.runtime import Model
+from bytemill.serving.answers import INLINE_BYTES, as_json, written
 from bytemill.serving.call import Call
 from bytemill.serving.engine import Engine
 from bytemill.tasks.task import Request, Result, Task, TextOptions, validated
 from bytemill.wire.json_objects import parse_texts
 
-# The event loop reads or writes this much JSON in about a third of a millisecond.
-_INLINE_BYTES = 128 * 1024
 _FEW_ROWS = 4
 _ROUTES = {"an embedder": "/v1/embeddings or /embed", "a reranker": "/v2/rerank or /rerank", "a classifier": "/predict"}
 
@@ -56,7 +55,7 @@ async def read_request(engine: Engine, exchange: Exchange, kind: type[Body]) -> 
 async def parse_request(engine: Engine, call: Call, kind: type[Body], body: bytes) -> Body:
     """As `read_request`, for a route that has read the body itself."""
     began = call.clock.now()
-    if len(body) <= _INLINE_BYTES:
+    if len(body) <= INLINE_BYTES:
         request = _parse(kind, body)
     else:
         call.hold(2 * len(body))  # its texts are copied out of it
@@ -113,21 +112,7 @@ async def answer(
     engine: Engine, call: Call, request: Request[Result], document: Callable[[Result], object], more_bytes: int = 0
 ) -> Reply:
     """Run a task's request, and reply with the document for its result, which may take `more_bytes` than that."""
-    size = request.result_bytes + more_bytes
-    outputs = await engine.run(call, request.feeds, request.options, size)
-    began = call.clock.now()
-
-    def write() -> bytes:
-        return as_json(document(request.finish(outputs)))
-
-    body = write() if size <= _INLINE_BYTES else await call.run_in(engine.codec, write)
-    call.encoded(began)
-    return Reply(body)
-
-
-def as_json(document: object) -> bytes:
-    """It may hold arrays, and the strings of a large body, which are bytes."""
-    return orjson.dumps(document, default=bytes.decode, option=orjson.OPT_SERIALIZE_NUMPY)
+    return Reply(await written(engine, call, request, lambda result: as_json(document(result)), more_bytes))
 
 
 def json_rows(rows: Iterable[Any]) -> object:

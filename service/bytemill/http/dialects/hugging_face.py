@@ -73,16 +73,17 @@ async def predict(engine: Engine, exchange: Exchange, task_name: str | None = No
         inputs = dict(beside)  # a reranker's, as text-embeddings-inference takes them
         beside.setdefault("function_to_apply", "sigmoid" if as_tei else None)
     wanted = call.name or bodies.model_named(exchange, request.model)
-    kinds = _kinds_for(task_name, inputs, parameters.keys() | (beside.keys() & _OPTION_NAMES))
+    names = parameters.keys() | (beside.keys() & _OPTION_NAMES)
+    kinds = _kinds_for(task_name, inputs, names)
     model = await engine.open_wanted(call, wanted, kinds, ("reranker",) if "classifier" in kinds else ())
     if is_file:
         bodies.check_takes_images(call, model)
-    task = model.task_for(inputs, task_name).with_labels(await engine.labels(call))
+    task = model.task_for(inputs, task_name, names).with_labels(await engine.labels(call))
     if beside.get("raw_scores") is True:
         beside["function_to_apply"] = "none"
     parameters = {name: beside[name] for name in task.options_type.model_fields if name in beside} | parameters
     prepared = task.prepare(inputs, task.options_from(parameters))
-    if as_tei and task.kinds == ("embedder",):
+    if as_tei and task.kinds in (("embedder",), ("sparse embedder",)):
         options = prepared.options
         options = options._replace(truncate=options.truncate is not False, normalize=options.normalize is not False)
         prepared = prepared._replace(options=options)

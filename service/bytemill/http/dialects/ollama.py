@@ -9,6 +9,7 @@ from bytemill.http.dialects import bodies
 from bytemill.http.exchange import Exchange, Reply
 from bytemill.http.refusals import PLAIN_ERRORS
 from bytemill.http.routing import Router
+from bytemill.serving.answers import as_json
 from bytemill.serving.engine import Engine
 from bytemill.tasks.feature_extraction import EmbeddingOptions, FeatureExtraction
 from bytemill.tasks.inputs import text_in, texts_in
@@ -69,7 +70,7 @@ async def embed(engine: TheEngine, exchange: TheExchange) -> Reply:
         }
 
     if request.input in (None, "", []):
-        return Reply(bodies.as_json(document([])))
+        return Reply(as_json(document([])))
     options = request.for_run(cuts=True, normalize=request.normalize is not False, dimensions=request.dimensions)
     return await bodies.answer(
         engine, call, task.embed(texts_in("input", request.input, allow_blank=True), options), document

@@ -21,6 +21,7 @@ from bytemill.inputs.text import SLICE_TOKENS, TextFrontEnd
 from bytemill.inputs.tokenizer import Piece
 from bytemill.runtime import Cost
 from bytemill.runtime.work import Chore
+from bytemill.serving.answers import as_json
 from bytemill.serving.descriptions import VERSION
 from bytemill.serving.directory import TEXT_KINDS
 from bytemill.serving.engine import Engine
@@ -31,6 +32,7 @@ from bytemill.tasks.classification import Classes
 from bytemill.tasks.feature_extraction import EmbeddingOptions, FeatureExtraction
 from bytemill.tasks.inputs import text_in, texts_in
 from bytemill.tasks.sentence_similarity import SentenceSimilarity
+from bytemill.tasks.sparse_embedding import SparseEmbedding
 from bytemill.tasks.text_classification import TextClassification, item_in
 from bytemill.tasks.text_ranking import TextRanking
 
@@ -38,7 +40,7 @@ from bytemill.tasks.text_ranking import TextRanking
 _TOKEN_COST, _LISTED_BYTES = Cost(640, 2**18), 128
 _MOST_LISTED = 2**18
 _TYPES = {"overloaded": "Overloaded", "unavailable": "Unhealthy", "timeout": "Overloaded", "internal": "Backend"}
-_MODEL_TYPES = {"embedder": "embedding", "reranker": "reranker", "classifier": "classifier"}
+_MODEL_TYPES = {"embedder": "embedding", "sparse embedder": "embedding", "tagger": "classifier"}
 
 
 class TeiRefusal(BaseModel):
@@ -46,8 +48,12 @@ class TeiRefusal(BaseModel):
     error_type: str = Field(description="`Empty`, `Validation`, `Overloaded`, `Unhealthy` or `Backend`.")
 
 
-class EmbedRequest(bodies.NamingRequest, EmbeddingOptions):
+class TextsRequest(bodies.NamingRequest):
     inputs: bodies.Texts
+
+
+class EmbedRequest(TextsRequest, EmbeddingOptions):
+    pass
 
 
 class RerankRequest(cohere.RerankOptions):
@@ -66,8 +72,7 @@ class PredictRequest(bodies.NamingRequest):
     raw_scores: bool | None = Field(None, description="Give logits in place of probabilities.")
 
 
-class TokenizeRequest(bodies.NamingRequest):
-    inputs: bodies.Texts
+class TokenizeRequest(TextsRequest):
     add_special_tokens: bool | None = Field(None, description="True by default.")
 
 
@@ -80,6 +85,11 @@ class Rank(BaseModel):
     index: int
     score: float
     text: str | None = None
+
+
+class SparseValue(BaseModel):
+    index: int
+    value: float
 
 
 class Prediction(BaseModel):
@@ -153,6 +163,26 @@ async def embed(engine: TheEngine, exchange: TheExchange) -> Reply:
     task = await bodies.open_task(engine, exchange, request.model, FeatureExtraction)
     options = request.for_run(cuts=True, normalize=request.normalize is not False, dimensions=request.dimensions)
     prepared = task.embed(texts_in("inputs", request.inputs), options)
+    return await bodies.answer(engine, exchange.call, prepared, bodies.json_rows)
+
+
+@router.post("/embed_all", response_model=list[list[list[float]]])
+@router.takes(TextsRequest, {"one text": {"inputs": "a cat"}})
+async def embed_all(engine: TheEngine, exchange: TheExchange) -> Reply:
+    """For each text, a vector for each of its tokens, the special ones included, before any pooling."""
+    request = await bodies.read_request(engine, exchange, TextsRequest)
+    task = await bodies.open_task(engine, exchange, request.model, FeatureExtraction)
+    prepared = task.embed_tokens(texts_in("inputs", request.inputs), request.for_run(cuts=True))
+    return await bodies.answer(engine, exchange.call, prepared, bodies.json_rows)
+
+
+@router.post("/embed_sparse", response_model=list[list[SparseValue]])
+@router.takes(TextsRequest, {"two texts": {"inputs": ["a cat", "a dog"]}})
+async def embed_sparse(engine: TheEngine, exchange: TheExchange) -> Reply:
+    """For each text, the weights that are not zero, by their words' places in the vocabulary."""
+    request = await bodies.read_request(engine, exchange, TextsRequest)
+    task = await bodies.open_task(engine, exchange, request.model, SparseEmbedding)
+    prepared = task.embed(texts_in("inputs", request.inputs), request.for_run(cuts=True))
     return await bodies.answer(engine, exchange.call, prepared, bodies.json_rows)
 
 
@@ -241,7 +271,7 @@ async def info(engine: TheEngine, exchange: TheExchange, model: str | None = Non
         served_model_name=call.name,
         model_sha=description.commit,
         model_dtype=description.precision or "float32",
-        model_type={_MODEL_TYPES[description.kind]: _details(description)},
+        model_type={_MODEL_TYPES.get(description.kind, description.kind): _details(description)},
         tasks=list((await engine.open(call)).tasks),
         max_concurrent_requests=settings.max_queue,
         max_input_length=front_end.settings.max_tokens,
@@ -277,13 +307,13 @@ async def _for_each(
         raise TextLimit(f"the request has {size:,} {unit}, and one may have {_MOST_LISTED:,} here; send fewer")
     engine.limits.check_cost(Cost(size * _TOKEN_COST.memory_bytes, 0))
     cost = Cost(size * _TOKEN_COST.memory_bytes, (size + len(rows)) * _TOKEN_COST.work)
-    chore = Chore(lambda: bodies.as_json(bodies.json_rows(map(write, rows))), cost)
+    chore = Chore(lambda: as_json(bodies.json_rows(map(write, rows))), cost)
     await engine.complete(exchange.call, chore, size * _LISTED_BYTES)
     return Reply(chore.result)
 
 
 def _details(description: Description) -> dict[str, Any]:
-    if description.kind == "embedder":
+    if not description.labels:
         return {"pooling": "last_token" if description.pooling == "last" else description.pooling}
     return {
         "id2label": {str(index): label for index, label in enumerate(description.labels)},

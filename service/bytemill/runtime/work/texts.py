@@ -6,19 +6,18 @@ as the slice needs and runs them, so tokenizing counts among the compute threads
 
 import sys
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING, Self
 
-import numpy as np
-
-from bytemill.errors import Error
+from bytemill.errors import Error, TextLimit
 from bytemill.inputs.options import RunOptions
 from bytemill.inputs.text import SLICE_TOKENS, Item, Part, Text, Tokens
+from bytemill.inputs.windows import STRETCH_CHARACTERS, windows
 from bytemill.runtime.schedule import Cost
 from bytemill.runtime.work.work import Limits, Work
-from bytemill.tensors import Array, Tensors
+from bytemill.tensors import Tensors
 
 if TYPE_CHECKING:
     from bytemill.runtime.text_model import TextModel
@@ -30,10 +29,13 @@ _FEW_CHARACTERS = 1024  # whose memory is not worth counting
 _CHUNK_CHARACTERS, _SLICE_CHARACTERS = 2**13, 2**15
 _TEXT_CHARACTERS = 16  # even an empty text takes as long as this many characters
 _TOKEN_BYTES = 12
+_COPIES = 6  # an output's parts, their join, and its JSON, which is four times as large
 
 
 class TextWork(Work):
     """One request's progress through its texts. Its cost names memory only if a text needs more than slices get."""
+
+    _reads_whole = False
 
     def __init__(self, model: "TextModel", texts: Sequence[Item], options: RunOptions, limits: Limits) -> None:
         self._model, self._texts, self._options, self._limits = model, texts, options, limits
@@ -43,15 +45,17 @@ class TextWork(Work):
         self._queries: dict[Text, Part] = {}
         self._ready: deque[Tokens] = deque()  # tokenized, and not yet run
         self._tokenized = self._answered = 0
-        self._rows: list[Array] = []
+        self._parts: list[Tensors] = []
         self.items = len(texts)
         self._guess_cost()
         # A query is one text, or a few short ones.
         self.pace = "urgent" if self.fill <= (1 if self.items == 1 else _QUERY_FILL) else "bulk"
         # Such ones can be tokenized together.
         is_plain = (options.prompt_name, options.truncation_side, options.max_text_tokens) == (None, None, None)
+        is_plain &= not (options.hypotheses or self._reads_whole)
         self._is_plain_query = is_plain and self.pace == "urgent"
-        self.held_bytes = 4 * self.items * model.row_width
+        self._is_ragged = model.answers.is_ragged(options)
+        self.held_bytes = 0 if self._is_ragged else 4 * self.items * model.answers.width
         if self._characters_left > _FEW_CHARACTERS or self.items > 1:
             self.held_bytes += self._bytes_of_texts()
 
@@ -62,6 +66,8 @@ class TextWork(Work):
         picked: list[tuple[Self, list[Tokens]]] = []
         room = SLICE_TOKENS
         for work in works:
+            if picked and work._options.by_token != picked[0][0]._options.by_token:
+                continue
             try:
                 offered = work._offer(room, at_least_one=not picked)
             except Exception as error:
@@ -111,7 +117,7 @@ class TextWork(Work):
             if (stop := min(start + len(texts), len(tokens))) == start:
                 break
             try:
-                work._accept_rows(rows, start, stop)
+                work._accept_rows(rows, tokens, slice(start, stop))
             except Exception as error:
                 work.outcome = error
             start = stop
@@ -148,6 +154,7 @@ class TextWork(Work):
             prompt_name=options.prompt_name,
             truncation_side=options.truncation_side,
             max_text_tokens=options.max_text_tokens,
+            hypotheses=options.hypotheses,
             first_index=start,
             queries=self._queries,
         )
@@ -156,27 +163,34 @@ class TextWork(Work):
 
     def _accept_tokens(self, tokens: Sequence[Tokens]) -> None:
         if not self._truncates:
-            self._model.front_end.refuse_cuts(tokens, self._tokenized, self._options.max_text_tokens)
-        self._ready += tokens
+            self._model.front_end.refuse_cuts(tokens, self._tokenized, self._options)
+        self._ready += [text._replace(by_token=True) for text in tokens] if self._options.by_token else tokens
         self._tokenized += len(tokens)
 
-    def _accept_rows(self, rows: Tensors, start: int, stop: int) -> None:
-        """Take these rows of the network's outputs, which are for the first texts that it offered."""
-        self._rows.append(self._model.answer(rows, self._options, slice(start, stop)))
-        count = stop - start
-        for _ in range(count):
-            text = self._ready.popleft()
+    def _accept_rows(self, rows: Tensors, tokens: Sequence[Tokens], which: slice) -> None:
+        """Take the network's outputs for these of a slice's tokens, which are the first that it offered."""
+        self._parts.append(part := self._model.answer(rows, tokens, which, self._options))
+        if self._is_ragged:  # it is copied, since a view would keep the whole slice's rows
+            self._parts[-1] = {name: array.copy() for name, array in part.items()}
+            self._hold(_COPIES * sum(array.nbytes for array in part.values()))
+        count = 0
+        for text in tokens[which]:
+            self._ready.popleft()
             self.tokens += text.length
             self.truncated += text.was_cut
+            count += not text.window or text.window.is_last
         self._answered += count
         self.turns += 1
         if self._answered < self.items:
             self._characters_left -= sum(self._sizes[self._answered - count : self._answered])
             self._guess_cost()
         else:
-            parts = self._rows
-            self.outcome = {self._model.outputs[0].name: np.concatenate(parts) if len(parts) > 1 else parts[0]}
-            self._rows = []
+            self.outcome, self._parts = self._model.answers.joined(self._parts), []
+
+    def _hold(self, size: int) -> None:
+        """Count memory that could not be foreseen."""
+        self.held_bytes += size
+        self._limits.check_cost(Cost(self.held_bytes, 0))
 
     def _guess_cost(self, memory_bytes: int = 0) -> None:
         """Each token meets most weights once. The guess only decides who shares a slice, and who may overtake whom."""
@@ -184,7 +198,9 @@ class TextWork(Work):
         characters = self._characters_left
         if count > 1 and isinstance(first, tuple):
             characters += (count - 1) * len(first[0])  # one query runs with each text
-        tokens = min(characters // _CHARACTERS_PER_TOKEN + 2 * count, self._model.front_end.settings.max_tokens * count)
+        tokens = characters // _CHARACTERS_PER_TOKEN + 2 * count
+        if not self._reads_whole:
+            tokens = min(tokens, self._model.front_end.settings.max_tokens * count)
         self.fill = tokens / SLICE_TOKENS
         self.cost = Cost(memory_bytes, min(tokens, SLICE_TOKENS) * self._model.packed_bytes // 2)
 
@@ -196,6 +212,39 @@ class TextWork(Work):
             return wide
         most = self._model.front_end.settings.max_tokens
         return wide + _TOKEN_BYTES * sum(most if isinstance(one, tuple) else min(len(one), most) for one in self._texts)
+
+
+class WindowWork(TextWork):
+    """A tagger's, in which a long text becomes several windows. Each counts as a text against the request's limit."""
+
+    _reads_whole = True
+
+    def __init__(self, model: "TextModel", texts: Sequence[Item], options: RunOptions, limits: Limits) -> None:
+        super().__init__(model, texts, options, limits)
+        self._truncates = False  # so its windows are all counted before any runs
+        self._windows: Iterator[Tokens | None] = (
+            window for at, text in enumerate(texts) for window in windows(model.front_end, text, at, options)
+        )
+
+    def _tokenize(self, most_characters: int) -> int:
+        characters = 0
+        while characters < most_characters and self._tokenized < self.items:
+            if (tokens := next(self._windows)) is None:
+                return characters + STRETCH_CHARACTERS
+            if len(self._ready) == self._limits.max_texts:
+                raise TextLimit(
+                    f"the request's texts take more than {self._limits.max_texts} windows, which is --max-texts; "
+                    "send them in several requests"
+                )
+            assert tokens.window
+            self._ready.append(tokens)
+            self._tokenized += tokens.window.is_last
+            characters += _TEXT_CHARACTERS + tokens.length * _CHARACTERS_PER_TOKEN
+        return characters
+
+    def _bytes_of_texts(self) -> int:
+        """Each is decoded whole, and a token with its span takes twice the usual."""
+        return self._characters_left * (4 + 2 * _TOKEN_BYTES // _CHARACTERS_PER_TOKEN)
 
 
 def _sizes_of(items: Sequence[Item]) -> list[int]:

@@ -81,8 +81,8 @@ class ManyTexts:
         if not all(is_constant(new[y].node) for name, y in self._old.outputs.items() if name.startswith(HIDDEN)):
             raise UnsupportedModel("a check or a size that depends on the text")
         outputs = {name: new[y] for name, y in self._old.results.items()}
-        if any((y.axes, y.extent) != ((0,), self._texts) for y in outputs.values()):
-            raise UnsupportedModel("an output, which is not one row for the text")
+        if any(y.axes != (0,) or y.extent not in (self._texts, self._tokens) for y in outputs.values()):
+            raise UnsupportedModel("an output, which is not one row for the text or for each token")
         return Graph(self._inputs, {name: y.node for name, y in outputs.items()}, self._old.remarks)
 
     def _sources(self, node: Node) -> Sequence[Node]:
