@@ -15,7 +15,7 @@ TOKENIZER_KEY = "bytemill.tokenizer"
 MAX_TOKEN_LIMIT = 2**17
 
 TextKind = Literal["embedder", "reranker", "classifier"]
-ImageKind = Literal["image classifier", "image embedder"]
+ImageKind = Literal["image classifier", "image embedder", "detector", "image model"]
 Kind = TextKind | ImageKind
 Kinds = tuple[Kind, ...]
 Activation = Literal["none", "sigmoid", "softmax", "tanh"]

@@ -53,6 +53,7 @@ def _hamming(x: Array) -> Array:
 _FILTERS: dict[Filter, tuple[float, Callable[[Array], Array]]] = {
     "box": (0.5, lambda x: np.where((x > -0.5) & (x <= 0.5), 1.0, 0.0)),
     "bilinear": (1, lambda x: np.maximum(1 - abs(x), 0)),
+    "linear": (1, lambda x: np.maximum(1 - abs(x), 0)),
     "hamming": (1, _hamming),
     "bicubic": (2, _cubic),
     "lanczos": (3, lambda x: np.where(abs(x) < 3, _sinc(x) * _sinc(x / 3), 0)),
@@ -81,7 +82,8 @@ def _nearest(axis: Axis) -> Taps:
 def _weighted(axis: Axis, name: Filter) -> Taps:
     reach, function = _FILTERS[name]
     scale = axis.extent / axis.resized
-    stretch = max(scale, 1)  # when shrinking, the filter covers all the pixels that make up an output
+    # When shrinking, Pillow's filters cover all the pixels that make up an output. OpenCV's reads the nearest two.
+    stretch = 1 if name == "linear" else max(scale, 1)
     centres = axis.start + (np.arange(axis.kept.start, axis.kept.stop)[:, None] + 0.5) * scale
     low = np.maximum(np.trunc(centres - reach * stretch + 0.5), 0)
     high = np.minimum(np.trunc(centres + reach * stretch + 0.5), axis.pixels)

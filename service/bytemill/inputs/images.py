@@ -41,7 +41,8 @@ class Layout(NamedTuple):
     @property
     def work(self) -> int:
         pixels = self.header.height * self.header.width // self.reduction
-        return _WORK_PER_PIXEL * pixels + _WORK_PER_FILE_BYTE * len(self.header.file.content)
+        file = self.header.file
+        return file.slowness * (_WORK_PER_PIXEL * pixels + _WORK_PER_FILE_BYTE * len(file.content))
 
 
 class ImageFrontEnd:
@@ -84,13 +85,14 @@ class ImageFrontEnd:
         for count, span, resized, cropped in zip(
             pixels.data.shape, pixels.spans, layout.resized, layout.cropped, strict=True
         ):
-            first = (resized - cropped) // 2
+            first = self.settings.crop_start(resized, cropped)
             kept = range(max(first, 0), min(first + cropped, resized))
             taps.append(taps_of(Axis(count, *span, resized, kept), self.settings.filter))
             places.append(slice(kept.start - first, kept.stop - first))
         window = planes[:, places[0], places[1]]
-        if window.shape != planes.shape:  # a crop that is larger than the image has a black border
-            planes[...] = self.tables[:, :1, None]
+        if window.shape != planes.shape:  # a crop that is larger than the image has a border, by default black
+            for plane, table, byte in zip(planes, self.tables, self.settings.border or (0, 0, 0), strict=False):
+                plane[...] = table[byte]
         # The order of the two passes changes the rounding. This is the rule of Pillow 13.
         height, width = pixels.data.shape
         down_first = height - layout.resized[0] > max(2 * (width - layout.resized[1]), 0)

@@ -1,5 +1,6 @@
-"""Reads a `preprocessor_config.json` as the transformers library would, with each processor's own defaults."""
+"""Reads a `preprocessor_config.json` as the transformers library would, and timm's `config.json` as timm would."""
 
+import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,9 +9,10 @@ from typing import Any, get_args
 from pydantic import ValidationError
 
 from bytemill.conversion.sources.config import Config
+from bytemill.conversion.sources.folder import Folder
 from bytemill.conversion.sources.user_files import read_json
 from bytemill.errors import UnsupportedModel
-from bytemill.inputs.image_settings import Filter, ImageSettings
+from bytemill.inputs.image_settings import BoxLayout, Filter, ImageSettings
 from bytemill.tensors import TensorSpec
 
 PROCESSOR_FILE = "preprocessor_config.json"
@@ -44,6 +46,14 @@ _PROCESSORS: dict[str, dict[str, Any]] = {
     "vit": _HALVES | {"size": 224},
     "yolos": _DETR,
 }
+# In transformers it is a detector's processor that reads its outputs.
+_BOX_LAYOUTS: dict[str, BoxLayout] = {
+    "conditionaldetr": "deformable-detr",
+    "deformabledetr": "deformable-detr",
+    "detr": "detr",
+    "rtdetr": "rt-detr",
+    "yolos": "detr",
+}
 _CLASS_KEYS = ("image_processor_type", "feature_extractor_type")
 _CLASS_ENDING = re.compile(r"(ImageProcessor|FeatureExtractor)(Fast|Pil)?$")
 _KEYS = (
@@ -56,13 +66,50 @@ _KEYS = (
     *("processor_class", "_processor_class", "_valid_processor_keys", "data_format", "input_data_format", "device"),
     *("disable_grouping", "return_segmentation_masks"),
 )
+_OWN_KEYS = ("size_divisor", "letterbox")  # for a file that names no processor
+_LETTERBOX_GREY = 114
 _WHOLE_IMAGE_FROM = 384  # from this size on, ConvNeXt's processor stretches an image instead of cropping it
 
 
 def read_processor(path: Path) -> Config:
     """A processor's file, or the one in a folder."""
-    path = path / PROCESSOR_FILE if path.is_dir() else path
+    if path.is_dir():
+        is_timms = (path / "config.json").exists() and not (path / PROCESSOR_FILE).exists()
+        path /= "config.json" if is_timms else PROCESSOR_FILE
     return Config(path.name, read_json(path))
+
+
+def is_timm(config: Config) -> bool:
+    """Whether it is timm's config.json. The older ones have their settings at the top."""
+    return "architecture" in config and ("pretrained_cfg" in config or "input_size" in config)
+
+
+def folder_processor(folder: Folder, model: Config) -> Config:
+    """The preparation of an exported model, whose config.json is `model`."""
+    if is_timm(model):
+        return model
+    if not folder.has(PROCESSOR_FILE):
+        raise UnsupportedModel(f"the model has no file {PROCESSOR_FILE}; give one to `bytemill convert --preprocess`")
+    config = folder.config(PROCESSOR_FILE)
+    if any(key in config for key in _CLASS_KEYS):
+        return config
+    if not is_known_processor(config, model):
+        raise UnsupportedModel(f"{PROCESSOR_FILE} names no processor; give one to `bytemill convert --preprocess`")
+    return Config(config.file, config.values | {_CLASS_KEYS[0]: _processor_name(config, model)})
+
+
+def is_known_processor(config: Config, model: Config) -> bool:
+    return _processor_name(config, model) in _PROCESSORS
+
+
+def usual_settings(config: Config) -> Config:
+    """Without the processor's name, and the settings that only it has."""
+    return Config(config.file, {key: config.values.get(key) for key in _KEYS if key not in _CLASS_KEYS})
+
+
+def box_layout(config: Config, model: Config | None = None) -> BoxLayout | None:
+    """How the processor reads a detector's outputs, if it is a detector's."""
+    return _BOX_LAYOUTS.get(_processor_name(config, model))
 
 
 def image_settings(given: Config, inputs: Sequence[TensorSpec], processor: str | None = None) -> ImageSettings:
@@ -70,33 +117,69 @@ def image_settings(given: Config, inputs: Sequence[TensorSpec], processor: str |
     pixels = _pixel_input(inputs)
     channels_last = pixels.shape[1] not in (1, 3) and pixels.shape[3] in (1, 3)
     channels, *size = (pixels.shape[axis] for axis in ((3, 1, 2) if channels_last else (1, 2, 3)))
-    processor = _processor_in(given) or processor
-    given.refuse_others(_KEYS)
-    defaults = _PROCESSORS[processor] if processor else _implied_by(given, size, pixels)
-    config = Config(given.file, defaults | given.values)
     count = 1 if channels == 1 else 3
+    if is_timm(given):
+        fields = _timm_fields(given.section("pretrained_cfg") if "pretrained_cfg" in given else given, count)
+    else:
+        processor = _processor_in(given) or processor
+        given.refuse_others(_KEYS if processor else (*_KEYS, *_OWN_KEYS))
+        defaults = _PROCESSORS[processor] if processor else _implied_by(given, size, pixels)
+        fields = _processor_fields(Config(given.file, defaults | given.values), count, processor)
+    mask = next((spec.name for spec in inputs if spec.name == "pixel_mask"), None)
+    try:
+        return ImageSettings(
+            **fields, input=pixels.name, mask_input=mask, channels_last=channels_last, reduced_decoding=False
+        )
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise UnsupportedModel(f"{given.file} gives an impossible {first['loc'][0]}: {first['msg']}") from None
+
+
+def _processor_fields(config: Config, count: int, processor: str | None) -> dict[str, Any]:
     normalizes = config.get("do_normalize", False)
     fields: dict[str, Any] = {
-        "input": pixels.name,
-        "mask_input": next((spec.name for spec in inputs if spec.name == "pixel_mask"), None),
         "channels": "grey" if count == 1 else "bgr" if config.get("do_flip_channel_order", False) else "rgb",
-        "channels_last": channels_last,
         "filter": _filter_in(config),
         "scale": config.number("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1.0,
         "mean": _per_channel(config, "image_mean", count) if normalizes else (0.0,) * count,
         "deviation": _per_channel(config, "image_std", count) if normalizes else (1.0,) * count,
     }
-    if config.get("do_resize", True):
+    if config.get("letterbox", False):
+        config.require(dict.fromkeys(("crop_size", "crop_pct", "max_size", "size_divisor")))
+        frame = config.size("size")
+        fields |= {"fit_within": frame, "crop": frame, "border": (_LETTERBOX_GREY,) * count, "rounds_to_nearest": True}
+    elif config.get("do_resize", True):
         fields |= _resizing(config) | {"size_multiple": 16 if processor == "yolos" else 1}
+    if config.values.get("size_divisor"):
+        fields["size_divisor"] = config.count("size_divisor")
     if config.get("do_center_crop", False) and "crop_pct" not in config:
         fields["crop"] = config.size("crop_size")
     if config.get("do_pad", False) and "pad_size" in config:
         fields["pad_to"] = config.size("pad_size")
-    try:
-        return ImageSettings(**fields, reduced_decoding=False)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise UnsupportedModel(f"{given.file} gives an impossible {first['loc'][0]}: {first['msg']}") from None
+    return fields
+
+
+def _timm_fields(given: Config, count: int) -> dict[str, Any]:
+    """What timm's `create_transform` does for evaluation, at the size that the model was trained at."""
+    config = Config(given.file, {"mean": _IMAGENET["image_mean"], "std": _IMAGENET["image_std"]} | given.values)
+    if len(shape := config.counts("input_size", [3, 224, 224])) != 3 or shape[0] != count:
+        raise config.invalid("input_size", f"the channels, which are {count}, the height and the width")
+    crop, mean = (shape[1], shape[2]), _per_channel(config, "mean", count)
+    height, width = (math.floor(side / max(config.number("crop_pct", 0.875), 1e-9)) for side in crop)
+    modes: dict[str, dict[str, Any]] = {
+        "center": {"shortest_edge": height} if height == width else {"cover": (height, width)},
+        "squash": {"stretch_to": (height, width)},
+        "border": {"fit_within": (height, width), "border": tuple(round(255 * one) for one in mean)},
+    }
+    return modes[config.choice("crop_mode", modes, "center")] | {
+        "channels": "grey" if count == 1 else "rgb",
+        "filter": config.choice("interpolation", _FILTERS, "bicubic"),
+        "rounds_to_nearest": True,
+        "crop": crop,
+        "scale": 1 / 255,
+        "mean": mean,
+        "deviation": _per_channel(config, "std", count),
+    }
 
 
 def _pixel_input(inputs: Sequence[TensorSpec]) -> TensorSpec:
@@ -112,11 +195,17 @@ def _pixel_input(inputs: Sequence[TensorSpec]) -> TensorSpec:
     return fitting[0]
 
 
+def _processor_name(config: Config, model: Config | None = None) -> str:
+    """An old file names none, and then the model's type does."""
+    unnamed = model.get("model_type", "").replace("_", "") if model else ""
+    return _CLASS_ENDING.sub("", next((config.get(key, "") for key in _CLASS_KEYS if key in config), unnamed)).lower()
+
+
 def _processor_in(config: Config) -> str | None:
     key = next((key for key in _CLASS_KEYS if key in config), None)
     if key is None:
         return None
-    if (name := _CLASS_ENDING.sub("", config.get(key, "")).lower()) not in _PROCESSORS:
+    if (name := _processor_name(config)) not in _PROCESSORS:
         raise config.unsupported(key, "if the file's other settings say all that this processor does, remove that one")
     return name
 
@@ -132,6 +221,8 @@ def _implied_by(config: Config, size: Sequence[int], pixels: TensorSpec) -> dict
         "do_center_crop": "crop_size" in config,
         "default_to_square": "crop_size" not in config and "max_size" not in config,
         "do_pad": True,
+        "do_resize": "size_divisor" not in config or "size" in config or min(size) > 0,
+        "resample": "linear" if config.get("letterbox", False) else "bilinear",
     }
     return implied | ({"size": list(size)} if min(size) > 0 else {})
 

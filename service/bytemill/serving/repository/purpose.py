@@ -53,9 +53,8 @@ def _of_onnx_file(path: Path) -> Purpose | None:
         return Purpose(description.kind, description.source, description.commit) if description.text else None
     if ImageSettings.key in entries:
         settings = ImageSettings.parse(entries[ImageSettings.key])
-        return Purpose(
-            "image classifier" if Labels.key in entries else "image embedder", settings.source, settings.commit
-        )
+        kind: Kind = "detector" if settings.boxes else "image classifier" if Labels.key in entries else "image embedder"
+        return Purpose(kind, settings.source, settings.commit)
     return None
 
 
