@@ -16,7 +16,7 @@ export PATH := $(BIN):$(PATH)
 # Otherwise each of the many processes that the tests start would compile its modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup lock run protos test test-published lint format clean
+.PHONY: setup lock run protos test test-published exporter test-export lint format clean
 
 setup: $(VENV)/runnable $(VENV)/extra-dev
 
@@ -59,6 +59,18 @@ test: setup
 # Downloads several gigabytes into Hugging Face's cache, so a test gets longer than usual. -rP shows what each measured.
 test-published: setup $(VENV)/extra-published
 	$(PYTEST) --timeout 1200 -rP tests/published $(ARGS)
+
+# The extra `export` gets a folder of its own, so that no other test finds PyTorch. It is several gigabytes.
+exporter: build/export/installed
+
+build/export/installed: pyproject.toml | $(BIN)/pip
+	rm -rf build/export && mkdir -p build/export
+	$(DEPENDENCIES) list export >build/export.txt
+	$(BIN)/pip install --quiet --no-compile --target build/export --requirement build/export.txt
+	touch $@
+
+test-export: setup $(VENV)/extra-published exporter
+	PYTHONPATH=$(CURDIR)/build/export $(PYTEST) --timeout 1200 -rP tests/exports $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

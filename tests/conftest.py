@@ -6,7 +6,7 @@ import pytest
 from tests.ports import reserved_port
 from tests.servers import Server
 
-collect_ignore = ["published"]  # they download models, so they run only when they are named
+collect_ignore = ["exports", "published"]  # they need PyTorch or download models, so they run only when they are named
 
 SPREAD_FILES = {"test_random.py"}  # thousands of cases that share no fixture
 CASES_PER_GROUP = 100
