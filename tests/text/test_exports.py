@@ -178,3 +178,15 @@ def test_a_limit_below_the_length_of_the_trial_texts_is_no_fault(tmp_path, monke
     monkeypatch.delenv("BYTEMILL_TRUNCATE")
     folder, _ = exported(tmp_path, "bert-reranker", HEAD)
     assert bytemill.convert(folder, tmp_path / "short.onnx", max_tokens=8).max_tokens == 8
+
+
+@pytest.mark.parametrize(("source", "runs_together"), [("tokens", False), ("x", True)])
+def test_a_tagger_gives_each_tokens_logits(tmp_path, source, runs_together):
+    folder, model = exported(tmp_path, "distilbert-classifier", f"logits = MatMul({source}, classes)")
+    edit_json(folder / "config.json", architectures=["NewForTokenClassification"])
+    edit_json(folder / "tokenizer_config.json", model_input_names=["input_ids", "attention_mask"])
+    loaded = bytemill.load(folder)
+    assert loaded.takes_one_text != runs_together
+    wanted = np.concatenate([by_onnxruntime(folder, model, text) for text in TEXTS])
+    np.testing.assert_allclose(loaded.run({"text": TEXTS})["logits"], wanted, atol=1e-5)
+    assert loaded.predict("a cat " * 100)[-1]["end"] == 599

@@ -14,7 +14,7 @@ TOKENIZER_KEY = "bytemill.tokenizer"
 
 MAX_TOKEN_LIMIT = 2**17
 
-TextKind = Literal["embedder", "reranker", "classifier"]
+TextKind = Literal["embedder", "reranker", "classifier", "tagger", "sparse embedder"]
 ImageKind = Literal["image classifier", "image embedder", "detector", "image model"]
 Kind = TextKind | ImageKind
 Kinds = tuple[Kind, ...]
