@@ -190,11 +190,10 @@ def refusal(folder):
 @pytest.mark.parametrize(
     ("name", "file", "key", "value"),
     [
-        ("bert-embedder", "config.json", "model_type", "t5"),
+        ("bert-embedder", "config.json", "model_type", "xlnet"),
         ("bert-embedder", "config.json", "hidden_act", "mish"),
         ("bert-embedder", "config.json", "position_embedding_type", "relative_key"),
         ("bert-embedder", "config.json", "is_decoder", True),
-        ("bert-embedder", "config.json", "auto_map", {"AutoModel": "own.Model"}),
         ("bert-embedder", "config.json", "quantization_config", {"bits": 4}),
         ("bert-embedder", "config.json", "num_attention_heads", 5),
         ("bert-embedder", "config.json", "hidden_size", "32"),

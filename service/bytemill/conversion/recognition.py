@@ -20,14 +20,14 @@ from bytemill.conversion.sources.weights import has_weights, weight_files
 from bytemill.errors import UnsupportedModel
 from bytemill.inputs.description import ImageKind, TextKind
 
-# How the class names of models without a head end. A masked language model's head is left out.
-_HEADLESS = ("Model", "ForMaskedLM", "ForPreTraining")
+# How the class names of models without a head end. A masked language model's head is left out, and so is T5's decoder.
+_HEADLESS = ("Model", "ForMaskedLM", "ForPreTraining", "T5ForConditionalGeneration")
 _TEXT_HEADS = ("SequenceClassification", "ForTokenClassification")
 # Where the hub's models keep their ONNX export, and where Optimum's exporter leaves it.
 _EXPORTS = ("onnx/model.onnx", "model.onnx")
 _EXPORT_WEIGHTS = ("_data", ".data")
-# Settings that would change what any architecture computes. `auto_map` names the model's own code.
-_UNSUPPORTED = ("auto_map", "quantization_config", "pruned_heads", "is_decoder", "is_causal", "add_cross_attention")
+# Settings that would change what any architecture computes.
+_UNSUPPORTED = ("quantization_config", "pruned_heads", "is_decoder", "is_causal", "add_cross_attention")
 
 
 class TextFolder(NamedTuple):
@@ -82,7 +82,7 @@ def as_splade(model: TextFolder) -> TextFolder:
 
 
 def _image_folder(folder: Folder, config: Config) -> ImageFolder:
-    config.require(dict.fromkeys(_UNSUPPORTED))
+    config.require(dict.fromkeys(("auto_map", *_UNSUPPORTED)))
     labels = labels_in(config) if _has_head(config, ("ForImageClassification",), "image classification") else []
     network = VISION_NETWORKS[config.get("model_type", "")](config)
     files = [config.file, *filter(folder.has, [PROCESSOR_FILE]), *weight_files(folder, "")]
@@ -98,14 +98,16 @@ def _config(folder: Folder, subfolder: str) -> Config:
 def _encoder_or_export(folder: Folder, config: Config, subfolder: str) -> tuple[Encoder | None, list[str]]:
     """An export stands in for an architecture that is not implemented, or for missing weights, and nothing else.
 
-    The model's own weights give a faster model, whose texts run together.
+    The model's own weights give a faster model, whose texts run together. But code that `auto_map` names is never
+    run, so where that could have changed the architecture, an export knows better.
     """
     export = next(filter(folder.has, (within(subfolder, name) for name in _EXPORTS)), None)
     if export is None:
         return _encoder(config), []
     if has_weights(folder, subfolder):
         with suppress(UnsupportedModel):
-            return _encoder(config), []
+            if (encoder := _encoder(config)).comes_with_code or not config.get("auto_map", {}):
+                return encoder, []
     return None, [export, *filter(folder.has, (export + ending for ending in _EXPORT_WEIGHTS))]
 
 

@@ -1,12 +1,16 @@
 """What every encoder architecture provides."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from typing import NamedTuple
 
 from bytemill.conversion.building.builder import Builder
 from bytemill.conversion.sources.config import Config
 from bytemill.conversion.sources.weights import Weights
 from bytemill.errors import UnsupportedModel
+
+# An encoder and a decoder share one word table, and a file may keep it under any of its names.
+TIED_WORD_TABLES = ("shared", "encoder.embed_tokens", "decoder.embed_tokens")
 
 
 class MaskedHead(NamedTuple):
@@ -25,6 +29,9 @@ class Encoder(ABC):
     """
 
     word_table = "embeddings.word_embeddings"
+    word_tables: tuple[str, ...] = ()  # if it has several names
+    spare_tensors: tuple[str, ...] = ()  # how the names start of those in the body that transformers ignores too
+    comes_with_code = False  # it was published with an `auto_map`, so that code is what is described here
     vocabulary_size: int
     width: int
     layer_count: int
@@ -39,6 +46,11 @@ class Encoder(ABC):
     @abstractmethod
     def __init__(self, config: Config) -> None: ...
 
+    def fit(self, tensors: Collection[str]) -> None:
+        """Where there are several spellings, take that of these tensors."""
+        found = (name for name in self.word_tables if any(f".{key}".endswith(f".{name}.weight") for key in tensors))
+        self.word_table = next(found, (*self.word_tables, self.word_table)[0])
+
     @abstractmethod
     def embed(self, graph: Builder, body: Weights) -> str:
         """From the inputs `ids`, `positions` and `types` to the first layer's input."""
@@ -46,9 +58,9 @@ class Encoder(ABC):
     @abstractmethod
     def layer(self, graph: Builder, body: Weights, x: str, index: int) -> str: ...
 
-    @abstractmethod
     def classify(self, graph: Builder, body: Weights, root: Weights, x: str, labels: int) -> str:
         """The sequence classification head: `[texts, labels]`."""
+        raise UnsupportedModel("sequence classification is not supported for this architecture")
 
     def tag(self, graph: Builder, root: Weights, x: str, labels: int) -> str:
         """The token classification head: `[tokens, labels]`."""

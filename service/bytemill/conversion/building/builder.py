@@ -170,10 +170,18 @@ class Builder:
         return self.constant(name, self._once(name, "float32", lambda: rotary.table(positions)))
 
     def attention(
-        self, qkv: str, heads: int, head_size: int, *, bias: str = "", rotary: str = "", **others: float
+        self,
+        qkv: str,
+        heads: int,
+        head_size: int,
+        *,
+        bias: str = "",
+        rotary: str = "",
+        positions: str = "",
+        **others: float,
     ) -> str:
         """`others` are attributes of the operator, which docs/stored-format.md defines."""
-        tables = [bias, rotary] if rotary else [bias] if bias else []
+        tables = [bias, rotary, positions] if positions else [bias, rotary] if rotary else [bias] if bias else []
         attributes = {"heads": heads, "scale": 1 / float(np.sqrt(head_size)), "window": -1, **others}
         return self.node("attention", qkv, "offsets", *tables, name="", domain=OWN_DOMAIN, **attributes)
 

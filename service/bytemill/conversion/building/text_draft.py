@@ -48,12 +48,17 @@ class TextDraft(StagedDraft):
         self.tolerance = (
             _LOGITS if model.labels else _EMBEDDER if model.modules.pooling or self._splade else _PLAIN_ENCODER
         )
+        if model.config.get("auto_map", {}) and not encoder.comes_with_code:
+            self.notes = ("it follows transformers, and not the code that auto_map names, which is never run",)
         self._checkpoint = Checkpoint(model.folder, model.modules.path)
+        encoder.fit(self._checkpoint.tensors)
         self._prefix = self._checkpoint.prefix_of(f"{encoder.word_table}.weight")
         self._body = Weights(self._checkpoint, self._prefix)
         super().__init__(self._body_stages(), self._head if model.has_head else ends.pool, progress)
 
     def finish(self, graph: Builder, x: str) -> tuple[Declared, Mapping[str, str]]:
+        spare = tuple(self._prefix + name for name in self._encoder.spare_tensors)
+        self._checkpoint.used |= {name for name in self._checkpoint.tensors if name.startswith(spare)}
         self._checkpoint.refuse_unused(self._prefix + name for name in _ENCODER_MODULES)
         return self._ends.name_outputs(graph, x), self._ends.metadata(precision=graph.precision)
 

@@ -215,6 +215,7 @@ CLASSES = {
     ),
     "xlmroberta": _XLM_ROBERTA,
 }
+CLASSES |= {"gte": _XLM_ROBERTA, "mt5": CLASSES["t5"]}
 # Published folders of these model types often name the wrong class, so transformers ignores what they name.
 _FIXED_CLASSES = {"modernbert": GENERIC, "mistral": GENERIC, "qwen2": CLASSES["qwen2"]}
 
