@@ -82,14 +82,14 @@ def layer_job(trial):
     return plan_job(trial, plan, trial.inputs, trial.expected)
 
 
-def model_job(name, model, feeds):
+def model_job(name, model, feeds, **options):
     """It must give the bits that it gives here. The model's input shapes must be fixed."""
     with (
         using("portable"),
         mock.patch.object(Program, "of", side_effect=Program.of) as programmed,
         mock.patch.object(Binding, "run", autospec=True, side_effect=Binding.run) as ran,
     ):
-        loaded = load(model)
+        loaded = load(model, **options)
         outputs = loaded.run(feeds)
     job, steps, buffers = Job(name), programmed.call_args.args[1], ran.call_args.args[1]
     places = {(Buffer, 1 + index): job.add(ffi.buffer(x)) for index, x in enumerate(buffers[1 : -len(outputs)])}

@@ -118,6 +118,9 @@ def test_int16_gives_the_same_bits_on_aarch64(aarch64):
     jobs = [int16_job(normal(7, depth) * sizes, normal(19, depth), Window()) for depth in (1, 37, 1100)]
     image, weights, window = normal(2, 9, 7, 20), normal(21, 20, 3, 3), Window((3, 3), (1, 1), (1, 1, 1, 1), (1, 1))
     jobs += [int16_job(image, weights, window), *(int16_job(image, weights, window, patch=n) for n in (2, 4))]
-    feeds = {"qkv": normal(41, 144), "offsets": ints(0, 1, 30, 41)}
-    jobs.append(graph_job('y = bytemill.attention<heads=2, precision="int16">(qkv, offsets)', feeds))
+    body, feeds = (
+        "y = bytemill.attention<heads=2>(qkv, offsets)",
+        {"qkv": normal(101, 144), "offsets": ints(0, 1, 30, 101)},
+    )
+    jobs.append(model_job(body, model_for(body, feeds), feeds, precision="int16"))
     check_in(aarch64, jobs)

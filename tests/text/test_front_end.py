@@ -270,7 +270,7 @@ def test_a_broken_tokenizer_is_an_unsupported_model(change):
     ("change", "message"),
     [
         (lambda _: "{", "is damaged"),
-        (lambda old: old | {"format": 2}, "later release: format"),
+        (lambda old: old | {"format": 99}, "later release: format"),
         (lambda old: old | {"new": 1}, "later release: new"),
         (lambda old: old | {"text": {"max_tokens": 10**12}}, "text.max_tokens"),
         (lambda old: old | {"text": {"max_tokens": 2}}, "no room"),
