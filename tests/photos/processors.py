@@ -1,8 +1,11 @@
 """Processor files as models publish them, whose results in transformers are stored as digests."""
 
 import hashlib
+from pathlib import Path
 
 import numpy as np
+
+REFERENCES = Path(__file__).parent / "references"
 
 
 def named(name, **settings):
@@ -25,6 +28,15 @@ PROCESSORS = {name: named(name) for name in CLASSES.split()} | {
         "Detr", size={"max_height": 48, "max_width": 64}, do_pad=True, pad_size={"height": 48, "width": 64}
     ),
     **{f"filter {number}": named("ViT", size={"height": 45, "width": 37}, resample=number) for number in range(6)},
+}
+
+# The `pretrained_cfg` in timm's config.json.
+TIMM = {
+    "defaults": {"input_size": [3, 24, 24]},
+    "center": {"input_size": [3, 32, 32], "crop_pct": 0.95, "interpolation": "bilinear", "test_crop_pct": 1.0},
+    "oblong": {"input_size": [3, 21, 40], "crop_pct": 0.9, "mean": [0.5] * 3, "std": [0.2, 0.3, 0.4]},
+    "squash": {"input_size": [3, 21, 32], "crop_pct": 0.875, "crop_mode": "squash"},
+    "border": {"input_size": [3, 32, 32], "crop_pct": 0.9, "crop_mode": "border"},
 }
 
 

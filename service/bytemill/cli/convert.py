@@ -8,7 +8,7 @@ import typer
 from bytemill.cli.model_options import DefaultPrompt, PrecisionOption, Prompts
 from bytemill.cli.progress import shown_progress
 from bytemill.conversion import converting
-from bytemill.conversion.options import Pooling
+from bytemill.conversion.options import Boxes, Pooling
 from bytemill.serving.setting_types import prompts_in
 
 
@@ -34,7 +34,7 @@ def convert(
     ] = None,
     preprocess: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="A preprocessor_config.json, to make the model take image files."),
+        typer.Option(metavar="FILE", help="A preprocessor_config.json or timm's config.json, to take image files."),
     ] = None,
     full_decoding: Annotated[
         bool | None,
@@ -46,6 +46,10 @@ def convert(
     ] = None,
     labels: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The names of the classes: one on each line, or a config.json.")
+    ] = None,
+    boxes: Annotated[
+        Boxes | None,
+        typer.Option(case_sensitive=False, help="The layout of a detector's outputs.  [default: as its file tells]"),
     ] = None,
 ) -> None:
     """Convert a model to one ONNX file, with its tokenizer or image preparation, and its labels, inside.
@@ -70,6 +74,7 @@ def convert(
             preprocess=preprocess,
             full_decoding=full_decoding,
             labels=labels,
+            boxes=boxes,
             prompts=prompts_in(prompt or []),
             default_prompt=default_prompt,
             progress=progress,

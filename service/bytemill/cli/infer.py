@@ -44,6 +44,9 @@ def infer(
     top: Annotated[
         int | None, typer.Option(min=1, metavar="K", help="Give each output's K highest scores, as score:index:label.")
     ] = None,
+    draw: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save the image with a detector's boxes drawn on it.")
+    ] = None,
     task: TaskName = None,
     parameter: Parameters = None,
     truncate: Truncate = None,
@@ -58,6 +61,7 @@ def infer(
     \b
     Examples:
       bytemill infer resnet-50 cat.jpg --top 5
+      bytemill infer detr-resnet-50 street.jpg --draw boxes.jpg
       bytemill infer all-MiniLM-L6-v2 "a cat" "a dog" -o vectors.npy
       bytemill infer reranker query="Where do penguins live?" passages.txt --top 3
       bytemill infer sentiment reviews.txt --task text-classification --top 1
@@ -70,14 +74,23 @@ def infer(
         if output:
             _check_destination(output, names)
         inputs = read_inputs(files, tensor_specs(metadata["inputs"]))
+        if draw:
+            from bytemill.cli import drawing  # imports Pillow
+
+            drawing.check_drawing(draw, inputs, task)
+            task = drawing.TASK
         parameters = request_parameters(truncate, inputs, task, parameter)
         if task:
             if output or select:
-                raise InvalidArgument("--task prints a line of JSON for each answer, with no --output or --select")
+                raise InvalidArgument(
+                    "--task and --draw print a line of JSON for each answer, with no --output or --select"
+                )
             ask = partial(client.infer, model, version=version, parameters={"top_k": top} | parameters)
             go_together = task in ("text-ranking", "sentence-similarity")
             for reply in _replies(ask, [inputs] if go_together else _in_requests(inputs)):
                 typer.echo("\n".join(json.dumps(json.loads(answer)) for answer in reply["answer"]))
+                if draw:
+                    drawing.draw_boxes(inputs[IMAGE_INPUT].item(), json.loads(reply["answer"][0]), draw)
             return
         shapes = [spec.shape for spec in tensor_specs(metadata["outputs"]) if spec.name in names]
         # --top ranks a reranker's texts against each other, so those must go together.

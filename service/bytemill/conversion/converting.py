@@ -10,7 +10,7 @@ from typing import Any, get_args
 import numpy as np
 
 from bytemill.conversion.building.onnx_file import Chunks
-from bytemill.conversion.options import Options, Pooling
+from bytemill.conversion.options import Boxes, Options, Pooling
 from bytemill.conversion.pipeline import convert_path
 from bytemill.conversion.progress import Progress, no_progress
 from bytemill.conversion.report import Report
@@ -34,6 +34,7 @@ def convert(
     preprocess: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     full_decoding: bool | None = None,
     labels: str | os.PathLike[str] | Sequence[str] | None = None,
+    boxes: Boxes | None = None,
     prompts: Mapping[str, str] | None = None,
     default_prompt: str | None = None,
     progress: Progress = no_progress,
@@ -47,10 +48,15 @@ def convert(
 
     `preprocess` is a preprocessor_config.json, or its contents, and makes the model take image files. With
     `full_decoding=False` it decodes a large JPEG at a reduced size, which is quicker and can change a close decision.
+    `boxes` names the layout of a detector's outputs, such as yolov8, where its file does not tell.
     `max_tokens`, `pooling`, `preprocess` and `labels` overrule the source, and `prompts` are added to its own.
     The file appears whole or not at all.
     """
-    for name, value, choices in (("precision", precision, PRECISIONS), ("pooling", pooling, get_args(Pooling))):
+    for name, value, choices in (
+        ("precision", precision, PRECISIONS),
+        ("pooling", pooling, get_args(Pooling)),
+        ("boxes", boxes, get_args(Boxes)),
+    ):
         if value is not None and value not in choices:
             raise InvalidArgument(f"{name} is {value!r}; it must be one of {', '.join(choices)}")
     if max_tokens is not None and not isinstance(max_tokens, int | np.integer):
@@ -79,6 +85,7 @@ def convert(
         preprocess=processor,
         full_decoding=full_decoding,
         labels=None if labels is None else labels_of(labels, scoring),
+        boxes=boxes,
     )
     target = Path(path)
     if target.is_dir() or not os.access(target.parent, os.W_OK):

@@ -7,9 +7,11 @@ from typing import Literal
 
 from bytemill.conversion.sources.config import Config
 from bytemill.errors import InvalidArgument
+from bytemill.inputs.image_settings import BoxLayout
 from bytemill.inputs.labels import Labels
 
 Pooling = Literal["mean", "cls", "max", "last", "splade"]
+Boxes = Literal[BoxLayout, "none"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +27,7 @@ class Options:
     preprocess: Config | None = None
     full_decoding: bool | None = None
     labels: Labels | None = None
+    boxes: Boxes | None = None
 
     def refuse(self, names: Sequence[str], reason: str) -> None:
         """These options do not apply."""

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from bytemill.binding import machine
 from bytemill.conversion.building.draft import Draft
+from bytemill.conversion.building.exported_image import draft_of_image_export
 from bytemill.conversion.building.exported_text import draft_of_export
 from bytemill.conversion.building.image_draft import ImageDraft
 from bytemill.conversion.building.onnx_file import Chunks
@@ -16,6 +17,7 @@ from bytemill.conversion.options import Options
 from bytemill.conversion.progress import Progress
 from bytemill.conversion.recognition import ImageFolder, as_splade, recognize
 from bytemill.conversion.report import Report
+from bytemill.conversion.sources.exports import ExportedImageFolder
 from bytemill.conversion.sources.folder import Folder
 from bytemill.errors import InvalidArgument
 from bytemill.precisions import check_can_narrow
@@ -38,15 +40,18 @@ def convert_path(source: Path, options: Options, progress: Progress) -> tuple[Ch
 def _draft(source: Path, options: Options, progress: Progress) -> Draft:
     if not source.is_dir():
         return draft_of_file(source, options, progress)
-    if isinstance(model := recognize(Folder(source)), ImageFolder):
+    if isinstance(model := recognize(Folder(source)), ImageFolder | ExportedImageFolder):
         options.refuse(
             ("max_tokens", "pooling", "prompt", "default_prompt"), "for text models, and this model takes images"
         )
+        if isinstance(model, ExportedImageFolder):
+            return draft_of_image_export(model, options, progress)
+        options.refuse(("boxes",), "for detectors, and this model is none")
         return ImageDraft(model, options, progress)
-    options.refuse(("preprocess", "full_decoding"), "for image models, and this model takes text")
+    options.refuse(("preprocess", "full_decoding", "boxes"), "for image models, and this model takes text")
     if options.pooling == "splade":
         model, options = as_splade(model), replace(options, pooling=None)
-    return draft_of_export(model, options, progress) if model.export else TextDraft(model, options, progress)
+    return TextDraft(model, options, progress) if model.encoder else draft_of_export(model, options, progress)
 
 
 def _check_can_calibrate(options: Options) -> None:

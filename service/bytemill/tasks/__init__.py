@@ -10,6 +10,7 @@ from bytemill.inputs.tokenizer import Tokenizer
 from bytemill.tasks.feature_extraction import FeatureExtraction
 from bytemill.tasks.image_classification import ImageClassification
 from bytemill.tasks.image_feature_extraction import ImageFeatureExtraction
+from bytemill.tasks.object_detection import ObjectDetection
 from bytemill.tasks.sentence_similarity import SentenceSimilarity
 from bytemill.tasks.sparse_embedding import SparseEmbedding
 from bytemill.tasks.task import Request, Task
@@ -31,6 +32,7 @@ TASKS: tuple[type[Task[Any, Any]], ...] = (
     SparseEmbedding,
     ImageClassification,
     ImageFeatureExtraction,
+    ObjectDetection,
 )
 
 
@@ -61,6 +63,8 @@ def image_tasks(
     tasks: list[Task[Any, Any]] = []
     if inputs[1:]:
         return tasks
+    if settings.boxes:
+        return [ObjectDetection(settings, [spec.name for spec in outputs], labels.names if labels else ())]
     embedding = rows.pop("embedding", ())
     if scored := [name for name in rows if name in named or not (named or outputs[1:])]:
         name = scored[0]

@@ -1,12 +1,10 @@
-"""A text model from its folder's ONNX export, whatever its architecture.
+"""A text model from an ONNX export, its folder's or PyTorch's, whatever its architecture.
 
 The export's graph gets a few nodes before it, which make its inputs from one text's tokens, and the folder's pooling
 after it. So the file takes one text at a time. When it loads, `graph/rewrites/unpadding` tries to prove that texts can
 share a run.
 """
 
-from collections.abc import Sequence
-from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -14,14 +12,15 @@ import onnx
 from onnx import helper, numpy_helper
 
 from bytemill.conversion.building.builder import OWN_DOMAIN, Builder
-from bytemill.conversion.building.onnx_draft import OnnxDraft, parse_with_weights
+from bytemill.conversion.building.onnx_draft import OnnxDraft
 from bytemill.conversion.building.onnx_file import declared, node_protos
+from bytemill.conversion.building.onnx_source import read_export
 from bytemill.conversion.building.text_ends import INPUTS, EncoderSizes, TextEnds
+from bytemill.conversion.narrowing import default_precision
 from bytemill.conversion.options import Options
 from bytemill.conversion.progress import Progress
 from bytemill.conversion.recognition import TextFolder
 from bytemill.conversion.sources.config import Config
-from bytemill.conversion.sources.folder import Folder
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.onnx.subgraphs import graphs_in
 from bytemill.runtime.model import Model
@@ -32,30 +31,26 @@ _PREFIX = "export/"  # keeps the export's tensors apart from ours
 
 
 def draft_of_export(found: TextFolder, options: Options, progress: Progress) -> OnnxDraft:
-    config, files = found.config, found.export
-    proto = _read(found.folder, files)
+    config, file = found.config, found.export[0] if found.export else "PyTorch's export"
+    if found.export:
+        proto, note = read_export(found.folder, found.export), f"it runs the folder's {file}"
+    else:
+        from bytemill.conversion.pytorch.texts import export_text_model  # imports PyTorch
+
+        proto, note = export_text_model(found, _positions(config)[0], progress)
     pooled = None if found.labels or options.pooling else _pooled_output(proto.graph)
-    output = pooled or _output(proto.graph, files[0], found.has_head, found.kind == "tagger")
+    output = pooled or _output(proto.graph, file, found.has_head, found.kind == "tagger")
     sizes = EncoderSizes(0 if found.has_head else _width(output, config), *_positions(config))
     ends = TextEnds(found, sizes, options, is_pooled=pooled is not None)
-    _attach(proto, ends, output, files[0])
+    _attach(proto, ends, output, file)
     helper.set_model_props(proto, ends.metadata(one_text_a_run=True))
     draft = OnnxDraft(proto, options.samples, progress)
-    _try(draft.model.truncating(), files[0])
+    _try(draft.model.truncating(), file)
     draft.kind, draft.max_tokens = found.kind, ends.text.max_tokens
-    draft.notes = (f"it runs the folder's {files[0]}", *draft.model.remarks)
+    draft.notes = (note, *draft.model.remarks)
+    if not found.export:
+        draft.default_precision = default_precision(found.kind in ("classifier", "tagger"))
     return draft
-
-
-def _read(folder: Folder, files: Sequence[str]) -> onnx.ModelProto:
-    def read(location: str) -> bytes:
-        name = str(PurePosixPath(files[0]).parent / location)
-        if name not in files:
-            raise UnsupportedModel(f"{files[0]} has weights in {location!r:.200}; they must be in {files[0]}_data")
-        with folder.open(name) as file:
-            return file.read()
-
-    return parse_with_weights(read(PurePosixPath(files[0]).name), read, files[0])
 
 
 def _pooled_output(graph: onnx.GraphProto) -> onnx.ValueInfoProto | None:

@@ -14,7 +14,7 @@ from huggingface_hub import errors
 from huggingface_hub.utils.tqdm import tqdm
 
 from bytemill.conversion.progress import Progress, no_progress
-from bytemill.conversion.recognition import ImageFolder, recognize
+from bytemill.conversion.recognition import TextFolder, recognize
 from bytemill.conversion.sources.folder import Folder, checked_name, missing
 from bytemill.errors import Error, UnsupportedModel
 
@@ -54,7 +54,7 @@ def _cached_copy(repository: str, revision: str | None) -> Path | None:
         if isinstance(found := huggingface_hub.try_to_load_from_cache(repository, name, revision=revision), str):
             with suppress(Error):
                 model = recognize(folder := Folder(Path(found).parent))
-                is_whole = isinstance(model, ImageFolder) or _knows_its_modules(folder)
+                is_whole = not isinstance(model, TextFolder) or _knows_its_modules(folder)
                 if is_whole and all(folder.path(needed).exists() for needed in model.files):
                     return folder.root
     return None

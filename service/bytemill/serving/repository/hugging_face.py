@@ -1,11 +1,14 @@
 """Recognizing a Hugging Face folder in the repository, and finding the files in it to watch."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
-from bytemill.conversion.sources.folder import hub_name_of
+from bytemill.conversion.sources.folder import Folder, hub_name_of
+from bytemill.conversion.sources.preprocessing import PROCESSOR_FILE, is_timm
 from bytemill.conversion.sources.sentence_piece import SENTENCE_PIECE_FILES
 from bytemill.conversion.sources.weights import WEIGHT_FILES
+from bytemill.errors import UnsupportedModel
 from bytemill.serving.repository.disk import is_file, names_in
 
 _TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", *SENTENCE_PIECE_FILES)
@@ -37,10 +40,15 @@ def settings_file(folder: Path) -> Path | None:
 
 
 def _has_network(folder: Path) -> bool:
-    """Without a tokenizer, `onnx/model.onnx` is more likely a repository's model of that name."""
+    """Without a tokenizer or a preparation, `onnx/model.onnx` is more likely a repository's model of that name."""
     if any(is_file(folder / name) for name in WEIGHT_FILES):
         return True
-    return is_file(folder / "onnx/model.onnx") and any(is_file(folder / name) for name in _TOKENIZER_FILES)
+    if not is_file(folder / "onnx/model.onnx"):
+        return False
+    with suppress(UnsupportedModel):
+        if is_timm(Folder(folder).config("config.json")):
+            return True
+    return any(is_file(folder / name) for name in (*_TOKENIZER_FILES, PROCESSOR_FILE))
 
 
 def watched_names(folder: Path) -> list[str]:
