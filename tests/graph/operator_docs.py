@@ -18,9 +18,8 @@ PAGE = Path(__file__).parents[2] / "docs" / "onnx-models.md"
 
 # From a kind of operator that does not load to a pattern in its names.
 LEFT_OUT = {
-    "Random, so one input has no one answer": r"Random|Bernoulli|Multinomial",
     "On strings or maps": r"String|Regex|TfIdf|CategoryMapper|CastMap|DictVectorizer",
-    "General loops": r"Loop|Scan|SequenceMap",
+    "On each tensor of a sequence": r"SequenceMap",
     "Trees and kernel machines": r"TreeEnsemble|SVM",
     "For text generation and its weight formats": r"LinearAttention|[Pp]ack",
     "Decoding files, which [image models](image-models.md) do before the network": r"ImageDecoder",

@@ -128,4 +128,5 @@ STAGED_CASES = [
     "a = Unsqueeze(x, zero)  k = NonMaxSuppression(a, a, one)  y = Cast<to=1>(k)",
     "s = ReduceSum(x)  c = Less(s, scale)  y = If<then_branch = a () => (float[] t) { t = Neg(x) }, "
     "else_branch = b () => (float[] e) { e = Abs(x) }>(c)",
+    "y = Scan<num_scan_inputs=1, body = b (float[] s, float[] r) => (float[] t) { t = Add(s, r) }>(other, x)",
 ]

@@ -59,14 +59,14 @@ def test_bad_indices_and_offsets_are_refused(export):
 
 
 @pytest.mark.parametrize("export", ["free", "torchscript_free"])
-@pytest.mark.parametrize(("old", "new"), [("ReduceSum", "ReduceProd"), ("Slice", "Pad"), ("Gather", "GatherElements")])
-def test_another_loop_is_not_taken_for_a_bag(export, old, new):
+@pytest.mark.parametrize("reduction", ["ReduceL1", "ReduceSum"])
+def test_another_loop_is_not_taken_for_a_bag(export, reduction):
     model = only(export, "starts_sum", "indices", "starts")
     for loop in (node for node in model.graph.node if node.op_type == "Loop"):
         for node in nodes_in(loop.attribute[0].g.node):
-            node.op_type = new if node.op_type in (old, "Add") else node.op_type
-    with pytest.raises(bytemill.UnsupportedModel, match="Loop"):
-        load(model)
+            node.op_type = reduction if node.op_type == "ReduceSum" else node.op_type
+    loaded = assert_agrees(model, {"indices": ints(1, 2, 7, 4, 4), "starts": ints(0, 3, 3)})
+    assert ("repeat" in actions(loaded)) == (reduction == "ReduceL1")
 
 
 def test_a_loop_that_stops_early_is_refused():

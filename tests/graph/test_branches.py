@@ -31,7 +31,7 @@ SINGLE = "n = Shape<start=1, end=2>(x)  c = Equal(n, one)"
 
 
 def test_a_constant_condition_never_reads_the_other_branch():
-    model = model_with(branch("c", "t = Relu(x)", "e = RandomNormalLike(x)"), c=np.array(True))
+    model = model_with(branch("c", "t = Relu(x)", "e = StringNormalizer(x)"), c=np.array(True))
     assert assert_agrees(model, {"x": normal(3, 4)}).batching == "rows"
 
 
@@ -101,8 +101,8 @@ def test_squeeze_without_axes():
 
 
 def test_problems_within_a_branch_are_named():
-    with pytest.raises(bytemill.UnsupportedModel, match=r"not supported: RandomNormalLike \(1 node"):
-        load(model_with(f"{POSITIVE} {branch('c', 't = Relu(x)', 'e = RandomNormalLike(x)')}"))
+    with pytest.raises(bytemill.UnsupportedModel, match=r"not supported: StringNormalizer \(1 node"):
+        load(model_with(f"{POSITIVE} {branch('c', 't = Relu(x)', 'e = StringNormalizer(x)')}"))
     with pytest.raises(bytemill.UnsupportedModel, match=r"If 'y': Transpose 'e': .* is not an order"):
         load(model_with(f"{POSITIVE} {branch('c', 't = Softmax<axis=5>(x)', 'e = Transpose<perm=[0]>(x)')}"))
     with pytest.raises(bytemill.UnsupportedModel, match="'nowhere' is used, but nothing defines it"):

@@ -19,9 +19,10 @@ def test_node(case):
 
 def test_every_standard_operator_has_node_tests():
     tested = {node.op_type for case in CASES for node in case.model.graph.node if not node.domain}
-    # ONNX has none for these, or none without a Loop, so they have tests of ours.
+    # ONNX has none for these outside a subgraph, so they have tests of ours.
     without_any = {"MaxRoiPool", "SimplifiedLayerNormalization", "Optional", "ConcatFromSequence"}
-    without_any |= {"SequenceAt", "SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceLength"}
+    without_any |= {"SequenceAt", "SequenceConstruct", "SequenceErase"}
+    without_any |= {"Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform"}
     assert tested == {op_type for domain, op_type in OPERATORS if not domain} - without_any
 
 
@@ -30,9 +31,9 @@ def test_the_docs_list_every_operator():
     assert page == operator_docs.with_list(page), "run: python -m tests.graph.operator_docs"
 
 
-def test_no_fewer_node_tests_pass_than_the_docs_say():
-    claimed = re.search(r"([\d,]+) pass", operator_docs.PAGE.read_text())[1]
-    assert int(claimed.replace(",", "")) <= sum(not refusal_of(case) for case in CASES)
+def test_the_docs_count_the_node_tests():
+    page = operator_docs.PAGE.read_text()
+    assert page == operator_docs.with_counts(page), "run: python -m tests.graph.operator_docs --count"
 
 
 def test_the_operator_that_the_docs_add_works():

@@ -37,7 +37,7 @@ def test_a_sequence_of_known_length(body):
         ("s = SequenceConstruct(x)  y = Shape(s)", "input 0 is a sequence"),
         ("s = SequenceConstruct(x)  y = SequenceAt(s, two)", "no position 2"),
         ("y = SequenceAt(x, zero)", "must be a sequence"),
-        ("s = SplitToSequence(x)  y = SequenceAt(s, zero)", "must not depend on the request"),
+        ("s = SplitToSequence(x)  t = SequenceErase(s)  y = SequenceAt(t, zero)", "must not depend on the request"),
     ],
 )
 def test_refusals(body, words):

@@ -50,14 +50,14 @@ def test_a_bad_upload_leaves_the_served_version(server, tmp_path):
     reply = server.http.put(f"{MODELS}/kept", content=iter([onnx_times(2)]))
     assert reply.json() == {"name": "kept", "version": "1", "warnings": []}
     assert (server.repository / "kept/1/model.onnx").read_bytes() == onnx_times(2)
-    nodes = [helper.make_node("Bernoulli", ["a"], ["b"]), helper.make_node("RandomNormalLike", ["b"], ["y"])]
+    nodes = [helper.make_node("StringSplit", ["a"], ["b"]), helper.make_node("TreeEnsemble", ["b"], ["y"])]
     split = tmp_path / "split.onnx"
     onnx.save(onnx.load_from_string(onnx_times(3)), split, save_as_external_data=True, size_threshold=0)
     for content, words in [
         (b"", []),
         (b"<html>", []),
         (onnx_times(3)[:-20], []),
-        (onnx_file(nodes, {"a": [1, 1]}, {"y": [1, 1]}), ["Bernoulli", "RandomNormalLike"]),
+        (onnx_file(nodes, {"a": [1, 1]}, {"y": [1, 1]}), ["StringSplit", "TreeEnsemble"]),
         (split.read_bytes(), ["bytemill push"]),
     ]:
         assert str(server.repository) not in refused(server.http.put(f"{MODELS}/kept", content=content), 400, *words)

@@ -16,7 +16,7 @@ def from_memory_and_cache(model, folder):
     (path := folder / "model.onnx").write_bytes(model.SerializeToString())
     cache = PackedCache(folder / "cache")
     bytemill.load(path, cache)
-    with mock.patch.object(encoding, "_graph", wraps=encoding._graph) as decode_graph:
+    with mock.patch.object(encoding, "decode", wraps=encoding.decode) as decode_graph:
         return bytemill.load(path), bytemill.load(path, cache), decode_graph
 
 

@@ -38,7 +38,7 @@ bm_status bm_schedule_run(const bm_schedule *schedule, void *const *buffers, dou
         for (int i = 0; i < step->input_count; i++) inputs[i] = address_of(&step->inputs[i], buffers);
         void *output = address_of(&step->output, buffers), *scratch = address_of(&step->scratch, buffers);
         status = step->plan->run(step->plan, inputs, output, scratch);
-        if (seconds) *seconds++ = now() - start;
+        if (seconds) *seconds++ += now() - start;
     }
     bm_allow(buffers[BM_IN_ARENA], schedule->arena_bytes);
     bm_leave_standard_floats(former);

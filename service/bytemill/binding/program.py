@@ -66,7 +66,7 @@ class Step(NamedTuple):
 class Binding:
     """A program bound to one shape. `reported` has the sizes that the program was asked for."""
 
-    __slots__ = ("_program", "_step_count", "arena_bytes", "handle", "nbytes", "reported", "work")
+    __slots__ = ("arena_bytes", "handle", "nbytes", "program", "reported", "work")
 
     def __init__(self, program: "Program", result: Any, reported: list[int]) -> None:
         self.handle = ffi.gc(result.schedule, lib.bm_schedule_destroy)
@@ -74,7 +74,7 @@ class Binding:
         self.nbytes: int = result.schedule_bytes
         self.work = int(result.work)
         self.reported = reported
-        self._program, self._step_count = program, program.step_count
+        self.program = program
 
     def run(self, buffers: list[Any]) -> None:
         """Run every step, without the GIL. Each buffer is a `pointer_to` an array."""
@@ -83,7 +83,7 @@ class Binding:
 
     def time(self, buffers: list[Any]) -> list[float]:
         """Run, and return the seconds that each step took."""
-        seconds = ffi.new("double[]", self._step_count)
+        seconds = ffi.new("double[]", self.program.step_count)
         check(lib.bm_schedule_run(self.handle, buffers, seconds))
         return list(seconds)
 
@@ -96,7 +96,7 @@ class Program:
 
     def __init__(self, arrays: dict[str, Any], names: list[str], keep: object, kept_bytes: int = 0) -> None:
         """From the arrays of a `bm_program`, the name of each step, and the memory that the arrays point into."""
-        self._native = ffi.new("bm_program *", (*arrays.values(), *_counts(arrays)))
+        self.native = ffi.new("bm_program *", (*arrays.values(), *_counts(arrays)))
         self._keep, self._names = (keep, arrays), names
         self._reported_count = len(arrays["reported"])
         self.step_count = len(names)
@@ -112,7 +112,7 @@ class Program:
     def bind(self, axes: Sequence[int]) -> Binding | None:
         """The steps' plans and places for these sizes of the free axes, or None if a guard fails for them."""
         result, reported = ffi.new("bm_binding *"), ffi.new("int64_t[]", self._reported_count)
-        if status := lib.bm_program_bind(self._native, axes, reported, result):
+        if status := lib.bm_program_bind(self.native, axes, reported, result):
             error = native_error(status)
             if isinstance(error, InvalidArgument):
                 raise InvalidArgument(f"{self._names[result.failed_step]}: {error}")

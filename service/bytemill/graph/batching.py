@@ -3,6 +3,7 @@
 from bytemill.errors import Error
 from bytemill.graph.ir.nodes import Graph, Node
 from bytemill.graph.primitives.decisions import Reading
+from bytemill.graph.primitives.loops import Loop
 from bytemill.graph.primitives.movement import Expand, Reshape
 from bytemill.graph.primitives.on_matrices import OnMatrices
 from bytemill.graph.primitives.parts import Bundle
@@ -24,7 +25,7 @@ def rows_are_independent(graph: Graph) -> bool:
     if not all(_has_rows(node.shape) for node in with_rows):
         return False
     for node in graph.nodes()[len(graph.inputs) :]:
-        if isinstance(node.op, Reading):
+        if isinstance(node.op, Reading | Loop):
             return False
         if _counts_rows(node):
             return False

@@ -5,10 +5,12 @@ from dataclasses import replace
 from bytemill.errors import Error
 from bytemill.graph.ir.nodes import Graph, Node
 from bytemill.graph.ir.problems import Problems
+from bytemill.graph.primitives.loops import with_bodies
 
 
 def pack(graph: Graph) -> Graph:
     """Unless the caller still holds the graph, each layer's weights are freed as soon as they are packed."""
+    graph = with_bodies(graph, pack)
     numbers = {node: number for number, node in enumerate(graph.nodes())}
     waiting = [(node.op, [numbers[x] for x in node.inputs], node.name) for node in reversed(numbers)]
     input_count, outputs = len(graph.inputs), {name: numbers[node] for name, node in graph.outputs.items()}

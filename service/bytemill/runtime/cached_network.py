@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from bytemill.binding.mapping import MappedFile
@@ -57,8 +58,8 @@ class CachedNetwork(Model):
     def graph(self) -> Graph:
         return self._loaded.model.graph
 
-    def run(self, feeds: Feeds) -> dict[str, Array]:
-        return self._checked(Network.run, feeds)
+    def run(self, feeds: Feeds, seed: int = 0) -> dict[str, Array]:
+        return self._checked(Network.run if seed == 0 else partial(Network.run, seed=seed), feeds)
 
     def steps(self, feeds: Feeds) -> list[Node]:
         return self._checked(Network.steps, feeds)

@@ -7,6 +7,7 @@ from typing import Literal
 from bytemill.binding.stored_program import StoredProgram
 from bytemill.graph.ir.nodes import INT64, DType, Graph, Input, Node
 from bytemill.graph.primitives.bags import Bags
+from bytemill.graph.primitives.loops import every_node
 from bytemill.graph.primitives.pooling import SequencePool
 from bytemill.graph.sizes.dims import Dim
 from bytemill.tensors import Array, Shape
@@ -29,7 +30,7 @@ class Outline:
 
     @classmethod
     def of(cls, graph: Graph, precision: str = "float32") -> "Outline":
-        nodes = graph.nodes()
+        nodes = list(every_node(graph))
         offsets = {x for node in nodes if isinstance(node.op, SequencePool | Bags) for x in node.inputs}
         return cls(
             [Input(x.name, x.dtype, x.shape) for x in graph.inputs],

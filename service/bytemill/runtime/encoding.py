@@ -59,8 +59,12 @@ class _Encoder:
             return list(map(self.encode, value))
         if isinstance(value, Compiled):
             graph = value.graph()
-            parts = [_dumps(self.graph(graph)), value.batching, value.metadata, value.outline, likely_programs(graph)]
+            document = _dumps(self.encode(graph))
+            self._terms.clear()  # the graph is a document of its own
+            parts = [document, value.batching, value.metadata, value.outline, likely_programs(graph)]
             return {"compiled": self.encode(parts)}
+        if isinstance(value, Graph):
+            return {"graph": self._graph(value)}
         if isinstance(value, Term):
             return {"term": self._numbered(value)}
         if isinstance(value, bytes):
@@ -93,13 +97,11 @@ class _Encoder:
             self.arrays.append(array)
         return self._offsets[key]
 
-    def graph(self, graph: Graph) -> list[Any]:
+    def _graph(self, graph: Graph) -> list[Any]:
         numbers = {node: number for number, node in enumerate(graph.nodes())}
         nodes = [[node.op, [numbers[x] for x in node.inputs], node.name] for node in numbers]
         outputs = {name: numbers[node] for name, node in graph.outputs.items()}
-        encoded = [self.encode(nodes), len(graph.inputs), self.encode(outputs)]
-        self._terms.clear()  # the graph is a document of its own
-        return encoded
+        return [self.encode(nodes), len(graph.inputs), self.encode(outputs)]
 
 
 def decode(document: bytes | str, arrays: Array) -> Any:
@@ -121,7 +123,9 @@ def _decoded(arrays: Array, terms: list[Term], entry: dict[str, list[Any]]) -> A
             offset, dtype, shape = parts
             return np.frombuffer(arrays, dtype, math.prod(shape), offset).reshape(shape)
         case "compiled":
-            return Compiled(partial(_graph, parts[0], arrays), *parts[1:])
+            return Compiled(partial(decode, parts[0], arrays), *parts[1:])
+        case "graph":
+            return _graph(*parts)
         case "new term":
             return terms.append(Term(*parts))
         case "term":
@@ -136,8 +140,7 @@ def _field_names(kind: str) -> list[str]:
     return [field.name for field in dataclasses.fields(_RECORDS[kind])]
 
 
-def _graph(document: str, arrays: Array) -> Graph:
-    listed, input_count, outputs = decode(document, arrays)
+def _graph(listed: list[Any], input_count: int, outputs: dict[str, int]) -> Graph:
     nodes: list[Node] = []
     for op, inputs, name in listed:
         nodes.append(Node(op, [nodes[number] for number in inputs], name))

@@ -1,6 +1,6 @@
 """A model that takes tensors: immutable weights, and the schedules and working memory that its runs leave behind."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -9,13 +9,14 @@ import numpy as np
 
 from bytemill.binding.plan import ALIGNED_OUTPUT_BYTES, aligned_array, aligned_bytes
 from bytemill.binding.program import pointer_to
-from bytemill.errors import LimitExceeded
-from bytemill.graph.ir.nodes import Graph, Node
+from bytemill.errors import InvalidArgument, LimitExceeded
+from bytemill.graph.ir.nodes import SEED, UINT64, Graph, Node
 from bytemill.runtime.compiled import Compiled, public_shape
 from bytemill.runtime.feeds import free_axes_of
+from bytemill.runtime.loops import Looper
 from bytemill.runtime.model import Model
-from bytemill.runtime.schedule import PYTHON_BYTES_PER_NODE, Cost, Planner, Schedule
-from bytemill.runtime.stages import run_stages
+from bytemill.runtime.schedule import PYTHON_BYTES_PER_NODE, Cost, Planner, Schedule, Stage
+from bytemill.runtime.stages import Check, Repeat, run_stages
 from bytemill.tensors import Array, TensorSpec
 
 # Binding a larger graph than this takes more than a few milliseconds.
@@ -34,26 +35,30 @@ class Network(Model):
 
     def __init__(self, compiled: Compiled, from_cache: bool = False) -> None:
         self._compiled, outline = compiled, compiled.outline
-        inputs = tuple(TensorSpec(x.name, x.dtype, public_shape(x)) for x in outline.inputs)
+        self._inputs = {x.name: x for x in outline.inputs if x.name != SEED}
+        self._is_random = len(self._inputs) < len(outline.inputs)
+        inputs = tuple(TensorSpec(x.name, x.dtype, public_shape(x)) for x in self._inputs.values())
         outputs = tuple(TensorSpec(*output) for output in outline.outputs)
         super().__init__(inputs, outputs, compiled.batching, outline.packed_bytes, from_cache, outline.precision)
         self.remarks = outline.remarks
-        self._inputs = {x.name: x for x in outline.inputs}
         self._fixed_bytes = self.packed_bytes + PYTHON_BYTES_PER_NODE * outline.node_count
         # A batch reads the weights once for all its rows, which pays only until its activations outweigh them.
         self._most_arena_bytes = max(self.packed_bytes // 2, _CACHE_BYTES)
         self._planner = Planner(compiled)
         self._cost_of_stages = Cost(0, 0)
         self._idle_arenas: list[Any] = []
+        self._idle_loopers: list[Looper] = []
 
     @property
     def graph(self) -> Graph:
         return self._compiled.graph()
 
-    def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+    def run(self, feeds: Mapping[str, Array], seed: int = 0) -> dict[str, Array]:
         schedule = self._schedule(feeds)
+        if self._is_random:
+            feeds = _seeded(feeds, seed)
         if schedule.stage.rest:
-            outputs, self._cost_of_stages = run_stages(schedule, feeds, self._run)
+            outputs, self._cost_of_stages = run_stages(schedule, feeds, self._run, self._repeat)
             return outputs
         if schedule.arena_bytes <= self._most_arena_bytes or self.batching != "rows":
             return self._run(schedule, feeds)
@@ -66,12 +71,15 @@ class Network(Model):
             steps.extend(schedule.steps())
             return self._run(schedule, tensors) if schedule.stage.rest else {}
 
-        run_stages(self._schedule(feeds), feeds, list_and_run)
+        run_stages(
+            self._schedule(feeds), _seeded(feeds), list_and_run, self._timing(lambda one, _: steps.extend(one.steps()))
+        )
         return steps
 
     def profile(self, feeds: Mapping[str, Array]) -> list[float]:
         seconds: list[float] = []
-        run_stages(self._schedule(feeds), feeds, partial(self._run, seconds=seconds))
+        repeat = self._timing(lambda _, taken: seconds.extend(taken))
+        run_stages(self._schedule(feeds), _seeded(feeds), partial(self._run, seconds=seconds), repeat)
         return seconds
 
     def cost(self, feeds: Mapping[str, Array]) -> Cost:
@@ -91,17 +99,39 @@ class Network(Model):
 
     @property
     def resident_bytes(self) -> int:
-        return self._fixed_bytes + self._planner.nbytes + sum(map(len, self._idle_arenas))
+        idle_bytes = sum(map(len, self._idle_arenas)) + sum(looper.nbytes for looper in self._idle_loopers)
+        return self._fixed_bytes + self._planner.nbytes + idle_bytes
 
     def trim(self) -> None:
         self._planner = Planner(self._compiled)
         self._idle_arenas.clear()
+        self._idle_loopers.clear()
 
     def _cost(self, schedule: Schedule) -> Cost:
         if not schedule.stage.rest:
             return schedule.cost
         (memory_bytes, work), latest = schedule.cost, self._cost_of_stages
         return Cost(max(memory_bytes, latest.memory_bytes), max(work, latest.work, LEAST_WORK_OF_STAGES))
+
+    def _repeat(self, stage: Stage, tensors: dict[str, Array], axes: dict[str, int], check: Check) -> Cost:
+        try:
+            looper = self._idle_loopers.pop()
+        except IndexError:
+            looper = Looper(self._planner.node_count)
+        cost = looper.run(stage, tensors, axes, check)
+        self._idle_loopers.append(looper)
+        return cost
+
+    def _timing(self, report: Callable[[Schedule, Sequence[float]], None]) -> Repeat:
+        """Runs a loop, and reports each stage of its body with the seconds that the steps took in all turns."""
+
+        def repeat(stage: Stage, tensors: dict[str, Array], axes: dict[str, int], check: Check) -> Cost:
+            cost = (looper := Looper(self._planner.node_count, is_timed=True)).run(stage, tensors, axes, check)
+            for timed in looper.timed:
+                report(*timed)
+            return cost
+
+        return repeat
 
     def _run_in_pieces(self, whole: Schedule, feeds: Mapping[str, Array]) -> dict[str, Array]:
         """A few rows at a time, so that one layer's results are still in cache for the next."""
@@ -164,6 +194,12 @@ class Network(Model):
 
     def _axes_of(self, feeds: Mapping[str, Array]) -> dict[str, int]:
         return free_axes_of(self._inputs, feeds, self._compiled.outline.offsets)
+
+
+def _seeded(feeds: Mapping[str, Array], seed: int = 0) -> dict[str, Array]:
+    if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**64:
+        raise InvalidArgument(f"seed is {seed!r:.60}; it must be a whole number from 0 to 2^64 - 1")
+    return {**feeds, SEED: np.array(seed, UINT64)}
 
 
 def _key_of(feeds: Mapping[str, Array]) -> object:

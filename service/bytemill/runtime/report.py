@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from bytemill.graph.ir.lowering import Description
 from bytemill.graph.ir.nodes import Node
+from bytemill.graph.primitives.loops import every_node
 from bytemill.graph.sizes.dims import show
 from bytemill.runtime.model import Model
 from bytemill.tensors import Array
@@ -24,7 +25,7 @@ class StepReport(NamedTuple):
 
 def report_steps(model: Model, feeds: Mapping[str, Array] | None = None) -> list[StepReport]:
     """The steps for these `feeds`, or without them for any request."""
-    nodes = model.graph.nodes() if feeds is None else model.steps(feeds)
+    nodes = every_node(model.graph) if feeds is None else model.steps(feeds)
     return [_report(node, description) for node in nodes if (description := node.op.describe(node))]
 
 

@@ -12,6 +12,7 @@ from bytemill.binding import machine
 from bytemill.binding.program import Binding, Program
 from bytemill.caches import SharedCache
 from bytemill.graph.ir.nodes import DType, Graph, Node
+from bytemill.graph.primitives.loops import Loop
 from bytemill.graph.stages import Cut, Outcomes, cut, has_decisions, outcomes_for
 from bytemill.runtime.compiled import Compiled
 from bytemill.runtime.layout import Layout
@@ -42,20 +43,26 @@ class Cost(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """What runs in one native call: for most models, the whole graph. `rest` plans what follows, if anything does."""
+    """What runs in one native call: for most models, the whole graph. `rest` plans what follows, if anything does.
+
+    If a `loop` runs between the two, then `body` plans its turns.
+    """
 
     graph: Callable[[], Graph]
     inputs: list[tuple[str, DType]]
     outputs: list[tuple[str, DType, int]]  # the last is the rank
     readings: dict[str, tuple[str, ...]] = field(default_factory=dict)
     rest: "Planner | None" = None
+    body: "Planner | None" = None
+    loop: Loop | None = None
 
     @classmethod
     def of(cls, parts: Cut) -> "Stage":
-        graph, readings, rest = parts
+        graph, readings, rest, loop = parts
         inputs = [(x.name, x.dtype) for x in graph.inputs]
         outputs = [(name, y.dtype, y.rank) for name, y in graph.outputs.items()]
-        return cls(lambda: graph, inputs, outputs, readings, Planner(Compiled(rest, None, {})) if rest else None)
+        later, body = (Planner(Compiled(x, None, {})) if x else None for x in (rest, loop.body if loop else None))
+        return cls(lambda: graph, inputs, outputs, readings, later, body, loop)
 
 
 class Schedule:
@@ -105,7 +112,7 @@ class Planner:
         while pending:
             planner = pending.pop()
             total += int(planner.schedules.currsize) + sum(program.nbytes for program, _ in planner.programs)
-            later = {stage.rest for _, stage in planner.programs if stage.rest}
+            later = {part for _, stage in planner.programs for part in (stage.rest, stage.body) if part}
             total += PYTHON_BYTES_PER_NODE * sum(rest.node_count for rest in later)
             pending += later
         return total
@@ -149,5 +156,8 @@ class Planner:
         return self._stages.get(outcomes) or self._stages.setdefault(outcomes, Stage.of(cut(graph, outcomes)))
 
     def _no_schedules(self) -> SharedCache[object, Schedule]:
-        most_bytes = max(MAX_SCHEDULE_BYTES, _SCHEDULE_BYTES_PER_NODE * self.node_count)
-        return SharedCache(MAX_SCHEDULES, most_bytes, attrgetter("nbytes"))
+        return SharedCache(MAX_SCHEDULES, most_schedule_bytes(self.node_count), attrgetter("nbytes"))
+
+
+def most_schedule_bytes(node_count: int) -> int:
+    return max(MAX_SCHEDULE_BYTES, _SCHEDULE_BYTES_PER_NODE * node_count)

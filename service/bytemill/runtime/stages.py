@@ -10,17 +10,22 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from bytemill.errors import InvalidArgument
-from bytemill.runtime.schedule import Cost, Schedule
+from bytemill.runtime.schedule import Cost, Schedule, Stage
 from bytemill.tensors import Array
 
 Run = Callable[[Schedule, Mapping[str, Array]], dict[str, Array]]
+Check = Callable[[Cost], object]
+Repeat = Callable[[Stage, dict[str, Array], dict[str, int], Check], Cost]  # as `Looper.run`
 
-_check: ContextVar[Callable[[Cost], None] | None] = ContextVar("check", default=None)
+_check: ContextVar[Check] = ContextVar("check", default=lambda _: None)
 
 
 @contextmanager
-def checking_costs(check: Callable[[Cost], None]) -> Iterator[None]:
-    """Before each later stage of a run on this thread, call `check` with the run's cost so far. It raises to refuse."""
+def checking_costs(check: Check) -> Iterator[None]:
+    """Call `check` with the cost so far of a run on this thread, before each later stage and as its loops go.
+
+    It raises to end the run.
+    """
     token = _check.set(check)
     try:
         yield
@@ -28,29 +33,34 @@ def checking_costs(check: Callable[[Cost], None]) -> Iterator[None]:
         _check.reset(token)
 
 
-def run_stages(schedule: Schedule, tensors: Mapping[str, Array], run: Run) -> tuple[dict[str, Array], Cost]:
+def run_stages(
+    schedule: Schedule, feeds: Mapping[str, Array], run: Run, repeat: Repeat
+) -> tuple[dict[str, Array], Cost]:
     """The outputs of the last stage, and the cost of all: the most memory of any, and their work together."""
-    feeds, check = tensors, _check.get()
+    tensors, check = dict(feeds), _check.get()
     memory_bytes, work = schedule.cost
+
+    def with_more(cost: Cost) -> Cost:
+        carried_bytes = sum([tensor.nbytes for name, tensor in tensors.items() if name not in feeds])
+        check(total := Cost(max(memory_bytes, carried_bytes + cost.memory_bytes), work + cost.work))
+        return total
+
     outputs = run(schedule, tensors)
-    while planner := schedule.stage.rest:
+    while planner := (stage := schedule.stage).rest:
+        tensors |= outputs
         axes = dict(schedule.axes)
-        for output, names in schedule.stage.readings.items():
-            numbers = outputs[output].tolist()
+        for output, names in stage.readings.items():
+            numbers = outputs[output].ravel().tolist()
             if not all(map(math.isfinite, numbers)):
-                raise InvalidArgument(
-                    f"{schedule.stage.graph().outputs[output].name}: a size cannot come from {numbers}"
-                )
+                raise InvalidArgument(f"{stage.graph().outputs[output].name}: a size cannot come from {numbers}")
             axes.update(zip(names, numbers, strict=True))
-        tensors = {name: outputs[name] if name in outputs else tensors[name] for name, _ in planner.inputs}
+        if stage.loop:
+            memory_bytes, work = with_more(repeat(stage, tensors, axes, with_more))
+        tensors = {name: tensors[name] for name, _ in planner.inputs}
         try:
             schedule = planner.schedules[key := tuple(axes.values())]
         except KeyError:
             schedule = planner.schedule(key, axes)
-        carried_bytes = sum(tensor.nbytes for name, tensor in tensors.items() if name not in feeds)
-        memory_bytes = max(memory_bytes, carried_bytes + schedule.cost.memory_bytes)
-        work += schedule.cost.work
-        if check:
-            check(Cost(memory_bytes, work))
+        memory_bytes, work = with_more(schedule.cost)
         outputs = run(schedule, tensors)
     return outputs, Cost(memory_bytes, work)

@@ -39,6 +39,15 @@ class Sampler(nn.Module):
         return self.head(x.mean([2, 3]))
 
 
+class Repeater(nn.Module):
+    def __init__(self, axis):
+        super().__init__()
+        self.axis = axis
+
+    def forward(self, x, repeats):
+        return x.repeat_interleave(repeats, self.axis)
+
+
 def export(name, model, example, **options):
     path = FOLDER / f"{name}.onnx"
     torch.onnx.export(model, (example,), path, input_names=["x"], output_names=["y"], **options)
@@ -58,4 +67,14 @@ if __name__ == "__main__":
     export("default", model, x)
     export("free", model, x, dynamic_shapes=(free,))
     export("torchscript", model, x, dynamo=False, dynamic_axes={"x": free})
+    for axis in (0, 1):
+        torch.onnx.export(
+            Repeater(axis),
+            (torch.zeros(3, 2, 3).movedim(0, axis), torch.tensor([1, 2, 3])),
+            FOLDER / f"repeat_interleave_{axis}.onnx",
+            input_names=["x", "repeats"],
+            output_names=["y"],
+            dynamo=False,
+            dynamic_axes={"x": {axis: "n"}, "repeats": {0: "n"}},
+        )
     export("half", model.half(), x.half())

@@ -22,6 +22,10 @@ def reshape(x: Node, shape: Sequence[Size]) -> Node:
     return x if tuple(shape) == x.shape else make(Reshape(tuple(shape)), x)
 
 
+def flat(x: Node) -> Node:
+    return reshape(x, [product(x.shape)])
+
+
 def with_rank(x: Node, rank: int) -> Node:
     return reshape(x, (1,) * (rank - x.rank) + x.shape)
 

@@ -28,7 +28,7 @@ Order = tuple[int, ...]
 
 FLOAT16, FLOAT32 = np.dtype(np.float16), np.dtype(np.float32)
 BOOL, FLOAT64 = np.dtype(np.bool), np.dtype(np.float64)
-INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
+INT32, INT64, UINT64 = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.uint64)
 SEQUENCE = np.dtype([("tensors", "V0")])  # of a node that only lists tensors while a file is translated
 BYTE_TYPES = (np.dtype(np.uint8), np.dtype(np.int8))
 
@@ -36,6 +36,7 @@ MAX_RANK = 8
 MAX_ELEMENTS = 2**44
 
 HIDDEN = "\0"  # starts the name of an output that the runtime needs, and the caller never sees
+SEED = f"{HIDDEN}seed"  # the input of a model with random operators, which the runtime feeds
 
 _DTYPES = {np.dtype(code) for code in ("?", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f2", "f4", "f8")}
 

@@ -4,6 +4,8 @@
 
 **A size that depends on values**, such as the count of a NonZero, becomes a *found size*: a name that formulas use just
 as they use a free axis. The node that computes it goes to a `Reading`, which is kept alive as a hidden output.
+
+**A loop's body** is a graph of its own, with its own branches and readings.
 """
 
 import math
@@ -16,13 +18,13 @@ import numpy as np
 
 from bytemill.errors import Error, InvalidArgument, UnsupportedModel
 from bytemill.graph.builders import build
-from bytemill.graph.builders.folding import MAX_MEASURED_ELEMENTS, constant, is_known, sizes_of
-from bytemill.graph.ir.nodes import FLOAT64, HIDDEN, INT64, SEQUENCE, Node
+from bytemill.graph.builders.folding import MAX_MEASURED_ELEMENTS, constant, is_constant, is_known, sizes_of
+from bytemill.graph.ir.nodes import FLOAT64, HIDDEN, INT64, SEED, SEQUENCE, UINT64, Input, Node
 from bytemill.graph.onnx.budget import Budget
 from bytemill.graph.primitives.decisions import Choose, Reading, Refusal
-from bytemill.graph.primitives.elementwise import Cast
+from bytemill.graph.primitives.elementwise import Cast, Function
 from bytemill.graph.primitives.movement import Concat, Reshape
-from bytemill.graph.sizes.dims import Dim, Size, formula, found_size, known
+from bytemill.graph.sizes.dims import Dim, Size, Sizes, formula, found_size, known
 from bytemill.tensors import Array
 
 MAX_DEPTH = 32  # of decisions within decisions
@@ -49,7 +51,10 @@ class Decisions:
         self._path: dict[Dim, bool] = {}  # the conditions that lead to the node being translated
         self._known: dict[Dim, bool] = {}  # those, and the ones whose other outcome is refused
         self._reads: dict[Node, list[_Read]] = {}
-        self._readings = self._found = 0
+        self._readings = self._names = self.found_count = 0
+        self.turns: tuple[Node, ...] = ()  # the number of the turn in each loop around the node being translated
+        self.seed = Node(Input(SEED, UINT64, ()), name=SEED)
+        self.streams = 0  # of random numbers, which the nodes so far draw from the seed
 
     def either(
         self, condition: Size, yes: Translate, no: Translate, dead_ends: Errors = (InvalidArgument,)
@@ -69,7 +74,7 @@ class Decisions:
                     results[truth] = list(map(self.resolved, translate()))
                 except dead_ends as error:
                     errors.append(error)
-                    self._hide(Node(Refusal(str(error))))
+                    self.hide(Node(Refusal(str(error))))
         if not results:
             raise errors[-1]
         if errors:
@@ -101,7 +106,7 @@ class Decisions:
                 raise InvalidArgument(message)
         elif not self._known.get(condition):
             with self._assuming(condition, False):
-                self._hide(Node(Refusal(message)))
+                self.hide(Node(Refusal(message)))
 
     def numbers_in(self, x: Node, depth: int = 6) -> Array:
         """A small tensor's elements as an object array of numbers and Dims. Those that are known at load stay known."""
@@ -114,12 +119,38 @@ class Decisions:
             widens = isinstance(x.op, Cast) and x.dtype == INT64 and x.inputs[0].dtype.kind == "i"
             if widens or isinstance(x.op, Reshape):
                 return self.numbers_in(x.inputs[0], depth - 1).reshape(shape)
+            # A loop slices from its turn to the turn plus a constant, and that length should be seen to be constant.
+            is_sum = isinstance(x.op, Function) and x.op.name == "add" and x.dtype.kind == "i"
+            if is_sum and self.turns and any(map(is_constant, x.inputs)):
+                return np.asarray(np.add(*(self.numbers_in(part, depth - 1) for part in x.inputs)), object)
         return np.array([formula("value", size) for size in self._read(x)], object).reshape(shape)
 
     def count_in(self, x: Node) -> Size:
         """The one number in `x`, which is never negative."""
-        count: Size = sizes_of(x).item() if is_known(x) else self._read(x)[0]
-        return count
+        return self.counts_in(x)[0]
+
+    def counts_in(self, x: Node) -> Sizes:
+        """The same for several."""
+        return tuple(sizes_of(x).flat) if is_known(x) else self._read(x)
+
+    def new_sizes(self, count: int) -> tuple[Dim, ...]:
+        self.found_count += count
+        return tuple(map(found_size, range(self.found_count - count, self.found_count)))
+
+    def new_name(self, prefix: str) -> str:
+        """One that is nowhere else in the model, the bodies of its loops included."""
+        self._names += 1
+        return f"{prefix}{self._names}"
+
+    @contextmanager
+    def in_loop(self) -> Iterator[None]:
+        """Translate a loop's body meanwhile."""
+        before = self.hidden, self._path, self._known, self._reads, self.turns
+        self.hidden, self._path, self._known, self._reads = {}, {}, dict(self._known), {}
+        try:
+            yield
+        finally:
+            self.hidden, self._path, self._known, self._reads, self.turns = before
 
     def _read(self, x: Node) -> tuple[Dim, ...]:
         reads = self._reads.setdefault(x, [])
@@ -130,20 +161,19 @@ class Decisions:
         if self._readings > MAX_READINGS:
             raise UnsupportedModel(f"more than {MAX_READINGS:,} of its tensors decide sizes or branches")
         count = math.prod(known(x.shape))
-        sizes = tuple(map(found_size, range(self._found, self._found + count)))
-        self._found += count
+        sizes = self.new_sizes(count)
         if sizes:
             numbers = build.reshape(build.cast(x, FLOAT64 if x.dtype.kind == "f" else INT64), (count,))
-            self._hide(Node(Reading(tuple(size.terms[0].name for size in sizes)), [numbers]))
+            self.hide(Node(Reading(tuple(size.terms[0].name for size in sizes)), [numbers]))
         reads.append(_Read(dict(self._path), sizes))
         return sizes
 
-    def _hide(self, node: Node) -> None:
+    def hide(self, node: Node) -> None:
         """Make the node a hidden output, which only the requests that come this way need."""
         nothing = constant(0, node.dtype)
         for condition, truth in reversed(self._path.items()):
             node = Node(Choose(condition, is_split=True), (node, nothing) if truth else (nothing, node))
-        self.hidden[f"{HIDDEN}{len(self.hidden)}"] = node
+        self.hidden[self.new_name(HIDDEN)] = node
         self._budget.make([node])
 
     @contextmanager

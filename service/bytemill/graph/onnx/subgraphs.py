@@ -49,12 +49,22 @@ def nodes_in(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
 
 def reads_of(node: NodeProto) -> list[str]:
     """The tensors that a node reads: its inputs, and those that its subgraphs take from the graphs around them."""
-    names = list(filter(None, node.input))
-    for graph in subgraphs_of(node):
-        own = _given_to(graph).union(*(inner.output for inner in graph.node))
-        read = [name for inner in graph.node for name in reads_of(inner)] + [entry.name for entry in graph.output]
-        names += [name for name in dict.fromkeys(read) if name not in own]
-    return names
+    return [*filter(None, node.input), *(name for graph in subgraphs_of(node) for name in outer_reads_of(graph))]
+
+
+def outer_reads_of(graph: GraphProto) -> list[str]:
+    own = _given_to(graph).union(*(inner.output for inner in graph.node))
+    read = [name for inner in graph.node for name in reads_of(inner)] + [entry.name for entry in graph.output]
+    return [name for name in dict.fromkeys(read) if name not in own]
+
+
+def origins_of(graph: GraphProto) -> list[str]:
+    """The names of a graph's outputs, from before any Identity."""
+    origins: dict[str, str] = {}
+    for node in graph.node:
+        if op_type_of(node) == "Identity" and node.input and node.output:
+            origins[node.output[0]] = origins.get(node.input[0], node.input[0])
+    return [origins.get(entry.name, entry.name) for entry in graph.output]
 
 
 def _given_to(graph: GraphProto) -> set[str]:

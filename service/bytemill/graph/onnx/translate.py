@@ -14,10 +14,20 @@ from bytemill.graph.onnx.budget import Budget
 from bytemill.graph.onnx.decisions import MALFORMED, Decisions
 from bytemill.graph.onnx.free_axes import FreeAxes
 from bytemill.graph.onnx.operators import OPERATORS, OnnxNode
-from bytemill.graph.onnx.operators.onnx_node import Branch, dtype_of
+from bytemill.graph.onnx.operators.onnx_node import Body, Branch, dtype_of
 from bytemill.graph.onnx.opset_6 import in_opset_7
 from bytemill.graph.onnx.reader import NEWEST_OPSET, Reader
-from bytemill.graph.onnx.subgraphs import domain_of, name_of, nodes_in, op_type_of, reads_of, running_order, title_of
+from bytemill.graph.onnx.subgraphs import (
+    domain_of,
+    name_of,
+    nodes_in,
+    op_type_of,
+    origins_of,
+    outer_reads_of,
+    reads_of,
+    running_order,
+    title_of,
+)
 from bytemill.graph.primitives.elementwise import Cast
 
 # For an input that declares no number of axes, the likeliest first. Inputs that differ get only the first four.
@@ -95,7 +105,8 @@ class _Translator:
     def graph(self) -> Graph:
         self.problems.raise_any()
         outputs = {entry.name: self._output(entry) for entry in self.reader.graph.output}
-        return Graph(self.inputs, outputs | self.decisions.hidden)
+        seed = (self.decisions.seed,) if self.decisions.streams else ()
+        return Graph(self.inputs + seed, outputs | self.decisions.hidden)
 
     def misfits(self) -> tuple[int, int]:
         """How many tensors could not be made, and how many outputs have another rank than the file declares."""
@@ -162,7 +173,8 @@ class _Translator:
         return True
 
     def _inputs(self, node: NodeProto, scope: _Scope) -> list[Node | None]:
-        return [self._value(name, scope) if name else None for name in node.input]
+        outer = [name for entry in node.attribute if entry.name == "body" for name in outer_reads_of(entry.g)]
+        return [self._value(name, scope) if name else None for name in (*node.input, *outer)]
 
     def _translated(self, node: NodeProto, inputs: list[Node | None], scope: _Scope) -> Sequence[Node]:
         """The node's results, which also enter the scope."""
@@ -172,7 +184,7 @@ class _Translator:
         domain = domain_of(node.domain)
         opset = self.reader.opsets.get(domain, 1 if domain else NEWEST_OPSET)
         attributes = {
-            name: Branch(partial(self._branch, value, scope)) if isinstance(value, GraphProto) else value
+            name: self._subgraph(name, value, scope) if isinstance(value, GraphProto) else value
             for name, value in self.reader.attributes(node).items()
         }
 
@@ -191,15 +203,26 @@ class _Translator:
         scope.values.update(zip(names, results, strict=True))
         return results
 
-    def _branch(self, graph: GraphProto, outer: _Scope) -> list[Node]:
-        """The outputs of a subgraph that has no inputs. Its first problem is raised."""
+    def _subgraph(self, attribute: str, graph: GraphProto, outer: _Scope) -> Branch | Body:
+        if attribute != "body":
+            return Branch(partial(self._outputs_of, graph, outer, (), ()))
+        weights, outer_names = {tensor.name for tensor in graph.initializer}, outer_reads_of(graph)
+        inputs = [entry for entry in graph.input if entry.name not in weights]
+        places = {entry.name: place for place, entry in enumerate(inputs)}
+        translate = partial(self._outputs_of, graph, outer, [entry.name for entry in inputs] + outer_names)
+        passed_on = {(places[name], place) for place, name in enumerate(origins_of(graph)) if name in places}
+        return Body(translate, [_declared_rank(entry) or 0 for entry in inputs], len(outer_names), passed_on)
+
+    def _outputs_of(self, graph: GraphProto, outer: _Scope, names: Sequence[str], given: Sequence[Node]) -> list[Node]:
+        """The outputs of a subgraph, in which these names have the `given` values. Its first problem is raised."""
         scope = _Scope(graph, outer)
+        scope.values.update(zip(names, given, strict=True))
         self.budget.repeat(len(graph.initializer) // 10 + sum(1 + len(x.input) // 10 for x in nodes_in(graph.node)))
-        if any(entry.name not in scope.initializers for entry in graph.input):
+        if any(scope.owner_of(entry.name) is not scope for entry in graph.input):
             raise UnsupportedModel("a branch cannot have inputs")
         nodes = running_order(graph, outer)
         if not all(list(map(self._is_supported, nodes))):
-            raise UnsupportedModel("a branch has an operator that is not supported")
+            raise UnsupportedModel("a graph within it has an operator that is not supported")
         for node in nodes:
             try:
                 self._translated(node, self._inputs(node, scope), scope)

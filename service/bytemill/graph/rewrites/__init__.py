@@ -3,6 +3,7 @@
 import numpy as np
 
 from bytemill.graph.ir.nodes import Graph
+from bytemill.graph.primitives.loops import with_bodies
 from bytemill.graph.rewrites.affine import fuse_scale_and_shift
 from bytemill.graph.rewrites.attention import fuse_attention
 from bytemill.graph.rewrites.bags import use_bags
@@ -100,6 +101,7 @@ LAST_PHASES: tuple[Phase, ...] = (
 
 def optimize(graph: Graph, precision: str | None = None) -> Graph:
     """With a `precision`, the graph's float weights are narrowed to it."""
+    graph = with_bodies(graph, lambda body: optimize(body, precision))
     with np.errstate(all="ignore"):
         for phase in (round_weights(precision), *PHASES, narrow(precision), *LAST_PHASES):
             graph = phase(graph)

@@ -13,6 +13,7 @@ from bytemill.graph.ir.nodes import FLOAT16, FLOAT32, Constant, Graph, Node
 from bytemill.graph.precision import suits_int8_rows, suits_int16, winograd_patch
 from bytemill.graph.primitives.attention import Attention
 from bytemill.graph.primitives.gather import Gather
+from bytemill.graph.primitives.loops import every_node
 from bytemill.graph.primitives.product import PackedProduct, Product, ProductForm
 from bytemill.graph.primitives.recurrent import Recurrent
 from bytemill.graph.primitives.reductions import MatMul
@@ -24,7 +25,7 @@ from bytemill.tensors import Array
 def precision_of(graph: Graph) -> str:
     """That of the narrowest weights in a graph as its file describes it. Integers of 8 bits or fewer count as int8."""
     found = {"float32"}
-    for node in graph.nodes():
+    for node in every_node(graph):
         match node.op:
             case Product(weights) if weights.values.dtype.itemsize == 1:
                 found.add("int8")
@@ -40,7 +41,7 @@ def is_transformer(graph: Graph) -> bool:
 
     Calibrated ranges suit those badly: a few channels of each token are far larger than the rest.
     """
-    ops = [node.op for node in graph.nodes()]
+    ops = [node.op for node in every_node(graph)]
     shapes = [op.shape.weight_shape for op in ops if isinstance(op, ProductForm)]
     in_matrices, in_windows = (sum(math.prod(x) for x in shapes if (len(x) > 2) == kind) for kind in (False, True))
     return in_matrices > in_windows and any(isinstance(op, Attention | MatMul) for op in ops)

@@ -4,7 +4,7 @@ A function raises UnsupportedModel for a feature that we lack, and InvalidArgume
 contradicts itself.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -16,7 +16,7 @@ from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import MAX_MEASURED_ELEMENTS, is_constant, value_of
 from bytemill.graph.ir.nodes import FLOAT32, SEQUENCE, DType, Node
 from bytemill.graph.onnx.decisions import Decisions
-from bytemill.graph.sizes.dims import Dim, Size, Sizes, known, may_equal, product, show
+from bytemill.graph.sizes.dims import Dim, Size, Sizes, arguments_of, formula, known, may_equal, product, show
 from bytemill.tensors import Array
 
 MICROSOFT = "com.microsoft"
@@ -37,6 +37,20 @@ class Branch:
     """An attribute that holds a graph. `translate` gives that graph's outputs."""
 
     translate: Callable[[], Sequence[Node]]
+
+
+@dataclass(frozen=True)
+class Body:
+    """A loop's graph. The last `outer_count` inputs of its node are the values that it takes from around the loop.
+
+    `translate` gives its outputs, from its own inputs and then those. For each output that only passes an input on,
+    `passed_on` has the places of the input and the output.
+    """
+
+    translate: Callable[[Sequence[Node]], Sequence[Node]]
+    input_ranks: Sequence[int]
+    outer_count: int
+    passed_on: Container[tuple[int, int]]
 
 
 @dataclass(frozen=True)
@@ -109,6 +123,9 @@ class OnnxNode:
         Those that depend on a tensor's values are Dims too, so an operator that needs a plain number uses `known`.
         """
         node = None if index is None else self.optional(index)
+        if node and node.rank == 1 and (most := _most_of(node.shape[0])) is not None:
+            self.decisions.require(formula("equal", node.shape[0], most), f"a slice gives too few {name}")
+            node = build.reshape(node, [most])
         if node is None:
             values = self.attributes.get(name)
         elif isinstance(product(node.shape), Dim):
@@ -156,6 +173,14 @@ class OnnxNode:
         if len(set(axes)) != len(axes):
             raise InvalidArgument(f"axes {list(listed)} name an axis twice")
         return axes
+
+
+def _most_of(length: Size) -> int | None:
+    """n, if the length is that of `x[i : i + n]`, which is how a loop's body takes its sizes from a list."""
+    match arguments_of(length, "slice_length"):
+        case _, start, stop, 1 if isinstance(most := stop - start, int) and most > 0:
+            return most
+    return None
 
 
 def positive_axis(axis: int, rank: int) -> int:

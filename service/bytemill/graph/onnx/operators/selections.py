@@ -21,18 +21,14 @@ def _places_of(node: OnnxNode, x: Node) -> Node:
     return make(ListTrue(node.decisions.count_in(make(CountTrue(), mask))), mask)
 
 
-def _flat(x: Node) -> Node:
-    return build.reshape(x, [product(x.shape)])
-
-
 def _first_of(x: Node) -> Node:
-    return build.reshape(build.slice_axis(_flat(x), 0, 0, 1), (1,))
+    return build.reshape(build.slice_axis(build.flat(x), 0, 0, 1), (1,))
 
 
 @operator("NonZero")
 def non_zero(node: OnnxNode) -> Node:
     x = node.input()
-    return _places_of(node, x if x.rank else _flat(x))
+    return _places_of(node, x if x.rank else build.flat(x))
 
 
 @operator("Compress")
@@ -40,8 +36,8 @@ def compress(node: OnnxNode) -> Node:
     x, condition = node.input(0), node.input(1)
     if condition.dtype != BOOL or condition.rank != 1:
         raise InvalidArgument(f"the condition is {condition.dtype} {show(condition.shape)}; it must be a list of bool")
-    x = x if "axis" in node.attributes else _flat(x)
-    return make(Gather(node.axis(x.rank, default=0)), x, _flat(_places_of(node, condition)))
+    x = x if "axis" in node.attributes else build.flat(x)
+    return make(Gather(node.axis(x.rank, default=0)), x, build.flat(_places_of(node, condition)))
 
 
 @operator("NonMaxSuppression")
@@ -57,7 +53,7 @@ def non_max_suppression(node: OnnxNode) -> Node:
 
 @operator("Unique")
 def unique(node: OnnxNode) -> list[Node]:
-    x = node.input() if "axis" in node.attributes else _flat(node.input())
+    x = node.input() if "axis" in node.attributes else build.flat(node.input())
     axis = node.axis(x.rank, default=0)
     rows = build.transpose(x, (axis, *(other for other in range(x.rank) if other != axis)))
     length = x.shape[axis]
