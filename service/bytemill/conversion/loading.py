@@ -107,15 +107,17 @@ def load_folder(
     If the cache lacks the model, it is converted, perhaps `in_child`, and `converted` is given the report.
     """
     from bytemill.conversion.child import call_in_child
-    from bytemill.conversion.recognition import recognize
+    from bytemill.conversion.recognition import TextFolder, recognize
 
     root = root.absolute()
 
     def digests() -> list[str]:
-        folder = Folder(root)
+        model = recognize(folder := Folder(root))
+        chat = model.modules.chat if isinstance(model, TextFolder) else None  # the folder's name can choose it
         return [
             f"converted from {folder.hub_name} at {folder.commit}",
-            *(_digest(folder, name) for name in recognize(folder).files),
+            *(_digest(folder, name) for name in model.files),
+            *([chat.template] if chat else []),
             *precision_in_key(precision),
         ]
 

@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 from bytemill.conversion.architectures import ENCODERS, VISION_NETWORKS
 from bytemill.conversion.architectures.encoder import Encoder
+from bytemill.conversion.architectures.llama import Llama
 from bytemill.conversion.architectures.vision import VisionNetwork
 from bytemill.conversion.sources.class_names import labels_in, numbered_labels
 from bytemill.conversion.sources.config import Config
+from bytemill.conversion.sources.decoder_folders import PRESUMED_ANSWERS, with_purpose
 from bytemill.conversion.sources.folder import Folder, within
 from bytemill.conversion.sources.preprocessing import PROCESSOR_FILE
 from bytemill.conversion.sources.sentence_modules import Modules, Splade, read_modules
@@ -43,6 +45,11 @@ class TextFolder(NamedTuple):
     export: list[str]
     files: list[str]
 
+    @property
+    def is_causal(self) -> bool:
+        """Whether no token depends on a later one."""
+        return isinstance(self.encoder, Llama) and self.encoder.is_causal
+
 
 class ImageFolder(NamedTuple):
     folder: Folder
@@ -60,9 +67,19 @@ def recognize(folder: Folder) -> TextFolder | ImageFolder:
     modules = read_modules(folder)
     config = _config(folder, modules.path)
     encoder, export = _encoder_or_export(folder, config, modules.path)
+    if isinstance(encoder, Llama):
+        modules = with_purpose(modules, folder, _class_name(config), encoder.is_causal)
+    elif modules.answers:
+        raise config.unsupported("model_type", "a LogitScore module needs the weights of a supported decoder")
+    is_language_model = isinstance(encoder, Llama) and _class_name(config).endswith("ForCausalLM")
     # With a Pooling module, sentence-transformers loads the bare encoder, whatever head it was saved with.
-    has_head = not (modules.pooling or modules.splade) and _has_head(config, _TEXT_HEADS, "classifying texts or tokens")
-    labels = labels_in(config) if has_head else _cross_encoder_labels(modules) if modules.is_cross_encoder else []
+    has_head = not (modules.pooling or modules.splade or is_language_model) and _has_head(
+        config, _TEXT_HEADS, "classifying texts or tokens"
+    )
+    if modules.answers:
+        has_head, labels = True, numbered_labels(1)
+    else:
+        labels = labels_in(config) if has_head else _cross_encoder_labels(modules) if modules.is_cross_encoder else []
     kind: TextKind = "classifier" if labels[1:] else "reranker" if labels else "embedder"
     if has_head and _class_name(config).endswith("ForTokenClassification"):
         kind = "tagger"
@@ -71,6 +88,14 @@ def recognize(folder: Folder) -> TextFolder | ImageFolder:
     files = [config.file, *modules.files, *tokenizer_files(folder, modules.path), *weights]
     model = TextFolder(folder, config, kind, labels, has_head, modules, encoder, export, files)
     return as_splade(model) if modules.splade else model
+
+
+def as_embedder(model: TextFolder) -> TextFolder:
+    """A language model that was only presumed to be a reranker, for one who asks for a pooling."""
+    if model.modules.answers != PRESUMED_ANSWERS:
+        return model
+    modules = replace(model.modules, answers=(), chat=None)
+    return model._replace(kind="embedder", labels=[], has_head=False, modules=modules)
 
 
 def as_splade(model: TextFolder) -> TextFolder:
@@ -120,7 +145,9 @@ def _encoder(config: Config) -> Encoder:
     if model_type not in ENCODERS:
         remedy = f"it must be one of {known}, unless a text model's folder has onnx/model.onnx"
         raise config.unsupported("model_type", remedy)
-    config.require(dict.fromkeys(_UNSUPPORTED))
+    config.require(
+        {key: None for key in _UNSUPPORTED if key != "is_causal" or not issubclass(ENCODERS[model_type], Llama)}
+    )
     return ENCODERS[model_type](config)
 
 

@@ -18,6 +18,7 @@ from bytemill.errors import InvalidArgument, LimitExceeded, TextLimit, Unsupport
 from bytemill.inputs.description import Frame, TextSettings
 from bytemill.inputs.framing import Framing
 from bytemill.inputs.options import DEFAULT_OPTIONS, RunOptions, Side
+from bytemill.inputs.prefix import Prefix
 from bytemill.inputs.tokenizer import Piece, Template, Tokenizer
 from bytemill.tensors import Array
 
@@ -290,14 +291,20 @@ def network_feeds(tokens: Sequence[Tokens], names: Collection[str]) -> dict[str,
     return feeds
 
 
-def slices(tokens: Sequence[Tokens], most_tokens: int = SLICE_TOKENS) -> Iterator[Sequence[Tokens]]:
-    """Runs of consecutive texts, each within `most_tokens` unless one text alone is longer."""
-    start = total = 0
+def slices(
+    tokens: Sequence[Tokens], most_tokens: int = SLICE_TOKENS, prefix: Prefix | None = None
+) -> Iterator[Sequence[Tokens]]:
+    """Runs of consecutive texts, each within `most_tokens` unless one text alone is longer.
+
+    Tokens that are in the `prefix` do not count.
+    """
+    start, total, prefix = 0, 0, prefix or Prefix()
     for index, text in enumerate(tokens):
-        total += text.length
-        if total > most_tokens and index > start:
-            yield tokens[start:index]
-            start, total = index, text.length
+        total += prefix.own_length(text)
+        if total > most_tokens or not index:
+            if index:
+                yield tokens[start:index]
+            start, total = index, prefix.lead(tokens[index : index + 2])
     if tokens:
         yield tokens[start:]
 

@@ -1,7 +1,7 @@
 """A model that takes text: a front end that tokenizes, and a network that gives a row for each text or token."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from bytemill.errors import InvalidArgument, UnsupportedModel, WrongDtype
 from bytemill.graph.ir.nodes import Node
 from bytemill.inputs.description import Description
 from bytemill.inputs.options import DEFAULT_OPTIONS, RunOptions
+from bytemill.inputs.prefix import PREFIX, PREFIX_INPUTS, Prefix, prefix_width
 from bytemill.inputs.text import NETWORK_INPUTS, Item, Items, Text, TextFrontEnd, Tokens, network_feeds, slices
 from bytemill.inputs.windows import windows
 from bytemill.runtime.model import FrontedModel, Model
@@ -30,8 +31,11 @@ class TextModel(FrontedModel):
         self.front_end = self.text_front_end = front_end
         self.takes_one_text = description.one_text_a_run and network.batching != "texts"
         self._network_inputs = {spec.name for spec in network.inputs}
-        _check_inputs(network, description)
-        self.answers = answers = OUTPUTS[description.kind](description, network.outputs)
+        self.prefix_width = prefix_width(network.inputs, network.outputs)
+        _check_inputs(network, description, PREFIX_INPUTS if self.prefix_width else {})
+        self.answers = answers = OUTPUTS[description.kind](
+            description, [y for y in network.outputs if y.name != PREFIX]
+        )
         self._input_names = answers.inputs
         inputs = tuple(TensorSpec(name, np.dtype(object), (-1,)) for name in answers.inputs)
         super().__init__(network, inputs, answers.specs, "rows")
@@ -40,8 +44,10 @@ class TextModel(FrontedModel):
         tokens = self._tokenize(self.texts_of(feeds))
         if not self._limits.truncate:
             self.front_end.refuse_cuts(tokens)
-        whole = slice(0, None)
-        return self.answers.joined([self.answer(self.run_tokens(part), part, whole) for part in slices(tokens)])
+        whole, prefix = slice(0, None), Prefix(self.prefix_width)
+        return self.answers.joined(
+            [self.answer(self.run_tokens(part, prefix), part, whole) for part in slices(tokens, prefix=prefix)]
+        )
 
     def work(self, feeds: Mapping[str, Any], options: RunOptions, limits: Limits) -> TextWork:
         limits.check_texts(len(texts := self.texts_of(feeds)))
@@ -66,23 +72,25 @@ class TextModel(FrontedModel):
             raise InvalidArgument(f"there are {len(queries)} queries for {len(texts)} texts; give one, or one for each")
         return list(zip(queries * len(texts) if len(queries) == 1 else queries, texts, strict=True))
 
-    def run_tokens(self, tokens: Sequence[Tokens]) -> dict[str, Array]:
-        """Run one or more texts as one batch."""
+    def run_tokens(self, tokens: Sequence[Tokens], prefix: Prefix | None = None) -> dict[str, Array]:
+        """Run one or more texts as one batch. With a `prefix`, they share their first tokens through it."""
         if self.takes_one_text and len(tokens) > 1:
             runs = [self.run_tokens([text]) for text in tokens]
             return {name: np.concatenate([run[name] for run in runs]) for name in runs[0]}
-        outputs = self._network.run(feeds := self._feeds(tokens))
+        outputs = self._network.run(feeds := self._feeds(tokens, prefix))
+        if (keys := outputs.pop(PREFIX, None)) is not None and prefix:
+            prefix.keys = keys
         for name, rows in outputs.items():
             is_by_token = tokens[0].by_token if "pooled_offsets" in feeds else name in self.answers.by_token
             if len(rows) != len(feeds["ids"] if is_by_token else tokens):
                 raise UnsupportedModel(f"the model's graph gave {len(rows)} rows for {len(tokens)} texts")
         return outputs
 
-    def cost_of_tokens(self, tokens: Sequence[Tokens]) -> Cost:
+    def cost_of_tokens(self, tokens: Sequence[Tokens], prefix: Prefix | None = None) -> Cost:
         """What `run_tokens` would take."""
         if self.takes_one_text and len(tokens) > 1:
             return Cost.in_turn([self.cost_of_tokens([text]) for text in tokens])
-        return self._network.cost(self._feeds(tokens))
+        return self._network.cost(self._feeds(tokens, prefix))
 
     def answer(
         self, rows: Tensors, tokens: Sequence[Tokens], which: slice, options: RunOptions = DEFAULT_OPTIONS
@@ -120,8 +128,11 @@ class TextModel(FrontedModel):
         found = (windows(self.front_end, text, index, DEFAULT_OPTIONS) for index, text in enumerate(texts))
         return [window for some in found for window in some if window]
 
-    def _feeds(self, tokens: Sequence[Tokens]) -> dict[str, Array]:
-        return network_feeds(tokens, self._network_inputs)
+    def _feeds(self, tokens: Sequence[Tokens], prefix: Prefix | None = None) -> dict[str, Array]:
+        if not self.prefix_width:
+            return network_feeds(tokens, self._network_inputs)
+        rests, feeds = (prefix or Prefix(self.prefix_width, shares=False)).split(tokens)
+        return network_feeds(rests, self._network_inputs) | feeds
 
     def _listed(self, feeds: Mapping[str, Any], name: str) -> list[Any]:
         if name not in feeds:
@@ -140,9 +151,9 @@ class TextModel(FrontedModel):
         return list(array.tolist())
 
 
-def _check_inputs(network: Model, description: Description) -> None:
+def _check_inputs(network: Model, description: Description, checked: Collection[str]) -> None:
     """An upload's description may not fit its graph."""
-    inputs = {name: dtype if shape == (-1,) else None for name, dtype, shape in network.inputs}
+    inputs = {name: dtype if shape == (-1,) else None for name, dtype, shape in network.inputs if name not in checked}
     needed = {"ids"} if description.one_text_a_run else {"ids", "offsets"}
     if not needed <= inputs.keys() or not inputs.items() <= NETWORK_INPUTS.items():
         raise UnsupportedModel(

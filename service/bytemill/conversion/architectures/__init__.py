@@ -7,8 +7,11 @@ from bytemill.conversion.architectures.dinov2 import Dinov2
 from bytemill.conversion.architectures.distilbert import DistilBert
 from bytemill.conversion.architectures.electra import Electra
 from bytemill.conversion.architectures.encoder import Encoder
+from bytemill.conversion.architectures.gemma import Gemma3
+from bytemill.conversion.architectures.llama import Llama, Mistral
 from bytemill.conversion.architectures.modernbert import ModernBert
 from bytemill.conversion.architectures.mpnet import MpNet
+from bytemill.conversion.architectures.qwen import Qwen2, Qwen3
 from bytemill.conversion.architectures.resnet import ResNet
 from bytemill.conversion.architectures.roberta import Roberta
 from bytemill.conversion.architectures.rotary_bert import Gte, NomicBert
@@ -24,11 +27,16 @@ ENCODERS: dict[str, type[Encoder]] = {
     "distilbert": DistilBert,
     "electra": Electra,
     "gte": Gte,
+    "gemma3_text": Gemma3,
+    "llama": Llama,
+    "mistral": Mistral,
     "modernbert": ModernBert,
     "mpnet": MpNet,
     "mt5": T5,
     "new": Gte,
     "nomic_bert": NomicBert,
+    "qwen2": Qwen2,
+    "qwen3": Qwen3,
     "roberta": Roberta,
     "t5": T5,
     "xlm-roberta": Roberta,

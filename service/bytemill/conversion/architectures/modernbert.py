@@ -1,12 +1,11 @@
 """ModernBERT: a LayerNorm before each block, rotary positions, a gated feed-forward block, and local attention."""
 
 from bytemill.conversion.architectures.encoder import Encoder, MaskedHead, head_size
+from bytemill.conversion.architectures.layer_types import GLOBAL, LOCAL, layer_types
 from bytemill.conversion.building.builder import Builder, activation_in
 from bytemill.conversion.building.rotary import rotary_in
 from bytemill.conversion.sources.config import Config
 from bytemill.conversion.sources.weights import Weights
-
-_GLOBAL, _LOCAL = "full_attention", "sliding_attention"
 
 
 class ModernBert(Encoder):
@@ -26,15 +25,11 @@ class ModernBert(Encoder):
         self.has_bias = {part: config.get(f"{part}_bias", False) for part in ("norm", "attention", "mlp", "classifier")}
         self.window = min(config.count("local_attention", 128) // 2, self.max_positions)
         self.global_every = config.count("global_attn_every_n_layers", 3)
-        self.layer_types: list[str] = config.get("layer_types", [])
-        if not all(kind in (_GLOBAL, _LOCAL) for kind in self.layer_types):
-            raise config.unsupported("layer_types", f"each must be {_GLOBAL} or {_LOCAL}")
-        if len(self.layer_types) not in (0, self.layer_count):
-            raise config.invalid("layer_types", "a list with an entry for each layer")
-        config.section("rope_parameters").refuse_others([_GLOBAL, _LOCAL])
+        self.layer_types = layer_types(config, self.layer_count)
+        config.section("rope_parameters").refuse_others([GLOBAL, LOCAL])
         bases = {
-            _GLOBAL: config.number("global_rope_theta", 160_000),
-            _LOCAL: config.number("local_rope_theta", 10_000),
+            GLOBAL: config.number("global_rope_theta", 160_000),
+            LOCAL: config.number("local_rope_theta", 10_000),
         }
         self.rotaries = {kind: rotary_in(config, self.head_size, base, layer_type=kind) for kind, base in bases.items()}
         self.classifier_pooling = config.choice("classifier_pooling", ("cls", "mean"), "cls")
@@ -47,10 +42,10 @@ class ModernBert(Encoder):
 
     def layer(self, graph: Builder, body: Weights, x: str, index: int) -> str:
         layer, width = body / f"layers.{index}", self.width
-        kind = self.layer_types[index] if self.layer_types else _LOCAL if index % self.global_every else _GLOBAL
+        kind = self.layer_types[index] if self.layer_types else LOCAL if index % self.global_every else GLOBAL
         y = self._norm(graph, x, layer / "attn_norm") if index else x
         y = graph.linear(y, [layer / "attn.Wqkv"], width, 3 * width, bias=self.has_bias["attention"])
-        window = self.window if kind == _LOCAL else -1
+        window = self.window if kind == LOCAL else -1
         rotary = graph.rotary(self.rotaries[kind], self.max_tokens, f"rotary.{kind}")
         y = graph.attention(y, self.heads, self.head_size, rotary=rotary, window=window)
         x = graph.node("Add", graph.linear(y, [layer / "attn.Wo"], width, width, bias=self.has_bias["attention"]), x)

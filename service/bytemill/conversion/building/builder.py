@@ -73,10 +73,12 @@ class Builder:
         """How much larger the constants would be in float32."""
         return sum(max(4 * values.size - values.nbytes, 0) for values in self.constants.values())
 
-    def split(self, x: str, count: int) -> list[str]:
-        """Equal parts of the last axis."""
-        outputs = [f"{x}/{index}" for index in range(count)]
-        self.nodes.append(GraphNode("Split", [x], outputs, "", {"axis": -1, "num_outputs": count}))
+    def split(self, x: str, parts: int | Sequence[int], axis: int = -1) -> list[str]:
+        """So many equal parts, or parts of these sizes."""
+        outputs = [f"{x}/{index}" for index in range(parts if isinstance(parts, int) else len(parts))]
+        sizes = [] if isinstance(parts, int) else [self.constant(f"{x}/sizes", np.array(parts, np.int64))]
+        count = {} if sizes else {"num_outputs": parts}
+        self.nodes.append(GraphNode("Split", [x, *sizes], outputs, "", {"axis": axis, **count}))
         return outputs
 
     def reshape(self, x: str, *shape: int) -> str:
@@ -213,8 +215,8 @@ class Builder:
         return x if stored.dtype == np.float32 else self.node("Cast", x, to=1)
 
     def _unique(self, name: str) -> str:
-        """Modules in folders of their own repeat each other's names."""
-        return f"{name}_{len(self.nodes)}" if f"{name}.weight" in self.constants else name
+        """Modules in folders of their own repeat each other's names, and a decoder's head has that of an output."""
+        return f"{name}_{len(self.nodes)}" if f"{name}.weight" in self.constants or name == "score" else name
 
     def _once(self, name: str, precision: str, make: Callable[[], Any]) -> Any:
         if (name, precision) not in self.narrowed:

@@ -60,7 +60,8 @@ class StagedDraft(Draft):
 
     def write(self, precision: str, in_int16: Collection[str] = ()) -> Chunks:
         graph = Builder(precision, in_int16, self._narrowed)
-        chunks = serialize(graph, self.inputs, *self.build(graph))
+        outputs, metadata = self.build(graph)
+        chunks = serialize(graph, self.inputs, outputs, metadata)
         self.matrices, self.source_bytes = graph.matrices, sum(map(len, chunks)) + graph.saved_bytes
         return chunks
 

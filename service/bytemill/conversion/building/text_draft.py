@@ -6,8 +6,10 @@ from functools import partial
 
 import numpy as np
 
+from bytemill.conversion.architectures.llama import Llama
 from bytemill.conversion.building.builder import Builder, Stage
 from bytemill.conversion.building.onnx_file import Declared
+from bytemill.conversion.building.shared_prefix import share_prefix
 from bytemill.conversion.building.splade import splade
 from bytemill.conversion.building.staged_draft import StagedDraft, Tolerance
 from bytemill.conversion.building.text_ends import INPUTS, EncoderSizes, TextEnds
@@ -18,7 +20,7 @@ from bytemill.conversion.progress import Progress
 from bytemill.conversion.recognition import TextFolder
 from bytemill.conversion.sources.weights import Checkpoint, Weights
 from bytemill.errors import UnsupportedModel
-from bytemill.inputs.text import network_feeds
+from bytemill.inputs.text import TextFrontEnd, network_feeds
 
 _ENCODER_MODULES = ("embeddings.", "encoder.", "transformer.", "layers.", "final_norm.")
 _OUTPUTS = {"reranker": "score", "classifier": "logits", "tagger": "logits"}
@@ -40,6 +42,8 @@ class TextDraft(StagedDraft):
         front_end = ends.front_end()  # not kept: a large vocabulary takes hundreds of megabytes
         self._tokens = front_end.tokenize(sample_texts(options.samples, as_pairs=model.kind == "reranker"))
         self.max_tokens = encoder.max_tokens = front_end.settings.max_tokens
+        self._answers = [_token_of(answer, front_end, encoder.vocabulary_size) for answer in model.modules.answers]
+        self._is_causal = model.is_causal
         encoder.takes_types = ends.takes_types and encoder.type_count > 1
 
         self.kind, self.output = model.kind, _OUTPUTS.get(model.kind, "embedding")
@@ -60,7 +64,13 @@ class TextDraft(StagedDraft):
         spare = tuple(self._prefix + name for name in self._encoder.spare_tensors)
         self._checkpoint.used |= {name for name in self._checkpoint.tensors if name.startswith(spare)}
         self._checkpoint.refuse_unused(self._prefix + name for name in _ENCODER_MODULES)
-        return self._ends.name_outputs(graph, x), self._ends.metadata(precision=graph.precision)
+        outputs = self._ends.name_outputs(graph, x)
+        # Any other pooling, or a tagger, needs the rows of the shared tokens too.
+        pools = {node.attributes["mode"] for node in graph.nodes if node.op == "sequence_pool"}
+        if self._is_causal and pools == {"last"}:
+            inputs, prefix = share_prefix(graph)
+            self.inputs, outputs = {**self.inputs, **inputs}, {**outputs, **prefix}
+        return outputs, self._ends.metadata(precision=graph.precision)
 
     def samples(self) -> SampleSet:
         """The word table can be most of a model, so the stages get only the rows that these texts use."""
@@ -83,6 +93,18 @@ class TextDraft(StagedDraft):
     def _head(self, graph: Builder, x: str) -> str:
         if self._splade:
             return splade(self._encoder, self._checkpoint, self._body, self._splade, graph, x)
+        if self._answers and isinstance(self._encoder, Llama):
+            return self._encoder.answer(graph, self._checkpoint, self._body, x, self._answers)
         if self.kind == "tagger":
             return self._encoder.tag(graph, Weights(self._checkpoint), x, self._ends.output_width)
         return self._encoder.classify(graph, self._body, Weights(self._checkpoint), x, self._ends.output_width)
+
+
+def _token_of(answer: int | str, front_end: TextFrontEnd, vocabulary_size: int) -> int:
+    (ids,) = front_end.tokenizer.ids([answer]) if isinstance(answer, str) else [[answer]]
+    if len(ids) != 1 or ids[0] >= vocabulary_size:
+        raise UnsupportedModel(
+            f"the model would rank texts by the logit of {answer!r}, which is not one of its tokens; "
+            "if it is an embedder, convert it with --pooling"
+        )
+    return ids[0]

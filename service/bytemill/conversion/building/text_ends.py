@@ -8,6 +8,7 @@ from bytemill.conversion.building.builder import Builder
 from bytemill.conversion.building.onnx_file import Declared
 from bytemill.conversion.options import Options
 from bytemill.conversion.recognition import TextFolder
+from bytemill.conversion.sources.chat_templates import frames_of
 from bytemill.conversion.sources.class_names import labelled, labels_of, scoring_in
 from bytemill.conversion.sources.sentence_modules import Module
 from bytemill.conversion.sources.tokenizer_files import FolderTokenizer, read_tokenizer
@@ -55,7 +56,9 @@ class TextEnds:
             raise InvalidArgument(f"pooling is for embedders, and this model is a {model.kind}")
         if options.labels and not model.labels:
             raise InvalidArgument("labels are for classifiers, and this model is an embedder")
-        self._poolings = [] if is_pooled else [options.pooling] if options.pooling else modules.pooling or ["mean"]
+        self._poolings = (
+            [] if is_pooled else [options.pooling] if options.pooling else modules.pooling or [modules.usual_pooling]
+        )
         self._after_pooling = [] if is_pooled else list(modules.after_pooling)
         self.output_width = self.width * max(len(self._poolings), 1)
         for module in self._after_pooling:
@@ -64,7 +67,7 @@ class TextEnds:
         self.output_width = modules.dimensions if self._is_shortened else len(model.labels) or self.output_width
 
         tokenizer = read_tokenizer(folder, modules.path, model.config, modules.lowercase)
-        text = self._text_settings(tokenizer, options.max_tokens).with_prompts(
+        text = self._text_settings(model, tokenizer, options.max_tokens).with_prompts(
             options.prompt or {}, options.default_prompt
         )
         self._tokenizer, self.text = tokenizer.document, text
@@ -136,13 +139,20 @@ class TextEnds:
         graph.node("Identity", x, name="logits")
         return {"logits": rows}
 
-    def _text_settings(self, tokenizer: FolderTokenizer, asked: int | None) -> TextSettings:
+    def _text_settings(self, model: TextFolder, tokenizer: FolderTokenizer, asked: int | None) -> TextSettings:
         most = min(self._sizes.max_positions, MAX_TOKEN_LIMIT)
         if most < 1:
             raise UnsupportedModel("max_position_embeddings in config.json leaves no positions after the padding id")
         if asked is not None and not 1 <= asked <= most:
             raise InvalidArgument(f"max_tokens is {asked}; it must be 1 to {most}, the positions that the model has")
+        chat, takes_pairs = self._modules.chat, bool(model.labels)
+        frame, prompted_frame = frames_of(chat, takes_pairs) if chat else (None, None)
+        reads_last = model.is_causal and model.has_head and model.kind != "tagger"
+        drops_padding = reads_last and not self._modules.answers and "pad_token_id" in model.config
         return TextSettings(
+            frame=frame,
+            prompted_frame=prompted_frame,
+            dropped_end=model.config.count("pad_token_id", least=-1) % 2**31 if drops_padding else None,
             max_tokens=asked or min(self._modules.max_tokens or tokenizer.max_tokens or most, most),
             truncation_side=tokenizer.truncation_side,
             padding_position=self._sizes.padding_position,

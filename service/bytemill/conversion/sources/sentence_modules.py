@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from bytemill.conversion.sources.chat_templates import Chat, chat_files, saved_chat
 from bytemill.conversion.sources.config import Config
 from bytemill.conversion.sources.folder import Folder, within
 from bytemill.errors import UnsupportedModel
@@ -54,7 +55,11 @@ class Modules:
     files: list[str] = field(default_factory=list)
     pooling: list[str] = field(default_factory=list)
     after_pooling: list[Module] = field(default_factory=list)
+    usual_pooling: str = "mean"  # where the folder names none
     splade: Splade | None = None
+    chat: Chat | None = None
+    # Tokens, each an id or a word. A language model's score is the logit of the first, less that of any second.
+    answers: tuple[int | str, ...] = ()
     settings: Config | None = None  # config_sentence_transformers.json
     is_cross_encoder: bool = False
     dimensions: int = 0  # if set, only this many are kept of each embedding
@@ -86,6 +91,8 @@ def read_modules(folder: Folder) -> Modules:
             modules.pooling = _pooling(config(within(path, "config.json"), False), modules)
         elif kind == "SpladePooling" and index == 1:
             modules.splade = _splade(config(within(path, "config.json")))
+        elif kind == "LogitScore" and index == 1:
+            modules.answers = _answers(config(within(path, "config.json"), False))
         elif kind in _MODULE_KEYS and modules.pooling:
             # Normalize is often listed with a folder that does not exist.
             settings = config(within(path, "config.json"), kind == "Normalize") if path else Config(kind, {})
@@ -96,13 +103,15 @@ def read_modules(folder: Folder) -> Modules:
         elif kind != "Dropout":
             raise UnsupportedModel(
                 f"module {index} of modules.json is {kind!r:.100}, which is not supported there; "
-                "a model must be a Transformer, and then a SpladePooling, or a Pooling and any of Dense, LayerNorm "
-                "and Normalize"
+                "a model must be a Transformer, and then a SpladePooling, a LogitScore, or a Pooling and any of "
+                "Dense, LayerNorm and Normalize"
             )
     if not modules.splade:
         settings_of_model.choice("model_type", _MODEL_TYPES[:-1], _MODEL_TYPES[0])
     names = [within(modules.path, name) for name in _LIMIT_FILES]
-    _read_transformer_settings(modules, config(next(filter(folder.has, names), names[0])))
+    _read_transformer_settings(modules, settings := config(next(filter(folder.has, names), names[0])))
+    modules.chat = saved_chat(folder, modules.path, settings)
+    modules.files += chat_files(folder, modules.path) if modules.chat else []
     return modules
 
 
@@ -133,16 +142,24 @@ def _read_model_settings(modules: Modules, config: Config) -> None:
 
 
 def _read_transformer_settings(modules: Modules, config: Config) -> None:
-    config.refuse_others(_TRANSFORMER_KEYS + _TRANSFORMER_HINTS)
+    config.refuse_others([*_TRANSFORMER_KEYS, *_TRANSFORMER_HINTS, "processing_kwargs"])
     tasks = ("fill-mask",) if modules.splade else ("feature-extraction", "sequence-classification")
+    tasks = ("text-generation",) if modules.answers else tasks
     config.choice("transformer_task", tasks, tasks[0])
-    config.choice("module_output_name", ("token_embeddings", "scores"), "token_embeddings")
-    config.section("modality_config").refuse_others(["text"])
-    text = config.section("modality_config").section("text")
-    text.require({"method": "forward"})
-    text.choice("method_output_name", ("last_hidden_state", "logits"), "last_hidden_state")
+    config.choice("module_output_name", ("token_embeddings", "scores", "causal_logits"), "token_embeddings")
+    config.section("modality_config").refuse_others(["text", "message"])
+    for modality in map(config.section("modality_config").section, ("text", "message")):
+        modality.require({"method": "forward"})
+        modality.choice("method_output_name", ("last_hidden_state", "logits"), "last_hidden_state")
     modules.max_tokens = config.count("max_seq_length") if "max_seq_length" in config else None
     modules.lowercase = config.get("do_lower_case", False)
+
+
+def _answers(config: Config) -> tuple[int, ...]:
+    config.refuse_others(["true_token_id", "false_token_id", "module_input_name"])
+    config.require({"module_input_name": "causal_logits"})
+    keys = ["true_token_id", "false_token_id"][: 1 + ("false_token_id" in config)]
+    return tuple(config.count(key, least=0) for key in keys)
 
 
 def _splade(config: Config) -> Splade:

@@ -216,6 +216,8 @@ CLASSES = {
     "xlmroberta": _XLM_ROBERTA,
 }
 CLASSES |= {"gte": _XLM_ROBERTA, "mt5": CLASSES["t5"]}
+# Where a folder names no class, and the model type is not its name. Llama's type has tokenizers of every kind.
+_USUAL_CLASSES = {"gemma3_text": "gemma", "llama": "pretrained", "qwen3": "qwen2"}
 # Published folders of these model types often name the wrong class, so transformers ignores what they name.
 _FIXED_CLASSES = {"modernbert": GENERIC, "mistral": GENERIC, "qwen2": CLASSES["qwen2"]}
 
@@ -226,8 +228,9 @@ def class_of(settings: Config, model: Config) -> TokenizerClass:
     if model_type in _FIXED_CLASSES:
         return _FIXED_CLASSES[model_type]
     naming = next((config for config in (settings, model) if "tokenizer_class" in config), None)
-    if naming is None:  # models of Llama's type have tokenizers of every kind
-        return GENERIC if model_type == "llama" else CLASSES.get(re.sub("[-_]", "", model_type), GENERIC)
+    if naming is None:
+        usual = _USUAL_CLASSES.get(model_type, re.sub("[-_]", "", model_type))
+        return CLASSES.get(usual, GENERIC)
     if (name := re.sub("tokenizer(fast)?$", "", naming.get("tokenizer_class", "").lower())) not in CLASSES:
         raise naming.unsupported(
             "tokenizer_class", "if tokenizer.json says all that this class does, set it to TokenizersBackend"

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Self
 
 from bytemill.errors import Error, TextLimit
 from bytemill.inputs.options import RunOptions
+from bytemill.inputs.prefix import Prefix
 from bytemill.inputs.text import SLICE_TOKENS, Item, Part, Text, Tokens
 from bytemill.inputs.windows import STRETCH_CHARACTERS, windows
 from bytemill.runtime.schedule import Cost
@@ -44,7 +45,8 @@ class TextWork(Work):
         self._characters_left = sum(self._sizes)
         self._queries: dict[Text, Part] = {}
         self._ready: deque[Tokens] = deque()  # tokenized, and not yet run
-        self._tokenized = self._answered = 0
+        self._prefix = Prefix(model.prefix_width, shares=not options.by_token)
+        self._tokenized = self._answered = self._prefix_bytes = 0
         self._parts: list[Tensors] = []
         self.items = len(texts)
         self._guess_cost()
@@ -69,15 +71,13 @@ class TextWork(Work):
             if picked and work._options.by_token != picked[0][0]._options.by_token:
                 continue
             try:
-                offered = work._offer(room, at_least_one=not picked)
+                offered, room = work._offer(room, at_least_one=not picked)
             except Exception as error:
                 work.outcome = error
                 continue
             if not offered:
                 break
             picked.append((work, offered))
-            for text in offered:
-                room -= text.length
             if room <= 0:
                 break
         if picked:
@@ -96,16 +96,17 @@ class TextWork(Work):
     def _run_picked(cls, picked: list[tuple[Self, list[Tokens]]], allowed: Cost) -> None:
         """The slice loses its second half until it costs no more than is `allowed`."""
         first, tokens = picked[0][0], [text for _, texts in picked for text in texts]
+        prefix = None if any(work._options.by_token for work, _ in picked) else first._prefix
         try:
-            cost = first._model.cost_of_tokens(tokens)
+            cost = first._model.cost_of_tokens(tokens, prefix)
             while cost.memory_bytes > allowed.memory_bytes or cost.work > allowed.work:
                 if len(tokens) == 1:
                     first._limits.check_cost(cost)
                     first._guess_cost(cost.memory_bytes)
                     return
                 del tokens[len(tokens) // 2 :]
-                cost = first._model.cost_of_tokens(tokens)
-            rows, start = first._model.run_tokens(tokens), 0
+                cost = first._model.cost_of_tokens(tokens, prefix)
+            rows, start = first._model.run_tokens(tokens, prefix), 0
         except Exception as error:
             if len(picked) == 1:
                 first.outcome = error
@@ -122,26 +123,35 @@ class TextWork(Work):
                 work.outcome = error
             start = stop
 
-    def _offer(self, room: int, at_least_one: bool) -> list[Tokens]:
-        """Its next texts, within `room` tokens. There are none if it has spent this turn on tokenizing alone."""
+    def _offer(self, room: int, at_least_one: bool) -> tuple[list[Tokens], int]:
+        """Its next texts, within `room` tokens, and the room that is left.
+
+        There are none if it has spent this turn on tokenizing alone. A slice uses the prefix of its first request.
+        """
         # A request that forbids cuts is tokenized whole first, so that it is not refused after most of its work.
         if not self._truncates and self._tokenized < self.items:
             self._tokenize(_SLICE_CHARACTERS)
             if self._tokenized < self.items:
                 self.turns += 1
-                return []
+                return [], room
         offered: list[Tokens] = []
         characters = 0
+        if at_least_one and self._prefix.most_tokens:  # the first two texts show what the prefix is
+            while len(self._ready) < 2 and self._tokenized < self.items:
+                characters += self._tokenize(_CHUNK_CHARACTERS)
         while room > 0:
             if len(offered) == len(self._ready):
                 if self._tokenized == self.items or characters >= _SLICE_CHARACTERS:
                     break
                 characters += self._tokenize(_CHUNK_CHARACTERS)
             text = self._ready[len(offered)]
-            room -= text.length
-            if room >= 0 or (at_least_one and not offered):
-                offered.append(text)
-        return offered
+            if at_least_one and not offered:
+                length = self._prefix.lead([*islice(self._ready, 2)])
+            elif (length := self._prefix.own_length(text) if at_least_one else text.length) > room:
+                break
+            offered.append(text)
+            room -= length
+        return offered, room
 
     def _tokenize(self, most_characters: int) -> int:
         """Tokenize its next texts, at least one, and give the number of their characters."""
@@ -182,6 +192,8 @@ class TextWork(Work):
         self._answered += count
         self.turns += 1
         if self._answered < self.items:
+            self.held_bytes += self._prefix.keys.nbytes - self._prefix_bytes
+            self._prefix_bytes = self._prefix.keys.nbytes
             self._characters_left -= sum(self._sizes[self._answered - count : self._answered])
             self._guess_cost()
         else:
