@@ -178,7 +178,7 @@ def test_the_limits_are_checked_on_the_header(plain, name):
 
 def test_a_slow_format_costs_more(plain):
     heic, jpeg = (plain.cost({"image": [file]}) for file in (FILES["heic"], saved(PHOTO, "JPEG")))
-    assert heic.memory_bytes > jpeg.memory_bytes
+    assert heic.work > 3 * jpeg.work and heic.memory_bytes > jpeg.memory_bytes
 
 
 def test_without_its_extra_a_heic_file_says_how_to_get_it(plain, monkeypatch):

@@ -39,7 +39,7 @@ def test_a_text_has_the_same_scores_in_any_batch():
         ({"candidate_labels": [1]}, "candidate_labels.0 is 1"),
         ({"candidate_labels": TOPICS, "hypothesis_template": "{0.__class__}"}, "must hold {} once"),
         ({"candidate_labels": TOPICS, "truncate": False}, "text 1, with a label, is longer"),
-        ({"candidate_labels": ["a"] * 2**19 + ["b"]}, "pairs of a text and a label"),
+        ({"candidate_labels": ["a"] * 2**19 + ["b"]}, "pairs of an input and a label"),
     ],
 )
 def test_refusals(options, cause):

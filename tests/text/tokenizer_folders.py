@@ -59,9 +59,9 @@ CLASSES = {
 }
 
 
-def _vocabulary(name):
+def vocabulary_of(name):
     if isinstance(name, tuple):
-        document = _vocabulary(UNIGRAMS) | {"post_processor": None}
+        document = vocabulary_of(UNIGRAMS) | {"post_processor": None}
         for number, text in enumerate(name):
             document["model"]["vocab"][number][0] = document["added_tokens"][number]["content"] = text
         document["model"]["unk_id"] = [text[1:-1].lower() for text in name].index("unk")
@@ -183,7 +183,7 @@ def folders(name, parent):
             continue
         files = {
             "config.json": {"model_type": model_type},
-            "tokenizer.json": _vocabulary(vocabulary),
+            "tokenizer.json": vocabulary_of(vocabulary),
             "tokenizer_config.json": {"tokenizer_class": name},
         }
         way(files, settings)

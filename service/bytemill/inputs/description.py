@@ -16,7 +16,9 @@ MAX_TOKEN_LIMIT = 2**17
 
 TextKind = Literal["embedder", "reranker", "classifier", "tagger", "sparse embedder"]
 ImageKind = Literal["image classifier", "image embedder", "detector", "image model"]
-Kind = TextKind | ImageKind
+TwoTowerKind = Literal["multimodal embedder"]
+MULTIMODAL: TwoTowerKind = "multimodal embedder"
+Kind = TextKind | ImageKind | TwoTowerKind
 Kinds = tuple[Kind, ...]
 Activation = Literal["none", "sigmoid", "softmax", "tanh"]
 
@@ -87,6 +89,9 @@ class TextSettings(Record):
     prompted_frame: Frame | None = None
     # A decoder's classifier reads the last token that is not this one, its padding, so the model need not see those.
     dropped_end: Annotated[int, Field(ge=0, lt=2**31)] | None = None
+    # CLIP reads the first token with its `end_id`. SigLIP's texts are filled up to `max_tokens` with its `padding_id`.
+    end_id: Annotated[int, Field(ge=0, lt=2**31)] | None = None
+    padding_id: Annotated[int, Field(ge=0, lt=2**31)] | None = None
 
     @model_validator(mode="after")
     def _check_default_prompt(self) -> Self:

@@ -106,9 +106,13 @@ class Tokenizer:
 
     def _decoder(self) -> Any:
         """A converted file holds no decoder. How the tokens spell a space shows which one joins them again."""
-        from tokenizers import decoders
+        from tokenizers import Regex, decoders
 
         spelling = "".join(self._library.encode("a a", add_special_tokens=False).tokens)
+        if "</w>" in spelling:
+            return decoders.Sequence(
+                [decoders.ByteLevel(), decoders.Replace(Regex(r"</w>$"), ""), decoders.Replace("</w>", " ")]
+            )
         if "Ġ" in spelling:
             return decoders.ByteLevel()
         if "▁" in spelling:

@@ -25,6 +25,8 @@ def complete_inputs(
     words: int = WORDS,
 ) -> dict[str, Array]:
     """`given`, plus seeded random values for every other input. `shapes` overrides the shapes that are guessed."""
+    if [spec.name for spec in specs] == ["text", IMAGE_INPUT]:  # a model with two towers takes either
+        specs = specs[:1] if "text" in (*given, *shapes) else specs[1:]
     names = [spec.name for spec in specs]
     for name in shapes.keys() - set(names):
         raise InvalidArgument(f"a shape is given for {name!r}, but the model's inputs are {', '.join(names)}")

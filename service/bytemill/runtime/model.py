@@ -67,8 +67,8 @@ class Model(ABC):
         """The answer that a server gives on `POST /models/{name}`. Without `task`, the arguments choose one."""
         chosen = self.task_for(inputs, task, [name for name, value in parameters.items() if value is not None])
         request = chosen.prepare(inputs, chosen.options_from(parameters))
-        outputs = self.work(request.feeds, request.options, self._limits).run_alone()
-        return chosen.answer(request.finish(outputs), inputs)
+        outputs = [self.work(run.feeds, run.options, self._limits).run_alone() for run in request.runs]
+        return chosen.answer(request.result(outputs), inputs)
 
     def task_for(self, inputs: object, name: str | None = None, parameters: Collection[str] = ()) -> "Task[Any, Any]":
         """The task of this name, or else the first that best suits the inputs and the names of the parameters."""
@@ -93,6 +93,11 @@ class Model(ABC):
     def network(self) -> "Model":
         """The part of it that takes tensors."""
         return self
+
+    @property
+    def towers(self) -> tuple["Model", ...]:
+        """The parts of it that take inputs of their own: most often just itself."""
+        return (self,)
 
     def photo_feeds(self, file: bytes, title: str) -> dict[str, Array]:
         """The inputs of `network` for one image file, which errors call by its `title`."""

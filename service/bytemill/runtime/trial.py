@@ -46,6 +46,11 @@ def try_out(model: Model, limit: Cost) -> str | None:
 
     Raises UnsupportedModel if the model can answer no request, and TooCostly if it can answer none within the limit.
     """
+    warnings = [_try_tower(tower, limit) for tower in model.towers]
+    return next(filter(None, warnings), None)
+
+
+def _try_tower(model: Model, limit: Cost) -> str | None:
     failures: list[_Failure] = []
     for shapes in _shapes_to_try(model, failures):
         if _answers(model, shapes, limit, failures):

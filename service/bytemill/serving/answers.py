@@ -21,11 +21,11 @@ async def written(
 ) -> T:
     """What `write` makes of the result, which may take `more_bytes` than the request foresees."""
     size = request.result_bytes + more_bytes
-    outputs = await engine.run(call, request.feeds, request.options, size)
-    began, size = call.clock.now(), max(size, _JSON_GROWTH * sum(array.nbytes for array in outputs.values()))
+    outputs = [await engine.run(call, run.feeds, run.options, size) for run in request.runs]
+    began, size = call.clock.now(), max(size, _JSON_GROWTH * sum(array.nbytes for array in outputs[-1].values()))
 
     def finish() -> T:
-        return write(request.finish(outputs))
+        return write(request.result(outputs))
 
     answer = finish() if size <= INLINE_BYTES else await call.run_in(engine.codec, finish)
     call.encoded(began)

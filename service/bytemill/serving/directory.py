@@ -10,7 +10,7 @@ from typing import NamedTuple, get_args
 from weakref import WeakKeyDictionary
 
 from bytemill.errors import BadField, Error
-from bytemill.inputs.description import Kind, Kinds, TextKind
+from bytemill.inputs.description import MULTIMODAL, Kind, Kinds, TextKind
 from bytemill.serving.errors import NotFound
 from bytemill.serving.pacing import ForOneTurn, paced
 from bytemill.serving.repository.catalog import FRESH_SECONDS, Catalog, Entry
@@ -21,7 +21,7 @@ from bytemill.serving.repository.version import Version
 _LISTING_SHARE = 0.02
 _MOST_NAMED = 10
 
-TEXT_KINDS: Kinds = get_args(TextKind)
+TEXT_KINDS: Kinds = (*get_args(TextKind), MULTIMODAL)
 
 
 class Listed(NamedTuple):
@@ -157,7 +157,8 @@ class Directory:
             return 0
 
     def _not_found(self, wanted: str | None, kinds: Kinds) -> NotFound:
-        role = "text model" if kinds == TEXT_KINDS else " or ".join(kinds) or "such model"
+        named = [kind for kind in dict.fromkeys(kinds) if kind != MULTIMODAL or kinds[0] == kind]  # it is an embedder
+        role = "text model" if kinds == TEXT_KINDS else " or ".join(named) or "such model"
         if fitting := [entry for entry in self._entries if entry.kind in kinds and entry.serves]:
             remedy = f"set model to one of {_names(fitting)}"
         else:

@@ -6,13 +6,14 @@ from operator import itemgetter
 
 from pydantic import Field
 
+from bytemill.inputs.description import MULTIMODAL
 from bytemill.inputs.options import RunOptions
 from bytemill.inputs.text import TOKEN_VECTORS, Items, Text
 from bytemill.tasks.inputs import are_texts, texts_in
 from bytemill.tasks.task import FLOAT_BYTES, Positive, Request, Task, TextOptions
 from bytemill.tensors import Array, Tensors
 
-_EMBEDDING = itemgetter("embedding")
+EMBEDDING = itemgetter("embedding")
 
 
 class EmbeddingOptions(TextOptions):
@@ -23,7 +24,7 @@ class EmbeddingOptions(TextOptions):
 class FeatureExtraction(Task[EmbeddingOptions, Array]):
     """The result is float32 `[texts, width]`, for one text too."""
 
-    name, noun, kinds, options_type = "feature-extraction", "an embedder", ("embedder",), EmbeddingOptions
+    name, noun, kinds, options_type = "feature-extraction", "an embedder", ("embedder", MULTIMODAL), EmbeddingOptions
     suits = staticmethod(are_texts)
 
     def __init__(self, width: int) -> None:
@@ -34,7 +35,7 @@ class FeatureExtraction(Task[EmbeddingOptions, Array]):
         return self.embed(texts, options.for_run(normalize=options.normalize, dimensions=options.dimensions))
 
     def embed(self, texts: Sequence[Text], options: RunOptions) -> Request[Array]:
-        return Request({"text": Items(texts)}, options, _EMBEDDING, len(texts) * self._width * FLOAT_BYTES)
+        return Request({"text": Items(texts)}, options, EMBEDDING, len(texts) * self._width * FLOAT_BYTES)
 
     def embed_tokens(self, texts: Sequence[Text], options: RunOptions) -> Request[list[Array]]:
         """For each text, `[tokens, width]` as it is before the pooling. The run counts their memory as it finds it."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from bytemill.inputs.description import MULTIMODAL
 from bytemill.inputs.text import Items
 from bytemill.tasks.inputs import members_in, text_in, texts_in
 from bytemill.tasks.scores import dot_products
@@ -15,7 +16,7 @@ from bytemill.tensors import Tensors
 class SentenceSimilarity(Task[TextOptions, list[float]]):
     """The result is the cosine between `source_sentence` and each of `sentences`."""
 
-    name, noun, kinds, options_type = "sentence-similarity", "an embedder", ("embedder",), TextOptions
+    name, noun, kinds, options_type = "sentence-similarity", "an embedder", ("embedder", MULTIMODAL), TextOptions
 
     def __init__(self, width: int) -> None:
         self._width = width

@@ -12,7 +12,7 @@ from bytemill.errors import BadField
 from bytemill.inputs.description import Kinds
 from bytemill.inputs.labels import ClassNames
 from bytemill.inputs.options import RunOptions
-from bytemill.tensors import Tensors
+from bytemill.tensors import Array, Tensors
 
 Options = TypeVar("Options", bound=BaseModel)
 Result = TypeVar("Result")
@@ -32,6 +32,7 @@ Names = Annotated[list[str], BeforeValidator(_as_names)]
 
 # Memory for an answer as JSON: the longest float32 with its comma, and an object, counting the time to build it.
 FLOAT_BYTES, ENTRY_BYTES = 16, 256
+ALSO = "also"
 
 
 class TextOptions(BaseModel):
@@ -64,6 +65,15 @@ class Request(NamedTuple, Generic[Result]):
     options: RunOptions
     finish: Callable[[Tensors], Result]
     result_bytes: int
+    also: "Request[Array] | None" = None  # for the model's other tower. `finish` finds its result under ALSO
+
+    @property
+    def runs(self) -> "list[Request[Any]]":
+        return [self.also, self] if self.also else [self]
+
+    def result(self, outputs: Sequence[Tensors]) -> Result:
+        """From the outputs of each of its `runs`."""
+        return self.finish({**outputs[1], ALSO: self.also.finish(outputs[0])} if self.also else outputs[0])
 
 
 class Task(ABC, Generic[Options, Result]):

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from bytemill.conversion.building.builder import Builder
 from bytemill.conversion.sources.config import Config
@@ -38,6 +38,7 @@ class Encoder(ABC):
     max_positions: int
     type_count = 0
     padding_position: int | None = None  # as in TextSettings
+    last_token: Literal["eos", "pad"] | None = None  # for a tower, the special token whose vector stands for the text
 
     # Set once the rest of the folder has been read.
     max_tokens: int

@@ -83,7 +83,7 @@ async def predict(engine: Engine, exchange: Exchange, task_name: str | None = No
         beside["function_to_apply"] = "none"
     parameters = {name: beside[name] for name in task.options_type.model_fields if name in beside} | parameters
     prepared = task.prepare(inputs, task.options_from(parameters))
-    if as_tei and task.kinds in (("embedder",), ("sparse embedder",)):
+    if as_tei and task.kinds[0] in ("embedder", "sparse embedder"):
         options = prepared.options
         options = options._replace(truncate=options.truncate is not False, normalize=options.normalize is not False)
         prepared = prepared._replace(options=options)

@@ -101,7 +101,7 @@ async def tags(engine: TheEngine) -> OllamaModels:
                 digest=entry.commit or "",
             )
             for entry in await engine.directory.entries()
-            if entry.serves and entry.kind == "embedder"
+            if entry.serves and entry.kind in FeatureExtraction.kinds
         ]
     )
 

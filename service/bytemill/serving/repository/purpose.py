@@ -9,7 +9,7 @@ from bytemill.conversion.recognition import recognize
 from bytemill.conversion.sources.folder import Folder
 from bytemill.errors import UnsupportedModel
 from bytemill.graph.onnx.files import open_regular
-from bytemill.inputs.description import Description, Kind
+from bytemill.inputs.description import MULTIMODAL, Description, Kind
 from bytemill.inputs.image_settings import ImageSettings
 from bytemill.inputs.labels import Labels
 from bytemill.serving.repository.layout import ModelFile
@@ -50,7 +50,8 @@ def _of_onnx_file(path: Path) -> Purpose | None:
     entries = _metadata_of(path)
     if Description.key in entries:
         description = Description.parse(entries[Description.key])
-        return Purpose(description.kind, description.source, description.commit) if description.text else None
+        own = MULTIMODAL if ImageSettings.key in entries else description.kind
+        return Purpose(own, description.source, description.commit) if description.text else None
     if ImageSettings.key in entries:
         settings = ImageSettings.parse(entries[ImageSettings.key])
         kind: Kind = "detector" if settings.boxes else "image classifier" if Labels.key in entries else "image embedder"

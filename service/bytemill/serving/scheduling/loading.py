@@ -70,7 +70,7 @@ def _try(version: Version, model: Model, limit: Cost) -> None:
     try:
         with limit_threads(1):  # the others are for requests
             version.warning = try_out(model, limit)
-            version.sample_vector = None if version.warning else _sample_vector(model, limit)
+            version.sample_vector = None if version.warning else _sample_vector(model.towers[0], limit)
     except TooCostly as error:
         if error.cost.memory_bytes > limit.memory_bytes:
             flag = f"--max-request-memory is {format_size(limit.memory_bytes)}"
