@@ -520,6 +520,44 @@ typedef struct {
 int64_t bm_read_json_array(const char *body, size_t start, size_t stop, const bm_json_format *format, void *output,
                            int64_t room);
 
+// ---- WordPiece
+
+// What a character becomes, where that is not one code point. A lone one is a word by itself: its code point is added.
+typedef enum {
+    BM_UNSEEN_CHARACTER = 0,
+    BM_HARD_CHARACTER = 0x200000,
+    BM_DROPPED_CHARACTER = 0x200001,
+    BM_LONE_CHARACTER = 0x400000,
+} bm_character;
+
+typedef enum { BM_WHOLE_TEXT, BM_CUT_TEXT, BM_HARD_TEXT } bm_text_mark;
+
+typedef struct {
+    uint64_t head;  // the first bytes of a spelling, or 0 in an empty slot
+    uint32_t start; // in `spellings`
+    int32_t id;
+} bm_piece_slot;
+
+typedef struct {
+    const uint32_t *characters; // an entry for every code point
+    const char *spellings;      // each ends with a zero, and 8 more follow the last
+    const char *added;          // a text is hard if its words hold one of these. An empty one ends the list
+    bm_piece_slot *slots;       // 2^slot_bits, which is more than the spellings
+    int slot_bits;
+    size_t longest;          // of the spellings
+    int64_t most_characters; // a longer word is unknown
+    int32_t unknown;
+    bool drops_unknown;
+} bm_word_pieces;
+
+// Fills the slots, which start as zeros, with the id of each spelling.
+void bm_index_word_pieces(const bm_word_pieces *pieces, const int32_t *ids, int64_t count);
+
+// Each of the texts is valid UTF-8 and ends with a zero; `bytes` does not count the last. `ids` has room for `bytes`.
+// A hard text gets no ids. Returns how many there are in all, or -1 if there are more texts, or is no memory.
+int64_t bm_split_word_pieces(const bm_word_pieces *pieces, const char *texts, size_t bytes, int64_t count,
+                             int64_t most_tokens, int32_t *ids, int64_t *offsets, uint8_t *marks);
+
 // ---- Resizing. Inputs: x and, to crop, a float32 region. ONNX's Resize defines the options.
 
 typedef enum { BM_NEAREST, BM_LINEAR, BM_CUBIC } bm_interpolation;

@@ -1,2 +1,3 @@
 subdir('image')
 subdir('json')
+subdir('text')

@@ -1,0 +1,79 @@
+"""Sets the native WordPiece tokenizer up to give the tokens that the `tokenizers` library would, 25 times as fast.
+
+BERT's normalizer and its splitting into words treat each character by itself. So the library is asked about a character
+when it is first met, and no rule of Unicode is written a second time.
+"""
+
+import unicodedata
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from bytemill.binding.allowance import reserve
+from bytemill.binding.word_pieces import DROPPED, HARD, LONE, UNSEEN, WordPieces
+
+_MOST_ADDED_TOKENS = 32  # each text is searched for each
+_MOST_LEARNED = 512  # characters at a time, since each takes as long as tokenizing a sentence
+
+
+class BertPieces(WordPieces):
+    """Raises ValueError for a tokenizer of any other kind."""
+
+    def __init__(self, document: dict[str, Any], drops_unknown: bool) -> None:
+        from tokenizers import normalizers, pre_tokenizers
+
+        match document:
+            case {
+                "normalizer": {"type": "BertNormalizer", **settings},
+                "pre_tokenizer": {"type": "BertPreTokenizer"},
+                "model": {"continuing_subword_prefix": "##", "max_input_chars_per_word": most, **model},
+            } if model.get("type", "WordPiece") == "WordPiece" and model["unk_token"] in model["vocab"]:
+                names = "clean_text", "handle_chinese_chars", "strip_accents", "lowercase"
+                self._normalizer = normalizers.BertNormalizer(*map(settings.get, names))
+                self._splitter = pre_tokenizers.BertPreTokenizer()
+            case _:
+                raise ValueError
+        added = [token["content"] for token in document.get("added_tokens", ())]
+        if len(added) > _MOST_ADDED_TOKENS or not all(added := list(map(self._as_words, added))):
+            raise ValueError
+        vocabulary = model["vocab"]
+        super().__init__(vocabulary, added, vocabulary[model["unk_token"]], drops_unknown, most)
+        reserve(self.nbytes)
+        self.learn([bytes(range(128)).decode()])
+
+    def learn(self, texts: Iterable[str]) -> bool:
+        """Fill in the entries of these texts' characters. Gives whether any was new."""
+        unseen = (character for character in set().union(*texts) if self.characters[ord(character)] == UNSEEN)
+        for character in (new := list(islice(unseen, _MOST_LEARNED))):
+            self.characters[ord(character)] = self._entry(character)
+        return bool(new)
+
+    def _entry(self, character: str) -> int:
+        """Marks that stay may be reordered, and Python may not know which of the newest characters are marks."""
+        normalized = self._normalizer.normalize_str(character)
+        if any(unicodedata.combining(one) or unicodedata.category(one) == "Cn" for one in normalized):
+            return int(HARD)
+        match [word for word, _ in self._splitter.pre_tokenize_str(f"a{normalized}a")]:
+            case ["aa"]:
+                return int(DROPPED)
+            case ["a", "a"]:
+                return ord(" ")
+            case ["a", alone, "a"] if len(alone) == 1:
+                return int(LONE) | ord(alone)
+            case [word] if len(word) == 3 and character != "\0":
+                return ord(word[1])
+        return int(HARD)
+
+    def _as_words(self, token: str) -> str:
+        """An added token as the native code would see it in a text, or nothing if that cannot be told."""
+        if HARD in (entries := list(map(self._entry, token))):
+            return ""
+        return "".join(f" {chr(x ^ LONE)} " if x & LONE else chr(x) for x in entries if x != DROPPED).strip(" ")
+
+
+def pieces_for(document: dict[str, Any], drops_unknown: bool) -> BertPieces | None:
+    """None unless this tokenizer.json, which the library has accepted, is one of BERT's kind."""
+    with suppress(ValueError, OverflowError):
+        return BertPieces(document, drops_unknown)
+    return None
