@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from . import crowding, exactness, first_answers, int16, models, new_shapes, photos, text
+from . import crowding, exactness, first_answers, int16, models, new_shapes, photos, tagger, text
 from .kernels import cold, packing, scaling
 from .kernels.race import race_suite
 from .kernels.suites import SUITES
@@ -39,6 +39,7 @@ PARTS: dict[str, Part] = {
     "new_shapes": new_shapes.run,
     "text": text.run,
     "long_text": text.run_long,
+    "tagger": tagger.run,
     "photos": photos.run,
     "crowding": crowding.run,
     "serving": throughput.run,

@@ -32,7 +32,7 @@ PEERS = {
 
 def downloaded(name: str) -> Path | None:
     try:
-        return local_path(SOURCES[name])
+        return local_path(SOURCES.get(name, name))
     except bytemill.Error as error:
         print(f"Skipping {name}: {error}", file=sys.stderr)
         return None

@@ -80,23 +80,28 @@ def encoder_in(engine: str, path: Path, threads: int) -> Callable[[Feeds], Array
     return lambda feeds: request.infer(feeds, share_inputs=True, share_outputs=True)[0]
 
 
+def in_batches(
+    encoder: Callable[[Feeds], Array], rows: list[list[int]], batch: int, head: Callable[[Array], Array]
+) -> list[Array]:
+    """What `head` makes of each text's token vectors. The texts run sorted by length, to keep the padding small."""
+    order, results = sorted(range(len(rows)), key=lambda index: len(rows[index])), {}
+    for part in (order[start : start + batch] for start in range(0, len(rows), batch)):
+        lengths = [len(rows[index]) for index in part]
+        ids = np.array([rows[index] + [0] * (lengths[-1] - len(rows[index])) for index in part], np.int32)
+        states = encoder({"ids": ids, "lengths": np.array(lengths, np.int32)})
+        results |= {index: head(text[:length]) for index, text, length in zip(part, states, lengths, strict=True)}
+    return [results[index] for index in range(len(rows))]
+
+
 def embedders(folder: Path, encoder: Callable[[Feeds], Array], max_tokens: int) -> Callable[[int], Embed]:
-    """For a batch size, a function that sorts texts by length to keep the padding small, and mean-pools them."""
+    """For a batch size, a function that gives each text's mean vector."""
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     tokenizer.no_padding()
     tokenizer.enable_truncation(max_tokens)
 
-    def run_batch(rows: list[list[int]]) -> list[Array]:
-        lengths = np.array(list(map(len, rows)), np.int32)
-        ids = np.array([row + [0] * (len(rows[-1]) - len(row)) for row in rows], np.int32)
-        states = encoder({"ids": ids, "lengths": lengths})
-        return [text[:length].sum(0) for text, length in zip(states, lengths, strict=True)]
-
     def embed(batch: int, texts: list[str]) -> Array:
         rows = [encoding.ids for encoding in tokenizer.encode_batch_fast(texts)]
-        order = np.argsort(list(map(len, rows)))
-        batches = ([rows[index] for index in order[start : start + batch]] for start in range(0, len(rows), batch))
-        sums = np.array([total for part in batches for total in run_batch(part)])[order.argsort()]
+        sums = np.array(in_batches(encoder, rows, batch, lambda states: states.sum(0)))
         return np.asarray(sums / np.linalg.norm(sums, axis=1, keepdims=True))
 
     return lambda batch: partial(embed, batch)

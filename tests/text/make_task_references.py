@@ -1,12 +1,14 @@
-"""Writes what transformers' pipelines and sentence-transformers answer for the models of headed.py.
+"""Writes what transformers' pipelines and sentence-transformers answer for the tasks.
 
-    python -m tests.text.make_task_references
+    python -m tests.text.make_task_references tiny         for the models of headed.py
+    python -m tests.text.make_task_references published    for ../published/entity_texts.py
 
 Run it in an environment with sentence-transformers. The tests need only what it writes.
 """
 
 import json
 import lzma
+import sys
 import tempfile
 from pathlib import Path
 
@@ -14,6 +16,7 @@ import torch
 from sentence_transformers import SentenceTransformer, SparseEncoder
 from transformers import pipeline
 
+from tests.published.entity_texts import ASKED, ENTITY_FILE, TAGGER
 from tests.text import headed
 from tests.text.texts import LONG
 from tests.text.tiny import TINY
@@ -44,10 +47,19 @@ def write(path, answers):
     path.write_bytes(lzma.compress(json.dumps(rounded).encode()))
 
 
-if __name__ == "__main__":
+def make_tiny():
     with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
         makers = (headed.TAGGERS, tagged), (headed.CHOOSERS, chosen), (headed.SPLADES, sparse)
         found = {name: make(str(headed.headed_folder(name, Path(scratch)))) for names, make in makers for name in names}
     embedder = SentenceTransformer(str(TINY / "bert-embedder"))
     found["tokens"] = [rows.tolist() for rows in embedder.encode(["a cat", "42"], output_value="token_embeddings")]
     write(headed.REFERENCE_FILE, found)
+
+
+def make_published():
+    tagger = pipeline("token-classification", TAGGER)
+    write(ENTITY_FILE, [[tagger(text, **options) for text in texts] for texts, options in ASKED])
+
+
+if __name__ == "__main__":
+    {"tiny": make_tiny, "published": make_published}[sys.argv[1]]()
