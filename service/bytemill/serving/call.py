@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Executor
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from bytemill.serving.clock import Clock
 from bytemill.serving.errors import CallerLeft, DeadlineExceeded
@@ -111,49 +111,28 @@ class Call:
         if self._deadline is not None and self.clock.now() >= self._deadline:
             raise self._too_late()
 
-    async def wait_for(self, work: asyncio.Future[Any]) -> None:
-        """Wait until `work` is done, unless the deadline passes or the client leaves first. It is not cancelled."""
-        if work.done():
-            return
-        ended = work.get_loop().create_future()
-
-        def wake(_: object) -> None:
-            if not ended.done():
-                ended.set_result(None)
-
-        work.add_done_callback(wake)
-        try:
-            await self.result_of(ended)
-        finally:
-            work.remove_done_callback(wake)
-
     async def result_of(self, own: asyncio.Future[T]) -> T:
-        """Await a future that only this request waits for. If the request is given up first, the future fails."""
-        left = self._watch_departure()
-        alarm = None if self._deadline is None else asyncio.create_task(self.clock.sleep_until(self._deadline))
-
-        def give_up(cause: asyncio.Future[Any]) -> None:
-            if not own.done():
-                own.set_exception(CallerLeft("the client closed the connection") if cause is left else self._too_late())
-
-        left.add_done_callback(give_up)
-        if alarm:
-            alarm.add_done_callback(give_up)
+        """Await a future that only this request waits for. It is cancelled if the request is given up first."""
+        if self._left is None:  # only now, because a tiny request never waits and should not pay for a task
+            assert self._departure is not None
+            self._left = asyncio.ensure_future(self._departure())
+        self._left.add_done_callback(own.cancel)
+        if alarm := self._deadline and asyncio.create_task(self.clock.sleep_until(self._deadline)):
+            alarm.add_done_callback(own.cancel)
         try:
             return await own
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
         finally:
-            left.remove_done_callback(give_up)
+            self._left.remove_done_callback(own.cancel)
             if alarm:
                 alarm.cancel()
+        raise CallerLeft("the client closed the connection") if self._left.done() else self._too_late()
 
     async def run_in(self, threads: Executor, function: Callable[..., T], *arguments: object) -> T:
         """Call a function on a thread, unless the request is given up before its turn comes."""
-        work = asyncio.wrap_future(threads.submit(function, *arguments))
-        try:
-            await self.wait_for(work)
-        finally:
-            work.cancel()
-        return work.result()
+        return await self.result_of(asyncio.wrap_future(threads.submit(function, *arguments)))
 
     def close(self) -> None:
         """Give up its place in the queue, and stop watching the client."""
@@ -194,13 +173,6 @@ class Call:
         if self.timeline is not None:
             self.timeline.append((name, began, ended))
         return ended - began
-
-    def _watch_departure(self) -> asyncio.Future[object]:
-        """Started on first need, because a tiny request never waits and should not pay for a task."""
-        if self._left is None:
-            assert self._departure is not None
-            self._left = asyncio.ensure_future(self._departure())
-        return self._left
 
     def _too_late(self) -> DeadlineExceeded:
         allowed = ((self._deadline or 0) - self.began) // 1000

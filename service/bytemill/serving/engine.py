@@ -193,7 +193,7 @@ class Engine:
                 row[Count.MISSES] += 1
                 began = self.clock.now()
                 try:
-                    await call.wait_for(resident.loading)
+                    await call.result_of(asyncio.shield(resident.loading))
                 finally:
                     call.waited_for_load(began)
                 if resident.model is None:
