@@ -94,8 +94,8 @@ class Caller:
         self.call = Call(self._left.wait, clock)
 
     @property
-    def reply_begun(self):
-        return self.outcome is not None
+    def status(self):
+        return self.outcome
 
     async def deliver(self, outcome):
         self.outcome = outcome

@@ -79,7 +79,7 @@ class Listener(grpc.GenericRpcHandler):
         """After `retire`: cancel the requests that remain, and give their refusals this long to be sent."""
         assert self._stopping is not None
         for rpc, task in self._answering.items():
-            if rpc.call.ticket is not None and not rpc.reply_begun:
+            if rpc.call.ticket is not None and rpc.status is None:
                 task.cancel()
         await asyncio.wait((self._stopping,), timeout=seconds)
 

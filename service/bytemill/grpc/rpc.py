@@ -31,17 +31,8 @@ class Rpc:
         self.wire = wire
         self.call = Call(lambda: wire.ended, service.engine.clock)
         self.request_id = request_id_for(self._metadata("x-request-id"))
+        self.authorization = self._metadata("authorization")
         self.status: StatusCode | None = None  # until the reply begins
-
-    @property
-    def authorization(self) -> bytes | None:
-        """The metadata that carries a token."""
-        return self._metadata("authorization")
-
-    @property
-    def reply_begun(self) -> bool:
-        """Whether it has its status."""
-        return self.status is not None
 
     async def not_local_because(self) -> str:
         """A proxy on this machine leaves no sure trace in a call, so gRPC is never trusted without a token."""
@@ -72,7 +63,7 @@ class Rpc:
             try:
                 return await answer(self)
             except (CallerLeft, asyncio.CancelledError):  # a deadline cancels a call, just as its client's leaving does
-                if self.reply_begun:  # that is how a client ends a stream of replies
+                if self.status is not None:  # that is how a client ends a stream of replies
                     return None
                 if self.service.engine.admission.closed:
                     raise

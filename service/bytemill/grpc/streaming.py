@@ -43,7 +43,7 @@ class InferStream:
     async def serve(self) -> None:
         """Answer messages until the client has no more, leaves, or must go to another replica."""
         opening = self.opening
-        if not opening.service.allows(opening):
+        if not opening.service.access.allows_use(opening):
             await opening.serve(_infer)  # which refuses it, before anything is read
             return
         self._reading, closing = asyncio.create_task(self._read_all()), asyncio.create_task(self._closing.wait())

@@ -50,22 +50,13 @@ class Exchange:
         self.call = Call(self._departure, service.engine.clock)
         self.scope = scope
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
-        self.status = 0  # until the reply begins
+        self.authorization = self.headers.get(b"authorization")
+        self.status: int | None = None  # until the reply begins
         self._receive = receive
         self._send = send
         self._errors = errors
         self._route = route
         self.request_id = request_id_for(self.headers.get(b"x-request-id"))
-
-    @property
-    def authorization(self) -> bytes | None:
-        """The header that carries a token."""
-        return self.headers.get(b"authorization")
-
-    @property
-    def reply_begun(self) -> bool:
-        """Whether a status has been sent."""
-        return self.status != 0
 
     async def not_local_because(self) -> str | None:
         """Other users can reach loopback too, and so can a web page or a proxy, on a stranger's behalf."""
@@ -85,11 +76,10 @@ class Exchange:
     def log_fields(self) -> dict[str, object]:
         """The request line, the status and the client's address."""
         scope, client = self.scope, self.scope.get("client")
-        status = self.status or None
         return {
             "method": scope["method"],
             "path": scope["path"][:300],
-            "status": status,
+            "status": self.status,
             "client": client and client[0],
         }
 

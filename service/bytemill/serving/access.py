@@ -14,9 +14,7 @@ from bytemill.serving.settings import Settings
 class Credentials(Protocol):
     """What a transport knows about who sent a request."""
 
-    @property
-    def authorization(self) -> bytes | None:
-        """The value of the `authorization` header, if the request has one."""
+    authorization: bytes | None  # the header of that name
 
     async def not_local_because(self) -> str | None:
         """Why the request may not come from this user's own program, even if it arrived over loopback."""
@@ -30,10 +28,9 @@ class Access:
         self._api_key = settings.api_key
         self._local = local
 
-    def check_use(self, caller: Credentials) -> None:
+    def allows_use(self, caller: Credentials) -> bool:
         """For every request but the health checks."""
-        if self._api_key is not None and not (_carries(caller, self._api_key) or _carries(caller, self._admin_token)):
-            raise _unauthorized(caller, "API key")
+        return self._api_key is None or _carries(caller, self._api_key) or _carries(caller, self._admin_token)
 
     async def check_management(self, caller: Credentials) -> None:
         """For a request that changes what is served."""
@@ -43,7 +40,7 @@ class Access:
         elif not _carries(caller, self._admin_token):
             if _carries(caller, self._api_key):
                 raise Forbidden("the API key cannot change models; send the admin token (--admin-token)")
-            raise _unauthorized(caller, "admin token")
+            raise unauthorized(caller, "admin token")
 
     async def _not_trusted_because(self, caller: Credentials) -> str | None:
         if self._api_key is not None:
@@ -71,6 +68,6 @@ def _carries(caller: Credentials, secret: str | None) -> bool:
     return secret is not None and scheme.lower() == b"bearer" and compare_digest(token.strip(), secret.encode())
 
 
-def _unauthorized(caller: Credentials, secret: str) -> Unauthorized:
+def unauthorized(caller: Credentials, secret: str) -> Unauthorized:
     problem = "missing" if caller.authorization is None else "wrong"
     return Unauthorized(f"the {secret} is {problem}; send the header 'Authorization: Bearer <{secret}>'")

@@ -11,7 +11,7 @@ from bytemill.serving.errors import CallerLeft, DeadlineExceeded
 from bytemill.serving.repository.version import Version
 from bytemill.serving.scheduling.admission import Ticket
 from bytemill.serving.scheduling.residency import Resident
-from bytemill.serving.telemetry.ledger import ERROR_SLOTS, LATENCY, NO_MODEL, QUEUE_TIME, Count, Key, Ledger
+from bytemill.serving.telemetry.ledger import ERROR_SLOTS, LATENCY, QUEUE_TIME, Count
 
 T = TypeVar("T")
 _TIMING = b"decode;dur=%.3f, queue;dur=%.3f, compute;dur=%.3f, encode;dur=%.3f, total;dur=%.3f"
@@ -142,20 +142,15 @@ class Call:
             self._left.cancel()
         self._departure = None  # it refers back to this call, and a cycle would keep the request's memory
 
-    def record_failure(self, ledger: Ledger, key: Key, cause: str) -> None:
-        """Count an inference request that was refused or dropped. `cause` is one of the ledger's CAUSES."""
-        row, elapsed = ledger.row(key), self.elapsed
-        LATENCY.observe(row, elapsed)
+    def record(self, row: memoryview, cause: str | None = None) -> None:
+        """Count an inference request in its version's row. `cause`, one of the ledger's, is why it has no answer."""
+        LATENCY.observe(row, elapsed := self.elapsed)
         row[Count.REQUEST_BYTES] += self.request_bytes
-        row[Count.FAILURES] += 1
-        row[Count.FAILURE_TIME] += elapsed
-        row[ERROR_SLOTS[cause]] += 1
-
-    def record(self, ledger: Ledger) -> None:
-        """Count an inference request that has its answer."""
-        row, elapsed = ledger.row(self.version.key if self.version else NO_MODEL), self.elapsed
-        LATENCY.observe(row, elapsed)
-        row[Count.REQUEST_BYTES] += self.request_bytes
+        if cause:
+            row[Count.FAILURES] += 1
+            row[Count.FAILURE_TIME] += elapsed
+            row[ERROR_SLOTS[cause]] += 1
+            return
         QUEUE_TIME.observe(row, self.queue_time)
         row[Count.SUCCESSES] += 1
         row[Count.SUCCESS_TIME] += elapsed

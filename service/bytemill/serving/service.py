@@ -11,10 +11,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
-from bytemill.serving.access import Access, Credentials
+from bytemill.serving.access import Access, Credentials, unauthorized
 from bytemill.serving.call import Call
 from bytemill.serving.engine import Engine
-from bytemill.serving.errors import CallerLeft, Unauthorized, Unavailable
+from bytemill.serving.errors import CallerLeft, Unavailable
 from bytemill.serving.failures import Failure, failure_of
 from bytemill.serving.limits import Limit
 from bytemill.serving.management.changes import Management
@@ -40,8 +40,8 @@ class Caller(Credentials, Protocol[R_contra]):
     request_id: str
 
     @property
-    def reply_begun(self) -> bool:
-        """Whether it is too late to send a refusal."""
+    def status(self) -> object:
+        """None until the reply begins. From then on it is too late to send a refusal."""
 
     async def deliver(self, reply: R_contra) -> None:
         """Send the reply. The request keeps its place in the queue until this returns."""
@@ -62,7 +62,7 @@ class Service:
     def __init__(self, engine: Engine, *, local: bool) -> None:
         self.engine = engine
         self.request_limit = Limit(engine.settings.max_request_size, "--max-request-size")
-        self._access = Access(engine.settings, local)
+        self.access = Access(engine.settings, local)
         self._management = Management(engine)
         self._log_all = engine.settings.access_log
         self._second = self._logged = 0
@@ -83,17 +83,9 @@ class Service:
         if self._tracer is not None:
             self._tracer.close()
 
-    def allows(self, caller: Credentials) -> bool:
-        """Whether `serve` would take this caller's requests, for a transport that reads many after one token."""
-        try:
-            self._access.check_use(caller)
-        except Unauthorized:
-            return False
-        return True
-
     async def management_for(self, caller: Credentials) -> Management:
         """The only way to change what is served, so that no route can forget to check who asks."""
-        await self._access.check_management(caller)
+        await self.access.check_management(caller)
         return self._management
 
     async def serve(self, caller: Caller[R], answer: Callable[[], Awaitable[R]], *, public: bool = False) -> None:
@@ -107,44 +99,44 @@ class Service:
         failure = None
         try:
             try:
-                if not public:
-                    self._access.check_use(caller)
+                if not (public or self.access.allows_use(caller)):
+                    raise unauthorized(caller, "API key")
                 reply = await answer()
             finally:
                 engine.release(call)  # a client that reads slowly must not keep a model in memory
-            if call.is_inference:
-                call.record(engine.ledger)  # before the reply, so that whoever has an answer finds it counted
+            self._count(call)  # before the reply, so that whoever has an answer finds it counted
             await caller.deliver(reply)
         except Exception as error:
-            failure = failure_of(error)
+            failure = self._failed(caller, error)
         except asyncio.CancelledError:
             if not engine.admission.closed:  # some servers cancel a request when its client leaves
-                failure = failure_of(CallerLeft("the request was cancelled"))
-                self._count(caller, failure)
-                self._report(caller, failure)
+                self._report(caller, self._failed(caller, CallerLeft("the request was cancelled")))
                 raise
-            failure = failure_of(Unavailable("the server stopped before this request was done; try another replica"))
+            stopped = Unavailable("the server stopped before this request was done; try another replica")
+            failure = self._failed(caller, stopped)
         finally:
             call.close()
-        if failure is not None:
-            self._count(caller, failure)
-            if not caller.reply_begun:
-                await caller.refuse(failure)
+        if failure is not None and caller.status is None:
+            await caller.refuse(failure)
         self._report(caller, failure)
 
     def _start_upkeep(self) -> asyncio.Task[None]:
         self._upkeep = asyncio.create_task(keep_up(self.engine))
         return self._upkeep
 
-    def _count(self, caller: Caller[R], failure: Failure) -> None:
-        call, engine = caller.call, self.engine
-        if caller.reply_begun:  # it has been counted as answered
-            return
+    def _failed(self, caller: Caller[R], error: BaseException) -> Failure:
+        failure = failure_of(error)
+        if caller.status is None:  # or else it has been counted as answered
+            self._count(caller.call, failure.cause)
+        return failure
+
+    def _count(self, call: Call, cause: str | None = None) -> None:
+        engine = self.engine
         if call.is_inference:
             key = call.version.key if call.version else engine.key_for(call.name, call.asked)
-            call.record_failure(engine.ledger, key, failure.cause)
-        else:
-            engine.ledger.row(NO_MODEL)[ERROR_SLOTS[failure.cause]] += 1
+            call.record(engine.ledger.row(key), cause)
+        elif cause:
+            engine.ledger.row(NO_MODEL)[ERROR_SLOTS[cause]] += 1
 
     def _report(self, caller: Caller[R], failure: Failure | None) -> None:
         trace_id = None
