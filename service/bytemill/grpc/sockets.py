@@ -80,8 +80,8 @@ class Sockets:
         if reads.keys() - self._descriptors.keys():
             self._search()
         self._connections = {peer: self._connections.get(peer) or _Connection() for peer in reads}
-        room = self._admission.free_bytes
-        spared = self._admission.holds_no_bytes  # a message that is alone is bounded by --max-request-size instead
+        room = self._admission.max_bytes - self._admission.held_bytes
+        spared = not self._admission.held_bytes  # a message that is alone is bounded by --max-request-size instead
         for peer, connection in self._connections.items():
             self._count(peer, connection)
             # Which of a connection's calls the bytes belong to is unknown, but an idle stream is the least likely.
