@@ -1,10 +1,11 @@
 """gzip and deflate: inflating a request in bounded pieces, and compressing a reply where that pays."""
 
+import asyncio
 import zlib
-from collections.abc import Iterator
-from typing import Self
+from collections.abc import AsyncIterable, AsyncIterator
 
 from bytemill.errors import InvalidArgument
+from bytemill.serving.limits import Limit
 
 _GZIP, _ZLIB = 16 + zlib.MAX_WBITS, zlib.MAX_WBITS
 _FORMATS = {b"gzip": _GZIP, b"x-gzip": _GZIP, b"deflate": _ZLIB}
@@ -16,44 +17,28 @@ _SAMPLES, _SAMPLE_BYTES = 4, 1024
 _WORTHWHILE_RATIO = 4
 
 
-class Inflater:
-    """Inflates one body."""
-
-    def __init__(self, coding: bytes) -> None:
-        self._coding = coding
-        self._stream = zlib.decompressobj(_FORMATS[coding])
-
-    @classmethod
-    def for_coding(cls, header: bytes) -> Self | None:
-        """The inflater for a `Content-Encoding`, or None if the body is plain."""
-        coding = header.lower()
-        if coding in (b"", b"identity"):
-            return None
-        if coding not in _FORMATS:
-            raise InvalidArgument(f"Content-Encoding is {header[:40].decode('latin-1')!r}, but must be gzip or deflate")
-        return cls(coding)
-
-    def feed(self, data: bytes) -> Iterator[bytes]:
-        """What the next bytes inflate to, in pieces small enough to check against a limit."""
-        more = bool(data)
-        while more:
-            if self._stream.eof:  # gzip files may be joined end to end
-                self._stream = zlib.decompressobj(_FORMATS[self._coding])
-            try:
-                piece = self._stream.decompress(data, _PIECE_BYTES)
-            except zlib.error as error:
-                raise self._damaged(str(error).rpartition(": ")[2]) from None
-            yield piece
-            data = self._stream.unused_data if self._stream.eof else self._stream.unconsumed_tail
-            more = bool(data) or (len(piece) == _PIECE_BYTES and not self._stream.eof)
-
-    def finish(self) -> None:
-        """Refuse a body that stopped short."""
-        if not self._stream.eof:
-            raise self._damaged("it ends early")
-
-    def _damaged(self, reason: str) -> InvalidArgument:
-        return InvalidArgument(f"the body is not the {self._coding.decode()} that Content-Encoding says: {reason}")
+async def inflated(chunks: AsyncIterable[bytes], coding: bytes, limit: Limit) -> AsyncIterator[bytes]:
+    """A body with this `Content-Encoding`, in pieces that are small enough to check against its limit."""
+    if coding not in _FORMATS:
+        raise InvalidArgument(f"Content-Encoding is {coding[:40].decode('latin-1')!r}, but must be gzip or deflate")
+    stream, size = None, 0
+    try:
+        async for data in chunks:
+            more = bool(data)
+            while more:
+                if stream is None or stream.eof:  # gzip files may be joined end to end
+                    stream = zlib.decompressobj(_FORMATS[coding])
+                piece = stream.decompress(data, _PIECE_BYTES)
+                limit.check(size := size + len(piece), "the body, once inflated,")
+                yield piece
+                await asyncio.sleep(0)
+                data = stream.unused_data if stream.eof else stream.unconsumed_tail
+                more = bool(data) or (len(piece) == _PIECE_BYTES and not stream.eof)
+        if stream and not stream.eof:
+            raise zlib.error("it ends early")
+    except zlib.error as error:
+        reason = str(error).rpartition(": ")[2]
+        raise InvalidArgument(f"the body is not the {coding.decode()} that Content-Encoding says: {reason}") from None
 
 
 def reply_coding(accepted: bytes | None, body: bytes) -> bytes | None:

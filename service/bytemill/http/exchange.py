@@ -1,6 +1,5 @@
 """One request and its reply, straight on ASGI: headers in, a bounded body in, bytes out."""
 
-import asyncio
 import re
 from collections.abc import AsyncIterator, Awaitable, Sequence
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from dataclasses import dataclass
 from starlette.types import Message, Receive, Scope, Send
 
 from bytemill.errors import InvalidArgument
-from bytemill.http.compression import Inflater
+from bytemill.http.compression import inflated
 from bytemill.http.refusals import ErrorForm, headers_for
 from bytemill.serving.access import is_loopback, is_own_program
 from bytemill.serving.call import Call
@@ -157,21 +156,16 @@ class Exchange:
         limit.check(size)
         return size
 
-    async def _pieces(self, limit: Limit) -> AsyncIterator[bytes]:
-        inflater = Inflater.for_coding(self.headers.get(b"content-encoding", b""))
-        received, inflated, more = 0, 0, True
+    def _pieces(self, limit: Limit) -> AsyncIterator[bytes]:
+        coding = self.headers.get(b"content-encoding", b"").lower()
+        return self._chunks(limit) if coding in (b"", b"identity") else inflated(self._chunks(limit), coding, limit)
+
+    async def _chunks(self, limit: Limit) -> AsyncIterator[bytes]:
+        size, more = 0, True
         while more:
             chunk, more = await self._next_chunk()
-            limit.check(received := received + len(chunk))
-            if inflater is None:
-                yield chunk
-                continue
-            for piece in inflater.feed(chunk):
-                limit.check(inflated := inflated + len(piece), "the body, once inflated,")
-                yield piece
-                await asyncio.sleep(0)
-        if inflater and received:
-            inflater.finish()
+            limit.check(size := size + len(chunk))
+            yield chunk
 
     async def _next_chunk(self) -> tuple[bytes, bool]:
         message = await self._receive()
