@@ -1,8 +1,9 @@
-"""The calls other than inference. Each takes the request's message, and returns the fields of its reply."""
+"""The calls other than inference. Most only read, and their replies are the documents that HTTP gives."""
 
 import asyncio
 import reprlib
-from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from google.protobuf.json_format import ParseDict
@@ -18,7 +19,6 @@ from bytemill.serving.management.index import build_index
 from bytemill.serving.management.load_request import read_load_parameters
 from bytemill.serving.telemetry.statistics import served_versions, triton_statistics, versions_of
 
-Fields = dict[str, Any]
 _LIVENESS = "liveness"
 
 
@@ -37,44 +37,36 @@ def health_of(engine: Engine, service: str) -> str:
     return "SERVING" if service == _LIVENESS else "SERVICE_UNKNOWN"
 
 
-async def _check(engine: Engine, request: Message) -> Fields:
-    if (status := health_of(engine, request.service)) == "SERVICE_UNKNOWN":
+async def _reading(declared: Message, rpc: Rpc) -> bytes:
+    """For the call that is `declared` in a .proto file. Fields that its reply has no place for are left out."""
+    takes, gives = message_class(declared.input_type.full_name), message_class(declared.output_type.full_name)
+    request = parse(takes, await rpc.read(SMALL_BODY, queued=declared.name == "RepositoryIndex"))
+    fields = await _document(rpc.service.engine, declared.name, request)
+    return bytes(ParseDict(fields, gives(), ignore_unknown_fields=True).SerializeToString())
+
+
+async def _document(engine: Engine, method: str, request: Message) -> dict[str, Any]:
+    match method:
+        case "ServerLive":
+            return {"live": True}
+        case "ServerReady":
+            return {"ready": engine.ready}
+        case "ServerMetadata":
+            return descriptions.SERVER
+        case "ModelReady":  # clients poll this while a model is on its way, and expect false, not an error
+            with suppress(NotFound, Unavailable, LimitExceeded):
+                return {"ready": bool(await engine.describe(request.name, request.version or None))}
+            return {"ready": False}
+        case "ModelMetadata":
+            return await descriptions.model_metadata(engine, request.name, request.version or None)
+        case "ModelConfig":
+            return {"config": await descriptions.model_config(engine, request.name, request.version or None)}
+        case "RepositoryIndex":
+            _check_repository(request)
+            return {"models": await build_index(engine, only_ready=request.ready)}
+    if (status := health_of(engine, request.service)) == "SERVICE_UNKNOWN":  # the health check is what remains
         raise NotFound(f"there is no service {request.service[:200]!r}; ask for '', {INFERENCE!r} or {_LIVENESS!r}")
     return {"status": status}
-
-
-async def _server_live(engine: Engine, request: Message) -> Fields:
-    return {"live": True}
-
-
-async def _server_ready(engine: Engine, request: Message) -> Fields:
-    return {"ready": engine.ready}
-
-
-async def _server_metadata(engine: Engine, request: Message) -> Fields:
-    return descriptions.SERVER
-
-
-async def _model_ready(engine: Engine, request: Message) -> Fields:
-    """Clients poll this while a model is on its way, and expect false, not an error, until it is there."""
-    try:
-        await engine.describe(request.name, request.version or None)
-    except (NotFound, Unavailable, LimitExceeded):
-        return {"ready": False}
-    return {"ready": True}
-
-
-async def _model_metadata(engine: Engine, request: Message) -> Fields:
-    return await descriptions.model_metadata(engine, request.name, request.version or None)
-
-
-async def _model_config(engine: Engine, request: Message) -> Fields:
-    return {"config": await descriptions.model_config(engine, request.name, request.version or None)}
-
-
-async def _index(engine: Engine, request: Message) -> Fields:
-    _check_repository(request)
-    return {"models": [row for row in await build_index(engine) if row["state"] == "READY" or not request.ready]}
 
 
 async def _statistics(rpc: Rpc) -> bytes:
@@ -121,37 +113,11 @@ def _check_repository(request: Message) -> None:
         )
 
 
-def _reading(
-    service: str,
-    name: str,
-    describe: Callable[[Engine, Message], Awaitable[Fields]],
-    *,
-    public: bool = False,
-    queued: bool = False,
-) -> tuple[str, Method]:
-    """The path and the method for a call that only reads. Fields that its reply has no place for are left out."""
-    declared = POOL.FindServiceByName(service).methods_by_name[name]
-    takes, gives = message_class(declared.input_type.full_name), message_class(declared.output_type.full_name)
-
-    async def answer(rpc: Rpc) -> bytes:
-        fields = await describe(rpc.service.engine, parse(takes, await rpc.read(SMALL_BODY, queued=queued)))
-        return bytes(ParseDict(fields, gives(), ignore_unknown_fields=True).SerializeToString())
-
-    return f"/{service}/{name}", Method(answer, public)
-
-
-METHODS = dict(
-    [
-        _reading(HEALTH, "Check", _check, public=True),
-        _reading(INFERENCE, "ServerLive", _server_live, public=True),
-        _reading(INFERENCE, "ServerReady", _server_ready, public=True),
-        _reading(INFERENCE, "ServerMetadata", _server_metadata),
-        _reading(INFERENCE, "ModelReady", _model_ready),
-        _reading(INFERENCE, "ModelMetadata", _model_metadata),
-        _reading(INFERENCE, "ModelConfig", _model_config),
-        _reading(INFERENCE, "RepositoryIndex", _index, queued=True),
-        (f"/{INFERENCE}/ModelStatistics", Method(_statistics)),
-        (f"/{INFERENCE}/RepositoryModelLoad", Method(_load)),
-        (f"/{INFERENCE}/RepositoryModelUnload", Method(_unload)),
-    ]
-)
+_OWN_ANSWERS = {"ModelStatistics": _statistics, "RepositoryModelLoad": _load, "RepositoryModelUnload": _unload}
+_PUBLIC = "Check", "ServerLive", "ServerReady"
+METHODS = {
+    f"/{service}/{name}": Method(_OWN_ANSWERS.get(name) or partial(_reading, declared), name in _PUBLIC)
+    for service in (HEALTH, INFERENCE)
+    for name, declared in POOL.FindServiceByName(service).methods_by_name.items()
+    if name != "ModelInfer" and not declared.server_streaming
+}

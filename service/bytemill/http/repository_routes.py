@@ -49,10 +49,8 @@ IfChanged = Annotated[bool, Depends(_if_changed)]
 @router.takes(schemas.IndexRequest, {"all": {}}, required=False)
 async def repository_index(engine: TheEngine, exchange: TheExchange) -> list[schemas.IndexRow]:
     """Every version of every model, and why any of them does not serve."""
-    body = await exchange.read(SMALL_BODY)
-    only_ready = parse_document(schemas.IndexRequest, body).ready
-    rows = map(schemas.IndexRow.model_validate, await build_index(engine))
-    return [row for row in rows if row.state == "READY" or not only_ready]
+    only_ready = parse_document(schemas.IndexRequest, await exchange.read(SMALL_BODY)).ready
+    return [schemas.IndexRow(**row) for row in await build_index(engine, only_ready=only_ready)]
 
 
 @router.put("/layers/{name}", response_model_exclude_none=True)

@@ -17,7 +17,7 @@ _CHECK_SECONDS = 3
 _UNCHECKED = "not checked yet: it loads on first use"
 
 
-async def build_index(engine: Engine) -> list[dict[str, Any]]:
+async def build_index(engine: Engine, *, only_ready: bool = False) -> list[dict[str, Any]]:
     """A row for each version, by name and number, and for whatever looks like one but is not served."""
     strays: list[Stray] = []
     entries: dict[str, Entry] = {}
@@ -37,7 +37,7 @@ async def build_index(engine: Engine) -> list[dict[str, Any]]:
     async for entry in paced(entries.values()):
         rows += _rows(engine, entry)
     rows += [{**stray._asdict(), "state": "UNAVAILABLE"} for stray in dict.fromkeys(strays)]
-    return sorted(rows, key=lambda row: row["name"])
+    return sorted((row for row in rows if row["state"] == "READY" or not only_ready), key=lambda row: row["name"])
 
 
 def _rows(engine: Engine, entry: Entry) -> list[dict[str, Any]]:
