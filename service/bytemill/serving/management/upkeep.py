@@ -6,8 +6,7 @@ folder. Each round does a bounded amount of work, so with more models in memory 
 """
 
 import asyncio
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import filterfalse
 
@@ -19,10 +18,8 @@ from bytemill.serving.settings import ALL_MODELS
 from bytemill.serving.telemetry import logs
 from bytemill.serving.telemetry.ledger import Gauge
 
-# In each round, this many models get one stat of their folder, and this many are read whole.
+# In each round, this many models get one stat of their folder, and this many are read whole, with any that are changing.
 _QUICK_LOOKS, _READINGS = 500, 10
-# A model that has just changed is likely to change again, as a copy goes on, so it is read in every round.
-_ACTIVE_SECONDS, _MOST_ACTIVE = 60, 100
 
 
 async def keep_up(engine: Engine) -> None:
@@ -69,41 +66,23 @@ class Watcher:
     def __init__(self, engine: Engine, always: Iterable[str] = ()) -> None:
         self._engine = engine
         self._always = set(always)
-        self._quick_looks = _Rotation(self._watched, _QUICK_LOOKS)
-        self._readings = _Rotation(self._watched, _READINGS)
+        self._quick_looks = self._in_turns(_QUICK_LOOKS)
+        self._readings = self._in_turns(_READINGS)
 
     async def look(self) -> None:
         """One round."""
         engine, residency = self._engine, self._engine.residency
-        changed = filterfalse(engine.catalog.seems_unchanged, self._quick_looks.take())
-        for name in {*self._always, *self._active(), *self._readings.take(), *changed}:
+        changed = filterfalse(engine.catalog.seems_unchanged, next(self._quick_looks))
+        for name in {*self._always, *engine.catalog.changing, *next(self._readings), *changed}:
             with suppress(Error):
                 version = engine.choose(name, None)  # which frees deleted versions, and starts to pack a new one
                 if residency.pinned.get(name) is version:
                     residency.load_in_background(version)
             await asyncio.sleep(0)
 
-    def _watched(self) -> set[str]:
-        return {*self._engine.residency.names(), *self._engine.residency.pinned}
-
-    def _active(self) -> list[str]:
-        changed_at, oldest = self._engine.catalog.changed_at, time.monotonic() - _ACTIVE_SECONDS
-        for place, name in enumerate(sorted(changed_at, key=changed_at.__getitem__, reverse=True)):
-            if place >= _MOST_ACTIVE or changed_at[name] < oldest:
-                del changed_at[name]
-        return list(changed_at)
-
-
-class _Rotation:
-    """Goes through a changing set of names, `count` at a time."""
-
-    def __init__(self, names: Callable[[], Iterable[str]], count: int) -> None:
-        self._names = names
-        self._count = count
-        self._left: list[str] = []
-
-    def take(self) -> list[str]:
-        self._left = self._left or list(self._names())
-        taken = self._left[-self._count :]
-        del self._left[-self._count :]
-        return taken
+    def _in_turns(self, count: int) -> Iterator[list[str]]:
+        """Goes round the models that are in memory or pinned, `count` at a time."""
+        while True:
+            names = list({*self._engine.residency.names(), *self._engine.residency.pinned})
+            for start in range(0, len(names) or 1, count):
+                yield names[start : start + count]

@@ -5,10 +5,11 @@ import reprlib
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from pathlib import Path
+
+from cachetools import TTLCache
 
 from bytemill.errors import Error, UnsupportedModel
 from bytemill.serving.errors import NotFound, Unavailable, Unreadable
@@ -21,6 +22,8 @@ from bytemill.serving.telemetry import logs
 # A change that the management routes make shows in one stat of the model's folder, on the next request.
 # Edits by hand may not, so the folder is also read again at this age.
 FRESH_SECONDS = 1.0
+# A model that has just changed is likely to change again, as a copy goes on.
+_CHANGING_SECONDS, _MOST_CHANGING = 60, 100
 UNLOADED = "it was unloaded; load it again to serve it"
 
 
@@ -36,6 +39,11 @@ class Entry:
         self.policy: VersionPolicy = state.policy or config.policy
         self.interface = config.interface.overridden_by(state.interface) if state.interface else config.interface
         self._by_preference = [versions[number] for number in state.by_preference(versions)]
+        # For the catalog: the folders that show a change, their stamps, and when it is to be read again regardless.
+        self.watched: list[str] = []
+        self.stamps: list[tuple[int, int] | None] = []
+        self.expires = time.monotonic() + FRESH_SECONDS
+        self.is_stale = False  # the disk has failed since
 
     def defaults(self) -> Iterator[Version]:
         """The versions that could answer a request that names none, broken ones included, the preferred first."""
@@ -94,14 +102,6 @@ class Entry:
         return version.number <= self.contents.state.last_version and version.replaces is None
 
 
-@dataclass(slots=True)
-class _Reading:
-    entry: Entry
-    watched: list[str]
-    stamps: list[tuple[int, int] | None]
-    expires: float
-
-
 class Catalog:
     """Entries by name, read when first asked for and kept in step with the repository.
 
@@ -111,29 +111,28 @@ class Catalog:
 
     def __init__(self, repository: Repository, retire: Callable[[Version], None]) -> None:
         self.repository = repository
-        self.changed_at: dict[str, float] = {}  # when a change was last found in each model; the watcher prunes it
+        self.changing: TTLCache[str, None] = TTLCache(_MOST_CHANGING, _CHANGING_SECONDS)  # the models that just did
         self._retire = retire
-        self._readings: dict[str, _Reading] = {}
+        self._entries: dict[str, Entry] = {}
         self._arrivals: set[Version] = set()
-        self._unreadable: set[str] = set()
 
     def entry(self, name: str) -> Entry:
         """The model of this name, as current as the last answer of any management route."""
-        reading = self._readings.get(name)
-        if reading and time.monotonic() < reading.expires and list(map(_stamp, reading.watched)) == reading.stamps:
-            return reading.entry
+        entry = self._entries.get(name)
+        if entry and time.monotonic() < entry.expires and list(map(_stamp, entry.watched)) == entry.stamps:
+            return entry
         if entry := self.read(name):
             return entry
         raise NotFound(f"there is no model {name[:200]!r}; POST /v2/repository/index lists the models")
 
     def seems_unchanged(self, name: str) -> bool:
         """A quick look, which misses only changes within a version's folder and to files that are edited in place."""
-        reading = self._readings.get(name)
-        return reading is not None and list(map(_stamp, reading.watched)) == reading.stamps
+        entry = self._entries.get(name)
+        return entry is not None and list(map(_stamp, entry.watched)) == entry.stamps
 
     def glance(self, name: str) -> Entry | None:
         """The last reading if it `seems_unchanged`, or else a new one. For a report that covers every model."""
-        return self._readings[name].entry if self.seems_unchanged(name) else self.read(name)
+        return self._entries[name] if self.seems_unchanged(name) else self.read(name)
 
     @contextmanager
     def expecting(self, upload: Version) -> Iterator[None]:
@@ -154,35 +153,31 @@ class Catalog:
 
     def read(self, name: str) -> Entry | None:
         """Read a model's folder now."""
-        last = self._readings.get(name)
-        former = last.entry if last else None
+        former = self._entries.get(name)
         try:
-            reading = self._read(name, former)
+            entry = self._read(name, former)
         except Unreadable as error:
-            if last is None:
+            if former is None:
                 raise
-            if name not in self._unreadable:
-                self._unreadable.add(name)
+            if not former.is_stale:
                 logs.warning("serving the model as it was last read", model=name, reason=error)
-            for version in last.entry.versions.values():
+            for version in former.versions.values():
                 version.forget_passing_problem()
-            last.expires = time.monotonic() + FRESH_SECONDS
-            return last.entry
-        self._unreadable.discard(name)
-        entry = reading.entry if reading else None
-        if reading:
-            self._readings[name] = reading
-            _log_configuration(former, reading.entry)
+            former.is_stale, former.expires = True, time.monotonic() + FRESH_SECONDS
+            return former
+        if entry:
+            self._entries[name] = entry
+            _log_configuration(former, entry)
         else:
-            self._readings.pop(name, None)
+            self._entries.pop(name, None)
         before, now = _every_version(former), _every_version(entry)
         if former and before != now:
-            self.changed_at[name] = time.monotonic()
+            self.changing[name] = None
         for version in before if entry is None or entry.closed_because() else before - now:
             self._retire(version)
         return entry
 
-    def _read(self, name: str, former: Entry | None) -> _Reading | None:
+    def _read(self, name: str, former: Entry | None) -> Entry | None:
         if not (location := self.repository.locate(name)):
             return None
         watched = sorted({str(location), str(self.repository.state_file(name, location).parent)})
@@ -199,8 +194,9 @@ class Catalog:
         entry = Entry(name, location, contents, versions)
         for version in _every_version(entry):
             version.interface, version.read_again = entry.interface, partial(self._expire, name)
-        retries = [version.retry_at for version in versions.values() if version.retry_at]
-        return _Reading(entry, watched, stamps, min([time.monotonic() + FRESH_SECONDS, *retries]))
+        entry.watched, entry.stamps = watched, stamps
+        entry.expires = min([entry.expires, *(version.retry_at for version in versions.values() if version.retry_at)])
+        return entry
 
     def _version(self, name: str, location: Path, contents: Contents, number: int, known: Version | None) -> Version:
         file = contents.files[number]
@@ -222,8 +218,8 @@ class Catalog:
         return version
 
     def _expire(self, name: str) -> None:
-        if reading := self._readings.get(name):
-            reading.expires = 0
+        if entry := self._entries.get(name):
+            entry.expires = 0
 
 
 def _still_meant(former: Entry, contents: Contents) -> dict[int, Version]:
