@@ -11,7 +11,7 @@ from bytemill.errors import Error, InvalidArgument, LimitExceeded, UnsupportedMo
 from bytemill.layers.operators import build_layer
 from bytemill.serving.engine import Engine
 from bytemill.serving.errors import NotFound, Unreadable
-from bytemill.serving.management.signatures import signature_warnings, vector_warnings
+from bytemill.serving.management.signatures import rollout_warnings
 from bytemill.serving.repository.catalog import Entry
 from bytemill.serving.repository.interface import Interface
 from bytemill.serving.repository.layout import Contents, read_version
@@ -23,6 +23,8 @@ from bytemill.serving.settings import format_size
 from bytemill.serving.telemetry import logs
 from bytemill.tensors import Array
 from bytemill.wire.datatypes import with_datatype_names
+
+_STAGED_UNLOADED = "the model is unloaded, so this version will not answer until a load or a promotion"
 
 
 class Rollout(NamedTuple):
@@ -49,21 +51,21 @@ class Management:
     ) -> Rollout:
         """Publish a one-layer model."""
         async with self._upload(name) as upload:
-            with storage_errors(), self._engine.residency.packing_for(name):
+            with self._engine.residency.packing_for(name):
                 await asyncio.to_thread(_save_layer, op, attributes, tensors, upload.file)
-            return await self._roll_out(name, upload, stage)
+            return await self._roll_out(name, {1: upload}, stage)
 
     async def put_model(
         self, name: str, chunks: AsyncIterable[bytes], *, stage: bool = False, if_changed: bool = False
     ) -> Rollout:
         """Publish an ONNX file. With `if_changed`, not if that would only give the same bytes another number."""
         async with self._upload(name) as upload:
-            with storage_errors(), upload.file.open("wb") as file:
+            with upload.file.open("wb") as file:
                 async for chunk in chunks:
                     await asyncio.to_thread(file.write, chunk)
             if if_changed and (same := await self._holding(name, upload.file, stage)):
                 return Rollout(same.number, [], changed=False)
-            return await self._roll_out(name, upload, stage)
+            return await self._roll_out(name, {1: upload}, stage)
 
     async def promote(self, name: str, asked: str | None) -> Rollout:
         """Make a staged version the default: the one asked for, or the newest."""
@@ -84,7 +86,7 @@ class Management:
         former = await self._in_use(name)
         target = await self._working(entry.versions[number])
         await self._update(name, promoted, durable=True)
-        warnings = _warnings(former, target)
+        warnings = rollout_warnings(former, target)
         logs.info("promoted", model=name, version=number, warnings=warnings or None)
         return Rollout(number, warnings)
 
@@ -119,7 +121,12 @@ class Management:
         def loaded(contents: Contents) -> ModelState:
             return contents.state.changed(unloaded=False, policy=policy, interface=interface)
 
-        await self._publish_files(name, files, loaded)
+        async with AsyncExitStack() as stack:
+            uploads = {number: await stack.enter_async_context(self._upload(name)) for number in sorted(files)}
+            for number, upload in uploads.items():
+                await asyncio.to_thread(upload.file.write_bytes, files[number])
+            if uploads:
+                await self._roll_out(name, uploads, change=loaded)
         entry = self._entry(name)
         for version in entry.versions.values():
             if not version.file.problem:
@@ -219,36 +226,30 @@ class Management:
         if config.model_filename and present and not files and config.model_filename not in chosen:
             raise InvalidArgument(f"a load cannot choose another default_model_filename; set it in {CONFIG_FILE}")
 
-    async def _roll_out(self, name: str, upload: Upload, stage: bool) -> Rollout:
+    async def _roll_out(
+        self, name: str, uploads: Mapping[int, Upload], stage: bool = False, change: Change | None = None
+    ) -> Rollout:
+        """Publish each upload under at least its number, once all have been checked. Gives the last one's result."""
         former = await self._in_use(name)
-        version = await self._check(name, upload)
-        number = await self._publish(upload, version, stage=stage)
-        warnings = _warnings(former, version)
-        with suppress(Error):
-            if stage and self._catalog.entry(name).contents.state.unloaded:
-                warnings.append("the model is unloaded, so this version will not answer until a load or a promotion")
-        logs.info("staged" if stage else "published", model=name, version=number, warnings=warnings or None)
+        checked = {at_least: await self._check(name, upload) for at_least, upload in uploads.items()}
+        for at_least, version in checked.items():
+            with self._catalog.expecting(version):
+                number = await asyncio.to_thread(
+                    self._store.publish, name, uploads[at_least], at_least, stage=stage, change=change
+                )
+            warnings = rollout_warnings(former, version)
+            with suppress(Error):
+                if stage and self._catalog.entry(name).contents.state.unloaded:
+                    warnings.append(_STAGED_UNLOADED)
+            logs.info("staged" if stage else "published", model=name, version=number, warnings=warnings or None)
         return Rollout(number, warnings)
-
-    async def _publish_files(self, name: str, files: Mapping[int, bytes], change: Change) -> None:
-        """All are checked before any is published."""
-        async with AsyncExitStack() as stack:
-            former = await self._in_use(name) if files else None
-            checked = []
-            for number, content in sorted(files.items()):
-                upload = await stack.enter_async_context(self._upload(name))
-                with storage_errors():
-                    await asyncio.to_thread(upload.file.write_bytes, content)
-                checked.append((upload, await self._check(name, upload), number))
-            for upload, version, at_least in checked:
-                number = await self._publish(upload, version, at_least, change=change)
-                logs.info("published", model=name, version=number, warnings=_warnings(former, version) or None)
 
     @asynccontextmanager
     async def _upload(self, name: str) -> AsyncIterator[Upload]:
         upload = await asyncio.to_thread(self._store.new_upload, name)
         try:
-            yield upload
+            with storage_errors():
+                yield upload
         finally:
             self._engine.residency.drop_upload(upload.file)
             await asyncio.to_thread(upload.discard)
@@ -264,19 +265,6 @@ class Management:
         if version.problem:
             raise type(version.problem)(str(version.problem).replace(str(upload.file), "the uploaded file"))
         return version
-
-    async def _publish(
-        self, upload: Upload, version: Version, at_least: int = 1, *, stage: bool = False, change: Change | None = None
-    ) -> int:
-        with self._catalog.expecting(version):
-            return await asyncio.to_thread(
-                self._store.publish, version.name, upload, at_least, stage=stage, change=change
-            )
-
-
-def _warnings(former: Version | None, version: Version) -> list[str]:
-    differences = signature_warnings(former, version) + vector_warnings(former, version)
-    return differences + ([version.warning] if version.warning else [])
 
 
 def _save_layer(op: str, attributes: Mapping[str, Any], tensors: Mapping[str, Array], path: Path) -> None:

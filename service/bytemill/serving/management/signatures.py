@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from bytemill.serving.repository.version import Version
-from bytemill.tensors import TensorSpec
+from bytemill.tensors import Array, TensorSpec
 from bytemill.wire import datatype_of
 
 _MOST_LISTED = 20
@@ -13,26 +13,23 @@ _MOST_LISTED = 20
 _MOST_DRIFT = 0.14
 
 
-def signature_warnings(old: Version | None, new: Version) -> list[str]:
-    """A sentence for each input or output that was added, removed or changed. Both versions have been loaded."""
-    if old is None or old.signature is None or new.signature is None:
-        return []
-    warnings = [
-        *_differences("input", old.number, old.signature.inputs, new.signature.inputs),
-        *_differences("output", old.number, old.signature.outputs, new.signature.outputs),
-    ]
-    if len(warnings) > _MOST_LISTED:
-        warnings[_MOST_LISTED:] = [f"{len(warnings) - _MOST_LISTED} more inputs and outputs differ"]
-    return warnings
+def rollout_warnings(old: Version | None, new: Version) -> list[str]:
+    """A sentence for each input or output that differs, for vectors that do, and for an inconclusive trial run."""
+    warnings: list[str] = []
+    if old and old.signature and new.signature:
+        for role, before, after in zip(("input", "output"), old.signature, new.signature, strict=True):
+            warnings += _differences(role, old.number, before, after)
+        if len(warnings) > _MOST_LISTED:
+            warnings[_MOST_LISTED:] = [f"{len(warnings) - _MOST_LISTED} more inputs and outputs differ"]
+        if (was := old.sample_vector) is not None and (now := new.sample_vector) is not None and not _match(was, now):
+            remedy = "embed again whatever you have stored"
+            warnings.append(f"its vectors will not match those of version {old.number}; {remedy}")
+    return [*warnings, new.warning] if new.warning else warnings
 
 
-def vector_warnings(old: Version | None, new: Version) -> list[str]:
-    """A sentence if both are embedders, and what the one has embedded cannot be searched with the other."""
-    if old is None or (before := old.sample_vector) is None or (after := new.sample_vector) is None:
-        return []
-    if before.shape == after.shape and np.linalg.norm(after - before) <= _MOST_DRIFT * np.linalg.norm(before):
-        return []
-    return [f"its vectors will not match those of version {old.number}; embed again whatever you have stored"]
+def _match(was: Array, now: Array) -> bool:
+    """Whether what one embedder has embedded can be searched with the other."""
+    return was.shape == now.shape and bool(np.linalg.norm(now - was) <= _MOST_DRIFT * np.linalg.norm(was))
 
 
 def _differences(role: str, number: int, old: Sequence[TensorSpec], new: Sequence[TensorSpec]) -> Iterator[str]:

@@ -56,12 +56,13 @@ class Upload:
         self.file = self.folder / MODEL_FILE
         # The lock tells `sweep` that the upload's process is alive. It is taken before `folder` exists.
         self._lock = FileLock(self._home / _LOCK_FILE, thread_local=False)
-
-    def open(self) -> None:
-        """Make the folder."""
-        self._home.mkdir(parents=True)
-        self._lock.acquire()
-        self.folder.mkdir()
+        try:
+            self._home.mkdir(parents=True)
+            self._lock.acquire()
+            self.folder.mkdir()
+        except BaseException:
+            self.discard()
+            raise
 
     def discard(self) -> None:
         """Remove whatever has not been published."""
@@ -81,14 +82,8 @@ class Store:
         if problem := self._writable_contents(check_name(name)).problem:
             raise InvalidArgument(f"a new version of model {name!r} would not be served: {problem}")
         self.sweep()
-        upload = Upload(self._root)
-        try:
-            with storage_errors():
-                upload.open()
-        except BaseException:
-            upload.discard()
-            raise
-        return upload
+        with storage_errors():
+            return Upload(self._root)
 
     def publish(
         self, name: str, upload: Upload, at_least: int = 1, *, stage: bool = False, change: Change | None = None
