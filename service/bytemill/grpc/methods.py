@@ -17,7 +17,7 @@ from bytemill.serving.errors import NotFound, Unavailable
 from bytemill.serving.limits import SMALL_BODY
 from bytemill.serving.management.index import build_index
 from bytemill.serving.management.load_request import read_load_parameters
-from bytemill.serving.telemetry.statistics import served_versions, triton_statistics, versions_of
+from bytemill.serving.telemetry.statistics import served_versions, triton_statistics
 
 _LIVENESS = "liveness"
 
@@ -73,10 +73,7 @@ async def _statistics(rpc: Rpc) -> bytes:
     """Built a version at a time, because with thousands of models that takes a while."""
     engine = rpc.service.engine
     request = parse(message_class("inference.ModelStatisticsRequest"), await rpc.read(SMALL_BODY, queued=False))
-    if request.name:
-        keys = versions_of(engine.catalog, request.name, request.version or None)
-    else:
-        keys = await served_versions(engine.catalog)
+    keys = await served_versions(engine.catalog, request.name, request.version or None)
     response = message_class("inference.ModelStatisticsResponse")()
     async for entry in triton_statistics(engine.ledger, keys):
         response.model_stats.add(**entry)

@@ -1,18 +1,16 @@
 """Routes that report what the server has counted. With thousands of models their replies are long, so they stream."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from collections.abc import AsyncIterable, AsyncIterator
 
 import orjson
 from fastapi import Request, Response
 from fastapi.responses import PlainTextResponse, StreamingResponse
 
 from bytemill.http import schemas
-from bytemill.http.context import Asked, Name, TheEngine
+from bytemill.http.context import Asked, TheEngine
 from bytemill.http.routing import Router
-from bytemill.serving.engine import Engine
-from bytemill.serving.telemetry.ledger import Key
 from bytemill.serving.telemetry.metrics import prometheus_text
-from bytemill.serving.telemetry.statistics import served_versions, triton_statistics, versions_of
+from bytemill.serving.telemetry.statistics import served_versions, triton_statistics
 
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 _PIECE_BYTES = 64 * 1024
@@ -27,20 +25,13 @@ async def metrics(engine: TheEngine, request: Request) -> Response:
     return await _streamed(request, lines, _PROMETHEUS_TEXT)
 
 
-@router.get("/v2/models/stats", response_model=schemas.Statistics)
-async def all_statistics(engine: TheEngine, request: Request) -> Response:
-    """Triton's statistics for every version that is served."""
-    return await _statistics(engine, request, await served_versions(engine.catalog))
-
-
 @router.get("/v2/models/{name}/versions/{version}/stats", response_model=schemas.Statistics)
 @router.get("/v2/models/{name}/stats", response_model=schemas.Statistics)
-async def model_statistics(engine: TheEngine, request: Request, name: Name, asked: Asked) -> Response:
-    """Triton's statistics for one model, added up over the workers."""
-    return await _statistics(engine, request, versions_of(engine.catalog, name, asked))
+@router.get("/v2/models/stats", response_model=schemas.Statistics, name="all_statistics")
+async def model_statistics(engine: TheEngine, request: Request, asked: Asked) -> Response:
+    """Triton's statistics for the versions of one model or of all, added up over the workers."""
+    keys = await served_versions(engine.catalog, request.path_params.get("name"), asked)
 
-
-async def _statistics(engine: Engine, request: Request, keys: Iterable[Key]) -> Response:
     async def document() -> AsyncIterator[bytes]:
         yield b'{"model_stats":['
         comma = b""

@@ -8,7 +8,7 @@ import io
 import mmap
 import os
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from enum import IntEnum, auto
 from typing import NamedTuple
 
@@ -178,8 +178,12 @@ class Ledger:
 
     async def catch_up(self) -> None:
         """Find the rows that any worker has added, for `counted` and `total`."""
-        async for _ in paced(self._read_new_rows()):
-            pass
+        for index, section in enumerate(self._sections):
+            async for place in paced(range(self._rows_read[index], section.gauges[Gauge.ROWS])):
+                if place == self._rows_read[index]:  # or else another caller has read it meanwhile
+                    key, row = section.row(place)
+                    self._every_row.setdefault(key, []).append(row)
+                    self._rows_read[index] += 1
 
     def counted(self) -> list[Key]:
         """Every version that has counters."""
@@ -188,15 +192,6 @@ class Ledger:
     def total(self, key: Key) -> list[int]:
         """A version's counters now, over all workers."""
         return add_up([row.tolist() for row in self._every_row.get(key, ())])
-
-    def _read_new_rows(self) -> Iterator[None]:
-        """A step for each row. Several of these may be under way at once."""
-        for index, section in enumerate(self._sections):
-            while self._rows_read[index] < section.gauges[Gauge.ROWS]:
-                key, row = section.row(self._rows_read[index])
-                self._every_row.setdefault(key, []).append(row)
-                self._rows_read[index] += 1
-                yield
 
 
 def add_up(rows: Sequence[list[int]]) -> list[int]:

@@ -18,16 +18,18 @@ from bytemill.serving.telemetry.ledger import (
     QUEUE_TIME,
     Count,
     Gauge,
-    Key,
+    Histogram,
     Ledger,
     add_up,
 )
 
-Row = list[int]
+Rows = dict[str, list[int]]  # by their labels
 
 _NANOSECONDS = 1e9
+_NAMELESS = 'model=""'  # it has every series, so that each exists from the start
+_OUTCOMES = Count.SUCCESSES, Count.FAILURES
 _COUNTERS = {
-    "requests": ((Count.SUCCESSES, Count.FAILURES), "Inference requests, whatever their outcome."),
+    "requests": (_OUTCOMES, "Inference requests, whatever their outcome."),
     "compute_seconds": ((Count.RUN_TIME,), "Time spent running the model."),
     "request_bytes": ((Count.REQUEST_BYTES,), "Bytes of inference request bodies, once inflated."),
     "response_bytes": ((Count.RESPONSE_BYTES,), "Bytes of successful inference replies."),
@@ -58,58 +60,52 @@ async def prometheus_text(ledger: Ledger, memory_budget: int, ready: bool) -> As
     """Every metric, over all workers, a few lines at a time."""
     await ledger.catch_up()
     # Each version's counters are copied at one moment, so that its metrics agree with each other.
-    versions: dict[Key, Row] = {}
-    models: dict[str, Row] = {}
-    async for key in paced(ledger.counted()):
-        row, name = ledger.total(key), key[0]
-        models[name] = add_up((models[name], row)) if name in models else row
-        if key[1]:  # 0 is for the requests that no version could be chosen for
-            versions[key] = row
-    gauges = _gauges(ledger, memory_budget, ready)
-    async for lines in paced(chain(_counters(models), _by_version(versions), _histograms(models), gauges)):
+    versions: Rows = {}
+    models: Rows = {}
+    async for name, number in paced(ledger.counted()):
+        # No label needs escaping: a model's name matches NAME_PATTERN.
+        row, label = ledger.total((name, number)), f'model="{name}"'
+        models[label] = add_up((models[label], row)) if label in models else row
+        if number:  # 0 is for the requests that no version could be chosen for
+            versions[f'{label},version="{number}"'] = row
+    sections = (
+        *(_counter(name, *declared, models) for name, declared in _COUNTERS.items()),
+        _errors("errors", "Requests refused or dropped.", models),
+        _counter(
+            "version_requests", _OUTCOMES, "Inference requests for one version, whatever their outcome.", versions
+        ),
+        _errors("version_errors", "Inference requests for one version that were refused or dropped.", versions),
+        *(_histogram(name, *declared, models) for name, declared in _HISTOGRAMS.items()),
+        _gauges(ledger, memory_budget, ready),
+    )
+    async for lines in paced(chain(*sections)):
         yield lines.encode()
 
 
-# No label below needs escaping: a model's name matches NAME_PATTERN.
+def _counter(name: str, slots: tuple[int, ...], description: str, rows: Rows) -> Iterator[str]:
+    metric, unit = f"bytemill_{name}_total", _unit(name)
+    yield _heading(metric, "counter", description)
+    for labels, row in rows.items():
+        yield f"{metric}{{{labels}}} {sum([row[slot] for slot in slots]) / unit}\n"
 
 
-def _counters(models: dict[str, Row]) -> Iterator[str]:
-    for name, (slots, description) in _COUNTERS.items():
-        metric, unit = f"bytemill_{name}_total", _unit(name)
-        yield _heading(metric, "counter", description)
-        for model, row in models.items():
-            yield f'{metric}{{model="{model}"}} {sum([row[slot] for slot in slots]) / unit}\n'
-    metric = "bytemill_errors_total"
-    yield _heading(metric, "counter", "Requests refused or dropped.")
-    for model, row in models.items():
-        errors = [(cause, row[slot]) for cause, slot in ERROR_SLOTS.items() if row[slot] or not model]
-        yield "".join(f'{metric}{{cause="{cause}",model="{model}"}} {count}.0\n' for cause, count in errors)
-
-
-def _by_version(versions: dict[Key, Row]) -> Iterator[str]:
-    metric = "bytemill_version_requests_total"
-    yield _heading(metric, "counter", "Inference requests for one version, whatever their outcome.")
-    for (model, number), row in versions.items():
-        yield f'{metric}{{model="{model}",version="{number}"}} {row[Count.SUCCESSES] + row[Count.FAILURES]}.0\n'
-    metric = "bytemill_version_errors_total"
-    yield _heading(metric, "counter", "Inference requests for one version that were refused or dropped.")
-    for (model, number), row in versions.items():
-        labels = f'model="{model}",version="{number}"'
-        errors = [(cause, row[slot]) for cause, slot in ERROR_SLOTS.items() if row[slot]]
+def _errors(name: str, description: str, rows: Rows) -> Iterator[str]:
+    yield _heading(metric := f"bytemill_{name}_total", "counter", description)
+    for labels, row in rows.items():
+        errors = [(cause, row[slot]) for cause, slot in ERROR_SLOTS.items() if row[slot] or labels == _NAMELESS]
         yield "".join(f'{metric}{{cause="{cause}",{labels}}} {count}.0\n' for cause, count in errors)
 
 
-def _histograms(models: dict[str, Row]) -> Iterator[str]:
-    for name, (histogram, description) in _HISTOGRAMS.items():
-        metric, unit = f"bytemill_{name}", _unit(name)
-        yield _heading(metric, "histogram", description)
-        bounds = [*(bound / unit for bound in histogram.bounds), "+Inf"]
-        lines = "".join(f'{metric}_bucket{{le="{bound}",model="$"}} %d.0\n' for bound in bounds)
-        lines += f'{metric}_count{{model="$"}} %d.0\n{metric}_sum{{model="$"}} %r\n'
-        for model, row in models.items():
-            counts = list(accumulate(row[histogram.first : histogram.sum_slot]))
-            values = (*counts, counts[-1], row[histogram.sum_slot] / unit)
-            yield (lines % values).replace("$", model) if counts[-1] or not model else ""
+def _histogram(name: str, histogram: Histogram, description: str, rows: Rows) -> Iterator[str]:
+    metric, unit = f"bytemill_{name}", _unit(name)
+    yield _heading(metric, "histogram", description)
+    bounds = [*(bound / unit for bound in histogram.bounds), "+Inf"]
+    lines = "".join(f'{metric}_bucket{{le="{bound}",$}} %d.0\n' for bound in bounds)
+    lines += f"{metric}_count{{$}} %d.0\n{metric}_sum{{$}} %r\n"
+    for labels, row in rows.items():
+        counts = list(accumulate(row[histogram.first : histogram.sum_slot]))
+        values = (*counts, counts[-1], row[histogram.sum_slot] / unit)
+        yield (lines % values).replace("$", labels) if counts[-1] or labels == _NAMELESS else ""
 
 
 def _gauges(ledger: Ledger, memory_budget: int, ready: bool) -> Iterator[str]:

@@ -9,19 +9,16 @@ from bytemill.serving.repository.catalog import Catalog
 from bytemill.serving.telemetry.ledger import BATCH_SIZE, QUEUE_TIME, Count, Key, Ledger
 
 
-async def served_versions(catalog: Catalog) -> list[Key]:
-    """Every version that is served, of every model."""
+async def served_versions(catalog: Catalog, name: str | None, asked: str | None) -> list[Key]:
+    """The version that is asked for, or else all that are served: of one model, or with no `name` of every model."""
+    if name:
+        named = catalog.entry(name)
+        return [version.key for version in (named.working() if asked is None else [named.find(asked)])]
     keys = []
     async for name in paced(await asyncio.to_thread(catalog.repository.names)):
         if entry := catalog.glance(name):
             keys += [version.key for version in entry.working()]
     return keys
-
-
-def versions_of(catalog: Catalog, name: str, asked: str | None) -> list[Key]:
-    """The version of a model that is asked for, or else all that are served."""
-    entry = catalog.entry(name)
-    return [version.key for version in (entry.working() if asked is None else [entry.find(asked)])]
 
 
 async def triton_statistics(ledger: Ledger, keys: Iterable[Key]) -> AsyncIterator[dict[str, Any]]:
