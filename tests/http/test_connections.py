@@ -188,7 +188,7 @@ def test_a_request_in_progress_keeps_its_connection_and_a_new_caller_is_told(cra
 @in_event_loop
 async def test_a_client_that_reads_nothing_can_pile_up_neither_replies_nor_requests():
     transport = Mock(**{"is_closing.return_value": False, "get_extra_info.return_value": None})
-    config = uvicorn.Config(guarded(PlainTextResponse("hello")), interface="asgi3", log_config=None)
+    config = uvicorn.Config(guarded(PlainTextResponse("hello"), bool), interface="asgi3", log_config=None)
     connection = Connection(Mock(), Mock(), config=config, server_state=ServerState(), app_state={})
     connection.connection_made(transport)
     connection.data_received(b"GET / HTTP/1.1\r\n\r\n" * 4)

@@ -97,6 +97,10 @@ class Caller:
     def status(self):
         return self.outcome
 
+    @property
+    def reply_begun(self):
+        return self.outcome is not None
+
     async def deliver(self, outcome):
         self.outcome = outcome
 

@@ -30,6 +30,7 @@ _CLOSE = (b"connection", b"close")
 _CONNECTION = "bytemill.connection"  # its key in the state that uvicorn gives each of its requests
 
 _Listener = Callable[["Connection"], None]
+_Question = Callable[[], bool]
 
 
 class Connection(HttpToolsProtocol):
@@ -37,7 +38,6 @@ class Connection(HttpToolsProtocol):
 
     def __init__(self, on_open: _Listener, on_loss: _Listener, *, app_state: dict[str, Any], **options: Any) -> None:
         super().__init__(app_state=app_state | {_CONNECTION: self}, **options)
-        self.retiring = False  # whether the next reply is the last
         self.quiet_since = time.monotonic()
         # How many requests have begun to arrive, have all of their head and body, and have entered and left the app.
         self._begun = self._heads = self._bodies = self._started = self.answered = 0
@@ -155,7 +155,7 @@ class Connection(HttpToolsProtocol):
 
     # uvicorn calls this, through `guarded`.
 
-    async def answer(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+    async def answer(self, app: ASGIApp, is_last: _Question, scope: Scope, receive: Receive, send: Send) -> None:
         """Run the app on this connection's next request."""
         number = self._started = self._started + 1
         scope[CONNECTION_LOST] = self._lost
@@ -171,7 +171,7 @@ class Connection(HttpToolsProtocol):
             """A head goes in one packet with its body, and the request stays in flight until the client takes that."""
             if message["type"] == "http.response.start":
                 self.wire.cork()
-                if self.retiring or (self._bodies < number and (withheld or self._failure)):
+                if is_last() or (self._bodies < number and (withheld or self._failure)):
                     message["headers"] = [*message["headers"], _CLOSE]
                 await send(message)
                 return
@@ -223,14 +223,14 @@ class Connection(HttpToolsProtocol):
         return self._failure is not None or self._begun > min(self._bodies, self._started)
 
 
-def guarded(app: ASGIApp) -> ASGIApp:
-    """The app that uvicorn is to run over these connections."""
+def guarded(app: ASGIApp, is_draining: _Question) -> ASGIApp:
+    """The app that uvicorn is to run over these connections. In a drain, each one's next reply is its last."""
 
     def run(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         if scope["type"] != "http":
             return app(scope, receive, send)
         connection: Connection = scope["state"][_CONNECTION]
-        return connection.answer(app, scope, receive, send)
+        return connection.answer(app, is_draining, scope, receive, send)
 
     return run
 

@@ -24,7 +24,6 @@ class Connections:
         self._other_descriptors = 0
         self._count_other_descriptors()
         self._closed_for_room = 0
-        self._retiring = False
 
     def accept(self, **options: Any) -> Connection:
         """The protocol for a new connection."""
@@ -43,15 +42,8 @@ class Connections:
             )
             self._closed_for_room = 0
 
-    def retire(self) -> None:
-        """From now on, each connection's next reply is its last."""
-        self._retiring = True
-        for connection in self._open:
-            connection.retiring = True
-
     def _opened(self, connection: Connection) -> None:
         self._open[connection] = None
-        connection.retiring = self._retiring
         # A new socket gets the lowest free number, so at least that many descriptors are in use.
         if socket := connection.wire.get_extra_info("socket"):
             self._other_descriptors = max(self._other_descriptors, socket.fileno() + 1 - len(self._open))

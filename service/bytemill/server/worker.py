@@ -93,7 +93,7 @@ class _Worker:
 
     def _configuration(self) -> uvicorn.Config:
         return uvicorn.Config(
-            guarded(create_app(self._service)),
+            guarded(create_app(self._service), lambda: self._engine.draining),
             http=cast(type[asyncio.Protocol], self._connections.accept),
             interface="asgi3",
             ws="none",
@@ -138,7 +138,6 @@ class _Worker:
         """HTTP keeps listening throughout, so that probes get an answer and late requests a 503."""
         settings, admission = self._engine.settings, self._engine.admission
         logs.info("draining", requests=admission.in_flight)
-        self._connections.retire()
         await self._wait(settings.drain_delay, until=lambda: False)
         if self._grpc is not None:
             await self._grpc.retire()

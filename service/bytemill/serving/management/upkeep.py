@@ -18,7 +18,7 @@ from bytemill.serving.settings import ALL_MODELS
 from bytemill.serving.telemetry import logs
 from bytemill.serving.telemetry.ledger import Gauge
 
-# In each round, this many models get one stat of their folder, and this many are read whole, with any that are changing.
+# In each round, this many models get one stat of their folder, and this many are read whole.
 _QUICK_LOOKS, _READINGS = 500, 10
 
 

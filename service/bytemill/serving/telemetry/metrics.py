@@ -71,10 +71,8 @@ async def prometheus_text(ledger: Ledger, memory_budget: int, ready: bool) -> As
     sections = (
         *(_counter(name, *declared, models) for name, declared in _COUNTERS.items()),
         _errors("errors", "Requests refused or dropped.", models),
-        _counter(
-            "version_requests", _OUTCOMES, "Inference requests for one version, whatever their outcome.", versions
-        ),
-        _errors("version_errors", "Inference requests for one version that were refused or dropped.", versions),
+        _counter("version_requests", _OUTCOMES, "Inference requests for a version, whatever their outcome.", versions),
+        _errors("version_errors", "Inference requests for a version that were refused or dropped.", versions),
         *(_histogram(name, *declared, models) for name, declared in _HISTOGRAMS.items()),
         _gauges(ledger, memory_budget, ready),
     )
