@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Executor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from bytemill.serving.clock import Clock
 from bytemill.serving.errors import CallerLeft, DeadlineExceeded
@@ -84,7 +84,7 @@ class Call:
         """Note that the reply has been encoded or compressed, from `began` until now."""
         self.encode_time += self._step("encode", began, self.clock.now())
 
-    def figures(self) -> dict[str, float | None]:
+    def figures(self) -> dict[str, Any]:
         """What the log and a trace say of an inference request. A step that it did not reach is None."""
         times = {
             "decode": self.decode_time,
@@ -93,7 +93,9 @@ class Call:
             "encode": self.encode_time,
         }
         figures = {f"{step}_ms": round(spent / 1e6, 3) if spent else None for step, spent in times.items()}
-        return figures | {"batch_size": self.batch_size or None, "tokens": self.tokens or None}
+        model, version = (self.version.name, self.version.number) if self.version else (None, None)
+        counts = {"batch_size": self.batch_size or None, "tokens": self.tokens or None}
+        return {**figures, **counts, "model": model, "version": version, "id": self.id and self.id[:200]}
 
     def reply_headers(self) -> list[tuple[bytes, bytes]]:
         """What the reply to an inference request says besides its body: who answered, how soon, and what was cut."""

@@ -143,7 +143,8 @@ class Service:
         if self._tracer is not None and caller.call.timeline is not None:
             trace_id = self._tracer.record(caller.call, caller.span_facts(), caller.request_id, failure)
         if self._log_all or (failure is not None and self._may_log_refusal()):
-            _log(caller, failure, trace_id)
+            fields = {**caller.log_fields(), "ms": round(caller.call.elapsed / 1e6, 3), **caller.call.figures()}
+            logs.info("request", **fields, trace_id=trace_id, error=failure and failure.message[:1000])
 
     def _may_log_refusal(self) -> bool:
         if (second := int(time.monotonic())) != self._second:
@@ -165,18 +166,3 @@ def _start_tracer() -> "Tracer | None":
     except Exception as error:  # the SDK raises many kinds, for a timeout that is no number or a missing certificate
         logs.warning("no traces are sent, because an OTEL_ variable cannot be used", error=str(error))
     return None
-
-
-def _log(caller: Caller[R], failure: Failure | None, trace_id: str | None) -> None:
-    call = caller.call
-    logs.info(
-        "request",
-        **caller.log_fields(),
-        ms=round(call.elapsed / 1e6, 3),
-        **call.figures(),
-        model=call.version and call.version.name,
-        version=call.version and call.version.number,
-        id=call.id and call.id[:200],
-        trace_id=trace_id,
-        error=failure and failure.message[:1000],
-    )

@@ -7,8 +7,6 @@ request and its answer, and a batch that serves many traces needs no context of 
 import os
 import threading
 import time
-from collections.abc import Iterator
-from typing import Any
 
 from opentelemetry import propagate
 from opentelemetry.sdk.resources import SERVICE_NAME, SERVICE_VERSION, OTELResourceDetector, Resource
@@ -47,7 +45,8 @@ class Tracer:
         span = self._tracer.start_span(facts.name, parent, SpanKind.SERVER, attributes, start_time=call.began + offset)
         if not span.is_recording():
             return None
-        span.set_attributes({f"bytemill.{name}": value for name, value in _details(call, request_id) if value})
+        details = {"request_id": request_id, **call.figures()}
+        span.set_attributes({f"bytemill.{name}": value for name, value in details.items() if value})
         if failure is not None:
             _note_failure(span, failure)
         inside = set_span_in_context(span)
@@ -74,15 +73,6 @@ def _exporter(name: str) -> SpanExporter:
 
         return OverHttp()
     return ConsoleSpanExporter()
-
-
-def _details(call: Call, request_id: str) -> Iterator[tuple[str, Any]]:
-    yield "request_id", request_id
-    yield "id", call.id and call.id[:200]
-    if call.version is not None:
-        yield "model", call.version.name
-        yield "version", call.version.number
-    yield from call.figures().items()
 
 
 def _note_failure(span: Span, failure: Failure) -> None:
