@@ -75,7 +75,7 @@ async def test_waiting_texts_merge_at_any_lengths(worker_with, runs):
 @pytest.mark.parametrize(("cpus", "merged"), [(1, 3), (2, 1)])
 @in_event_loop
 async def test_the_event_loop_gets_a_turn_between_slices_unless_it_has_a_core(worker_with, monkeypatch, cpus, merged):
-    monkeypatch.setattr("bytemill.serving.engine.usable_cpus", lambda: cpus)
+    monkeypatch.setattr("bytemill.serving.scheduling.scheduler.usable_cpus", lambda: cpus)
     worker = await worker_with()
     first = [worker.start("embedder", texts(text)) for text in "ab"]
     await settle()

@@ -5,12 +5,11 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
-from bytemill.binding.machine import usable_cpus
 from bytemill.errors import Error, UnsupportedModel
 from bytemill.inputs.description import Kinds
 from bytemill.inputs.labels import ClassNames
 from bytemill.inputs.options import DEFAULT_OPTIONS, RunOptions
-from bytemill.runtime import Cost, Model, PackedCache
+from bytemill.runtime import Model, PackedCache
 from bytemill.runtime.model import Feeds
 from bytemill.runtime.work import Limits, Work
 from bytemill.serving.call import Call
@@ -25,7 +24,7 @@ from bytemill.serving.repository.text_files import read_labels
 from bytemill.serving.repository.version import Signature, Version
 from bytemill.serving.scheduling.admission import Admission
 from bytemill.serving.scheduling.loading import load_version
-from bytemill.serving.scheduling.residency import Residency, Resident
+from bytemill.serving.scheduling.residency import Residency
 from bytemill.serving.scheduling.scheduler import Scheduler
 from bytemill.serving.settings import ALL_MODELS, Settings
 from bytemill.serving.telemetry.ledger import NO_MODEL, Count, Gauge, Key, Ledger
@@ -64,25 +63,15 @@ class Engine:
         self.draining = False
         self.admission = Admission(share(settings.max_queue), share(settings.max_queue_size), ledger)
         cache = PackedCache(settings.cache_dir, settings.cache_size)
-        request_limit = Cost(settings.max_request_memory, int(min(settings.max_request_work, 2**63)))
         has_prompts = settings.prompt or settings.default_prompt  # otherwise the disk need not answer yet
         overrides = settings.overrides(bool(has_prompts) and not settings.sources and repository.is_one_model())
-        load = partial(load_version, cache=cache, request_limit=request_limit, overrides=overrides)
+        load = partial(load_version, cache=cache, request_limit=settings.request_limit, overrides=overrides)
         self.residency = Residency(share(settings.memory_budget), ledger, load)
         self.catalog = Catalog(repository, self.residency.drop)
         self._chosen = ForOneTurn[Version]()
         self._cuts = CutLog()
         self.directory = Directory(self.catalog, settings.default_model)
-        self._scheduler = Scheduler(
-            share(settings.threads),
-            request_limit,
-            settings.check_cost,
-            self.residency,
-            ledger,
-            runner,
-            self.clock,
-            loop_needs_a_core=settings.threads >= usable_cpus(),
-        )
+        self._scheduler = Scheduler(settings, self.residency, ledger, runner, self.clock)
 
     @property
     def ready(self) -> bool:
@@ -227,8 +216,9 @@ class Engine:
                 if work.decodes:
                     call.decoded(began)
             outputs = await self.complete(call, work, reply_bytes)
-        except UnsupportedModel as error:
-            raise _model_failed(resident, error) from None
+        except UnsupportedModel as error:  # the model's fault, and so not to be counted as the caller's
+            name, number = resident.version.key
+            raise Unavailable(f"model {name!r} version {number} failed: {error}") from None
         except Error:
             self.residency.recount(resident)  # any new plans stay, and no run may have counted them
             raise
@@ -267,8 +257,3 @@ class Engine:
         if call.resident is not None:
             self.residency.release(call.resident, call.claimed_size)
             call.resident = None
-
-
-def _model_failed(resident: Resident, error: UnsupportedModel) -> Unavailable:
-    """It is the model's fault, and so not to be counted as the caller's."""
-    return Unavailable(f"model {resident.version.name!r} version {resident.version.number} failed: {error}")

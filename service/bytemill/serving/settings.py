@@ -132,6 +132,10 @@ class Settings(BaseModel):
         """One worker's share of a total."""
         return max(1, total // self.workers)
 
+    @property
+    def request_limit(self) -> Cost:
+        return Cost(self.max_request_memory, int(min(self.max_request_work, 2**63)))
+
     def check_cost(self, cost: Cost) -> None:
         """Refuse a run that is past the limits on one request."""
         if cost.memory_bytes > self.max_request_memory:

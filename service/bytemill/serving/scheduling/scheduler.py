@@ -10,27 +10,30 @@ queue, and after a slice of bulk work, all urgent work that is waiting is served
 import asyncio
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Hashable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import partial
 
-from bytemill.binding.machine import limit_threads
+from bytemill.binding.machine import limit_threads, usable_cpus
 from bytemill.runtime import Cost
 from bytemill.runtime.stages import checking_costs
 from bytemill.runtime.work import Work
 from bytemill.serving.call import Call
 from bytemill.serving.clock import Clock
 from bytemill.serving.errors import Overloaded
-from bytemill.serving.scheduling.inline import INLINE_REQUESTS, INLINE_WORK, InlineRunner
 from bytemill.serving.scheduling.jobs import Batch, Job, Lane
 from bytemill.serving.scheduling.residency import Residency, Resident
-from bytemill.serving.settings import MIB
+from bytemill.serving.settings import MIB, Settings
 from bytemill.serving.telemetry.ledger import BATCH_SIZE, Count, Ledger
 
 # Batches save on weight traffic and calls. Past these sizes they only push activations out of cache and add latency.
 BATCH_REQUESTS = 64
 _BATCH_WORK = 2**29
 _BATCH_BYTES = 8 * MIB
+
+# Below this much work, the trip to a thread and back would take about as long as the run, so the event loop does it.
+# Tiny requests that one turn of the loop has read run together, up to this many. Any more run alone, at once.
+_TINY_WORK, _TINY_REQUESTS = 2**20, 32
 
 # With every core taken, a request this many times smaller than each running batch starts anyway, on a spare thread.
 _OVERTAKING_RATIO = 4
@@ -45,41 +48,31 @@ _TURNS_FOR_REPLIES = 4
 
 
 class Scheduler:
-    """Runs requests on `cores` cores, in at most `limit.memory_bytes` of tensors at a time.
-
-    `check_cost` raises for a cost that is past `limit`.
-    """
+    """Runs requests on a worker's share of the cores, in at most --max-request-memory of tensors at a time."""
 
     def __init__(
-        self,
-        cores: int,
-        limit: Cost,
-        check_cost: Callable[[Cost], None],
-        residency: Residency,
-        ledger: Ledger,
-        runner: Executor | None,
-        clock: Clock,
-        loop_needs_a_core: bool,
+        self, settings: Settings, residency: Residency, ledger: Ledger, runner: Executor | None, clock: Clock
     ) -> None:
-        self._cores, self._loop_needs_a_core = cores, loop_needs_a_core
-        self._max_memory, self._max_work = limit
-        self._check_cost = check_cost
+        self._cores = settings.per_worker(settings.threads)
+        self._loop_needs_a_core = settings.threads >= usable_cpus()
+        self._max_memory, self._max_work = settings.request_limit
+        self._check_cost = settings.check_cost
         self._residency = residency
         self._ledger = ledger
         self._queues: dict[Lane, deque[Job]] = {}  # in turn order, and none empty
         self._running: set[Batch] = set()
-        self._inline = InlineRunner(self._account, clock)
+        self._gathering: dict[tuple[Resident, Hashable], Batch] = {}  # tiny requests, which skip the queues
+        self._gathered = 0
         self._turns_to_dispatch = 0
-        self._runner = runner or ThreadPoolExecutor(cores + _SPARE_THREADS, "compute")
+        self._runner = runner or ThreadPoolExecutor(self._cores + _SPARE_THREADS, "compute")
         self._now = clock.now
 
     async def run(self, resident: Resident, work: Work, call: Call) -> None:
         """Give a planned work its turns, until it has an outcome. The caller holds a claim on `resident`."""
         call.check_deadline()
         memory_bytes, operations = work.cost
-        if operations < INLINE_WORK and memory_bytes < _BATCH_BYTES and work.pace == "fixed" and not work.decodes:
-            small = memory_bytes * INLINE_REQUESTS <= min(_BATCH_BYTES, self._max_memory)
-            await self._inline.run(resident, work, work.key if small else None, call)
+        if operations < _TINY_WORK and memory_bytes < _BATCH_BYTES and work.pace == "fixed" and not work.decodes:
+            await self._run_tiny(resident, work, call)
             return
         lane = Lane(resident, work.pace)
         job = Job(call, work, asyncio.get_running_loop().create_future(), self._now(), self._cost_of(work))
@@ -93,6 +86,31 @@ class Scheduler:
         except BaseException:
             self._withdraw(lane, job)
             raise
+
+    async def _run_tiny(self, resident: Resident, work: Work, call: Call) -> None:
+        """Run a tiny request on the event loop, merged with those that arrived in the same turn of the loop.
+
+        Each joins the batch and then yields once, which lets the others get this far. The first to resume runs it.
+        """
+        queued_at, key = self._now(), (resident, work.key)
+        is_small = work.cost.memory_bytes * _TINY_REQUESTS <= min(_BATCH_BYTES, self._max_memory)
+        gathers = is_small and work.key is not None and self._gathered < _TINY_REQUESTS
+        batch = (self._gathering.get(key) if gathers else None) or Batch(Lane(resident, "fixed"), work.cost)
+        batch.works.append(work)
+        if gathers:
+            self._gathering[key] = batch
+            self._gathered += 1
+            try:
+                await asyncio.sleep(0)
+            finally:
+                self._gathered -= 1
+                if work is batch.works[0]:
+                    del self._gathering[key]
+        if work.outcome is None:
+            with limit_threads(1):
+                batch.run(batch.cost, self._now)
+            self._account(resident, len(batch.works), batch.run_time)
+        call.ran(queued_at, batch.started_at, batch.run_time, len(batch.works))
 
     def _withdraw(self, lane: Lane, job: Job) -> None:
         job.done.cancel()  # if it is in a turn now, it gets no other
