@@ -47,7 +47,7 @@ INEXACT = {
 }
 # How an operator says that one of its inputs cannot be fed.
 MUST_BE_FROZEN = r"must be (a )?constant|must not depend on"
-# Their expected values are one draw of NumPy's generator. test_random.py checks the distributions.
+# Their expected values are one draw of NumPy's generator. test_random_operators.py checks the distributions.
 DRAWN = "Not refused, but random, and the test expects NumPy's draw"
 # Its expected values count the overhang of ceil_mode, against ONNX's specification and its other tests.
 COUNTS_OVERHANG = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"

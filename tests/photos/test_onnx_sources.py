@@ -182,7 +182,28 @@ def test_poor_agreement_is_warned_of(folder):
     X_with_outlier[0, 0, 0, 0] = 3000
     np.save("outlier.npy", X_with_outlier)
     code, _, err = run_command("convert", "float.onnx", "out.onnx", "--precision", "int8", "--samples", "outlier.npy")
-    assert code == 0 and "warning: agreement is poor: scores has a" in err
+    assert code == 0 and "warning: agreement is poor: scores has a" in err and "use --precision int16" in err
+
+
+def test_compare_lists_the_samples_that_differ(folder):
+    for name, scores in (("same", "Identity(x)"), ("clipped", "Min(x, top)")):
+        nodes = f"scores = {scores}  sum = ReduceSum<keepdims=0>(scores, one)"
+        text = f"(float[N,3] x) => (float[N,3] scores, float[N] sum) {{ {nodes} }}"
+        onnx.save(model_of(text, top=np.float32([9, 9, 2]), one=np.array([1])), f"{name}.onnx")
+    np.save("rows.npy", np.float32([[3, 1, 2], [0, 3, 5], [0, 1, 3], [4, 0, 6]]))
+    (folder / "pets.txt").write_text("cat\ndog\nfox\n")
+    bytemill.convert("same.onnx", "named.onnx", labels="pets.txt")
+    listed = succeeds("compare named.onnx clipped.onnx --samples rows.npy").partition("samples that differ in")[2]
+    assert listed.splitlines() == [
+        " scores:",
+        "  rows.npy[1]: fox became dog",
+        "  rows.npy[3]: fox became cat",
+        "samples that differ most in sum:",
+        "  rows.npy[3]: relative error 40%",
+        "  rows.npy[1]: relative error 37.5%",
+        "  rows.npy[2]: relative error 25%",
+    ]
+    assert "differ" not in succeeds("compare same.onnx named.onnx --samples rows.npy")
 
 
 @pytest.mark.parametrize(

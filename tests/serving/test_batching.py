@@ -15,7 +15,7 @@ class Counting:
         self.model, self.runs = bytemill.load(path), 0
         self.batching, self.inputs = self.model.batching, self.model.inputs
 
-    def run(self, feeds):
+    def run(self, feeds, seed):
         self.runs += 1
         return self.model.run(feeds)
 

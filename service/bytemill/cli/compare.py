@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from bytemill.cli import quantities
+from bytemill.cli.columns import printable
 from bytemill.cli.progress import shown_progress
 from bytemill.conversion.check.comparison import Contender, compare_runs
 from bytemill.conversion.check.sample_runs import runs_of
@@ -16,6 +17,7 @@ from bytemill.conversion.progress import Progress
 from bytemill.conversion.sources.names import needs_conversion
 from bytemill.errors import InvalidArgument
 from bytemill.graph.onnx.files import ModelFiles
+from bytemill.inputs.labels import ClassNames
 from bytemill.runtime import Model
 from bytemill.runtime.loading import load_files
 
@@ -49,7 +51,8 @@ def compare(
 ) -> None:
     """Run two models on the same samples, and show each output's error, the top-1 agreement, size and speed.
 
-    A Hugging Face model runs in float32. The exit code is 3 if a threshold is missed.
+    It then lists the samples whose answers differ. A Hugging Face model runs in float32.
+    The exit code is 3 if a threshold is missed.
 
     \b
     Example:
@@ -62,6 +65,13 @@ def compare(
         runs = zip(runs_of(one[1], found, other[1]), runs_of(other[1], found, one[1], progress), strict=True)
         comparison = compare_runs(one[0], other[0], runs, found.noun, found.are_real)
     typer.echo("\n".join(comparison.lines()))
+    titles = [sample.title for sample in found.samples]
+    labels = one[1].labels or other[1].labels
+    names = labels.by_output(one[1].outputs) if labels else {}
+    for output in comparison.outputs:
+        if lines := output.differing(titles, names.get(output.name, ClassNames()).at):
+            most = " most" if output.agreement is None else ""
+            typer.echo("\n".join(map(printable, [f"samples that differ{most} in {output.name}:", *lines])))
     if min_agreement is not None and all(output.agreement is None for output in comparison.outputs):
         raise InvalidArgument("--min-agreement needs an output with classes, and there is none; use --max-error")
     for shortfall in (missed := comparison.shortfalls(max_error, min_agreement)):

@@ -37,7 +37,9 @@ TaskName = Annotated[
 ]
 Parameters = Annotated[
     list[str] | None,
-    typer.Option("--parameter", "-p", metavar="NAME=VALUE", help="For the task, as JSON or text. May be repeated."),
+    typer.Option(
+        "--parameter", "-p", metavar="NAME=VALUE", help="For the task, as JSON or text, or seed=N. May be repeated."
+    ),
 ]
 
 
@@ -47,8 +49,8 @@ def request_parameters(
     """The parameters of an infer request. A model that takes no text is not sent `truncate`."""
     parameters: dict[str, object] = {"truncate": truncate} if truncate is not None and "text" in inputs else {}
     for name, equals, value in (entry.partition("=") for entry in given or ()):
-        if not (task and equals):
-            raise InvalidArgument("--parameter takes NAME=VALUE, and needs --task")
+        if not (equals and (task or name == "seed")):
+            raise InvalidArgument("--parameter takes NAME=VALUE, and needs --task for any name but seed")
         try:
             parameters[name] = json.loads(value)
         except ValueError:

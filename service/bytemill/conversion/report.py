@@ -5,6 +5,11 @@ from typing import Literal, NamedTuple
 
 from bytemill.conversion.check.comparison import Comparison
 
+_INT8_REMEDY = (
+    "; use --precision int16, which is about as accurate as float16 and needs no samples. "
+    "`bytemill compare` lists the samples that differ"
+)
+
 
 class Agreement(NamedTuple):
     """A model against itself in float32: the mean and the lowest cosine, or the mean and the largest logit error."""
@@ -42,7 +47,7 @@ class Report:
     @property
     def warnings(self) -> list[str]:
         """A sentence for each output that agrees poorly with the source's."""
-        remedy = "; check it on more samples, or use --precision int16" if self.precision == "int8" else ""
+        remedy = _INT8_REMEDY if self.precision == "int8" else ""
         poor = self.comparison.poor_outputs() if self.comparison else []
         return [f"agreement is poor: {problem}{remedy}" for problem in poor]
 

@@ -157,6 +157,7 @@ class InferParameters(EmbeddingOptions):
 
     binary_data_output: bool = False
     timeout: Count = Field(0, description="Microseconds after which the request is dropped. 0 is no limit.")
+    seed: Count = Field(0, description="Chooses the draw of a model's random operators.")
 
 
 class InferRequest(BaseModel):

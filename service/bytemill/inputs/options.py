@@ -17,6 +17,7 @@ class RunOptions(NamedTuple):
     by_token: bool = False  # an embedder gives each token's vector, and a tagger each window by itself
     stride: int | None = None  # the tokens that a tagger's windows share
     hypotheses: int = 0  # each text comes in this many pairs, whose second parts are kept whole
+    seed: int = 0  # for the random operators of a model that takes tensors
 
 
 DEFAULT_OPTIONS = RunOptions()

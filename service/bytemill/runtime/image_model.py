@@ -56,7 +56,7 @@ class ImageModel(FrontedModel):
         inputs = (TensorSpec(IMAGE_INPUT, np.dtype(object), (-1,)), *map(self._for_any_count, others.values()))
         super().__init__(network, inputs, tuple(map(self._for_any_count, network.outputs)), network.batching)
 
-    def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
+    def run(self, feeds: Mapping[str, Any], seed: int = 0) -> dict[str, Array]:
         parts = self.parts(feeds)
         return self.join(parts, [self.network.run(self.prepare(part)) for part in parts])
 

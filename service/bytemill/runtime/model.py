@@ -55,8 +55,11 @@ class Model(ABC):
         return f"<bytemill.Model ({inputs}) -> ({outputs})>"
 
     @abstractmethod
-    def run(self, feeds: Feeds) -> dict[str, Array]:
-        """Every output by name, as new arrays, for every input by name."""
+    def run(self, feeds: Feeds, seed: int = 0) -> dict[str, Array]:
+        """Every output by name, as new arrays, for every input by name.
+
+        `seed` chooses the draw of any random operators, if the model takes tensors.
+        """
 
     @property
     def tasks(self) -> tuple[str, ...]:
@@ -83,7 +86,7 @@ class Model(ABC):
 
     def work(self, feeds: Feeds, options: RunOptions, limits: Limits) -> Work:
         """What `run` does, for a scheduler to do in turns."""
-        return TensorWork(self, feeds, limits)
+        return TensorWork(self, feeds, limits, options.seed)
 
     def truncating(self) -> "Model":
         """This model, but cutting a text that is past its token limit instead of refusing it."""

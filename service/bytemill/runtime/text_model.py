@@ -40,7 +40,7 @@ class TextModel(FrontedModel):
         inputs = tuple(TensorSpec(name, np.dtype(object), (-1,)) for name in answers.inputs)
         super().__init__(network, inputs, answers.specs, "rows")
 
-    def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
+    def run(self, feeds: Mapping[str, Any], seed: int = 0) -> dict[str, Array]:
         tokens = self._tokenize(self.texts_of(feeds))
         if not self._limits.truncate:
             self.front_end.refuse_cuts(tokens)

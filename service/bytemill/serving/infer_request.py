@@ -68,8 +68,9 @@ def request_in(fields: Mapping[str, Any], feeds: Tensors) -> InferRequest:
         feeds, _outputs(fields.get("outputs"), binary), binary, identifier, _count(parameters, "timeout")
     )
     if not (parameters and any(tensor.dtype.hasobject for tensor in feeds.values())):
-        return request
-    if (task := parameters.get("task")) is None:
+        if "seed" in parameters:
+            request.options = RunOptions(seed=_count(parameters, "seed"))
+    elif (task := parameters.get("task")) is None:
         given = validated(EmbeddingOptions, parameters)
         request.options = given.for_run(normalize=given.normalize, dimensions=given.dimensions)
     else:

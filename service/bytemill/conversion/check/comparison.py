@@ -2,8 +2,8 @@
 
 import math
 import statistics
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from bytemill.tensors import Array
 
 # Past either of these, a conversion warns.
 _POOR_ERROR, _POOR_AGREEMENT = 0.15, 0.95
+_WORST_SHOWN = 5  # of the samples, for an output that has no classes
 
 
 class Run(NamedTuple):
@@ -41,6 +42,8 @@ class Difference:
     _first_squares: float = 0
     _decisions: int = 0
     _agreed: int = 0
+    _errors: list[float] = field(default_factory=list)  # the relative one of each sample
+    _changes: dict[int, str | tuple[int, int]] = field(default_factory=dict)  # by sample: words, or its two classes
 
     @property
     def mean(self) -> float:
@@ -58,28 +61,47 @@ class Difference:
         return self._agreed / self._decisions if self._decisions else None
 
     def add(self, first: Array, second: Array) -> None:
+        self._errors.append(0)
         if first.shape != second.shape:
             self.other_shapes += 1
+            self._changes[len(self._errors) - 1] = f"the shape {list(first.shape)} became {list(second.shape)}"
             return
         if first.dtype.kind != "f" and first.dtype not in (np.uint8, np.int8):  # classes or indices, not amounts
-            self._decide(first == second)
+            self._decide(first, second)
             return
         first, second = first.astype(np.float64), second.astype(np.float64)
         with np.errstate(all="ignore"):
             same = (first == second) | (np.isnan(first) & np.isnan(second))
             errors = np.where(same, 0, np.nan_to_num(abs(first - second), nan=math.inf, posinf=math.inf))
-            self._error_squares += float(np.square(errors).sum())
+            error_squares, first_squares = np.square(errors).sum(), np.square(first[np.isfinite(first)]).sum()
+            self._errors[-1] = float(error_squares and np.sqrt(error_squares / first_squares))
+        self._error_squares += float(error_squares)
         self.largest = max(self.largest, float(errors.max(initial=0)))
         self._elements += errors.size
         self._total += float(errors.sum())
-        self._first_squares += float(np.square(first[np.isfinite(first)]).sum())
+        self._first_squares += float(first_squares)
         has_classes = first.ndim > 1 and first.shape[1] > 1 and math.prod(first.shape[2:]) == 1
         if has_classes and self.name != "embedding":
-            self._decide(first.argmax(axis=1) == second.argmax(axis=1))
+            self._decide(first.argmax(axis=1), second.argmax(axis=1))
 
-    def _decide(self, agreed: Array) -> None:
-        self._decisions += np.size(agreed)
-        self._agreed += int(np.count_nonzero(agreed))
+    def differing(self, titles: Sequence[str], class_name: Callable[[int], str | None]) -> list[str]:
+        """A line for each sample whose answer changed. If the output has no classes, those with the most error."""
+        found = {}
+        for index, change in self._changes.items():
+            is_pair = isinstance(change, tuple)
+            found[index] = " became ".join(class_name(int(x)) or str(x) for x in change) if is_pair else str(change)
+        if not self._decisions:
+            worst = sorted(enumerate(self._errors), key=lambda entry: -entry[1])[:_WORST_SHOWN]
+            found |= {index: f"relative error {_share(error)}" for index, error in worst if error}
+        return [f"  {titles[index]}: {words}" for index, words in found.items()]
+
+    def _decide(self, first: Array, second: Array) -> None:
+        changed = int(np.count_nonzero(first != second))
+        self._decisions += first.size
+        self._agreed += first.size - changed
+        if changed:
+            change = (first.item(), second.item()) if first.size == 1 else f"{changed} of {first.size} changed"
+            self._changes[len(self._errors) - 1] = change
 
 
 class Comparison(NamedTuple):

@@ -52,7 +52,7 @@ def samples_for(model: Model, folder: Path | None, most: int) -> SampleSet:
     if model.description:
         texts = sample_texts(folder, as_pairs=len(model.inputs) == 2)
         feeds = ({"text": [text]} if isinstance(text, str) else {"query": text[:1], "text": text[1:]} for text in texts)
-        return SampleSet([Sample("a text", one) for one in feeds], "texts").at_most(most)
+        return SampleSet([Sample(f"the text {one['text'][0]!r:.80}", one) for one in feeds], "texts").at_most(most)
     if folder is None:
         return _made_up(model)
     samples: list[Sample] = []
@@ -60,7 +60,7 @@ def samples_for(model: Model, folder: Path | None, most: int) -> SampleSet:
         if file.suffix.lower() in SUFFIXES:
             samples.append(Sample(str(file), file))
         elif file.suffix.lower() in (".npy", ".npz"):
-            samples += [Sample(str(file), feeds) for feeds in _tensor_samples(file, network_of(model), most)]
+            samples += _tensor_samples(file, network_of(model), most)
     if not samples:
         raise InvalidArgument(f"{folder} holds no samples; give photos, or .npy or .npz files")
     are_photos = all(isinstance(sample.content, Path) for sample in samples)
@@ -115,30 +115,34 @@ def _files_in(path: Path) -> list[Path]:
     return sorted(files)
 
 
-def _tensor_samples(file: Path, network: Model, most: int) -> Iterator[dict[str, Array]]:
+def _tensor_samples(file: Path, network: Model, most: int) -> Iterator[Sample]:
     """A file holds one sample, with or without its batch axis, or a stack of them."""
     specs = {spec.name: spec for spec in network.inputs}
     arrays = read_arrays(file)
     if specs.keys() <= arrays.keys():
-        groups = [{name: arrays[name] for name in specs}]
+        groups = {str(file): {name: arrays[name] for name in specs}}
     elif len(specs) == 1:
-        groups = [dict.fromkeys(specs, array) for array in arrays.values()]
+        groups = {
+            f"{file}:{key}" if len(arrays) > 1 else str(file): dict.fromkeys(specs, arrays[key]) for key in arrays
+        }
     else:
         raise InvalidArgument(f"{file} must be a .npz file with an array for each of the inputs {list(specs)}")
-    for group in groups:
+    for title, group in groups.items():
         feeds = {name: _fitted(file, array, specs[name]) for name, array in group.items()}
         if all(tensor.ndim > len(specs[name].shape) for name, tensor in feeds.items()):  # a stack of whole batches
             count = min(map(len, feeds.values()))
-            yield from ({name: x[index] for name, x in feeds.items()} for index in _spread(range(count), most))
+            for index in _spread(range(count), most):
+                yield Sample(f"{title}[{index}]", {name: x[index] for name, x in feeds.items()})
             continue
         layouts = {(tensor.shape[:1], specs[name].shape[:1]) for name, tensor in feeds.items()}
         match list(layouts):
             case [((rows,), (batch,))] if rows > batch > 0 or (batch < 0 and network.batching == "rows"):
                 step = max(batch, 1)
-                starts = _spread(range(0, rows - step + 1, step), most)
-                yield from ({name: x[start : start + step] for name, x in feeds.items()} for start in starts)
+                for start in _spread(range(0, rows - step + 1, step), most):
+                    part = {name: x[start : start + step] for name, x in feeds.items()}
+                    yield Sample(f"{title}[{start}]" if rows > step else title, part)
             case _:
-                yield feeds
+                yield Sample(title, feeds)
 
 
 def _fitted(file: Path, array: Array, spec: TensorSpec) -> Array:

@@ -19,8 +19,8 @@ Feeds = Mapping[str, Array]
 class TensorWork(Work):
     """One run of a network."""
 
-    def __init__(self, network: "Model", feeds: Feeds, limits: Limits) -> None:
-        self.network, self.feeds, self.limits = network, feeds, limits
+    def __init__(self, network: "Model", feeds: Feeds, limits: Limits, seed: int = 0) -> None:
+        self.network, self.feeds, self.limits, self._seed = network, feeds, limits, seed
         # A shape that needs a new plan of the whole network takes too long for an event loop.
         if cost := network.quick_cost(feeds):
             self._expect(feeds, cost)
@@ -32,7 +32,8 @@ class TensorWork(Work):
 
     @classmethod
     def run(cls, works: Sequence[Self], allowed: Cost) -> None:
-        outcomes = run_batch(works[0].network, [work.feeds for work in works], [work._rows for work in works])
+        requests, counts = [work.feeds for work in works], [work._rows for work in works]
+        outcomes = run_batch(works[0].network, requests, counts, works[0]._seed)
         for work, outcome in zip(works, outcomes, strict=True):
             work._accept(outcome)
 
@@ -69,18 +70,20 @@ def merge_key(model: "Model", feeds: Feeds) -> Hashable | None:
     return None
 
 
-def run_batch(model: "Model", requests: Sequence[Feeds], counts: Sequence[int]) -> list[Tensors | Exception]:
-    """Each request's outputs or its error, from one run if that succeeds."""
+def run_batch(
+    model: "Model", requests: Sequence[Feeds], counts: Sequence[int], seed: int = 0
+) -> list[Tensors | Exception]:
+    """Each request's outputs or its error, from one run if that succeeds. A model that uses a seed never merges."""
     merged = _attempt(model, _merge(model, requests)) if len(requests) > 1 else None
     if isinstance(merged, dict) and all(len(output) == sum(counts) for output in merged.values()):
         ends = zip(accumulate(counts), counts, strict=True)
         return [{name: output[end - count : end] for name, output in merged.items()} for end, count in ends]
-    return [_attempt(model, feeds) for feeds in requests]
+    return [_attempt(model, feeds, seed) for feeds in requests]
 
 
-def _attempt(model: "Model", feeds: Feeds) -> Tensors | Exception:
+def _attempt(model: "Model", feeds: Feeds, seed: int = 0) -> Tensors | Exception:
     try:
-        return model.run(feeds)
+        return model.run(feeds, seed)
     except Exception as error:
         return error
 
