@@ -28,8 +28,11 @@ def test_t5_embeds_as_its_encoder_does(name, precision, least):
     assert agreement.min() >= 0.98
 
 
-def test_bart_classifies_pairs_as_transformers_does():
-    model, wanted = bytemill.load("hf://facebook/bart-large-mnli"), REFERENCES["bart-large-mnli"]
+def test_bart_classifies_pairs_as_transformers_does(tmp_path):
+    (tmp_path / "samples.txt").write_text("a cat\n")  # the built-in samples would take most of the time
+    bytemill.convert("hf://facebook/bart-large-mnli", tmp_path / "model.onnx", samples=tmp_path / "samples.txt")
+    model, wanted = bytemill.load(tmp_path / "model.onnx"), REFERENCES["bart-large-mnli"]
+    (tmp_path / "model.onnx").unlink()
     pairs = Items(zip(QUERIES[: len(wanted)], PASSAGES, strict=False))
     found = model.run({"text": pairs})["logits"]
     print(f"\nbart-large-mnli: logits differ by {abs(found - wanted).max():.4f} at most")
