@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from . import crowding, exactness, first_answers, int16, models, new_shapes, photos, tagger, text
+from . import crowding, exactness, first_answers, int16, models, new_shapes, photos, seeded_encoders, tagger, text
 from .kernels import cold, packing, scaling
 from .kernels.race import race_suite
 from .kernels.suites import SUITES
@@ -40,6 +40,7 @@ PARTS: dict[str, Part] = {
     "text": text.run,
     "long_text": text.run_long,
     "tagger": tagger.run,
+    "seeded_encoders": seeded_encoders.run,
     "photos": photos.run,
     "crowding": crowding.run,
     "serving": throughput.run,
