@@ -9,9 +9,9 @@ import typer
 from bytemill.cli import quantities
 from bytemill.cli.columns import printable
 from bytemill.cli.progress import shown_progress
-from bytemill.conversion.check.comparison import Contender, compare_runs
+from bytemill.conversion.check.comparison import Comparison, Contender, compare_runs
 from bytemill.conversion.check.sample_runs import runs_of
-from bytemill.conversion.check.sample_sets import samples_for
+from bytemill.conversion.check.sample_sets import samples_by_tower, samples_for
 from bytemill.conversion.converting import convert
 from bytemill.conversion.progress import Progress
 from bytemill.conversion.sources.names import needs_conversion
@@ -60,6 +60,24 @@ def compare(
     """
     with shown_progress() as progress:
         one, other = _loaded(first, progress), _loaded(second, progress)
+    if len(towers := one[1].towers) != len(other[1].towers):
+        raise InvalidArgument("a model with two towers can be compared only with another")
+    missed: list[str] = []
+    for index, own in enumerate(samples_by_tower(samples) if towers[1:] else [samples]):
+        comparison = _compared((one[0], towers[index]), (other[0], other[1].towers[index]), own, max_samples)
+        if min_agreement is not None and all(output.agreement is None for output in comparison.outputs):
+            raise InvalidArgument("--min-agreement needs an output with classes, and there is none; use --max-error")
+        missed += comparison.shortfalls(max_error, min_agreement)
+    for shortfall in missed:
+        typer.echo(f"failed: {shortfall}", err=True)
+    raise typer.Exit(THRESHOLD_MISSED if missed else 0)
+
+
+def _compared(
+    one: tuple[Contender, Model], other: tuple[Contender, Model], samples: Path | None, max_samples: int
+) -> Comparison:
+    """It is printed too."""
+    with shown_progress() as progress:
         taker = other[1] if other[1].image_settings else one[1]
         found = samples_for(taker, samples, max_samples)
         runs = zip(runs_of(one[1], found, other[1]), runs_of(other[1], found, one[1], progress), strict=True)
@@ -72,11 +90,7 @@ def compare(
         if lines := output.differing(titles, names.get(output.name, ClassNames()).at):
             most = " most" if output.agreement is None else ""
             typer.echo("\n".join(map(printable, [f"samples that differ{most} in {output.name}:", *lines])))
-    if min_agreement is not None and all(output.agreement is None for output in comparison.outputs):
-        raise InvalidArgument("--min-agreement needs an output with classes, and there is none; use --max-error")
-    for shortfall in (missed := comparison.shortfalls(max_error, min_agreement)):
-        typer.echo(f"failed: {shortfall}", err=True)
-    raise typer.Exit(THRESHOLD_MISSED if missed else 0)
+    return comparison
 
 
 def _loaded(source: str, progress: Progress) -> tuple[Contender, Model]:

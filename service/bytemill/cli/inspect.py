@@ -48,9 +48,19 @@ def inspect(
     The model is also given the trial run that a server would give it. For a float model, the summary says what int16
     would gain, which --profile measures.
     """
-    model = _load(file, precision)
+    model, shapes = _load(file, precision), dict(map(_parse_shape, shape or ()))
+    in_int16 = _load(file, "int16") if not precision and can_narrow(model.precision, "int16") else None
+    for index, tower in enumerate(model.towers):
+        others = {spec.name for spec in model.inputs} - {spec.name for spec in tower.inputs}
+        own = {name: sizes for name, sizes in shapes.items() if name not in others}
+        typer.echo("\n" * index, nl=False)
+        _show(
+            tower, _sample_feeds(tower, own) if profile or shape else None, profile, in_int16 and in_int16.towers[index]
+        )
+
+
+def _show(model: Model, feeds: dict[str, Array] | None, profile: bool, in_int16: Model | None) -> None:
     trial = _trial(model)
-    feeds = _sample_feeds(model, dict(map(_parse_shape, shape or ()))) if profile or shape else None
     steps = report_steps(model, feeds)
     tensors = [("input", spec) for spec in model.inputs] + [("output", spec) for spec in model.outputs]
     typer.echo(format_columns([(role, spec.name, _type_text(spec), _shape_text(spec.shape)) for role, spec in tensors]))
@@ -59,8 +69,8 @@ def inspect(
     typer.echo(_step_table(steps, seconds))
     typer.echo()
     summary = _summary(model, steps, seconds)
-    if not precision and can_narrow(model.precision, "int16"):
-        summary.append(("in int16", _gain(steps, seconds, _load(file, "int16"), feeds)))
+    if in_int16:
+        summary.append(("in int16", _gain(steps, seconds, in_int16, feeds)))
     typer.echo(format_columns([*summary, ("trial run", trial)]))
 
 

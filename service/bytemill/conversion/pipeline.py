@@ -12,10 +12,11 @@ from bytemill.conversion.building.image_draft import ImageDraft
 from bytemill.conversion.building.onnx_file import Chunks
 from bytemill.conversion.building.onnx_source import draft_of_file
 from bytemill.conversion.building.text_draft import TextDraft
+from bytemill.conversion.building.two_tower_draft import TwoTowerDraft
 from bytemill.conversion.check.agreement import checked
 from bytemill.conversion.options import Options
 from bytemill.conversion.progress import Progress
-from bytemill.conversion.recognition import ImageFolder, as_splade, recognize
+from bytemill.conversion.recognition import ImageFolder, TwoTowerFolder, as_splade, recognize
 from bytemill.conversion.report import Report
 from bytemill.conversion.sources.exports import ExportedImageFolder
 from bytemill.conversion.sources.folder import Folder
@@ -34,13 +35,17 @@ def convert_path(source: Path, options: Options, progress: Progress) -> tuple[Ch
         draft = draft.for_calibration()
     chunks = draft.write(precision)
     report = Report(draft.kind, precision, sum(map(len, chunks)), None, draft.notes, draft.max_tokens)
-    return (chunks, report) if precision == draft.precision else checked(draft, chunks, report)
+    for tower in draft.towers if precision != draft.precision else ():
+        chunks, report = checked(tower, chunks, report)
+    return chunks, report
 
 
 def _draft(source: Path, options: Options, progress: Progress) -> Draft:
     if not source.is_dir():
         return draft_of_file(source, options, progress)
-    if isinstance(model := recognize(Folder(source)), ImageFolder | ExportedImageFolder):
+    if isinstance(model := recognize(Folder(source)), TwoTowerFolder):
+        return TwoTowerDraft(model, options, progress)
+    if isinstance(model, ImageFolder | ExportedImageFolder):
         options.refuse(
             ("max_tokens", "pooling", "prompt", "default_prompt"), "for text models, and this model takes images"
         )

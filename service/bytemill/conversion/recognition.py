@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from bytemill.conversion.architectures import ENCODERS, VISION_NETWORKS
+from bytemill.conversion.architectures import ENCODERS, TWO_TOWERS, VISION_NETWORKS
 from bytemill.conversion.architectures.encoder import Encoder
 from bytemill.conversion.architectures.llama import Llama
 from bytemill.conversion.architectures.vision import VisionNetwork
@@ -16,11 +16,17 @@ from bytemill.conversion.sources.config import Config
 from bytemill.conversion.sources.decoder_folders import PRESUMED_ANSWERS, with_purpose
 from bytemill.conversion.sources.folder import Folder, within
 from bytemill.conversion.sources.preprocessing import PROCESSOR_FILE
-from bytemill.conversion.sources.sentence_modules import Modules, Splade, read_modules
+from bytemill.conversion.sources.sentence_modules import (
+    Modules,
+    Splade,
+    first_module_path,
+    read_modules,
+    read_tower_modules,
+)
 from bytemill.conversion.sources.tokenizer_files import tokenizer_files
 from bytemill.conversion.sources.weights import has_weights, weight_files
 from bytemill.errors import UnsupportedModel
-from bytemill.inputs.description import ImageKind, TextKind
+from bytemill.inputs.description import MULTIMODAL, ImageKind, TextKind, TwoTowerKind
 
 # How the class names of models without a head end. A masked language model's head is left out, and so is T5's decoder.
 _HEADLESS = ("Model", "ForMaskedLM", "ForPreTraining", "T5ForConditionalGeneration")
@@ -58,12 +64,24 @@ class ImageFolder(NamedTuple):
     labels: list[str]
     network: VisionNetwork
     files: list[str]
+    path: str = ""  # the subfolder of its weights
 
 
-def recognize(folder: Folder) -> TextFolder | ImageFolder:
+class TwoTowerFolder(NamedTuple):
+    text: TextFolder
+    image: ImageFolder
+    processor: Config | None
+    files: list[str]
+    kind: TwoTowerKind = MULTIMODAL
+
+
+def recognize(folder: Folder) -> TextFolder | ImageFolder | TwoTowerFolder:
     """Refuses whatever is not implemented. `files` are those that make up the model, with the large ones last."""
     if folder.config("config.json", optional=True).get("model_type", "") in VISION_NETWORKS:
         return _image_folder(folder, _config(folder, ""))
+    first = folder.config(within(first_module_path(folder), "config.json"), optional=True)
+    if first.get("model_type", "") in TWO_TOWERS:
+        return _two_tower_folder(folder)
     modules = read_modules(folder)
     config = _config(folder, modules.path)
     encoder, export = _encoder_or_export(folder, config, modules.path)
@@ -114,6 +132,28 @@ def _image_folder(folder: Folder, config: Config) -> ImageFolder:
     return ImageFolder(folder, config, "image classifier" if labels else "image embedder", labels, network, files)
 
 
+def _two_tower_folder(folder: Folder) -> TwoTowerFolder:
+    modules = read_tower_modules(folder)
+    config, path = _config(folder, modules.path), modules.path
+    config.require(dict.fromkeys(("auto_map", *_UNSUPPORTED)))
+    _has_head(config, (), "matching texts with images")
+    make_encoder, make_network = TWO_TOWERS[config.get("model_type", "")]
+    encoder = make_encoder(config)
+    # SigLIP 2 was trained on lower case, which its published tokenizer leaves to the caller.
+    modules.lowercase = folder.config(within(path, "tokenizer_config.json"), optional=True).get("do_lower_case", True)
+    modules.max_tokens = encoder.max_positions
+    # Since transformers 5, the image processor's settings are a section of the whole processor's.
+    whole, own = (
+        folder.config(within(path, name), optional=True) for name in ("processor_config.json", PROCESSOR_FILE)
+    )
+    processor = whole.section("image_processor") if "image_processor" in whole else own if own.values else None
+    settings = [config.file, *modules.files, *filter(folder.has, [whole.file, own.file])]
+    files = [*settings, *tokenizer_files(folder, path), *weight_files(folder, path)]
+    text = TextFolder(folder, config, "embedder", [], True, modules, encoder, [], files)
+    image = ImageFolder(folder, config, "image embedder", [], make_network(config), files, path)
+    return TwoTowerFolder(text, image, processor, files)
+
+
 def _config(folder: Folder, subfolder: str) -> Config:
     if folder.has(adapter := within(subfolder, "adapter_config.json")):
         raise UnsupportedModel(f"{adapter} describes an adapter, which is not supported; merge it into its model")
@@ -137,7 +177,7 @@ def _encoder_or_export(folder: Folder, config: Config, subfolder: str) -> tuple[
 
 
 def _encoder(config: Config) -> Encoder:
-    known = ", ".join([*ENCODERS, *VISION_NETWORKS])
+    known = ", ".join([*ENCODERS, *VISION_NETWORKS, *TWO_TOWERS])
     if "model_type" not in config:
         raise config.invalid("model_type", f"one of {known}")
     if (model_type := config.get("model_type", "")) in VISION_NETWORKS:

@@ -231,9 +231,13 @@ class TextFrontEnd:
         """One text's tokens, which must fit the limit, with the special ones around them."""
         template = self.tokenizer.single
         before, after = template.specials
-        ids = before + own + after
-        types = bytes(4 * len(ids)) if self._single_is_untyped else _packed(_types(template, [own]))
-        return Tokens(len(ids), was_cut, _packed(ids), self._positions_of(ids), types)
+        ids, settings = before + own + after, self.settings
+        if settings.end_id is not None and settings.end_id in own:
+            del ids[ids.index(settings.end_id, len(before)) + 1 :]
+        if settings.padding_id is not None:
+            ids += [settings.padding_id] * (settings.max_tokens - len(ids))
+        types = b"" if self._single_is_untyped else _packed(_types(template, [own])[: len(ids)])
+        return Tokens(len(ids), was_cut, _packed(ids), self._positions_of(ids), types.ljust(4 * len(ids), b"\0"))
 
     def _is_first_longer(
         self, first: Part, second: Part, pair: tuple[Text, Text], prompt: str, from_left: bool

@@ -47,7 +47,15 @@ class CachedNetwork(Model):
     call is repeated. `recompile` is the last resort, for when no sound copy of the entry is left.
     """
 
-    def __init__(self, entry: Entry[Compiled], cache: PackedCache, recompile: Recompile, from_cache: bool) -> None:
+    def __init__(
+        self,
+        entry: Entry[Compiled],
+        cache: PackedCache,
+        recompile: Recompile,
+        from_cache: bool,
+        is_image_tower: bool = False,
+    ) -> None:
+        self._is_image_tower = is_image_tower
         self._cache, self._key, self._recompile = cache, entry.key, recompile
         self._adopt(entry)
         first = self._loaded.model
@@ -128,4 +136,5 @@ class CachedNetwork(Model):
 
     def _adopt(self, entry: Entry[Compiled]) -> None:
         self._metadata = entry.value.metadata
-        self._loaded = _Loaded(Network(entry.value), entry.file)
+        compiled = (self._is_image_tower and entry.value.image_tower) or entry.value
+        self._loaded = _Loaded(Network(compiled), entry.file)

@@ -51,7 +51,8 @@ class Compiled:
     """`metadata` has the UTF-8 bytes of the file's `bytemill.*` entries.
 
     From the cache, the graph comes as a function that decodes it, with its `outline`. Decoding takes about as long as a
-    run, and a request that one of the `programs` serves does not need it.
+    run, and a request that one of the `programs` serves does not need it. A model with two towers is its text tower,
+    with an `image_tower`.
     """
 
     def __init__(
@@ -61,7 +62,9 @@ class Compiled:
         metadata: dict[str, Array],
         outline: Outline | None = None,
         programs: Sequence[StoredProgram] = (),
+        image_tower: "Compiled | None" = None,
     ) -> None:
+        self.image_tower = image_tower
         self._graph, self.batching, self.metadata, self.programs = graph, batching, metadata, programs
         self.outline = outline or Outline.of(self.graph())
 

@@ -8,7 +8,7 @@ import numpy as np
 from bytemill.binding import machine
 from bytemill.errors import InvalidArgument, LimitExceeded, UnsupportedModel
 from bytemill.graph.batching import rows_are_independent
-from bytemill.graph.ir.nodes import Graph, Source
+from bytemill.graph.ir.nodes import Graph, Source, behind
 from bytemill.graph.onnx.files import Content
 from bytemill.graph.onnx.reader import Reader
 from bytemill.graph.onnx.translate import translate
@@ -19,6 +19,7 @@ from bytemill.graph.rewrites import optimize
 from bytemill.graph.rewrites.narrowing import is_transformer, precision_of
 from bytemill.graph.sizes.dims import Dim
 from bytemill.inputs.description import DESCRIPTION_KEY, Description
+from bytemill.inputs.matching import IMAGE_TOWER_OUTPUT, Matching
 from bytemill.precisions import NARROWING_KEY, PRECISIONS, can_narrow
 from bytemill.runtime.compiled import Batching, Compiled, Outline
 from bytemill.runtime.schedule import Planner
@@ -33,17 +34,42 @@ def compile_model(read_file: Callable[[str | None], Content], precision: str | N
             metadata, graph = reader.metadata, translate(reader)
             del reader  # it holds a copy of every weight
             narrowing, precision = _choose_narrowing(graph, metadata.pop(NARROWING_KEY, None), precision)
-            limit = _one_text_limit(metadata)
-            unpacked = [optimize(replace(graph, one_text_limit=limit), narrowing)]
+            graphs = (
+                _towers(graph)
+                if Matching.key in metadata
+                else [replace(graph, one_text_limit=_one_text_limit(metadata))]
+            )
             del graph
-            graph = pack(unpacked.pop())  # no name holds it, so that its weights can be freed one by one
-            batching: Batching = "texts" if limit and not graph.one_text_limit else _batching(graph)
-            compiled = Compiled(graph, batching, metadata, Outline.of(graph, precision))
-            if not any(isinstance(size, Dim) for node in graph.inputs for size in node.shape):
-                Planner(compiled).trace({})  # with one possible shape, a model that cannot be planned could never run
+            image_tower = _compiled(graphs, narrowing, precision, {}) if graphs[1:] else None
+            compiled = _compiled(graphs, narrowing, precision, metadata)
+            compiled.image_tower = image_tower
             return compiled
     except (InvalidArgument, LimitExceeded) as error:
         raise UnsupportedModel(f"the model cannot run: {error}") from None
+
+
+def _compiled(graphs: list[Graph], narrowing: str | None, precision: str, metadata: dict[str, Array]) -> Compiled:
+    """The last graph is taken off the list. No name holds it then, so that its weights can be freed one by one."""
+    limit = graphs[-1].one_text_limit
+    graphs.append(optimize(graphs.pop(), narrowing))
+    graph = pack(graphs.pop())
+    batching: Batching = "texts" if limit and not graph.one_text_limit else _batching(graph)
+    compiled = Compiled(graph, batching, metadata, Outline.of(graph, precision))
+    if not any(isinstance(size, Dim) for node in graph.inputs for size in node.shape):
+        Planner(compiled).trace({})  # with one possible shape, a model that cannot be planned could never run
+    return compiled
+
+
+def _towers(graph: Graph) -> list[Graph]:
+    """The text tower and the image tower, each with the inputs that its outputs need."""
+    if IMAGE_TOWER_OUTPUT not in graph.outputs or len(graph.outputs) < 2:
+        raise UnsupportedModel(f"a graph with two towers must give {IMAGE_TOWER_OUTPUT!r}, and a text model's outputs")
+    towers = []
+    for is_image in (False, True):
+        outputs = {name: y for name, y in graph.outputs.items() if (name == IMAGE_TOWER_OUTPUT) == is_image}
+        needed = set(behind(outputs.values()))
+        towers.append(Graph(tuple(x for x in graph.inputs if x in needed), outputs))
+    return towers
 
 
 def _choose_narrowing(graph: Graph, stored: Array | None, asked: str | None) -> tuple[str | None, str]:

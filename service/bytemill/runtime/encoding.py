@@ -59,10 +59,10 @@ class _Encoder:
             return list(map(self.encode, value))
         if isinstance(value, Compiled):
             graph = value.graph()
-            document = _dumps(self.encode(graph))
-            self._terms.clear()  # the graph is a document of its own
+            outer, self._terms = self._terms, {}  # the graph is a document of its own
+            document, self._terms = _dumps(self.encode(graph)), outer
             parts = [document, value.batching, value.metadata, value.outline, likely_programs(graph)]
-            return {"compiled": self.encode(parts)}
+            return {"compiled": self.encode([*parts, value.image_tower])}
         if isinstance(value, Graph):
             return {"graph": self._graph(value)}
         if isinstance(value, Term):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bytemill.graph.onnx.files import Content, ModelFiles
 from bytemill.runtime.cache import Entry, PackedCache
-from bytemill.runtime.cached_network import CachedNetwork
+from bytemill.runtime.cached_network import CachedNetwork, Recompile
 from bytemill.runtime.compiled import Compiled
 from bytemill.runtime.digests import digest_of
 from bytemill.runtime.encoding import decode, encode
@@ -51,14 +51,14 @@ def load_files(
         return [*digests.values(), *asked], compiled
 
     if found := _find(cache, files, asked):
-        return _cached_model_of(CachedNetwork(found, cache, recompile, from_cache=True))
+        return _cached_model_of(found, cache, recompile, from_cache=True)
     digests, compiled = _compile_and_digest(files, precision)
     stored = cache.store([*digests.values(), *asked], encode(compiled), decode)
     if not stored:
         return model_of(compiled)
     if locations := list(digests)[1:]:
         cache.store([digests[None], *asked], encode(locations), decode)
-    return _cached_model_of(CachedNetwork(stored, cache, recompile, from_cache=False))
+    return _cached_model_of(stored, cache, recompile, from_cache=False)
 
 
 def load_converted(
@@ -75,10 +75,10 @@ def load_converted(
 
     digests = digests_of()
     if found := cache.find(digests, decode):
-        return _cached_model_of(CachedNetwork(found, cache, recompile, from_cache=True))
+        return _cached_model_of(found, cache, recompile, from_cache=True)
     digests_after, compiled = recompile()
     if digests_after == digests and (stored := cache.store(digests, encode(compiled), decode)):
-        return _cached_model_of(CachedNetwork(stored, cache, recompile, from_cache=False))
+        return _cached_model_of(stored, cache, recompile, from_cache=False)
     return model_of(compiled)
 
 
@@ -94,19 +94,23 @@ def compile_content(content: Content, precision: str | None = None) -> Compiled:
 
 def model_of(compiled: Compiled) -> Model:
     """The network, behind its front end if its file describes one."""
-    return _behind_front_end(Network(compiled), compiled.metadata)
+    return _behind_front_end(
+        Network(compiled), compiled.metadata, compiled.image_tower and Network(compiled.image_tower)
+    )
 
 
-def _cached_model_of(network: CachedNetwork) -> Model:
-    return _behind_front_end(network, network.read_metadata())
+def _cached_model_of(entry: Entry[Compiled], cache: PackedCache, recompile: Recompile, from_cache: bool) -> Model:
+    network = CachedNetwork(entry, cache, recompile, from_cache)
+    image_tower = entry.value.image_tower and CachedNetwork(entry, cache, recompile, from_cache, is_image_tower=True)
+    return _behind_front_end(network, network.read_metadata(), image_tower)
 
 
-def _behind_front_end(network: Model, metadata: Mapping[str, Array]) -> Model:
+def _behind_front_end(network: Model, metadata: Mapping[str, Array], image_tower: Model | None) -> Model:
     if not metadata:
         return network
     from bytemill.runtime.front_ends import with_front_end  # imports the tokenizer library
 
-    return with_front_end(network, metadata)
+    return with_front_end(network, metadata, image_tower)
 
 
 def _find(cache: PackedCache, files: ModelFiles, asked: list[str]) -> Entry[Compiled] | None:

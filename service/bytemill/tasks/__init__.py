@@ -6,6 +6,7 @@ from typing import Any
 from bytemill.inputs.description import Description, Scoring
 from bytemill.inputs.image_settings import ImageSettings
 from bytemill.inputs.labels import ClassNames, Labels
+from bytemill.inputs.matching import Matching
 from bytemill.inputs.tokenizer import Tokenizer
 from bytemill.tasks.feature_extraction import FeatureExtraction
 from bytemill.tasks.image_classification import ImageClassification
@@ -18,9 +19,10 @@ from bytemill.tasks.text_classification import TextClassification
 from bytemill.tasks.text_ranking import TextRanking
 from bytemill.tasks.token_classification import TokenClassification
 from bytemill.tasks.zero_shot_classification import ZeroShotClassification, entailment_in
+from bytemill.tasks.zero_shot_image_classification import ZeroShotImageClassification
 from bytemill.tensors import TensorSpec
 
-__all__ = ["TASKS", "Request", "Task", "image_tasks", "text_tasks"]
+__all__ = ["TASKS", "Request", "Task", "image_tasks", "text_tasks", "tower_tasks"]
 
 TASKS: tuple[type[Task[Any, Any]], ...] = (
     FeatureExtraction,
@@ -32,6 +34,7 @@ TASKS: tuple[type[Task[Any, Any]], ...] = (
     SparseEmbedding,
     ImageClassification,
     ImageFeatureExtraction,
+    ZeroShotImageClassification,
     ObjectDetection,
 )
 
@@ -52,6 +55,11 @@ def text_tasks(description: Description, width: int, tokenizer: Tokenizer) -> li
     as_classifier = TextClassification("score", 1, description.labels, description)
     as_classifier.is_listed = False
     return [TextRanking(description), as_classifier]
+
+
+def tower_tasks(matching: Matching, width: int) -> list[Task[Any, Any]]:
+    """What a model with two towers can do beyond what its text tower can."""
+    return [ImageFeatureExtraction(width, is_unit=True), ZeroShotImageClassification(matching)]
 
 
 def image_tasks(

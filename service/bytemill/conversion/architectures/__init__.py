@@ -2,6 +2,7 @@
 
 from bytemill.conversion.architectures.bart import Bart
 from bytemill.conversion.architectures.bert import Bert
+from bytemill.conversion.architectures.clip import ClipText, ClipVision
 from bytemill.conversion.architectures.deberta import Deberta
 from bytemill.conversion.architectures.dinov2 import Dinov2
 from bytemill.conversion.architectures.distilbert import DistilBert
@@ -15,6 +16,7 @@ from bytemill.conversion.architectures.qwen import Qwen2, Qwen3
 from bytemill.conversion.architectures.resnet import ResNet
 from bytemill.conversion.architectures.roberta import Roberta
 from bytemill.conversion.architectures.rotary_bert import Gte, NomicBert
+from bytemill.conversion.architectures.siglip import SiglipText, SiglipVision
 from bytemill.conversion.architectures.t5 import T5
 from bytemill.conversion.architectures.vision import VisionNetwork
 from bytemill.conversion.architectures.vit import Vit
@@ -40,5 +42,9 @@ ENCODERS: dict[str, type[Encoder]] = {
     "roberta": Roberta,
     "t5": T5,
     "xlm-roberta": Roberta,
+}
+TWO_TOWERS: dict[str, tuple[type[Encoder], type[VisionNetwork]]] = {
+    "clip": (ClipText, ClipVision),
+    "siglip": (SiglipText, SiglipVision),
 }
 VISION_NETWORKS: dict[str, type[VisionNetwork]] = {"dinov2": Dinov2, "resnet": ResNet, "vit": Vit}

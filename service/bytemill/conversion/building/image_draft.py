@@ -43,7 +43,7 @@ class ImageDraft(StagedDraft):
         )
         size = self._settings.fixed_size or ("height", "width")
         self.inputs = {_PIXELS: (np.float32, ["images", network.channels, *size])}
-        self._checkpoint = Checkpoint(model.folder, "")
+        self._checkpoint = Checkpoint(model.folder, model.path)
         self._prefix = self._checkpoint.prefix_of(network.first_weight)
         super().__init__(network.stages(Weights(self._checkpoint, self._prefix), _PIXELS), self._head, progress)
 

@@ -37,7 +37,7 @@ class TextDraft(StagedDraft):
     def __init__(self, model: TextFolder, options: Options, progress: Progress) -> None:
         assert model.encoder
         self._encoder = encoder = model.encoder
-        sizes = EncoderSizes(encoder.width, encoder.max_positions, encoder.padding_position)
+        sizes = EncoderSizes(encoder.width, encoder.max_positions, encoder.padding_position, encoder.last_token)
         self._ends = ends = TextEnds(model, sizes, options)
         front_end = ends.front_end()  # not kept: a large vocabulary takes hundreds of megabytes
         self._tokens = front_end.tokenize(sample_texts(options.samples, as_pairs=model.kind == "reranker"))

@@ -42,6 +42,7 @@ class EncoderSizes(NamedTuple):
     width: int
     max_positions: int
     padding_position: int | None = None
+    last_token: str | None = None
 
 
 class TextEnds:
@@ -149,7 +150,13 @@ class TextEnds:
         frame, prompted_frame = frames_of(chat, takes_pairs) if chat else (None, None)
         reads_last = model.is_causal and model.has_head and model.kind != "tagger"
         drops_padding = reads_last and not self._modules.answers and "pad_token_id" in model.config
+        if (last := self._sizes.last_token) and last not in tokenizer.special_ids:
+            raise UnsupportedModel(f"the model's tokenizer names no {last}_token, which this architecture needs")
+        if last == "pad" and asked not in (None, most):
+            raise InvalidArgument(f"max_tokens is {asked}, and this model was trained on texts padded to {most}")
         return TextSettings(
+            end_id=tokenizer.special_ids["eos"] if last == "eos" else None,
+            padding_id=tokenizer.special_ids["pad"] if last == "pad" else None,
             frame=frame,
             prompted_frame=prompted_frame,
             dropped_end=model.config.count("pad_token_id", least=-1) % 2**31 if drops_padding else None,

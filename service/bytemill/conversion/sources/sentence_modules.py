@@ -115,6 +115,23 @@ def read_modules(folder: Folder) -> Modules:
     return modules
 
 
+def first_module_path(folder: Folder) -> str:
+    return next((path for _, path in _listed(folder, Modules())), "")
+
+
+def read_tower_modules(folder: Folder) -> Modules:
+    """For a model with two towers, which pool and normalize by themselves."""
+    normalize = Module("Normalize", "", Config("Normalize", {}))
+    modules = Modules(first_module_path(folder), pooling=["last"], after_pooling=[normalize])
+    for index, (kind, _) in enumerate(_listed(folder, modules)):
+        if kind not in (("Normalize",) if index else ("Transformer", "CLIPModel")):
+            raise UnsupportedModel(f"module {index} of modules.json is {kind!r:.100}, which two towers cannot have")
+    settings = folder.config("config_sentence_transformers.json", optional=True)
+    settings.require({"truncate_dim": None, "default_prompt_name": None})
+    modules.files += filter(folder.has, [settings.file])
+    return modules
+
+
 def _listed(folder: Folder, modules: Modules) -> list[tuple[str, str]]:
     """Each module's class and subfolder. A class from another package keeps its whole name, and so is refused."""
     if not folder.has("modules.json"):

@@ -193,7 +193,7 @@ CLASSES = {
         mask_takes_space=True, extra_specials=("<s>NOTUSED", "</s>NOTUSED", "<unk>NOTUSED"), arranged=_camembert_pieces
     ),
     "clip": TokenizerClass(
-        _step("BPE", continuing_subword_prefix="", end_of_word_suffix="</w>"),
+        _step("BPE", continuing_subword_prefix="", end_of_word_suffix="</w>", unk_token="<|endoftext|>"),
         _GPT2 | {"bos": "<|startoftext|>", "pad": "<|endoftext|>"},
         _clip,
         "bos $A eos eos $B eos",
