@@ -7,6 +7,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
+import ml_dtypes  # noqa: F401 (it teaches NumPy the bfloat16 of a tiny decoder)
 import numpy as np
 
 from tests.text.texts import LONG, MULTILINGUAL, ODD, PLAIN
@@ -35,15 +36,30 @@ TAGGERS = {
     "roberta-tagger": ("roberta-masked", "Roberta"),
     "xlm-roberta-tagger": ("xlm-roberta-reranker", "XLMRoberta"),
     "modernbert-tagger": ("modernbert-classifier", "ModernBert"),
+    "deberta-tagger": ("../tiny_encoders/deberta-classifier", "DebertaV2"),
+    "electra-tagger": ("../tiny_encoders/electra-reranker", "Electra"),
+    "gte-tagger": ("../tiny_encoders/gte-reranker", "Gte"),
+    "nomic-tagger": ("../tiny_encoders/nomic-reranker", "NomicBert"),
+    "t5-tagger": ("../tiny_encoders/t5-embedder", "T5"),
+    "llama-tagger": ("../tiny_decoders/llama-classifier", "Llama"),
+    "qwen3-tagger": ("../tiny_decoders/qwen3-bare", "Qwen3"),
 }
 SPLADES = {
     "bert-splade": ("bert-reranker", "Bert"),
     "distilbert-splade": ("distilbert-classifier", "DistilBert"),
     "roberta-splade": ("roberta-masked", "Roberta"),
     "modernbert-splade": ("modernbert-masked", "ModernBert"),
+    "deberta-splade": ("../tiny_encoders/deberta-masked", "DebertaV2"),
+    "electra-splade": ("../tiny_encoders/electra-masked", "Electra"),
+    "gte-splade": ("../tiny_encoders/gte-masked", "Gte"),
+    "nomic-splade": ("../tiny_encoders/nomic-masked", "NomicBert"),
 }
-CHOOSERS = {"bert-nli": ("bert-reranker", "Bert"), "modernbert-nli": ("modernbert-classifier", "ModernBert")}
-_ENTAILMENTS = {"bert-nli": ["contradiction", "neutral", "ENTAILMENT"], "modernbert-nli": ["entailment", "other"]}
+CHOOSERS = {
+    "bert-nli": ("bert-reranker", "Bert"),
+    "modernbert-nli": ("modernbert-classifier", "ModernBert"),
+    "deberta-nli": ("../tiny_encoders/deberta-classifier", "DebertaV2"),
+}
+_ENTAILMENTS = dict.fromkeys(CHOOSERS, ("entailment", "other")) | {"bert-nli": ("against", "neutral", "ENTAILMENT")}
 _POOLINGS = {"distilbert-splade": {"activation_function": "log1p_relu"}, "roberta-splade": {"pooling_strategy": "sum"}}
 # The modules that a head lacks, and the bias of its decoder.
 _MASKED_HEADS = {
@@ -57,7 +73,11 @@ def headed_folder(name, parent):
     folder = shutil.copytree(TINY / source, parent / name, ignore=shutil.ignore_patterns("modules.json", "*sentence*"))
     edit_json(folder / "tokenizer_config.json", model_max_length=MAX_TOKENS)
     config = json.loads((folder / "config.json").read_text())
-    width, shapes, labels = config.get("hidden_size") or config["dim"], {}, _ENTAILMENTS.get(name, TAGS)
+    width, shapes, labels = (
+        config.get("hidden_size") or config.get("dim") or config["d_model"],
+        {},
+        _ENTAILMENTS.get(name, TAGS),
+    )
     if name in SPLADES:
         edit_json(folder / "config.json", architectures=[f"{family}ForMaskedLM"])
         _add_splade_modules(folder, _POOLINGS.get(name, {}))
@@ -69,11 +89,12 @@ def headed_folder(name, parent):
         head = f"{family}For{'Token' if name in TAGGERS else 'Sequence'}Classification"
         names = {"id2label": dict(enumerate(labels)), "label2id": {label: at for at, label in enumerate(labels)}}
         edit_json(folder / "config.json", architectures=[head], problem_type=..., **names)
-        shapes = {"classifier.weight": (len(labels), width), "classifier.bias": (len(labels),)}
+        module = "score" if "decoders" in source else "classifier"
+        shapes = {f"{module}.weight": (len(labels), width), f"{module}.bias": (len(labels),)}
     generator = np.random.default_rng(0)
     added = {key: generator.normal(0, 0.3, shape).astype(np.float32) for key, shape in shapes.items()}
     added |= {key: values - 2 for key, values in added.items() if len(values) > width}  # so that many weights are zero
-    edit_weights(folder, lambda tensors: tensors | added)
+    edit_weights(folder, lambda old: {"transformer." * (family == "T5") + key: x for key, x in old.items()} | added)
     return folder
 
 

@@ -23,8 +23,9 @@ from tests.text.tiny import TINY
 
 
 def tagged(folder):
-    tagger = pipeline("token-classification", folder)
-    answers = [[tagger(text, **options) for text in texts] for texts, options in headed.TAGGING]
+    tagger = pipeline("token-classification", folder, dtype=torch.float32)
+    # transformers fails on a text with no tokens at all.
+    answers = [[tagger(text, **options) if text else [] for text in texts] for texts, options in headed.TAGGING]
     logits = tagger.model(**tagger.tokenizer(headed.SHORT[0], return_tensors="pt")).logits[0]
     return {"answers": answers, "logits": logits.tolist()}
 

@@ -28,6 +28,15 @@ def test_vectors_are_those_before_any_pooling_and_leave_other_requests_alone(poo
         assert np.array_equal(pooled.outcome["embedding"], model.run({"text": texts})["embedding"])
 
 
+def test_a_decoders_texts_keep_the_tokens_that_they_share():
+    model, texts = converted(TINY / "../tiny_decoders/qwen3-embedder"), [f"{PLAIN[3]} {end}" for end in PLAIN[:4]]
+    together, *alone = (model.work({"text": some}, BY_TOKEN, Limits()).run_alone() for some in (texts, *zip(texts)))
+    assert np.diff(together["offsets"]).tolist() == [text.length for text in model.front_end.tokenize(texts)]
+    assert np.array_equal(together["token_vectors"], np.concatenate([one["token_vectors"] for one in alone]))
+    pooled = model.predict(texts, normalize=False)
+    assert np.array_equal(together["token_vectors"][together["offsets"][1:] - 1], pooled)
+
+
 def test_an_embedder_of_one_token_still_computes_its_last_layer_for_that_alone():
     steps = converted(TINY / "bert-embedder", pooling="cls").steps({"text": PLAIN})
     assert [node.shape[0] for node in steps if isinstance(node.op, ProductForm)][-3:] == [len(PLAIN)] * 3
