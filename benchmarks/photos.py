@@ -7,7 +7,7 @@ import io
 import random
 import tempfile
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import cache
 from itertools import cycle
 from pathlib import Path
 
@@ -17,6 +17,8 @@ import bytemill
 from bytemill.conversion.check.comparison import Difference
 from bytemill.runtime.image_model import ImageModel
 
+from .kernels.race import OURS, speed_ratio
+from .peers.plain_pillow import centre, decoded
 from .report import Table, figure, with_progress
 from .settings import Settings
 from .timing import Contender, interleave
@@ -24,8 +26,10 @@ from .timing import Contender, interleave
 MODEL = "hf://microsoft/resnet-50"
 SUBJECTS = ("chelsea", "coffee", "astronaut", "rocket")
 OTHERS = ("astronaut", "rocket", "hubble_deep_field", "immunohistochemistry", "camera", "coins", "grass", "brick")
+SETS = ("enlarged photos", "mosaics")
 CAMERA_SIZE, CAMERA_QUALITY, GRAIN = (4032, 3024), 92, 0.05
 VIEWS = 6  # of each subject
+ONE_LEVEL = 0.02  # of a byte, once normalized
 
 
 @cache
@@ -94,15 +98,16 @@ def preparing(model: ImageModel, file: bytes) -> Contender:
     return Contender(lambda: model.prepare(model.parts({"image": [file]})[0]))
 
 
-def costs(reduced: ImageModel, full: ImageModel, network: ImageModel, settings: Settings) -> Table:
-    table = Table("photo_decoding", "Milliseconds to decode and prepare a JPEG, beside int8 ResNet-50's to run it.")
+def costs(reduced: ImageModel, full: ImageModel, settings: Settings) -> Table:
+    table = Table("photo_decoding", "Milliseconds to decode a JPEG at full size and prepare it for ResNet-50.")
     for row, file in cat_files().items():
         if settings.wants(row):
-            feeds = preparing(network, file).run()
-            contenders = {"As served": preparing(full, file), "With --reduced-decoding": preparing(reduced, file)}
-            seconds = interleave(contenders | {"Network": Contender(partial(network.network.run, feeds))}, settings)
+            racing = {OURS: preparing(full, file), "pillow": Contender(lambda file=file: centre(decoded(file)))}
+            if abs(racing[OURS].run()["pixel_values"] - racing["pillow"].run()).max() > ONE_LEVEL:
+                raise SystemExit(f"Pillow gives other pixels for the photo of {row}")
+            seconds = interleave(racing | {"With --reduced-decoding": preparing(reduced, file)}, settings)
             cells = {name: figure(taken * 1e3) for name, taken in seconds.items()}
-            table.add({"Photo": row, **cells, "Times the network": figure(seconds["As served"] / seconds["Network"])})
+            table.add({"Photo": row, **cells}, speed_ratio({name: seconds[name] for name in racing}))
     return table
 
 
@@ -112,7 +117,7 @@ def effects(reduced: ImageModel, full: ImageModel, quantized: ImageModel, settin
         "How float32 ResNet-50's logits change when a 12-megapixel JPEG is decoded at a reduced size. For scale: what "
         "int8 changes, on the same pixels.",
     )
-    sets = {"enlarged photos": map(enlarged, views()), "mosaics": map(mosaic, range(VIEWS))}
+    sets = dict(zip(SETS, (map(enlarged, views()), map(mosaic, range(VIEWS))), strict=True))
     for row in with_progress([row for row in sets if settings.wants(row)], table.title):
         by_size, by_int8, files = Difference("logits"), Difference("logits"), 0
         for file in map(jpeg, sets[row]):
@@ -129,6 +134,7 @@ def effects(reduced: ImageModel, full: ImageModel, quantized: ImageModel, settin
 
 
 def run(settings: Settings) -> Iterator[Table]:
-    models = load("float32", settings, full_decoding=False), load("float32", settings), load("int8", settings)
+    models = load("float32", settings, full_decoding=False), load("float32", settings)
     yield costs(*models, settings)
-    yield effects(*models, settings)
+    if any(map(settings.wants, SETS)):
+        yield effects(*models, load("int8", settings), settings)

@@ -1,46 +1,107 @@
-"""Photos a second over HTTP for int8 ResNet-50, against a plain FastAPI app that runs the same file."""
+"""Photos a second over HTTP at default settings, against a plain FastAPI app that runs the model in float32."""
 
-import shutil
+import os
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
-from ..kernels.race import OURS
-from ..photos import cat_files, model_file
-from ..report import Table, with_progress
+import numpy as np
+import onnx
+
+import bytemill
+from bytemill.conversion.progress import no_progress
+from bytemill.conversion.sources.exports import exported_image_folder
+from bytemill.conversion.sources.folder import Folder
+from bytemill.conversion.sources.names import local_path
+
+from ..kernels.race import OURS, speed_ratio
+from ..models import LEAST_COSINE, cosine
+from ..photos import cat_files
+from ..report import Table, figure, with_progress
 from ..settings import Settings
-from .servers import Request, bytemill_server, model_path, running
-from .throughput import can_run_wrk, race_request
+from ..timing import Contender, interleave
+from .servers import bytemill_server, model_path, running
 
-NAME = "resnet-50"
-# wrk counts only what is answered within a turn, and leaves the rest behind for the next contender.
-CONNECTIONS, TURN_SECONDS = 2, 4
-CATS = range(281, 286)  # ImageNet's classes
+# By the name that each is served under. Only the first needs no PyTorch, and only it is raced on large photos.
+MODELS = {
+    "resnet-50": "hf://microsoft/resnet-50",
+    "dinov2-small": "hf://facebook/dinov2-small",
+    "detr-resnet-50": "hf://facebook/detr-resnet-50",
+}
+EXPORTER = Path("build/export")  # where `make exporter` installs PyTorch
+TURN_SECONDS = 0.5
 
 
-def run(settings: Settings) -> Iterator[Table]:
-    if not can_run_wrk("photo_serving", settings):
-        return
-    connections = CONNECTIONS * settings.threads
-    table = Table(
-        "photo_serving",
-        f"JPEG photos a second over {connections} connections, and their latency in milliseconds, for int8 ResNet-50. "
-        "The peer is FastAPI under uvicorn with Pillow and ONNX Runtime. Both decode every photo at full size.",
-    )
+def model_files(name: str, settings: Settings) -> list[Path]:
+    """Bytemill's file and the peer's. They are made at first use, in a process that may import PyTorch, and kept."""
+    files = [settings.output / "photos" / f"{name}.{form}.onnx" for form in ("default", "peer")]
+    files[0].parent.mkdir(parents=True, exist_ok=True)
+    if not all(file.exists() for file in files):
+        paths = os.pathsep.join([str(EXPORTER), *filter(None, [os.environ.get("PYTHONPATH")])])
+        subprocess.run(
+            [sys.executable, "-m", __name__, name, *files], env=os.environ | {"PYTHONPATH": paths}, check=True
+        )
+    return files
+
+
+def write_files(name: str, ours: str, theirs: str) -> None:
+    bytemill.convert(MODELS[name], ours)
+    if name == "dinov2-small":  # Bytemill's float32 file has operators of its own
+        from bytemill.conversion.pytorch.images import export_image_model
+
+        folder = Folder(local_path(MODELS[name]))
+        found = exported_image_folder(folder, folder.config("config.json"))
+        onnx.save(export_image_model(found, None, no_progress).proto, theirs)
+    else:
+        bytemill.convert(MODELS[name], theirs, precision="float32")
+
+
+def agree(first: list[Any], second: list[Any]) -> bool:
+    if isinstance(first[0], dict):
+        return bool(first[0]["label"] == second[0]["label"] and abs(first[0]["score"] - second[0]["score"]) < 0.02)
+    return bool(cosine(np.array(first), np.array(second)) >= LEAST_COSINE)
+
+
+def race(table: Table, name: str, rows: dict[str, bytes], settings: Settings) -> None:
+    ours, theirs = model_files(name, settings)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        model = shutil.copy(model_file("int8", settings), model_path(folder, NAME))
+        model_path(folder, name).write_bytes(ours.read_bytes())
         peer = [sys.executable, "-m", "uvicorn", f"{__package__}.plain_photo_app:app", "--no-access-log"]
         servers = {
             OURS: stack.enter_context(bytemill_server(folder)),
-            "fastapi": stack.enter_context(running(peer, "--port", {"MODEL": str(model)})),
+            "fastapi": stack.enter_context(running(peer, "--port", {"MODEL": str(theirs)})),
         }
-        for row in with_progress([row for row in cat_files() if settings.wants(row)], table.title):
-            request = Request(f"/v2/models/{NAME}/classify", cat_files()[row], None)
-            for name, server in servers.items():
-                if server.http.post(request.path, content=request.body).json()["results"][0][0]["index"] not in CATS:
-                    raise SystemExit(f"The {name} server does not see a cat in the photo of {row}")
-            race_request(table, row, request, servers, settings, connections, TURN_SECONDS)
+        for row, file in rows.items():
+            posts = {one: partial(server.http.post, f"/models/{name}", content=file) for one, server in servers.items()}
+            if not agree(*(post().raise_for_status().json() for post in posts.values())):
+                raise SystemExit(f"The two servers do not agree on {row}")
+            seconds = interleave({one: Contender(post) for one, post in posts.items()}, settings, TURN_SECONDS)
+            rates = {f"{one} /s": figure(1 / taken) for one, taken in seconds.items()}
+            table.add({"Model and photo": row, **rates}, speed_ratio(seconds))
+
+
+def run(settings: Settings) -> Iterator[Table]:
+    table = Table(
+        "photo_serving",
+        "JPEG photos a second, sent one after another, with each model in its default precision. The peer is FastAPI "
+        "under uvicorn with Pillow and ONNX Runtime in float32. Both decode every photo at full size.",
+    )
+    for name in with_progress(list(MODELS), table.title):
+        files = list(cat_files().items())[: None if name == "resnet-50" else 1]
+        rows = {f"{name}, {size}": file for size, file in files if settings.wants(f"{name}, {size}")}
+        if rows and name != "resnet-50" and not (EXPORTER.exists() or find_spec("timm")):
+            print(f"Skipping {name}: it needs PyTorch (make exporter)", file=sys.stderr)
+        elif rows:
+            race(table, name, rows, settings)
     yield table
+
+
+if __name__ == "__main__":
+    write_files(*sys.argv[1:])

@@ -50,11 +50,10 @@ def load_with_wrk(
     settings: Settings,
     connections: int = CONNECTIONS,
     body_per_line: bool = False,
-    seconds: int = TURN_SECONDS,
 ) -> Figures:
     with tempfile.NamedTemporaryFile() as body:
         Path(body.name).write_bytes(request.body)
-        flags = ["--threads=1", f"--connections={connections}", f"--duration={seconds}", "--timeout=10"]
+        flags = ["--threads=1", f"--connections={connections}", f"--duration={TURN_SECONDS}", "--timeout=10"]
         script = [
             "--script",
             Path(__file__).with_name("post.lua"),
@@ -78,16 +77,8 @@ def race_request(
     request: Request,
     servers: Mapping[str, Server],
     settings: Settings,
-    connections: int = CONNECTIONS,
-    turn_seconds: int = TURN_SECONDS,
 ) -> None:
-    turns = [
-        {
-            name: load_with_wrk(server, request, settings, connections, seconds=turn_seconds)
-            for name, server in servers.items()
-        }
-        for _ in range(TURNS)
-    ]
+    turns = [{name: load_with_wrk(server, request, settings) for name, server in servers.items()} for _ in range(TURNS)]
     cells, seconds = {"Request": row}, {}
     for name in servers:
         rate, p50, p99 = (

@@ -3,7 +3,6 @@
 It opens only the small files, so a model is refused before its weights are downloaded.
 """
 
-from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,6 +13,14 @@ from bytemill.conversion.architectures.vision import VisionNetwork
 from bytemill.conversion.sources.class_names import labels_in, numbered_labels
 from bytemill.conversion.sources.config import Config
 from bytemill.conversion.sources.decoder_folders import PRESUMED_ANSWERS, with_purpose
+from bytemill.conversion.sources.exports import (
+    ExportedImageFolder,
+    check_can_export,
+    class_name,
+    export_files,
+    exported_image_folder,
+    takes_only_images,
+)
 from bytemill.conversion.sources.folder import Folder, within
 from bytemill.conversion.sources.preprocessing import PROCESSOR_FILE
 from bytemill.conversion.sources.sentence_modules import (
@@ -31,15 +38,12 @@ from bytemill.inputs.description import MULTIMODAL, ImageKind, TextKind, TwoTowe
 # How the class names of models without a head end. A masked language model's head is left out, and so is T5's decoder.
 _HEADLESS = ("Model", "ForMaskedLM", "ForPreTraining", "T5ForConditionalGeneration")
 _TEXT_HEADS = ("SequenceClassification", "ForTokenClassification")
-# Where the hub's models keep their ONNX export, and where Optimum's exporter leaves it.
-_EXPORTS = ("onnx/model.onnx", "model.onnx")
-_EXPORT_WEIGHTS = ("_data", ".data")
 # Settings that would change what any architecture computes.
 _UNSUPPORTED = ("quantization_config", "pruned_heads", "is_decoder", "is_causal", "add_cross_attention")
 
 
 class TextFolder(NamedTuple):
-    """Without an `encoder`, the files in `export` stand in for it. An embedder has no `labels`."""
+    """Without an `encoder`, the files in `export` stand in for it, or else PyTorch. An embedder has no `labels`."""
 
     folder: Folder
     config: Config
@@ -75,21 +79,28 @@ class TwoTowerFolder(NamedTuple):
     kind: TwoTowerKind = MULTIMODAL
 
 
-def recognize(folder: Folder) -> TextFolder | ImageFolder | TwoTowerFolder:
+def recognize(folder: Folder) -> TextFolder | ImageFolder | ExportedImageFolder | TwoTowerFolder:
     """Refuses whatever is not implemented. `files` are those that make up the model, with the large ones last."""
-    if folder.config("config.json", optional=True).get("model_type", "") in VISION_NETWORKS:
-        return _image_folder(folder, _config(folder, ""))
+    top = folder.config("config.json", optional=True)
+    if top.get("model_type", "") in VISION_NETWORKS:
+        config = _config(folder, "")
+        try:
+            return _image_folder(folder, config)
+        except UnsupportedModel as refusal:
+            return exported_image_folder(folder, config, refusal)
     first = folder.config(within(first_module_path(folder), "config.json"), optional=True)
     if first.get("model_type", "") in TWO_TOWERS:
         return _two_tower_folder(folder)
+    if takes_only_images(folder, top):
+        return exported_image_folder(folder, _config(folder, ""))
     modules = read_modules(folder)
     config = _config(folder, modules.path)
     encoder, export = _encoder_or_export(folder, config, modules.path)
     if isinstance(encoder, Llama):
-        modules = with_purpose(modules, folder, _class_name(config), encoder.is_causal)
+        modules = with_purpose(modules, folder, class_name(config), encoder.is_causal)
     elif modules.answers:
         raise config.unsupported("model_type", "a LogitScore module needs the weights of a supported decoder")
-    is_language_model = isinstance(encoder, Llama) and _class_name(config).endswith("ForCausalLM")
+    is_language_model = isinstance(encoder, Llama) and class_name(config).endswith("ForCausalLM")
     # With a Pooling module, sentence-transformers loads the bare encoder, whatever head it was saved with.
     has_head = not (modules.pooling or modules.splade or is_language_model) and _has_head(
         config, _TEXT_HEADS, "classifying texts or tokens"
@@ -99,7 +110,7 @@ def recognize(folder: Folder) -> TextFolder | ImageFolder | TwoTowerFolder:
     else:
         labels = labels_in(config) if has_head else _cross_encoder_labels(modules) if modules.is_cross_encoder else []
     kind: TextKind = "classifier" if labels[1:] else "reranker" if labels else "embedder"
-    if has_head and _class_name(config).endswith("ForTokenClassification"):
+    if has_head and class_name(config).endswith("ForTokenClassification"):
         kind = "tagger"
     weights = [name for path in modules.weight_folders for name in weight_files(folder, path)]
     weights += export or weight_files(folder, modules.path)
@@ -166,14 +177,17 @@ def _encoder_or_export(folder: Folder, config: Config, subfolder: str) -> tuple[
     The model's own weights give a faster model, whose texts run together. But code that `auto_map` names is never
     run, so where that could have changed the architecture, an export knows better.
     """
-    export = next(filter(folder.has, (within(subfolder, name) for name in _EXPORTS)), None)
-    if export is None:
-        return _encoder(config), []
-    if has_weights(folder, subfolder):
-        with suppress(UnsupportedModel):
-            if (encoder := _encoder(config)).comes_with_code or not config.get("auto_map", {}):
+    export = export_files(folder, subfolder)
+    if has_weights(folder, subfolder) or not export:
+        try:
+            if (encoder := _encoder(config)).comes_with_code or not (export and config.get("auto_map", {})):
                 return encoder, []
-    return None, [export, *filter(folder.has, (export + ending for ending in _EXPORT_WEIGHTS))]
+        except UnsupportedModel as refusal:
+            if not export and folder.has(PROCESSOR_FILE):  # it takes sound, or images with its texts
+                raise
+            if not export:
+                check_can_export(config, refusal)
+    return None, export
 
 
 def _encoder(config: Config) -> Encoder:
@@ -183,7 +197,7 @@ def _encoder(config: Config) -> Encoder:
     if (model_type := config.get("model_type", "")) in VISION_NETWORKS:
         raise config.unsupported("model_type", "an image model must not be among sentence-transformers modules")
     if model_type not in ENCODERS:
-        remedy = f"it must be one of {known}, unless a text model's folder has onnx/model.onnx"
+        remedy = f"it must be one of {known}, unless its folder has onnx/model.onnx"
         raise config.unsupported("model_type", remedy)
     config.require(
         {key: None for key in _UNSUPPORTED if key != "is_causal" or not issubclass(ENCODERS[model_type], Llama)}
@@ -191,13 +205,9 @@ def _encoder(config: Config) -> Encoder:
     return ENCODERS[model_type](config)
 
 
-def _class_name(config: Config) -> str:
-    return str(next(iter(config.get("architectures", [])), "Model"))
-
-
 def _has_head(config: Config, endings: tuple[str, ...], purpose: str) -> bool:
     """Whether the model's class has one of these endings. Any other head that would be used is refused."""
-    name = _class_name(config)
+    name = class_name(config)
     if not name.endswith((*endings, *_HEADLESS)) or name.endswith("LMHeadModel"):
         raise UnsupportedModel(
             f"the architecture {name!r:.100} is not supported: its head must be for {purpose}, or it must have none"

@@ -1,7 +1,7 @@
 """Exports a PyTorch model, and takes the graph only if Bytemill's answers from it are PyTorch's."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import torch
 from bytemill.conversion.building.onnx_draft import OnnxDraft, parse_with_weights
 from bytemill.conversion.check.comparison import Difference
 from bytemill.conversion.check.sample_runs import in_order
-from bytemill.conversion.progress import Progress
+from bytemill.conversion.progress import Progress, no_progress
 from bytemill.conversion.pytorch.loading import reason
 from bytemill.errors import UnsupportedModel
 from bytemill.graph.onnx.files import ModelFiles
@@ -42,13 +42,11 @@ def export_checked(
     samples: Sequence[Feeds],
     free_axes: Mapping[str, Mapping[int, str]],
     progress: Progress,
-    *,
-    in_any_order: bool = False,
 ) -> tuple[onnx.ModelProto, str]:
     """The graph, and a note on how it was checked. The samples differ along all of the `free_axes`.
 
     Tracing takes seconds, but silently freezes any size that the model's Python code looks at. So it is tried first,
-    and `torch.export`, which takes minutes, only if that fails. `in_any_order` is for a detector that ranks its boxes.
+    and `torch.export`, which takes minutes, only if that fails.
     """
     module = Selected(model, list(samples[0]), outputs)
     progress("exporting with PyTorch", 0, 1)
@@ -57,26 +55,36 @@ def export_checked(
     for by_tracing in (True, False):
         try:
             proto = _export(module, samples[0], free_axes, by_tracing)
-            network, worst = OnnxDraft(proto, None, progress).model, 0.0
-            for feeds, answers in zip(samples, wanted, strict=True):
-                found = network.run({spec.name: feeds[spec.name] for spec in network.inputs})
-                if in_any_order:
-                    found, answers = in_order(found), in_order(answers)
-                for name in outputs:
-                    (difference := Difference(name)).add(answers[name], found[name])
-                    if not difference.relative <= _MOST_ERROR:
-                        shape = list(next(iter(feeds.values())).shape)
-                        raise UnsupportedModel(f"{name} is off by {difference.relative:.2%} for an input of {shape}")
-                    worst = max(worst, difference.relative)
+            worst = max(_errors(proto, samples, wanted))
         except MemoryError:
             raise
         except Exception as error:  # the exporters raise any type
             failures.append(reason(error))
             continue
         progress("exporting with PyTorch", 1, 1)
-        shapes = " and ".join(str(list(next(iter(feeds.values())).shape)) for feeds in samples)
+        shapes = " and ".join(map(_shape, samples))
         return proto, f"exported by PyTorch, from which float32 differs by {worst:.1e} on inputs of {shapes}"
     raise UnsupportedModel(f"the model cannot be exported. By tracing: {failures[0]}. By torch.export: {failures[1]}")
+
+
+def _errors(proto: onnx.ModelProto, samples: Sequence[Feeds], wanted: Sequence[Feeds]) -> Iterator[float]:
+    """The relative error of each output for each sample. Raises for one that is too large."""
+    network = OnnxDraft(proto, None, no_progress).model
+    # Where a detector keeps its best few hundred boxes, rounding alone may swap the last of them for the next.
+    ranks_boxes = "pred_boxes" in wanted[0] and any(node.op_type == "TopK" for node in proto.graph.node)
+    for feeds, answers in zip(samples, wanted, strict=True):
+        found = network.run({spec.name: feeds[spec.name] for spec in network.inputs})
+        if ranks_boxes:
+            found, answers = in_order(found), in_order(answers)
+        for name, answer in answers.items():
+            (difference := Difference(name)).add(answer, found[name])
+            if not difference.relative <= _MOST_ERROR * (10 if ranks_boxes else 1):
+                raise UnsupportedModel(f"{name} is off by {difference.relative:.2%} for an input of {_shape(feeds)}")
+            yield difference.relative
+
+
+def _shape(feeds: Feeds) -> str:
+    return str(list(next(iter(feeds.values())).shape))
 
 
 def _tensors(feeds: Feeds) -> tuple[Any, ...]:

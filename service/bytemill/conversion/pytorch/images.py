@@ -68,7 +68,7 @@ def export_image_model(found: ExportedImageFolder, given: Config | None, progres
             for name, x in samples[0].items()
         }
         outputs = _OUTPUTS.get(found.kind) or _tensor_outputs(model, samples[1], has_pooler)
-        proto, note = export_checked(model, outputs, samples, free, progress, in_any_order=found.kind == "detector")
+        proto, note = export_checked(model, outputs, samples, free, progress)
     if is_timm(config) and labels == numbered_labels(len(labels)):
         labels = [model.config.id2label[index] for index in range(len(labels))]
     return ImageExport(proto, processor, labels, note)
