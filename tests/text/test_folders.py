@@ -200,7 +200,6 @@ def refusal(folder):
         ("bert-embedder", "config.json", "vocab_size", ...),
         ("bert-embedder", "1_Pooling/config.json", "pooling_mode", "weightedmean"),
         ("bert-embedder", "1_Pooling/config.json", "pooling_mode_weightedmean_tokens", True),
-        ("bert-embedder", "1_Pooling/config.json", "include_prompt", False),
         ("bert-embedder", "config_sentence_transformers.json", "model_type", "SparseEncoder"),
         ("bert-embedder", "config_sentence_transformers.json", "default_prompt_name", "absent"),
         ("bert-embedder", "sentence_bert_config.json", "query_length", 32),

@@ -10,7 +10,7 @@ from bytemill.cli.serve_sources import with_sources
 from bytemill.serving.settings import Settings
 from tests.command_line import one_line_error, run_command
 from tests.graph.onnx_files import model_of, normal
-from tests.text.tiny import TINY, copy_of, edit_json, tiny_file, tiny_model
+from tests.text.tiny import TINY, tiny_file, tiny_model
 
 PROMPTS = "--prompt", "passage=the text: ", "--prompt", "sum=a=b ", "--default-prompt", "passage"
 
@@ -120,13 +120,6 @@ def test_convert_and_push_keep_prompts_and_a_precision_in_the_file(text_server, 
         found = client.infer("bert-embedder", {"text": ["a cat"]})["embedding"]
         client.delete("bert-embedder")
     np.testing.assert_array_equal(found, vector(tiny_model("bert-embedder", "float16"), "the text: a cat"))
-
-
-def test_a_model_that_pools_without_its_prompt_is_given_none(tmp_path):
-    edit_json((folder := copy_of("mpnet-embedder", tmp_path)) / "1_Pooling/config.json", include_prompt=False)
-    bytemill.convert(folder, tmp_path / "plain.onnx", precision="float32")
-    for source in (folder, tmp_path / "plain.onnx"):
-        assert "include_prompt" in one_line_error("convert", source, tmp_path / "out.onnx", *PROMPTS)
 
 
 def test_sources_on_the_command_line_replace_the_images_repository(files, monkeypatch):

@@ -11,6 +11,7 @@ from bytemill.conversion.building.exported_text import draft_of_export
 from bytemill.conversion.building.image_draft import ImageDraft
 from bytemill.conversion.building.onnx_file import Chunks
 from bytemill.conversion.building.onnx_source import draft_of_file
+from bytemill.conversion.building.static_draft import StaticDraft
 from bytemill.conversion.building.text_draft import TextDraft
 from bytemill.conversion.building.two_tower_draft import TwoTowerDraft
 from bytemill.conversion.check.agreement import checked
@@ -54,6 +55,8 @@ def _draft(source: Path, options: Options, progress: Progress) -> Draft:
         options.refuse(("boxes",), "for detectors, and this model is none")
         return ImageDraft(model, options, progress)
     options.refuse(("preprocess", "full_decoding", "boxes"), "for image models, and this model takes text")
+    if model.modules.static:
+        return StaticDraft(model, options, progress)
     if options.pooling == "splade":
         model, options = as_splade(model), replace(options, pooling=None)
     return TextDraft(model, options, progress) if model.encoder else draft_of_export(model, options, progress)

@@ -26,6 +26,7 @@ from bytemill.conversion.sources.preprocessing import PROCESSOR_FILE
 from bytemill.conversion.sources.sentence_modules import (
     Modules,
     Splade,
+    as_model2vec,
     first_module_path,
     read_modules,
     read_tower_modules,
@@ -43,7 +44,10 @@ _UNSUPPORTED = ("quantization_config", "pruned_heads", "is_decoder", "is_causal"
 
 
 class TextFolder(NamedTuple):
-    """Without an `encoder`, the files in `export` stand in for it, or else PyTorch. An embedder has no `labels`."""
+    """Without an `encoder`, the files in `export` stand in for it, or else PyTorch. An embedder has no `labels`.
+
+    Static embeddings, which `modules` tells of, have no encoder of any kind.
+    """
 
     folder: Folder
     config: Config
@@ -94,6 +98,11 @@ def recognize(folder: Folder) -> TextFolder | ImageFolder | ExportedImageFolder 
     if takes_only_images(folder, top):
         return exported_image_folder(folder, _config(folder, ""))
     modules = read_modules(folder)
+    # model2vec names its type only in models that it has distilled.
+    if first.get("model_type", "model2vec" if "normalize" in first else "") == "model2vec":
+        modules = as_model2vec(modules, first)
+    if modules.static:
+        return _static_folder(folder, first, modules)
     config = _config(folder, modules.path)
     encoder, export = _encoder_or_export(folder, config, modules.path)
     if isinstance(encoder, Llama):
@@ -133,6 +142,12 @@ def as_splade(model: TextFolder) -> TextFolder:
         raise UnsupportedModel("SPLADE needs a masked language model's own weights, of a supported architecture")
     modules = replace(model.modules, splade=model.modules.splade or Splade())
     return model._replace(kind="sparse embedder", has_head=True, modules=modules)
+
+
+def _static_folder(folder: Folder, config: Config, modules: Modules) -> TextFolder:
+    weights = [name for path in (*modules.weight_folders, modules.path) for name in weight_files(folder, path)]
+    files = [*modules.files, within(modules.path, "tokenizer.json"), *weights]
+    return TextFolder(folder, config, "embedder", [], False, modules, None, [], files)
 
 
 def _image_folder(folder: Folder, config: Config) -> ImageFolder:

@@ -13,6 +13,7 @@ DESCRIPTION_KEY = "bytemill.description"
 TOKENIZER_KEY = "bytemill.tokenizer"
 
 MAX_TOKEN_LIMIT = 2**17
+MAX_STATIC_CHARACTERS = 2**18
 
 TextKind = Literal["embedder", "reranker", "classifier", "tagger", "sparse embedder"]
 ImageKind = Literal["image classifier", "image embedder", "detector", "image model"]
@@ -74,6 +75,13 @@ class Frame(Record):
         return "".join(pieces[:at]), pieces[at], "".join(pieces[at + 1 :]) + self.end
 
 
+class Static(Record):
+    """How texts are read for static embeddings."""
+
+    max_characters: Annotated[int, Field(ge=1, le=MAX_STATIC_CHARACTERS)]
+    drops_unknown: bool
+
+
 class TextSettings(Record):
     """How texts become tokens. `max_tokens` counts the special tokens, and both texts of a pair."""
 
@@ -83,7 +91,10 @@ class TextSettings(Record):
     padding_position: Annotated[int, Field(ge=0, lt=2**30)] | None = None
     prompts: dict[str, str] = {}
     default_prompt: str | None = None
-    include_prompt: Literal[False] | None = None  # the model was trained to pool without its prompt's tokens
+    # The model was trained to pool without its prompt's tokens. Either its graph `skips_prompt`, or it can take none.
+    skips_prompt: Literal[True] | None = None
+    include_prompt: Literal[False] | None = None
+    static: Static | None = None
     # These take the place of the tokenizer's special tokens: the second where there is a prompt.
     frame: Frame | None = None
     prompted_frame: Frame | None = None
@@ -104,7 +115,8 @@ class TextSettings(Record):
         prompts = self.prompts | dict(prompts)
         if self.include_prompt is False and any(prompts.values()):
             raise UnsupportedModel(
-                "the model's pooling sets include_prompt to false, which is not supported with prompts"
+                "the model's pooling sets include_prompt to false, which is not supported with prompts in an ONNX "
+                "export, a chat template, or a file that an earlier release converted"
             )
         if self.frame and not self.prompted_frame and any(prompts.values()):
             raise UnsupportedModel("the model's chat template has no place for a prompt")

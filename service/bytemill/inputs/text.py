@@ -29,7 +29,14 @@ Item = Text | tuple[Text, Text]
 """A text, or a query and a text."""
 
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
-NETWORK_INPUTS = {"ids": INT32, "positions": INT32, "types": INT32, "offsets": INT64, "pooled_offsets": INT64}
+NETWORK_INPUTS = {
+    "ids": INT32,
+    "positions": INT32,
+    "types": INT32,
+    "offsets": INT64,
+    "pooled_offsets": INT64,
+    "prompt_offsets": INT64,
+}
 TOKEN_VECTORS = "token_vectors"  # the output of an embedder's network that comes before its pooling
 
 # The activations of this many tokens stay in the CPU's cache, and are enough to pay for reading the weights.
@@ -67,6 +74,7 @@ class Tokens(NamedTuple):
     types: bytes
     window: Window | None = None
     by_token: bool = False  # each token is pooled alone. The texts of a run agree on that
+    prompt_length: int = 0  # the first tokens, which the pooling leaves out
 
 
 @dataclass(slots=True)
@@ -84,8 +92,10 @@ class Part:
 class TextFrontEnd:
     """A model's tokenizer and its settings. Any number of threads may use it at once."""
 
+    slice_tokens = SLICE_TOKENS
+
     def __init__(self, settings: TextSettings, tokenizer_json: bytes) -> None:
-        self.settings = settings
+        self.settings, self.limit = settings, f"{settings.max_tokens} tokens"
         self.tokenizer = tokenizer = Tokenizer(tokenizer_json)
         self.single_room, self._pair_room = (
             settings.max_tokens - sum(map(len, template.specials)) for template in (tokenizer.single, tokenizer.pair)
@@ -144,6 +154,9 @@ class TextFrontEnd:
                 if hypotheses and len(last.ids) < self._pair_room:
                     parts = _cut(parts[0], self._pair_room - len(last.ids), from_left), last
                 results.append(self._pair(*parts, self._is_first_longer(*parts, item, prompt, from_left), from_left))
+        if prompt and self.settings.skips_prompt:
+            length = self._prompt_length(prompt, from_left)
+            results = [text._replace(prompt_length=min(length, text.length)) for text in results]
         return self._without_ends(results)
 
     def refuse_cuts(
@@ -155,7 +168,7 @@ class TextFrontEnd:
                 other = f", or the request's of {options.max_text_tokens}" if options.max_text_tokens else ""
                 which = f"{index // options.hypotheses}, with a label," if options.hypotheses else index
                 raise TextLimit(
-                    f"text {which} is longer than the model's limit of {self.settings.max_tokens} tokens{other}; "
+                    f"text {which} is longer than the model's limit of {self.limit}{other}; "
                     "split it, or ask for it to be cut: `truncate: true` in a request, truncate=True in Python, "
                     "or --truncate to the server or the command"
                 )
@@ -199,6 +212,12 @@ class TextFrontEnd:
                 framing.whole and part.whole and ids is part.ids and max(len(query), len(text)) <= self._last_window
             )
             yield Tokens(len(ids), not is_whole, _packed(ids), self._positions_of(ids), bytes(4 * len(ids)))
+
+    def _prompt_length(self, prompt: str, from_left: bool) -> int:
+        """As sentence-transformers counts it: the prompt's tokens as a text by itself, less a last special one."""
+        before, after = self.tokenizer.single.specials
+        ids = before + _cut(self._parts([prompt], from_left)[0], self.single_room, from_left).ids + after
+        return len(ids) - any(map(self.tokenizer.is_special, ids[-1:]))
 
     def _without_ends(self, tokens: list[Tokens]) -> list[Tokens]:
         if self.settings.dropped_end is not None:
@@ -288,6 +307,9 @@ def network_feeds(tokens: Sequence[Tokens], names: Collection[str]) -> dict[str,
         feeds["offsets"] = np.array([0, *accumulate(lengths)], INT64)
         if "pooled_offsets" in names:
             feeds["pooled_offsets"] = np.arange(len(feeds["ids"]) + 1) if tokens[0].by_token else feeds["offsets"]
+    if "prompt_offsets" in names:
+        parts = (size for text in tokens for size in (text.prompt_length, text.length - text.prompt_length))
+        feeds["prompt_offsets"] = np.array([0, *accumulate(parts)], INT64)
     if "positions" in names:
         feeds["positions"] = np.frombuffer(b"".join(positions), INT32)
     if "types" in names:

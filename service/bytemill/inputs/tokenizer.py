@@ -57,6 +57,7 @@ class Tokenizer:
         self._library = _guarded(UnsupportedModel, _BROKEN, tokenizers.Tokenizer.from_buffer, document)
         self.unknown_id = self._library.token_to_id(unknown) if isinstance(unknown, str) else unknown
         self.marks_subwords = bool(getattr(self._library.model, "continuing_subword_prefix", None))
+        self._special_ids = {at for at, token in self._library.get_added_tokens_decoder().items() if token.special}
         self._library.no_padding()
         self._library.no_truncation()
         self.single = _guarded(UnsupportedModel, _BROKEN, self._template, ["a"])
@@ -93,6 +94,9 @@ class Tokenizer:
     def token(self, number: int) -> str:
         """A token as the vocabulary spells it."""
         return str(self._library.id_to_token(number))
+
+    def is_special(self, number: int) -> bool:
+        return number in self._special_ids
 
     def joined(self, tokens: list[str]) -> str:
         """The text that tokens spell."""

@@ -7,9 +7,11 @@ from bytemill.inputs.description import DESCRIPTION_KEY, TOKENIZER_KEY, Descript
 from bytemill.inputs.image_settings import ImageSettings
 from bytemill.inputs.labels import Labels
 from bytemill.inputs.matching import Matching
+from bytemill.inputs.static_text import StaticFrontEnd
 from bytemill.inputs.text import TextFrontEnd
 from bytemill.runtime.image_model import ImageModel
 from bytemill.runtime.model import Model
+from bytemill.runtime.static_model import StaticModel
 from bytemill.runtime.text_model import TextModel
 from bytemill.runtime.two_towers import TwoTowerModel
 from bytemill.tasks import image_tasks, text_tasks, tower_tasks
@@ -48,7 +50,11 @@ def _text_model(network: Model, metadata: Mapping[str, Array]) -> TextModel:
     description = description.model_copy(update={"precision": network.precision})  # loading may have narrowed it
     if description.text is None or TOKENIZER_KEY not in metadata:
         raise UnsupportedModel(f"the model is described as a text {description.kind}, but it holds no tokenizer")
-    model = TextModel(network, description, TextFrontEnd(description.text, metadata[TOKENIZER_KEY].tobytes()))
+    tokenizer = metadata[TOKENIZER_KEY].tobytes()
+    if description.text.static:
+        model: TextModel = StaticModel(network, description, StaticFrontEnd(description.text, tokenizer))
+    else:
+        model = TextModel(network, description, TextFrontEnd(description.text, tokenizer))
     model.known_tasks = text_tasks(description, model.answers.width, model.front_end.tokenizer)
     if description.kind in ("classifier", "tagger"):
         model.labels = Labels(

@@ -37,6 +37,7 @@ class TextModel(FrontedModel):
             description, [y for y in network.outputs if y.name != PREFIX]
         )
         self._input_names = answers.inputs
+        self.token_work = network.packed_bytes // 2  # a guess: each token meets most weights once
         inputs = tuple(TensorSpec(name, np.dtype(object), (-1,)) for name in answers.inputs)
         super().__init__(network, inputs, answers.specs, "rows")
 

@@ -23,6 +23,7 @@ INPUTS: Declared = {
     "types": (np.int32, ["tokens"]),
     "offsets": (np.int64, ["texts_plus_one"]),
     "pooled_offsets": (np.int64, ["pools_plus_one"]),
+    "prompt_offsets": (np.int64, ["parts_plus_one"]),
 }
 
 # The class that a Dense module names, and what transformers calls that activation.
@@ -48,7 +49,14 @@ class EncoderSizes(NamedTuple):
 class TextEnds:
     """`takes_types` says whether the encoder is told which text of a pair each token belongs to."""
 
-    def __init__(self, model: TextFolder, sizes: EncoderSizes, options: Options, is_pooled: bool = False) -> None:
+    def __init__(
+        self,
+        model: TextFolder,
+        sizes: EncoderSizes,
+        options: Options,
+        is_pooled: bool = False,
+        tokenizer: FolderTokenizer | None = None,
+    ) -> None:
         """If the network `is_pooled`, it has done the work of the folder's pooling and of the modules after that."""
         folder, modules = model.folder, model.modules
         self._folder, self._modules, self._sizes = folder, modules, sizes
@@ -67,7 +75,7 @@ class TextEnds:
         self._is_shortened = not model.labels and 0 < modules.dimensions < self.output_width
         self.output_width = modules.dimensions if self._is_shortened else len(model.labels) or self.output_width
 
-        tokenizer = read_tokenizer(folder, modules.path, model.config, modules.lowercase)
+        tokenizer = tokenizer or read_tokenizer(folder, modules.path, model.config, modules.lowercase)
         text = self._text_settings(model, tokenizer, options.max_tokens).with_prompts(
             options.prompt or {}, options.default_prompt
         )
@@ -107,7 +115,14 @@ class TextEnds:
         the pool's result, and a run that wants them makes each token a sequence. An export has no input for that.
         """
         is_embedder = self.description.kind == "embedder"
-        if self._poolings not in (["cls"], ["last"]):
+        if self._modules.static:
+            pools = [graph.pool(x, "mean")]
+        elif self.text.skips_prompt:
+            x = graph.node("Identity", x, name=TOKEN_VECTORS) if is_embedder else x
+            # Each text is pooled as two sequences, its prompt and the rest, of which the second is kept.
+            bounds = [graph.constant(f"index_{at}", np.array([at], np.int64)) for at in (1, 2**62, 0, 2)]
+            pools = [graph.node("Slice", graph.pool(x, mode, "prompt_offsets"), *bounds) for mode in self._poolings]
+        elif self._poolings not in (["cls"], ["last"]):
             x = graph.node("Identity", x, name=TOKEN_VECTORS) if is_embedder and self._poolings else x
             pools = [graph.pool(x, mode) for mode in self._poolings] or [x]
         elif is_embedder and not self._is_export:
@@ -154,6 +169,8 @@ class TextEnds:
             raise UnsupportedModel(f"the model's tokenizer names no {last}_token, which this architecture needs")
         if last == "pad" and asked not in (None, most):
             raise InvalidArgument(f"max_tokens is {asked}, and this model was trained on texts padded to {most}")
+        leaves_prompt_out = not self._modules.include_prompt and self._poolings != ["last"]
+        can_skip = not (self._is_export or chat)
         return TextSettings(
             end_id=tokenizer.special_ids["eos"] if last == "eos" else None,
             padding_id=tokenizer.special_ids["pad"] if last == "pad" else None,
@@ -165,7 +182,8 @@ class TextEnds:
             padding_position=self._sizes.padding_position,
             prompts=self._modules.prompts,
             default_prompt=self._modules.default_prompt,
-            include_prompt=None if self._modules.include_prompt else False,
+            skips_prompt=True if leaves_prompt_out and can_skip else None,
+            include_prompt=False if leaves_prompt_out and not can_skip else None,
         )
 
     def _module(self, graph: Builder, module: Module, x: str, width: int) -> str:

@@ -62,6 +62,7 @@ class Modules:
     answers: tuple[int | str, ...] = ()
     settings: Config | None = None  # config_sentence_transformers.json
     is_cross_encoder: bool = False
+    static: str | None = None  # for static embeddings, the library whose answers they give
     dimensions: int = 0  # if set, only this many are kept of each embedding
     max_tokens: int | None = None
     lowercase: bool = False
@@ -87,6 +88,10 @@ def read_modules(folder: Folder) -> Modules:
     for index, (kind, path) in enumerate(_listed(folder, modules)):
         if kind in ("Transformer", "MLMTransformer") and index == 0:
             modules.path = path
+        elif kind == "StaticEmbedding" and index == 0:
+            modules.path, modules.pooling, modules.static = path, ["mean"], "sentence-transformers"
+        elif kind in ("Pooling", "SpladePooling", "LogitScore") and modules.static:
+            raise UnsupportedModel(f"module {index} of modules.json is {kind}, which cannot follow a StaticEmbedding")
         elif kind == "Pooling" and index == 1:
             modules.pooling = _pooling(config(within(path, "config.json"), False), modules)
         elif kind == "SpladePooling" and index == 1:
@@ -130,6 +135,19 @@ def read_tower_modules(folder: Folder) -> Modules:
     settings.require({"truncate_dim": None, "default_prompt_name": None})
     modules.files += filter(folder.has, [settings.file])
     return modules
+
+
+def as_model2vec(modules: Modules, config: Config) -> Modules:
+    """That library goes by its config.json, though it also lists modules for sentence-transformers."""
+    normalize = [Module("Normalize", "", Config("Normalize", {}))] * config.get("normalize", False)
+    limit = None if config.with_nulls.get("max_length", 1) is None else config.count("max_length", 512)
+    return Modules(
+        files=[config.file, *modules.files],
+        pooling=["mean"],
+        after_pooling=normalize,
+        static="model2vec",
+        max_tokens=limit,
+    )
 
 
 def _listed(folder: Folder, modules: Modules) -> list[tuple[str, str]]:
@@ -188,8 +206,6 @@ def _splade(config: Config) -> Splade:
 def _pooling(config: Config, modules: Modules) -> list[str]:
     config.refuse_others([*_POOLING_KEYS, *(flag for _, flag, _ in _POOLINGS)])
     modules.include_prompt = config.get("include_prompt", True)
-    if any(modules.prompts.values()):
-        config.require({"include_prompt": True})
     if "pooling_mode" not in config:
         return [mode for _, flag, mode in _POOLINGS if config.get(flag, False)] or ["mean"]
     given, modes = config.values["pooling_mode"], {name: mode for name, _, mode in _POOLINGS}

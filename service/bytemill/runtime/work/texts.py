@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Self
 from bytemill.errors import Error, TextLimit
 from bytemill.inputs.options import RunOptions
 from bytemill.inputs.prefix import Prefix
-from bytemill.inputs.text import SLICE_TOKENS, Item, Part, Text, Tokens
+from bytemill.inputs.text import Item, Part, Text, Tokens
 from bytemill.inputs.windows import STRETCH_CHARACTERS, windows
 from bytemill.runtime.schedule import Cost
 from bytemill.runtime.work.work import Limits, Work
@@ -66,7 +66,7 @@ class TextWork(Work):
         """Move them on by one slice, in their order. Those that find no room are left as they are."""
         cls._tokenize_together([work for work in works if work._is_plain_query and not work._tokenized])
         picked: list[tuple[Self, list[Tokens]]] = []
-        room = SLICE_TOKENS
+        room = works[0]._model.front_end.slice_tokens
         for work in works:
             if picked and work._options.by_token != picked[0][0]._options.by_token:
                 continue
@@ -205,7 +205,7 @@ class TextWork(Work):
         self._limits.check_cost(Cost(self.held_bytes, 0))
 
     def _guess_cost(self, memory_bytes: int = 0) -> None:
-        """Each token meets most weights once. The guess only decides who shares a slice, and who may overtake whom."""
+        """The guess only decides who shares a slice, and who may overtake whom."""
         count, first = self.items - self._answered, self._texts[self._answered]
         characters = self._characters_left
         if count > 1 and isinstance(first, tuple):
@@ -213,8 +213,8 @@ class TextWork(Work):
         tokens = characters // _CHARACTERS_PER_TOKEN + 2 * count
         if not self._reads_whole:
             tokens = min(tokens, self._model.front_end.settings.max_tokens * count)
-        self.fill = tokens / SLICE_TOKENS
-        self.cost = Cost(memory_bytes, min(tokens, SLICE_TOKENS) * self._model.packed_bytes // 2)
+        self.fill = tokens / (most := self._model.front_end.slice_tokens)
+        self.cost = Cost(memory_bytes, min(tokens, most) * self._model.token_work)
 
     def _bytes_of_texts(self) -> int:
         """What they take beyond their UTF-8: the wider form of a `str`, and tokens that wait to run."""
