@@ -44,9 +44,9 @@ def runs(monkeypatch):
     """The lengths of the texts in each run of a network."""
     seen, run_tokens = [], TextModel.run_tokens
 
-    def watched(model, tokens):
+    def watched(model, tokens, *rest):
         seen.append([text.length for text in tokens])
-        return run_tokens(model, tokens)
+        return run_tokens(model, tokens, *rest)
 
     monkeypatch.setattr(TextModel, "run_tokens", watched)
     return seen

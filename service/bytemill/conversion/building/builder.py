@@ -1,11 +1,12 @@
 """Builds an ONNX graph from a model's layers, with its weights in the precision asked for."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from bytemill.conversion.building.balancing import balancing_factors
 from bytemill.conversion.building.rotary import Rotary
 from bytemill.conversion.sources.config import Config
 from bytemill.conversion.sources.weights import Weights
@@ -53,6 +54,8 @@ class Builder:
     narrowed: dict[tuple[str, str], Any] = field(default_factory=dict)
     # For measuring, the word table can be cut down to these rows. The ids then count within them.
     vocabulary: Sequence[int] | None = None
+    # The `channel_sizes` of the inputs of those matrices that are balanced before they are quantized.
+    input_sizes: Mapping[str, Array] = field(default_factory=dict)
 
     nodes: list[GraphNode] = field(default_factory=list)
     constants: dict[str, Array] = field(default_factory=dict)
@@ -135,7 +138,15 @@ class Builder:
         biases = np.concatenate([module.read("bias", (rows,)) for module, rows in parts]) if bias else None
         if precision != "int8":
             return self._float_product(x, name, read().T, precision, biases)
-        values, scale, rotation = self._once(name, precision, lambda: quantize(read()))
+
+        def quantized() -> tuple[Array | None, Array, Array, int]:
+            matrix = read()
+            factors = balancing_factors(self.input_sizes[name], matrix) if name in self.input_sizes else None
+            return factors, *quantize(matrix if factors is None else matrix / factors)
+
+        factors, values, scale, rotation = self._once(name, precision, quantized)
+        if factors is not None:
+            x = self.node("Mul", x, self.constant(f"{name}.input_factors", factors))
         arrays = {"weight": values, "weight_scale": scale} | ({} if biases is None else {"bias": biases})
         inputs = [self.constant(f"{name}.{role}", array) for role, array in arrays.items()]
         return self.node("dynamic_dense", x, *inputs, name=name, domain=OWN_DOMAIN, rotation=int(rotation))

@@ -43,7 +43,7 @@ class TextDraft(StagedDraft):
         self._tokens = front_end.tokenize(sample_texts(options.samples, as_pairs=model.kind == "reranker"))
         self.max_tokens = encoder.max_tokens = front_end.settings.max_tokens
         self._answers = [_token_of(answer, front_end, encoder.vocabulary_size) for answer in model.modules.answers]
-        self._is_causal = model.is_causal
+        self._is_causal, self.balances = model.is_causal, isinstance(encoder, Llama)
         encoder.takes_types = ends.takes_types and encoder.type_count > 1
 
         self.kind, self.output = model.kind, _OUTPUTS.get(model.kind, "embedding")
