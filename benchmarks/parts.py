@@ -4,7 +4,19 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from . import crowding, exactness, first_answers, int16, models, new_shapes, photos, seeded_encoders, tagger, text
+from . import (
+    crowding,
+    decoder,
+    exactness,
+    first_answers,
+    int16,
+    models,
+    new_shapes,
+    photos,
+    seeded_encoders,
+    tagger,
+    text,
+)
 from .kernels import cold, packing, scaling
 from .kernels.race import race_suite
 from .kernels.suites import SUITES
@@ -39,6 +51,7 @@ PARTS: dict[str, Part] = {
     "new_shapes": new_shapes.run,
     "text": text.run,
     "long_text": text.run_long,
+    "decoder": decoder.run,
     "tagger": tagger.run,
     "seeded_encoders": seeded_encoders.run,
     "photos": photos.run,

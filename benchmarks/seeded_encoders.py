@@ -1,9 +1,10 @@
-"""Encoders of today's base sizes on seeded weights, in int8. DeBERTa-v3 is raced against ONNX Runtime and OpenVINO."""
+"""Today's encoders and decoders on seeded weights, in int8. DeBERTa-v3 is raced against ONNX Runtime and OpenVINO."""
 
 import json
 from collections.abc import Iterator
 from functools import cache, partial
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from safetensors.numpy import save_file
@@ -26,6 +27,19 @@ WIDTH, INNER, LAYERS, WORDS = 768, 3072, 12, 1000  # the size of the vocabulary 
 SIZES = {"hidden_size": WIDTH, "intermediate_size": INNER, "num_hidden_layers": LAYERS, "num_attention_heads": 12}
 SQUARE, UP, DOWN, NORM = (WIDTH, WIDTH), (INNER, WIDTH), (WIDTH, INNER), (WIDTH,)
 DEBERTA = "deberta-v3-base"
+
+
+def decoder(width: int, inner: int, heads: int, key_heads: int, size: int, norms: str) -> dict[str, Shape]:
+    """The modules of Qwen3 and Gemma 3, which differ in their `norms`."""
+    attention = {"q_proj": (heads * size, width), "o_proj": (width, heads * size), "q_norm": (size,), "k_norm": (size,)}
+    attention |= dict.fromkeys(("k_proj", "v_proj"), (key_heads * size, width))
+    return (
+        {"embed_tokens": (WORDS, width), "norm": (width,), "layers.#.mlp.down_proj": (width, inner)}
+        | {f"layers.#.self_attn.{name}": shape for name, shape in attention.items()}
+        | {f"layers.#.mlp.{role}_proj": (inner, width) for role in ("gate", "up")}
+        | {f"layers.#.{name}_layernorm": (width,) for name in norms.split()}
+    )
+
 
 # Each one's settings, and the shapes of its modules' weights. Those that end in a dot have a bias too.
 SHAPES: dict[str, tuple[dict[str, object], dict[str, Shape]]] = {
@@ -50,6 +64,16 @@ SHAPES: dict[str, tuple[dict[str, object], dict[str, Shape]]] = {
         | {"encoder.layer.#.attention.qkv_proj.": (3 * WIDTH, WIDTH), "encoder.layer.#.attention.o_proj.": SQUARE}
         | {"encoder.layer.#.mlp.up_gate_proj": (2 * INNER, WIDTH), "encoder.layer.#.mlp.down_proj.": DOWN},
     ),
+    "qwen3-embedding-0.6b": (
+        {"model_type": "qwen3", "hidden_size": 1024, "num_hidden_layers": 28}
+        | {"num_attention_heads": 16, "num_key_value_heads": 8},
+        decoder(1024, INNER, 16, 8, 128, "input post_attention"),
+    ),
+    "embeddinggemma-300m": (
+        {"model_type": "gemma3_text", "intermediate_size": 1152, "num_hidden_layers": 24, "sliding_window": 512}
+        | {"num_attention_heads": 3, "num_key_value_heads": 1, "use_bidirectional_attention": True},
+        decoder(WIDTH, 1152, 3, 1, 256, "input post_attention pre_feedforward post_feedforward"),
+    ),
 }
 NOTE = (
     "Milliseconds for one text, on seeded weights. Only Bytemill's include tokenizing. The peers have transformers' "
@@ -61,9 +85,11 @@ NOTE = (
 @cache
 def seeded_folder(name: str, folder: Path) -> Path:
     (settings, modules), random, tensors = SHAPES[name], np.random.default_rng(0), dict[str, Array]()
-    for pattern, shape in (modules | {"embeddings.word_embeddings": (WORDS, WIDTH)}).items():
-        for module in dict.fromkeys(pattern.replace("#", str(layer)).removesuffix(".") for layer in range(LAYERS)):
-            tensors[f"{module}.weight"] = 0.02 * random.standard_normal(shape, np.float32) + (shape == NORM)
+    words = {} if "embed_tokens" in modules else {"embeddings.word_embeddings": (WORDS, WIDTH)}
+    layers = range(cast(int, settings.get("num_hidden_layers", LAYERS)))
+    for pattern, shape in (modules | words).items():
+        for module in dict.fromkeys(pattern.replace("#", str(layer)).removesuffix(".") for layer in layers):
+            tensors[f"{module}.weight"] = 0.02 * random.standard_normal(shape, np.float32) + (len(shape) == 1)
             if pattern.endswith("."):
                 tensors[f"{module}.bias"] = 0.02 * random.standard_normal(shape[0], np.float32)
     folder.mkdir(parents=True, exist_ok=True)

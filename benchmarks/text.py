@@ -13,7 +13,7 @@ from bytemill.runtime.text_model import TextModel
 from bytemill.tensors import Array
 
 from .kernels.race import OURS, speed_ratio
-from .peers.encoders import Embed, embedders, encoder_file, encoder_in
+from .peers.encoders import Embed, Graph, embedders, encoder_file, encoder_in, fused_bert
 from .peers.onnx_engines import OPENVINO_DEFAULT
 from .prose import Workloads, long_workloads, workloads
 from .report import Table, figure, with_progress
@@ -58,13 +58,21 @@ def embed_all(embed: Embed, requests: list[list[str]]) -> Array:
     return np.concatenate([embed(texts) for texts in requests])
 
 
-def race_model(table: Table, name: str, folder: Path, precision: str, loads: Workloads, settings: Settings) -> None:
+def race_model(
+    table: Table,
+    name: str,
+    folder: Path,
+    precision: str,
+    loads: Workloads,
+    settings: Settings,
+    graph: Graph = fused_bert,
+) -> None:
     files = settings.output / "text"
     files.mkdir(exist_ok=True)
 
     @cache
     def peer(engine: str, kind: str) -> Callable[[int], Embed]:
-        path = encoder_file(folder, kind, files / f"{name}.{kind}.fused.onnx")
+        path = encoder_file(folder, kind, files / f"{name}.{kind}.fused.onnx", graph)
         return embedders(folder, encoder_in(engine, path, settings.threads), MAX_TOKENS)
 
     model = converted(folder, precision, files / f"{name}.{precision}.onnx")

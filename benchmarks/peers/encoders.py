@@ -19,6 +19,7 @@ from .onnx_layers import Feeds
 
 FUSED = "com.microsoft"
 Embed = Callable[[list[str]], Array]
+Graph = Callable[[Path], onnx.ModelProto]
 
 
 def fused_bert(folder: Path) -> onnx.ModelProto:
@@ -56,12 +57,12 @@ def fused_bert(folder: Path) -> onnx.ModelProto:
     return model
 
 
-def encoder_file(folder: Path, precision: str, path: Path) -> Path:
+def encoder_file(folder: Path, precision: str, path: Path, graph: Graph = fused_bert) -> Path:
     """Made at first use. int8 is ONNX Runtime's dynamic quantization, with a scale for each output."""
     from onnxruntime.quantization import quantize_dynamic
 
     if not path.exists():
-        model, draft = fused_bert(folder), path.with_suffix(".part")
+        model, draft = graph(folder), path.with_suffix(".part")
         if precision == "float32":
             onnx.save(model, draft)
         else:

@@ -17,7 +17,7 @@ from bytemill.conversion.building.two_tower_draft import TwoTowerDraft
 from bytemill.conversion.check.agreement import checked
 from bytemill.conversion.options import Options
 from bytemill.conversion.progress import Progress
-from bytemill.conversion.recognition import ImageFolder, TwoTowerFolder, as_splade, recognize
+from bytemill.conversion.recognition import ImageFolder, TwoTowerFolder, as_embedder, as_splade, recognize
 from bytemill.conversion.report import Report
 from bytemill.conversion.sources.exports import ExportedImageFolder
 from bytemill.conversion.sources.folder import Folder
@@ -59,6 +59,8 @@ def _draft(source: Path, options: Options, progress: Progress) -> Draft:
         return StaticDraft(model, options, progress)
     if options.pooling == "splade":
         model, options = as_splade(model), replace(options, pooling=None)
+    elif options.pooling:
+        model = as_embedder(model)
     return TextDraft(model, options, progress) if model.encoder else draft_of_export(model, options, progress)
 
 
