@@ -20,13 +20,13 @@ if get_option('python')
 
   # The headers, preprocessed, are the cffi declaration: the API is written once. This one includes the others.
   declarations = custom_target(
-    input: 'native/include/bytemill_loops.h',
+    input: 'native/include/bytemill_stages.h',
     output: 'declarations.h',
     depend_files: ['native/include/bytemill.h', 'native/include/bytemill_types.h'],
     command: [cc.cmd_array(), '-E', '-P', '-DBM_DECLARATIONS_ONLY', '@INPUT@', '-o', '@OUTPUT@'],
   )
   binding = custom_target(
-    input: [declarations, 'native/include/bytemill_loops.h'],
+    input: [declarations, 'native/include/bytemill_stages.h'],
     output: '_native.c',
     command: [python, '-m', 'cffi.gen_src', 'read-sources', 'bytemill._native', '@INPUT@', '@OUTPUT@'],
   )

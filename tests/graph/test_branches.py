@@ -31,7 +31,7 @@ SINGLE = "n = Shape<start=1, end=2>(x)  c = Equal(n, one)"
 
 
 def test_a_constant_condition_never_reads_the_other_branch():
-    model = model_with(branch("c", "t = Relu(x)", "e = StringNormalizer(x)"), c=np.array(True))
+    model = model_with(branch("c", "t = Relu(x)", "s = Cast<to=8>(x)  e = Cast<to=1>(s)"), c=np.array(True))
     assert assert_agrees(model, {"x": normal(3, 4)}).batching == "rows"
 
 

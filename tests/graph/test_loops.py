@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import bytemill
-from bytemill.runtime import PackedCache, loops
+from bytemill.runtime import PackedCache, stages
 from bytemill.runtime.report import report_steps
 from bytemill.runtime.stages import checking_costs
 from tests.graph.loop_models import CASES, COLLECTING, ENDLESS, count, model, recurrent
@@ -92,8 +92,8 @@ def test_threads_share_a_model():
 
 @pytest.mark.parametrize("name", ["growing", "nested", "ragged pieces"])
 def test_a_loop_goes_on_after_forgetting_what_it_had_bound(name, monkeypatch):
-    monkeypatch.setattr(loops, "most_schedule_bytes", lambda _: 30_000)
-    monkeypatch.setattr(loops, "_WORK_BETWEEN_CHECKS", 100_000)
+    monkeypatch.setattr(stages, "most_schedule_bytes", lambda _: 30_000)
+    monkeypatch.setattr(stages, "_WORK_BETWEEN_CHECKS", 100_000)
     assert_agrees(CASES[name][0], *CASES[name][1])
 
 

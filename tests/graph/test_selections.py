@@ -134,7 +134,7 @@ def test_sizes_that_are_fed(body, values):
         ("a, b = Split<num_outputs=2>(n)  y, i = TopK(x, a)", (7, 0), "cannot choose 7"),
         ("z, y = Split<axis=1>(x, n)", (2, 5), "must add up"),
         ("z, y = Split<axis=1>(x, n)", (-1, 7), "must add up"),
-        ("f = Cast<to=1>(n)  s = Div(f, f)  y = Resize(x, , s)", (0, 1), r"a size cannot come from \[nan, 1.0\]"),
+        ("f = Cast<to=1>(n)  s = Div(f, f)  y = Resize(x, , s)", (0, 1), r"a size cannot come from -?nan"),
     ],
 )
 def test_bad_sizes_are_refused(body, values, message):
@@ -148,8 +148,9 @@ def test_a_later_stage_is_checked_before_it_is_allocated():
 
     def refuse(cost):
         costs.append(cost)
-        raise bytemill.LimitExceeded("refused by the test")
+        if cost.memory_bytes > 2**20:
+            raise bytemill.LimitExceeded("refused by the test")
 
     with checking_costs(refuse), pytest.raises(bytemill.LimitExceeded, match="refused by the test"):
         loaded.run({"n": ints(2**20, 2**20)})
-    assert costs[0].memory_bytes >= 2**42
+    assert costs[-1].memory_bytes >= 2**42

@@ -1,1 +1,1 @@
-plain_sources += files('arena.c', 'bind.c', 'loops.c', 'run.c', 'sizes.c')
+plain_sources += files('arena.c', 'bind.c', 'run.c', 'sizes.c', 'stages.c')

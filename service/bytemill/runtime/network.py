@@ -1,7 +1,6 @@
 """A model that takes tensors: immutable weights, and the schedules and working memory that its runs leave behind."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -13,10 +12,9 @@ from bytemill.errors import InvalidArgument, LimitExceeded
 from bytemill.graph.ir.nodes import SEED, UINT64, Graph, Node
 from bytemill.runtime.compiled import Compiled, public_shape
 from bytemill.runtime.feeds import free_axes_of
-from bytemill.runtime.loops import Looper
 from bytemill.runtime.model import Model
-from bytemill.runtime.schedule import PYTHON_BYTES_PER_NODE, Cost, Planner, Schedule, Stage
-from bytemill.runtime.stages import Check, Repeat, run_stages
+from bytemill.runtime.schedule import PYTHON_BYTES_PER_NODE, Cost, Planner, Schedule
+from bytemill.runtime.stages import StageRunner
 from bytemill.tensors import Array, TensorSpec
 
 # Binding a larger graph than this takes more than a few milliseconds.
@@ -47,7 +45,7 @@ class Network(Model):
         self._planner = Planner(compiled)
         self._cost_of_stages = Cost(0, 0)
         self._idle_arenas: list[Any] = []
-        self._idle_loopers: list[Looper] = []
+        self._idle_runners: list[StageRunner] = []
 
     @property
     def graph(self) -> Graph:
@@ -58,28 +56,20 @@ class Network(Model):
         if self._is_random:
             feeds = _seeded(feeds, seed)
         if schedule.stage.rest:
-            outputs, self._cost_of_stages = run_stages(schedule, feeds, self._run, self._repeat)
-            return outputs
+            return self._run_in_stages(schedule, feeds)
         if schedule.arena_bytes <= self._most_arena_bytes or self.batching != "rows":
             return self._run(schedule, feeds)
         return self._run_in_pieces(schedule, feeds)
 
     def steps(self, feeds: Mapping[str, Array]) -> list[Node]:
-        steps: list[Node] = []
-
-        def list_and_run(schedule: Schedule, tensors: Mapping[str, Array]) -> dict[str, Array]:
-            steps.extend(schedule.steps())
-            return self._run(schedule, tensors) if schedule.stage.rest else {}
-
-        run_stages(
-            self._schedule(feeds), _seeded(feeds), list_and_run, self._timing(lambda one, _: steps.extend(one.steps()))
-        )
-        return steps
+        first = self._schedule(feeds)
+        stages = self._timed_stages(first, feeds) if first.stage.rest else [(first, ())]
+        return [node for schedule, _ in stages for node in schedule.steps()]
 
     def profile(self, feeds: Mapping[str, Array]) -> list[float]:
-        seconds: list[float] = []
-        repeat = self._timing(lambda _, taken: seconds.extend(taken))
-        run_stages(self._schedule(feeds), _seeded(feeds), partial(self._run, seconds=seconds), repeat)
+        if (first := self._schedule(feeds)).stage.rest:
+            return [taken for _, seconds in self._timed_stages(first, feeds) for taken in seconds]
+        self._run(first, _seeded(feeds), seconds := list[float]())
         return seconds
 
     def cost(self, feeds: Mapping[str, Array]) -> Cost:
@@ -99,13 +89,13 @@ class Network(Model):
 
     @property
     def resident_bytes(self) -> int:
-        idle_bytes = sum(map(len, self._idle_arenas)) + sum(looper.nbytes for looper in self._idle_loopers)
+        idle_bytes = sum(map(len, self._idle_arenas)) + sum(runner.nbytes for runner in self._idle_runners)
         return self._fixed_bytes + self._planner.nbytes + idle_bytes
 
     def trim(self) -> None:
         self._planner = Planner(self._compiled)
         self._idle_arenas.clear()
-        self._idle_loopers.clear()
+        self._idle_runners.clear()
 
     def _cost(self, schedule: Schedule) -> Cost:
         if not schedule.stage.rest:
@@ -113,25 +103,19 @@ class Network(Model):
         (memory_bytes, work), latest = schedule.cost, self._cost_of_stages
         return Cost(max(memory_bytes, latest.memory_bytes), max(work, latest.work, LEAST_WORK_OF_STAGES))
 
-    def _repeat(self, stage: Stage, tensors: dict[str, Array], axes: dict[str, int], check: Check) -> Cost:
+    def _run_in_stages(self, first: Schedule, feeds: Mapping[str, Array]) -> dict[str, Array]:
         try:
-            looper = self._idle_loopers.pop()
+            runner = self._idle_runners.pop()
         except IndexError:
-            looper = Looper(self._planner.node_count)
-        cost = looper.run(stage, tensors, axes, check)
-        self._idle_loopers.append(looper)
-        return cost
+            runner = StageRunner(self._planner)
+        outputs, self._cost_of_stages = runner.run(_pointers(first, feeds), first.axes)
+        self._idle_runners.append(runner)
+        return outputs
 
-    def _timing(self, report: Callable[[Schedule, Sequence[float]], None]) -> Repeat:
-        """Runs a loop, and reports each stage of its body with the seconds that the steps took in all turns."""
-
-        def repeat(stage: Stage, tensors: dict[str, Array], axes: dict[str, int], check: Check) -> Cost:
-            cost = (looper := Looper(self._planner.node_count, is_timed=True)).run(stage, tensors, axes, check)
-            for timed in looper.timed:
-                report(*timed)
-            return cost
-
-        return repeat
+    def _timed_stages(self, first: Schedule, feeds: Mapping[str, Array]) -> list[tuple[Schedule, Sequence[float]]]:
+        runner = StageRunner(self._planner, is_timed=True)
+        runner.run(_pointers(first, _seeded(feeds)), first.axes)
+        return runner.timed
 
     def _run_in_pieces(self, whole: Schedule, feeds: Mapping[str, Array]) -> dict[str, Array]:
         """A few rows at a time, so that one layer's results are still in cache for the next."""
@@ -154,13 +138,7 @@ class Network(Model):
         try:
             if len(arena) < schedule.arena_bytes:
                 arena = pointer_to(aligned_bytes(schedule.arena_bytes))
-            buffers = [arena]
-            for name, dtype in schedule.stage.inputs:
-                tensor = feeds[name]
-                is_laid_out = tensor.flags.num & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED
-                if not (is_laid_out and (tensor.dtype is dtype or tensor.dtype == dtype)):
-                    tensor = np.array(tensor, dtype, order="C")
-                buffers.append(pointer_to(tensor))
+            buffers = [arena, *_pointers(schedule, feeds)]
             outputs = {}
             for name, shape, dtype, nbytes in schedule.outputs:
                 is_small = nbytes < ALIGNED_OUTPUT_BYTES
@@ -194,6 +172,17 @@ class Network(Model):
 
     def _axes_of(self, feeds: Mapping[str, Array]) -> dict[str, int]:
         return free_axes_of(self._inputs, feeds, self._compiled.outline.offsets)
+
+
+def _pointers(schedule: Schedule, feeds: Mapping[str, Array]) -> list[Any]:
+    """To each input, or to a copy of it that kernels can read."""
+    pointers = []
+    for name, dtype in schedule.stage.inputs:
+        tensor = feeds[name]
+        is_laid_out = tensor.flags.num & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED
+        is_ready = is_laid_out and (tensor.dtype is dtype or tensor.dtype == dtype)
+        pointers.append(pointer_to(tensor if is_ready else np.array(tensor, dtype, order="C")))
+    return pointers
 
 
 def _seeded(feeds: Mapping[str, Array], seed: int = 0) -> dict[str, Array]:

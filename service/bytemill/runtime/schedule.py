@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 from operator import attrgetter
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from bytemill.binding import machine
 from bytemill.binding.program import Binding, Program
 from bytemill.caches import SharedCache
 from bytemill.graph.ir.nodes import DType, Graph, Node
-from bytemill.graph.primitives.loops import Loop
+from bytemill.graph.primitives.loops import Loop, sizes_needed
 from bytemill.graph.stages import Cut, Outcomes, cut, has_decisions, outcomes_for
 from bytemill.runtime.compiled import Compiled
 from bytemill.runtime.layout import Layout
@@ -43,7 +44,7 @@ class Cost(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """What runs in one native call: for most models, the whole graph. `rest` plans what follows, if anything does.
+    """What one program runs: for most models, the whole graph. `rest` plans what follows, if anything does.
 
     If a `loop` runs between the two, then `body` plans its turns.
     """
@@ -104,6 +105,11 @@ class Planner:
         self.latest: tuple[object, Schedule | None] = None, None  # the key that was last found, and its schedule
         self.pinned_at: list[str] = []  # where the newest program lost a formula; see `Trace`
         self._stages: WeakValueDictionary[Outcomes, Stage] = WeakValueDictionary()
+
+    @cached_property
+    def size_names(self) -> list[str]:
+        """Those that its programs are bound to."""
+        return sizes_needed(self.graph())
 
     @property
     def nbytes(self) -> int:

@@ -1,6 +1,6 @@
 """A loop, whose body is a graph of its own.
 
-Like a decision, it is never a step: `graph/stages.py` ends a stage before it, and `runtime/loops.py` runs it.
+Like a decision, it is never a step: `graph/stages.py` ends a stage before it, and `runtime/stages.py` runs it.
 """
 
 from collections.abc import Callable, Iterator, Sequence

@@ -20,7 +20,7 @@ from bytemill.runtime.stages import checking_costs
 from bytemill.runtime.work import Work
 from bytemill.serving.call import Call
 from bytemill.serving.clock import Clock
-from bytemill.serving.errors import Overloaded
+from bytemill.serving.errors import CallerLeft, Overloaded
 from bytemill.serving.scheduling.jobs import Batch, Job, Lane
 from bytemill.serving.scheduling.residency import Residency, Resident
 from bytemill.serving.settings import MIB, Settings
@@ -214,7 +214,7 @@ class Scheduler:
         self._running.add(batch)
         self._residency.share(batch.lane.resident)  # its callers may leave while it runs
         running = asyncio.get_running_loop().run_in_executor(
-            self._runner, self._run, batch, max(1, self._cores - others)
+            self._runner, self._run, batch, jobs, max(1, self._cores - others)
         )
         running.add_done_callback(partial(self._finish, batch, jobs))
 
@@ -252,9 +252,15 @@ class Scheduler:
         row[Count.RUN_TIME] += run_time
         self._residency.recount(resident)
 
-    def _run(self, batch: Batch, threads: int) -> None:
+    def _run(self, batch: Batch, jobs: list[Job], threads: int) -> None:
         """On a compute thread."""
-        with limit_threads(threads), checking_costs(self._check_cost):
+
+        def check(cost: Cost) -> None:
+            self._check_cost(cost)
+            if all(job.done.done() for job in jobs):  # each is past its deadline, or its client has left
+                raise CallerLeft("nobody waits for the answer")
+
+        with limit_threads(threads), checking_costs(check):
             batch.run(Cost(batch.cost.memory_bytes, self._max_work), self._now)
 
 

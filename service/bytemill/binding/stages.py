@@ -1,4 +1,4 @@
-"""The structs through which C runs loops, which bytemill_loops.h describes. Variables and sizes go by name here."""
+"""The structs through which C runs stages, which bytemill_stages.h describes. Variables and sizes go by name here."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from bytemill.binding.plan import check
 from bytemill.binding.program import Program
 from bytemill.tensors import Array
 
-ENDED, NEED_STAGE = lib.BM_LOOPS_ENDED, lib.BM_LOOPS_NEED_STAGE
+ENDED, NEED_STAGE = lib.BM_RUNNER_ENDED, lib.BM_RUNNER_NEED_STAGE
 
 
 class Output(NamedTuple):
@@ -21,6 +21,7 @@ class Output(NamedTuple):
     rank: int
     appends: bool
     sets: Sequence[str]
+    title: str  # for messages
 
 
 class Junction:
@@ -31,14 +32,15 @@ class Junction:
         self.native = ffi.gc(ffi.new("bm_junction *", [axes, len(sizes)]), lib.bm_junction_finish)
 
 
-class NativeLoops:
-    """`state` is its `bm_loops`."""
+class NativeRunner:
+    """`state` is its `bm_runner`."""
 
     def __init__(self) -> None:
-        self.state = ffi.new("bm_loops *")
+        self.state = ffi.gc(ffi.new("bm_runner *"), lib.bm_runner_destroy)
         self._variables: dict[str, Any] = {}
         self._sizes: dict[str, Any] = {}
         self._reals: set[str] = set()  # the sizes that are floats
+        self._outputs: dict[object, Sequence[Output]] = {}  # by native stage
 
     def junction(self, sizes: Iterable[str]) -> Junction:
         return Junction(list(map(self._size, sizes)))
@@ -49,15 +51,17 @@ class NativeLoops:
         program: Program,
         inputs: Sequence[str],
         outputs: Sequence[Output],
+        spent: Sequence[str],
         onward: tuple[str | None, Junction | None, Junction | None],
         is_timed: bool,
     ) -> Sequence[float]:
         """`onward` has its `condition`, `yes` and `no`. If it `is_timed`, the result will have its steps' seconds."""
         sets = [ffi.new("bm_value *[]", list(map(self._size, y.sets))) for y in outputs]
+        titles = [ffi.new("char[]", y.title.encode(errors="replace")) for y in outputs]
         self._reals.update(name for y in outputs if y.dtype.kind == "f" for name in y.sets)
         described = [
-            (self._variable(y.name), y.rank, y.dtype.itemsize, y.appends, y.dtype.kind == "f", len(y.sets), sizes)
-            for y, sizes in zip(outputs, sets, strict=True)
+            (self._variable(y.name), y.rank, y.dtype.itemsize, y.appends, y.dtype.kind == "f", len(y.sets), *rest)
+            for y, *rest in zip(outputs, sets, titles, strict=True)
         ]
         condition, *junctions = onward
         seconds: Sequence[float] = ffi.new("double[]", program.step_count) if is_timed else ffi.NULL
@@ -65,49 +69,54 @@ class NativeLoops:
             program.native,
             ffi.new("bm_variable *[]", list(map(self._variable, inputs))),
             ffi.new("bm_stage_output[]", described),
-            len(inputs),
-            len(outputs),
+            ffi.new("bm_variable *[]", list(map(self._variable, spent))),
+            *map(len, (inputs, outputs, spent)),
             ffi.new("void *[]", 1 + len(inputs) + len(outputs)),
             seconds,
             self._size(condition) if condition else ffi.NULL,
             *(one.native if one else ffi.NULL for one in junctions),
             junction.native.last_stage,
         ]
-        junction.native.last_stage = stage = ffi.new("bm_stage *", fields)
-        junction.keep += program, sets, fields, stage
+        junction.keep += program, sets, titles, fields, (stage := ffi.new("bm_stage *", fields))
+        junction.native.last_stage, self._outputs[stage] = stage, outputs
         return seconds
 
-    def lend(self, name: str, tensor: Array) -> Array:
-        """Set a variable to an array, or to the copy of it that is returned, which must stay alive until `finish`."""
-        if not (isinstance(tensor, np.ndarray) and tensor.flags.c_contiguous and tensor.flags.aligned):
-            tensor = np.array(tensor, order="C")
-        variable = self._variable(name)
-        variable.block.data, variable.bytes = ffi.from_buffer(tensor), tensor.nbytes
-        return tensor
-
-    def elements(self, name: str, dtype: np.dtype[Any]) -> Array:
-        """A flat copy of a variable."""
-        variable = self._variables[name]
-        return np.frombuffer(ffi.buffer(variable.block.data, variable.bytes), dtype).copy()
-
-    def set_sizes(self, sizes: Mapping[str, float]) -> None:
-        for name, number in sizes.items():
-            if type(number) is float:
-                self._size(name).real = number
-                self._reals.add(name)
-            else:
-                self._size(name).integer = number
+    def start(self, junction: Junction, inputs: Iterable[tuple[str, object]], sizes: Mapping[str, int]) -> None:
+        """Begin a run with a `pointer_to` each input, which must live until `finish`."""
+        for name, pointer in inputs:
+            self._variable(name).block.data = pointer
+        for name, size in sizes.items():
+            self._size(name).integer = size
+        self.state.at = junction.native
 
     def sizes(self, names: Iterable[str]) -> dict[str, int]:
         return {name: self._sizes[name].real if name in self._reals else self._sizes[name].integer for name in names}
 
     def run(self) -> int:
         """Go on, without the GIL, and say why it stopped."""
-        check(lib.bm_loops_run(self.state))
-        return int(self.state.stop)
+        if status := lib.bm_runner_run(self.state):
+            check(status)
+        stop: int = self.state.stop
+        return stop
+
+    def outputs(self) -> dict[str, Array]:
+        """Those of the stage that ended the run."""
+        state, outputs = self.state, {}
+        sizes = state.shapes
+        for name, dtype, rank, *_ in self._outputs[state.ran]:
+            variable = self._variables[name]
+            memory = ffi.buffer(ffi.gc(lib.bm_runner_take(state, variable), lib.bm_free), variable.bytes)
+            outputs[name] = np.ndarray(ffi.unpack(sizes, rank), dtype, memory)
+            sizes += rank
+        return outputs
+
+    def forget(self) -> None:
+        """The caller has dropped all junctions."""
+        self._outputs.clear()
+        self.state.bound_bytes = 0
 
     def finish(self) -> None:
-        lib.bm_loops_finish(self.state)
+        lib.bm_runner_finish(self.state)
 
     def _size(self, name: str) -> Any:
         return self._sizes.get(name) or self._sizes.setdefault(name, ffi.new("bm_value *"))
