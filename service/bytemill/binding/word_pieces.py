@@ -59,8 +59,6 @@ class WordPieces:
             _pointer(_OFFSETS, offsets),
             _pointer(_MARKS, marks),
         )
-        return (ids[:total], offsets, marks) if total >= 0 else all_hard(count)
-
-
-def all_hard(count: int) -> Split:
-    return np.empty(0, _INT32), np.zeros(count + 1, _INT64), bytearray([HARD_TEXT]) * count
+        if total < 0:
+            return ids[:0], np.zeros_like(offsets), bytearray([HARD_TEXT]) * count
+        return ids[:total], offsets, marks

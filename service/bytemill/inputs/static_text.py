@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import orjson
 
-from bytemill.binding.word_pieces import CUT_TEXT, HARD_TEXT, WHOLE_TEXT, Split, all_hard
+from bytemill.binding.word_pieces import CUT_TEXT, HARD_TEXT, WHOLE_TEXT, Split
 from bytemill.inputs.description import TextSettings
+from bytemill.inputs.known_words import KnownWords
 from bytemill.inputs.options import Side
 from bytemill.inputs.text import INT32, INT64, Item, TextFrontEnd, Tokens, checked_string
 from bytemill.inputs.word_pieces import pieces_for
-
-_TEXTS_PER_CALL = 64  # as for any front end
+from bytemill.tensors import Array
 
 
 class StaticFrontEnd(TextFrontEnd):
@@ -25,9 +25,12 @@ class StaticFrontEnd(TextFrontEnd):
         super().__init__(settings, tokenizer_json)
         assert settings.static
         self._most_characters, drops_unknown = settings.static.max_characters, settings.static.drops_unknown
-        self._dropped = self.tokenizer.unknown_id if drops_unknown else None
-        self._pieces = pieces_for(orjson.loads(tokenizer_json), drops_unknown)
-        self.resident_bytes += self._pieces.nbytes if self._pieces else 0
+        dropped = self.tokenizer.unknown_id if drops_unknown else None
+        self._dropped = b"" if dropped is None else np.array(dropped, INT32).tobytes()
+        self._pieces = pieces_for(document := orjson.loads(tokenizer_json), drops_unknown)
+        # Beside the native code, too few texts are left to be worth the memory.
+        self._words = KnownWords({} if self._pieces else document, self.tokenizer.ids)
+        self.resident_bytes += (self._pieces or self._words).nbytes
         self.limit += f" or {self._most_characters:,} characters"
 
     def tokenize(
@@ -43,11 +46,8 @@ class StaticFrontEnd(TextFrontEnd):
         most = min(self.settings.max_tokens, max_text_tokens or self.settings.max_tokens)
         from_left = (truncation_side or self.settings.truncation_side) == "left"
         ids, offsets, marks = self.split(texts, self.prompt(prompt_name), most, from_left, first_index)
-        packed = ids.tobytes()
-        return [
-            Tokens(stop - start, mark == CUT_TEXT, packed[4 * start : 4 * stop], b"", b"")
-            for (start, stop), mark in zip(pairwise(offsets.tolist()), marks, strict=True)
-        ]
+        rows = zip(_rows(ids, offsets), marks, strict=True)
+        return [Tokens(len(row) // 4, mark == CUT_TEXT, row, b"", b"") for row, mark in rows]
 
     def split(self, texts: Any, prompt: str, most: int, from_left: bool, first_index: int) -> Split:
         """The tokens of all texts end to end, with at most `most` for each. None is left marked as hard."""
@@ -63,24 +63,35 @@ class StaticFrontEnd(TextFrontEnd):
             long = [index for index, text in enumerate(texts) if len(text) > size]
             texts = [text[-size:] if from_left else text[:size] for text in texts]
             joined = "\0".join(texts).encode()
-        found = self._pieces.split(joined, len(texts), most) if self._pieces else all_hard(len(texts))
-        if HARD_TEXT in (marks := found[2]) or (from_left and CUT_TEXT in marks):
-            found = self._with_hard_texts(found, texts, most, from_left)
+        if not self._pieces:
+            found = self._with_hard_texts(
+                texts, [b""] * len(texts), bytearray([HARD_TEXT]) * len(texts), most, from_left
+            )
+        elif HARD_TEXT in (marks := (found := self._pieces.split(joined, len(texts), most))[2]) or (
+            from_left and CUT_TEXT in marks
+        ):
+            self._pieces.learn(text for text, mark in zip(texts, marks, strict=True) if mark == HARD_TEXT)
+            found = self._with_hard_texts(texts, _rows(*found[:2]), marks, most, from_left)
         for index in long:
             found[2][index] = CUT_TEXT
         return found
 
-    def _with_hard_texts(self, found: Split, texts: Sequence[str], most: int, from_left: bool) -> Split:
-        """The library takes the texts that the native code could not, which learns their characters for next time."""
-        ids, offsets, marks = found
-        hard = [index for index, mark in enumerate(marks) if mark == HARD_TEXT or (from_left and mark == CUT_TEXT)]
-        if self._pieces:
-            self._pieces.learn(texts[index] for index in hard)
-        rows: list[Any] = [ids[start:stop] for start, stop in pairwise(offsets.tolist())]
-        for first in range(0, len(hard), _TEXTS_PER_CALL):
-            some = hard[first : first + _TEXTS_PER_CALL]
-            for index, whole in zip(some, self.tokenizer.ids([texts[index] for index in some]), strict=True):
-                kept = whole[-most:] if from_left else whole[:most]
-                kept = [number for number in kept if number != self._dropped] if self._dropped in kept else kept
-                rows[index], marks[index] = np.array(kept, INT32), CUT_TEXT if len(whole) > most else WHOLE_TEXT
-        return np.concatenate(rows), np.array([0, *accumulate(map(len, rows))], INT64), marks
+    def _with_hard_texts(
+        self, texts: Sequence[str], rows: list[bytes], marks: bytearray, most: int, from_left: bool
+    ) -> Split:
+        """Fill in the rows of the texts that the native code did not take, or cut at the wrong end."""
+        for index, mark in enumerate(marks):
+            if mark == HARD_TEXT or (from_left and mark == CUT_TEXT):
+                whole = self._words.packed_ids(texts[index])
+                row = whole[-4 * most :] if from_left else whole[: 4 * most]
+                if self._dropped and self._dropped in row:
+                    ids = np.frombuffer(row, INT32)
+                    row = ids[ids != np.frombuffer(self._dropped, INT32)].tobytes()
+                rows[index], marks[index] = row, CUT_TEXT if len(whole) > 4 * most else WHOLE_TEXT
+        offsets = np.array([0, *accumulate([len(row) // 4 for row in rows])], INT64)
+        return np.frombuffer(b"".join(rows), INT32), offsets, marks
+
+
+def _rows(ids: Array, offsets: Array) -> list[bytes]:
+    packed = ids.tobytes()
+    return [packed[4 * start : 4 * stop] for start, stop in pairwise(offsets.tolist())]
