@@ -57,7 +57,8 @@ def siglip_tokenizer(folder):
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=(text.lower() for text in PLAIN),
             model_writer=file,
-            vocab_size=80,
+            vocab_size=340,
+            byte_fallback=True,
             normalization_rule_tsv=os.path.relpath(rules),
             **ids,
         )

@@ -1,4 +1,4 @@
-"""Published image models: against transformers, and from a JPEG to its name through curl. They are about 540 MB."""
+"""Published image models: against transformers, and from a JPEG to its name through curl. They are about 3 GB."""
 
 import json
 import shutil
@@ -13,8 +13,9 @@ import bytemill
 from bytemill.runtime import PackedCache
 from tests.command_line import run_command
 from tests.photos.files import saved
+from tests.photos.towers import TEXTS
 from tests.ports import reserved_port
-from tests.published.image_models import EMBEDDERS, NAMED_PHOTOS, OTHER_PHOTOS, PUBLISHED, photo
+from tests.published.image_models import EMBEDDERS, NAMED_PHOTOS, OTHER_PHOTOS, PUBLISHED, TWO_TOWERS, WORDS, photo
 from tests.test_manual import BLOCK, ROOT, Reader
 
 REFERENCES = np.load(Path(__file__).parent / "image_references.npz")
@@ -67,6 +68,19 @@ def test_an_embedder_agrees_with_transformers(name, precision, least, tmp_path):
     lengths = np.linalg.norm(found, axis=1), np.linalg.norm(wanted, axis=1)
     print("cosines against transformers:", cosines := (found * wanted).sum(1) / np.prod(lengths, 0))
     assert cosines.min() > least and np.allclose(*lengths, rtol=0.02)
+
+
+@pytest.mark.parametrize("name", TWO_TOWERS)
+def test_two_towers_agree_with_transformers_and_find_each_photo(name, tmp_path):
+    """In float32, which converts in a few seconds: int8 would take ten times as long to check."""
+    model = bytemill.load(f"hf://{name}", PackedCache(tmp_path), precision="float32", truncate=True)
+    files, wanted = [saved(photo(one)) for one in NAMED_PHOTOS], np.load(Path(__file__).parent / "tower_references.npz")
+    for tower, inputs in (("text", TEXTS), ("image", files)):
+        np.testing.assert_allclose(model.predict(inputs), wanted[f"{name.split('/')[1]}/{tower}"], atol=1e-4)
+    best = [answer[0] for answer in model.predict(files, candidate_labels=WORDS)]
+    scores = wanted[f"{name.split('/')[1]}/scores"]
+    assert best == [{"label": WORDS[at], "score": pytest.approx(scores[at, at], abs=1e-3)} for at in range(len(files))]
+    shutil.rmtree(tmp_path)
 
 
 def test_the_manual(photos, tmp_path):

@@ -208,7 +208,9 @@ CLASSES = {
     "qwen2": TokenizerClass(
         _BYTE_PAIRS, dict.fromkeys(("eos", "unk", "pad"), "<|endoftext|>"), _qwen2, resets_specials=True
     ),
-    "siglip": TokenizerClass(_UNIGRAMS, {"eos": "</s>", "unk": "<unk>", "pad": "</s>"}, _siglip, "$A eos $B eos"),
+    "siglip": TokenizerClass(
+        _UNIGRAMS | {"byte_fallback": True}, {"eos": "</s>", "unk": "<unk>", "pad": "</s>"}, _siglip, "$A eos $B eos"
+    ),
     "siglip2": _GEMMA._replace(steps=_siglip2),
     "t5": TokenizerClass(
         _UNIGRAMS, {"eos": "</s>", "unk": "<unk>", "pad": "<pad>"}, _t5, "$A eos $B eos", arranged=_t5_pieces
