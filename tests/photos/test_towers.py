@@ -1,6 +1,7 @@
 """CLIP, SigLIP and SigLIP 2 from Hugging Face folders, against transformers."""
 
 import json
+import re
 from functools import cache
 
 import numpy as np
@@ -14,6 +15,7 @@ from bytemill.runtime import PackedCache
 from tests.command_line import run_command
 from tests.photos.files import converted, pngs
 from tests.photos.towers import LABELS, NAMES, TEXTS, TOWERS
+from tests.test_manual import BLOCK, ROOT
 from tests.text.tiny import converted_bytes, copy_of, cosines, edit_json, edit_weights, load_bytes
 
 REFERENCES = dict(np.load(TOWERS / "references.npz"))
@@ -66,6 +68,16 @@ def test_an_input_has_the_same_bits_alone_by_a_task_and_on_every_instruction_set
             assert bits(load_bytes(content)) == wanted
     finally:
         machine.set_isa(former)
+
+
+def test_the_manual(tmp_path, monkeypatch, capsys):
+    page = (ROOT / "docs/image-models.md").read_text()
+    (_, code, _), *_ = BLOCK.findall(page[page.index("## Photo search") :])
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "cat.jpg").write_bytes(pngs()[0])
+    (tmp_path / "clip.onnx").write_bytes(tiny_file("clip"))
+    exec(re.sub(r'hf://[^"]+', "clip.onnx", code), {})
+    assert "'label': 'a dog'" in capsys.readouterr().out
 
 
 def without_defaults(folder, *keys):
