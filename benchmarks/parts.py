@@ -14,6 +14,7 @@ from . import (
     new_shapes,
     photos,
     seeded_encoders,
+    static,
     tagger,
     text,
 )
@@ -54,6 +55,7 @@ PARTS: dict[str, Part] = {
     "decoder": decoder.run,
     "tagger": tagger.run,
     "seeded_encoders": seeded_encoders.run,
+    "static": static.run,
     "photos": photos.run,
     "crowding": crowding.run,
     "serving": throughput.run,

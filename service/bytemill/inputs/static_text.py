@@ -29,8 +29,8 @@ class StaticFrontEnd(TextFrontEnd):
         self._dropped = b"" if dropped is None else np.array(dropped, INT32).tobytes()
         self._pieces = pieces_for(document := orjson.loads(tokenizer_json), drops_unknown)
         # Beside the native code, too few texts are left to be worth the memory.
-        self._words = KnownWords({} if self._pieces else document, self.tokenizer.ids)
-        self.resident_bytes += (self._pieces or self._words).nbytes
+        self.words = KnownWords({} if self._pieces else document, self.tokenizer.ids)
+        self.resident_bytes += (self._pieces or self.words).nbytes
         self.limit += f" or {self._most_characters:,} characters"
 
     def tokenize(
@@ -82,7 +82,7 @@ class StaticFrontEnd(TextFrontEnd):
         """Fill in the rows of the texts that the native code did not take, or cut at the wrong end."""
         for index, mark in enumerate(marks):
             if mark == HARD_TEXT or (from_left and mark == CUT_TEXT):
-                whole = self._words.packed_ids(texts[index])
+                whole = self.words.packed_ids(texts[index])
                 row = whole[-4 * most :] if from_left else whole[: 4 * most]
                 if self._dropped and self._dropped in row:
                     ids = np.frombuffer(row, INT32)
