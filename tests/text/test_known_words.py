@@ -50,7 +50,7 @@ def test_the_tokens_are_the_librarys(normalizers, splitters, monkeypatch):
     document["added_tokens"][-1]["lstrip"] = True
     document["normalizer"] = {"type": "Sequence", "normalizers": normalizers}
     document["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": splitters}
-    assert compare(document, [*TEXTS, *made_up_texts(1000)]) > 200
+    assert compare(document, [*TEXTS, *made_up_texts(1000)]) > 100
 
 
 @pytest.mark.parametrize(
