@@ -7,6 +7,10 @@ import pytest
 
 import bytemill
 from bytemill.binding import machine
+from bytemill.conversion.architectures.deberta import Deberta
+from bytemill.conversion.recognition import recognize
+from bytemill.conversion.sources.config import Config
+from bytemill.conversion.sources.folder import Folder
 from bytemill.runtime.cache.folder import PackedCache
 from tests.text.texts import TEXTS
 from tests.text.tiny import TINY, converted, copy_of, edit_json, edit_weights, outputs, tiny_file, tiny_model
@@ -74,6 +78,13 @@ def test_the_code_of_a_known_architecture_is_not_run(tmp_path):
     assert_close(outputs(bytemill.load(tmp_path / "model.onnx")), REFERENCES["electra-masked"])
 
 
+@pytest.mark.parametrize(("name", "is_exported"), [("electra-masked", True), ("nomic-masked", False)])
+def test_an_export_is_preferred_only_where_code_may_have_changed_the_architecture(name, is_exported, tmp_path):
+    (folder := edited(name, tmp_path, **CODE)).joinpath("onnx").mkdir()
+    (folder / "onnx/model.onnx").touch()
+    assert bool(recognize(Folder(folder)).export) == is_exported
+
+
 def test_deberta_comes_back_from_the_cache(tmp_path):
     (path := tmp_path / "model.onnx").write_bytes(tiny_file(ENCODERS / "deberta-classifier", "int16"))
     first, again = (outputs(bytemill.load(path, PackedCache(tmp_path / "cache"))) for _ in range(2))
@@ -85,6 +96,13 @@ def test_deberta_v3_as_published(tmp_path):
     spare = ("position_embeddings.weight", "position_embeddings._weight", "word_embeddings._weight")
     edit_weights(folder, lambda tensors: tensors | {f"deberta.embeddings.{name}": LEFT_OVER for name in spare})
     assert_close(outputs(converted(folder)), REFERENCES["deberta-classifier"])
+
+
+@pytest.mark.parametrize(("reach", "total"), [(512, 87297), (1024, 198564)])
+def test_debertas_buckets_at_their_published_sizes(reach, total):
+    """The totals are those of transformers' buckets, which a distance on the wrong side of a boundary would change."""
+    settings = {"vocab_size": 1, "num_hidden_layers": 1, "position_buckets": 256, "max_relative_positions": reach}
+    assert sum(map(Deberta(Config("", settings))._bucket, range(reach))) == total
 
 
 def test_a_lower_limit_keeps_debertas_distances(tmp_path):

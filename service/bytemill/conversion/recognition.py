@@ -195,7 +195,7 @@ def _encoder_or_export(folder: Folder, config: Config, subfolder: str) -> tuple[
     export = export_files(folder, subfolder)
     if has_weights(folder, subfolder) or not export:
         try:
-            if (encoder := _encoder(config)).comes_with_code or not (export and config.get("auto_map", {})):
+            if (encoder := _encoder(config)).comes_with_code or not (export and config.values.get("auto_map")):
                 return encoder, []
         except UnsupportedModel as refusal:
             if not export and folder.has(PROCESSOR_FILE):  # it takes sound, or images with its texts

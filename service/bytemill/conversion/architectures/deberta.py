@@ -11,6 +11,7 @@ from bytemill.conversion.building.builder import Builder, activation_in
 from bytemill.conversion.building.neighbours import neighbours
 from bytemill.conversion.sources.config import Config
 from bytemill.conversion.sources.weights import Weights
+from bytemill.graph.builders.folding import MAX_GROWTH
 from bytemill.tensors import Array, Shape
 
 # The terms that positions add to a score, and what projects the vectors of each: the query's term, then the key's.
@@ -54,6 +55,8 @@ class Deberta(Bert):
         self.buckets = max(config.count("position_buckets", -1, least=-1), 0)
         if self.is_relative and self.buckets and not 1 <= self.buckets // 2 < self.reach - 1:
             raise config.invalid("position_buckets", f"at least 2, and less than twice {self.reach - 1}")
+        # Loading lists two vectors for each distance either way, and makes no constant that is larger than this.
+        self.max_positions = min(self.max_positions, MAX_GROWTH // (4 * self.width))
         self.taps = config.count("conv_kernel_size", 0, least=0)
         if self.taps and (self.taps % 2 == 0 or self.taps > self.max_positions):
             raise config.invalid("conv_kernel_size", "odd, and at most max_position_embeddings")

@@ -17,7 +17,7 @@ class T5(Encoder):
     max_positions = MAX_TOKEN_LIMIT  # it has no table of them
 
     def __init__(self, config: Config) -> None:
-        if any(str(name).endswith("SequenceClassification") for name in config.get("architectures", [])):
+        if "SequenceClassification" in str(config.values.get("architectures")):
             raise config.unsupported("architectures", "that head needs T5's decoder")
         self.vocabulary_size = config.count("vocab_size")
         self.width = config.count("d_model", 512)
