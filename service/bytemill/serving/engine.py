@@ -243,15 +243,6 @@ class Engine:
         call.truncated += work.truncated
         return outcome
 
-    async def infer(self, call: Call, feeds: Tensors, options: RunOptions = DEFAULT_OPTIONS) -> Tensors:
-        """As `run`, for tensors as the inference protocol's callers see them, which a configuration may reshape."""
-        model = await self.open(call)
-        assert call.version is not None
-        interface = call.version.interface
-        if interface.max_batch_size is None or (converted := interface.to_model(feeds, model.inputs)) is None:
-            return await self.run(call, feeds, options)
-        return interface.to_caller(await self.run(call, converted, options), model.outputs)
-
     def release(self, call: Call) -> None:
         """Let the call's model be evicted again."""
         if call.resident is not None:

@@ -80,14 +80,20 @@ def request_in(fields: Mapping[str, Any], feeds: Tensors) -> InferRequest:
 
 
 async def run_request(engine: Engine, call: Call, request: InferRequest) -> Tensors:
-    """All of the model's outputs. The request is left without its inputs."""
+    """All of the model's outputs, in the shapes of its configuration. The request is left without its inputs."""
     call.id = request.id
     call.allow(request.timeout)
     if request.task is not None:
         return await _run_task(engine, call, request)
+    model = await engine.open(call)
+    assert call.version is not None
     if request.outputs:
-        _check_outputs(request, [spec.name for spec in (await engine.open(call)).outputs])
-    outputs = await engine.infer(call, request.feeds, request.options)
+        _check_outputs(request, [spec.name for spec in model.outputs])
+    interface = call.version.interface
+    feeds = None if interface.max_batch_size is None else interface.reshaped(request.feeds, model.inputs, is_input=True)
+    outputs = await engine.run(call, feeds or request.feeds, request.options)
+    if feeds:
+        outputs = interface.reshaped(outputs, model.outputs, is_input=False) or outputs
     request.feeds.clear()  # they are views of the body, which can now be freed
     return outputs
 

@@ -5,11 +5,11 @@ A configuration that does not state `max_batch_size` changes no shape. Where it 
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from bytemill.tensors import Array, Shape, TensorSpec
+from bytemill.tensors import Array, Shape, Tensors, TensorSpec
 
 
 @dataclass(frozen=True)
@@ -49,46 +49,38 @@ class Interface:
 
     def shown(self, spec: TensorSpec, *, is_input: bool) -> TensorSpec:
         """A tensor as the model's metadata gives it."""
-        return spec._replace(shape=self._shapes(spec, self.inputs if is_input else self.outputs).outer)
+        return spec._replace(shape=self._shapes(spec, is_input).outer)
 
     def as_config(self, spec: TensorSpec, *, is_input: bool) -> dict[str, Any]:
         """A tensor's shapes, and its format or label file, in Triton's JSON form."""
-        configs = self.inputs if is_input else self.outputs
-        outer, inner = self._shapes(spec, configs)
+        outer, inner = self._shapes(spec, is_input)
         first = 1 if self.batched else 0
         fields: dict[str, Any] = {"dims": list(outer[first:])}
         if inner is not None:
             fields["reshape"] = {"shape": list(inner[first:])}
         if self.max_batch_size is not None:
             if is_input:
-                fields["format"] = configs.get(spec.name, TensorConfig()).format or "FORMAT_NONE"
+                fields["format"] = self.inputs.get(spec.name, TensorConfig()).format or "FORMAT_NONE"
             else:
                 fields["label_filename"] = self.label_files.get(spec.name, "")
         return fields
 
-    def to_model(self, feeds: dict[str, Array], specs: Sequence[TensorSpec]) -> dict[str, Array] | None:
-        """A request's inputs in the file's shapes, or None if the caller does not use the configuration's."""
-        converted = dict(feeds)
+    def reshaped(self, tensors: Tensors, specs: Sequence[TensorSpec], *, is_input: bool) -> Tensors | None:
+        """Inputs in the file's shapes, or outputs in the configuration's. None if the caller uses the file's own."""
+        converted = dict(tensors)
         for spec in specs:
-            outer, inner = self._shapes(spec, self.inputs)
-            if inner is not None and (tensor := feeds.get(spec.name)) is not None:
-                if not _fits(tensor.shape, outer):
+            outer, inner = self._shapes(spec, is_input)
+            if inner is not None and (tensor := tensors.get(spec.name)) is not None:
+                source, target = (outer, inner) if is_input else (inner, outer)
+                if _fits(tensor.shape, source):
+                    converted[spec.name] = _reshaped(tensor, source, target)
+                elif is_input:
                     return None
-                converted[spec.name] = _reshaped(tensor, outer, inner)
         return converted
 
-    def to_caller(self, outputs: dict[str, Array], specs: Sequence[TensorSpec]) -> dict[str, Array]:
-        """A run's outputs in the configuration's shapes."""
-        converted = dict(outputs)
-        for spec in specs:
-            outer, inner = self._shapes(spec, self.outputs)
-            if inner is not None and _fits(outputs[spec.name].shape, inner):
-                converted[spec.name] = _reshaped(outputs[spec.name], inner, outer)
-        return converted
-
-    def _shapes(self, spec: TensorSpec, configs: Mapping[str, TensorConfig]) -> _Shapes:
+    def _shapes(self, spec: TensorSpec, is_input: bool) -> _Shapes:
         """Where the configuration contradicts the file, which Triton would refuse, the file's shape stands."""
-        config = configs.get(spec.name)
+        config = (self.inputs if is_input else self.outputs).get(spec.name)
         if config is None or config.dims is None:
             return _Shapes(spec.shape)
         batch = spec.shape[:1] if self.batched else ()
