@@ -50,7 +50,7 @@ def describe(routers: Sequence[Router], version: str) -> Document:
     for route in routes:
         for method in route.methods if route.include_in_schema else ():
             _complete(document["paths"][route.path_format][method.lower()], route)
-    _add_components(document["components"], routers)
+    _add_components(document["components"], routes)
     document["security"] = [{}, {"token": []}]
     return document
 
@@ -64,7 +64,7 @@ def _complete(operation: Document, route: Route) -> None:
             "description": _REFUSALS[status],
             "content": _json(route.router.errors.schema),
         }
-    if body := route.router.bodies.get(route.endpoint):
+    if body := route.body:
         content = _json(body.schema, body.examples) if body.schema else {}
         operation["requestBody"] = {
             "required": body.required,
@@ -108,9 +108,9 @@ def _refusals(route: Route) -> set[str]:
     return statuses
 
 
-def _add_components(components: Document, routers: Sequence[Router]) -> None:
-    bodies = {router.errors.schema for router in routers}
-    bodies |= {body.schema for router in routers for body in router.bodies.values() if body.schema}
+def _add_components(components: Document, routes: Sequence[Route]) -> None:
+    bodies = {route.router.errors.schema for route in routes}
+    bodies |= {route.body.schema for route in routes if route.body and route.body.schema}
     _, definitions = models_json_schema(
         [(kind, "validation") for kind in bodies], ref_template="#/components/schemas/{model}"
     )

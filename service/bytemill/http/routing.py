@@ -1,8 +1,9 @@
 """FastAPI's router and route, made to take each request through the service."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, NoReturn, TypeVar, cast
+from typing import Any, NoReturn, TypeVar, cast
 
 from fastapi import APIRouter
 from fastapi.routing import APIRoute
@@ -21,14 +22,22 @@ BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "bi
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 
 
-class Body(NamedTuple):
-    """What a route takes, for the OpenAPI page. See `Router.takes`."""
+@dataclass(frozen=True)
+class Body:
+    """A decorator that describes a route's body. Routes read their own bodies, so FastAPI cannot tell.
 
-    schema: type[BaseModel] | None
-    examples: Mapping[str, object] | None
-    tensors: bool
-    file: bool
-    required: bool
+    The body is JSON that fits `schema`, which binary `tensors` may follow, or else a `file`.
+    """
+
+    schema: type[BaseModel] | None = None
+    examples: Mapping[str, object] | None = None
+    tensors: bool = False
+    file: bool = False
+    required: bool = True
+
+    def __call__(self, endpoint: Endpoint) -> Endpoint:
+        vars(endpoint)["body"] = self
+        return endpoint
 
 
 class Router(APIRouter):
@@ -41,6 +50,8 @@ class Router(APIRouter):
     small model does. Each is called as `await endpoint(engine, exchange)` for a `Reply`. The `{name}` and `{version}`
     of the path are then in `exchange.call`.
     """
+
+    takes = Body
 
     def __init__(
         self,
@@ -56,40 +67,20 @@ class Router(APIRouter):
         self.public = public
         self.inference = inference
         self.cross_origin = cross_origin or public or inference
-        self.bodies: dict[Callable[..., Any], Body] = {}
 
     def add_api_route(self, *arguments: Any, **options: Any) -> None:
         super().add_api_route(*arguments, **options)
         route = cast(Route, self.routes[-1])
-        route.router = self
+        route.router, route.body = self, getattr(route.endpoint, "body", None)
         if "GET" in route.methods:
             route.methods.add("HEAD")
-
-    def takes(
-        self,
-        schema: type[BaseModel] | None = None,
-        examples: Mapping[str, object] | None = None,
-        *,
-        tensors: bool = False,
-        file: bool = False,
-        required: bool = True,
-    ) -> Callable[[Endpoint], Endpoint]:
-        """A decorator that describes a route's body. Routes read their own bodies, so FastAPI cannot tell.
-
-        The body is JSON that fits `schema`, which binary `tensors` may follow, or else a `file`.
-        """
-
-        def describe(endpoint: Endpoint) -> Endpoint:
-            self.bodies[endpoint] = Body(schema, examples, tensors, file, required)
-            return endpoint
-
-        return describe
 
 
 class Route(APIRoute):
     """A route of a `Router`."""
 
     router: Router
+    body: Body | None
     methods: set[str]
 
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
