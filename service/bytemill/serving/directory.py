@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import os
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -13,7 +12,7 @@ from bytemill.errors import BadField, Error
 from bytemill.inputs.description import MULTIMODAL, Kind, Kinds, TextKind
 from bytemill.serving.errors import NotFound
 from bytemill.serving.pacing import ForOneTurn, paced
-from bytemill.serving.repository.catalog import FRESH_SECONDS, Catalog, Entry
+from bytemill.serving.repository.catalog import FRESH_SECONDS, Catalog, Entry, folder_stamp
 from bytemill.serving.repository.purpose import Purpose, purpose_of
 from bytemill.serving.repository.version import Version
 
@@ -51,7 +50,7 @@ class Directory:
         self._purposes: WeakKeyDictionary[Version, Purpose | None] = WeakKeyDictionary()
         self._entries: list[Listed] = []
         self._listed_at = self._expires = -math.inf
-        self._root_changed_ns = 0
+        self._root_stamp: object = None
         self._turn = asyncio.Lock()
 
     async def resolve(self, wanted: str | None, kinds: Kinds, fallback: Kinds = ()) -> str:
@@ -82,10 +81,10 @@ class Directory:
         asked_at = time.monotonic()
         async with self._turn:
             if self._listed_at < asked_at:
-                began, stamp = time.monotonic(), self._root_stamp()
+                began, stamp = time.monotonic(), folder_stamp(self._root)
                 self._entries, self._absent_defaults = await self._list()
                 self._chosen.clear()
-                self._listed_at, self._root_changed_ns, now = began, stamp, time.monotonic()
+                self._listed_at, self._root_stamp, now = began, stamp, time.monotonic()
                 self._expires = now + max(FRESH_SECONDS, (now - began) / _LISTING_SHARE)
         return self._entries
 
@@ -147,14 +146,7 @@ class Directory:
         return False
 
     def _is_fresh(self) -> bool:
-        return time.monotonic() < self._expires and self._root_stamp() == self._root_changed_ns
-
-    def _root_stamp(self) -> int:
-        """It changes when a model is added or removed."""
-        try:
-            return os.stat(self._root).st_mtime_ns  # noqa: PTH116  (once a request, and Path.stat is slower)
-        except OSError:
-            return 0
+        return time.monotonic() < self._expires and folder_stamp(self._root) == self._root_stamp
 
     def _not_found(self, wanted: str | None, kinds: Kinds) -> NotFound:
         named = [kind for kind in dict.fromkeys(kinds) if kind != MULTIMODAL or kinds[0] == kind]  # it is an embedder

@@ -119,7 +119,7 @@ class Catalog:
     def entry(self, name: str) -> Entry:
         """The model of this name, as current as the last answer of any management route."""
         entry = self._entries.get(name)
-        if entry and time.monotonic() < entry.expires and list(map(_stamp, entry.watched)) == entry.stamps:
+        if entry and time.monotonic() < entry.expires and list(map(folder_stamp, entry.watched)) == entry.stamps:
             return entry
         if entry := self.read(name):
             return entry
@@ -128,7 +128,7 @@ class Catalog:
     def seems_unchanged(self, name: str) -> bool:
         """A quick look, which misses only changes within a version's folder and to files that are edited in place."""
         entry = self._entries.get(name)
-        return entry is not None and list(map(_stamp, entry.watched)) == entry.stamps
+        return entry is not None and list(map(folder_stamp, entry.watched)) == entry.stamps
 
     def glance(self, name: str) -> Entry | None:
         """The last reading if it `seems_unchanged`, or else a new one. For a report that covers every model."""
@@ -181,7 +181,7 @@ class Catalog:
         if not (location := self.repository.locate(name)):
             return None
         watched = sorted({str(location), str(self.repository.state_file(name, location).parent)})
-        stamps = list(map(_stamp, watched))  # before the contents, so that no change can fall between the two
+        stamps = list(map(folder_stamp, watched))  # before the contents, so that no change can fall between the two
         contents = self.repository.read(name, location)
         if not contents.files and not contents.problem:
             return None
@@ -243,7 +243,8 @@ def _log_configuration(former: Entry | None, entry: Entry) -> None:
         logs.warning("model unavailable", model=entry.name, reason=now.problem)
 
 
-def _stamp(path: str) -> tuple[int, int] | None:
+def folder_stamp(path: str) -> tuple[int, int] | None:
+    """It changes when an entry of the folder is added, removed or renamed."""
     try:
         status = os.stat(path)  # noqa: PTH116  (once a request, and Path.stat takes twice as long)
     except OSError:

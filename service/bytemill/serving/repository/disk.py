@@ -7,9 +7,13 @@ report a missing file: a server that has run out of descriptors must not conclud
 import errno
 import os
 import stat
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from bytemill.serving.errors import Unreadable
+
+T = TypeVar("T")
 
 _ABSENT = {errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG}
 _DENIED = {errno.EACCES, errno.EPERM, errno.EISDIR}
@@ -21,11 +25,7 @@ class Denied(Unreadable):
 
 def status_of(path: Path) -> os.stat_result | None:
     """What is at `path`, following links."""
-    try:
-        return path.stat()
-    except OSError as error:
-        _raise_unless_absent(error, path)
-        return None
+    return _look(Path.stat, path)
 
 
 def is_folder(path: Path) -> bool:
@@ -40,19 +40,11 @@ def is_file(path: Path) -> bool:
 
 def names_in(folder: Path) -> list[str]:
     """A folder's entries in order, without the hidden ones: ours, Kubernetes's, and rsync's unfinished files."""
-    try:
-        return sorted(name for name in os.listdir(folder) if name[0] != ".")  # noqa: PTH208  (Paths take far longer)
-    except OSError as error:
-        _raise_unless_absent(error, folder)
-        return []
+    return sorted(name for name in _look(os.listdir, folder) or () if name[0] != ".")
 
 
 def content_of(path: Path) -> bytes | None:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        _raise_unless_absent(error, path)
-        return None
+    return _look(Path.read_bytes, path)
 
 
 def is_machine_failure(error: BaseException | None) -> bool:
@@ -65,7 +57,11 @@ def printable(name: str) -> str:
     return name.encode(errors="replace").decode()
 
 
-def _raise_unless_absent(error: OSError, path: Path) -> None:
-    if error.errno not in _ABSENT:
+def _look(function: Callable[[Path], T], path: Path) -> T | None:
+    try:
+        return function(path)
+    except OSError as error:
+        if error.errno in _ABSENT:
+            return None
         kind = Denied if error.errno in _DENIED else Unreadable
         raise kind(f"the server cannot read {printable(path.name)!r}: {error.strerror}") from None
