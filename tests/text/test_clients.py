@@ -130,7 +130,7 @@ def test_langchain(text_server, vectors, order):
 
 
 def test_the_hubs_client(text_server, vectors):
-    from huggingface_hub import InferenceClient
+    from huggingface_hub import AsyncInferenceClient, InferenceClient
     from langchain_huggingface import HuggingFaceEndpointEmbeddings
 
     for path in ("", "/embed", "/models/embedder"):
@@ -143,7 +143,9 @@ def test_the_hubs_client(text_server, vectors):
     assert [best] == local("classifier").predict("a cat", top_k=2)
     embedder = HuggingFaceEndpointEmbeddings(model=SOURCE, huggingfacehub_api_token="none")
     embedder.client = client  # its constructor refuses a URL
-    assert np.array_equal(np.float32(embedder.embed_documents(PLAIN)), vectors[: len(PLAIN)])
+    embedder.async_client = AsyncInferenceClient(text_server.url, token="none")
+    for found in (embedder.embed_documents(PLAIN), asyncio.run(embedder.aembed_documents(PLAIN))):
+        assert np.array_equal(np.float32(found), vectors[: len(PLAIN)])
 
 
 @pytest.mark.parametrize("binary", [True, False])
