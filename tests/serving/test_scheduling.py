@@ -167,7 +167,7 @@ async def test_waiting_work_is_dropped_when_its_deadline_passes_or_its_client_le
     assert worker.running() == [("dense", 1, 1)]
     await worker.runner.finish()
     assert bits(running) == bits(patient)
-    assert (running.call.queue_time, patient.call.queue_time) == (20 * 10**6, 20 * 10**6)
+    assert (running.call.times["queue"], patient.call.times["queue"]) == (20 * 10**6, 20 * 10**6)
     counts = await worker.counts("dense")
     assert [counts[slot] for slot in (Count.SUCCESSES, ERROR_SLOTS["timeout"], ERROR_SLOTS["client_left"])] == [3, 1, 1]
     assert worker.engine.admission.in_flight == 0

@@ -50,7 +50,7 @@ async def infer_into(rpc: Rpc, reply: Message, response: Message) -> bytes:
         body = encode(outputs)
     else:
         body = await call.run_in(engine.codec, encode, outputs)
-    call.encoded(began)
+    call.spent("encode", began)
     call.response_bytes = len(body)
     return body
 
@@ -68,7 +68,7 @@ async def _read(engine: Engine, call: Call, body: bytes) -> InferRequest:
     else:
         request = await call.run_in(engine.codec, _request_in, message, raw)
         call.hold(sum(tensor.nbytes for tensor in request.feeds.values()))
-    call.decoded(began)
+    call.spent("decode", began)
     return request
 
 

@@ -78,7 +78,7 @@ async def _read(engine: Engine, exchange: Exchange) -> InferRequest:
             call.hold(2 * len(body))  # texts are copied out of it
         request = await call.run_in(engine.codec, parse_request, body, header_length)
         call.hold(sum(tensor.nbytes for tensor in request.feeds.values()))
-    call.decoded(began)
+    call.spent("decode", began)
     return request
 
 
@@ -96,7 +96,7 @@ def _write_plain(call: Call, request: InferRequest, outputs: Tensors) -> Reply |
     call.hold(size)
     header, headers = _plain_header(version.name, version.number, *specs)
     body = b"".join([header, *map(write_binary, outputs.values())])
-    call.encoded(began)
+    call.spent("encode", began)
     return Reply(body, headers)
 
 
@@ -122,7 +122,7 @@ async def _write(engine: Engine, call: Call, request: InferRequest, outputs: Ten
         _check_text(text_bytes, engine.settings.max_request_memory)
         call.hold(text_bytes + binary_bytes + sum(tensor.nbytes for tensor in outputs.values()))
         body, header_length = await call.run_in(engine.codec, _encode, request, version, wanted, outputs, labels)
-    call.encoded(began)
+    call.spent("encode", began)
     return Reply(body, (JSON,) if header_length is None else (_BINARY, (_HEADER_LENGTH, b"%d" % header_length)))
 
 

@@ -113,7 +113,7 @@ class Route(APIRoute):
             began = call.clock.now()
             reply.body = await call.run_in(engine.codec, compress, reply.body, coding)
             reply.headers = (*reply.headers, (b"content-encoding", coding))
-            call.encoded(began)
+            call.spent("encode", began)
         call.response_bytes = len(reply.body)
         reply.headers = (*reply.headers, *call.reply_headers())
         return reply

@@ -28,7 +28,7 @@ async def written(
         return write(request.result(outputs))
 
     answer = finish() if size <= INLINE_BYTES else await call.run_in(engine.codec, finish)
-    call.encoded(began)
+    call.spent("encode", began)
     return answer
 
 

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Executor
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from bytemill.serving.clock import Clock
 from bytemill.serving.errors import CallerLeft, DeadlineExceeded
@@ -14,6 +14,7 @@ from bytemill.serving.scheduling.residency import Resident
 from bytemill.serving.telemetry.ledger import ERROR_SLOTS, LATENCY, QUEUE_TIME, Count
 
 T = TypeVar("T")
+Step = Literal["decode", "load", "queue", "compute", "encode"]
 _TIMING = b"decode;dur=%.3f, queue;dur=%.3f, compute;dur=%.3f, encode;dur=%.3f, total;dur=%.3f"
 
 
@@ -29,6 +30,7 @@ class Call:
         self._departure: Callable[[], Awaitable[object]] | None = departure
         self._deadline: int | None = None
         self._left: asyncio.Future[object] | None = None
+        self.times = {"decode": 0, "queue": 0, "compute": 0, "encode": 0}
         self.timeline: list[tuple[str, int, int]] | None = None  # if it is traced: each step's name, start and end
 
         # Set by the transport or the route, as soon as it knows them.
@@ -36,14 +38,14 @@ class Call:
         self.name = ""  # the model's
         self.asked: str | None = None  # the version, as the client wrote it
         self.id: str | None = None  # the one in its body
-        self.request_bytes = self.response_bytes = self.decode_time = self.encode_time = 0
+        self.request_bytes = self.response_bytes = 0
 
         # Set by the engine.
         self.ticket: Ticket | None = None
         self.version: Version | None = None  # the one that answers
         self.resident: Resident | None = None
         self.claimed_size = 0  # the size that it gave with its claim on `resident`
-        self.items = self.queue_time = self.compute_time = self.batch_size = 0
+        self.items = self.batch_size = 0
         self.tokens = self.truncated = 0  # of a request to a text model; `truncated` counts texts
 
     @property
@@ -60,46 +62,32 @@ class Call:
         assert self.ticket is not None
         self.ticket.grow(size)
 
-    def decoded(self, began: int) -> None:
-        """Note that the request has been decoded, from `began` until now."""
-        self.decode_time += self._step("decode", began, self.clock.now())
-
-    def waited_for_load(self, began: int) -> None:
-        """Note a wait for the model to come into memory, which counts as time in the queue."""
-        self.queue_time += self._step("load", began, self.clock.now())
+    def spent(self, step: Step, began: int, ended: int | None = None) -> None:
+        """Note a step, which by default ends now. A wait for the model to `load` counts as time in the queue."""
+        if ended is None:
+            ended = self.clock.now()
+        self.times["queue" if step == "load" else step] += ended - began
+        if self.timeline is not None:
+            self.timeline.append((step, began, ended))
 
     def ran(self, queued_at: int, started_at: int, run_time: int, batch_size: int, decode_time: int = 0) -> None:
         """Note a wait for a core, and then a run that `batch_size` requests shared. It may begin by decoding images."""
-        self.queue_time += self._step("queue", queued_at, started_at)
+        self.spent("queue", queued_at, started_at)
         if decode_time:
-            self.decode_time += self._step("decode", started_at, started_at + decode_time)
-        self.compute_time += self._step("compute", started_at + decode_time, started_at + run_time)
+            self.spent("decode", started_at, started_at + decode_time)
+        self.spent("compute", started_at + decode_time, started_at + run_time)
         self.batch_size = batch_size
-
-    def gave_up(self, queued_at: int) -> None:
-        """Note a wait that the request did not see the end of."""
-        self.queue_time += self._step("queue", queued_at, self.clock.now())
-
-    def encoded(self, began: int) -> None:
-        """Note that the reply has been encoded or compressed, from `began` until now."""
-        self.encode_time += self._step("encode", began, self.clock.now())
 
     def figures(self) -> dict[str, Any]:
         """What the log and a trace say of an inference request. A step that it did not reach is None."""
-        times = {
-            "decode": self.decode_time,
-            "queue": self.queue_time,
-            "compute": self.compute_time,
-            "encode": self.encode_time,
-        }
-        figures = {f"{step}_ms": round(spent / 1e6, 3) if spent else None for step, spent in times.items()}
+        figures = {f"{step}_ms": round(spent / 1e6, 3) if spent else None for step, spent in self.times.items()}
         model, version = (self.version.name, self.version.number) if self.version else (None, None)
         counts = {"batch_size": self.batch_size or None, "tokens": self.tokens or None}
         return {**figures, **counts, "model": model, "version": version, "id": self.id and self.id[:200]}
 
     def reply_headers(self) -> list[tuple[bytes, bytes]]:
         """What the reply to an inference request says besides its body: who answered, how soon, and what was cut."""
-        decode, queue, compute, encode = self.decode_time, self.queue_time, self.compute_time, self.encode_time
+        decode, queue, compute, encode = self.times.values()
         timing = _TIMING % (decode / 1e6, queue / 1e6, compute / 1e6, encode / 1e6, self.elapsed / 1e6)
         headers = [(b"server-timing", timing)]
         if version := self.version:
@@ -153,23 +141,18 @@ class Call:
             row[Count.FAILURE_TIME] += elapsed
             row[ERROR_SLOTS[cause]] += 1
             return
-        QUEUE_TIME.observe(row, self.queue_time)
+        QUEUE_TIME.observe(row, self.times["queue"])
         row[Count.SUCCESSES] += 1
         row[Count.SUCCESS_TIME] += elapsed
         row[Count.ITEMS] += self.items
         if self.tokens:
             row[Count.TOKENS] += self.tokens
             row[Count.TRUNCATED_TEXTS] += self.truncated
-        row[Count.DECODE_TIME] += self.decode_time
-        row[Count.COMPUTE_TIME] += self.compute_time
-        row[Count.ENCODE_TIME] += self.encode_time
+        row[Count.DECODE_TIME] += self.times["decode"]
+        row[Count.COMPUTE_TIME] += self.times["compute"]
+        row[Count.ENCODE_TIME] += self.times["encode"]
         row[Count.RESPONSE_BYTES] += self.response_bytes
         row[Count.LAST_SUCCESS] = time.time_ns() // 1_000_000
-
-    def _step(self, name: str, began: int, ended: int) -> int:
-        if self.timeline is not None:
-            self.timeline.append((name, began, ended))
-        return ended - began
 
     def _too_late(self) -> DeadlineExceeded:
         allowed = ((self._deadline or 0) - self.began) // 1000

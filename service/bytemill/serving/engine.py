@@ -184,7 +184,7 @@ class Engine:
                 try:
                     await call.result_of(asyncio.shield(resident.loading))
                 finally:
-                    call.waited_for_load(began)
+                    call.spent("load", began)
                 if resident.model is None:
                     self.release(call)
             else:
@@ -214,7 +214,7 @@ class Engine:
                 began = self.clock.now()
                 await call.run_in(self._planners, work.plan)
                 if work.decodes:
-                    call.decoded(began)
+                    call.spent("decode", began)
             outputs = await self.complete(call, work, reply_bytes)
         except UnsupportedModel as error:  # the model's fault, and so not to be counted as the caller's
             name, number = resident.version.key

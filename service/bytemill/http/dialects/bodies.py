@@ -60,7 +60,7 @@ async def parse_request(engine: Engine, call: Call, kind: type[Body], body: byte
     else:
         call.hold(2 * len(body))  # its texts are copied out of it
         request = await call.run_in(engine.codec, _parse, kind, body)
-    call.decoded(began)
+    call.spent("decode", began)
     if request.parameters:
         call.allow(request.parameters.timeout)
     return request

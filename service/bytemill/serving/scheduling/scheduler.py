@@ -115,7 +115,7 @@ class Scheduler:
     def _withdraw(self, lane: Lane, job: Job) -> None:
         job.done.cancel()  # if it is in a turn now, it gets no other
         if job in (queue := self._queues.get(lane, deque())):
-            job.call.gave_up(job.queued_at)
+            job.call.spent("queue", job.queued_at)
             queue.remove(job)
             if not queue:
                 del self._queues[lane]
