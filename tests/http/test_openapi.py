@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from tests.http.calls import onnx_times
+from tests.text.headed import headed_file
 from tests.text.served import add_text_models
 
 
@@ -11,6 +12,7 @@ from tests.text.served import add_text_models
 def own_server(start_module_server):
     server = start_module_server("--examples")
     add_text_models(server)
+    server.http.put("/v2/repository/models/sparse", content=headed_file("bert-splade")).raise_for_status()
     return server
 
 

@@ -150,7 +150,7 @@ class Worker:
     def running(self):
         """The model, the requests and the threads of each batch that is running."""
         batches = (arguments for _, _, arguments in self.runner.running)
-        return [(batch.lane.resident.version.name, len(batch.works), threads) for batch, threads in batches]
+        return [(batch.lane.resident.version.name, len(batch.works), threads) for batch, _, threads in batches]
 
     async def counts(self, name, version=1):
         await self.engine.ledger.catch_up()
