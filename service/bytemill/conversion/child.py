@@ -45,7 +45,7 @@ def call_in_child(function: Callable[..., T], *arguments: object, progress: Prog
                     case "yielded", value:
                         yielded.append(value)
                     case "result", result:
-                        return yielded or result  # type: ignore[no-any-return]
+                        return yielded or result  # type: ignore[return-value]
         except (EOFError, pickle.UnpicklingError):
             code = child.wait()
             cause = "was killed, probably for lack of memory" if code == -signal.SIGKILL else f"failed with code {code}"

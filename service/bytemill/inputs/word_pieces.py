@@ -18,26 +18,27 @@ _MOST_LEARNED = 512  # characters at a time, since each takes as long as tokeniz
 
 
 class BertPieces(WordPieces):
-    """Raises ValueError for a tokenizer of any other kind."""
+    """Raises ValueError or KeyError for a tokenizer of any other kind."""
 
     def __init__(self, document: dict[str, Any], drops_unknown: bool) -> None:
         from tokenizers import normalizers, pre_tokenizers
 
-        match document:
-            case {
-                "normalizer": {"type": "BertNormalizer", **settings},
-                "pre_tokenizer": {"type": "BertPreTokenizer"},
-                "model": {"continuing_subword_prefix": "##", "max_input_chars_per_word": most, **model},
-            } if model.get("type", "WordPiece") == "WordPiece" and model["unk_token"] in model["vocab"]:
-                names = "clean_text", "handle_chinese_chars", "strip_accents", "lowercase"
-                self._normalizer = normalizers.BertNormalizer(*map(settings.get, names))
-                self._splitter = pre_tokenizers.BertPreTokenizer()
-            case _:
-                raise ValueError
+        normalizer, splitter, model = (document.get(key) or {} for key in ("normalizer", "pre_tokenizer", "model"))
+        form = (
+            normalizer.get("type"),
+            splitter.get("type"),
+            model.get("type", "WordPiece"),
+            model.get("continuing_subword_prefix"),
+        )
+        if form != ("BertNormalizer", "BertPreTokenizer", "WordPiece", "##"):
+            raise ValueError
+        names = "clean_text", "handle_chinese_chars", "strip_accents", "lowercase"
+        self._normalizer = normalizers.BertNormalizer(*map(normalizer.get, names))
+        self._splitter = pre_tokenizers.BertPreTokenizer()
         added = [token["content"] for token in document.get("added_tokens", ())]
         if len(added) > _MOST_ADDED_TOKENS or not all(added := list(map(self._as_words, added))):
             raise ValueError
-        vocabulary = model["vocab"]
+        vocabulary, most = model["vocab"], model["max_input_chars_per_word"]
         super().__init__(vocabulary, added, vocabulary[model["unk_token"]], drops_unknown, most)
         reserve(self.nbytes)
         self.learn([bytes(range(128)).decode()])
@@ -74,6 +75,6 @@ class BertPieces(WordPieces):
 
 def pieces_for(document: dict[str, Any], drops_unknown: bool) -> BertPieces | None:
     """None unless this tokenizer.json, which the library has accepted, is one of BERT's kind."""
-    with suppress(ValueError, OverflowError):
+    with suppress(KeyError, ValueError, OverflowError):
         return BertPieces(document, drops_unknown)
     return None

@@ -30,8 +30,9 @@ class StaticModel(TextModel):
         self._most, self._from_left = front_end.settings.max_tokens, front_end.settings.truncation_side == "left"
 
     def run(self, feeds: Mapping[str, Any], seed: int = 0) -> dict[str, Array]:
-        is_plain = type(feeds) is dict and len(feeds) == 1 and type(texts := feeds.get("text")) is list
-        texts = texts if is_plain else self.texts_of(feeds)
+        texts: Any = feeds.get("text") if type(feeds) is dict and len(feeds) == 1 else None
+        if type(texts) is not list:
+            texts = self.texts_of(feeds)
         if len(texts) <= _TEXTS_PER_RUN:
             return {"embedding": self._embed(texts, 0)}
         starts = range(0, len(texts), _TEXTS_PER_RUN)

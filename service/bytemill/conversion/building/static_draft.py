@@ -86,7 +86,7 @@ def _read_tokenizer(model: TextFolder, words: int) -> tuple[FolderTokenizer, lis
     try:
         own = config.values["model"]["vocab"]
         ids = dict(own) if isinstance(own, dict) else {text: number for number, (text, _) in enumerate(own)}
-        ids |= {token["content"]: token["id"] for token in config.get("added_tokens", [])}
+        ids |= {token["content"]: token["id"] for token in config.values.get("added_tokens", ())}
         lengths, last = list(map(len, ids)), int(max(ids.values()))
         unused = dict.fromkeys(("truncation", "padding", "post_processor", "decoder"))
         document = json.dumps(config.values | unused, ensure_ascii=False, separators=(",", ":")).encode().decode()

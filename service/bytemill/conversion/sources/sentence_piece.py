@@ -62,7 +62,8 @@ def _fields(message: bytes) -> dict[int, list[Any]]:
 
     fields = defaultdict(list)
     try:
-        for field in unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(message)):
+        found: Any = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(message))
+        for field in found:
             fields[field.field_number].append(field.data)
     except DecodeError:
         raise ValueError("it is not a SentencePiece model") from None

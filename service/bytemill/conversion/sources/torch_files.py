@@ -114,7 +114,7 @@ def _zipped(file: BinaryIO) -> tuple[dict[str, _View], _Places]:
 def _old_form(file: BinaryIO) -> tuple[dict[str, _View], _Places]:
     """Five pickles, of which the last lists the storages. Each of those follows, after its number of elements."""
     pickles, storages, places = io.BytesIO(_read(file, 0, _MOST_BYTES)), dict[str, _Storage](), {}
-    if pickles.getbuffer()[:1] != b"\x80" or _unpickle(pickles, {}) != _OLD_MAGIC:
+    if _read(file, 0, 1) != b"\x80" or _unpickle(pickles, {}) != _OLD_MAGIC:
         raise ValueError("it does not start as PyTorch's files do")
     match [_unpickle(pickles, storages) for _ in range(4)]:
         case [int(version), {"little_endian": True}, content, list(keys)] if version == _OLD_VERSION:
@@ -206,7 +206,7 @@ def _storage(reference: object) -> _Storage:
     raise Forbidden("a reference to something other than a whole storage")
 
 
-def _built(function: object, arguments: object) -> object:
+def _built(function: object, arguments: Any) -> object:
     """What PyTorch would get from the call. A tensor's seventh argument could say that its values are negated."""
     match function, arguments:
         case _Name(name), () if name == _DICT:
@@ -214,7 +214,7 @@ def _built(function: object, arguments: object) -> object:
         case _Name(name), (_View() as tensor, _, _) if name == _PARAMETER:
             return tensor
         case _Name(name), (_Storage() as storage, offset, shape, strides, *_) if name in _TENSORS:
-            if len(arguments) <= 6 and len(_counts(shape)) == len(_counts(strides)):  # type: ignore[arg-type]
+            if len(arguments) <= 6 and len(_counts(shape)) == len(_counts(strides)):
                 return _View(storage, _counts((offset,))[0], shape, strides)
     raise Forbidden("a call that builds neither a plain tensor nor a dict")
 
