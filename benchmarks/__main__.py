@@ -3,9 +3,10 @@
 Parts: kernels (the suites conv_dense, conv_grouped, conv_depthwise, gemm_f16_small, gemm_f16_large,
 sequence_pool and pooling), gemm_f16_cold, packing, scaling, sweep (the suites sweep_channels, sweep_groups,
 sweep_depthwise, sweep_windows, sweep_options, sweep_linear, sweep_gemm_rows and sweep_gemm_shapes),
-exactness, networks (the parts models, zoo, int16, first_answers, new_shapes and crowding), text, long_text,
+exactness, networks (the parts models, zoo, int16, first_answers, new_shapes and crowding), loops, speech,
+text, long_text,
 decoder, tagger, seeded_encoders, static, photos, serving, grpc, text_serving, photo_serving, health, memory and
-many_models. The text and photo parts download their models from the Hugging Face Hub.
+many_models. The speech, text and photo parts download their models from the Hugging Face Hub.
 """
 
 import argparse

@@ -24,9 +24,16 @@ def cosine(first: Array, second: Array) -> float:
     return float(a @ b / np.sqrt((a @ a) * (b @ b)))
 
 
-def race_network(table: Table, path: Path, settings: Settings) -> None:
+def race_network(
+    table: Table,
+    path: Path,
+    settings: Settings,
+    feeds: Mapping[str, Array] | None = None,
+    row: str = "",
+    least_cosine: float = LEAST_COSINE,
+) -> None:
     model = bytemill.load(path)
-    feeds, output = feeds_for(model.inputs, settings.batch), model.outputs[0].name
+    feeds, output = feeds or feeds_for(model.inputs, settings.batch), model.outputs[0].name
     contenders = {OURS: Contender(lambda: model.run(feeds)[output])}
     engines = [name for name in settings.peers if name in ENGINES]
     if "openvino" in engines and not openvino_compiles(path, feeds, settings.threads):
@@ -35,12 +42,12 @@ def race_network(table: Table, path: Path, settings: Settings) -> None:
 
     expected = (contenders.get("onnxruntime") or in_onnxruntime(path, feeds, settings.threads)).result()
     agreement = {name: cosine(contender.result(), expected) for name, contender in contenders.items()}
-    if not agreement[OURS] >= LEAST_COSINE:
+    if not agreement[OURS] >= least_cosine:
         raise SystemExit(f"Bytemill disagrees with ONNX Runtime on {path}: the cosine is {agreement[OURS]:.4f}")
 
     seconds = interleave(contenders, settings, turn_seconds=0.1)
-    cells = {name: figure(seconds[name] * 1e3) + " (wrong)" * (agreement[name] < LEAST_COSINE) for name in seconds}
-    table.add({"Network": path.stem, "Cosine": f"{agreement[OURS]:.4f}", **cells}, speed_ratio(seconds))
+    cells = {name: figure(seconds[name] * 1e3) + " (wrong)" * (agreement[name] < least_cosine) for name in seconds}
+    table.add({"Network": row or path.stem, "Cosine": f"{agreement[OURS]:.4f}", **cells}, speed_ratio(seconds))
 
 
 def race_networks(title: str, paths: Sequence[Path], settings: Settings) -> Table:

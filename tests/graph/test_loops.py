@@ -1,15 +1,20 @@
 """Loop and Scan, against ONNX Runtime, and the limits that hold while they run."""
 
+import os
+import random
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import bytemill
-from bytemill.runtime import PackedCache, stages
+from bytemill.graph.onnx.subgraphs import graphs_in
+from bytemill.runtime import Cost, PackedCache, stages, trial
 from bytemill.runtime.report import report_steps
 from bytemill.runtime.stages import checking_costs
 from tests.graph.loop_models import CASES, COLLECTING, ENDLESS, count, model, recurrent
@@ -59,6 +64,13 @@ def test_carried_weights_are_packed_and_narrowed():
     assert [step.in_float for step in report_steps(narrow) if step.packed_bytes] == [False, False]
     assert 2 * 32 * 32 * 2 < narrow.packed_bytes < 2 * 32 * 32 * 4 < wide.packed_bytes
     np.testing.assert_allclose(narrow.run({"x": x})["y"], wide.run({"x": x})["y"], atol=5e-3)
+
+
+def test_converting_to_float16_halves_carried_weights(tmp_path):
+    onnx.save(recurrent(), tmp_path / "float.onnx")
+    report = bytemill.convert(tmp_path / "float.onnx", tmp_path / "half.onnx", precision="float16")
+    assert report.file_bytes < 0.7 * report.comparison.first.file_bytes and not report.warnings
+    assert bytemill.load(tmp_path / "half.onnx").packed_bytes < 0.7 * load(recurrent()).packed_bytes
 
 
 @pytest.mark.parametrize("name", ["recurrent", "nested", "slicing"])
@@ -121,6 +133,13 @@ def test_memory_is_refused_before_it_is_taken():
             load(onnx_model).run({**FOREVER, "x": normal(1000)})
 
 
+def test_a_trial_run_gives_up_on_an_endless_loop(monkeypatch):
+    monkeypatch.setattr(trial, "_MOST_LOOP_WORK", 2**29)
+    text = 'y = Loop<body = b (int64 i, bool c, float[] a) => (bool c, float[] b) { b = Neg(a) }>("", , x)'
+    warning = trial.try_out(load(model(f"(float[4] x) => (float[] y) {{ {text} }}")), Cost(2**30, 10**12))
+    assert "keep a loop going" in warning
+
+
 def test_a_signal_ends_an_endless_loop():
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -178,3 +197,28 @@ def test_a_loop_that_cannot_run_is_refused_at_load(start, body, message):
     text = f"s = {start}  y = Loop<body = b (int64 i, bool c, float[] a) => (bool c, float[] b) {{ {body} }}>(one, , s)"
     with pytest.raises(bytemill.UnsupportedModel, match=message):
         load(model(f"(float[N] x) => (float[] y) {{ {text} }}"))
+
+
+def rewired(onnx_model, draw):
+    """With one input of a node, or one output of a body, changed to another tensor or dropped."""
+    onnx_model = onnx.ModelProto.FromString(onnx_model.SerializeToString())
+    graphs = list(graphs_in(onnx_model.graph))
+    graph = draw.choice(graphs)
+    names = [x.name for x in (*graph.input, *graphs[0].input, *graphs[0].initializer)]
+    name = draw.choice(["", *names, *(name for node in graph.node for name in node.output)])
+    if graph is not graphs[0] and draw.random() < 0.3:
+        draw.choice(graph.output).name = name
+    elif inputs := draw.choice(graph.node).input:
+        inputs[draw.randrange(len(inputs))] = name
+    return onnx_model
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_rewired_loop_runs_or_is_refused(name):
+    draw, (onnx_model, requests) = random.Random(name), CASES[name]
+    for _ in range(4 * int(os.environ.get("BYTEMILL_TEST_SWEEPS", 1))):
+        with (
+            refusing(2**24, 2**28),
+            suppress(bytemill.UnsupportedModel, bytemill.InvalidArgument, bytemill.LimitExceeded),
+        ):
+            load(rewired(onnx_model, draw)).run(requests[1])

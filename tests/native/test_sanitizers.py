@@ -35,6 +35,8 @@ TESTS = os.environ.get("BYTEMILL_TEST_SANITIZED", "").split() or [
     "tests/graph/test_float_winograd.py",
     "tests/graph/test_recurrent.py",
     "tests/graph/test_selections.py",
+    "tests/graph/test_loops.py::test_a_loop_agrees_with_onnx_runtime",
+    "tests/graph/test_loops.py::test_a_loop_goes_on_after_forgetting_what_it_had_bound",
     "tests/graph/test_damaged_nodes.py",
     "tests/graph/test_softmax.py",
     "tests/graph/test_dynamic_dense.py",

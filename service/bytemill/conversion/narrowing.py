@@ -12,7 +12,7 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from bytemill.binding.packed import Weights
 from bytemill.conversion.progress import Progress
 from bytemill.graph.int8_weights import quantize
-from bytemill.graph.onnx.subgraphs import reads_of
+from bytemill.graph.onnx.subgraphs import nodes_in, reads_of
 from bytemill.graph.precision import suits_int8_rows
 from bytemill.graph.primitives.product import Product
 from bytemill.layers.stored import DOMAIN, OPSET
@@ -20,7 +20,7 @@ from bytemill.precisions import NARROWING_KEY, are_weights, halved
 
 LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
-_WEIGHT_READERS = (*LAYERS, "Gather", "Transpose", "Identity", "LSTM", "GRU", "RNN", "Einsum")
+_WEIGHT_READERS = (*LAYERS, "Gather", "Transpose", "Identity", "LSTM", "GRU", "RNN", "Einsum", "Loop", "Scan")
 
 
 def default_precision(gives_labels: bool, can_be_int8: bool = True) -> str:
@@ -42,7 +42,7 @@ def halve_weights(model: onnx.ModelProto) -> None:
     """Store weights as float16, with a Cast after each. Inputs, outputs and arithmetic stay float32."""
     graph = model.graph
     lift_constants(model)
-    read = {name for node in graph.node if node.op_type in _WEIGHT_READERS for name in node.input}
+    read = {name for node in nodes_in(graph.node) if node.op_type in _WEIGHT_READERS for name in node.input}
     casts = []
     for tensor in graph.initializer:
         if tensor.name in read and _is_weight(tensor):

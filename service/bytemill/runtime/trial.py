@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from bytemill.errors import InvalidArgument, LimitExceeded, UnsupportedModel
 from bytemill.graph.ir.nodes import Node
+from bytemill.graph.primitives.loops import Loop
 from bytemill.graph.primitives.movement import Reshape
 from bytemill.graph.sizes.dims import Dim, Size, product, show
 from bytemill.graph.stages import has_decisions
@@ -24,6 +25,7 @@ from bytemill.tensors import Shape
 # The batch size and the size of every other free axis, the cheapest first.
 _GUESSES = ((1, 1), (2, 32), (1, 224), (12, 48))
 _MORE_SIZES = 6  # taken from the errors, which say what a step wanted
+_MOST_LOOP_WORK = 2**34  # about half a second, since made-up values may never end a loop
 _NUMBER = re.compile(r"(?<![\w.'/])[1-9][0-9]{0,6}(?![\w.])")
 
 
@@ -99,7 +101,7 @@ def _answers(model: Model, shapes: dict[str, Shape], limit: Cost, failures: list
         return False
     for fill in FILLS:
         try:
-            with checking_costs(partial(_check_cost, limit)):
+            with checking_costs(partial(_check_cost, model, limit)):
                 model.truncating().run(sample_feeds(model.inputs, shapes, fill))
             return True
         except InvalidArgument as error:
@@ -110,7 +112,9 @@ def _answers(model: Model, shapes: dict[str, Shape], limit: Cost, failures: list
     return False
 
 
-def _check_cost(limit: Cost, cost: Cost) -> None:
+def _check_cost(model: Model, limit: Cost, cost: Cost) -> None:
+    if cost.work > _MOST_LOOP_WORK and any(isinstance(node.op, Loop) for node in model.graph.nodes()):
+        raise InvalidArgument("these values keep a loop going for too long")
     if cost.memory_bytes > limit.memory_bytes or cost.work > limit.work:
         raise InvalidArgument("these values would need more memory or work than one request may")
 
