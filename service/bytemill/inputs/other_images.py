@@ -1,7 +1,5 @@
 """WebP, AVIF, HEIC, GIF and BMP files, whose decoders need little help."""
 
-import io
-
 from PIL import AvifImagePlugin, ImageFile
 from PIL.BmpImagePlugin import BmpImageFile
 from PIL.GifImagePlugin import GifImageFile
@@ -36,8 +34,8 @@ class Heic(StrippedImage):
         except ImportError:
             raise NotImplementedError("that needs the extra heic: pip install '.[heic]' in Bytemill's clone") from None
         pillow_heif.options.DECODE_THREADS = 0
-        image: ImageFile.ImageFile = pillow_heif.HeifImageFile(io.BytesIO(content))
-        return image
+        self.decoder = pillow_heif.HeifImageFile
+        return super().open(content)
 
 
 class Bmp(StrippedImage):

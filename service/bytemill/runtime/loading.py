@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from bytemill.graph.onnx.files import Content, ModelFiles
@@ -94,14 +95,13 @@ def compile_content(content: Content, precision: str | None = None) -> Compiled:
 
 def model_of(compiled: Compiled) -> Model:
     """The network, behind its front end if its file describes one."""
-    return _behind_front_end(
-        Network(compiled), compiled.metadata, compiled.image_tower and Network(compiled.image_tower)
-    )
+    image_tower = Network(compiled.image_tower) if compiled.image_tower else None
+    return _behind_front_end(Network(compiled), compiled.metadata, image_tower)
 
 
 def _cached_model_of(entry: Entry[Compiled], cache: PackedCache, recompile: Recompile, from_cache: bool) -> Model:
-    network = CachedNetwork(entry, cache, recompile, from_cache)
-    image_tower = entry.value.image_tower and CachedNetwork(entry, cache, recompile, from_cache, is_image_tower=True)
+    tower = partial(CachedNetwork, entry, cache, recompile, from_cache)
+    network, image_tower = tower(), tower(is_image_tower=True) if entry.value.image_tower else None
     return _behind_front_end(network, network.read_metadata(), image_tower)
 
 
