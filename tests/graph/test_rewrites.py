@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from bytemill.graph.primitives.movement import Transpose
 from tests.graph.onnx_files import actions, assert_agrees, ints, load, model_of, normal
 
 X = {"x": normal(2, 4, 7, 6)}
@@ -75,6 +76,18 @@ def test_transposes_cancel_in_a_channels_last_export():
         y = Transpose<perm=[0,2,3,1]>(j)
     }"""
     assert kinds(assert_agrees(model_of(text, **WEIGHTS), {"x": normal(2, 7, 6, 4)})) == ["float_conv", "map", "concat"]
+
+
+def test_residual_sums_do_not_all_follow_one_transposed_addend():
+    def transposes(layers):
+        body = " ".join(f"p{n} = MatMul(s{n}, w)  s{n + 1} = Add(s{n}, p{n})" for n in range(layers))
+        text = f"""(float[1,5,8] x, float[1,8,5] y) => (float[] s{layers}) {{
+            t = Transpose<perm=[0,2,1]>(y) s0 = Add(x, t) {body} }}"""
+        feeds = {"x": normal(1, 5, 8), "y": normal(1, 8, 5, seed=1)}
+        model = assert_agrees(model_of(text, w=normal(8, 8, scale=0.3)), feeds)
+        return sum(isinstance(node.op, Transpose) for node in model.graph.nodes())
+
+    assert transposes(4) == transposes(1) <= 2
 
 
 def test_exported_shape_arithmetic_leaves_no_step():

@@ -71,7 +71,11 @@ class _Sinker:
     def leading_order(self, node: Node) -> Order | None:
         """The deferred order of a full-sized input, if there is one: it would cost most to transpose."""
         data = [x for x in node.inputs if x.rank == node.rank and not is_constant(x)]
-        candidates = (self.deferred[x] for x in [x for x in data if x.shape == node.shape] or data)
+        candidates = [self.deferred[x] for x in [x for x in data if x.shape == node.shape] or data]
+        if any(candidate.is_plain for candidate in candidates):
+            # One that has been transposed already costs nothing more. Without this, a transformer's residual sums
+            # would all follow a resized table of positions, with two transposes for each.
+            candidates = [candidate for candidate in candidates if candidate not in self.made]
         return next((candidate.order for candidate in candidates if not candidate.is_plain), None)
 
     def reshape(self, x: Node, shape: Sizes) -> _Deferred:
