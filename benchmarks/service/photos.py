@@ -51,7 +51,10 @@ def model_files(name: str, settings: Settings) -> list[Path]:
 
 
 def write_files(name: str, ours: str, theirs: str) -> None:
-    bytemill.convert(MODELS[name], ours)
+    if not Path(ours).exists():
+        bytemill.convert(MODELS[name], ours)
+    if Path(theirs).exists():
+        return
     if name == "dinov2-small":  # Bytemill's float32 file has operators of its own
         from bytemill.conversion.pytorch.images import export_image_model
 

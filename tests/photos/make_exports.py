@@ -22,7 +22,7 @@ VIT = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_
 DETR = {"d_model": 32, "num_queries": 30, **LABELS} | {
     f"{part}_{key}": value
     for part in ("encoder", "decoder")
-    for key, value in {"layers": 1, "ffn_dim": 32, "attention_heads": 2}.items()
+    for key, value in {"layers": 2, "ffn_dim": 32, "attention_heads": 2}.items()
 }
 RT_DETR = DETR | {"encoder_hidden_dim": 32, "encoder_in_channels": [8, 16, 16], "decoder_in_channels": [32] * 3}
 EDGES = {"shortest_edge": 96, "longest_edge": 160}
@@ -57,15 +57,15 @@ def detectors():
 
 
 def seeded(make):
-    """Every weight is random and keeps its layer's scale, so that no two boxes or classes tie."""
+    """Every weight is random, and large enough that the input reaches the output, so that no two boxes tie."""
     torch.manual_seed(0)
     model = make().eval()
-    with torch.no_grad():
-        for name, values in model.state_dict().items():
-            if values.is_floating_point() and values.ndim > 1:
-                values.normal_(0, values[0].numel() ** -0.5 if "token" not in name and "position" not in name else 1)
-            elif name.endswith("bias"):
-                values.normal_(0, 0.1)
+    for name, values in model.state_dict().items():
+        if values.is_floating_point() and values.ndim > 1:
+            is_table = "token" in name or "position" in name
+            values.normal_(0, 1 if is_table else ((2.5 if values.ndim == 4 else 1) / values[0].numel()) ** 0.5)
+        elif name.endswith(("weight", "bias")):
+            values.normal_(float(name.endswith("weight")), 0.05)
     return model
 
 

@@ -19,6 +19,8 @@ SAFELY = {"trust_remote_code": False, "local_files_only": True}
 
 # These choose kernels, which transformers would fetch from the hub, or a file of weights that nobody has checked.
 _DROPPED_SETTINGS = ("attn_implementation", "experts_implementation", "transformers_weights")
+# Of those that timm builds a model with: one that transformers passes itself, and those that would read other weights.
+_DROPPED_ARGUMENTS = ("num_classes", "checkpoint_path", "pretrained", "pretrained_cfg", "pretrained_cfg_overlay")
 
 
 @contextmanager
@@ -64,13 +66,13 @@ def load_model(path: Path, class_name: str) -> tuple[Any, bool]:
         path, dtype=torch.float32, attn_implementation="eager", weights_only=True, output_loading_info=True, **SAFELY
     )
     missing = sorted(name for name in report["missing_keys"] if not name.endswith("num_batches_tracked"))
-    if needed := [name for name in missing if "pooler" not in name or class_name != "AutoModel"]:
+    if needed := [name for name in missing if "pooler" not in name or not class_name.endswith("Model")]:
         raise UnsupportedModel(f"the model's weights have no tensor {needed[0]!r:.200}")
     return model.eval(), not missing
 
 
 def _self_contained(config: Config) -> dict[str, Any]:
-    """config.json, without what would make transformers ask the hub."""
+    """config.json, without what would make the libraries look beyond the folder."""
 
     def cleaned(value: Any) -> Any:
         if not isinstance(value, dict):
@@ -81,6 +83,8 @@ def _self_contained(config: Config) -> dict[str, Any]:
         return {key: cleaned(one) for key, one in value.items() if not key.endswith(_DROPPED_SETTINGS)}
 
     values: dict[str, Any] = cleaned(config.with_nulls)
+    if arguments := config.get("model_args", {}):
+        values["model_args"] = {key: one for key, one in arguments.items() if key not in _DROPPED_ARGUMENTS}
     if "backbone" in config and "backbone_config" not in config and config.get("backbone_kwargs", {}):
         timm_backbone = {"model_type": "timm_backbone", "backbone": values.pop("backbone")}
         values["backbone_config"] = values.pop("backbone_kwargs") | timm_backbone

@@ -10,6 +10,7 @@ from bytemill.conversion.pytorch.exporting import export_checked
 from bytemill.conversion.pytorch.loading import load_model, opened
 from bytemill.conversion.recognition import TextFolder
 from bytemill.conversion.sources.exports import class_name
+from bytemill.conversion.sources.tokenizer_files import read_tokenizer
 from bytemill.errors import UnsupportedModel
 
 # A trace leaves out whatever its own text is too short to need, such as a sliding window, so one text is long.
@@ -18,6 +19,7 @@ _SHORT_TOKENS, _LONG_TOKENS = 7, 300
 
 def export_text_model(found: TextFolder, max_tokens: int, progress: Progress) -> tuple[onnx.ModelProto, str]:
     """The graph, and a note on how it was checked."""
+    sends_types = read_tokenizer(found.folder, found.modules.path, found.config, found.modules.lowercase).sends_types
     with opened(found.folder, found.config, found.files) as path:
         model, _ = load_model(path, class_name(found.config) if found.has_head else "AutoModel")
         if model.main_input_name != "input_ids":
@@ -27,7 +29,7 @@ def export_text_model(found: TextFolder, max_tokens: int, progress: Progress) ->
         model.config.use_cache = False
         if model.config.is_encoder_decoder and not found.has_head:
             model = model.get_encoder()
-        takes_types = "token_type_ids" in inspect.signature(model.forward).parameters
+        takes_types = sends_types and "token_type_ids" in inspect.signature(model.forward).parameters
         type_count = getattr(model.config, "type_vocab_size", 2) if takes_types else 0
         end = getattr(model.config, "eos_token_id", None)
         samples = []

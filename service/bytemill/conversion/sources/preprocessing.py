@@ -103,8 +103,11 @@ def is_known_processor(config: Config, model: Config) -> bool:
 
 
 def usual_settings(config: Config) -> Config:
-    """Without the processor's name, and the settings that only it has."""
-    return Config(config.file, {key: config.values.get(key) for key in _KEYS if key not in _CLASS_KEYS})
+    """Without the processor's name, and the settings that only it has. A step that is not switched on is off."""
+    steps = dict.fromkeys((key for key in _KEYS if key.startswith("do_")), False)
+    return Config(
+        config.file, steps | {key: config.values[key] for key in {*config.values} & {*_KEYS} - {*_CLASS_KEYS}}
+    )
 
 
 def box_layout(config: Config, model: Config | None = None) -> BoxLayout | None:
