@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from operator import itemgetter
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -18,6 +18,7 @@ from bytemill.tasks.task import ENTRY_BYTES, LabelledTask, Names, Request
 from bytemill.tensors import Array, Tensors
 
 Entities = list[dict[str, Any]]
+_Word = tuple[int, int]  # its first token, and the one after its last
 
 _CHARACTERS_PER_ENTRY = 8  # a guess, for the answer's memory
 
@@ -31,15 +32,6 @@ class Options(BaseModel):
         None, ge=0, description="The tokens that one window of a long text shares with the next."
     )
     truncate: bool | None = Field(None, description="Read only the first window.")
-
-
-class _Unit(NamedTuple):
-    """A token, or the tokens of a word, with one label."""
-
-    first: int
-    stop: int
-    label: int
-    score: float
 
 
 class TokenClassification(LabelledTask[Options, list[Entities]]):
@@ -72,13 +64,13 @@ class TokenClassification(LabelledTask[Options, list[Entities]]):
         """`index` is that of the window's first token, among all of the text's."""
         tokenizer, strategy, ignored = self._tokenizer, options.aggregation_strategy, set(options.ignore_labels)
         labels, best = scores.argmax(axis=1).tolist(), scores.max(axis=1).tolist()
-        names = {label: self._label(label) for label in set(labels)}
 
         def spelled(at: int) -> str:
             number, start, end = spans[at]
             return text[start:end] if number == tokenizer.unknown_id else tokenizer.token(number)
 
         if strategy == "none":
+            names = {label: self._label(label) for label in set(labels)}
             return [
                 {"entity": names[label], "score": best[at], "index": index + at, "word": spelled(at)}
                 | {"start": spans[at][1], "end": spans[at][2]}
@@ -86,23 +78,24 @@ class TokenClassification(LabelledTask[Options, list[Entities]]):
                 if names[label] not in ignored
             ]
 
-        def word(first: int, stop: int) -> _Unit:
-            if strategy == "average" and stop - first > 1:
-                means = scores[first:stop].cumsum(axis=0, dtype=np.float64)[-1] / (stop - first)
-                return _Unit(first, stop, int(means.argmax()), float(means.max()))
-            at = max(range(first, stop), key=best.__getitem__) if strategy == "max" else first
-            return _Unit(first, stop, labels[at], best[at])
-
+        # The first token of each word, which is given the word's label and score. In "simple", each token is a word.
         firsts = [at for at, span in enumerate(spans) if strategy == "simple" or not at or self._begins(text, *span)]
+        words = list(pairwise([*firsts, len(spans)]))
+        for first, stop in words if strategy in ("average", "max") else ():
+            if stop - first > 1 and strategy == "max":
+                at = max(range(first, stop), key=best.__getitem__)
+                labels[first], best[first] = labels[at], best[at]
+            elif stop - first > 1:
+                means = scores[first:stop].cumsum(axis=0, dtype=np.float64)[-1] / (stop - first)
+                labels[first], best[first] = int(means.argmax()), float(means.max())
         entities = []
-        for group in self._groups([word(*bounds) for bounds in pairwise([*firsts, len(spans)])]):
-            if (name := self._label(group[0].label).split("-", 1)[-1]) in ignored:
-                continue
-            words = [[*map(spelled, range(unit.first, unit.stop))] for unit in group]
-            parts = [tokens[0] if strategy == "simple" else tokenizer.joined(tokens) for tokens in words]
-            score = float(np.float32(math.fsum(unit.score for unit in group) / len(group)))
-            entity = {"entity_group": name, "score": score, "word": tokenizer.joined(parts)}
-            entities.append(entity | {"start": spans[group[0].first][1], "end": spans[group[-1].stop - 1][2]})
+        for name, group in self._groups(words, [labels[first] for first in firsts]):
+            if name not in ignored:
+                tokens = [[*map(spelled, range(*word))] for word in group]
+                word = tokenizer.joined([one[0] if strategy == "simple" else tokenizer.joined(one) for one in tokens])
+                score = float(np.float32(math.fsum([best[first] for first, _ in group]) / len(group)))
+                start, end = spans[group[0][0]][1], spans[group[-1][1] - 1][2]
+                entities.append({"entity_group": name, "score": score, "word": word, "start": start, "end": end})
         return entities
 
     def _begins(self, text: str, number: int, start: int, end: int) -> bool:
@@ -113,18 +106,16 @@ class TokenClassification(LabelledTask[Options, list[Entities]]):
             return len(self._tokenizer.token(number)) == end - start
         return not start or " " in text[start - 1 : start + 1]
 
-    def _groups(self, units: list[_Unit]) -> list[list[_Unit]]:
+    def _groups(self, words: list[_Word], labels: list[int]) -> Iterator[tuple[str, list[_Word]]]:
         """Neighbours of one type belong together, unless the second one's label begins with `B-`."""
-        groups: list[list[_Unit]] = []
-        former = None
-        for unit in units:
-            label = self._label(unit.label)
-            kind = label[2:] if label.startswith(("B-", "I-")) else label
-            if kind != former or label.startswith("B-"):
-                groups.append([])
-            groups[-1].append(unit)
-            former = kind
-        return groups
+        names = {label: self._label(label) for label in set(labels)}
+        types = {label: name[2:] if name.startswith(("B-", "I-")) else name for label, name in names.items()}
+        opening = {label for label, name in names.items() if name.startswith("B-")}
+        starts = [
+            at for at, label in enumerate(labels) if not at or label in opening or types[label] != types[labels[at - 1]]
+        ]
+        for start, stop in pairwise([*starts, len(words)]):
+            yield names[labels[start]].split("-", 1)[-1], words[start:stop]
 
     def _label(self, number: int) -> str:
         return self._labels[number] if number < len(self._labels) else f"LABEL_{number}"
