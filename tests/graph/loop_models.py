@@ -162,6 +162,19 @@ CASES = {
         }"""),
         [{"x": normal(rows, 2)} for rows in (1, 5, 60)],
     ),
+    "appending in an inner loop": (
+        model("""(float[N] x, int64 most) => (float[] y) {
+            none = SequenceEmpty()
+            all = Loop<body = b (int64 i, bool c, seq(float[]) s) => (bool c, seq(float[]) u) {
+                t = Loop<body = n (int64 j, bool d, seq(float[]) p) => (bool d, seq(float[]) q) {
+                    end = Unsqueeze(j, first)  part = Slice(x, first, end)  q = SequenceInsert(p, part)
+                }>(i, , s)
+                u = SequenceInsert(t, x)
+            }>(most, , none)
+            y = ConcatFromSequence<axis=0>(all)
+        }"""),
+        [{"x": normal(size), "most": count(turns)} for size, turns in ((1, 1), (3, 3), (5, 12))],
+    ),
     "ragged pieces": (
         model("""(float[2,T,3] x, int64[P] lengths) => (float[] y, float[] last) {
             pieces = SplitToSequence<axis=1>(x, lengths)  n = SequenceLength(pieces)  none = SequenceEmpty()

@@ -14,7 +14,7 @@ from bytemill.runtime.schedule import Cost, Planner, Schedule, Stage, most_sched
 from bytemill.tensors import Array
 
 # A run is checked before it adds this much work, which takes about 10 ms, and before it grows past this much memory.
-_WORK_BETWEEN_CHECKS, _UNCHECKED_BYTES = 2**30, 2**16
+_WORK_BETWEEN_CHECKS, _UNCHECKED_BYTES = 2**30, 2**20
 _WORK_TO_TRACE_A_NODE = 2**23  # in operations that would take as long
 _BYTES_PER_JUNCTION = 4096
 
