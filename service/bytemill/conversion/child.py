@@ -18,6 +18,9 @@ from bytemill.errors import Error, UnsupportedModel
 
 T = TypeVar("T")
 
+# By default glibc would keep the memory of the weights that have been handed over.
+_FREEING = {"MALLOC_MMAP_THRESHOLD_": str(4 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(32 * 2**20)}
+
 _log = logging.getLogger("bytemill")
 
 
@@ -28,7 +31,7 @@ def call_in_child(function: Callable[..., T], *arguments: object, progress: Prog
     """
     yielded = []
     command = [sys.executable, "-P", "-m", __name__]  # -P: the working folder may be the model's, with code in it
-    environment = os.environ | {"BYTEMILL_THREADS": str(threads), "OPENBLAS_NUM_THREADS": "1"}
+    environment = os.environ | {"BYTEMILL_THREADS": str(threads), "OPENBLAS_NUM_THREADS": "1"} | _FREEING
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment) as child:
         assert child.stdin and child.stdout
         try:

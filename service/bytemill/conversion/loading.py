@@ -1,6 +1,7 @@
 """`bytemill.load`, for every kind of source. A Hugging Face model is converted once, and then mapped from the cache."""
 
 import fcntl
+import gc
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -151,6 +152,7 @@ def _convert(root: Path, precision: str | None, progress: Progress) -> Iterator[
     from bytemill.conversion.pipeline import convert_path  # imports onnx, which a cache hit never needs
 
     chunks, report = convert_path(root, Options(precision=precision), progress)
+    gc.collect()  # the draft holds weights too, and its stages hold it
     yield report
     for chunk in drained(chunks):
         yield from (bytes(chunk[start : start + _PIECE_BYTES]) for start in range(0, len(chunk), _PIECE_BYTES))
