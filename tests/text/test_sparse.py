@@ -5,7 +5,8 @@ import pytest
 
 import bytemill
 from bytemill.conversion.building import splade
-from tests.text.headed import MAX_TOKENS, SHORT, SPLADES, headed_folder, headed_model, references
+from tests.command_line import run_command
+from tests.text.headed import MAX_TOKENS, SHORT, SPLADES, headed_file, headed_folder, headed_model, references
 from tests.text.texts import LONG, TEXTS
 from tests.text.tiny import TINY, converted, cosines, edit_json, edit_weights
 
@@ -38,6 +39,14 @@ def test_the_default_is_int8_and_a_text_has_the_same_bits_in_any_batch():
     for name in ("indices", "values"):
         assert together[name].tobytes() == np.concatenate([one[name] for one in alone]).tobytes()
     assert model.predict("a cat", prompt_name="query") == model.predict("find: a cat")
+
+
+def test_two_precisions_are_compared_as_whole_vectors(tmp_path):
+    files = [tmp_path / "exact.onnx", tmp_path / "int8.onnx"]
+    for file, precision in zip(files, ("float32", None), strict=True):
+        file.write_bytes(headed_file("bert-splade", precision))
+    code, out, err = run_command("compare", *files, "--max-error", "5%")
+    assert code == 0 and "embedding: relative error" in out, err
 
 
 def test_a_masked_language_model_is_sparse_when_asked():

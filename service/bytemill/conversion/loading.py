@@ -42,7 +42,7 @@ class Overrides(NamedTuple):
         if not (description and front_end):
             if not self.only_embedders:
                 raise UnsupportedModel("prompts are for text models, and this model takes none")
-        elif description.kind == "embedder" or not self.only_embedders:
+        elif description.kind.endswith("embedder") or not self.only_embedders:
             front_end.settings = front_end.settings.with_prompts(self.prompts, self.default_prompt)
             model.description = description.model_copy(update={"text": front_end.settings})
 

@@ -34,6 +34,11 @@ def runs_of(
             network.run(feeds)  # the first run plans, and pages the weights in
         progress("comparing", index + 1, len(samples.samples))
         run = timed(network, feeds)
+        if model.description and model.description.kind == "sparse embedder":
+            # Two models differ in which weights are zero, so their vectors are compared whole.
+            vector = np.zeros((1, model.network.outputs[0].shape[1]), np.float32)
+            vector[0, run.outputs["indices"]] = run.outputs["values"]
+            run = run._replace(outputs={"embedding": vector})
         yield run._replace(outputs=in_order(run.outputs)) if ranks_boxes else run
 
 
