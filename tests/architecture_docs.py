@@ -24,7 +24,7 @@ ROWS = {
     "GTE": ("new gte", ""),
     "BART": ("bart", "facebook/bart-large-mnli"),
     "T5's encoder": ("t5 mt5", "google-t5/t5-small google/flan-t5-small"),
-    "Llama": ("llama", ""),
+    "Llama": ("llama", "HuggingFaceTB/SmolLM2-135M-Instruct"),
     "Mistral": ("mistral", ""),
     "Qwen2 and Qwen3": ("qwen2 qwen3", ""),
     "Gemma 3": ("gemma3_text", ""),

@@ -82,6 +82,31 @@ def test_a_decoder_with_code_of_its_own_must_say_whether_it_is_causal(tmp_path):
     np.testing.assert_allclose(outputs(converted(folder)), REFERENCES["qwen3-embedder/bidirectional"], atol=1e-5)
 
 
+@pytest.mark.parametrize("pooling", [{"include_prompt": False}, {"pooling_mode": ["lasttoken", "mean"]}])
+def test_a_pooling_that_must_find_the_prompts_tokens_shares_none(pooling, tmp_path):
+    edit_json((folder := folder_of("qwen3-embedder", tmp_path)) / "1_Pooling/config.json", **pooling)
+    together = outputs(model := converted(folder))
+    assert cosines(together[:, :32], REFERENCES["qwen3-embedder"]).min() > 0.99999
+    assert outputs(model, slice(2, 3)).tobytes() == together[2].tobytes()
+
+
+def test_a_taggers_last_token_has_the_classifiers_logits_plus_its_bias(tmp_path):
+    folder, bias = folder_of("llama-classifier", tmp_path), np.float32([1, 2, 3])
+    edit_json(folder / "config.json", architectures=["LlamaForTokenClassification"])
+    edit_weights(folder, lambda tensors: tensors | {"score.bias": bias})
+    tags = converted(folder).run({"text": SINGLE[:3]})
+    np.testing.assert_allclose(
+        tags["logits"][tags["offsets"][1:] - 1], REFERENCES["llama-classifier"][:3] + bias, atol=1e-4
+    )
+
+
+def test_a_graph_whose_prefix_does_not_fit_is_refused():
+    model = onnx.load_from_string(converted_bytes(DECODERS / "mistral-bare", precision="float32"))
+    assert model.graph.output.pop().name == "prefix"
+    with pytest.raises(bytemill.UnsupportedModel, match="do not fit a shared prefix"):
+        load_bytes(model.SerializeToString())
+
+
 def test_a_pooling_makes_an_embedder_of_a_bare_qwen3():
     assert converted(DECODERS / "qwen3-bare", pooling="last").description.kind == "embedder"
 

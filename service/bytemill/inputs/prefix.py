@@ -62,15 +62,10 @@ def prefix_width(inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) ->
     specs = {name: (dtype, shape) for name, dtype, shape in (*inputs, *outputs)}
     if PAST not in specs:
         return 0
-    dtype, shape = specs[PAST]
-    fits = (
-        dtype == np.float32 and len(shape) == 2 and shape[0] == -1 and shape[1] > 0 and specs.get(PREFIX) == specs[PAST]
-    )
-    if (
-        not fits
-        or {"positions", "types"} & specs.keys()
-        or not specs.get(SHARED) == specs.get(PREFIX_ROWS) == (np.int64, (-1,))
-    ):
+    shape, numbers = specs[PAST][1], (np.dtype(np.int64), (-1,))
+    keys = np.dtype(np.float32), (-1, max((*shape, 1)))
+    wanted = {PAST: keys, PREFIX: keys, SHARED: numbers, PREFIX_ROWS: numbers, "positions": None, "types": None}
+    if any(specs.get(name) != form for name, form in wanted.items()):
         raise UnsupportedModel(f"the graph's {', '.join(PREFIX_INPUTS)} and {PREFIX} do not fit a shared prefix")
     return int(shape[1])
 

@@ -43,7 +43,7 @@ class Rotary(NamedTuple):
         for n in range(2 * _TAYLOR_TERMS, 0, -2):
             cosine = 1 - cosine * x * x / (n * (n - 1))
             sine = 1 - sine * x * x / (n * (n + 1))
-        return (np.concatenate([cosine, sine * x], axis=1) * self.gain).astype(np.float32)
+        return np.asarray(np.concatenate([cosine, sine * x], axis=1) * self.gain, np.float32)
 
 
 def rotary_in(config: Config, head_size: int, base: float, *, layer_type: str = "", is_scaled: bool = True) -> Rotary:

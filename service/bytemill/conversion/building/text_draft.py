@@ -67,7 +67,7 @@ class TextDraft(StagedDraft):
         outputs = self._ends.name_outputs(graph, x)
         # Any other pooling, or a tagger, needs the rows of the shared tokens too.
         pools = {node.attributes["mode"] for node in graph.nodes if node.op == "sequence_pool"}
-        if self._is_causal and pools == {"last"}:
+        if self._is_causal and pools == {"last"} and not self._ends.text.skips_prompt:
             inputs, prefix = share_prefix(graph)
             self.inputs, outputs = {**self.inputs, **inputs}, {**outputs, **prefix}
         return outputs, self._ends.metadata(precision=graph.precision)

@@ -84,7 +84,7 @@ def _frame(render: Callable[[dict[str, str]], str], roles: dict[str, str]) -> Fr
 
     marks = {name: f"\ue000{name}\ue001" for name in roles}
     *parts, end = re.split("\ue000(prompt|query|text)\ue001", bare := with_texts(marks))
-    names = parts[1::2]
+    names: list[Any] = parts[1::2]
     if names.count("text") != 1 or ("query" in roles and "query" not in names) or len(names) > 8:
         wanted = " and ".join(role for name, role in roles.items() if name != "prompt")
         raise UnsupportedModel(f"the model's chat template must write out the messages with the roles {wanted}")
