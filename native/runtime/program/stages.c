@@ -18,6 +18,7 @@ enum { PAGE_BYTES = 4096, HUGE_BYTES = 4 << 20 };
 typedef struct bm_bound_stage {
     const bm_stage *stage;
     bm_binding binding;
+    int64_t least_bytes; // of its arena and outputs, so that a refusal can name all that the stage needs
     int64_t numbers[];
 } bm_bound_stage;
 
@@ -55,9 +56,11 @@ static bm_status bind(bm_runner *runner, const bm_stage *stage, bm_bound_stage *
         free(bound);
         return status == BM_NO_MEMORY ? status : BM_OK;
     }
+    bound->least_bytes = bound->binding.arena_bytes;
     for (int i = 0; i < stage->output_count; i++) {
         bytes[i] = stage->outputs[i].element_bytes;
         for (int axis = 0; axis < stage->outputs[i].rank; axis++) bytes[i] *= *shapes++;
+        bound->least_bytes += bytes[i];
     }
     bound->stage = stage;
     bound->binding.work += (double)WORK_TO_RUN * stage->program->step_count;
@@ -159,7 +162,8 @@ static bm_status advance(bm_runner *runner) {
     const bm_stage *stage = bound->stage;
     const int64_t *bytes = bound->numbers + junction->axis_count;
     runner->wanted_work = runner->work + bound->binding.work;
-    if (runner->wanted_work > runner->allowed_work) runner->stop = BM_RUNNER_NEED_ALLOWANCE;
+    runner->wanted_bytes = bm_max(runner->wanted_bytes, bound->least_bytes);
+    if (!may_take(runner, 0) || runner->wanted_work > runner->allowed_work) runner->stop = BM_RUNNER_NEED_ALLOWANCE;
     if (runner->stop || (status = gather_buffers(runner, bound, bytes)) || runner->stop) return status;
 
     // Binding is counted afterwards, so that a stage which was allowed runs even if it had to be bound again.
