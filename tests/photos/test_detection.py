@@ -1,17 +1,19 @@
 """Boxes from detectors whose outputs are constants, so that the right answer is known."""
 
 import json
-import shutil
+from dataclasses import asdict
 
 import numpy as np
 import onnx
 import pytest
 from PIL import Image
+from tritonclient.grpc import InferInput
 
 import bytemill
 from bytemill import InvalidArgument
 from tests.command_line import one_line_error, run_command
 from tests.graph.onnx_files import model_of
+from tests.grpc.calls import GRPC, client_of
 from tests.photos.files import converted, noise, saved, turned
 from tests.photos.processors import REFERENCES, named
 
@@ -135,7 +137,7 @@ def test_any_other_file_still_takes_tensors(metadata):
     assert converted(giving(metadata, y=ROWS.T))[0].image_settings is None
 
 
-def test_a_named_layout_must_fit(tmp_path):
+def test_a_named_layout_must_fit():
     assert flat(converted(giving(y=ROWS.T), boxes="yolov8", labels=NAMES)[0].predict(PHOTO)) == WANTED
     for options, message in [
         ({"boxes": "yolov5"}, r"\[1, 8, 27\] is not in the layout yolov5"),
@@ -160,13 +162,10 @@ def server(start_module_server, tmp_path_factory):
     repository, source = tmp_path_factory.mktemp("models"), tmp_path_factory.mktemp("scratch") / "source.onnx"
     onnx.save(giving(V8, y=ROWS.T), source)
     assert run_command("convert", source, repository / "yolo.onnx")[0] == 0
-    shutil.copy(source, repository / "tensors.onnx")
-    return start_module_server("--default-model", "yolo", repository=repository)
+    return start_module_server(*GRPC, "--default-model", "yolo", repository=repository)
 
 
 def test_every_interface_gives_the_same_boxes(server, yolo, monkeypatch):
-    from dataclasses import asdict
-
     from huggingface_hub import InferenceClient
 
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
@@ -179,6 +178,10 @@ def test_every_interface_gives_the_same_boxes(server, yolo, monkeypatch):
     with bytemill.Client(server.url) as client:
         assert client.predict("yolo", [PHOTO] * 2) == [wanted] * 2
         assert client.infer("yolo", {"image": [PHOTO]})["y"].shape == (1, 8, 27)
+    with client_of(server) as client:
+        image = InferInput("image", [1], "BYTES").set_data_from_numpy(np.array([PHOTO], object))
+        reply = client.infer("yolo", [image], parameters={"task": "object-detection", "threshold": 0.65})
+        assert list(map(json.loads, reply.as_numpy("answer"))) == [wanted[:2]]
     assert server.http.post("/models/yolo", content=PHOTO[:200]).status_code == 400
 
 

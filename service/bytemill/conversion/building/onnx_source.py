@@ -18,6 +18,7 @@ from bytemill.graph.onnx.files import ModelFiles
 from bytemill.graph.onnx.reader import own_metadata
 from bytemill.graph.rewrites.narrowing import is_transformer
 from bytemill.inputs.description import Description, Record
+from bytemill.inputs.image_settings import BoxLayout, ImageSettings
 from bytemill.inputs.labels import Labels, class_count
 from bytemill.runtime.front_ends import with_front_end
 from bytemill.runtime.model import Model
@@ -100,13 +101,7 @@ def _amend(proto: onnx.ModelProto, model: Model, options: Options, origin: dict[
         changes |= {} if options.full_decoding is None else {"reduced_decoding": not options.full_decoding}
         _set(proto, settings := settings.model_copy(update=changes))
         if layout != "none" and (layout or is_yolo):
-            shapes = output_shapes(with_front_end(network, own_metadata(proto)))
-            if layout := layout or yolo.layout(next(iter(shapes.values()))):
-                names = given.names if (given := options.labels or model.labels) else tuple(yolo.names)
-                check_layout(layout, shapes, len(names))
-                _set(proto, settings.model_copy(update={"boxes": layout}))
-                if names:
-                    _set(proto, Labels(names=names))
+            if _add_boxes(proto, network, settings, layout, options.labels or model.labels):
                 return
             unknown = f"the layout of this detector's outputs cannot be told; give {BOXES_OPTION}"
             if not is_described:
@@ -116,6 +111,21 @@ def _amend(proto: onnx.ModelProto, model: Model, options: Options, origin: dict[
         if not _check_labels(labels, model.outputs):
             yield f"no output has a score for each of the {len(labels.names)} labels, so none will be named by them"
         _set(proto, labels_of(labels.names, model.labels or labels, labels))
+
+
+def _add_boxes(
+    proto: onnx.ModelProto, network: Model, settings: ImageSettings, layout: BoxLayout | None, labels: Labels | None
+) -> bool:
+    """Make it a detector, unless no `layout` is given and the file does not tell."""
+    yolo, shapes = YoloMetadata(proto), output_shapes(with_front_end(network, own_metadata(proto)))
+    if not (layout := layout or yolo.layout(next(iter(shapes.values())))):
+        return False
+    names = labels.names if labels else tuple(yolo.names)
+    check_layout(layout, shapes, len(names))
+    _set(proto, settings.model_copy(update={"boxes": layout}))
+    if names:
+        _set(proto, Labels(names=names))
+    return True
 
 
 def _check_labels(labels: Labels, outputs: Sequence[TensorSpec]) -> bool:

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +33,25 @@ class Selected(torch.nn.Module):  # type: ignore[misc,unused-ignore]
         self.eval()
 
     def forward(self, *tensors: Any) -> tuple[Any, ...]:
-        results = self.model(**dict(zip(self.inputs, tensors, strict=True)), return_dict=True)
+        with _KeepingSizesFree() if torch.jit.is_tracing() else nullcontext():
+            results = self.model(**dict(zip(self.inputs, tensors, strict=True)), return_dict=True)
         return tuple(results[name] for name in self.outputs)
+
+
+class _KeepingSizesFree(torch.overrides.TorchFunctionMode):  # type: ignore[misc,unused-ignore]
+    """In a trace, a tensor that is made from a list of sizes is a constant, and one that is stacked is not."""
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
+        def stacked(values: Any) -> Any:
+            if not isinstance(values, list | tuple) or not values:
+                return values if torch.is_tensor(values) else None
+            parts = list(map(stacked, values))
+            return None if any(part is None for part in parts) else torch.stack(parts)
+
+        is_list = function in (torch.tensor, torch.as_tensor) and arguments and isinstance(arguments[0], list | tuple)
+        if is_list and (sizes := stacked(arguments[0])) is not None:
+            return sizes.to((options or {}).get("dtype") or sizes.dtype)
+        return function(*arguments, **options or {})
 
 
 def export_checked(

@@ -83,7 +83,7 @@ def _self_contained(config: Config) -> dict[str, Any]:
         return {key: cleaned(one) for key, one in value.items() if not key.endswith(_DROPPED_SETTINGS)}
 
     values: dict[str, Any] = cleaned(config.with_nulls)
-    if arguments := config.get("model_args", {}):
+    if arguments := config.section("model_args").values:
         values["model_args"] = {key: one for key, one in arguments.items() if key not in _DROPPED_ARGUMENTS}
     if "backbone" in config and "backbone_config" not in config and config.get("backbone_kwargs", {}):
         timm_backbone = {"model_type": "timm_backbone", "backbone": values.pop("backbone")}

@@ -87,6 +87,7 @@ def exported_image_folder(
 
 def _timm_labels(config: Config) -> list[str]:
     """ImageNet's names are not in the file, but in timm itself."""
-    names, descriptions = config.get("label_names", config.get("labels", [])), config.section("label_descriptions")
+    names: list[object] = config.get("label_names", config.get("labels", []))
+    descriptions = config.section("label_descriptions")
     count = config.count("num_classes", config.section("pretrained_cfg").values.get("num_classes", 1000), least=0)
     return [descriptions.get(str(name), str(name)) for name in names] if len(names) == count else numbered_labels(count)
