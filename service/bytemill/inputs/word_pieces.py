@@ -32,8 +32,8 @@ class BertPieces(WordPieces):
         )
         if form != ("BertNormalizer", "BertPreTokenizer", "WordPiece", "##"):
             raise ValueError
-        names = "clean_text", "handle_chinese_chars", "strip_accents", "lowercase"
-        self._normalizer = normalizers.BertNormalizer(*map(normalizer.get, names))
+        settings: Any = map(normalizer.get, ("clean_text", "handle_chinese_chars", "strip_accents", "lowercase"))
+        self._normalizer = normalizers.BertNormalizer(*settings)
         self._splitter = pre_tokenizers.BertPreTokenizer()
         added = [token["content"] for token in document.get("added_tokens", ())]
         if len(added) > _MOST_ADDED_TOKENS or not all(added := list(map(self._as_words, added))):
