@@ -103,3 +103,9 @@ def test_refusals(options, cause):
 def test_an_embedders_options_are_refused(tmp_path, options):
     with pytest.raises(bytemill.Error, match=r"tagger|masked language model"):
         converted(headed_folder("bert-tagger", tmp_path), **options)
+
+
+def test_a_tagger_whose_empty_text_has_no_tokens_can_be_narrowed(tmp_path):
+    found, wanted = converted(headed_folder("qwen3-tagger", tmp_path), precision="int16"), headed_model("qwen3-tagger")
+    assert found.run({"text": [""]})["offsets"].tolist() == [0, 0]
+    np.testing.assert_allclose(*(model.run({"text": SHORT})["logits"] for model in (found, wanted)), atol=0.01)

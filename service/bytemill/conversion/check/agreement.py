@@ -71,7 +71,7 @@ def _error(run: Run, exact: Run, by_cosine: bool) -> float:
     if not np.isfinite(found).all():
         return math.inf
     if not by_cosine:
-        return math.fsum(abs(found - wanted)) / len(found)
+        return math.fsum(abs(found - wanted)) / max(len(found), 1)  # a tagger has no row for a text of no tokens
     lengths = math.sqrt(math.fsum(found * found) * math.fsum(wanted * wanted))
     return max(1 - math.fsum(found * wanted) / lengths, 0) if lengths else float(found.any() or wanted.any())
 
