@@ -125,3 +125,24 @@ def test_the_example_indexes_a_folder_and_searches_it(server, model, folder):
         stamp = (folder / "0.png").stat()  # the second search must not read this photo again
         (folder / "0.png").write_bytes(b"")
         os.utime(folder / "0.png", ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
+
+
+@pytest.mark.parametrize(
+    ("route", "body"),
+    [
+        ("/embed", {"inputs": [TEXTS[0], URIS[0]]}),
+        ("/api/embed", {"model": "photos", "input": [TEXTS[0], URIS[0].partition(",")[2]]}),
+        ("/v1/embeddings", {"input": [TEXTS[0], URIS[0]], "truncate": True}),
+        ("/", {"inputs": [TEXTS[0], URIS[0]]}),
+    ],
+)
+def test_an_image_is_never_cut_and_embedded_as_a_text(server, route, body):
+    reply = server.http.post(route, json=body)
+    assert reply.is_client_error and "text 1 is an image file" in reply.text
+
+
+def test_a_converted_file_converts_to_itself(path, model, tmp_path):
+    again = tmp_path / "again.onnx"
+    assert "multimodal embedder in float32" in run_command("convert", path, again).out
+    for inputs in (TEXTS, PHOTOS):
+        np.testing.assert_array_equal(bytemill.load(again).predict(inputs), model.predict(inputs))

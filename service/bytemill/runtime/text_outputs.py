@@ -82,7 +82,9 @@ class _Embeddings(TextOutputs):
             check_dimensions(options.dimensions, self.width)
         if options.by_token and TOKEN_VECTORS not in self._given:
             raise BadField(
-                "model", "the model gives no vector for each token; convert an encoder's own weights with this release"
+                "model",
+                "the model gives no vector for each token; "
+                "that needs an encoder of texts alone, converted from its own weights by this release",
             )
 
     def part(self, rows: Tensors, tokens: Sequence[Tokens], which: slice, options: RunOptions) -> Tensors:

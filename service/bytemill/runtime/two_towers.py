@@ -10,6 +10,7 @@ from bytemill.inputs.options import RunOptions
 from bytemill.runtime.model import Feeds, FrontedModel, Model
 from bytemill.runtime.schedule import Cost
 from bytemill.runtime.work import Limits, Work
+from bytemill.tasks.inputs import is_image, listed
 from bytemill.tensors import Array
 
 
@@ -63,4 +64,13 @@ class TwoTowerModel(FrontedModel):
         given = list(feeds) if isinstance(feeds, Mapping) else f"a {type(feeds).__name__}"
         if given not in (["text"], [IMAGE_INPUT]):
             raise InvalidArgument(f"the inputs are {given!s:.200}; the model takes either 'text' or {IMAGE_INPUT!r}")
-        return self._text if "text" in feeds else self._image
+        if "text" not in feeds:
+            return self._image
+        # Cut to the token limit, all such files would give nearly the same vector.
+        for index, text in enumerate(texts if isinstance(texts := listed(feeds["text"]), list) else [texts]):
+            if is_image(text):
+                raise InvalidArgument(
+                    f"text {index} is an image file; send images apart from texts, "
+                    'or to /v1/embeddings as {"image": ...}'
+                )
+        return self._text

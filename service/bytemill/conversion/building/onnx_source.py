@@ -17,7 +17,7 @@ from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.onnx.files import ModelFiles
 from bytemill.graph.onnx.reader import own_metadata
 from bytemill.graph.rewrites.narrowing import is_transformer
-from bytemill.inputs.description import Description, Record
+from bytemill.inputs.description import MULTIMODAL, Description, Record
 from bytemill.inputs.image_settings import BoxLayout, ImageSettings
 from bytemill.inputs.labels import Labels, class_count
 from bytemill.runtime.front_ends import with_front_end
@@ -58,7 +58,7 @@ def draft_of_network(proto: onnx.ModelProto, options: Options, progress: Progres
         if options.precision != draft.precision:
             options.refuse(("precision",), "not for a converted text model; convert its folder")
         _amend_text(proto, model, description, options)
-        draft.kind = description.kind
+        draft.kind = MULTIMODAL if model.image_settings else description.kind
     else:
         draft.notes = tuple(_amend(proto, model, options, origin))
         draft.model = model = with_front_end(network_of(model), own_metadata(proto))
