@@ -190,3 +190,14 @@ def test_a_tagger_gives_each_tokens_logits(tmp_path, source, runs_together):
     wanted = np.concatenate([by_onnxruntime(folder, model, text) for text in TEXTS])
     np.testing.assert_allclose(loaded.run({"text": TEXTS})["logits"], wanted, atol=1e-5)
     assert loaded.predict("a cat " * 100)[-1]["end"] == 599
+
+
+@pytest.mark.parametrize(
+    ("setting", "offered"), [({"hidden_act": "mish"}, True), ({"hidden_size": "not supported"}, False)]
+)
+def test_pytorch_is_offered_for_a_variant_and_not_for_a_damaged_file(tmp_path, monkeypatch, setting, offered):
+    monkeypatch.setattr("bytemill.conversion.sources.exports.find_spec", lambda name: None)
+    edit_json((folder := copy_of("bert-embedder", tmp_path)) / "config.json", **setting)
+    with pytest.raises(bytemill.UnsupportedModel, match=next(iter(setting))) as refusal:
+        bytemill.load(folder)
+    assert ("PyTorch can export" in str(refusal.value)) == offered

@@ -108,7 +108,8 @@ def load_folder(
     If the cache lacks the model, it is converted, perhaps `in_child`, and `converted` is given the report.
     """
     from bytemill.conversion.child import call_in_child
-    from bytemill.conversion.recognition import TextFolder, recognize
+    from bytemill.conversion.recognition import recognize
+    from bytemill.conversion.text_folders import TextFolder
 
     root = root.absolute()
 

@@ -17,10 +17,11 @@ from bytemill.conversion.building.two_tower_draft import TwoTowerDraft
 from bytemill.conversion.check.agreement import checked
 from bytemill.conversion.options import Options
 from bytemill.conversion.progress import Progress
-from bytemill.conversion.recognition import ImageFolder, TwoTowerFolder, as_embedder, as_splade, recognize
+from bytemill.conversion.recognition import ImageFolder, TwoTowerFolder, recognize
 from bytemill.conversion.report import Report
 from bytemill.conversion.sources.exports import ExportedImageFolder
 from bytemill.conversion.sources.folder import Folder
+from bytemill.conversion.text_folders import as_embedder, as_splade
 from bytemill.errors import InvalidArgument
 from bytemill.precisions import check_can_narrow
 

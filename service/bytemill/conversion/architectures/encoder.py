@@ -1,12 +1,12 @@
 """What every encoder architecture provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
 from bytemill.conversion.building.builder import Builder
 from bytemill.conversion.sources.config import Config
-from bytemill.conversion.sources.weights import Weights
+from bytemill.conversion.sources.weights import Checkpoint, Weights
 from bytemill.errors import UnsupportedModel
 
 # An encoder and a decoder share one word table, and a file may keep it under any of its names.
@@ -32,6 +32,8 @@ class Encoder(ABC):
     word_tables: tuple[str, ...] = ()  # if it has several names
     spare_tensors: tuple[str, ...] = ()  # how the names start of those in the body that transformers ignores too
     comes_with_code = False  # it was published with an `auto_map`, so that code is what is described here
+    is_decoder = False  # its family was trained to write text, and config.json does not say what this one is for
+    is_causal = False  # no token depends on a later one
     vocabulary_size: int
     width: int
     layer_count: int
@@ -66,6 +68,10 @@ class Encoder(ABC):
     def tag(self, graph: Builder, root: Weights, x: str, labels: int) -> str:
         """The token classification head: `[tokens, labels]`."""
         return graph.head_linear(x, root / "classifier", self.width, labels)
+
+    def answer(self, graph: Builder, checkpoint: Checkpoint, body: Weights, x: str, tokens: Sequence[int]) -> str:
+        """A decoder's logit of the first token as the next one, less that of any second: `[texts, 1]`."""
+        raise NotImplementedError
 
     def masked_head(self, graph: Builder, root: Weights, x: str) -> MaskedHead:
         raise UnsupportedModel("SPLADE is not supported for this architecture")

@@ -15,7 +15,7 @@ from bytemill.conversion.sources.weights import Checkpoint, Weights
 
 
 class Llama(Encoder):
-    word_table = "embed_tokens"
+    word_table, is_decoder = "embed_tokens", True
     usual_positions, usual_head_size = 2048, 0  # where config.json has none. Heads of size 0 share out the width
     has_head_norms = False  # of each head's queries and keys
     ties_words = False  # the word table is the language model's head too, unless config.json says otherwise
@@ -113,7 +113,6 @@ class Llama(Encoder):
         return graph.head_linear(x, root / "score", self.width, labels, bias=self.has_bias["tags"])
 
     def answer(self, graph: Builder, checkpoint: Checkpoint, body: Weights, x: str, tokens: Sequence[int]) -> str:
-        """The logit of the first token as the next one, less that of any second: `[texts, 1]`."""
         is_tied = self.ties_words and "lm_head.weight" not in checkpoint.tensors
         head, shape = (
             body / self.word_table if is_tied else Weights(checkpoint) / "lm_head",

@@ -19,8 +19,8 @@ from bytemill.conversion.building.text_ends import INPUTS, EncoderSizes, TextEnd
 from bytemill.conversion.narrowing import default_precision
 from bytemill.conversion.options import Options
 from bytemill.conversion.progress import Progress
-from bytemill.conversion.recognition import TextFolder
 from bytemill.conversion.sources.config import Config
+from bytemill.conversion.text_folders import TextFolder
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.onnx.subgraphs import graphs_in
 from bytemill.runtime.model import Model

@@ -13,11 +13,11 @@ from bytemill.conversion.building.text_ends import INPUTS, EncoderSizes, TextEnd
 from bytemill.conversion.check.sample_sets import Sample, SampleSet, sample_texts
 from bytemill.conversion.options import Options
 from bytemill.conversion.progress import Progress
-from bytemill.conversion.recognition import TextFolder
 from bytemill.conversion.sources.folder import within
 from bytemill.conversion.sources.stored_tensors import INTEGER_TYPES
 from bytemill.conversion.sources.tokenizer_files import FolderTokenizer
 from bytemill.conversion.sources.weights import Checkpoint, Weights
+from bytemill.conversion.text_folders import TextFolder
 from bytemill.errors import UnsupportedModel
 from bytemill.inputs.description import MAX_STATIC_CHARACTERS, MAX_TOKEN_LIMIT, Static
 from bytemill.inputs.static_text import StaticFrontEnd

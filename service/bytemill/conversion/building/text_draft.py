@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from bytemill.conversion.architectures.llama import Llama
 from bytemill.conversion.building.builder import Builder, Stage
 from bytemill.conversion.building.onnx_file import Declared
 from bytemill.conversion.building.shared_prefix import share_prefix
@@ -17,8 +16,8 @@ from bytemill.conversion.check.sample_sets import Sample, SampleSet, sample_text
 from bytemill.conversion.narrowing import default_precision
 from bytemill.conversion.options import Options
 from bytemill.conversion.progress import Progress
-from bytemill.conversion.recognition import TextFolder
 from bytemill.conversion.sources.weights import Checkpoint, Weights
+from bytemill.conversion.text_folders import TextFolder
 from bytemill.errors import UnsupportedModel
 from bytemill.inputs.text import TextFrontEnd, network_feeds
 
@@ -43,7 +42,7 @@ class TextDraft(StagedDraft):
         self._tokens = front_end.tokenize(sample_texts(options.samples, as_pairs=model.kind == "reranker"))
         self.max_tokens = encoder.max_tokens = front_end.settings.max_tokens
         self._answers = [_token_of(answer, front_end, encoder.vocabulary_size) for answer in model.modules.answers]
-        self._is_causal, self.balances = model.is_causal, isinstance(encoder, Llama)
+        self._is_causal, self.balances = model.is_causal_decoder, encoder.is_decoder
         encoder.takes_types = ends.takes_types and encoder.type_count > 1
 
         self.kind, self.output = model.kind, _OUTPUTS.get(model.kind, "embedding")
@@ -93,7 +92,7 @@ class TextDraft(StagedDraft):
     def _head(self, graph: Builder, x: str) -> str:
         if self._splade:
             return splade(self._encoder, self._checkpoint, self._body, self._splade, graph, x)
-        if self._answers and isinstance(self._encoder, Llama):
+        if self._answers:
             return self._encoder.answer(graph, self._checkpoint, self._body, x, self._answers)
         if self.kind == "tagger":
             return self._encoder.tag(graph, Weights(self._checkpoint), x, self._ends.output_width)

@@ -7,12 +7,12 @@ import numpy as np
 from bytemill.conversion.building.builder import Builder
 from bytemill.conversion.building.onnx_file import Declared
 from bytemill.conversion.options import Options
-from bytemill.conversion.recognition import TextFolder
 from bytemill.conversion.sources.chat_templates import frames_of
 from bytemill.conversion.sources.class_names import labelled, labels_of, scoring_in
 from bytemill.conversion.sources.sentence_modules import Module
 from bytemill.conversion.sources.tokenizer_files import FolderTokenizer, read_tokenizer
 from bytemill.conversion.sources.weights import Checkpoint, Weights
+from bytemill.conversion.text_folders import TextFolder
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.inputs.description import DESCRIPTION_KEY, MAX_TOKEN_LIMIT, TOKENIZER_KEY, Description, TextSettings
 from bytemill.inputs.text import TOKEN_VECTORS, TextFrontEnd
@@ -163,7 +163,7 @@ class TextEnds:
             raise InvalidArgument(f"max_tokens is {asked}; it must be 1 to {most}, the positions that the model has")
         chat, takes_pairs = self._modules.chat, bool(model.labels)
         frame, prompted_frame = frames_of(chat, takes_pairs) if chat else (None, None)
-        reads_last = model.is_causal and model.has_head and model.kind != "tagger"
+        reads_last = model.is_causal_decoder and model.has_head and model.kind != "tagger"
         drops_padding = reads_last and not self._modules.answers and "pad_token_id" in model.config
         if (last := self._sizes.last_token) and last not in tokenizer.special_ids:
             raise UnsupportedModel(f"the model's tokenizer names no {last}_token, which this architecture needs")

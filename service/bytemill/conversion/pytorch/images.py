@@ -18,7 +18,8 @@ from bytemill.conversion.pytorch.exporting import export_checked
 from bytemill.conversion.pytorch.loading import SAFELY, load_model, opened
 from bytemill.conversion.sources.class_names import numbered_labels
 from bytemill.conversion.sources.config import Config
-from bytemill.conversion.sources.exports import ExportedImageFolder, class_name
+from bytemill.conversion.sources.exports import ExportedImageFolder
+from bytemill.conversion.sources.model_config import class_name
 from bytemill.conversion.sources.preprocessing import (
     PROCESSOR_FILE,
     folder_processor,

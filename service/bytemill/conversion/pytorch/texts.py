@@ -8,9 +8,9 @@ import onnx
 from bytemill.conversion.progress import Progress
 from bytemill.conversion.pytorch.exporting import export_checked
 from bytemill.conversion.pytorch.loading import load_model, opened
-from bytemill.conversion.recognition import TextFolder
-from bytemill.conversion.sources.exports import class_name
+from bytemill.conversion.sources.model_config import class_name
 from bytemill.conversion.sources.tokenizer_files import read_tokenizer
+from bytemill.conversion.text_folders import TextFolder
 from bytemill.errors import UnsupportedModel
 
 # A trace leaves out whatever its own text is too short to need, such as a sliding window, so one text is long.

@@ -12,6 +12,10 @@ T = TypeVar("T")
 _TYPE_NAMES = {bool: "true or false", str: "a string", list: "a list", dict: "an object"}
 
 
+class UnsupportedVariant(UnsupportedModel):
+    """The folder is sound, but asks for something that is not implemented. Its own library could load it."""
+
+
 class Config:
     """Every error names the file and the setting. A null counts as left out, and then `default` applies."""
 
@@ -84,9 +88,9 @@ class Config:
         """Refuse any setting that is not known, unless it is empty or switched off."""
         self.require({key: None for key in self.values if key not in known})
 
-    def unsupported(self, key: str, remedy: str = "") -> UnsupportedModel:
+    def unsupported(self, key: str, remedy: str = "") -> UnsupportedVariant:
         setting = f"{self.file} sets {key!r:.100} to {self._shown(key)}, which is not supported"
-        return UnsupportedModel(f"{setting}; {remedy}" if remedy else setting)
+        return UnsupportedVariant(f"{setting}; {remedy}" if remedy else setting)
 
     def invalid(self, key: str, wanted: str) -> UnsupportedModel:
         found = self._shown(key) if key in self.values else "missing"

@@ -4,8 +4,9 @@ from importlib.util import find_spec
 from typing import NamedTuple
 
 from bytemill.conversion.sources.class_names import labels_in, numbered_labels
-from bytemill.conversion.sources.config import Config
+from bytemill.conversion.sources.config import Config, UnsupportedVariant
 from bytemill.conversion.sources.folder import Folder, within
+from bytemill.conversion.sources.model_config import class_name
 from bytemill.conversion.sources.preprocessing import PROCESSOR_FILE, is_timm
 from bytemill.conversion.sources.weights import weight_files
 from bytemill.errors import UnsupportedModel
@@ -44,9 +45,8 @@ def export_files(folder: Folder, subfolder: str) -> list[str]:
 def check_can_export(config: Config, refusal: UnsupportedModel) -> None:
     """`refusal` says why the model cannot be converted without PyTorch, which is no help if a file is damaged."""
     # A model that has its own code may differ from the library's class of the same name.
-    if any(config.values.get(key) for key in ("auto_map", "quantization_config")) or "not supported" not in str(
-        refusal
-    ):
+    differs = any(config.values.get(key) for key in ("auto_map", "quantization_config"))
+    if differs or not isinstance(refusal, UnsupportedVariant):
         raise refusal
     if not all(map(find_spec, _EXTRA)):
         raise UnsupportedModel(
@@ -61,10 +61,6 @@ def takes_only_images(folder: Folder, config: Config) -> bool:
     if is_timm(config) or class_name(config).endswith(("ForImageClassification", "ForObjectDetection")):
         return True
     return any(key.startswith("image_") for key in folder.config(PROCESSOR_FILE, optional=True).values)
-
-
-def class_name(config: Config) -> str:
-    return str(next(iter(config.get("architectures", [])), "Model"))
 
 
 def exported_image_folder(

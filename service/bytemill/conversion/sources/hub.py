@@ -14,8 +14,9 @@ from huggingface_hub import errors
 from huggingface_hub.utils.tqdm import tqdm
 
 from bytemill.conversion.progress import Progress, no_progress
-from bytemill.conversion.recognition import TextFolder, recognize
+from bytemill.conversion.recognition import recognize
 from bytemill.conversion.sources.folder import Folder, checked_name, missing
+from bytemill.conversion.text_folders import TextFolder
 from bytemill.errors import Error, UnsupportedModel
 
 # A server that has the files already should not wait long for a hub that it cannot reach.
