@@ -10,6 +10,7 @@ from bytemill.cli.serve_sources import with_sources
 from bytemill.serving.settings import Settings
 from tests.command_line import one_line_error, run_command
 from tests.graph.onnx_files import model_of, normal
+from tests.text.headed import TOPICS, headed_file, headed_folder, headed_model
 from tests.text.tiny import TINY, tiny_file, tiny_model
 
 PROMPTS = "--prompt", "passage=the text: ", "--prompt", "sum=a=b ", "--default-prompt", "passage"
@@ -129,3 +130,15 @@ def test_sources_on_the_command_line_replace_the_images_repository(files, monkey
     run_command("serve")
     run_command("serve", "a.onnx", "x=more")
     assert [(one.repository.name, one.default_model) for one in found] == [("models", ()), ("a.onnx", ("a", "x"))]
+
+
+def test_labels_go_to_the_first_classifier_that_can_choose_among_them(start_server, tmp_path):
+    (tmp_path / "later.onnx").write_bytes(headed_file("deberta-nli"))
+    sources = headed_folder("bert-nli", tmp_path), tmp_path / "later.onnx"
+    server = start_server(*sources, "--precision", "float32", repository=TINY / "distilbert-classifier")
+
+    def answer(**parameters):
+        return server.http.post("/", json={"inputs": "a cat", "parameters": parameters})
+
+    assert answer(candidate_labels=TOPICS).json() == headed_model("bert-nli").predict("a cat", candidate_labels=TOPICS)
+    assert answer().json() == tiny_model("distilbert-classifier").predict("a cat")

@@ -19,7 +19,9 @@ TextKind = Literal["embedder", "reranker", "classifier", "tagger", "sparse embed
 ImageKind = Literal["image classifier", "image embedder", "detector", "image model"]
 TwoTowerKind = Literal["multimodal embedder"]
 MULTIMODAL: TwoTowerKind = "multimodal embedder"
-Kind = TextKind | ImageKind | TwoTowerKind
+ZeroShotKind = Literal["zero-shot classifier"]  # what a classifier with an entailment label is as well
+ZERO_SHOT: ZeroShotKind = "zero-shot classifier"
+Kind = TextKind | ImageKind | TwoTowerKind | ZeroShotKind
 Kinds = tuple[Kind, ...]
 Activation = Literal["none", "sigmoid", "softmax", "tanh"]
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, get_args
 from weakref import WeakKeyDictionary
 
 from bytemill.errors import BadField, Error
-from bytemill.inputs.description import MULTIMODAL, Kind, Kinds, TextKind
+from bytemill.inputs.description import MULTIMODAL, ZERO_SHOT, Kind, Kinds, TextKind
 from bytemill.serving.errors import NotFound
 from bytemill.serving.pacing import ForOneTurn, paced
 from bytemill.serving.repository.catalog import FRESH_SECONDS, Catalog, Entry, folder_stamp
@@ -30,8 +30,13 @@ class Listed(NamedTuple):
     kind: Kind
     source: str | None
     commit: str | None
+    other_kinds: Kinds
     created: int  # seconds since 1970
     serves: bool
+
+    def among(self, kinds: Kinds) -> list[Kind]:
+        """Those of the kinds that it can answer as."""
+        return [kind for kind in kinds if kind == self.kind or kind in self.other_kinds]
 
 
 class Directory:
@@ -97,12 +102,12 @@ class Directory:
         ranks = {
             entry: (
                 not entry.serves and entry.name not in places,  # a default that is down is never replaced by another
-                entry.kind not in kinds,
+                not entry.among(kinds),
                 places.get(entry.name, len(places)),
-                order.index(entry.kind),
+                order.index(fitting[0]),
             )
             for entry in self._entries
-            if entry.kind in order
+            if (fitting := entry.among(order))
         }
         found = _best(ranks)
         # Its kind is unknown, and another model's answers must not pass for its own.
@@ -116,7 +121,7 @@ class Directory:
         if not found:
             raise self._not_found(wanted, kinds)
         if len(found) > 1:
-            which = f"came from {wanted[:200]!r}" if wanted else f"are {found[0].kind}s"
+            which = f"came from {wanted[:200]!r}" if wanted else f"are {found[0].among(kinds)[0]}s"
             other = "" if wanted else ", or start the server with --default-model"
             raise BadField("model", f"{len(found)} models {which}; set model to one of {_names(found)}{other}")
         return found[0]
@@ -142,16 +147,18 @@ class Directory:
     def _still_serves(self, listed: Listed) -> bool:
         with suppress(Error):
             version = _default_of(self._catalog.entry(listed.name))
-            return version is not None and self._purposes.get(version) == (listed.kind, listed.source, listed.commit)
+            purpose = Purpose(listed.kind, listed.source, listed.commit, listed.other_kinds)
+            return version is not None and self._purposes.get(version) == purpose
         return False
 
     def _is_fresh(self) -> bool:
         return time.monotonic() < self._expires and folder_stamp(self._root) == self._root_stamp
 
     def _not_found(self, wanted: str | None, kinds: Kinds) -> NotFound:
-        named = [kind for kind in dict.fromkeys(kinds) if kind != MULTIMODAL or kinds[0] == kind]  # it is an embedder
+        # After an embedder or a classifier, these go without saying.
+        named = [kind for kind in dict.fromkeys(kinds) if kind not in (MULTIMODAL, ZERO_SHOT) or kinds[0] == kind]
         role = "text model" if kinds == TEXT_KINDS else " or ".join(named) or "such model"
-        if fitting := [entry for entry in self._entries if entry.kind in kinds and entry.serves]:
+        if fitting := [entry for entry in self._entries if entry.among(kinds) and entry.serves]:
             remedy = f"set model to one of {_names(fitting)}"
         else:
             remedy = f"this server has no {role}; add one with `bytemill push`"

@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from bytemill.errors import BadField, TextLimit
+from bytemill.inputs.description import ZERO_SHOT
 from bytemill.inputs.text import Items
 from bytemill.tasks.inputs import are_texts, nested_as, texts_in
 from bytemill.tasks.scores import best_first, softmax
@@ -58,7 +59,7 @@ def entailment_in(labels: Sequence[str]) -> int | None:
 class ZeroShotClassification(Task[Options, list[Ranked]]):
     """The answer is one list of labels for one text, the best first, and a list of those for a list of texts."""
 
-    name, noun, kinds, options_type = "zero-shot-classification", "a classifier", ("classifier",), Options
+    name, noun, kinds, options_type = "zero-shot-classification", "a classifier", (ZERO_SHOT,), Options
     suits, answer = staticmethod(are_texts), staticmethod(nested_as)
 
     def __init__(self, entailment: int) -> None:

@@ -1,18 +1,21 @@
 """What kind of model a version is, and where it came from, from a look at its files that loads nothing."""
 
 import os
+from collections.abc import Sequence
 from io import BufferedReader
 from pathlib import Path
 from typing import NamedTuple
 
 from bytemill.conversion.recognition import recognize
 from bytemill.conversion.sources.folder import Folder
+from bytemill.conversion.text_folders import TextFolder
 from bytemill.errors import UnsupportedModel
 from bytemill.graph.onnx.files import open_regular
-from bytemill.inputs.description import MULTIMODAL, Description, Kind
+from bytemill.inputs.description import MULTIMODAL, ZERO_SHOT, Description, Kind, Kinds
 from bytemill.inputs.image_settings import ImageSettings
 from bytemill.inputs.labels import Labels
 from bytemill.serving.repository.layout import ModelFile
+from bytemill.tasks.zero_shot_classification import entailment_in
 
 # In protobuf's wire format: the tag of a model's `metadata_props`, and how the entries that we want begin.
 _METADATA_TAG = 14 << 3 | 2
@@ -29,6 +32,7 @@ class Purpose(NamedTuple):
     kind: Kind
     source: str | None
     commit: str | None
+    other_kinds: Kinds = ()  # that it can answer as
 
 
 def purpose_of(file: ModelFile) -> Purpose | None:
@@ -42,7 +46,13 @@ def purpose_of(file: ModelFile) -> Purpose | None:
 
 
 def _of_folder(folder: Folder) -> Purpose | None:
-    return Purpose(recognize(folder).kind, folder.hub_name, folder.commit)
+    model = recognize(folder)
+    return _purpose(model.kind, model.labels if isinstance(model, TextFolder) else (), folder.hub_name, folder.commit)
+
+
+def _purpose(kind: Kind, labels: Sequence[str], source: str | None, commit: str | None) -> Purpose:
+    entails = kind == "classifier" and entailment_in(labels) is not None
+    return Purpose(kind, source, commit, (ZERO_SHOT,) if entails else ())
 
 
 def _of_onnx_file(path: Path) -> Purpose | None:
@@ -51,7 +61,7 @@ def _of_onnx_file(path: Path) -> Purpose | None:
     if Description.key in entries:
         description = Description.parse(entries[Description.key])
         own = MULTIMODAL if ImageSettings.key in entries else description.kind
-        return Purpose(own, description.source, description.commit) if description.text else None
+        return _purpose(own, description.labels, description.source, description.commit) if description.text else None
     if ImageSettings.key in entries:
         settings = ImageSettings.parse(entries[ImageSettings.key])
         kind: Kind = "detector" if settings.boxes else "image classifier" if Labels.key in entries else "image embedder"
