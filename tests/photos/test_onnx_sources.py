@@ -214,7 +214,7 @@ def test_compare_lists_the_samples_that_differ(folder):
         ("--precision int8 --samples absent", "do not exist"),
         ("--precision int8 --samples empty", "holds no samples"),
         ("--precision int8 --samples photos", "is a photo, and the model takes tensors"),
-        ("--precision int8 --samples wrong.npy", "wrong.npy does not suit the model"),
+        ("--precision int8 --samples wrong.npy", "wrong.npy[0] does not suit the model"),
         ("--precision int8 --samples cut.npy", "cut.npy is not a whole"),
         ("--precision int8 --samples cut.png --preprocess preprocessor_config.json", "cut.png is a damaged"),
         ("--labels two.txt", "2 labels are given, and output 'scores' has 5 classes"),
