@@ -216,9 +216,13 @@ def test_large_messages_are_refused_while_they_arrive(start_server):
         idle = queue.Queue()
         stream = stream_on(channels.pop(), idle)
         assert all(infer_on(channel)(LUMA).model_name == "luma" for channel in channels)
-        calls = [channel.unary_unary(INFER).future(large) for channel in channels]
-        refusals = [call.details() for call in calls if call.code() == grpc.StatusCode.UNAVAILABLE]
-        assert any("large messages" in details for details in refusals)
+
+        def refuses_some():
+            calls = [channel.unary_unary(INFER).future(large) for channel in channels]
+            refusals = [call.details() for call in calls if call.code() == grpc.StatusCode.UNAVAILABLE]
+            return any("large messages" in details for details in refusals)
+
+        eventually(refuses_some)  # on loopback, they may all arrive between two looks at the sockets
         in_flight(server, 0)
         for request in (LUMA, None):
             idle.put(request)

@@ -9,7 +9,8 @@ import bytemill
 from tests.text.decoders import SINGLE
 from tests.text.tiny import cosines
 
-((NAME, WANTED),) = np.load(Path(__file__).parent / "decoder_references.npz").items()
+NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
+WANTED = np.load(Path(__file__).parent / "decoder_references.npz")[NAME]
 
 
 @pytest.mark.parametrize(("precision", "mean", "lowest"), [(None, 0.999, 0.99), ("float32", 0.999999, 0.999999)])

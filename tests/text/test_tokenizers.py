@@ -81,7 +81,7 @@ def test_the_older_places_of_the_limit_and_the_side_are_read(tmp_path):
         (folder := copy_of("bert-embedder", tmp_path)) / "tokenizer_config.json", model_max_length=..., max_len=20
     )
     edit_json(folder / "tokenizer.json", truncation={"direction": "Left", "max_length": 8})
-    assert read(folder)[2:] == (20, "left")
+    assert read(folder)[2:4] == (20, "left")
 
 
 @pytest.mark.parametrize("name", ["BertTokenizer", "RobertaTokenizer", "XLMRobertaTokenizer", "LlamaTokenizer"])
