@@ -6,6 +6,7 @@
 #include "runtime/threads/stall_watch.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 
@@ -32,6 +33,7 @@ static struct {
     const void *context;
     atomic_int first_parked; // workers from this one on sleep through every loop, to leave their CPUs to others
     atomic_bool caller_sleeps;
+    atomic_int caller_cpu;
     atomic_int_fast64_t worker_stall; // the last one in this loop
     _Alignas(BM_CACHE_LINE) atomic_bool taken;
     int workers; // started so far; guarded by `taken`, as is `crowding`
@@ -102,6 +104,17 @@ static void wait_while_parked(int worker) {
     pthread_mutex_unlock(&pool.mutex);
 }
 
+// In a virtual machine, Linux may wake a worker on the caller's CPU although another is idle. The two would stall each
+// other, which looks like a crowded machine, and the worker would be parked before the system thought to move it.
+static void leave_callers_cpu(void) {
+    const int cpu = sched_getcpu();
+    cpu_set_t allowed, others;
+    if (cpu < 0 || cpu != pool.caller_cpu || sched_getaffinity(0, sizeof allowed, &allowed)) return;
+    others = allowed;
+    CPU_CLR(cpu, &others);
+    if (!sched_setaffinity(0, sizeof others, &others)) sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 static void help(int worker, bm_stall_watch *watch) {
     bm_resume_watch(watch, bm_nanoseconds());
     run_tasks(worker, pool.threads);
@@ -116,6 +129,7 @@ static void *work(void *argument) {
     bm_stall_watch watch = {0};
     for (;;) {
         wait_while_parked(worker);
+        leave_callers_cpu();
         uint_fast64_t state = pool.state;
         while (state & OPEN && worker < pool.threads) {
             // The state holds the loop's number, so this fails if `threads` was a later loop's.
@@ -167,6 +181,7 @@ static void open_loop(int64_t tasks, int threads, bm_task run, const void *conte
     if (pool.workers < threads - 1) start_workers(threads - 1);
     pool.run = run;
     pool.context = context;
+    atomic_store_explicit(&pool.caller_cpu, sched_getcpu(), memory_order_relaxed);
     atomic_store_explicit(&pool.worker_stall, 0, memory_order_relaxed);
     atomic_store_explicit(&pool.threads, threads, memory_order_relaxed);
     for (int worker = 0; worker < threads; worker++) {
