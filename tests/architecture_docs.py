@@ -4,7 +4,7 @@ from pathlib import Path
 
 from bytemill.conversion.architectures import ENCODERS, TWO_TOWERS, VISION_NETWORKS
 from bytemill.conversion.architectures.encoder import Encoder
-from bytemill.inputs.description import MULTIMODAL
+from bytemill.inputs.description import MULTIMODAL, ZERO_SHOT
 from bytemill.tasks import TASKS
 from tests.graph.operator_docs import with_part
 
@@ -39,7 +39,7 @@ ROWS = {
 
 
 def _text_kinds(encoder):
-    heads = {"classify": {"classifier", "reranker"}, "masked_head": {"sparse embedder"}}
+    heads = {"classify": {"classifier", ZERO_SHOT, "reranker"}, "masked_head": {"sparse embedder"}}
     own = (kinds for method, kinds in heads.items() if getattr(encoder, method) is not getattr(Encoder, method))
     return {"embedder", "tagger"}.union(*own)
 
