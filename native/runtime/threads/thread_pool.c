@@ -5,10 +5,13 @@
 #include "runtime/threads/crowding.h"
 #include "runtime/threads/stall_watch.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdio.h>
+#include <unistd.h>
 
 enum {
     MAX_THREADS = 256,
@@ -104,12 +107,25 @@ static void wait_while_parked(int worker) {
     pthread_mutex_unlock(&pool.mutex);
 }
 
+// How many threads of the whole system are running, or waiting for a CPU. It is 0 where that cannot be read.
+static int runnable_threads(void) {
+    char text[64] = {0};
+    int count = 0;
+    const int file = open("/proc/loadavg", O_RDONLY | O_CLOEXEC);
+    if (file < 0) return 0;
+    if (read(file, text, sizeof text - 1) > 0) sscanf(text, "%*s %*s %*s %d", &count);
+    close(file);
+    return count;
+}
+
 // In a virtual machine, Linux may wake a worker on the caller's CPU although another is idle. The two would stall each
 // other, which looks like a crowded machine, and the worker would be parked before the system thought to move it.
+// If no CPU is idle it stays, since beside another process it would lose a whole time slice.
 static void leave_callers_cpu(void) {
     const int cpu = sched_getcpu();
     cpu_set_t allowed, others;
     if (cpu < 0 || cpu != pool.caller_cpu || sched_getaffinity(0, sizeof allowed, &allowed)) return;
+    if (runnable_threads() > sysconf(_SC_NPROCESSORS_ONLN)) return;
     others = allowed;
     CPU_CLR(cpu, &others);
     if (!sched_setaffinity(0, sizeof others, &others)) sched_setaffinity(0, sizeof allowed, &allowed);
