@@ -104,7 +104,7 @@ peers: setup $(VENV)/extra-peers
 
 .PHONY: image package check-package
 
-# Builds the image, runs it and checks its answers. docs/deployment.md lists the flags.
+# Builds the image, runs it and checks its answers. docs/contributing.md lists the flags.
 image:
 	$(PYTHON) -m tests.image $(IMAGE_FLAGS)
 

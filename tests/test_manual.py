@@ -104,6 +104,8 @@ def follow_page(page, folder, downloads=False):
         assert reader.server, "the page never starts a server"
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/quick-start.md", "docs/client.md", "docs/grpc.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/quick-start.md", "docs/client.md", "docs/grpc.md", "docs/http-api.md"]
+)
 def test_the_commands_run(page, tmp_path):
     follow_page(page, tmp_path)

@@ -37,7 +37,7 @@ def test_the_docs_count_the_node_tests():
 
 
 def test_the_operator_that_the_docs_add_works():
-    page = operator_docs.PAGE.with_name("adding-an-operator.md").read_text()
+    page = operator_docs.PAGE.with_name("contributing.md").read_text()
     text = "(float[N,3,8] x) => (float[] y) { y = Elu<alpha=0.5>(x) }"
     with mock.patch.dict(OPERATORS):
         exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})

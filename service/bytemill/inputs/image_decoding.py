@@ -151,7 +151,7 @@ def _upright(image: Image.Image, turn: _Turn, grey: bool) -> Array:
 
 
 def _in_rgb(image: Image.Image) -> Image.Image:
-    """What is transparent becomes white, as it does in transformers."""
+    """What is transparent becomes white, as in transformers' `convert_to_rgb`. Its pipelines drop the alpha instead."""
     if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip to 255 instead of scaling
         values = np.asarray(image)
         grey = ((~values if image.info.get("white_is_zero") else values) >> 8).astype(np.uint8)

@@ -84,7 +84,9 @@ class Settings(BaseModel):
     max_request_memory: Annotated[
         Size, Flag("SIZE", "Memory for a worker's running requests.", "1/8 of the limit, up to 1GiB")
     ] = Field(default_factory=lambda others: min(memory_limit() // 8 // others.get("workers", 1), GIB))
-    max_request_work: Annotated[float, Field(gt=0), Flag("N", "The most operations in one request.", "1e12")] = 1e12
+    max_request_work: Annotated[
+        float, Field(gt=0), Flag("N", "The most operations in one request, or in one slice of its texts.", "1e12")
+    ] = 1e12
     max_texts: Annotated[Count, Field(le=MAX_STRINGS), Flag("N", "The most texts in one request.")] = 2048
     truncate: Annotated[
         bool, Flag(None, "Cut a text that is past its model's token limit, instead of refusing it.")
