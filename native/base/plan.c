@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/status.h"
+#include "runtime/threads/thread_pool.h"
 
 #include <stdlib.h>
 
@@ -23,6 +24,7 @@ bm_plan_cost bm_plan_get_cost(const bm_plan *plan) { return plan->cost; }
 bm_status bm_plan_run(const bm_plan *plan, const void *const *inputs, void *output, void *scratch) {
     uint64_t former = bm_enter_standard_floats();
     bm_status status = plan->run(plan, inputs, output, scratch);
+    bm_release_threads();
     bm_leave_standard_floats(former);
     return status;
 }

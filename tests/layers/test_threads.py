@@ -30,7 +30,7 @@ def run_and_compare(layer, trial):
     assert_same_bits(layer(*trial.inputs), trial.expected)
 
 
-@pytest.mark.parametrize("threads", [3, 7, 16])
+@pytest.mark.parametrize("threads", [3, 7, 64])
 @pytest.mark.parametrize("trial", LARGE.values(), ids=LARGE)
 def test_any_number_of_threads_gives_the_same_bits(threads, trial):
     with using(threads=threads):

@@ -28,14 +28,12 @@ def build(name, *options, **variables):
     return folder
 
 
-def compile_stress_test(compiler, program, *flags):
-    """The thread pool with thread_pool_stress.c as its caller."""
+def compile_stress_test(compiler, program, *flags, caller="thread_pool_stress.c"):
+    """The thread pool, with one of this folder's programs as its caller."""
     sources = [
-        HERE / "thread_pool_stress.c",
-        *(
-            f"native/{name}.c"
-            for name in ("runtime/threads/thread_pool", "runtime/threads/crowding", "base/float_mode")
-        ),
+        HERE / caller,
+        *(ROOT / "native/runtime/threads").glob("*.c"),
+        "native/base/float_mode.c",
     ]
     run(
         compiler,

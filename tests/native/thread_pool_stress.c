@@ -1,4 +1,4 @@
-// The thread pool under ThreadSanitizer: several callers race for it while loop sizes and thread counts change and the
+// The thread pool under ThreadSanitizer: several callers share it while loop sizes and thread counts change and the
 // workers fall asleep and wake. Tasks use plain memory, so any missing ordering in the pool shows as a data race.
 #include "bytemill.h"
 #include "runtime/threads/thread_pool.h"
@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { CALLERS = 3, LOOPS = 1000, MOST_TASKS = 50, MOST_THREADS = 6, NAP_MICROSECONDS = 1000 };
+enum { CALLERS = 3, LOOPS = 1000, MOST_TASKS = 150, MOST_THREADS = 70, FEW_THREADS = 6, NAP_MICROSECONDS = 1000 };
 
 typedef struct {
     pthread_t caller;
@@ -35,10 +35,12 @@ static void count_task(const void *context, int64_t task, int worker) {
 
 // Returns how many tasks the pool's own threads ran.
 static int run_one_loop(unsigned *seed) {
-    int tasks = rand_r(seed) % (MOST_TASKS + 1), threads = 1 + rand_r(seed) % MOST_THREADS, limit = rand_r(seed) % 8;
+    const int tasks = rand_r(seed) % (MOST_TASKS + 1), limit = rand_r(seed) % 2 ? rand_r(seed) % 8 : 0;
+    const int threads = 1 + rand_r(seed) % (rand_r(seed) % 16 ? FEW_THREADS : MOST_THREADS);
     tally counts = {.caller = pthread_self(), .threads = limit && limit < threads ? limit : threads}, *shared = &counts;
     bm_limit_threads(limit);
     bm_parallel_for(tasks, threads, count_task, &shared);
+    if (rand_r(seed) % 4 == 0) bm_release_threads();
 
     for (int task = 0; task < MOST_TASKS; task++) require(counts.runs[task] == (task < tasks), "each task runs once");
     int helped = 0;
@@ -53,6 +55,7 @@ static void *run_loops(void *first_seed) {
         helped += run_one_loop(&seed);
         if (loop % 100 == 0) usleep(NAP_MICROSECONDS);
     }
+    bm_release_threads();
     return (void *)helped;
 }
 
@@ -65,9 +68,9 @@ static void stalling_task(const void *context, int64_t task, int worker) {
 // Returns once a loop of stalling tasks has been run by the caller alone, or else with help.
 static void stall_until(bool is_helped, const char *promise) {
     for (int loop = 0; loop < LOOPS; loop++) {
-        tally counts = {.caller = pthread_self(), .threads = MOST_THREADS}, *shared = &counts;
-        bm_parallel_for(MOST_THREADS, MOST_THREADS, stalling_task, &shared);
-        if ((counts.by_worker[0] < MOST_THREADS) == is_helped) return;
+        tally counts = {.caller = pthread_self(), .threads = FEW_THREADS}, *shared = &counts;
+        bm_parallel_for(FEW_THREADS, FEW_THREADS, stalling_task, &shared);
+        if ((counts.by_worker[0] < FEW_THREADS) == is_helped) return;
     }
     require(false, promise);
 }

@@ -2,6 +2,7 @@
 #include "base/plan.h"
 #include "runtime/program/sanitizer.h"
 #include "runtime/program/schedule.h"
+#include "runtime/threads/thread_pool.h"
 
 #include <time.h>
 
@@ -41,6 +42,7 @@ bm_status bm_schedule_run(const bm_schedule *schedule, void *const *buffers, dou
         if (seconds) *seconds++ += now() - start;
     }
     bm_allow(buffers[BM_IN_ARENA], schedule->arena_bytes);
+    bm_release_threads();
     bm_leave_standard_floats(former);
     return status;
 }

@@ -1,5 +1,5 @@
 // The threads that a running plan shares its tasks among. A plan chooses its thread count when it is made, and calls
-// bm_parallel_for each time it runs. The pool takes one loop at a time, of tasks that do not depend on each other.
+// bm_parallel_for each time it runs. A loop's tasks do not depend on each other. The process has one pool (teams.h).
 #pragma once
 
 #include <stdint.h>
@@ -14,5 +14,13 @@ int bm_threads_for(double cycles);
 static inline int64_t bm_tasks_for(int threads) { return threads == 1 ? 1 : 4 * threads; }
 
 // Runs every task on at most `threads` threads, the caller's among them, and returns when all are done.
-// While another loop has the pool, the caller works alone. On a crowded machine it gets fewer threads (crowding.h).
+// It gets fewer beside other callers, and on a crowded machine (crowding.h). Loops of several threads do not nest.
 void bm_parallel_for(int64_t tasks, int threads, bm_task run, const void *context);
+
+// A caller keeps its share of the threads from loop to loop, until it ends its run with this.
+void bm_release_threads(void);
+
+// For the benchmark that models more cores than there are: this thread's loops of several threads go to `loop`, unless
+// that is NULL, in place of the pool.
+typedef void bm_loop(int64_t tasks, int threads, bm_task run, const void *context);
+__attribute__((visibility("default"))) void bm_divert_loops(bm_loop *loop);
