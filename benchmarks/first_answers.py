@@ -2,11 +2,13 @@
 
 import statistics
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import bytemill
 from bytemill.runtime import PackedCache
+from bytemill.runtime.digests import SETTLING_SECONDS
 
 from .networks import feeds_for, network_file
 from .peers.onnx_engines import in_onnxruntime
@@ -22,6 +24,8 @@ NOTE = (
 
 
 def milliseconds(path: Path, cache: PackedCache, settings: Settings) -> dict[str, str]:
+    # A file that was only just written is hashed at every load, which a served model's is not.
+    time.sleep(max(0, path.stat().st_ctime + SETTLING_SECONDS - time.time()))
     model = bytemill.load(path, cache)
     feeds = feeds_for(model.inputs, settings.batch)
     model.run(feeds)
