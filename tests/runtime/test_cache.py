@@ -85,7 +85,7 @@ def test_identical_files_share_one_mapped_entry_and_hold_no_descriptor(save, cac
 
 @pytest.mark.parametrize("settling", [2, 0])
 def test_a_file_rewritten_with_its_old_size_and_time_misses(save, cache, monkeypatch, settling):
-    monkeypatch.setattr(digests, "_SETTLING_SECONDS", settling)
+    monkeypatch.setattr(digests, "SETTLING_SECONDS", settling)
     check_load(path := save(), cache, hit=False)
     before = path.stat()
     while path.stat().st_ctime_ns == before.st_ctime_ns:

@@ -9,6 +9,8 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from xxhash import xxh3_128
+
 from bytemill import runtime
 from bytemill.binding import machine
 from bytemill.conversion.progress import Progress, no_progress
@@ -160,8 +162,9 @@ def _convert(root: Path, precision: str | None, progress: Progress) -> Iterator[
 
 
 def _digest(folder: Folder, name: str) -> str:
+    """Every start reads the weights for this. A quick hash will do: no folder is an upload, made to match another."""
     with folder.open(name) as file:
-        return f"{name} {digest_of_file(file)}"
+        return f"{name} {digest_of_file(file, xxh3_128)}"
 
 
 @contextmanager
