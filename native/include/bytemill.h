@@ -520,7 +520,7 @@ typedef struct {
 int64_t bm_read_json_array(const char *body, size_t start, size_t stop, const bm_json_format *format, void *output,
                            int64_t room);
 
-// ---- WordPiece
+// ---- WordPiece and Unigram
 
 // What a character becomes, where that is not one code point. A lone one is a word by itself: its code point is added.
 typedef enum {
@@ -550,13 +550,29 @@ typedef struct {
     bool drops_unknown;
 } bm_word_pieces;
 
-// Fills the slots, which start as zeros, with the id of each spelling.
+// Fills the slots, which start as zeros, with the id of each spelling. Without `ids`, that is its position.
 void bm_index_word_pieces(const bm_word_pieces *pieces, const int32_t *ids, int64_t count);
 
 // Each of the texts is valid UTF-8 and ends with a zero; `bytes` does not count the last. `ids` has room for `bytes`.
 // A hard text gets no ids. Returns how many there are in all, or -1 if there are more texts, or is no memory.
 int64_t bm_split_word_pieces(const bm_word_pieces *pieces, const char *texts, size_t bytes, int64_t count,
                              int64_t most_tokens, int32_t *ids, int64_t *offsets, uint8_t *marks);
+
+// In a text that is spelled out, a byte is BM_FIRST_BYTE plus its value, and 256 more if it ends a word.
+typedef enum { BM_FIRST_BYTE = 0x40000000 } bm_spelled;
+
+typedef struct {
+    bm_word_pieces pieces; // only its spellings, their slots, `longest` and `unknown` count
+    const double *scores;  // by id
+    double unknown_score;  // of a character that is no piece
+    bool byte_fallback;    // unknown text becomes the pieces <0x00> to <0xFF>, if there are those
+} bm_unigram;
+
+// Joins each word's bytes into the pieces with the highest sum of scores. Any other number is an id, and is passed on.
+// `firsts` and `lasts` say where in `spelled` each id comes from. All three have room for `count`.
+// Returns how many ids there are, or -1 if there is no memory.
+int64_t bm_join_unigram(const bm_unigram *unigram, const int32_t *spelled, int64_t count, int32_t *ids, int64_t *firsts,
+                        int64_t *lasts);
 
 // ---- Resizing. Inputs: x and, to crop, a float32 region. ONNX's Resize defines the options.
 

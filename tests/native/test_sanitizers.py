@@ -43,6 +43,7 @@ TESTS = os.environ.get("BYTEMILL_TEST_SANITIZED", "").split() or [
     "tests/graph/test_edge_values.py",
     "tests/graph/test_elementwise.py",
     "tests/graph/test_onnx_node_tests.py",
+    "tests/text/test_unigram.py",
     "tests/text/test_word_pieces.py",
     "tests/products",
     "tests/encoders",

@@ -1,6 +1,7 @@
 """Published vocabularies, by the ways of reading them that do not go through their tokenizer.json alone."""
 
 import json
+import random
 import shutil
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from huggingface_hub import hf_hub_download
 from bytemill.conversion.sources.folder import Folder
 from bytemill.conversion.sources.tokenizer_files import read_tokenizer
 from bytemill.inputs.tokenizer import Tokenizer
-from tests.text import test_known_words, test_word_pieces
+from tests.text import test_known_words, test_unigram, test_word_pieces
 from tests.text.tokenizer_folders import TEXTS
 
 PROSE = [line for page in sorted(Path(__file__).parents[2].glob("docs/*.md")) for line in page.read_text().split("\n")]
@@ -39,3 +40,12 @@ def test_the_quick_tokenizers_of_static_embeddings_agree_with_the_library():
     bert = document_of("google-bert/bert-base-uncased")
     assert test_word_pieces.compare(bert, PROSE + characters, 512, True) > len(PROSE)
     assert test_known_words.compare(document_of("google-t5/t5-small"), PROSE + characters[:1000]) > len(PROSE) // 2
+
+
+@pytest.mark.parametrize("name", ["google-t5/t5-small", "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"])
+def test_a_native_unigram_vocabulary_agrees_with_the_library(name):
+    """The vocabulary's own pieces make text in each of its languages."""
+    document, draw = document_of(name), random.Random(0)
+    pieces = [piece.replace("▁", " ") for piece, _ in document["model"]["vocab"]]
+    mixed = ["".join(draw.choices(pieces, k=20)) for _ in range(1000)]
+    assert test_unigram.compare(document, test_unigram.texts() + PROSE[:300] + mixed)

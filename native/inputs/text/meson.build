@@ -1,1 +1,1 @@
-plain_sources += files('word_pieces.c')
+plain_sources += files('unigram.c', 'word_pieces.c')

@@ -1,41 +1,20 @@
 // BERT's tokenizer, for models in which tokenizing is nearly all the work. It knows nothing of Unicode:
 // inputs/word_pieces.py asks the `tokenizers` library what becomes of each character, and gives that library any text
 // that is not so simple.
-#include "bytemill.h"
+#include "slots.h"
 
 #include <stdlib.h>
-#include <string.h>
 
-enum { HEAD_BYTES = 8, PREFIX_BYTES = 2 }; // what a slot holds of its spelling; the "##" of a word's later pieces
-enum { MOST_GROWTH = 6 };                  // a byte may become four, between two spaces
-
-// The first bytes of a spelling, filled up with zeros. It reads past a short one, so every buffer is padded.
-static uint64_t head_of(const char *spelling, size_t length) {
-    uint64_t head;
-    memcpy(&head, spelling, HEAD_BYTES);
-    return length < HEAD_BYTES ? head & ((UINT64_C(1) << 8 * length) - 1) : head;
-}
-
-// The slot that holds a spelling, or else the empty one in which it belongs.
-static bm_piece_slot *slot_of(const bm_word_pieces *pieces, const char *spelling, size_t length) {
-    uint64_t head = head_of(spelling, length);
-    uint64_t tail = length > HEAD_BYTES ? head_of(spelling + length - HEAD_BYTES, HEAD_BYTES) : 0;
-    uint64_t hash = (head + tail * UINT64_C(0xc2b2ae3d27d4eb4f)) * UINT64_C(0x9e3779b97f4a7c15);
-    for (uint64_t at = hash >> (64 - pieces->slot_bits);; at++) {
-        bm_piece_slot *slot = &pieces->slots[at & ((UINT64_C(1) << pieces->slot_bits) - 1)];
-        if (!slot->head) return slot;
-        const char *own = pieces->spellings + slot->start;
-        if (slot->head == head && (length < HEAD_BYTES || (!strncmp(own, spelling, length) && !own[length])))
-            return slot;
-    }
-}
+enum { PREFIX_BYTES = 2 }; // the "##" of a word's later pieces
+enum { MOST_GROWTH = 6 };  // a byte may become four, between two spaces
 
 void bm_index_word_pieces(const bm_word_pieces *pieces, const int32_t *ids, int64_t count) {
     const char *spelling = pieces->spellings;
     for (int64_t i = 0; i < count; i++) {
         size_t length = strlen(spelling);
         uint32_t start = (uint32_t)(spelling - pieces->spellings);
-        *slot_of(pieces, spelling, length) = (bm_piece_slot){head_of(spelling, length), start, ids[i]};
+        *slot_of(pieces, spelling, length) =
+            (bm_piece_slot){head_of(spelling, length), start, ids ? ids[i] : (int32_t)i};
         spelling += length + 1;
     }
 }

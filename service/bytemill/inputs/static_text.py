@@ -12,6 +12,7 @@ from bytemill.inputs.description import TextSettings
 from bytemill.inputs.known_words import KnownWords
 from bytemill.inputs.options import Side
 from bytemill.inputs.text import INT32, INT64, Item, TextFrontEnd, Tokens, checked_string
+from bytemill.inputs.tokenizer import json_in
 from bytemill.inputs.word_pieces import pieces_for
 from bytemill.tensors import Array
 
@@ -27,7 +28,7 @@ class StaticFrontEnd(TextFrontEnd):
         self._most_characters, drops_unknown = settings.static.max_characters, settings.static.drops_unknown
         dropped = self.tokenizer.unknown_id if drops_unknown else None
         self._dropped = b"" if dropped is None else np.array(dropped, INT32).tobytes()
-        self._pieces = pieces_for(document := orjson.loads(tokenizer_json), drops_unknown)
+        self._pieces = pieces_for(document := orjson.loads(json_in(tokenizer_json)), drops_unknown)
         # Beside the native code, too few texts are left to be worth the memory.
         self.words = KnownWords({} if self._pieces else document, self.tokenizer.ids)
         self.resident_bytes += (self._pieces or self.words).nbytes

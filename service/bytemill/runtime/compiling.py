@@ -18,7 +18,8 @@ from bytemill.graph.primitives.pooling import SequencePool
 from bytemill.graph.rewrites import optimize
 from bytemill.graph.rewrites.narrowing import is_transformer, precision_of
 from bytemill.graph.sizes.dims import Dim
-from bytemill.inputs.description import DESCRIPTION_KEY, Description
+from bytemill.inputs import tokenizer
+from bytemill.inputs.description import DESCRIPTION_KEY, TOKENIZER_KEY, Description
 from bytemill.inputs.matching import IMAGE_TOWER_OUTPUT, Matching
 from bytemill.precisions import NARROWING_KEY, PRECISIONS, can_narrow
 from bytemill.runtime.compiled import Batching, Compiled, Outline
@@ -33,6 +34,8 @@ def compile_model(read_file: Callable[[str | None], Content], precision: str | N
             reader = Reader(read_file)
             metadata, graph = reader.metadata, translate(reader)
             del reader  # it holds a copy of every weight
+            if TOKENIZER_KEY in metadata:
+                metadata[TOKENIZER_KEY] = np.frombuffer(tokenizer.packed(metadata[TOKENIZER_KEY].tobytes()), np.uint8)
             narrowing, precision = _choose_narrowing(graph, metadata.pop(NARROWING_KEY, None), precision)
             graphs = (
                 _towers(graph)

@@ -14,7 +14,7 @@ from bytemill.binding import machine
 
 # These only carry requests. Every other module counts, so that a new one cannot be forgotten.
 _NO_PART_IN_AN_ENTRY = {"cli", "client", "grpc", "http", "loadtest", "server", "serving", "wire"}
-_LIBRARIES = ("numpy", "onnx")  # they read the weights and fold the constants
+_LIBRARIES = ("numpy", "onnx", "tokenizers")  # they read the weights and a vocabulary, and fold the constants
 
 
 def key_of(digests: Sequence[str], build: str) -> bytes:
