@@ -7,6 +7,7 @@ import pytest
 from bytemill.loadtest.chart import BOTTOM, LEFT, RIGHT, TOP, latency_chart
 from bytemill.loadtest.plan import Level, Period
 from bytemill.loadtest.results import Thresholds, summarize
+from bytemill.loadtest.tables import figure_of
 from bytemill.loadtest.tally import Tally
 
 
@@ -19,6 +20,16 @@ def test_percentiles_are_by_nearest_rank():
     step = step_of(range(200, 0, -1))
     assert step.latency_ms == {"p50": 100, "p95": 190, "p99": 198, "max": 200}
     assert step.throughput == 100
+
+
+def test_figures_from_few_requests_come_with_a_caution():
+    few, some, many = (step_of([1] * count) for count in (4, 100, 500))
+    assert (few.rough, some.rough, many.rough) == (["throughput", "p50", "p95", "p99"], ["p99"], [])
+    assert [figure_of(some, name) for name in ("p95", "p99")] == ["1.00", "~1.00"]
+    assert latency_chart([some]).count("transparent") == 1
+    assert "(100) to trust the p99; lengthen --duration until 500" in Thresholds({}, None).doubts(some)[0]
+    assert Thresholds({}, 0).doubts(many) == Thresholds({}, 0.01).doubts(many) == []
+    assert "under 0.1% fail; lengthen --duration until 3,000" in Thresholds({}, 0.001).doubts(many)[0]
 
 
 def test_the_mean_latency_is_split_only_if_every_reply_says_how():

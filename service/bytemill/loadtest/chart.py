@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from bytemill.loadtest.results import Step
-from bytemill.loadtest.tables import figure
+from bytemill.loadtest.tables import figure_of
 
 SERIES = "p50", "p95", "p99"
 WIDTH, HEIGHT = 860, 420
@@ -76,7 +76,7 @@ def _legend(kind: str) -> Iterator[str]:
         x = LEFT + 90 * index
         yield f'<g class="{name}"><polyline points="{x},12 {x + 30},12"/></g>'
         yield _text(x + 36, 16, "start", name)
-    yield _text(RIGHT, 16, "end", f"points are labelled with their {kind}")
+    yield _text(RIGHT, 16, "end", f"points are labelled with their {kind}; hollow ones had too few requests")
 
 
 def _curves(steps: Sequence[Step], across: Axis, up: Axis) -> Iterator[str]:
@@ -85,8 +85,10 @@ def _curves(steps: Sequence[Step], across: Axis, up: Axis) -> Iterator[str]:
         joined = " ".join(f"{x},{y}" for x, y in points)
         yield f'<g class="{name}"><polyline points="{joined}"/>'
         for step, (x, y) in zip(steps, points, strict=True):
-            tip = f"{step.kind} {step.label}: {figure(step.throughput)} replies/s, {name} {step.latency_ms[name]:g} ms"
-            yield f'<circle cx="{x}" cy="{y}" r="4"><title>{tip}</title></circle>'
+            tip = f"{step.kind} {step.label}: {figure_of(step, 'throughput')} replies/s, "
+            tip += f"{name} {figure_of(step, name)} ms"
+            hollow = ' style="fill: transparent; stroke: currentColor; stroke-dasharray: none"' * (name in step.rough)
+            yield f'<circle cx="{x}" cy="{y}" r="4"{hollow}><title>{tip}</title></circle>'
         yield "</g>"
 
 

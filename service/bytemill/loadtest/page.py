@@ -33,10 +33,10 @@ def _summary(report: Report) -> str:
     best = max(report.steps, key=lambda step: step.throughput)
     if not best.latency_ms:
         return "No request succeeded."
-    p50, p99 = (tables.figure(best.latency_ms[name]) for name in ("p50", "p99"))
+    throughput, p50, p99 = (tables.figure_of(best, name) for name in ("throughput", "p50", "p99"))
     failing = f" There, {100 * best.error_rate:.3g}% of requests failed." if best.error_rate else ""
     return (
-        f"At most {tables.figure(best.throughput)} replies a second, at {best.kind} {best.label}, "
+        f"At most {throughput} replies a second, at {best.kind} {best.label}, "
         f"with a p50 of {p50} ms and a p99 of {p99} ms.{failing}"
     )
 
@@ -52,6 +52,8 @@ def _verdict(report: Report) -> Notices:
         notices.append(("warning", f"the server could not keep up with {overloaded} of {len(report.steps)} levels"))
     if doubted := sum(bool(step.warnings) and not step.overloaded for step in report.steps):
         notices.append(("warning", f"the client may have skewed {doubted} of {len(report.steps)} levels. See below"))
+    if short := sum(bool(report.thresholds.doubts(step)) for step in report.steps):
+        notices.append(("warning", f"{short} of {len(report.steps)} levels had too few requests to be sure. See below"))
     return notices
 
 

@@ -1,5 +1,6 @@
 """The figures of a test, and what they say about the client and about the user's thresholds."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -10,6 +11,8 @@ from bytemill.loadtest.plan import Level, Period
 from bytemill.loadtest.tally import STAGES, Tally
 
 PERCENTILES = {"p50": 50, "p95": 95, "p99": 99, "max": 100}
+# A percentile with fewer than five replies beyond it changes widely from run to run. So does a rate of few replies.
+LEAST_SUCCESSES = {"throughput": 20, "p50": 10, "p95": 100, "p99": 500}
 SATURATED = 0.8  # of a core: past this, a Python process queues its own work
 NOTABLE_SHARE = 0.01  # of the requests: enough to move p99
 KEEPING_UP = 0.9  # of the rate
@@ -35,6 +38,7 @@ class Step:
     overloaded: bool  # the server, not the client, fell behind the rate
     versions: list[str]
     warnings: list[str]
+    rough: list[str]  # the figures that rest on too few successes
 
     @property
     def label(self) -> str:
@@ -76,6 +80,7 @@ def summarize(level: Level, window: Period, tally: Tally, busy: Sequence[float])
         overloaded=overloaded,
         versions=sorted(tally.versions, key=lambda version: (len(version), version)),
         warnings=_warnings(level, tally, requests, max(busy), overloaded),
+        rough=[name for name, least in LEAST_SUCCESSES.items() if 0 < len(tally.latencies) < least],
     )
 
 
@@ -144,6 +149,22 @@ class Thresholds:
             )
         return misses
 
+    def doubts(self, step: Step) -> list[str]:
+        """A sentence for each way in which the step is too short for its figures, or for these limits."""
+        doubts = []
+        if step.rough:
+            doubts.append(
+                f"too few requests succeeded ({step.requests - sum(step.errors.values())}) to trust the "
+                f"{', '.join(step.rough)}; lengthen --duration until {LEAST_SUCCESSES[step.rough[-1]]} do"
+            )
+        # No failure among n requests shows only that the true share is likely under 3 / n.
+        if self.error_rate and step.error_rate <= self.error_rate and 0 < step.requests < 3 / self.error_rate:
+            doubts.append(
+                f"too few requests were sent ({step.requests}) to show that under {100 * self.error_rate:g}% fail; "
+                f"lengthen --duration until {math.ceil(3 / self.error_rate):,} are"
+            )
+        return doubts
+
 
 @dataclass
 class Report:
@@ -167,8 +188,9 @@ class Report:
 
     def warnings(self) -> list[str]:
         """Every reason to doubt a figure, with its level."""
-        warnings = [f"at {step.kind} {step.label}, {warning}" for step in self.steps for warning in step.warnings]
+        warnings = []
         for step in self.steps:
+            warnings += [f"at {step.kind} {step.label}, {x}" for x in (*step.warnings, *self.thresholds.doubts(step))]
             if step.versions and step.versions != [self.version]:
                 served = " and ".join(step.versions)
                 warnings.append(f"at {step.kind} {step.label}, the replies came from version {served}; see --version")
@@ -177,4 +199,4 @@ class Report:
     def to_json(self) -> dict[str, Any]:
         """The report as plain values."""
         failures = self.failures()
-        return {**asdict(self), "passed": not failures, "failures": failures}
+        return {**asdict(self), "passed": not failures, "failures": failures, "warnings": self.warnings()}

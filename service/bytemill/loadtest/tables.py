@@ -1,6 +1,6 @@
 """A report as rows of text, shared by the terminal and the HTML page. The first row is the heading."""
 
-from bytemill.loadtest.results import PERCENTILES, Report
+from bytemill.loadtest.results import PERCENTILES, Report, Step
 
 Rows = list[list[str]]
 
@@ -10,6 +10,12 @@ def figure(value: float) -> str:
     return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
 
 
+def figure_of(step: Step, name: str) -> str:
+    """The throughput or a percentile, with ~ before one that rests on too few requests."""
+    value = step.throughput if name == "throughput" else step.latency_ms.get(name)
+    return "-" if value is None else "~" * (name in step.rough) + figure(value)
+
+
 def step_rows(report: Report) -> Rows:
     """Throughput and latency, a row for each level."""
     heading = [report.steps[0].kind, "requests", "replies/s", *(f"{name} ms" for name in PERCENTILES)]
@@ -17,8 +23,7 @@ def step_rows(report: Report) -> Rows:
         [
             step.label,
             f"{step.requests:,}",
-            figure(step.throughput),
-            *(figure(step.latency_ms[name]) if step.latency_ms else "-" for name in PERCENTILES),
+            *(figure_of(step, name) for name in ("throughput", *PERCENTILES)),
             f"{sum(step.errors.values()):,}",
             f"{step.processes}",
             f"{step.client_cores:.2f}",
