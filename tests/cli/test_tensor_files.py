@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from bytemill import InvalidArgument
-from bytemill.cli.tensor_files import read_inputs, write_outputs
+from bytemill.cli.input_arguments import read_inputs
+from bytemill.cli.writers import ArrayWriter
 from bytemill.tensors import TensorSpec
 
 SPECS = [TensorSpec("x", np.dtype("float32"), (-1,)), TensorSpec("n", np.dtype("uint8"), (-1,))]
@@ -52,5 +53,6 @@ def test_refusals(arguments, cause):
 
 
 def test_outputs_of_any_name_load_without_pickle(tmp_path):
-    write_outputs(tmp_path / "out.npz", {"file": X, "head/top": np.array([b"1.5:0"], object)})
+    with ArrayWriter(tmp_path / "out.npz", ["file", "head/top"], None) as writer:
+        writer.write([], {"file": X, "head/top": np.array([b"1.5:0"], object)})
     np.testing.assert_equal(dict(np.load("out.npz")), {"file": X, "head/top": np.array([b"1.5:0"])})

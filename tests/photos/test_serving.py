@@ -205,7 +205,7 @@ def test_the_client_and_infer_take_image_files(server, tmp_path):
     with bytemill.Client(server.url) as client:
         assert [client.classify("resnet", image)[0][0].label for image in next(iter(files.items()))] == [label] * 2
     (tmp_path / "cut.jpg").write_bytes(PHOTO[:100])
-    assert "image 3 of 3: " in run_command(*command, tmp_path / "cut.jpg").err
+    assert "cut.jpg: the image " in run_command(*command, tmp_path / "cut.jpg").err
     assert "takes texts or image files" in run_command(*command[:4], tmp_path / "out.npy").err
 
 

@@ -82,11 +82,11 @@ def test_a_task_gives_what_predict_does(name, task, arguments, inputs):
     [
         ("embedder absent.txt", "absent.txt: No such file"),
         ("embedder absent.csv", "absent.csv: No such file"),
-        ("embedder untitled.jsonl", "line 2, has no text"),
-        ("embedder notes", "notes is a file, and texts are read only from .txt and .jsonl"),
+        ("embedder untitled.jsonl", "line 1: it has no text as 'text'; --column may name one of ['body']"),
+        ("embedder notes", "notes is a file, and texts are read only from .txt, .jsonl"),
         ("embedder ..", ".. is a folder"),
         ("embedder empty.txt", "is empty"),
-        ("embedder latin.txt", "not UTF-8 at byte 3"),
+        ("embedder latin.txt", "line 1: it is not UTF-8"),
         ("embedder cat.jpg", "is an image, and the model takes text"),
         ("luma cat.jpg", "is an image, and the model takes tensors"),
         ("reranker cat", "'query' is missing"),
@@ -95,7 +95,7 @@ def test_a_task_gives_what_predict_does(name, task, arguments, inputs):
 def test_refusals(arguments, cause):
     Path("empty.txt").touch()
     Path("notes").write_text("a cat")
-    Path("untitled.jsonl").write_text('"a"\n{"body": "b"}')
+    Path("untitled.jsonl").write_text('{"body": "b"}')
     Path("latin.txt").write_bytes(b"caf\xe9")
     assert cause in one_line_error("infer", *arguments.split())
 

@@ -100,7 +100,7 @@ def test_the_client(strict, text_server, arguments):
 def test_the_commands(strict, tmp_path, monkeypatch):
     monkeypatch.setenv("BYTEMILL_URL", strict.url)
     Path(file := tmp_path / "texts.txt").write_text("a\n" * 300 + LONG[1])
-    assert "text 300 is longer" in one_line_error("infer", "embedder", file)
+    assert "texts.txt, line 301: the text is longer" in run_command("infer", "embedder", file).err
     assert "--truncate" in one_line_error("load", "embedder", "--words", 1000)
     assert run_command("infer", "embedder", file, "--truncate").code == 0
     monkeypatch.setenv("BYTEMILL_TRUNCATE", "1")

@@ -11,16 +11,14 @@ from PIL import Image, ImageDraw, ImageFont
 
 from bytemill.errors import InvalidArgument
 from bytemill.inputs.image_decoding import decode, read_header
-from bytemill.inputs.image_settings import IMAGE_INPUT
-from bytemill.tensors import Tensors
 
 TASK = "object-detection"
 
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
 
 
-def check_drawing(path: Path, inputs: Tensors, task: str | None) -> None:
-    if IMAGE_INPUT not in inputs or inputs[IMAGE_INPUT].size != 1 or task not in (None, TASK):
+def check_drawing(path: Path, images: int, task: str | None) -> None:
+    if images != 1 or task not in (None, TASK):
         raise InvalidArgument("--draw is for one image, and a detector's boxes")
     if path.suffix.lower() not in _SUFFIXES:
         raise InvalidArgument(f"--draw is {path}, but must end in one of {', '.join(_SUFFIXES)}")

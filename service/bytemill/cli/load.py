@@ -11,9 +11,9 @@ import typer
 from bytemill.binding.machine import usable_cpus
 from bytemill.cli import quantities
 from bytemill.cli.columns import format_columns
+from bytemill.cli.input_arguments import read_inputs
 from bytemill.cli.load_display import format_figures, live_progress
 from bytemill.cli.remote import ModelName, Parameters, TaskName, Token, Truncate, Url, Version, request_parameters
-from bytemill.cli.tensor_files import read_inputs
 from bytemill.client.clients import DEFAULT_URL, Client
 from bytemill.client.messages import tensor_specs
 from bytemill.errors import InvalidArgument

@@ -21,7 +21,7 @@ COMMANDS = {
     "ls": "List a server's models, or describe one.",
     "rm": "Delete a model, or one version, from a server.",
     "rollback": "Make a server go back to an earlier version of a model.",
-    "infer": "Run a served model on texts, images or NumPy files.",
+    "infer": "Run a model on texts, tables, photos or NumPy files.",
     "load": "Measure a server's throughput and latency.",
 }
 

@@ -1,13 +1,12 @@
-"""Shows the progress of a download or a conversion on standard error."""
+"""Shows the progress of a download, a conversion or a run over many rows on standard error."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-import rich.progress
 import typer
-from rich.console import Console
 
 from bytemill.conversion.progress import Progress
 
@@ -17,17 +16,21 @@ _SECONDS_BETWEEN_LINES = 5
 @contextmanager
 def shown_progress(say: Callable[[str], object] | None = None) -> Iterator[Progress]:
     """A bar on a terminal. Elsewhere, `say` is given a line as each activity ends, and every few seconds until then."""
-    console = Console(stderr=True)
-    if not console.is_terminal:
+    if not sys.stderr.isatty():
         yield _Lines(say or partial(typer.echo, err=True))
         return
+    import rich.console
+    import rich.progress
+
     columns = (
+        rich.progress.SpinnerColumn(),
         rich.progress.TextColumn("{task.description}", markup=False),
-        *rich.progress.Progress.get_default_columns()[1:3],
+        *rich.progress.Progress.get_default_columns()[1:],
     )
-    with rich.progress.Progress(rich.progress.SpinnerColumn(), *columns, console=console, transient=True) as bar:
+    console = rich.console.Console(stderr=True)
+    with rich.progress.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
         task = bar.add_task("reading", total=None)
-        yield lambda activity, done, total: bar.update(task, description=activity, completed=done, total=total)
+        yield lambda activity, done, total: bar.update(task, description=activity, completed=done, total=total or None)
 
 
 class _Lines:

@@ -1,14 +1,13 @@
 """The arguments and options shared by the commands that talk to a server."""
 
 import json
-from collections.abc import Iterable, Mapping
-from typing import Annotated
+from collections.abc import Collection, Iterable
+from typing import Annotated, Any
 
 import typer
 
 from bytemill.cli.columns import printable
 from bytemill.errors import InvalidArgument
-from bytemill.tensors import Array
 
 ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="The model's name, as `bytemill ls` shows it.")]
 Url = Annotated[str, typer.Option("--url", "-u", envvar="BYTEMILL_URL", metavar="URL", help="The server.")]
@@ -37,20 +36,19 @@ TaskName = Annotated[
 ]
 Parameters = Annotated[
     list[str] | None,
-    typer.Option(
-        "--parameter", "-p", metavar="NAME=VALUE", help="For the task, as JSON or text, or seed=N. May be repeated."
-    ),
+    typer.Option("--parameter", "-p", metavar="NAME=VALUE", help="As JSON or text, such as top_k=3. May be repeated."),
 ]
 
 
 def request_parameters(
-    truncate: bool | None, inputs: Mapping[str, Array], task: str | None, given: list[str] | None
-) -> dict[str, object]:
+    truncate: bool | None, inputs: Collection[str], task: str | None, given: list[str] | None
+) -> dict[str, Any]:
     """The parameters of an infer request. A model that takes no text is not sent `truncate`."""
-    parameters: dict[str, object] = {"truncate": truncate} if truncate is not None and "text" in inputs else {}
+    parameters: dict[str, Any] = {"truncate": truncate} if truncate is not None and "text" in inputs else {}
+    known = ("prompt_name", "dimensions", "normalize", "truncation_direction") if "text" in inputs else ("seed",)
     for name, equals, value in (entry.partition("=") for entry in given or ()):
-        if not (equals and (task or name == "seed")):
-            raise InvalidArgument("--parameter takes NAME=VALUE, and needs --task for any name but seed")
+        if not (equals and (task or name in known)):
+            raise InvalidArgument(f"--parameter takes NAME=VALUE, and needs --task for any name but {', '.join(known)}")
         try:
             parameters[name] = json.loads(value)
         except ValueError:

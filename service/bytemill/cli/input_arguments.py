@@ -1,31 +1,34 @@
-"""Tensors in .npy and .npz files: a model's inputs read from them, and its outputs written to them."""
+"""A model's inputs, from the arguments of a command."""
 
 import re
-import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import typer
 
-from bytemill.cli.text_arguments import elements_in
+from bytemill.cli.rows import Layout, Rows
+from bytemill.cli.text_arguments import rows_in
 from bytemill.conversion.sources.user_files import read_arrays
 from bytemill.errors import InvalidArgument
 from bytemill.tensors import Array, TensorSpec
 
+Inputs = dict[str, Array | list[Rows]]
 
-def read_inputs(arguments: Sequence[str], specs: Sequence[TensorSpec]) -> dict[str, Array]:
+
+def find_inputs(arguments: Sequence[str], specs: Sequence[TensorSpec], layout: Layout) -> Inputs:
     """Read arguments of the forms `FILE.npz`, `NAME=FILE.npy` and `FILE.npy` as arrays of the model's dtypes.
 
-    A BYTES input also takes any number of texts, text files or images.
+    A BYTES input also takes any number of texts, text files or images, which are not read yet.
     """
     dtypes = {spec.name: spec.dtype for spec in specs}
-    inputs: dict[str, Array] = {}
-    elements: dict[str, list[bytes]] = {}
+    inputs: Inputs = {}
     for argument in arguments:
-        if found := elements_in(argument, specs):
-            elements.setdefault(found[0], []).extend(found[1])
+        if found := rows_in(argument, specs, layout):
+            if not isinstance(earlier := inputs.setdefault(found[0], []), list):
+                raise InvalidArgument(f"input {found[0]!r} is given twice")
+            earlier.append(found[1])
             continue
         for name, array in _named_arrays(argument, list(dtypes)):
             if name not in dtypes:
@@ -33,29 +36,29 @@ def read_inputs(arguments: Sequence[str], specs: Sequence[TensorSpec]) -> dict[s
             if name in inputs:
                 raise InvalidArgument(f"input {name!r} is given twice")
             inputs[name] = _convert(name, array, dtypes[name])
-    for name, _, shape in specs:
-        if name in elements:
-            if name in inputs:
-                raise InvalidArgument(f"input {name!r} is given twice")
-            # Triton's models declare a list of strings as [-1, 1].
-            inputs[name] = np.array(elements[name], object).reshape(-1, *[1] * (len(shape) - 1))
     return inputs
 
 
-def write_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
-    """Write the only output to a .npy file, or all of them to a .npz file."""
-    # Fixed-width strings load without pickle; object arrays do not.
-    arrays = {name: array.astype(bytes) if array.dtype == object else array for name, array in outputs.items()}
-    if path.suffix.lower() == ".npy":
-        (only,) = arrays.values()
-        with path.open("wb") as file:
-            np.save(file, only)
-        return
-    # Not np.savez, whose own keywords ("file") would collide with outputs' names.
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array)
+def as_arrays(inputs: Inputs, specs: Sequence[TensorSpec]) -> dict[str, Array]:
+    ranks = {spec.name: len(spec.shape) for spec in specs}
+    # Triton's models declare a list of strings as [-1, 1].
+    return {
+        name: np.array([*_values(given)], object).reshape(-1, *[1] * (ranks[name] - 1))
+        if isinstance(given, list)
+        else given
+        for name, given in inputs.items()
+    }
+
+
+def read_inputs(arguments: Sequence[str], specs: Sequence[TensorSpec]) -> dict[str, Array]:
+    return as_arrays(find_inputs(arguments, specs, Layout()), specs)
+
+
+def _values(parts: Sequence[Rows]) -> Iterator[bytes]:
+    for row in (row for part in parts for row in part.read()):
+        if row.problem:
+            raise InvalidArgument(f"{row.place}: {row.problem}")
+        yield row.value.encode() if isinstance(row.value, str) else row.value
 
 
 def _named_arrays(argument: str, names: Sequence[str]) -> Iterator[tuple[str, Array]]:
