@@ -21,7 +21,7 @@ def create_app(repository: str | os.PathLike[str], **options: Any) -> "FastAPI":
 
     The app cannot tell which addresses its server listens on, so changing models always takes an `admin_token`.
     """
-    settings = Settings(repository=Path(repository).absolute(), **options)
+    settings = Settings(repository=Path(repository).absolute(), **{"workers": 1, **options})
     settings.repository.stat()  # a mistyped path is an error now, and not an empty index later
     ignore_unknown_values()
     from bytemill.http import app  # only now, because it imports FastAPI

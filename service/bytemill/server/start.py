@@ -12,6 +12,7 @@ from pathlib import Path
 
 from bytemill.errors import InvalidArgument
 from bytemill.server.supervisor import STOP_SIGNALS, supervise
+from bytemill.serving.affinity import cpu_groups, place_of
 from bytemill.serving.examples import write_examples
 from bytemill.serving.repository.layout import Repository
 from bytemill.serving.settings import Settings
@@ -41,7 +42,7 @@ def run_server(settings: Settings, announce: Callable[[int, int | None], None]) 
 
         def work(index: int) -> None:
             ledger.open_section(index)
-            run_worker(settings, repository, ledger, listeners[index], grpc_address, supervisor)
+            run_worker(_take_place(settings, index), repository, ledger, listeners[index], grpc_address, supervisor)
 
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # until something is there to handle them
         announce(listeners[0].getsockname()[1], grpc_address[1] if grpc_address else None)
@@ -57,6 +58,15 @@ def open_repository(settings: Settings, scratch: Path) -> Repository:
     if settings.examples:
         write_examples(repository.examples)
     return repository
+
+
+def _take_place(settings: Settings, worker: int) -> Settings:
+    """Move to this worker's CPUs, before it starts a thread or touches its memory. Returns its own settings."""
+    if not settings.affinity:
+        return settings
+    cpus, most_threads = place_of(worker, settings.workers, cpu_groups(settings.affinity))
+    os.sched_setaffinity(0, cpus)
+    return settings.model_copy(update={"threads": min(settings.threads, most_threads * settings.workers)})
 
 
 def _listen(host: str, port: int, count: int, flag: str) -> list[socket.socket]:

@@ -13,6 +13,7 @@ from bytemill.inputs.image_settings import DEFAULT_MAX_PIXELS
 from bytemill.precisions import PRECISIONS, Precision
 from bytemill.runtime import Cost
 from bytemill.serving import setting_types as types
+from bytemill.serving.affinity import Affinity, cpu_groups
 from bytemill.serving.scheduling.memory import memory_limit
 from bytemill.serving.setting_types import Count, Flag, Names, Seconds, Size, Timeout
 from bytemill.wire.messages import MAX_STRINGS
@@ -64,9 +65,16 @@ class Settings(BaseModel):
     host: Annotated[types.Host, Flag("ADDRESS", "The address to listen on; 0.0.0.0 for all.")] = "127.0.0.1"
     port: Annotated[types.Port, Flag("PORT", "The port; 0 for any free one.")] = types.DEFAULT_PORT
     grpc_port: Annotated[types.OptionalPort, Flag("PORT", "Also serve gRPC, on this port.")] = None
-    workers: Annotated[Count, Field(le=256), Flag("N", "Server processes.")] = 1
     threads: Annotated[Count, Flag("N", "Compute threads, over all workers.", "the usable CPUs")] = Field(
         default_factory=lambda: usable_cpus()
+    )
+    affinity: Annotated[
+        Affinity | None, types.ANY_CASE, Flag("numa|l3", "Keep each worker to one NUMA node, or one L3 cache.")
+    ] = None
+    workers: Annotated[Count, Field(le=256), Flag("N", "Server processes.", "1, or one for each of those")] = Field(
+        default_factory=lambda others: (
+            min(len(cpu_groups(others["affinity"])), others.get("threads", 1)) if others.get("affinity") else 1
+        )
     )
 
     memory_budget: Annotated[
