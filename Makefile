@@ -16,7 +16,7 @@ export PATH := $(BIN):$(PATH)
 # Otherwise each of the many processes that the tests start would compile its modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup lock run protos test test-published exporter test-export lint format clean
+.PHONY: setup lock run protos test test-published arm check-arm exporter test-export lint format clean
 
 setup: $(VENV)/runnable $(VENV)/extra-dev
 
@@ -59,6 +59,13 @@ test: setup
 # Downloads several gigabytes into Hugging Face's cache, so a test gets longer than usual. -rP shows what each measured.
 test-published: setup $(VENV)/extra-published
 	$(PYTEST) --timeout 1200 -rP tests/published $(ARGS)
+
+# The package for 64-bit Arm, with Debian's arm64 Python to run it under qemu.
+arm: setup
+	$(BIN)/python -m tests.arm.system
+
+check-arm: arm
+	$(PYTEST) --timeout 1200 tests/arm $(ARGS)
 
 # The extra `export` gets a folder of its own, so that no other test finds PyTorch. It is several gigabytes.
 exporter: build/export/installed

@@ -6,7 +6,8 @@ import pytest
 from tests.ports import reserved_port
 from tests.servers import Server
 
-collect_ignore = ["exports", "published"]  # they need PyTorch or download models, so they run only when they are named
+# They need an Arm build, need PyTorch or download models, so they run only when they are named.
+collect_ignore = ["arm", "exports", "published"]
 
 SPREAD_FILES = {"test_random.py"}  # thousands of cases that share no fixture
 CASES_PER_GROUP = 100

@@ -4,6 +4,11 @@
 
 #include <string.h>
 
+// Whether a name that does not end with a zero is `feature`.
+static inline bool is(const char *feature, const char *name, size_t length) {
+    return strlen(feature) == length && !memcmp(feature, name, length);
+}
+
 #ifdef __x86_64__
 #include <cpuid.h>
 
@@ -36,9 +41,11 @@ static unsigned saved_state(void) {
     return eax;
 }
 
-static bool has_feature(const char *name, size_t length, unsigned state) {
+static bool has_feature(const char *name, size_t length) {
+    static _Atomic unsigned state; // a virtual machine takes tens of microseconds to tell it
+    if (!state) state = saved_state();
     for (size_t i = 0; i < sizeof FEATURES / sizeof *FEATURES; i++) {
-        if (strlen(FEATURES[i].name) != length || memcmp(FEATURES[i].name, name, length)) continue;
+        if (!is(FEATURES[i].name, name, length)) continue;
         unsigned words[4];
         return (state & FEATURES[i].state) == FEATURES[i].state &&
                __get_cpuid_count(FEATURES[i].leaf, FEATURES[i].subleaf, words, words + 1, words + 2, words + 3) &&
@@ -47,21 +54,31 @@ static bool has_feature(const char *name, size_t length, unsigned state) {
     return false;
 }
 
-bool bm_cpu_has(const char *features) {
-    const unsigned state = saved_state();
-    for (size_t length; (length = strcspn(features, " ")); features += length + (features[length] == ' '))
-        if (!has_feature(features, length, state)) return false;
-    return true;
-}
-
 static bool is_zen_3_or_4(void) {
     unsigned eax, ebx, ecx, edx;
     return __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (eax >> 8 & 0xf) + (eax >> 20 & 0xff) == 0x19; // the family
 }
 #else
-bool bm_cpu_has(const char *features) { return !*features; }
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+
+enum { DOTPROD_BIT = 20, I8MM_BIT = 13 }; // an old C library's headers lack them
+
+static bool has_feature(const char *name, size_t length) {
+    return (is("dotprod", name, length) && getauxval(AT_HWCAP) >> DOTPROD_BIT & 1) ||
+           (is("i8mm", name, length) && getauxval(AT_HWCAP2) >> I8MM_BIT & 1);
+}
+#else
+#define has_feature(name, length) false
+#endif
 static bool is_zen_3_or_4(void) { return false; }
 #endif
+
+bool bm_cpu_has(const char *features) {
+    for (size_t length; (length = strcspn(features, " ")); features += length + (features[length] == ' '))
+        if (!has_feature(features, length)) return false;
+    return true;
+}
 
 static _Atomic int splits_vectors = -1;
 

@@ -102,6 +102,33 @@ BM_INLINE void compute_tile(cursor *at, tile_shape shape) {
 DEFINE_MULTIPLY(multiply_floats, FLOATS, 3)
 DEFINE_MULTIPLY(multiply_halves, HALVES, 3)
 
+// Where widening the weights in a tile would take a third of its time, several tiles share one widened panel.
+enum { MOST_WIDENED_DEPTH = 8192 };
+
+static double lay_out_halves(bm_matrix *matrix) {
+    if (WIDENS_SLOWLY && matrix->depth <= MOST_WIDENED_DEPTH) matrix->scratch_bytes = 4 * PANEL_WIDTH * matrix->depth;
+    return lay_out(matrix);
+}
+
+static void multiply_widened(const bm_gemm_job *job) {
+    if (job->rows.count <= 2 * TILE_ROWS || !job->matrix->scratch_bytes || !job->scratch) {
+        multiply_halves(job);
+        return;
+    }
+    bm_gemm_job part = *job;
+    float *widened = job->scratch;
+    for (int64_t column = 0; column < job->columns.count; column += PANEL_WIDTH) {
+        part.columns = bm_some_columns(job->columns, column, column + PANEL_WIDTH);
+        const uint8_t *halves = part.columns.weights;
+        const int64_t count = bm_round_up(part.columns.count, LANES) * job->matrix->depth;
+#pragma GCC unroll 4
+        for (int64_t at = 0; at < count; at += LANES) vf_store(widened + at, vf_load_halves(halves + 2 * at));
+        part.columns.weights = (const uint8_t *)widened, part.columns.column_bytes *= 2, part.is_cached = true;
+        part.outputs = bm_outputs_from(job->outputs, 0, column);
+        multiply_floats(&part);
+    }
+}
+
 // One wide panel is as many of this set's as a wide tile takes, with their rows interleaved.
 static void multiply_wide_panels(const bm_gemm_job *job) {
     const tile_shape shape = {1, PANEL_VECTORS, MOST_PANELS, HALVES};
@@ -180,6 +207,7 @@ const bm_gemm_kernel BM_FOR_THIS_ISA(bm_gemm_floats) = KERNEL(.name = "gemm_f32"
                                                               .multiply = multiply_floats);
 const bm_gemm_kernel BM_FOR_THIS_ISA(bm_gemm_groups) = KERNEL(.name = "grouped_f32", .lay_out = lay_out_groups,
                                                               .multiply = multiply_groups);
-const bm_gemm_kernel BM_FOR_THIS_ISA(bm_gemm_halves) = KERNEL(.name = "gemm_f16", .lay_out = lay_out,
-                                                              .multiply = multiply_halves,
+const bm_gemm_kernel BM_FOR_THIS_ISA(bm_gemm_halves) = KERNEL(.name = "gemm_f16", .lay_out = lay_out_halves,
+                                                              .multiply = WIDENS_SLOWLY ? multiply_widened
+                                                                                        : multiply_halves,
                                                               .multiply_wide_panels = multiply_wide_panels);

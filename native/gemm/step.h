@@ -12,8 +12,9 @@ typedef enum {
     FLOATS,
     HALVES, // float inputs by float16 weights
     WORDS,
-    DOT, // the instruction set's own: bytes with VNNI, and otherwise words
-    // The rest are for byte weights without VNNI.
+    DOT,      // the instruction set's own: bytes where it has their dot product, and otherwise words
+    MATRICES, // two steps of bytes at once (byte_matrices.h)
+    // The rest are for byte weights on x86 without VNNI.
     PAIRS,      // adds products in twos, and those into the 32-bit sums
     NEW_RUN,    // starts the 16-bit sums of a run of steps (conv/int8/dense/outliers.h)
     IN_RUN,     // adds to those
@@ -43,24 +44,25 @@ BM_INLINE vi load_weights(const uint8_t *weights, step_kind kind) {
 }
 
 BM_INLINE vi add_products(vi sums, vi inputs, vi weights, step_kind kind) {
-    if (kind == WORDS) return vi_add_dot_words(sums, inputs, weights);
+    if (kind == WORDS) return vi_dot_broadcast_words(sums, inputs, weights);
     if (kind == PAIRS) return vi_dot(sums, vi_pairs(inputs, weights), word_ones());
     if (kind == NEW_RUN) return vi_pairs(inputs, weights);
     if (kind == IN_RUN) return vi_add_i16(sums, vi_pairs(inputs, weights));
-    return vi_dot(sums, inputs, weights);
+    return vi_dot_broadcast(sums, inputs, weights);
 }
 
 BM_INLINE void broadcast_step(vsum sums[][MOST_TILE_VECTORS], const uint8_t *const inputs[], int64_t offset,
                               const uint8_t *weights, int rows, int vectors, step_kind kind) {
     vi weight[MOST_TILE_VECTORS];
     BM_UNROLLED (v, vectors) weight[v] = load_weights(weights + v * vector_weight_bytes(kind), kind);
+    if (kind == WORDS || (kind == DOT && DOT_DEPTH == 2))
+        BM_UNROLLED (v, vectors) weight[v] = vi_order_words(weight[v]);
     BM_UNROLLED (row, rows) {
+        const vi input = vi_broadcast(inputs[row] + offset);
 #ifdef FLOAT_SUMS
-        const vf input = vf_splat(*(const float *)(inputs[row] + offset));
-        BM_UNROLLED (v, vectors) sums[row][v] = vf_fma(input, (vf)weight[v], sums[row][v]);
+        BM_UNROLLED (v, vectors) sums[row][v] = vf_fma_broadcast(input, (vf)weight[v], sums[row][v]);
 #else
-        const vi input = vi_load_splat(inputs[row] + offset);
-        if (DOT_DEPTH == 2 && kind == WORDS && vectors == 2) {
+        if (HAS_BYTE_PAIRS && kind == WORDS && vectors == 2) {
             // With both multiplications ahead of their additions, Zen 3 takes 6% less time.
             vi products[2] = {vi_dot_words(input, weight[0]), vi_dot_words(input, weight[1])};
             vi_add_both(sums[row], products);

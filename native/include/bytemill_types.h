@@ -23,6 +23,7 @@ typedef struct {
     bool signed_inputs;   // at depth 4, vi_dot takes inputs as int8, as Arm's sdot does; otherwise as uint8
     bool byte_pairs;      // at depth 2, vi_pairs is one instruction, so weights may be worth keeping as bytes
     bool byte_masks;      // a load can leave out any of a vector's bytes, as the sliding depthwise tile needs
+    bool byte_matrices;   // one instruction multiplies two rows of bytes by two columns: see gemm/byte_matrices.h
     bm_isa base;          // the set that this one adds a dot product to, and whose other kernels it uses; or itself
     bm_isa narrower;      // a set with vectors half as wide that the same CPUs run; or itself
 } bm_isa_descriptor;

@@ -1,5 +1,5 @@
 # One descriptor for each instruction set, whose vector operations are in <name>.h. bm_isa_descriptor, in
-# include/bytemill_types.h, explains the fields. `features` are both the compiler's -m flags and what base/cpu.c looks
+# include/bytemill_types.h, explains the fields. `features` are both the compiler's names and what base/cpu.c looks
 # for in the CPU. Packed weights record a set by its position here, so add new ones at the end.
 x86_64_v3 = ['avx2', 'fma', 'f16c', 'bmi', 'bmi2']
 x86_64_v4 = x86_64_v3 + ['avx512f', 'avx512bw', 'avx512dq', 'avx512vl']
@@ -8,6 +8,7 @@ x86_64_v4 = x86_64_v3 + ['avx512f', 'avx512bw', 'avx512dq', 'avx512vl']
 # TILE_ROWS by PANEL_VECTORS. Those of grouped and depthwise int8 convolution are four vectors wide.
 small_tiles = {'TILE_ROWS': 6, 'PANEL_VECTORS': 2, 'GROUPED_ROWS': 2, 'DEPTHWISE_ROWS': 2}
 large_tiles = {'TILE_ROWS': 6, 'PANEL_VECTORS': 4, 'GROUPED_ROWS': 6, 'DEPTHWISE_ROWS': 4}
+arm = {'cpu': 'aarch64', 'lanes': 4, 'registers': 32, 'tiles': large_tiles}
 
 isas = {
   'portable': {'lanes': 4, 'registers': 16, 'tiles': small_tiles, 'dot_depth': 2},
@@ -27,12 +28,12 @@ isas = {
     'cpu': 'x86_64', 'features': x86_64_v3 + ['avxvnni'], 'base': 'avx2',
     'lanes': 8, 'registers': 16, 'tiles': small_tiles, 'dot_depth': 4,
   },
+  'neon': arm + {'tiles': large_tiles + {'GROUPED_ROWS': 4}, 'dot_depth': 2},
+  'neondot': arm + {'features': ['dotprod'], 'base': 'neon', 'dot_depth': 4, 'signed_inputs': true},
+  'neoni8mm': arm + {
+    'features': ['dotprod', 'i8mm'], 'base': 'neon', 'dot_depth': 4, 'signed_inputs': true, 'byte_matrices': true,
+  },
 }
-
-# Stands in for Arm's sdot, so that tests keep the kernels right for a dot product that takes signed inputs.
-if 'signeddot' in get_option('emulate')
-  isas += {'signeddot': {'base': 'portable', 'lanes': 4, 'registers': 16, 'tiles': small_tiles, 'dot_depth': 4, 'signed_inputs': true}}
-endif
 
 # The rest hands the descriptors to the C code: to kernels as macros, and to plain code as isa_list.h.
 isa_builds = {}
@@ -42,7 +43,7 @@ built = []
 foreach name, given : isas
   isa = {
     'cpu': host_machine.cpu_family(), 'features': [], 'base': name, 'narrower': name,
-    'signed_inputs': false, 'byte_pairs': false, 'byte_masks': false,
+    'signed_inputs': false, 'byte_pairs': false, 'byte_masks': false, 'byte_matrices': false,
   } + given
   isa += {'panel_vectors': isa['tiles']['PANEL_VECTORS']}
   numbers += {name: descriptors.length()}
@@ -50,16 +51,24 @@ foreach name, given : isas
   flags = []
   if name in get_option('emulate')
     isa += {'cpu': host_machine.cpu_family(), 'features': []}
+    if isa['base'] != name and isa['base'] not in isa_builds
+      isa += {'base': 'portable'}
+    endif
+  elif isa['cpu'] == 'aarch64'
+    # Scheduling before registers are allocated would move a tile's loads so early that its sums spill.
+    flags += cc.get_supported_arguments('-fno-schedule-insns')
+    flags += isa['features'] == [] ? [] : '+'.join(['-march=armv8.2-a'] + isa['features'])
+  else
+    foreach feature : isa['features']
+      flags += '-m' + feature
+    endforeach
   endif
-  foreach feature : isa['features']
-    flags += '-m' + feature
-  endforeach
   # A compiler that is too old for a set leaves it out.
   is_built = isa['cpu'] == host_machine.cpu_family() and (flags == [] or cc.has_multi_arguments(flags))
 
   fields = ['.name = "@0@"'.format(name), '.features = "@0@"'.format(' '.join(isa['features']))]
   fields += ['.base = @0@'.format(numbers[isa['base']]), '.narrower = @0@'.format(numbers[isa['narrower']])]
-  foreach field : ['lanes', 'panel_vectors', 'dot_depth', 'signed_inputs', 'byte_pairs', 'byte_masks']
+  foreach field : ['lanes', 'panel_vectors', 'dot_depth', 'signed_inputs', 'byte_pairs', 'byte_masks', 'byte_matrices']
     fields += '.@0@ = @1@'.format(field, isa[field])
   endforeach
   descriptors += '{' + ', '.join(fields) + '}'
@@ -75,6 +84,7 @@ foreach name, given : isas
       '-DHAS_SIGNED_INPUTS=@0@'.format(isa['signed_inputs'].to_int()),
       '-DHAS_BYTE_PAIRS=@0@'.format(isa['byte_pairs'].to_int()),
       '-DHAS_BYTE_MASKS=@0@'.format(isa['byte_masks'].to_int()),
+      '-DHAS_BYTE_MATRICES=@0@'.format(isa['byte_matrices'].to_int()),
     ]
     foreach size, value : isa['tiles']
       flags += '-D@0@=@1@'.format(size, value)

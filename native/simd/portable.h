@@ -146,6 +146,16 @@ BM_INLINE vi vi_dot(vi sum, vi inputs, vi weights) {
     return sum;
 }
 
+// Per block: lane 2i + j gains the products of the 8 int8 in half i of the inputs with the 8 in half j of the weights.
+BM_INLINE vi vi_dot_matrices(vi sum, vi inputs, vi weights) {
+    BM_UNROLLED (step, 2) {
+        vi rows = {0}, columns = {0};
+        BM_UNROLLED (i, LANES) rows[i] = inputs[(i & ~1) + step], columns[i] = weights[(i & ~3) + i % 2 * 2 + step];
+        sum = vi_dot(sum, rows, columns);
+    }
+    return sum;
+}
+
 // A dot product of depth 2, whatever DOT_DEPTH is, with no sum to add to.
 BM_INLINE vi vi_dot_words(vi a, vi b) { return vi_add_dot_words((vi){0}, a, b); }
 

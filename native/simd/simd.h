@@ -65,6 +65,20 @@ BM_INLINE vi vi_load_splat(const void *from) {
     return vi_splat(value);
 }
 
+#ifndef WIDENS_SLOWLY
+#define WIDENS_SLOWLY 0 // whether vf_load_halves takes longer than an FMA
+#endif
+
+// A broadcast is four bytes from any address, which the three products below use in every lane. Only its first lane
+// need hold them. Weights that are words go through vi_order_words first, which a tile does once for all its rows.
+#ifndef HAS_LANE_PRODUCTS
+BM_INLINE vi vi_broadcast(const void *from) { return vi_load_splat(from); }
+BM_INLINE vi vi_order_words(vi weights) { return weights; }
+BM_INLINE vi vi_dot_broadcast_words(vi sum, vi input, vi ordered) { return vi_add_dot_words(sum, input, ordered); }
+BM_INLINE vi vi_dot_broadcast(vi sum, vi input, vi weights) { return vi_dot(sum, input, weights); }
+BM_INLINE vf vf_fma_broadcast(vi input, vf weights, vf sum) { return vf_fma((vf)input, weights, sum); }
+#endif
+
 BM_INLINE void vi_store(void *to, vi value) { memcpy(to, &value, sizeof value); }
 BM_INLINE vf vf_load(const void *from) { return (vf)vi_load(from); }
 BM_INLINE void vf_store(void *to, vf value) { vi_store(to, (vi)value); }

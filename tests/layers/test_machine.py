@@ -22,6 +22,9 @@ NEEDS = {
     "avxvnni": AVX2 | {"avx_vnni"},
     "avx512": AVX512,
     "avx512vnni": AVX512 | {"avx512_vnni"},
+    "neon": {"asimd"},
+    "neondot": {"asimddp"},
+    "neoni8mm": {"asimddp", "i8mm"},
 }
 
 
@@ -38,7 +41,7 @@ def first_use(monkeypatch):
         yield reset
 
 
-@pytest.mark.skipif("signeddot" in machine.ISAS, reason="this build emulates them")
+@pytest.mark.skipif({"avx2", "neoni8mm"} <= set(machine.ISAS), reason="this build emulates them")
 def test_the_instruction_sets_are_those_that_the_system_reports():
     flags = set(Path("/proc/cpuinfo").read_text().split())
     assert bytemill.available_isas() == [isa for isa, needs in NEEDS.items() if needs <= flags]

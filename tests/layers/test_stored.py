@@ -98,5 +98,6 @@ def test_bytes_packed_for_another_instruction_set_are_refused_or_right(isa, tria
 
 @each_packed_layer
 def test_the_kernel_is_named_after_the_instruction_set(isa, trial):
-    floats_use = {"avx512vnni": "avx512", "avxvnni": "avx2", "signeddot": "portable"}.get(isa, isa)
+    arm = "neon" if "neon" in bytemill.available_isas() else "portable"  # where it is only emulated
+    floats_use = {"avx512vnni": "avx512", "avxvnni": "avx2", "neondot": arm, "neoni8mm": arm}.get(isa, isa)
     assert trial.build().kernel_name.endswith(isa if trial.kind == "Conv" else floats_use)

@@ -17,7 +17,7 @@ from tests.programs import find_program
 
 from .builds import build, run
 
-EMULATED = ["avxvnni", "avx512", "avx512vnni", "signeddot", *(["avx2"] if platform.machine() != "x86_64" else [])]
+EMULATED = ["avxvnni", "avx512", "avx512vnni", "neoni8mm", *(["avx2"] if platform.machine() != "x86_64" else [])]
 CHECKS = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
 
 

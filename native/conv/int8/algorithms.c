@@ -29,6 +29,9 @@ static const bm_conv_algorithm ALGORITHMS[BM_CONV_ALGORITHM_COUNT] = {
     [BM_DEPTHWISE] = {
         "depthwise", bm_lay_out_depthwise, bm_block_of_groups, BM_BY_BLOCK, bm_depthwise_weight_positions,
         .plan = bm_depthwise_plan},
+    [BM_DENSE_MATRICES] = {
+        "dense_matrices", bm_lay_out_matrices, bm_dense_block, BM_BY_VECTOR, bm_dense_weight_positions,
+        .finish_packing = bm_zip_blocks, .restore_weights = bm_unzip_blocks, .plan = bm_dense_plan},
 };
 // clang-format on
 

@@ -76,8 +76,9 @@ typedef struct {
 typedef void bm_conv_kernel(const bm_conv_job *job);
 
 typedef struct {
-    // By the vectors in a block. `by_pairs` multiplies bytes without VNNI, for dense_pairs and dense_outliers.
-    bm_conv_kernel *by_dots[5], *by_pairs[5];
+    // By the vectors in a block. `by_dots` is for dense. `otherwise` is for dense_pairs and dense_outliers, or for
+    // dense_matrices: no instruction set has both.
+    bm_conv_kernel *by_dots[5], *otherwise[5];
 } bm_dense_kernels;
 
 typedef struct {

@@ -26,6 +26,7 @@ typedef enum {
     BM_DEPTHWISE_SLIDING,
     BM_DEPTHWISE_BALANCED,
     BM_DEPTHWISE,
+    BM_DENSE_MATRICES,
     BM_CONV_ALGORITHM_COUNT,
 } bm_conv_algorithm_id;
 

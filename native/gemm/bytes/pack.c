@@ -1,4 +1,5 @@
 // Writes the packed weights that bytes.h describes, and finds out which 16-bit sums they allow.
+#include "gemm/byte_matrices.h"
 #include "gemm/bytes/bytes.h"
 
 #include <string.h>
@@ -47,4 +48,6 @@ void bm_pack_bytes(bm_matrix *matrix, const bm_weights *weights, int64_t count, 
     uint8_t *bytes = (uint8_t *)all.weights;
     if (matrix->unsigned_weights)
         for (int64_t at = 0; at < all.field_pitch * all.column_bytes; at++) bytes[at] ^= 0x80;
+    if (bm_isas[matrix->isa].byte_matrices)
+        bm_zip_steps(bytes, all.field_pitch / width * all.column_bytes / 4, 4 * width);
 }

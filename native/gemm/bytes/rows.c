@@ -124,8 +124,13 @@ BM_INLINE void store_steps(const bm_matrix *matrix, bm_quantized_tile *tile, int
         }
         BM_UNROLLED (group, VECTOR_GROUPS) marks[group] |= too_long >> 4 * group & 15;
     }
-    vi_store_blocks(tile->bytes + at * BM_BYTE_TILE_ROWS + row * BM_BYTE_GROUP, BM_BYTE_TILE_ROWS * BM_BYTE_GROUP,
-                    bytes ^ vi_splat_u8(SIGN_BIT));
+    bytes ^= vi_splat_u8(SIGN_BIT);
+    uint8_t *group = tile->bytes + at * BM_BYTE_TILE_ROWS;
+    if (HAS_BYTE_MATRICES) // two rows alternate by half groups, as that step loads them
+        BM_UNROLLED (half, 2)
+            memcpy(group + ((row & ~1) + half) * BM_BYTE_GROUP + row % 2 * 8, (uint8_t *)&bytes + 8 * half, 8);
+    else
+        vi_store_blocks(group + row * BM_BYTE_GROUP, BM_BYTE_TILE_ROWS * BM_BYTE_GROUP, bytes);
 }
 
 static void quantize(const bm_matrix *matrix, const bm_rows *x, bm_quantized_tile *tile, void *scratch) {

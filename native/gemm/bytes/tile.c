@@ -1,5 +1,6 @@
 // The tiles of the dynamic int8 product: up to 6 quantized rows by one panel of weights, and the way back to floats.
 // bytes.h has the packed layout, and says why the 16-bit sums are exact.
+#include "gemm/byte_matrices.h"
 #include "gemm/bytes/bytes.h"
 #include "gemm/epilogue.h"
 
@@ -38,26 +39,38 @@ BM_INLINE void prefetch_share(const tile *at, int64_t group) {
 // With a dot product of bytes this is all there is. Without one, it widens the even and the odd bytes to 16 bits.
 BM_INLINE void sum_exactly(const tile *at, int rows, vi totals[][VECTORS]) {
     const int vectors = VECTORS;
-    vi sums[ROWS][VECTORS];
-    FOR_EACH_SUM sums[row][v] = (vi){0};
+    vi sums[ROWS][MOST_TILE_VECTORS] = {0};
     const uint8_t *weights = at->weights, *input = at->input;
     for (int64_t group = 0; group < at->groups; group++, input += INPUT_GROUP_BYTES, weights += GROUP_BYTES) {
         prefetch_share(at, group);
+#if HAS_BYTE_MATRICES
+        BM_UNROLLED (half, 2) {
+            vi pairs[ROWS / 2];
+            BM_UNROLLED (pair, (rows + 1) / 2) pairs[pair] = vi_load(input + (2 * pair + half) * BM_BYTE_GROUP);
+            matrix_step(sums, pairs, weights + 2 * half * STEP_BYTES, rows, VECTORS);
+        }
+#else
         BM_UNROLLED (step, GROUP_STEPS)
             BM_UNROLLED (odd, DOT_DEPTH == 4 ? 1 : 2) {
                 vi columns[VECTORS];
                 BM_UNROLLED (v, VECTORS) {
                     columns[v] = vi_load_once(weights + step * STEP_BYTES + v * VECTOR_BYTES);
-                    if (DOT_DEPTH == 2) columns[v] = (vi)((vi16)((vu16)columns[v] << (odd ? 0 : 8)) >> 8);
+                    if (DOT_DEPTH == 2)
+                        columns[v] = vi_order_words((vi)((vi16)((vu16)columns[v] << (odd ? 0 : 8)) >> 8));
                 }
                 BM_UNROLLED (row, rows) {
-                    vi inputs = vi_load_splat(input + row * BM_BYTE_GROUP + 4 * step);
+                    vi inputs = vi_broadcast(input + row * BM_BYTE_GROUP + 4 * step);
                     if (DOT_DEPTH == 2) inputs = (vi)(odd ? (vu16)inputs >> 8 : (vu16)inputs & 255);
-                    BM_UNROLLED (v, VECTORS) sums[row][v] = vi_dot(sums[row][v], inputs, columns[v]);
+                    BM_UNROLLED (v, VECTORS) sums[row][v] = vi_dot_broadcast(sums[row][v], inputs, columns[v]);
                 }
                 BM_OPAQUE(input);
+                if (DOT_DEPTH == 2) BM_OPAQUE(weights); // or GCC keeps them for the odd bytes, and spills sums
             }
+#endif
     }
+#if HAS_BYTE_MATRICES
+    exchange_halves(sums, rows, VECTORS, true);
+#endif
     FOR_EACH_SUM totals[row][v] = sums[row][v];
 }
 

@@ -5,8 +5,9 @@
 
 enum {
     SUMS = 32, // partial sums of a row, on every CPU
-    // Each pass takes a few rows, because one row's passes wait for each other's totals.
-    TOGETHER = VECTOR_REGISTERS == 32 ? 8 : LANES / 4,
+    // Each pass takes a few rows, because one row's passes wait for each other's totals. Their sums fill half the
+    // registers.
+    TOGETHER = VECTOR_REGISTERS / 2 / (SUMS / LANES),
 };
 
 typedef enum { VALUES, SIZES, SQUARES } term_kind;

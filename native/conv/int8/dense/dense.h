@@ -1,10 +1,11 @@
-// The three dense algorithms, which run most convolutions and all int8 matrix products. They are rows of the table in
+// The four dense algorithms, which run most convolutions and all int8 matrix products. They are rows of the table in
 // ../algorithms.c, and share their order of weights (layout.c), their plan (plan.c) and their tiles (tiles.c).
 //
 // Each step of a tile broadcasts 4 bytes of a pixel's window, and multiplies them by one row of a block's weights. The
-// weights are packed as [segment][step][vector][lane][depth]. The three differ in how they multiply:
+// weights are packed as [segment][step][vector][lane][depth]. They differ in how they multiply:
 //
-//   dense            by vi_dot: on bytes with VNNI, and otherwise on 16-bit words
+//   dense            by vi_dot: on bytes with VNNI or Arm's sdot, and otherwise on 16-bit words
+//   dense_matrices   two steps at once, on an Arm CPU that multiplies matrices of bytes (gemm/byte_matrices.h)
 //   dense_pairs      without VNNI, on bytes, where the weights are small enough for that to be exact (pairs.c)
 //   dense_outliers   without VNNI, on bytes, where most inputs are small enough (outliers.h)
 //
@@ -20,9 +21,12 @@ enum { BM_MOST_SKIPPED_TAPS = 63 }; // each has a bit in a uint64_t
 double bm_lay_out_dense(bm_conv_layout *layout, const bm_conv_weights *weights);
 double bm_lay_out_pairs(bm_conv_layout *layout, const bm_conv_weights *weights);
 double bm_lay_out_outliers(bm_conv_layout *layout, const bm_conv_weights *weights);
+double bm_lay_out_matrices(bm_conv_layout *layout, const bm_conv_weights *weights);
 bm_block bm_dense_block(const bm_conv_layout *layout, int64_t index);
 void bm_dense_weight_positions(const bm_conv_layout *layout, const bm_block *block, int channel, int64_t *positions);
 void bm_pack_ones(bm_conv_layout *packed);
+void bm_zip_blocks(bm_conv_layout *packed);
+void bm_unzip_blocks(bm_conv_layout *packed);
 bm_status bm_dense_plan(const bm_conv_layout *packed, const bm_extents *extents, bm_plan **plan);
 // Always a plan of regions, where bm_dense_plan may choose Winograd's algorithm.
 bm_status bm_direct_plan(const bm_conv_layout *packed, const bm_extents *extents, bm_plan **plan);

@@ -1,6 +1,7 @@
 // When each dense algorithm applies, and where its weights go.
 #include "conv/int8/dense/dense.h"
 #include "conv/int8/winograd/plan.h"
+#include "gemm/byte_matrices.h"
 
 #include <string.h>
 
@@ -25,7 +26,10 @@ static double lay_out_steps(bm_conv_layout *layout) {
 
     // Without VNNI, a step of bytes takes three instructions where a step of words takes two.
     // A tile of one vector waits for its loads.
-    const double step_cycles = layout->algorithm != BM_DENSE ? 1.5 * vectors : vectors == 1 ? 1.4 : vectors;
+    const double step_cycles = layout->algorithm == BM_DENSE_MATRICES ? 0.6 * vectors
+                               : layout->algorithm != BM_DENSE        ? 1.5 * vectors
+                               : vectors == 1                         ? 1.4
+                                                                      : vectors;
     return shape->groups * (layout->steps * (step_cycles + 1.2 * layout->dense.window_sums) + 4.0 * vectors);
 }
 
@@ -73,6 +77,22 @@ double bm_lay_out_outliers(bm_conv_layout *layout, const bm_conv_weights *weight
     layout->depth = 4;
     return lay_out_steps(layout);
 }
+
+// Two steps at once must read 8 neighbouring bytes of one tap.
+double bm_lay_out_matrices(bm_conv_layout *layout, const bm_conv_weights *weights) {
+    if (!bm_isas[layout->isa].byte_matrices || !weights->fit_int8 || bm_group_inputs(layout) % 8) return BM_UNSUITED;
+    return lay_out_steps(layout);
+}
+
+void bm_zip_blocks(bm_conv_layout *packed) {
+    for (int64_t index = 0; index < packed->blocks; index++) {
+        const bm_block block = bm_dense_block(packed, index);
+        bm_zip_steps((uint8_t *)packed + bm_conv_weights_at(packed, &block), packed->steps,
+                     4 * packed->lanes * block.vectors);
+    }
+}
+
+void bm_unzip_blocks(bm_conv_layout *packed) { bm_zip_blocks(packed), bm_zip_blocks(packed); }
 
 // A group's vectors are shared out evenly among its blocks.
 bm_block bm_dense_block(const bm_conv_layout *layout, int64_t index) {

@@ -67,7 +67,7 @@ static void compute(const bm_region_plan *regions, const bm_region *region, int6
             summed_input = block.first_input;
             job.window_sums = region->scratch;
         }
-        bm_conv_kernel *kernel = (layout->algorithm == BM_DENSE ? kernels->by_dots : kernels->by_pairs)[block.vectors];
+        bm_conv_kernel *kernel = (layout->algorithm == BM_DENSE ? kernels->by_dots : kernels->otherwise)[block.vectors];
         if (plan->skips_borders)
             bm_run_skipping_borders(layout, &borders, kernel, job);
         else

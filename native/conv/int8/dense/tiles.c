@@ -1,5 +1,6 @@
-// The tiles of the three dense algorithms, which dense.h explains.
+// The tiles of the dense algorithms, which dense.h explains.
 #include "conv/int8/tile.h"
+#include "gemm/byte_matrices.h"
 
 #define FULL_ROWS(vectors) ((vectors) * MOST_TILE_ROWS <= PANEL_VECTORS * TILE_ROWS ? MOST_TILE_ROWS : TILE_ROWS)
 
@@ -10,17 +11,29 @@ typedef struct {
 } cursor;
 
 BM_INLINE void take_step(cursor *at, vi sums[][MOST_TILE_VECTORS], int rows, int vectors, step_kind kind) {
-    const int64_t offset = *at->step++;
-    broadcast_step(sums, at->windows, kind == EVEN_BYTES ? 2 * offset : offset, at->weights, rows, vectors, kind);
+    const int steps = kind == MATRICES ? 2 : 1, step_bytes = steps * vectors * VECTOR_BYTES;
+    const int64_t offset = *at->step;
+#if HAS_BYTE_MATRICES
+    vi pairs[MOST_TILE_ROWS / 2];
+    if (kind == MATRICES) {
+        BM_UNROLLED (pair, (rows + 1) / 2)
+            pairs[pair] =
+                load_pair(at->windows[2 * pair] + offset, at->windows[bm_min(2 * pair + 1, rows - 1)] + offset);
+        matrix_step(sums, pairs, at->weights, rows, vectors);
+    }
+#endif
+    if (kind != MATRICES)
+        broadcast_step(sums, at->windows, kind == EVEN_BYTES ? 2 * offset : offset, at->weights, rows, vectors, kind);
     if (kind == EVEN_BYTES) {
         BM_OPAQUE(at->weights);
         broadcast_step(sums, at->windows, 2 * offset + 4, at->weights, rows, vectors, ODD_BYTES);
     }
-    if (rows == FULL_ROWS(vectors)) __builtin_prefetch(at->weights + at->ahead, 0, 2);
+    if (rows == FULL_ROWS(vectors))
+        BM_UNROLLED (step, steps) __builtin_prefetch(at->weights + at->ahead + step * vectors * VECTOR_BYTES, 0, 2);
     if (rows <= 2) // so few pixels have too little work to hide the wait for this block's weights
-        BM_UNROLLED (line, bm_divide_up(vectors * VECTOR_BYTES, BM_CACHE_LINE))
+        BM_UNROLLED (line, bm_divide_up(step_bytes, BM_CACHE_LINE))
             __builtin_prefetch(at->weights + BM_PREFETCH_BYTES + line * BM_CACHE_LINE);
-    at->weights += vectors * VECTOR_BYTES;
+    at->step += steps, at->weights += step_bytes;
 }
 
 // The 16-bit sums of a run take the registers, so the `totals` that they go into stay in memory.
@@ -136,36 +149,50 @@ BM_INLINE void sum_by_dots(const bm_conv_job *job, vi sums[][MOST_TILE_VECTORS],
     take_steps(job, sums, NULL, first, rows, vectors, DOT);
 }
 
+#if HAS_BYTE_MATRICES
+BM_INLINE void sum_otherwise(const bm_conv_job *job, vi sums[][MOST_TILE_VECTORS], int64_t first, int rows,
+                             int vectors) {
+    start_sums(job, sums, rows, vectors);
+    exchange_halves(sums, rows, vectors, false);
+    take_steps(job, sums, NULL, first, rows, vectors, MATRICES);
+    exchange_halves(sums, rows, vectors, true);
+}
+#else
+#define sum_otherwise sum_by_pairs
+#endif
+
 BM_INLINE bm_places places_of(const bm_conv_job *job, int64_t first) {
     return (bm_places){first * job->output_pitch, job->output_offsets + (job->output_pitch ? 0 : first)};
 }
 
-BM_INLINE void dense_tile(const bm_conv_job *job, int64_t first, int rows, int vectors, bool by_pairs) {
+BM_INLINE void dense_tile(const bm_conv_job *job, int64_t first, int rows, int vectors, bool by_dots) {
     vi sums[MOST_TILE_ROWS][MOST_TILE_VECTORS];
     // The epilogue's loads and stores lie a pixel apart, which the hardware does not foresee.
     const uint8_t *needed = job->residual ? job->residual : job->output;
     if (vectors * LANES >= BM_CACHE_LINE / 2 && job->epilogue->in_registers)
         BM_UNROLLED (row, rows) __builtin_prefetch(needed + place(job, places_of(job, first), row, BM_BY_VECTOR));
-    by_pairs ? sum_by_pairs(job, sums, first, rows, vectors) : sum_by_dots(job, sums, first, rows, vectors);
+    by_dots ? sum_by_dots(job, sums, first, rows, vectors) : sum_otherwise(job, sums, first, rows, vectors);
     finish_sums(job, sums, rows, vectors, BM_BY_VECTOR, places_of(job, first), rows == FULL_ROWS(vectors));
 }
 
-BM_INLINE void dense(const bm_conv_job *job, int vectors, bool by_pairs) {
-#define TILE(rows) dense_tile(job, pixel, rows, vectors, by_pairs)
-    if (HAS_BYTE_PAIRS || !by_pairs) BM_FOR_EACH_TILE(job->pixels, FULL_ROWS(vectors), TILE);
+BM_INLINE void dense(const bm_conv_job *job, int vectors, bool by_dots) {
+#define TILE(rows) dense_tile(job, pixel, rows, vectors, by_dots)
+    if (by_dots || HAS_BYTE_PAIRS || HAS_BYTE_MATRICES) BM_FOR_EACH_TILE(job->pixels, FULL_ROWS(vectors), TILE);
 }
 
 #define DENSE_KERNELS(vectors)                                                                                         \
-    static void dense_##vectors(const bm_conv_job *job) { dense(job, vectors, false); }                                \
-    static void dense_pairs_##vectors(const bm_conv_job *job) { dense(job, vectors, true); }
+    static void dense_##vectors(const bm_conv_job *job) { dense(job, vectors, true); }                                 \
+    static void dense_otherwise_##vectors(const bm_conv_job *job) { dense(job, vectors, false); }
 
 DENSE_KERNELS(1)
 DENSE_KERNELS(2)
 #if PANEL_VECTORS == 4
 DENSE_KERNELS(3)
 DENSE_KERNELS(4)
-const bm_dense_kernels BM_FOR_THIS_ISA(bm_dense) = {{NULL, dense_1, dense_2, dense_3, dense_4},
-                                                    {NULL, dense_pairs_1, dense_pairs_2, dense_pairs_3, dense_pairs_4}};
+const bm_dense_kernels BM_FOR_THIS_ISA(bm_dense) = {
+    {NULL, dense_1, dense_2, dense_3, dense_4},
+    {NULL, dense_otherwise_1, dense_otherwise_2, dense_otherwise_3, dense_otherwise_4}};
 #else
-const bm_dense_kernels BM_FOR_THIS_ISA(bm_dense) = {{NULL, dense_1, dense_2}, {NULL, dense_pairs_1, dense_pairs_2}};
+const bm_dense_kernels BM_FOR_THIS_ISA(bm_dense) = {{NULL, dense_1, dense_2},
+                                                    {NULL, dense_otherwise_1, dense_otherwise_2}};
 #endif

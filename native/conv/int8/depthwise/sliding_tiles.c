@@ -60,7 +60,8 @@ BM_INLINE void add_row(column *at, int first_row, int open, geometry shape) {
             if (row < 0 || (stacked && row % DEPTH)) continue;
             const vi *weights = at->weights + (quad * shape.size + (stacked ? row / DEPTH : row)) * MOST_TILE_VECTORS;
             BM_UNROLLED (v, MOST_TILE_VECTORS)
-                at->sums[age][v] = add_products(at->sums[age][v], operands[v], weights[v], BALANCED ? PAIRS : DOT);
+                at->sums[age][v] = BALANCED ? add_products(at->sums[age][v], operands[v], weights[v], PAIRS)
+                                            : vi_dot(at->sums[age][v], operands[v], weights[v]);
         }
     }
     BM_UNROLLED (i, shape.stride) // the taps that no earlier window has read
