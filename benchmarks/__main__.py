@@ -1,11 +1,10 @@
-"""Measure Bytemill, beside whichever peers are installed, and write a report and a chart.
+"""Measure Bytemill, beside whichever peers are installed, and write a report.
 
 Parts: kernels (the suites conv_dense, conv_grouped, conv_depthwise, gemm_f16_small, gemm_f16_large,
-sequence_pool and pooling), gemm_f16_cold, packing, scaling, sweep (the suites sweep_channels, sweep_groups,
+sequence_pool and pooling), gemm_f16_cold, packing, sweep (the suites sweep_channels, sweep_groups,
 sweep_depthwise, sweep_windows, sweep_options, sweep_linear, sweep_gemm_rows and sweep_gemm_shapes),
-exactness, networks (the parts models, zoo, int16, first_answers, new_shapes and crowding), loops, speech,
-text, long_text,
-decoder, tagger, seeded_encoders, static, photos, serving, grpc, text_serving, photo_serving, health, memory and
+exactness, networks (the parts models, zoo, first_answers, new_shapes and crowding), loops, speech, text,
+decoder, tagger, deberta, static, photos, serving, grpc, text_serving, photo_serving, health, memory and
 many_models. The speech, text and photo parts download their models from the Hugging Face Hub.
 """
 
@@ -33,17 +32,17 @@ def make_parser() -> argparse.ArgumentParser:
         choices=PEERS,
         help="default: the installed libraries. An instruction set means Bytemill on that one",
     )
-    add("--rounds", type=int, default=7, help="turns that each contender takes")
+    add("--rounds", type=int, default=7, help="turns that each contender takes; half as many in a slow row")
     add("--batch", type=int, default=1, help="images in a call of a whole model")
     add("--networks", nargs="+", type=Path, default=[], help="ONNX files in place of our own")
     add("--triton", type=Path, default=Path("build/triton"), help="race Triton if nvidia-pytriton is in this folder")
-    add("--output", type=Path, default=Path("build/bench"), help="folder for the report")
+    add("--output", type=Path, default=Path("build/bench"), help="folder for the report and the models")
     return parser
 
 
 def installed_peers(isa: str | None) -> list[str]:
-    # Neither of these two can be held to an instruction set.
-    left_out = ["onnxruntime", "numpy"] if isa in ("portable", "avx2", "avxvnni", "avx512") else []
+    # These are not held to an instruction set.
+    left_out = ["onnxruntime", "ctranslate2", "numpy"] if isa not in (None, "avx512vnni") else []
     cpu = Path("/proc/cpuinfo").read_text()
     if isa == "avx2" and "avx512bw" in cpu and "avx512_vnni" not in cpu:
         print("Not raced: fbgemm, whose convolutions corrupt the heap on this CPU when held to AVX2", file=sys.stderr)

@@ -23,10 +23,6 @@ def cache_bytes() -> dict[int, int]:
     }
 
 
-def headline(settings: Settings) -> str:
-    return f"{machine.cpu_name()}, {machine.isa()}, {settings.threads} thread{'s' * (settings.threads > 1)}"
-
-
 def hardware(settings: Settings) -> str:
     about = Path("/proc/cpuinfo").read_text()
     # Cloud machines give one name to several generations.

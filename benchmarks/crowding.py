@@ -20,8 +20,9 @@ from .timing import seconds_of
 
 TURNS, TURN_SECONDS = 2, 2.5
 NOTE = (
-    "Milliseconds for one image on int8 MobileNetV2, called without a pause. To see the effect of a CPU quota, run "
-    "this part under one, as with `systemd-run --scope -p CPUQuota=100%`."
+    "The time for one image on int8 MobileNetV2, called without a pause, as a multiple of one thread's median beside "
+    "as many busy processes. To see the effect of a CPU quota, run this part under one, as with "
+    "`systemd-run --scope -p CPUQuota=100%`."
 )
 
 
@@ -36,7 +37,7 @@ def busy_processes(count: int) -> Iterator[None]:
             process.wait()
 
 
-def milliseconds_by_threads(path: Path, settings: Settings) -> dict[int, list[float]]:
+def seconds_by_threads(path: Path, settings: Settings) -> dict[int, list[float]]:
     """Each thread count takes turns. They are long, since the pool takes up to two seconds to try a thread again."""
     samples: dict[int, list[float]] = {threads: [] for threads in (1, len(settings.cpus))}
     for _ in range(TURNS):
@@ -46,7 +47,7 @@ def milliseconds_by_threads(path: Path, settings: Settings) -> dict[int, list[fl
             call()
             end = time.monotonic() + TURN_SECONDS
             while time.monotonic() < end:
-                taken.append(seconds_of(call) * 1e3)
+                taken.append(seconds_of(call))
     return samples
 
 
@@ -55,9 +56,10 @@ def run(settings: Settings) -> Iterator[Table]:
     try:
         for busy in (0, 1):
             with settings.on_all_cpus(), busy_processes(busy):
-                for threads, taken in milliseconds_by_threads(path, settings).items():
+                samples = seconds_by_threads(path, settings)
+                for threads, taken in samples.items():
                     times = {"Mean": np.mean(taken), "p50": np.median(taken), "p99": np.percentile(taken, 99)}
-                    cells = {name: figure(value) for name, value in times.items()}
+                    cells = {name: figure(value / np.median(samples[1])) for name, value in times.items()}
                     table.add({"Busy processes": str(busy), "Threads": str(threads), **cells})
     finally:
         machine.set_threads(settings.threads)

@@ -10,15 +10,11 @@ from .peers.llama import llama
 from .prose import sentences, workloads
 from .report import Table, figure
 from .settings import Settings
-from .text import converted, downloaded, embed_all, race_model
+from .text import converted, downloaded, embed, embed_all, race_model, table_for
 from .timing import Contender, interleave
 
 NAME, SOURCE = "smollm2", "hf://HuggingFaceTB/SmolLM2-135M-Instruct"
-DOCUMENTS, DOCUMENT_TOKENS, PREFIX_TOKENS = 20, 100, (80, 300)
-RACE_NOTE = (
-    "SmolLM2-135M's last token, in tokens a second, and the mean cosine with float32. The peers take texts sorted by "
-    "length, in the batch size that is fastest for each. ONNX Runtime is in int8, and OpenVINO has the float32 file."
-)
+DOCUMENTS, DOCUMENT_TOKENS, PREFIX_TOKENS = 8, 100, (80, 300)
 PREFIX_NOTE = (
     f"Milliseconds for {DOCUMENTS} texts of {DOCUMENT_TOKENS} tokens after one prefix, such as a reranker's "
     "instruction and query: in one request, which computes the prefix once, and in a request each."
@@ -32,9 +28,8 @@ def prose(model: TextModel, tokens: int, seed: int) -> str:
 
 def time_prefix(table: Table, model: TextModel, tokens: int, settings: Settings) -> None:
     texts = [prose(model, tokens, -1) + prose(model, DOCUMENT_TOKENS, seed + 2) for seed in range(DOCUMENTS)]
-    embed = partial(embed_all, lambda some: model.run({"text": some})["embedding"])
     requests = {"together": [texts], "alone": [[text] for text in texts]}
-    contenders = {how: Contender(partial(embed, some)) for how, some in requests.items()}
+    contenders = {how: Contender(partial(embed_all, partial(embed, model), some)) for how, some in requests.items()}
     if len({contender.result().tobytes() for contender in contenders.values()}) > 1:
         raise SystemExit("sharing a prefix changed the bits")
     seconds = interleave(contenders, settings, turn_seconds=0)
@@ -44,8 +39,8 @@ def time_prefix(table: Table, model: TextModel, tokens: int, settings: Settings)
 def run(settings: Settings) -> Iterator[Table]:
     if not (folder := downloaded(SOURCE)):
         return
-    race, prefixes = Table("decoder", RACE_NOTE), Table("shared_prefix", PREFIX_NOTE)
-    race_model(race, NAME, folder, "int8", workloads(), settings, llama)
+    race, prefixes = table_for("decoder", "int8"), Table("shared_prefix", PREFIX_NOTE)
+    race_model({"int8": race}, NAME, folder, workloads(halved=True), settings, llama)
     yield race
     model = converted(folder, "int8", settings.output / "text" / f"{NAME}.int8.onnx")
     for tokens in PREFIX_TOKENS:

@@ -30,13 +30,13 @@ def milliseconds(path: Path, cache: PackedCache, settings: Settings) -> dict[str
     feeds = feeds_for(model.inputs, settings.batch)
     model.run(feeds)
     calls = {
-        "Warm": lambda: model.run(feeds),
         "Evicted": lambda: bytemill.load(path, cache).run(feeds),
         "New file": lambda: bytemill.load(path).run(feeds),
         "onnxruntime": lambda: in_onnxruntime(path, feeds, settings.threads).run(),
     }
-    turns = {name: [seconds_of(call) for _ in range(settings.rounds)] for name, call in calls.items()}
-    return {name: figure(statistics.median(seconds) * 1e3) for name, seconds in turns.items()}
+    # No call is repeated within a turn, since a first answer finds the CPU's caches cold.
+    rounds = [{name: seconds_of(call) for name, call in calls.items()} for _ in range(settings.rounds)]
+    return {name: figure(statistics.median(seconds[name] for seconds in rounds) * 1e3) for name in calls}
 
 
 def run(settings: Settings) -> Iterator[Table]:

@@ -1,7 +1,6 @@
-"""Models that run in stages, against ONNX Runtime: loops with small bodies, and two published voices."""
+"""Models that run in stages, against ONNX Runtime and OpenVINO: loops with small bodies, and two published voices."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -41,10 +40,6 @@ def loop_file(body: str, path: Path) -> Path:
     return path
 
 
-def against_onnxruntime(settings: Settings) -> Settings:
-    return replace(settings, peers=tuple(name for name in settings.peers if name == "onnxruntime"))
-
-
 def run(settings: Settings) -> Iterator[Table]:
     table = Table("loops", f"Milliseconds for a Loop that carries {WIDTH} numbers, and collects them in each turn.")
     for name, body in BODIES.items():
@@ -52,7 +47,7 @@ def run(settings: Settings) -> Iterator[Table]:
         for turns in TURNS:
             feeds = {"x": np.random.default_rng(1).standard_normal((turns, 1, WIDTH), np.float32)}
             if settings.wants(row := f"{name}, {turns} turns"):
-                race_network(table, path, against_onnxruntime(settings), feeds | {"turns": np.array(turns)}, row)
+                race_network(table, path, settings, feeds | {"turns": np.array(turns)}, row)
     yield table
 
 
@@ -62,7 +57,7 @@ def run_speech(settings: Settings) -> Iterator[Table]:
         "Milliseconds to speak 48 phonemes. Piper's noise is scaled to 0. Kokoro takes the phase of sounds that are "
         "only rounding errors, so its waves differ between any two engines, and are not checked here.",
     )
-    phonemes, settings = np.random.default_rng(0).integers(43, 69, (1, 48)), against_onnxruntime(settings)
+    phonemes = np.random.default_rng(0).integers(43, 69, (1, 48))
     if settings.wants("piper"):
         path = hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
         feeds = {"input": phonemes, "input_lengths": np.array([48]), "scales": np.array([0, 1, 0], np.float32)}

@@ -1,25 +1,23 @@
 """The parts of the benchmark, by the names that select them."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 
 from . import (
     crowding,
+    deberta,
     decoder,
     exactness,
     first_answers,
-    int16,
     loops,
     models,
     new_shapes,
     photos,
-    seeded_encoders,
     static,
     tagger,
     text,
 )
-from .kernels import cold, packing, scaling
+from .kernels import cold, packing
 from .kernels.race import race_suite
 from .kernels.suites import SUITES
 from .kernels.sweep import SWEEPS
@@ -36,28 +34,25 @@ def suite(name: str, settings: Settings) -> Iterator[Table]:
     if name in SUITES:
         yield race_suite(name, SUITES[name], settings)
     else:
-        yield replace(race_suite(name, SWEEPS[name], settings, turn_seconds=0.002), is_long=True)
+        yield race_suite(name, SWEEPS[name], settings, turn_seconds=0.002)
 
 
 PARTS: dict[str, Part] = {
     **{name: partial(suite, name) for name in SUITES},
     "gemm_f16_cold": cold.run,
     "packing": packing.run,
-    "scaling": scaling.run,
     **{name: partial(suite, name) for name in SWEEPS},
     "exactness": exactness.run,
     "models": models.run,
     "zoo": models.run_zoo,
-    "int16": int16.run,
     "first_answers": first_answers.run,
     "new_shapes": new_shapes.run,
     "loops": loops.run,
     "speech": loops.run_speech,
     "text": text.run,
-    "long_text": text.run_long,
     "decoder": decoder.run,
     "tagger": tagger.run,
-    "seeded_encoders": seeded_encoders.run,
+    "deberta": deberta.run,
     "static": static.run,
     "photos": photos.run,
     "crowding": crowding.run,
@@ -73,5 +68,5 @@ GROUPS = {
     "all": list(PARTS),
     "kernels": list(SUITES),
     "sweep": list(SWEEPS),
-    "networks": ["models", "zoo", "int16", "first_answers", "new_shapes", "crowding"],
+    "networks": ["models", "zoo", "first_answers", "new_shapes", "crowding"],
 }

@@ -29,18 +29,15 @@ def short_texts(count: int) -> list[str]:
     return random.Random(0).sample([text for text in sentences() if len(text) < 70], count)
 
 
-def long_workloads() -> Workloads:
-    """Chunks of 300 to 512 tokens, as retrieval systems cut documents. A token is 4.5 characters or so."""
+def workloads(*, halved: bool = False) -> Workloads:
+    """The requests of each kind of traffic, `halved` for a slow model. Their texts differ in length."""
     draw = random.Random(0)
-    chunks = [" ".join(draw.sample(sentences(), 100))[:length] for length in (1450, 1750, 2000, 2250)]
-    return {"4 chunks": [chunks]}
-
-
-def workloads() -> Workloads:
-    """The requests of each kind of traffic. Their texts differ in length, as real ones do."""
-    draw = random.Random(0)
-    return {
-        "1 query": [[text] for text in short_texts(16)],
-        "32 sentences": [draw.sample(sentences(), 32)],
-        "8 passages": [[" ".join(draw.sample(sentences(), draw.randint(5, 14))) for _ in range(8)]],
+    batches = {
+        "sentences": draw.sample(sentences(), 32),
+        "passages": [" ".join(draw.sample(sentences(), draw.randint(5, 14))) for _ in range(8)],
+        # 300 to 512 tokens, as retrieval systems cut documents. A token is 4.5 characters or so.
+        "chunks": [" ".join(draw.sample(sentences(), 100))[:length] for length in (1450, 1750, 2000, 2250)],
     }
+    kept = slice(halved, None, 1 + halved)
+    queries = {"1 query": [[text] for text in short_texts(16)[kept]]}
+    return queries | {f"{len(texts[kept])} {kind}": [texts[kept]] for kind, texts in batches.items()}

@@ -10,7 +10,6 @@ from rich.console import Console
 from rich.progress import track
 
 ABSENT = "-"
-LOSSES_SHOWN = 4
 SUMMARY_NOTE = (
     "A ratio is the fastest peer's time over Bytemill's, so above 1 Bytemill wins. Results are checked before they are "
     "timed, and the contenders take turns. Times include the Python call, except OpenVINO's convolutions, which are "
@@ -28,7 +27,6 @@ class Table:
     note: str
     rows: list[Mapping[str, str]] = field(default_factory=list)
     ratios: dict[str, float] = field(default_factory=dict)  # by row: how many times faster we are
-    is_long: bool = False  # the short report shows only its losses
 
     def add(self, cells: Mapping[str, str], ratio: float | None = None) -> None:
         if ratio is not None:
@@ -42,8 +40,8 @@ class Table:
 
     @property
     def losses(self) -> list[str]:
-        """The rows that a peer wins, the worst first."""
-        return sorted((row for row, ratio in self.ratios.items() if round(ratio, 2) < 1), key=self.ratios.__getitem__)
+        """The rows that a peer wins."""
+        return [row for row, ratio in self.ratios.items() if round(ratio, 2) < 1]
 
     def markdown(self) -> str:
         names = sorted(dict.fromkeys(name for row in self.rows for name in row), key=lambda name: name == "Ratio")
@@ -63,7 +61,7 @@ def aligned(column: Sequence[str], side: str) -> list[str]:
 
 def summarize(tables: Sequence[Table]) -> Table:
     summary = Table("Summary", SUMMARY_NOTE)
-    for table in tables:
+    for table in (table for table in tables if table.ratios):
         worst = min(table.ratios, key=table.ratios.__getitem__)
         summary.add(
             {
@@ -75,16 +73,6 @@ def summarize(tables: Sequence[Table]) -> Table:
             }
         )
     return summary
-
-
-def worst_losses(tables: Sequence[Table]) -> Table:
-    losses = Table(
-        "Losses in the sweep", f"Up to {LOSSES_SHOWN} of each suite's rows that a peer wins, the worst first."
-    )
-    for table in tables:
-        for row in table.losses[:LOSSES_SHOWN]:
-            losses.add({"Row": row, "Suite": table.title, "Ratio": f"{table.ratios[row]:.2f}"})
-    return losses
 
 
 def figure(value: float) -> str:

@@ -1,64 +1,62 @@
-"""Run parts, print their tables as they finish, and save the reports."""
+"""Run parts, print their tables as they finish, and save the report."""
 
-import importlib.util
+import multiprocessing
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from contextlib import suppress
+from multiprocessing.connection import Connection
 
-from .conditions import describe, headline
+from .conditions import describe
 from .parts import Part
-from .report import Table, summarize, worst_losses
+from .report import Table, summarize
 from .settings import Settings
 
 
-def tables_of(name: str, part: Part, settings: Settings) -> Iterator[Table]:
-    start = time.monotonic()
+def send_tables(part: Part, settings: Settings, sender: Connection) -> None:
     for table in part(settings):
         if table.rows:
-            print(table.markdown(), flush=True)
-            yield table
-    print(f"{name} took {time.monotonic() - start:.0f} s\n", file=sys.stderr)
+            sender.send(table)
+
+
+def tables_of(part: Part, settings: Settings) -> Iterator[Table]:
+    """In a process of its own, so that a peer's crash ends only this part, and no part inherits another's heap."""
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    process = multiprocessing.get_context("fork").Process(target=send_tables, args=(part, settings, sender))
+    with sender:
+        process.start()
+    with receiver, suppress(EOFError):
+        while True:
+            yield receiver.recv()
+    process.join()
+    if process.exitcode:
+        raise ChildProcessError(f"failed with status {process.exitcode}")
 
 
 def run_parts(parts: Mapping[str, Part], settings: Settings) -> None:
     settings.output.mkdir(parents=True, exist_ok=True)
-    heading = describe(settings)
+    heading, path = describe(settings), settings.output / "report.md"
     print(heading, flush=True)
     tables: list[Table] = []
-    try:
-        for name, part in parts.items():
-            for table in tables_of(name, part, settings):
+    failures: list[str] = []
+    for name, part in parts.items():
+        start = time.monotonic()
+        try:
+            for table in tables_of(part, settings):
+                print(table.markdown(), flush=True)
                 tables.append(table)
-    finally:  # a failure or Ctrl-C keeps what was measured before it
-        if tables:
-            save(heading, tables, settings)
-    if not tables:
-        raise SystemExit(f"Nothing was measured. --rows was {settings.rows.pattern!r}")
-
-
-def save(heading: str, tables: Sequence[Table], settings: Settings) -> None:
-    races = [table for table in tables if table.ratios]
-    summary = summarize(races)
-    if races:
+        except ChildProcessError as error:
+            failures.append(f"- The part {name} {error}\n")
+        print(f"{name} took {time.monotonic() - start:.0f} s\n", file=sys.stderr)
+        if tables:  # after each part, so that Ctrl-C keeps what was measured
+            path.write_text(report(heading + "".join(failures), tables), "utf-8")
+    if (summary := summarize(tables)).rows:
         print(summary.markdown())
-        save_chart(races, settings)
-    losses = worst_losses([table for table in races if table.is_long])
-    save_report(settings.output / "report.md", heading, [summary, *(t for t in tables if not t.is_long), losses])
-    save_report(settings.output / "all-rows.md", heading, [summary, *tables])
+    if tables:
+        print(f"Wrote {path}")
+    if failures or not tables:
+        raise SystemExit("".join(failures) or f"Nothing was measured. --rows was {settings.rows.pattern!r}")
 
 
-def save_report(path: Path, heading: str, tables: Sequence[Table]) -> None:
-    path.write_text("\n".join([heading, *(table.markdown() for table in tables if table.rows)]), "utf-8")
-    print(f"Wrote {path}")
-
-
-def save_chart(races: Sequence[Table], settings: Settings) -> None:
-    if not importlib.util.find_spec("matplotlib"):
-        print("No chart: it needs matplotlib, which `make bench` installs")
-        return
-    from .chart import draw
-
-    path = settings.output / "chart.svg"
-    draw(races, headline(settings), path)
-    print(f"Wrote {path}")
+def report(heading: str, tables: Sequence[Table]) -> str:
+    return "\n".join([heading, *(table.markdown() for table in (summarize(tables), *tables) if table.rows)])

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-ISAS = ("portable", "avx2", "avxvnni", "avx512", "avx512vnni")
+ISAS = ("portable", "avx2", "avxvnni", "avx512", "avx512vnni", "neon", "neondot", "neoni8mm")
 
 
 class Peer(NamedTuple):
     package: str  # what must be installed
-    adapter: str  # the module of benchmarks.peers that drives it
+    adapter: str | None  # the module of benchmarks.peers that drives its single layers, if it has any
 
 
 LIBRARIES = {
@@ -22,6 +22,7 @@ LIBRARIES = {
     "pytorch": Peer("torch", "pytorch"),
     "onnxruntime": Peer("onnxruntime", "onnx_engines"),
     "openvino": Peer("openvino", "onnx_engines"),
+    "ctranslate2": Peer("ctranslate2", None),
     "numpy": Peer("numpy", "plain_numpy"),
 }
 PEERS = LIBRARIES | {isa: Peer("bytemill", "other_isa") for isa in ISAS}

@@ -19,7 +19,7 @@ from .kernels.race import OURS, speed_ratio
 from .prose import sentences, workloads
 from .report import Table, figure
 from .settings import Settings
-from .text import converted, embed_all, token_count
+from .text import converted, embed, embed_all, token_count
 from .timing import Contender, interleave
 
 VOCABULARIES = {"wordpiece": "google-bert/bert-base-uncased", "unigram": "google-t5/t5-small"}
@@ -38,10 +38,6 @@ def saved_folder(repository: str, folder: Path) -> Path:
     table = np.random.default_rng(0).standard_normal((tokenizer.get_vocab_size(), WIDTH), np.float32)
     model2vec.StaticModel(table, tokenizer, normalize=True).save_pretrained(folder)
     return folder
-
-
-def embed(model: StaticModel, texts: list[str]) -> Array:
-    return model.run({"text": texts})["embedding"]
 
 
 def embed_afresh(model: StaticModel, texts: list[str]) -> Array:

@@ -81,7 +81,7 @@ SWEEPS: dict[str, Sequence[Case]] = {
         linear(64, 479, 101),
         linear(256, 512, 1),
     ],
-    "sweep_gemm_rows": [gemm(rows, 512, 512) for rows in range(1, 131)],
+    "sweep_gemm_rows": [gemm(rows, 512, 512) for rows in (2, 3, 5, 7, 11, 13, 17, 31, 33, 65, 127)],
     "sweep_gemm_shapes": [
         gemm(rows, depth, columns)
         for rows in (1, 8, 100)

@@ -11,7 +11,7 @@ def contenders_for(case: Case, settings: Settings) -> dict[str, Contender]:
     """Set up each chosen peer that has a kernel for this case."""
     contenders = {}
     for name in settings.peers:
-        adapter = importlib.import_module(f".{PEERS[name].adapter}", __name__)
-        if contender := adapter.contender(name, case, settings.threads):
+        adapter = PEERS[name].adapter and importlib.import_module(f".{PEERS[name].adapter}", __name__)
+        if adapter and (contender := adapter.contender(name, case, settings.threads)):
             contenders[name] = contender
     return contenders

@@ -83,15 +83,18 @@ def deberta(folder: Path, length: int, is_static: bool) -> onnx.ModelProto:
 
 
 def deberta_file(folder: Path, length: int, form: Form) -> Path:
-    """Both int8 forms have a scale for each output of the layers' matrices, and leave attention in float."""
+    """Made at first use. Both int8 forms have a scale for each output of a matrix, and leave attention in float."""
     from onnxruntime.quantization import quantize_dynamic
 
-    model, path = deberta(folder, length, form == "static"), folder.parent / f"deberta.{form}.onnx"
-    if form != "dynamic":
-        onnx.save(model, path)
+    path = folder.with_name(f"{length}.{form}.onnx")
+    if path.exists():
         return path
-    logging.getLogger().setLevel(logging.ERROR)  # its advice to optimize the graph first
-    matrices = {tensor.name for tensor in model.graph.initializer if len(tensor.dims) == 2}
-    products = [node.name for node in model.graph.node if node.op_type == "MatMul" and node.input[1] in matrices]
-    quantize_dynamic(model, path, nodes_to_quantize=products, per_channel=True)
-    return path
+    model, draft = deberta(folder, length, form == "static"), path.with_suffix(".part")
+    if form == "dynamic":
+        logging.getLogger().setLevel(logging.ERROR)  # its advice to optimize the graph first
+        matrices = {tensor.name for tensor in model.graph.initializer if len(tensor.dims) == 2}
+        products = [node.name for node in model.graph.node if node.op_type == "MatMul" and node.input[1] in matrices]
+        quantize_dynamic(model, draft, nodes_to_quantize=products, per_channel=True)
+    else:
+        onnx.save(model, draft)
+    return draft.rename(path)

@@ -1,4 +1,4 @@
-"""A published BERT in the peers, from texts to vectors. Both read ONNX Runtime's fused transformer operators."""
+"""A published BERT in the peers, from texts to vectors. Two of them read ONNX Runtime's fused operators."""
 
 import json
 import logging
@@ -9,16 +9,19 @@ from pathlib import Path
 import numpy as np
 import onnx
 from safetensors.numpy import load_file
-from tokenizers import Tokenizer
+from tokenizers import BertWordPieceTokenizer, Tokenizer
 
+import bytemill
 from bytemill.tensors import Array
 
 from ..onnx_builder import GraphBuilder
+from ..prose import sentences
 from .onnx_engines import OPENVINO_DEFAULT, onnxruntime_session, openvino_request
 from .onnx_layers import Feeds
 
-FUSED = "com.microsoft"
+FUSED, CTRANSLATE2 = "com.microsoft", "ctranslate2"
 Embed = Callable[[list[str]], Array]
+Encoder = Callable[[Feeds], Array]
 Graph = Callable[[Path], onnx.ModelProto]
 
 
@@ -68,12 +71,46 @@ def encoder_file(folder: Path, precision: str, path: Path, graph: Graph = fused_
         else:
             logging.getLogger().setLevel(logging.ERROR)  # its advice to optimize the graph first
             options = {"DefaultTensorType": onnx.TensorProto.FLOAT}
-            quantize_dynamic(model, draft, ["MatMul", "Attention"], per_channel=True, extra_options=options)
+            # As ONNX Runtime advises without VNNI: 8-bit weights would be no faster, and saturate its sums.
+            in_7_bits = bytemill.available_isas()[-1] in ("avx2", "avx512")
+            operators = ["MatMul", "Attention"]
+            quantize_dynamic(model, draft, operators, per_channel=True, reduce_range=in_7_bits, extra_options=options)
         draft.rename(path)
     return path
 
 
-def encoder_in(engine: str, path: Path, threads: int) -> Callable[[Feeds], Array]:
+def openvino_int8_file(folder: Path, floats: Path, path: Path, *, is_bert: bool) -> Path:
+    """Made at first use by NNCF, as OpenVINO advises: a BERT is calibrated, and a decoder's weights are compressed."""
+    if not path.exists():
+        import nncf
+        import openvino
+
+        network = openvino.Core().read_model(floats)
+        if is_bert:
+            tokenizer = BertWordPieceTokenizer(str(folder / "vocab.txt"))
+            samples = [padded([tokenizer.encode(text).ids]) for text in sentences()[::16]]
+            options = {"subset_size": len(samples), "model_type": nncf.ModelType.TRANSFORMER}
+            network = nncf.quantize(network, nncf.Dataset(samples), **options)
+        else:
+            network = nncf.compress_weights(network, mode=nncf.CompressWeightsMode.INT8_SYM)
+        openvino.save_model(network, path, compress_to_fp16=False)
+    return path
+
+
+def in_ctranslate2(folder: Path, precision: str, path: Path, threads: int) -> Encoder:
+    """Its copy of the model is made at first use, in float32, and quantized as it loads."""
+    import ctranslate2
+
+    if not path.exists():
+        draft = path.with_suffix(".part")
+        ctranslate2.converters.TransformersConverter(str(folder)).convert(str(draft), force=True)
+        draft.rename(path)
+    encoder = ctranslate2.Encoder(str(path), compute_type=precision, intra_threads=threads)
+    view = ctranslate2.StorageView.from_array
+    return lambda feeds: np.array(encoder.forward_batch(view(feeds["ids"]), view(feeds["lengths"])).last_hidden_state)
+
+
+def encoder_in(engine: str, path: Path, threads: int) -> Encoder:
     if engine == "onnxruntime":
         session = onnxruntime_session(path, threads)
         return lambda feeds: session.run(None, feeds)[0]
@@ -81,20 +118,38 @@ def encoder_in(engine: str, path: Path, threads: int) -> Callable[[Feeds], Array
     return lambda feeds: request.infer(feeds, share_inputs=True, share_outputs=True)[0]
 
 
-def in_batches(
-    encoder: Callable[[Feeds], Array], rows: list[list[int]], batch: int, head: Callable[[Array], Array]
-) -> list[Array]:
+def peer_encoder(
+    engine: str, precision: str, folder: Path, stem: Path, threads: int, graph: Graph = fused_bert
+) -> Encoder:
+    """The model in `folder`, in the engine's own fastest form of "int8" or "float32". Its files begin with `stem`."""
+
+    def onnx_file(precision: str) -> Path:
+        return encoder_file(folder, precision, Path(f"{stem}.{precision}.fused.onnx"), graph)
+
+    if engine == CTRANSLATE2:
+        return in_ctranslate2(folder, precision, Path(f"{stem}.{engine}"), threads)
+    if engine != "onnxruntime" and precision == "int8":
+        path = openvino_int8_file(folder, onnx_file("float32"), Path(f"{stem}.int8.xml"), is_bert=graph is fused_bert)
+        return encoder_in(engine, path, threads)
+    return encoder_in(engine, onnx_file(precision), threads)
+
+
+def padded(rows: list[list[int]]) -> Feeds:
+    lengths = list(map(len, rows))
+    ids = [row + [0] * (max(lengths) - len(row)) for row in rows]
+    return {"ids": np.array(ids, np.int32), "lengths": np.array(lengths, np.int32)}
+
+
+def in_batches(encoder: Encoder, rows: list[list[int]], batch: int, head: Callable[[Array], Array]) -> list[Array]:
     """What `head` makes of each text's token vectors. The texts run sorted by length, to keep the padding small."""
     order, results = sorted(range(len(rows)), key=lambda index: len(rows[index])), {}
     for part in (order[start : start + batch] for start in range(0, len(rows), batch)):
-        lengths = [len(rows[index]) for index in part]
-        ids = np.array([rows[index] + [0] * (lengths[-1] - len(rows[index])) for index in part], np.int32)
-        states = encoder({"ids": ids, "lengths": np.array(lengths, np.int32)})
-        results |= {index: head(text[:length]) for index, text, length in zip(part, states, lengths, strict=True)}
+        states = encoder(padded([rows[index] for index in part]))
+        results |= {index: head(text[: len(rows[index])]) for index, text in zip(part, states, strict=True)}
     return [results[index] for index in range(len(rows))]
 
 
-def embedders(folder: Path, encoder: Callable[[Feeds], Array], max_tokens: int) -> Callable[[int], Embed]:
+def embedders(folder: Path, encoder: Encoder, max_tokens: int) -> Callable[[int], Embed]:
     """For a batch size, a function that gives each text's mean vector."""
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     tokenizer.no_padding()

@@ -3,10 +3,12 @@
 import multiprocessing
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..kernels.cases import Case, ConvCase, GemmCase
+from ..settings import Settings
 from ..timing import Contender
 from .onnx_layers import Feeds, conv_model, gemm_model
 
@@ -58,7 +60,9 @@ def openvino_request(
 
 def openvino_compiles(model: Path, feeds: Feeds, threads: int) -> bool:
     """Tried in another process, with the race's own settings, because some files crash it: int8 DenseNet, for one."""
-    trial = multiprocessing.get_context("spawn").Process(target=in_openvino, args=(model, feeds, threads))
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__, "openvino"])
+    trial = context.Process(target=in_openvino, args=(model, feeds, threads))
     trial.start()
     trial.join()
     return trial.exitcode == 0
@@ -86,4 +90,16 @@ def openvino_kernel_alone(model: bytes, feeds: Feeds, threads: int) -> Contender
 ENGINES: dict[str, Callable[[bytes | Path, Feeds, int], Contender]] = {
     "onnxruntime": in_onnxruntime,
     "openvino": in_openvino,
+    OPENVINO_DEFAULT: partial(in_openvino, in_float32=False),
 }
+
+
+def engines(settings: Settings, *, may_round: bool) -> list[str]:
+    """Those that race. Against less than float32, OpenVINO also runs at its default, on a CPU where that is 16 bits."""
+    names = [name for name in settings.peers if name in ENGINES]
+    if may_round and "openvino" in names:
+        import openvino
+
+        if {"BF16", "FP16"} & {*openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")}:
+            names.append(OPENVINO_DEFAULT)
+    return names

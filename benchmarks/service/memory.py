@@ -1,8 +1,6 @@
-"""Whether a server keeps to its memory budget, and how soon an evicted model answers again."""
+"""Whether a server keeps to its memory budget."""
 
-import re
 import shutil
-import statistics
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -15,14 +13,11 @@ import bytemill
 from bytemill.tensors import Array
 
 from ..networks import images, network_file
-from ..peers.onnx_engines import in_onnxruntime
 from ..report import Table, figure, with_progress
 from ..settings import Settings
-from ..timing import seconds_of
 from .servers import Request, Server, bytemill_server, infer_request, model_path
 
 BUDGET_MIB, MODEL_MIB, CLIENTS = 48, 4, 4
-RESNET_BUDGET_MIB = 64
 BUDGET = ("--memory-budget", f"{BUDGET_MIB}MiB")
 CYCLES, WARM_CYCLES = 200, 20
 ALLOCATOR_NOISE_MIB = 2
@@ -84,35 +79,9 @@ def growth_over_cycles(folder: Path, settings: Settings) -> Outcome:
     return Outcome(resident[-1] - resident[WARM_CYCLES - 1], ALLOCATOR_NOISE_MIB, "MiB", "the allocator's noise")
 
 
-def misses(server: Server, model: str) -> float:
-    counts = re.findall(
-        rf'^bytemill_cache_misses_total{{model="{model}"}} (\S+)', server.http.get("/metrics").text, re.M
-    )
-    return sum(map(float, counts))
-
-
-def first_answer_after_eviction(folder: Path, settings: Settings) -> Outcome:
-    resnet = place_network(folder, "resnet50", settings)
-    evictor = place_dense_model(folder, 0, mib=RESNET_BUDGET_MIB * 3 // 4)
-    path, feeds = model_path(folder, "resnet50"), {"image": images(1)}
-    ours, theirs = [], []
-    with bytemill_server(folder, "--memory-budget", f"{RESNET_BUDGET_MIB}MiB") as server:
-        resnet.ask(server)
-        earlier_misses = misses(server, "resnet50")
-        for _ in range(settings.rounds):
-            evictor.ask(server)
-            ours.append(seconds_of(lambda: resnet.ask(server)))
-            theirs.append(seconds_of(lambda: in_onnxruntime(path, feeds, settings.threads).run()))
-        if misses(server, "resnet50") - earlier_misses != settings.rounds:
-            raise SystemExit("ResNet-50 was not evicted between requests, so the figure would mean nothing")
-    our_ms, their_ms = (1e3 * statistics.median(seconds) for seconds in (ours, theirs))
-    return Outcome(our_ms, their_ms / 2, "ms", f"half of ONNX Runtime's {their_ms:.0f} ms to load and run in process")
-
-
 MEASURES: dict[str, Callable[[Path, Settings], Outcome]] = {
     "Peak resident memory with ten times more weights than budget": peak_over_budget,
     f"Growth over {CYCLES} cycles of loading, running and unloading MobileNetV2": growth_over_cycles,
-    "First answer over HTTP from an evicted int8 ResNet-50": first_answer_after_eviction,
 }
 
 
