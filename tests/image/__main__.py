@@ -23,13 +23,14 @@ ROOT = Path(__file__).resolve().parents[2]
 MAX_ADDED_MEGABYTES = 250
 TOKEN = "image-check"
 WEIGHT = {"name": "weight", "datatype": "FP32", "shape": [3, 1], "data": [1, 10, 100]}
-TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+EMBEDDER, RERANKER = "all-MiniLM-L6-v2", "ms-marco-MiniLM-L6-v2"
+SOURCES = f"hf://sentence-transformers/{EMBEDDER}", f"hf://cross-encoder/{RERANKER}"
 # Run inside the container, with the image's own gRPC and message classes.
 GRPC_CLIENT = """
-import os, grpc
+import os, sys, grpc
 from bytemill.grpc.messages import INFERENCE, message_class
 text = {"name": "text", "datatype": "BYTES", "shape": [1], "contents": {"bytes_contents": [b"a cat"]}}
-request = message_class("inference.ModelInferRequest")(model_name="embedder", inputs=[text]).SerializeToString()
+request = message_class("inference.ModelInferRequest")(model_name=sys.argv[1], inputs=[text]).SerializeToString()
 with grpc.insecure_channel("127.0.0.1:" + os.environ["BYTEMILL_GRPC_PORT"], [("grpc.enable_http_proxy", 0)]) as channel:
     reply = channel.unary_unary(f"/{INFERENCE}/ModelInfer")(request, timeout=30)
 print(message_class("inference.ModelInferResponse").FromString(reply).raw_output_contents[0].hex())
@@ -55,7 +56,7 @@ def infer(url: str, model: str) -> list[float]:
 
 
 def becomes_ready(url: str, server: subprocess.Popen[bytes]) -> bool:
-    deadline = time.monotonic() + 300  # the first start with a text model downloads and converts it
+    deadline = time.monotonic() + 300  # the first start with text models downloads and converts them
     while server.poll() is None and time.monotonic() < deadline:
         with suppress(OSError):
             return bool(request(f"{url}/v2/health/ready")["ready"])
@@ -107,10 +108,16 @@ def check_serving(engine: Docker | Buildah, image: str) -> None:
             engine.shell(image, "find /models -mindepth 1 -delete", [volume])  # the files are the image user's
 
 
-def check_text_model(engine: Docker | Buildah, image: str, volumes: Sequence[str]) -> None:
+def check_text_models(engine: Docker | Buildah, image: str, volumes: Sequence[str]) -> None:
     """`volumes` are those that the build was given, such as the certificates of a network that signs its own."""
-    arguments = f"hf://{TEXT_MODEL}", "--model-name=embedder", "--preload=embedder"
-    texts = {"inputs": ["a cat", "a kitten", "the tax code"]}
+    arguments = *SOURCES, "--preload=all"
+    texts = ["a cat", "a kitten", "the tax code"]
+
+    def answers(url: str) -> tuple[list[list[float]], list[int]]:
+        """Neither request names a model, since only one of the two can answer it."""
+        ranked = request(f"{url}/rerank", "POST", {"query": "how much do I owe in taxes?", "texts": texts})
+        return request(f"{url}/embed", "POST", {"inputs": texts}), [row["index"] for row in ranked]
+
     download = {name: value for name, value in os.environ.items() if re.match("HF_(HUB_(?!CACHE)|ENDPOINT)", name)}
     download |= {name: os.environ[name] for name in ["SSL_CERT_FILE"] if name in os.environ}
     with TemporaryDirectory() as folder, reserved_port() as grpc_port:
@@ -118,12 +125,13 @@ def check_text_model(engine: Docker | Buildah, image: str, volumes: Sequence[str
         cache = f"{folder}:/var/cache/bytemill"
         try:
             with serving(engine, image, [cache, *volumes], download, *arguments) as (url, _):
-                cat, kitten, tax = embeddings = request(f"{url}/embed", "POST", texts)
-                check(math.dist(cat, kitten) < math.dist(cat, tax), "it downloads a text model, and embeds with it")
+                (cat, kitten, tax), order = first = answers(url)
+                check(math.dist(cat, kitten) < math.dist(cat, tax), "it downloads two models, and embeds with one")
+                check(order[0] == 2, "it reranks with the other")
             offline = {"HF_HUB_OFFLINE": "1", "BYTEMILL_GRPC_PORT": str(grpc_port)}
             with serving(engine, image, [cache], offline, *arguments) as (url, beside):
-                check(request(f"{url}/embed", "POST", texts) == embeddings, "with that volume it starts offline")
-                raw = output(*beside, "python", "-c", GRPC_CLIENT)
+                check(answers(url) == first, "with that volume it starts offline")
+                raw = output(*beside, "python", "-c", GRPC_CLIENT, EMBEDDER)
                 check(bytes.fromhex(raw) == array("f", cat).tobytes(), "gRPC gives the same bits")
         finally:
             engine.shell(image, "find /var/cache/bytemill -mindepth 1 -delete", [cache])
@@ -145,7 +153,7 @@ def main() -> None:
         check(subprocess.run(build).returncode == 0, "it builds")
     check_contents(engine, options.tag, options.base)
     check_serving(engine, options.tag)
-    check_text_model(engine, options.tag, [flag.partition("=")[2] for flag in flags if flag.startswith("--volume=")])
+    check_text_models(engine, options.tag, [flag.partition("=")[2] for flag in flags if flag.startswith("--volume=")])
 
 
 if __name__ == "__main__":
