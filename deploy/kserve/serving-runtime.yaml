@@ -34,6 +34,7 @@ spec:
         readOnlyRootFilesystem: true
         allowPrivilegeEscalation: false
         capabilities: {drop: [ALL]}
+        seccompProfile: {type: RuntimeDefault}
       volumeMounts:
         - {name: bytemill-cache, mountPath: /var/cache/bytemill}
         - {name: bytemill-tmp, mountPath: /tmp}

@@ -30,13 +30,23 @@ def test_kubernetes_resources_are_valid(kind):
 
 def test_kubernetes_resources_refer_to_each_other():
     resources, labels = kubernetes(), POD["metadata"]["labels"]
-    assert len(resources) == len(list(DEPLOY.glob("kubernetes/*.yaml"))) - 1
+    listed = read("kubernetes/kustomization.yaml")["resources"]
+    unlisted = {path.name for path in DEPLOY.glob("kubernetes/*.yaml")} - set(listed)
+    assert unlisted == {"kustomization.yaml", "publisher.yaml"}
     assert resources["Service"]["spec"]["selector"] == labels
     assert resources["PodDisruptionBudget"]["spec"]["selector"]["matchLabels"] == labels
     assert resources["HorizontalPodAutoscaler"]["spec"]["scaleTargetRef"]["name"] == DEPLOYMENT["metadata"]["name"]
     claim = POD["spec"]["volumes"][0]["persistentVolumeClaim"]
     assert claim == {"claimName": resources["PersistentVolumeClaim"]["metadata"]["name"], "readOnly": True}
     assert POD["spec"]["enableServiceLinks"] is False
+
+
+def test_the_publisher_writes_the_claim_as_the_servers_user():
+    publisher = read("kubernetes/publisher.yaml")
+    kubernetes_validate.validate(publisher, KUBERNETES_VERSION, strict=True)
+    (volume,) = publisher["spec"]["volumes"]
+    assert volume["persistentVolumeClaim"] == {"claimName": kubernetes()["PersistentVolumeClaim"]["metadata"]["name"]}
+    assert publisher["spec"]["securityContext"]["runAsUser"] == POD["spec"]["securityContext"]["runAsUser"]
 
 
 def assert_fits(value, type_name):
