@@ -351,6 +351,7 @@ typedef enum {
     BM_MAP_CEIL,
     BM_MAP_NEAREST, // ties to even
     BM_MAP_SQRT,
+    BM_MAP_HALF_POWER, // pow(x, 0.5): the square root, but +infinity of -infinity and +0 of -0
     BM_MAP_EXP,
     BM_MAP_EXPM1,
     BM_MAP_LOG,

@@ -116,3 +116,19 @@ def test_every_cast_at_the_edges_of_its_types(source):
         np.testing.assert_array_equal(run(body, {}, x=x), expected, f"folded to {target}", strict=True)
         if source not in WIDE or target not in {*WIDE, "bool"}:
             np.testing.assert_array_equal(run(body, {"x": x}), expected, f"run to {target}", strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("exponent", [0.5, -0.5, 0.75])
+def test_a_fractional_power_of_an_infinity_or_a_zero_is_ieee_pow(dtype, exponent):
+    x = np.array([-np.inf, -4, -0.0, 0, 1, np.inf, np.nan], dtype)
+    ends = (np.inf, 0) if exponent > 0 else (0, np.inf)
+    expected = np.array([ends[0], np.nan, ends[1], ends[1], 1, ends[0], np.nan], dtype)
+    assert_run_and_folded("y = Pow(x, exponent)", expected, x=x, exponent=np.array(exponent, dtype))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_a_float16_constant_is_resized_as_a_float16_input_is(mode):
+    x, scales = np.arange(16, dtype=np.float16).reshape(1, 1, 4, 4), np.float32([1, 1, 2, 2])
+    body = f'resized = Resize <mode = "{mode}"> (x, "", scales)  y = Cast <to = 1> (resized)'
+    np.testing.assert_array_equal(run(body, {}, x=x, scales=scales), run(body, {"x": x}, scales=scales), strict=True)

@@ -70,6 +70,9 @@ BM_NOINLINE void run_function(bm_map_code code, block *values) {
     case BM_MAP_SIGMOID:
         BM_UNROLLED (i, VECTORS) x[i] = vf_sigmoid(x[i]);
         return;
+    case BM_MAP_HALF_POWER:
+        BM_UNROLLED (i, VECTORS) x[i] = vf_select(x[i] == -INFINITY, -x[i], x[i] + 0.0f);
+        // fall through
     case BM_MAP_SQRT:
         for (int i = 0; i < BLOCK; i++) values->floats[i] = sqrtf(values->floats[i]);
         return;
@@ -274,6 +277,7 @@ BM_INLINE void compute(vi *accumulator, bm_map_code code, const uint8_t *operand
         EACH(round_saturating((vf)A));
         return;
     case BM_MAP_SQRT:
+    case BM_MAP_HALF_POWER:
     case BM_MAP_EXP:
     case BM_MAP_EXPM1:
     case BM_MAP_LOG:

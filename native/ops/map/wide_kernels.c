@@ -105,6 +105,7 @@ static void compute(bm_map_code code, bool is_signed, block *restrict a, const b
     CASE(IS_NAN, integers, A(reals) != A(reals))
     CASE(ABS, reals, fabs(A(reals)))
     CASE(SQRT, reals, sqrt(A(reals)))
+    CASE(HALF_POWER, reals, sqrt(A(reals) == -INFINITY ? INFINITY : A(reals) + 0.0))
     FUNCTION(FLOOR, vw_floor)
     FUNCTION(CEIL, vw_ceil)
     FUNCTION(NEAREST, vw_nearest)

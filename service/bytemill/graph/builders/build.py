@@ -118,7 +118,7 @@ def power(x: Node, exponent: float) -> Node:
     if exponent in (1, 2, 3, 4):
         return reduce(partial(apply, "mul"), [x] * int(exponent))
     if x.dtype.kind == "f" and exponent in (0.5, 0.75):
-        root = apply("sqrt", x)
+        root = apply("half_power", x)
         return root if exponent == 0.5 else apply("mul", root, apply("sqrt", root))
     if x.dtype.kind == "f" and exponent in (-0.5, -1, -2):
         return apply("div", constant(1, x.dtype), power(x, -exponent))

@@ -17,7 +17,7 @@ from bytemill.graph.ir.nodes import FLOAT16, FLOAT32, Constant, DType, Measured,
 from bytemill.graph.primitives.elementwise import Cast, Dequantize, Elementwise, Function
 from bytemill.graph.primitives.gather import Gather
 from bytemill.graph.primitives.maps import Fused, Stage
-from bytemill.graph.primitives.movement import Concat, Expand, Reshape, Slice, Transpose
+from bytemill.graph.primitives.movement import Concat, Copy, Expand, Reshape, Slice, Transpose
 from bytemill.graph.primitives.parts import Bundle, Part
 from bytemill.graph.sizes.dims import Dim, Size, known
 from bytemill.tensors import Array
@@ -112,8 +112,7 @@ def _run(node: Node) -> Array:
 def _operands(op: Op, inputs: Sequence[Node]) -> list[Array]:
     """Float16 weights stay float16 when they are only moved."""
     stored = [node.op.values for node in inputs if isinstance(node.op, Constant)]
-    only_moved = isinstance(op, Concat) or (len(inputs) == 1 and not isinstance(op, Elementwise))
-    if only_moved and len(stored) == len(inputs) and all(x.dtype == FLOAT16 for x in stored):
+    if isinstance(op, Reshape | Copy) and len(stored) == len(inputs) and all(x.dtype == FLOAT16 for x in stored):
         return stored
     return [value_of(node) for node in inputs]
 

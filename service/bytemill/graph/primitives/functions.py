@@ -68,6 +68,7 @@ FUNCTIONS: dict[str, Definition] = {
     "nonzero_or": Definition(2, lambda x, other: np.where(x == 0, other, x), float_code="nonzero_or"),
     "abs": Definition(1, np.abs, "magnitude", "abs"),
     "sqrt": Definition(1, np.sqrt, "sqrt", "sqrt"),
+    "half_power": Definition(1, None, "sqrt", "half_power"),
     "floor": Definition(1, np.floor, "floor", "floor"),
     "ceil": Definition(1, np.ceil, "ceil", "ceil"),
     "nearest": Definition(1, np.rint, "nearest", "nearest"),

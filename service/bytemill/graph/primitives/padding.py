@@ -5,15 +5,12 @@ from collections.abc import Iterator, Sequence
 from itertools import islice, product
 from typing import Literal
 
-import numpy as np
-
 from bytemill.binding.movement import Piece, View
 from bytemill.binding.sizes import is_traced, larger, smaller
 from bytemill.errors import InvalidArgument, LimitExceeded
 from bytemill.graph.ir.nodes import Node, Op, Order, Type
 from bytemill.graph.primitives.movement import Copy
 from bytemill.graph.sizes.dims import Dim, Size, known
-from bytemill.tensors import Array
 
 PadMode = Literal["constant", "edge", "reflect", "wrap"]
 MAX_PIECES = 4096
@@ -31,6 +28,8 @@ class Pad(Copy):
     widths: tuple[tuple[Size, Size], ...]
     mode: PadMode = "constant"
 
+    folds_by_running = True
+
     def infer(self, inputs: Sequence[Node]) -> Type:
         x, value = inputs
         if value.dtype != x.dtype or value.rank:
@@ -39,13 +38,6 @@ class Pad(Copy):
         if self.mode != "constant" and any(_repeats_nothing(size, *pair) for size, pair in axes):
             raise InvalidArgument(f"an empty axis cannot be padded in mode {self.mode}")
         return x.dtype, tuple(size + before + after for size, (before, after) in axes)
-
-    def evaluate(self, inputs: Sequence[Array]) -> Array:
-        x, value = inputs
-        widths = np.array([known(pair) for pair in self.widths])
-        if self.mode == "constant":
-            return np.pad(x, widths, constant_values=value)
-        return np.pad(x, widths, self.mode)
 
     def permuted(self, order: Order) -> Op:
         return Pad(tuple(self.widths[axis] for axis in order), self.mode)

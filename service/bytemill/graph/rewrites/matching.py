@@ -12,6 +12,7 @@ from bytemill.graph.primitives.elementwise import Function
 from bytemill.graph.primitives.movement import Expand
 from bytemill.tensors import Array
 
+SQUARE_ROOTS = ("sqrt", "half_power")  # they differ only at -infinity and -0
 _COMMUTATIVE = ("add", "mul", "at_least", "at_most", "equal", "and", "or")
 
 

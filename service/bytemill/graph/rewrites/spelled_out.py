@@ -19,7 +19,7 @@ from bytemill.graph.primitives.movement import Expand, Reshape
 from bytemill.graph.primitives.normalization import Normalize, NormKind
 from bytemill.graph.primitives.reductions import Softmax
 from bytemill.graph.rewrites.driver import Users, rewrite
-from bytemill.graph.rewrites.matching import function_of, with_vector
+from bytemill.graph.rewrites.matching import SQUARE_ROOTS, function_of, with_vector
 from bytemill.graph.rewrites.polynomials import (
     Expansion,
     Term,
@@ -63,7 +63,7 @@ def recognize_spelled_out(graph: Graph) -> Graph:
 def _search_from(node: Node) -> Matcher | None:
     if (function := function_of(node)) in _GELUS:
         return _gelu_around(node, function)
-    return norm_around(node) if function == "sqrt" else None
+    return norm_around(node) if function in SQUARE_ROOTS else None
 
 
 def _gelu_around(heart: Node, function: str) -> Matcher | None:

@@ -12,7 +12,7 @@ from bytemill.graph.primitives.along_axes import Reduce
 from bytemill.graph.primitives.reductions import MatMul, Softmax
 from bytemill.graph.rewrites.attention import scores_behind, scores_of, softmax_behind
 from bytemill.graph.rewrites.driver import Users, users_in
-from bytemill.graph.rewrites.matching import function_of
+from bytemill.graph.rewrites.matching import SQUARE_ROOTS, function_of
 from bytemill.graph.rewrites.polynomials import operands_behind
 from bytemill.graph.rewrites.spelled_out import norm_around, without_highest
 from bytemill.graph.sizes.dims import Dim
@@ -58,7 +58,7 @@ def _way_from(kind: type, node: Node) -> list[Node]:
 
 
 def _of_norm(divisor: Node) -> str | None:
-    root = next((node for node in operands_behind(divisor) if function_of(node) == "sqrt"), None)
+    root = next((node for node in operands_behind(divisor) if function_of(node) in SQUARE_ROOTS), None)
     total = root and next((node for node in operands_behind(root.inputs[0]) if isinstance(node.op, Reduce)), None)
     if not root or not total or not isinstance(total.op, Reduce):
         return None
