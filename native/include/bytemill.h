@@ -441,10 +441,6 @@ typedef struct {
 // The plan drops empty pieces, and merges the axes of the others.
 bm_status bm_copy_plan(bm_isa isa, const bm_copy_piece *pieces, int count, bm_plan **plan);
 
-// Inputs: [outer, choices, unit bytes], and `count` indices, in which -1 is the last choice.
-bm_status bm_gather_plan(int64_t outer, int64_t choices, int64_t unit, int64_t count, bm_dtype index_dtype,
-                         bm_plan **plan);
-
 // Adds float32 patches, [batch, *kernel, *output], into planes of [batch, *input]. What falls outside is dropped.
 bm_status bm_fold_plan(const bm_window *window, const bm_extents *extents, bm_plan **plan);
 
@@ -462,10 +458,8 @@ typedef struct {
     int64_t outer, length, inner;
 } bm_axis;
 
-bm_status bm_reduce_plan(bm_isa isa, bm_reduction kind, const bm_axis *axis, bm_plan **plan);
-
-// Reduces the result of a map, and takes the map's inputs. The plan points into `map`.
-bm_status bm_reduce_map_plan(bm_isa isa, bm_reduction kind, const bm_axis *axis, const bm_map *map, bm_plan **plan);
+// Unless `map` is NULL, the plan reduces its result, takes its inputs, and points into it.
+bm_status bm_reduce_plan(bm_isa isa, bm_reduction kind, const bm_axis *axis, const bm_map *map, bm_plan **plan);
 
 // The result so far at each place, which leaves out the element there if `exclusive`. Not for the mean.
 bm_status bm_scan_plan(bm_reduction kind, const bm_axis *axis, bool reverse, bool exclusive, bm_plan **plan);
@@ -490,6 +484,7 @@ typedef struct {
     int rank, depth; // the rank is at least 1
     int64_t unit;
     int64_t shape[8], strides[8], limits[8], index_strides[8];
+    bool shares_indices; // every row of positions, along the last axis, reads the same indices
 } bm_indexing;
 
 // Inputs: data, indices.

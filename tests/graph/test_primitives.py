@@ -90,7 +90,7 @@ def test_every_primitive_has_a_case():
 
 
 def test_a_false_claim_is_caught(monkeypatch):
-    monkeypatch.setattr("bytemill.graph.primitives.reductions.MatMul.mixes_rows", lambda *_: False)
+    monkeypatch.setattr("bytemill.graph.primitives.on_matrices.MatMul.mixes_rows", lambda *_: False)
     with pytest.raises(AssertionError):
         test_a_primitive_that_claims_to_keep_rows_apart_does("y = MatMul(x, other)")
 

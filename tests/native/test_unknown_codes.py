@@ -21,12 +21,11 @@ def test_a_map_code(code):
 
 def test_other_codes_and_types():
     assert "no reduction 99" in refusal_of(
-        lib.bm_reduce_plan, PORTABLE, 99, ffi.new("bm_axis *", {"dtype": lib.BM_I64})
+        lib.bm_reduce_plan, PORTABLE, 99, ffi.new("bm_axis *", {"dtype": lib.BM_I64}), ffi.NULL
     )
     assert "not type" in refusal_of(lib.bm_scan_plan, lib.BM_REDUCE_SUM, ffi.new("bm_axis *"), False, False)
     assert "not type" in refusal_of(lib.bm_top_plan, PORTABLE, ffi.new("bm_top_options *"))
     assert "not type" in refusal_of(lib.bm_gather_at_plan, ffi.new("bm_indexing *"))
-    assert "not type" in refusal_of(lib.bm_gather_plan, 1, 1, 1, 1, lib.BM_U8)
     pool = ffi.new("bm_pool_options *", {"type": lib.BM_I32})
     assert "not type" in refusal_of(lib.bm_pool_plan, pool, ffi.new("bm_extents *"), 1, PORTABLE)
     sequence_pool = ffi.new("bm_sequence_pool_options *", {"mode": 99})

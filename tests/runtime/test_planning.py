@@ -198,7 +198,7 @@ def first_fit(taken, nbytes):
 @pytest.mark.parametrize("seed", range(10))
 def test_the_arena_takes_the_lowest_gap_that_fits(seed):
     rng = random.Random(seed)
-    plan = Plan(lib.bm_gather_plan, 0, 0, 0, 0, lib.BM_I32, output_shape=(), output_dtype=np.dtype(np.uint8))
+    plan = Plan(lib.bm_iota_plan, 0, output_shape=(), output_dtype=np.dtype(np.uint8))
 
     def arena_bytes(steps):
         return Program.of(Trace(), steps, []).bind([]).arena_bytes

@@ -8,11 +8,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-static bm_status check_index_type(bm_dtype dtype) {
-    if (dtype == BM_I64 || dtype == BM_I32) return BM_OK;
-    return bm_fail(BM_INVALID, "indices must be int64 or int32, not type %d", dtype);
-}
-
 // Reads an index once, and counts a negative one back from `limit`.
 BM_INLINE bool read_index(const void *indices, bm_dtype dtype, int64_t at, int64_t limit, int64_t *place) {
     const int64_t index =
@@ -22,36 +17,6 @@ BM_INLINE bool read_index(const void *indices, bm_dtype dtype, int64_t at, int64
     bm_fail(BM_INVALID, "index %" PRId64 " is outside an axis of %" PRId64, index, limit);
     return false;
 }
-
-// ---- Slices of one axis
-
-typedef struct {
-    int64_t outer, choices, unit, count;
-    bm_dtype index_dtype;
-} gather_plan;
-
-static bm_status gather(const void *fields, const bm_op_task *call) {
-    const gather_plan *plan = fields;
-    const uint8_t *from = call->inputs[0];
-    uint8_t *to = call->output;
-    for (int64_t outer = 0; outer < plan->outer; outer++, from += plan->choices * plan->unit) {
-        for (int64_t i = 0, index; i < plan->count; i++, to += plan->unit) {
-            if (!read_index(call->inputs[1], plan->index_dtype, i, plan->choices, &index)) return BM_INVALID;
-            memcpy(to, from + index * plan->unit, plan->unit);
-        }
-    }
-    return BM_OK;
-}
-
-bm_status bm_gather_plan(int64_t outer, int64_t choices, int64_t unit, int64_t count, bm_dtype index_dtype,
-                         bm_plan **created) {
-    if (check_index_type(index_dtype)) return BM_INVALID;
-    const gather_plan plan = {count && unit ? outer : 0, choices, unit, count, index_dtype};
-    const bm_operator op = {.start = gather, .work = (double)outer * count * unit};
-    return bm_plan_operator(&op, &plan, sizeof plan, created);
-}
-
-// ---- Indices for each position
 
 typedef struct {
     bm_indexing indexing;
@@ -100,6 +65,7 @@ static bm_status run(const void *fields, const bm_op_task *call) {
             else
                 move(target, update, bytes);
         }
+        if (at->shares_indices) next = 0;
         for (int axis = last - 1; axis >= 0; axis--) {
             start += at->strides[axis];
             if (++counters[axis] < at->shape[axis]) break;
@@ -111,7 +77,8 @@ static bm_status run(const void *fields, const bm_op_task *call) {
 
 static bm_status create(indexing_plan *plan, bm_plan **created) {
     const bm_indexing *at = &plan->indexing;
-    if (check_index_type(at->index_dtype)) return BM_INVALID;
+    if (at->index_dtype != BM_I64 && at->index_dtype != BM_I32)
+        return bm_fail(BM_INVALID, "indices must be int64 or int32, not type %d", at->index_dtype);
     if (plan->combines && bm_check_reduction(plan->kind, at->dtype)) return BM_INVALID;
     plan->positions = 1;
     for (int axis = 0; axis < at->rank; axis++) plan->positions *= at->shape[axis];

@@ -122,11 +122,7 @@ static bm_status create(bm_operator op, const axis_plan *plan, double effort, bm
     return bm_plan_operator(&op, plan, sizeof *plan, created);
 }
 
-bm_status bm_reduce_plan(bm_isa isa, bm_reduction kind, const bm_axis *axis, bm_plan **created) {
-    return bm_reduce_map_plan(isa, kind, axis, NULL, created);
-}
-
-bm_status bm_reduce_map_plan(bm_isa isa, bm_reduction kind, const bm_axis *axis, const bm_map *map, bm_plan **created) {
+bm_status bm_reduce_plan(bm_isa isa, bm_reduction kind, const bm_axis *axis, const bm_map *map, bm_plan **created) {
     axis_plan plan = {.kernels = BM_PICK_KERNELS(bm_axis_kernels, isa), .kind = kind, .axis = *axis};
     const int64_t slice = bm_max(axis->length * axis->inner, 1);
     plan.group = bm_clamp(axis->outer, 1, bm_max(GROUP_ELEMENTS / slice, 1));

@@ -1,4 +1,4 @@
-"""Plans for gathering and scattering with indices of its own for each position."""
+"""Plans for gathering and scattering."""
 
 import math
 from typing import Any, NamedTuple
@@ -20,6 +20,13 @@ class Indexing(NamedTuple):
     limits: Shape
     index_strides: tuple[int, ...]
     unit: int
+    shares_indices: bool = False
+
+    @classmethod
+    def of_axis(cls, data: Shape, indices: Shape, axis: int) -> "Indexing":
+        """The same indices pick along `axis` for each position on the axes before it, as in `numpy.take`."""
+        positions, unit = (math.prod(data[:axis]), math.prod(indices)), math.prod(data[axis + 1 :])
+        return cls(positions, (data[axis] * unit, 0), (data[axis],), (unit,), unit, shares_indices=True)
 
     @classmethod
     def of_elements(cls, data: Shape, indices: Shape, axis: int) -> "Indexing":
@@ -36,9 +43,8 @@ class Indexing(NamedTuple):
         return cls(positions, (math.prod(data[batch_axes:]), 0), *indexed, math.prod(data[end:]))
 
     def fields(self, dtype: np.dtype[Any], index_dtype: np.dtype[Any]) -> dict[str, object]:
-        arrays = {name: list(getattr(self, name)) for name in ("shape", "strides", "limits", "index_strides")}
         types = {"dtype": NATIVE_DTYPES[dtype], "index_dtype": NATIVE_DTYPES[index_dtype]}
-        return {"rank": len(self.shape), "depth": len(self.limits), "unit": self.unit, **arrays, **types}
+        return {"rank": len(self.shape), "depth": len(self.limits), **self._asdict(), **types}
 
 
 def plan_scatter(

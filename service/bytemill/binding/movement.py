@@ -1,6 +1,5 @@
-"""Plans that move elements without looking at them: strided copies and gathers."""
+"""Plans that move elements without looking at them: strided copies."""
 
-import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from bytemill._native import lib
 from bytemill.binding import machine
-from bytemill.binding.plan import NATIVE_DTYPES, Plan, check_size
+from bytemill.binding.plan import Plan, check_size
 from bytemill.binding.sizes import is_traced
 from bytemill.binding.strides import broadcast_strides, contiguous_strides, merged_axes
 from bytemill.tensors import Shape
@@ -79,12 +78,3 @@ def _fields(piece: Piece, itemsize: int) -> dict[str, object]:
         "from_strides": [stride * itemsize for stride in source.strides],
         "to_strides": [stride * itemsize for stride in target.strides],
     }
-
-
-def plan_gather(shape: Shape, dtype: np.dtype[Any], axis: int, indices: Shape, index_dtype: np.dtype[Any]) -> Plan:
-    """`numpy.take`, for int32 or int64 indices."""
-    outer, inner = shape[:axis], shape[axis + 1 :]
-    sizes = (math.prod(outer), shape[axis], math.prod(inner) * dtype.itemsize, math.prod(indices))
-    return Plan(
-        lib.bm_gather_plan, *sizes, NATIVE_DTYPES[index_dtype], output_shape=outer + indices + inner, output_dtype=dtype
-    )

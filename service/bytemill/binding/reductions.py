@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from bytemill._native import lib
+from bytemill._native import ffi, lib
 from bytemill.binding import machine
 from bytemill.binding.plan import NATIVE_DTYPES, Plan
 from bytemill.tensors import Shape
@@ -38,9 +38,7 @@ def plan_reduce(
     """Reduce the axes from `first` to `last` to size 1. With a map, it is the map's result that has `shape`."""
     arguments = machine.native_isa(), native_reduction(kind), _axis(shape, dtype, first, last)
     reduced = shape[:first] + (1,) * (last + 1 - first) + shape[last + 1 :]
-    if native_map:
-        return Plan(lib.bm_reduce_map_plan, *arguments, native_map, output_shape=reduced, output_dtype=dtype)
-    return Plan(lib.bm_reduce_plan, *arguments, output_shape=reduced, output_dtype=dtype)
+    return Plan(lib.bm_reduce_plan, *arguments, native_map or ffi.NULL, output_shape=reduced, output_dtype=dtype)
 
 
 def plan_scan(kind: Reduction, shape: Shape, dtype: np.dtype[Any], axis: int, reverse: bool, exclusive: bool) -> Plan:

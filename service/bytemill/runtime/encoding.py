@@ -11,7 +11,7 @@ import numpy as np
 
 from bytemill.binding.stored_program import StoredProgram
 from bytemill.binding.window import Window as BareWindow
-from bytemill.graph.ir.nodes import Constant, Graph, Input, Measured, Node, check_dtype
+from bytemill.graph.ir.nodes import Constant, Graph, HalfTable, Input, Measured, Node, check_dtype
 from bytemill.graph.primitives import all_classes
 from bytemill.graph.sizes.dims import Dim, Term, in_order
 from bytemill.runtime.cache import Contents, aligned
@@ -27,7 +27,7 @@ def _kind(cls: type) -> str:
 # What is stored as its dataclass fields.
 _RECORDS = {
     _kind(cls): cls
-    for cls in (*all_classes(), BareWindow, Input, Constant, Measured, Dim, Outline, StoredProgram)
+    for cls in (*all_classes(), BareWindow, Input, Constant, HalfTable, Measured, Dim, Outline, StoredProgram)
     if dataclasses.is_dataclass(cls)
 }
 

@@ -6,8 +6,8 @@ from bytemill.binding.packed import Weights
 from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import constant, make
 from bytemill.graph.ir.nodes import INT32, Node
+from bytemill.graph.primitives.along_axes import Extent
 from bytemill.graph.primitives.elementwise import Quantize
-from bytemill.graph.primitives.reductions import Extent
 
 
 def dynamically_quantized(x: Node) -> list[Node]:

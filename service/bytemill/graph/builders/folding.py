@@ -15,7 +15,7 @@ from bytemill.graph.builders import size_arithmetic
 from bytemill.graph.ir.lowering import Task
 from bytemill.graph.ir.nodes import FLOAT16, FLOAT32, Constant, DType, Measured, Node, Op
 from bytemill.graph.primitives.elementwise import Cast, Dequantize, Elementwise, Function
-from bytemill.graph.primitives.gather import Gather
+from bytemill.graph.primitives.indexing import Gather
 from bytemill.graph.primitives.maps import Fused, Stage
 from bytemill.graph.primitives.movement import Concat, Copy, Expand, Reshape, Slice, Transpose
 from bytemill.graph.primitives.parts import Bundle, Part

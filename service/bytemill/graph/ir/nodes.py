@@ -193,8 +193,8 @@ class Input(Source):
         raise TypeError(f"{self.name!r} is not among the graph's inputs")
 
 
-class Constant(Source):
-    """A known tensor. Float16 values keep their size here, and count as float32 in the graph."""
+class Stored(Source):
+    """A tensor that the model holds."""
 
     values: Array
 
@@ -203,11 +203,8 @@ class Constant(Source):
         values.flags.writeable = False
         object.__setattr__(self, "values", values)
 
-    def infer(self, inputs: Sequence[Node]) -> Type:
-        return FLOAT32 if self.values.dtype == FLOAT16 else self.values.dtype, self.values.shape
-
     def packed(self, node: Node) -> Op:
-        return Constant(on_cache_line(self.values.astype(node.dtype, copy=False)))
+        return type(self)(on_cache_line(self.values.astype(node.dtype, copy=False)))
 
     @property
     def weight_bytes(self) -> int:
@@ -215,6 +212,20 @@ class Constant(Source):
 
     def lower(self, node: Node) -> Array:
         return self.values
+
+
+class Constant(Stored):
+    """A known tensor. Float16 values keep their size here, and count as float32 in the graph."""
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        return FLOAT32 if self.values.dtype == FLOAT16 else self.values.dtype, self.values.shape
+
+
+class HalfTable(Stored):
+    """A float16 table that stays float16 at run time, where a `Constant` would be widened to twice the memory."""
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        return self.values.dtype, self.values.shape
 
 
 class Measured(Source):

@@ -1,14 +1,15 @@
-"""Primitives that reduce, accumulate or search along axes. `build_reductions` makes them, for any dtype."""
+"""Primitives that reduce, accumulate or search along axes. `build_reductions` makes most, for any dtype."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
+from bytemill.binding import machine
 from bytemill.binding.reductions import Reduction, plan_reduce, plan_scan, plan_top
 from bytemill.errors import InvalidArgument
-from bytemill.graph.ir.lowering import Description, Task, kernel_name
-from bytemill.graph.ir.nodes import FLOAT32, FLOAT64, INT64, AlongAxis, Node, Op, Order, Type
+from bytemill.graph.ir.lowering import Description, Task, kernel_name, planned
+from bytemill.graph.ir.nodes import FLOAT32, FLOAT64, INT64, AlongAxis, MixesRows, Node, Op, Order, Type
 from bytemill.graph.primitives.maps import Fused
-from bytemill.graph.sizes.dims import Size, known
+from bytemill.graph.sizes.dims import Size, known, product
 
 # The types that the kernels take.
 REDUCED_TYPES = (FLOAT32, FLOAT64, INT64)
@@ -90,3 +91,34 @@ class Top(AlongAxis):
 
     def describe(self, node: Node) -> Description:
         return Description(f"find {'largest' if self.largest else 'smallest'}", kernel_name("top"))
+
+
+class Softmax(Op):
+    """Over the last axis."""
+
+    logarithm: bool = False
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        return FLOAT32, inputs[0].shape
+
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        return node.rank == 1
+
+    def lower(self, node: Node) -> Task:
+        return planned("softmax", node, machine.native_isa(), product(node.shape[:-1]), node.shape[-1], self.logarithm)
+
+    def describe(self, node: Node) -> Description:
+        return Description("log softmax" if self.logarithm else "softmax", kernel_name("softmax"), in_float=True)
+
+
+class Extent(MixesRows):
+    """The lowest and the highest of zero and all elements, NaN left out."""
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        return FLOAT32, (2,)
+
+    def lower(self, node: Node) -> Task:
+        return planned("extent", node, machine.native_isa(), product(node.inputs[0].shape))
+
+    def describe(self, node: Node) -> Description:
+        return Description("extent", kernel_name("extent"), in_float=True)

@@ -1,4 +1,4 @@
-"""Primitives that make indices, or that gather and scatter with indices of its own for each position."""
+"""Primitives that make indices, or that gather and scatter by them."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -57,6 +57,27 @@ class GatherAt(Op):
 
     def describe(self, node: Node) -> Description:
         return Description("gather", "indexing")
+
+
+class Gather(GatherAt):
+    """The axes of the indices take the place of the data's `axis`."""
+
+    axis: int
+
+    folds_by_running = False  # exporters gather from a shape hundreds of times, which NumPy does sooner
+
+    def gathered_shape(self, data: Sizes, indices: Sizes) -> Sizes:
+        return data[: self.axis] + indices + data[self.axis + 1 :]
+
+    def indexing(self, data: Shape, indices: Shape) -> Indexing:
+        return Indexing.of_axis(data, indices, self.axis)
+
+    def evaluate(self, inputs: Sequence[Array]) -> Array:
+        return np.take(inputs[0], inputs[1], self.axis)
+
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        # The result's axis 0 is that of the indices if they replace the data's, and otherwise the data's.
+        return self.axis == 0 if index == 0 else self.axis != 0
 
 
 class GatherElements(GatherAt):

@@ -1,5 +1,6 @@
 """Primitives that only move elements, and so work on any dtype."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 
@@ -178,3 +179,22 @@ class Concat(Copy, AlongAxis):
             whole = View.of(known(part.shape))
             yield Piece(index, whole, target.along(self.axis, start, whole.shape[self.axis]))
             start += whole.shape[self.axis]
+
+
+class Tile(Copy, AlongAxis):
+    """`repeats` copies of x, joined along `axis`."""
+
+    repeats: Size
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        (x,) = inputs
+        return x.dtype, tuple(size * self.repeats if axis == self.axis else size for axis, size in enumerate(x.shape))
+
+    def evaluate(self, inputs: Sequence[Array]) -> Array:
+        (x,) = inputs
+        return np.tile(x, known([self.repeats]) + (1,) * (x.ndim - self.axis - 1))
+
+    def pieces(self, node: Node, source: View, target: View) -> Iterator[Piece]:
+        outer, inner = math.prod(source.shape[: self.axis]), math.prod(source.shape[self.axis :])
+        shape = known((outer, self.repeats, inner))
+        yield Piece(0, View(shape, (inner, 0, 1)), View.of(shape))

@@ -1,12 +1,14 @@
-"""What the primitives share that read and write their matrices in place, however those are transposed or sliced."""
+"""The product of two tensors, and what attention shares with it: matrices that are read and written in place."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
 
-from bytemill.binding.matrices import Matrices
-from bytemill.graph.ir.nodes import Node, Op, Type
+from bytemill.binding.matrices import Matrices, plan_matmul
+from bytemill.errors import InvalidArgument
+from bytemill.graph.ir.lowering import Description, Task, kernel_name
+from bytemill.graph.ir.nodes import FLOAT32, INT32, Node, Op, Type
 from bytemill.graph.ir.strided import Strided
-from bytemill.graph.sizes.dims import Dim, Size, Sizes, depends_on, known, product
+from bytemill.graph.sizes.dims import Dim, Size, Sizes, depends_on, known, may_equal, product, show
 
 
 class OnMatrices(Op):
@@ -74,3 +76,28 @@ def _matrices(view: Strided, batch: Sizes) -> Matrices:
         loops += [(count, stride) for count, stride in map(known, axis if size == wanted else [(wanted, 0)])]
     (rows, row_stride), (columns, column_stride) = (known(axis[0]) if axis else (1, 1) for axis in view.axes[-2:])
     return Matrices(loops, known([view.offset])[0], rows, columns, row_stride, column_stride)
+
+
+class MatMul(OnMatrices):
+    """[..., M, K] by [..., K, N], with equal leading axes.
+
+    With `as_integers`, the operands hold whole numbers within +-255, and the result is their exact product in int32.
+    """
+
+    as_integers: bool = False
+
+    def infer_result(self, shapes: Sequence[Sizes]) -> Type:
+        a, b = shapes
+        if len(a) != len(b) or not all(map(may_equal, (*a[:-2], a[-1]), b[:-1])):
+            raise InvalidArgument(f"cannot multiply {show(a)} by {show(b)}")
+        return INT32 if self.as_integers else FLOAT32, (*a[:-1], b[-1])
+
+    def takes(self, index: int, row_stride: Size, column_stride: Size) -> bool:
+        return index == 0 or 1 in (row_stride, column_stride)
+
+    def lower(self, node: Node) -> Task:
+        (a, b), y = self.matrices(node)
+        return Task(plan_matmul(a, b, y, known(node.shape), self.as_integers), node.inputs)
+
+    def describe(self, node: Node) -> Description:
+        return Description("matmul", kernel_name("matmul"), in_float=True)

@@ -1,13 +1,13 @@
-"""Max and average pooling, over windows and over runs of rows."""
+"""Max and average pooling, over windows and over runs of rows, and the indices that undo a max pool."""
 
 from collections.abc import Sequence
 
 from bytemill.binding import machine
 from bytemill.binding.pools import Average, plan_pool, plan_sequence_pool, sequence_count
-from bytemill.graph.ir.lowering import Description, Task, kernel_name
-from bytemill.graph.ir.nodes import FLOAT32, KeepsRows, MixesRows, Node, Type
+from bytemill.graph.ir.lowering import Description, Task, kernel_name, planned
+from bytemill.graph.ir.nodes import FLOAT32, INT64, KeepsRows, MixesRows, Node, Type, check_operand
 from bytemill.graph.primitives.windows import Window
-from bytemill.graph.sizes.dims import known
+from bytemill.graph.sizes.dims import Sizes, known, product
 
 
 class Pool(KeepsRows):
@@ -45,3 +45,40 @@ class SequencePool(MixesRows):
 
     def describe(self, node: Node) -> Description:
         return Description(f"sequence_pool {self.mode}", kernel_name("sequence_pool"), in_float=True)
+
+
+class MaxIndices(MixesRows):
+    """Where each window of a channels-last x has its maximum, as a position in all of x, channels-first and flat."""
+
+    window: Window
+    column_major: bool
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        (x,) = inputs
+        return INT64, self.window.output_shape(x.shape, x.shape[-1])
+
+    def lower(self, node: Node) -> Task:
+        (batch, *sizes, channels), shape = known(node.inputs[0].shape), known(node.shape)
+        arguments = (self.window.native(), self.window.extents(batch, sizes, shape[1:-1]), channels, self.column_major)
+        return planned("max_indices", node, *arguments)
+
+    def describe(self, node: Node) -> Description:
+        kernel, steps = self.window.words()
+        return Description(" ".join(["max indices", kernel, *steps]), "max_indices")
+
+
+class Unpool(MixesRows):
+    """(x, indices) -> zeros of `shape`, with each element of x at its index into the flattened result."""
+
+    shape: Sizes
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        x, indices = inputs
+        check_operand("indices", indices, x.shape, INT64)
+        return FLOAT32, self.shape
+
+    def lower(self, node: Node) -> Task:
+        return planned("unpool", node, product(node.inputs[0].shape), product(node.shape))
+
+    def describe(self, node: Node) -> Description:
+        return Description("unpool", "unpool")

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from bytemill.graph.builders import build
 from bytemill.graph.ir.nodes import FLOAT32, Node
+from bytemill.graph.primitives.along_axes import Softmax
 from bytemill.graph.primitives.attention import Attention
 from bytemill.graph.primitives.elementwise import Function
 from bytemill.graph.primitives.movement import Expand, Reshape, Transpose
-from bytemill.graph.primitives.reductions import MatMul, Softmax
+from bytemill.graph.primitives.on_matrices import MatMul
 from bytemill.graph.rewrites.driver import Users
 from bytemill.graph.rewrites.matching import number_of, with_number
 from bytemill.graph.rewrites.spelled_out import without_highest

@@ -8,11 +8,11 @@ import numpy as np
 from bytemill.binding.bags import BagMode, new_quantized_table, write_rows
 from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import constant, is_constant, value_of
-from bytemill.graph.ir.nodes import BYTE_TYPES, FLOAT16, FLOAT32, INT64, Constant, Node
+from bytemill.graph.ir.nodes import BYTE_TYPES, FLOAT16, FLOAT32, INT64, Constant, HalfTable, Node
 from bytemill.graph.primitives.along_axes import Reduce
 from bytemill.graph.primitives.bags import Bags
 from bytemill.graph.primitives.elementwise import Dequantize
-from bytemill.graph.primitives.gather import Gather, HalfTable
+from bytemill.graph.primitives.indexing import Gather
 from bytemill.graph.primitives.pooling import SequencePool
 from bytemill.graph.rewrites.driver import Users
 from bytemill.graph.rewrites.matching import operand_orders

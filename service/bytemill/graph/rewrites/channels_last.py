@@ -12,8 +12,8 @@ from typing import NamedTuple
 from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import is_constant
 from bytemill.graph.ir.nodes import Graph, Node, Order, named
+from bytemill.graph.primitives.along_axes import Extent
 from bytemill.graph.primitives.movement import Reshape, Transpose
-from bytemill.graph.primitives.reductions import Extent
 from bytemill.graph.sizes.dims import Dim, Sizes
 
 

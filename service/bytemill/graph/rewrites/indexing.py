@@ -11,8 +11,7 @@ import numpy as np
 from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import constant, is_constant, value_of
 from bytemill.graph.ir.nodes import INT64, Node
-from bytemill.graph.primitives.gather import Gather
-from bytemill.graph.primitives.indexing import GatherSlices
+from bytemill.graph.primitives.indexing import Gather, GatherSlices
 from bytemill.graph.primitives.movement import Transpose
 from bytemill.graph.rewrites.driver import Users
 

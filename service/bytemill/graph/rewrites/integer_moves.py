@@ -7,13 +7,12 @@ from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import is_constant, make
 from bytemill.graph.ir.nodes import Node, Op, named
 from bytemill.graph.primitives.elementwise import Dequantize, Quantize
-from bytemill.graph.primitives.gather import Gather
+from bytemill.graph.primitives.indexing import Gather
 from bytemill.graph.primitives.interleave import Interleave
-from bytemill.graph.primitives.movement import Concat, Reshape, Slice, Transpose
+from bytemill.graph.primitives.movement import Concat, Reshape, Slice, Tile, Transpose
 from bytemill.graph.primitives.padding import Pad
 from bytemill.graph.primitives.pooling import Pool
 from bytemill.graph.primitives.resize import Resize
-from bytemill.graph.primitives.tiling import Tile
 from bytemill.graph.rewrites.driver import Users
 
 

@@ -18,7 +18,7 @@ from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import constant, is_constant, value_of
 from bytemill.graph.ir.nodes import Node
 from bytemill.graph.primitives.elementwise import Cast, Function
-from bytemill.graph.primitives.gather import Gather
+from bytemill.graph.primitives.indexing import Gather
 from bytemill.graph.primitives.movement import Concat, Reshape
 from bytemill.graph.primitives.pooling import Pool
 from bytemill.graph.primitives.product import MOST_FOLDS, Product

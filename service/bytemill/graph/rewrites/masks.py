@@ -8,8 +8,7 @@ from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import constant
 from bytemill.graph.ir.nodes import INT64, Node
 from bytemill.graph.primitives.elementwise import Function
-from bytemill.graph.primitives.gather import Gather
-from bytemill.graph.primitives.indexing import GatherSlices
+from bytemill.graph.primitives.indexing import Gather, GatherSlices
 from bytemill.graph.primitives.movement import Concat, Expand, Reshape
 from bytemill.graph.rewrites.driver import Users
 from bytemill.graph.rewrites.ramps import Ramp, long_axes, ramp_of

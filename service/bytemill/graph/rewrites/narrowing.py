@@ -12,11 +12,11 @@ from bytemill.graph import int8_weights
 from bytemill.graph.ir.nodes import FLOAT16, FLOAT32, Constant, Graph, Node
 from bytemill.graph.precision import suits_int8_rows, suits_int16, winograd_patch
 from bytemill.graph.primitives.attention import Attention
-from bytemill.graph.primitives.gather import Gather
+from bytemill.graph.primitives.indexing import Gather
 from bytemill.graph.primitives.loops import every_node
+from bytemill.graph.primitives.on_matrices import MatMul
 from bytemill.graph.primitives.product import PackedProduct, Product, ProductForm
 from bytemill.graph.primitives.recurrent import Recurrent
-from bytemill.graph.primitives.reductions import MatMul
 from bytemill.graph.rewrites.driver import Phase, Users, rules
 from bytemill.precisions import PRECISIONS, are_weights, halved
 from bytemill.tensors import Array

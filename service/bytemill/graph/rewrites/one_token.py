@@ -8,7 +8,7 @@ from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import constant, is_constant
 from bytemill.graph.ir.nodes import FLOAT32, INT64, Graph, Node
 from bytemill.graph.primitives.elementwise import Function
-from bytemill.graph.primitives.gather import Gather
+from bytemill.graph.primitives.indexing import Gather
 from bytemill.graph.primitives.movement import Reshape, Slice
 from bytemill.graph.primitives.normalization import Normalize
 from bytemill.graph.primitives.pooling import SequencePool

@@ -13,11 +13,10 @@ import numpy as np
 from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import constant
 from bytemill.graph.ir.nodes import FLOAT32, Graph, Node
-from bytemill.graph.primitives.along_axes import Reduce
+from bytemill.graph.primitives.along_axes import Reduce, Softmax
 from bytemill.graph.primitives.elementwise import Function
 from bytemill.graph.primitives.movement import Expand, Reshape
 from bytemill.graph.primitives.normalization import Normalize, NormKind
-from bytemill.graph.primitives.reductions import Softmax
 from bytemill.graph.rewrites.driver import Users, rewrite
 from bytemill.graph.rewrites.matching import SQUARE_ROOTS, function_of, with_vector
 from bytemill.graph.rewrites.polynomials import (

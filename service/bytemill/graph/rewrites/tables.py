@@ -4,9 +4,9 @@ import numpy as np
 
 from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import constant, is_constant, value_of
-from bytemill.graph.ir.nodes import FLOAT16, FLOAT32, Constant, Node
+from bytemill.graph.ir.nodes import FLOAT16, FLOAT32, Constant, HalfTable, Node
 from bytemill.graph.primitives.elementwise import Cast, Dequantize
-from bytemill.graph.primitives.gather import Gather, HalfTable
+from bytemill.graph.primitives.indexing import Gather
 from bytemill.graph.rewrites.driver import Users
 
 

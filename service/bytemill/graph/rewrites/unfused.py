@@ -8,8 +8,8 @@ from itertools import pairwise
 
 from bytemill.graph.ir.nodes import FLOAT32, Graph, Node
 from bytemill.graph.ir.problems import Problems
-from bytemill.graph.primitives.along_axes import Reduce
-from bytemill.graph.primitives.reductions import MatMul, Softmax
+from bytemill.graph.primitives.along_axes import Reduce, Softmax
+from bytemill.graph.primitives.on_matrices import MatMul
 from bytemill.graph.rewrites.attention import scores_behind, scores_of, softmax_behind
 from bytemill.graph.rewrites.driver import Users, users_in
 from bytemill.graph.rewrites.matching import SQUARE_ROOTS, function_of

@@ -5,7 +5,7 @@ from dataclasses import replace
 from bytemill.graph.builders import build
 from bytemill.graph.ir.nodes import MAX_RANK, Node
 from bytemill.graph.ir.strided import Strided
-from bytemill.graph.primitives.gather import Gather
+from bytemill.graph.primitives.indexing import Gather
 from bytemill.graph.primitives.movement import Expand, Reshape, Slice, Transpose
 from bytemill.graph.primitives.on_matrices import OnMatrices
 from bytemill.graph.rewrites.driver import Users

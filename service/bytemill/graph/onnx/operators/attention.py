@@ -14,8 +14,8 @@ from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import constant, make
 from bytemill.graph.ir.nodes import BOOL, INT64, MAX_ELEMENTS, Node
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
+from bytemill.graph.primitives.along_axes import Softmax
 from bytemill.graph.primitives.movement import Concat
-from bytemill.graph.primitives.reductions import Softmax
 from bytemill.graph.sizes.dims import Dim, Size, may_match, quotient, show
 
 HEADS_FIRST = (0, 2, 1, 3)

@@ -18,8 +18,7 @@ from bytemill.graph.ir.nodes import FLOAT32, INT64, Node
 from bytemill.graph.onnx import bag_loops
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
 from bytemill.graph.primitives.elementwise import Cast, Dequantize, Function
-from bytemill.graph.primitives.gather import Gather
-from bytemill.graph.primitives.indexing import Iota
+from bytemill.graph.primitives.indexing import Gather, Iota
 from bytemill.graph.primitives.movement import Concat, Expand, Reshape, Slice
 from bytemill.graph.primitives.pooling import SequencePool
 from bytemill.graph.sizes.dims import Size, Sizes, may_equal, show

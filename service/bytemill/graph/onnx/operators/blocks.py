@@ -6,9 +6,9 @@ from bytemill.graph.builders.folding import constant, make
 from bytemill.graph.ir.nodes import Node
 from bytemill.graph.onnx.operators.convolution import window_of
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
+from bytemill.graph.primitives.movement import Tile
 from bytemill.graph.primitives.padding import Pad
 from bytemill.graph.primitives.patches import Fold
-from bytemill.graph.primitives.tiling import Tile
 from bytemill.graph.sizes.dims import Dim, Size, formula, known, may_equal, product, show
 
 

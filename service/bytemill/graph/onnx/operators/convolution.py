@@ -10,10 +10,10 @@ from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import constant, is_constant, make, value_of
 from bytemill.graph.ir.nodes import Constant, Node
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
+from bytemill.graph.primitives.on_matrices import MatMul
 from bytemill.graph.primitives.padding import Pad
 from bytemill.graph.primitives.patches import Unfold
 from bytemill.graph.primitives.product import Product
-from bytemill.graph.primitives.reductions import MatMul
 from bytemill.graph.primitives.windows import Window
 from bytemill.graph.sizes.dims import Dim, Size, Sizes, formula, known, may_equal, may_match, product, show
 

@@ -12,7 +12,7 @@ from bytemill.graph.builders.folding import is_constant, make
 from bytemill.graph.ir.nodes import MAX_RANK, Node
 from bytemill.graph.onnx.operators.matrices import multiply
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
-from bytemill.graph.primitives.gather import Gather
+from bytemill.graph.primitives.indexing import Gather
 from bytemill.graph.sizes.dims import Size, broadcast_shapes, may_equal, product, show
 
 _TERM = re.compile(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*")

@@ -16,9 +16,9 @@ from bytemill.graph.onnx.operators.matrices import stacked_product
 from bytemill.graph.onnx.operators.onnx_node import MICROSOFT, OnnxNode, operator
 from bytemill.graph.onnx.operators.quantizing import along, dequantized
 from bytemill.graph.primitives.elementwise import Dequantize
+from bytemill.graph.primitives.on_matrices import MatMul
 from bytemill.graph.primitives.padding import Pad
 from bytemill.graph.primitives.product import Product
-from bytemill.graph.primitives.reductions import MatMul
 
 
 class Quantized(NamedTuple):

@@ -12,7 +12,7 @@ from bytemill.graph.onnx.operators import tensor_lists
 from bytemill.graph.onnx.operators.onnx_node import Body, OnnxNode, operator, positive_axis
 from bytemill.graph.onnx.operators.tensor_lists import Listed, TensorList, listed
 from bytemill.graph.primitives.decisions import Choose
-from bytemill.graph.primitives.gather import Gather
+from bytemill.graph.primitives.indexing import Gather
 from bytemill.graph.sizes.dims import formula, known, may_equal, show
 
 Turn = Callable[[Node, list[Node], list[Node]], Sequence[Node]]

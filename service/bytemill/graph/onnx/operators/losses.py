@@ -7,8 +7,7 @@ from bytemill.graph.builders.folding import constant, make
 from bytemill.graph.ir.nodes import INT64, Node
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
 from bytemill.graph.onnx.operators.softmax import log_softmax_along
-from bytemill.graph.primitives.gather import Gather
-from bytemill.graph.primitives.indexing import GatherElements
+from bytemill.graph.primitives.indexing import Gather, GatherElements
 from bytemill.graph.sizes.dims import show
 
 

@@ -7,9 +7,9 @@ from bytemill.graph.builders.folding import is_constant, make
 from bytemill.graph.ir.nodes import FLOAT32, Node
 from bytemill.graph.onnx.operators.convolution import weights_of
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
-from bytemill.graph.primitives.gather import Gather
+from bytemill.graph.primitives.indexing import Gather
+from bytemill.graph.primitives.on_matrices import MatMul
 from bytemill.graph.primitives.product import Product
-from bytemill.graph.primitives.reductions import MatMul
 from bytemill.graph.sizes.dims import broadcast_shapes, may_equal, may_match, show
 
 

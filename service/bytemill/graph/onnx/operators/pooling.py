@@ -10,8 +10,7 @@ from bytemill.graph.builders.folding import make
 from bytemill.graph.ir.nodes import BYTE_TYPES, FLOAT32, Node
 from bytemill.graph.onnx.operators.convolution import spatial_input, window_of
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
-from bytemill.graph.primitives.pool_indices import MaxIndices, Unpool
-from bytemill.graph.primitives.pooling import Pool
+from bytemill.graph.primitives.pooling import MaxIndices, Pool, Unpool
 from bytemill.graph.primitives.windows import Window
 from bytemill.graph.sizes.dims import Sizes, formula, known, product, show
 

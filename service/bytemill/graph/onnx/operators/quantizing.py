@@ -9,7 +9,7 @@ from bytemill.graph.builders.folding import constant, is_constant, make, value_o
 from bytemill.graph.ir.nodes import FLOAT32, INT32, Node
 from bytemill.graph.onnx.operators.onnx_node import MICROSOFT, OnnxNode, dtype_of, operator, positive_axis
 from bytemill.graph.primitives.elementwise import Dequantize, Quantize
-from bytemill.graph.primitives.gather import Gather
+from bytemill.graph.primitives.indexing import Gather
 from bytemill.graph.sizes.dims import may_equal, show
 
 _NARROW_TYPES = set(map(np.dtype, ("uint8", "int8", "uint16", "int16")))

@@ -9,7 +9,7 @@ from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import constant, is_constant, make, value_of
 from bytemill.graph.ir.nodes import Node
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
-from bytemill.graph.primitives.gather import Gather
+from bytemill.graph.primitives.indexing import Gather
 from bytemill.graph.primitives.movement import Concat
 from bytemill.graph.primitives.padding import Pad, PadMode
 from bytemill.graph.sizes.dims import Dim, Size, formula, found_names, known, may_equal

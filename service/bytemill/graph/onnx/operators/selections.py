@@ -6,7 +6,7 @@ from bytemill.graph.builders.build_reductions import widen
 from bytemill.graph.builders.folding import constant, make
 from bytemill.graph.ir.nodes import BOOL, FLOAT32, FLOAT64, Node
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
-from bytemill.graph.primitives.gather import Gather
+from bytemill.graph.primitives.indexing import Gather
 from bytemill.graph.primitives.movement import Expand
 from bytemill.graph.primitives.selections import CountTrue, GroupRows, ListTrue, Suppress
 from bytemill.graph.sizes.dims import product, show

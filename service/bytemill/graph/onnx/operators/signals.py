@@ -17,7 +17,7 @@ from bytemill.graph.builders.folding import MAX_GROWTH, constant, make
 from bytemill.graph.ir.nodes import FLOAT64, DType, Node
 from bytemill.graph.onnx.operators.matrices import multiply
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, dtype_of, operator, positive_axis
-from bytemill.graph.primitives.gather import Gather
+from bytemill.graph.primitives.indexing import Gather
 from bytemill.graph.primitives.movement import Concat
 from bytemill.graph.sizes.dims import Size, formula, known, may_equal, show
 

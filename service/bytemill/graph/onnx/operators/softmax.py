@@ -3,7 +3,7 @@
 from bytemill.graph.builders import build, build_reductions
 from bytemill.graph.ir.nodes import FLOAT32, Node
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
-from bytemill.graph.primitives.reductions import Softmax
+from bytemill.graph.primitives.along_axes import Softmax
 from bytemill.graph.sizes.dims import product
 
 

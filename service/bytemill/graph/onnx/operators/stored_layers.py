@@ -2,11 +2,10 @@
 
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.builders.folding import make
-from bytemill.graph.ir.nodes import FLOAT16, FLOAT32, INT32, INT64, Constant, Node, Op
+from bytemill.graph.ir.nodes import FLOAT16, FLOAT32, INT32, INT64, Constant, HalfTable, Node, Op
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
 from bytemill.graph.primitives.bags import Bags
 from bytemill.graph.primitives.elementwise import Cast
-from bytemill.graph.primitives.gather import HalfTable
 from bytemill.graph.primitives.pooling import Pool, SequencePool
 from bytemill.graph.primitives.product import PackedProduct
 from bytemill.graph.primitives.windows import Window

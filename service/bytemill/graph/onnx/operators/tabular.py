@@ -9,10 +9,10 @@ from bytemill.graph.builders.folding import constant, make, value_of
 from bytemill.graph.ir.nodes import FLOAT32, INT64, DType, Node
 from bytemill.graph.onnx.operators.convolution import weights_of
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
-from bytemill.graph.primitives.gather import Gather
+from bytemill.graph.primitives.along_axes import Softmax
+from bytemill.graph.primitives.indexing import Gather
 from bytemill.graph.primitives.movement import Concat
 from bytemill.graph.primitives.product import Product
-from bytemill.graph.primitives.reductions import Softmax
 from bytemill.graph.sizes.dims import known, may_equal, product, show
 
 ML = "ai.onnx.ml"

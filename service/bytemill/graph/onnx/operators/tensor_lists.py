@@ -14,7 +14,7 @@ from bytemill.graph.builders.build_reductions import reduce
 from bytemill.graph.builders.folding import constant, make
 from bytemill.graph.ir.nodes import INT64, SEQUENCE, DType, Intermediate, MixesRows, Node, Type
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode
-from bytemill.graph.primitives.gather import Gather
+from bytemill.graph.primitives.indexing import Gather
 from bytemill.graph.primitives.movement import Concat
 from bytemill.graph.sizes.dims import Size, Sizes, formula, product
 

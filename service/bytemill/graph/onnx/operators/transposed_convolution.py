@@ -19,9 +19,9 @@ from bytemill.graph.ir.nodes import Node
 from bytemill.graph.onnx.operators.convolution import add_bias, groups_of, spatial_input, weights_of, window_of
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
 from bytemill.graph.primitives.interleave import Interleave, Phases
+from bytemill.graph.primitives.on_matrices import MatMul
 from bytemill.graph.primitives.patches import Fold
 from bytemill.graph.primitives.product import Product
-from bytemill.graph.primitives.reductions import MatMul
 from bytemill.graph.primitives.windows import Window
 from bytemill.graph.sizes import dims
 from bytemill.graph.sizes.dims import Dim, Size, Sizes, formula, known, may_equal, show

@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 
 from bytemill.graph.ir.nodes import Op
-from bytemill.graph.primitives.along_axes import Reduce
+from bytemill.graph.primitives.along_axes import Reduce, Softmax
 from bytemill.graph.primitives.elementwise import Elementwise
-from bytemill.graph.primitives.gather import Gather
-from bytemill.graph.primitives.indexing import GatherElements
-from bytemill.graph.primitives.movement import Concat, Expand, Reshape, Slice, Transpose
+from bytemill.graph.primitives.indexing import Gather, GatherElements
+from bytemill.graph.primitives.movement import Concat, Expand, Reshape, Slice, Tile, Transpose
 from bytemill.graph.primitives.normalization import Normalize
+from bytemill.graph.primitives.on_matrices import MatMul
 from bytemill.graph.primitives.product import Product
-from bytemill.graph.primitives.reductions import MatMul, Softmax
-from bytemill.graph.primitives.tiling import Tile
 from bytemill.graph.sizes.dims import Sizes, product
 
 

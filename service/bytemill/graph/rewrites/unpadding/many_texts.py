@@ -14,8 +14,7 @@ from bytemill.graph.primitives.along_axes import Reduce, Scan
 from bytemill.graph.primitives.attention import Attention, Table
 from bytemill.graph.primitives.decisions import Choose
 from bytemill.graph.primitives.elementwise import Cast, Function
-from bytemill.graph.primitives.gather import Gather
-from bytemill.graph.primitives.indexing import GatherElements, Iota, Scatter
+from bytemill.graph.primitives.indexing import Gather, GatherElements, Iota, Scatter
 from bytemill.graph.primitives.movement import Concat, Expand, Reshape, Slice
 from bytemill.graph.primitives.pooling import SequencePool
 from bytemill.graph.rewrites.ramps import difference_in, ramp_of
