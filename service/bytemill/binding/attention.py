@@ -9,8 +9,8 @@ import numpy as np
 from bytemill._native import lib
 from bytemill.binding import machine
 from bytemill.binding.matrices import Matrices
-from bytemill.binding.names import code
-from bytemill.binding.packed import NULL, PackedWeights, ProductShape, Weights
+from bytemill.binding.names import NULL, code
+from bytemill.binding.packed import PackedWeights, ProductShape, Weights
 from bytemill.binding.plan import Plan
 from bytemill.binding.products import pack_product
 from bytemill.binding.window import Window

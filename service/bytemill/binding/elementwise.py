@@ -7,8 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from bytemill._native import lib
-from bytemill.binding import machine
-from bytemill.binding.plan import NATIVE_DTYPES, Plan
+from bytemill.binding.plan import NATIVE_DTYPES
 from bytemill.binding.strides import at_least_two, broadcast_strides, merged_axes
 from bytemill.tensors import Shape
 
@@ -88,10 +87,6 @@ class Formula:
             "saturates": saturate,
             "output_dtype": NATIVE_DTYPES[dtype],
         }
-
-
-def plan_map(native_map: dict[str, object], shape: Shape, dtype: np.dtype[Any]) -> Plan:
-    return Plan(lib.bm_map_plan, machine.native_isa(), native_map, output_shape=shape, output_dtype=dtype)
 
 
 class _Assembler:

@@ -1,13 +1,11 @@
-"""Plans for gathering and scattering."""
+"""Which elements a gather reads, or a scatter writes."""
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bytemill._native import lib
-from bytemill.binding.plan import NATIVE_DTYPES, Plan
-from bytemill.binding.reductions import Reduction, native_reduction
+from bytemill.binding.plan import NATIVE_DTYPES
 from bytemill.binding.strides import contiguous_strides
 from bytemill.tensors import Shape
 
@@ -26,6 +24,7 @@ class Indexing(NamedTuple):
     def of_axis(cls, data: Shape, indices: Shape, axis: int) -> "Indexing":
         """The same indices pick along `axis` for each position on the axes before it, as in `numpy.take`."""
         positions, unit = (math.prod(data[:axis]), math.prod(indices)), math.prod(data[axis + 1 :])
+        positions = positions if unit else (0, 0)  # an empty tensor's other axes may be huge
         return cls(positions, (data[axis] * unit, 0), (data[axis],), (unit,), unit, shares_indices=True)
 
     @classmethod
@@ -45,10 +44,3 @@ class Indexing(NamedTuple):
     def fields(self, dtype: np.dtype[Any], index_dtype: np.dtype[Any]) -> dict[str, object]:
         types = {"dtype": NATIVE_DTYPES[dtype], "index_dtype": NATIVE_DTYPES[index_dtype]}
         return {"rank": len(self.shape), "depth": len(self.limits), **self._asdict(), **types}
-
-
-def plan_scatter(
-    indexing: Indexing, shape: Shape, dtype: np.dtype[Any], index_dtype: np.dtype[Any], kind: Reduction | None
-) -> Plan:
-    arguments = indexing.fields(dtype, index_dtype), math.prod(shape), bool(kind), native_reduction(kind or "sum")
-    return Plan(lib.bm_scatter_plan, *arguments, output_shape=shape, output_dtype=dtype)

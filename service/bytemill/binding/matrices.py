@@ -1,15 +1,8 @@
-"""Plans that read and write float32 matrices wherever they lie within a tensor."""
+"""Float32 matrices, wherever they lie within a tensor."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-
-import numpy as np
-
-from bytemill._native import lib
-from bytemill.binding import machine
-from bytemill.binding.plan import Plan
-from bytemill.tensors import Shape
 
 
 @dataclass(frozen=True)
@@ -36,11 +29,3 @@ class Matrices:
             "row_stride": self.row_stride,
             "column_stride": self.column_stride,
         }
-
-
-def plan_matmul(a: Matrices, b: Matrices, y: Matrices, shape: Shape, as_integers: bool) -> Plan:
-    """`y` lies within an output of `shape`."""
-    options = {"count": y.count, "rows": y.rows, "depth": a.columns, "columns": y.columns, "as_integers": as_integers}
-    layouts = {"a": a.fields(), "b": b.fields(), "y": y.fields()}
-    dtype = np.dtype(np.int32 if as_integers else np.float32)
-    return Plan(lib.bm_matmul_plan, options | layouts, machine.native_isa(), output_shape=shape, output_dtype=dtype)

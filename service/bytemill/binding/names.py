@@ -1,8 +1,11 @@
 """The planners and constants of bytemill.h by name, for the packages that do not use cffi themselves."""
 
 from collections.abc import Callable
+from typing import Any
 
-from bytemill._native import lib
+from bytemill._native import ffi, lib
+
+NULL: Any = ffi.NULL  # for a planner's optional pointer
 
 
 def planner(operator: str) -> Callable[..., int]:

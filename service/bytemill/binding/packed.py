@@ -17,8 +17,6 @@ Format = Literal["float32", "float16", "int16", "int8_by_row", "blocks", "int8"]
 int8 takes bytes of a calibrated range. The others take float32, which int16 and int8_by_row round as they run.
 """
 
-NULL: Any = ffi.NULL  # for a planner whose packed weights are optional
-
 
 @dataclass(frozen=True, eq=False)
 class Weights:

@@ -27,6 +27,7 @@ NATIVE_DTYPES: dict[np.dtype[Any], int] = {
     np.dtype(np.bool): lib.BM_BOOL,
 }
 ALIGNMENT = 64
+CONTIGUOUS_AND_ALIGNED = 0x101  # of NumPy's flags
 # Stores that straddle cache lines are slow, but for a smaller output than this, aligning it costs more.
 ALIGNED_OUTPUT_BYTES = 32 << 10
 
@@ -80,8 +81,7 @@ def on_cache_line(values: Array) -> Array:
 class Plan:
     """An operator fixed to its input shapes. `handle` is the `bm_plan *` that `planner(*arguments, &handle)` makes.
 
-    Give a dict where the planner takes a pointer to a struct, and a list for an array. The plan keeps those alive, and
-    `keep` too: any other memory that the native plan points into.
+    Give a dict where the planner takes a pointer to a struct, and a list for an array. `keep` holds those.
 
     If an argument holds a traced size, the plan has a `template` in place of `handle`, `scratch_bytes`, `nbytes` and
     `work`. A program makes a native plan from it for each shape.
@@ -108,13 +108,12 @@ class Plan:
         *arguments: object,
         output_shape: Shape,
         output_dtype: np.dtype[Any],
-        keep: object = None,
     ) -> None:
         check_size("the output", output_shape)
         machine.threads()  # settles the thread count that the native side plans for
         native = Arguments(planner, arguments)
         self.planner, self.arguments, self.template = planner, native.values, native.template
-        self.given, self.keep = arguments, (keep, *native.keep)
+        self.given, self.keep = arguments, native.keep
         self.output_shape = output_shape
         self.output_dtype = output_dtype
         self.output_bytes = math.prod(output_shape) * output_dtype.itemsize

@@ -13,17 +13,17 @@ class Axis(NamedTuple):
     strides: tuple[int, ...]
 
 
-def contiguous_strides(shape: Shape, itemsize: int = 1) -> tuple[int, ...]:
-    strides = []
+def contiguous_strides(shape: Shape) -> tuple[int, ...]:
+    strides, stride = [], 1
     for size in reversed(shape):
-        strides.append(itemsize)
-        itemsize *= size
+        strides.append(stride)
+        stride *= size
     return tuple(reversed(strides))
 
 
-def broadcast_strides(shape: Shape, rank: int, itemsize: int = 1) -> tuple[int, ...]:
+def broadcast_strides(shape: Shape, rank: int) -> tuple[int, ...]:
     """The strides of a contiguous tensor within a result of `rank` axes: 0 where it repeats."""
-    own = zip(shape, contiguous_strides(shape, itemsize), strict=True)
+    own = zip(shape, contiguous_strides(shape), strict=True)
     return (0,) * (rank - len(shape)) + tuple(0 if size == 1 else stride for size, stride in own)
 
 

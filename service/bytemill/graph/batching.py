@@ -25,9 +25,7 @@ def rows_are_independent(graph: Graph) -> bool:
     if not all(_has_rows(node.shape) for node in with_rows):
         return False
     for node in graph.nodes()[len(graph.inputs) :]:
-        if isinstance(node.op, Reading | Loop):
-            return False
-        if _counts_rows(node):
+        if isinstance(node.op, Reading | Loop) or _counts_rows(node):
             return False
         if with_rows.intersection(node.inputs) or any(depends_on(size, _ROWS) for size in node.shape):
             if not _keeps_rows_apart(node, with_rows):

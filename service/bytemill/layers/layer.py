@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from bytemill._native import ffi, lib
-from bytemill.binding.plan import Plan, check, check_size
+from bytemill.binding.plan import CONTIGUOUS_AND_ALIGNED, Plan, check, check_size
 from bytemill.caches import SharedCache
 from bytemill.errors import InvalidArgument
 from bytemill.layers import checks
@@ -18,7 +18,6 @@ from bytemill.layers.stored import StoredForm
 from bytemill.tensors import Array, Shape, TensorSpec
 
 MAX_PLANS = 32
-_CONTIGUOUS_AND_ALIGNED = 0x101  # NumPy's flag bits
 _pointer, _call, _NULL = ffi.from_buffer, lib.bm_plan_call, ffi.NULL
 
 
@@ -166,7 +165,7 @@ def is_ready(value: Array, dtype: object) -> bool:
     return (
         type(value) is np.ndarray
         and value.dtype is dtype
-        and value.flags.num & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED
+        and value.flags.num & CONTIGUOUS_AND_ALIGNED == CONTIGUOUS_AND_ALIGNED
     )
 
 

@@ -1,6 +1,6 @@
 """Checks a request's tensors against a model's inputs."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Collection, Container, Mapping
 
 import numpy as np
 
@@ -10,18 +10,21 @@ from bytemill.graph.sizes.dims import Dim, may_equal, show
 from bytemill.tensors import Array
 
 
+def check_names(feeds: object, names: Collection[str]) -> None:
+    if not isinstance(feeds, Mapping):
+        raise InvalidArgument(f"the inputs are a {type(feeds).__name__}; they must be a dict with keys {list(names)}")
+    for name in (*feeds, *names):
+        if name not in names or name not in feeds:
+            problem = f"input {name!r} is missing" if name in names else f"there is no input {name!r:.200}"
+            raise InvalidArgument(f"{problem}; the model takes {list(names)}")
+
+
 def free_axes_of(inputs: Mapping[str, Input], feeds: Mapping[str, Array], offsets: Container[str]) -> dict[str, int]:
     """The size that `feeds` give to each free axis. The inputs named in `offsets` may be int32 too."""
-    if not isinstance(feeds, Mapping):
-        raise InvalidArgument(f"the inputs are a {type(feeds).__name__}; they must be a dict with keys {list(inputs)}")
-    for name in feeds:
-        if name not in inputs:
-            raise InvalidArgument(f"there is no input {name!r:.200}; the model takes {list(inputs)}")
+    check_names(feeds, inputs)
     axes: dict[str, int] = {}
     givers: dict[str, tuple[str, int]] = {}
     for name, node in inputs.items():
-        if name not in feeds:
-            raise InvalidArgument(f"input {name!r} is missing; the model takes {list(inputs)}")
         _check(name, node, feeds[name], name in offsets)
         for position, (size, wanted) in enumerate(zip(feeds[name].shape, node.shape, strict=True)):
             if isinstance(wanted, Dim):

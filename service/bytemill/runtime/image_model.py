@@ -10,6 +10,7 @@ from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.ir.nodes import Node
 from bytemill.inputs.image_settings import DEFAULT_MAX_PIXELS, IMAGE_INPUT, ImageSettings
 from bytemill.inputs.options import RunOptions
+from bytemill.runtime.feeds import check_names
 from bytemill.runtime.model import FrontedModel, Model
 from bytemill.runtime.schedule import Cost
 from bytemill.runtime.work import Limits
@@ -131,13 +132,7 @@ class ImageModel(FrontedModel):
         return spec._replace(shape=(-1, *spec.shape[1:])) if spec.shape[:1] == (self._batch,) else spec
 
     def files_in(self, feeds: Mapping[str, Any]) -> Sequence[object]:
-        names = [spec.name for spec in self.inputs]
-        if not isinstance(feeds, Mapping):
-            raise InvalidArgument(f"the inputs are a {type(feeds).__name__}; they must be a dict with keys {names}")
-        for name in (*feeds, *names):
-            if name not in names or name not in feeds:
-                problem = f"input {name!r} is missing" if name in names else f"there is no input {name!r:.200}"
-                raise InvalidArgument(f"{problem}; the model takes {names}")
+        check_names(feeds, [spec.name for spec in self.inputs])
         files = feeds[IMAGE_INPUT]
         if isinstance(files, np.ndarray):
             if files.ndim != 1 or files.dtype.kind not in "OSTU":

@@ -88,9 +88,9 @@ def precision_in_key(precision: str | None) -> list[str]:
     return [f"precision {precision}"] if precision else []
 
 
-def compile_content(content: Content, precision: str | None = None) -> Compiled:
+def compile_content(content: Content) -> Compiled:
     """Read, check and pack a self-contained ONNX model that is in memory."""
-    return _compile(lambda _: content, precision)
+    return _compile(lambda _: content, None)
 
 
 def model_of(compiled: Compiled) -> Model:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bytemill.binding.plan import ALIGNED_OUTPUT_BYTES, aligned_array, aligned_bytes
+from bytemill.binding.plan import ALIGNED_OUTPUT_BYTES, CONTIGUOUS_AND_ALIGNED, aligned_array, aligned_bytes
 from bytemill.binding.program import pointer_to
 from bytemill.errors import InvalidArgument, LimitExceeded
 from bytemill.graph.ir.nodes import SEED, UINT64, Graph, Node
@@ -25,19 +25,18 @@ LEAST_WORK_OF_STAGES = 2**20
 
 _traits_of = attrgetter("__class__", "dtype", "shape")
 _CACHE_BYTES = 2 * 2**20
-_CONTIGUOUS_AND_ALIGNED = 0x101  # of NumPy's flags
 
 
 class Network(Model):
     """A compiled graph, ready to run."""
 
-    def __init__(self, compiled: Compiled, from_cache: bool = False) -> None:
+    def __init__(self, compiled: Compiled) -> None:
         self._compiled, outline = compiled, compiled.outline
         self._inputs = {x.name: x for x in outline.inputs if x.name != SEED}
         self._is_random = len(self._inputs) < len(outline.inputs)
         inputs = tuple(TensorSpec(x.name, x.dtype, public_shape(x)) for x in self._inputs.values())
         outputs = tuple(TensorSpec(*output) for output in outline.outputs)
-        super().__init__(inputs, outputs, compiled.batching, outline.packed_bytes, from_cache, outline.precision)
+        super().__init__(inputs, outputs, compiled.batching, outline.packed_bytes, False, outline.precision)
         self.remarks = outline.remarks
         self._fixed_bytes = self.packed_bytes + PYTHON_BYTES_PER_NODE * outline.node_count
         # A batch reads the weights once for all its rows, which pays only until its activations outweigh them.
@@ -179,7 +178,7 @@ def _pointers(schedule: Schedule, feeds: Mapping[str, Array]) -> list[Any]:
     pointers = []
     for name, dtype in schedule.stage.inputs:
         tensor = feeds[name]
-        is_laid_out = tensor.flags.num & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED
+        is_laid_out = tensor.flags.num & CONTIGUOUS_AND_ALIGNED == CONTIGUOUS_AND_ALIGNED
         is_ready = is_laid_out and (tensor.dtype is dtype or tensor.dtype == dtype)
         pointers.append(pointer_to(tensor if is_ready else np.array(tensor, dtype, order="C")))
     return pointers

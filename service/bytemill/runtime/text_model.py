@@ -13,6 +13,7 @@ from bytemill.inputs.options import DEFAULT_OPTIONS, RunOptions
 from bytemill.inputs.prefix import PREFIX, PREFIX_INPUTS, Prefix, prefix_width
 from bytemill.inputs.text import NETWORK_INPUTS, Item, Items, Text, TextFrontEnd, Tokens, network_feeds, slices
 from bytemill.inputs.windows import windows
+from bytemill.runtime.feeds import check_names
 from bytemill.runtime.model import FrontedModel, Model
 from bytemill.runtime.schedule import Cost
 from bytemill.runtime.text_outputs import OUTPUTS
@@ -57,14 +58,9 @@ class TextModel(FrontedModel):
 
     def texts_of(self, feeds: Mapping[str, Any]) -> Sequence[Item]:
         """Check a request's inputs, and give them as `front_end.tokenize` takes them: a reranker's as pairs."""
-        names = self._input_names
-        if not isinstance(feeds, Mapping):
-            raise InvalidArgument(f"the inputs are a {type(feeds).__name__}; they must be a dict with keys {[*names]}")
-        if isinstance(items := feeds.get("text"), Items):
+        if isinstance(feeds, Mapping) and isinstance(items := feeds.get("text"), Items):
             return items
-        for name in feeds:
-            if name not in names:
-                raise InvalidArgument(f"there is no input {name!r:.200}; the model takes {list(names)}")
+        check_names(feeds, names := self._input_names)
         texts = self._listed(feeds, "text")
         if len(names) == 1:
             return texts
@@ -136,8 +132,6 @@ class TextModel(FrontedModel):
         return network_feeds(rests, self._network_inputs) | feeds
 
     def _listed(self, feeds: Mapping[str, Any], name: str) -> list[Any]:
-        if name not in feeds:
-            raise InvalidArgument(f"input {name!r} is missing; the model takes {list(self._input_names)}")
         value = feeds[name]
         if isinstance(value, list | tuple):
             return list(value)

@@ -46,22 +46,27 @@ def inverse(order: Order) -> Order:
     return tuple(order.index(axis) for axis in range(len(order)))
 
 
+def moved(x: Node, axis: int, to: int) -> Node:
+    """x with one axis in another place."""
+    order = [other for other in range(x.rank) if other != axis]
+    return transpose(x, (*order[:to], axis, *order[to:]))
+
+
 def swap_last_axes(x: Node) -> Node:
-    return transpose(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2))
+    return moved(x, x.rank - 1, x.rank - 2)
 
 
 def along_last_axis(op: Op, x: Node, axis: int) -> Node:
     """Apply along `axis` an op that works on the last one."""
-    order = (*range(axis), *range(axis + 1, x.rank), axis)
-    return transpose(make(op, transpose(x, order)), inverse(order))
+    return moved(make(op, moved(x, axis, x.rank - 1)), x.rank - 1, axis)
 
 
 def channels_last(x: Node) -> Node:
-    return transpose(x, (0, *range(2, x.rank), 1))
+    return moved(x, 1, x.rank - 1)
 
 
 def channels_first(x: Node) -> Node:
-    return transpose(x, (0, x.rank - 1, *range(1, x.rank - 1)))
+    return moved(x, x.rank - 1, 1)
 
 
 def sliced(x: Node, bounds: Mapping[int, tuple[Size, Size, int]]) -> Node:

@@ -5,11 +5,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from bytemill.binding.reductions import Reduction
 from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import make
 from bytemill.graph.ir.nodes import FLOAT32, INT64, DType, Measured, Node
-from bytemill.graph.primitives.along_axes import REDUCED_TYPES, Reduce, Top
+from bytemill.graph.primitives.along_axes import REDUCED_TYPES, Reduce, Reduction, Top
 from bytemill.graph.sizes.dims import known
 
 _ORDERING = ("max", "min")

@@ -22,10 +22,16 @@ class Task(NamedTuple):
     overwritable: Sequence[Node] = ()
 
 
-def planned(operator: str, node: Node, *arguments: object) -> Task:
-    """The task of an op that reads all its inputs, and is planned by `bm_<operator>_plan(*arguments)`."""
+def planned(
+    operator: str,
+    node: Node,
+    *arguments: object,
+    reads: Sequence[Node] | None = None,
+    overwritable: Sequence[Node] = (),
+) -> Task:
+    """The task that `bm_<operator>_plan(*arguments)` plans. It reads all the node's inputs, unless told which."""
     plan = Plan(planner(operator), *arguments, output_shape=known(node.shape), output_dtype=node.dtype)
-    return Task(plan, node.inputs)
+    return Task(plan, node.inputs if reads is None else reads, overwritable)
 
 
 class Alias(NamedTuple):

@@ -13,7 +13,7 @@ from typing import Any, NoReturn, Self, dataclass_transform
 
 import numpy as np
 
-from bytemill.binding.plan import on_cache_line
+from bytemill.binding.plan import MAX_ELEMENTS, on_cache_line
 from bytemill.binding.sizes import larger
 from bytemill.binding.templates import Template, size_tensor
 from bytemill.errors import InvalidArgument, LimitExceeded, UnsupportedModel
@@ -33,7 +33,6 @@ SEQUENCE = np.dtype([("tensors", "V0")])  # of a node that only lists tensors wh
 BYTE_TYPES = (np.dtype(np.uint8), np.dtype(np.int8))
 
 MAX_RANK = 8
-MAX_ELEMENTS = 2**44
 
 HIDDEN = "\0"  # starts the name of an output that the runtime needs, and the caller never sees
 SEED = f"{HIDDEN}seed"  # the input of a model with random operators, which the runtime feeds
@@ -165,8 +164,8 @@ class Intermediate(Op):
     def lower(self, node: Node) -> NoReturn:
         raise TypeError(f"{type(self).__name__} has no kernel, and nothing took its place")
 
-    def describe(self, node: Node) -> NoReturn:
-        self.lower(node)
+    def describe(self, node: Node) -> Description | None:
+        return None
 
 
 class Source(Op):

@@ -2,17 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Literal
 
 from bytemill.binding import machine
-from bytemill.binding.reductions import Reduction, plan_reduce, plan_scan, plan_top
+from bytemill.binding.names import NULL, code
+from bytemill.binding.plan import NATIVE_DTYPES
 from bytemill.errors import InvalidArgument
 from bytemill.graph.ir.lowering import Description, Task, kernel_name, planned
 from bytemill.graph.ir.nodes import FLOAT32, FLOAT64, INT64, AlongAxis, MixesRows, Node, Op, Order, Type
 from bytemill.graph.primitives.maps import Fused
-from bytemill.graph.sizes.dims import Size, known, product
+from bytemill.graph.sizes.dims import Size, product
+
+Reduction = Literal["sum", "mean", "product", "max", "min"]
 
 # The types that the kernels take.
 REDUCED_TYPES = (FLOAT32, FLOAT64, INT64)
+
+
+def _native_axis(x: Node, first: int, last: int) -> dict[str, Size]:
+    """The `bm_axis` that runs over the axes from `first` to `last`."""
+    outer, length, inner = map(product, (x.shape[:first], x.shape[first : last + 1], x.shape[last + 1 :]))
+    return {"dtype": NATIVE_DTYPES[x.dtype], "outer": outer, "length": length, "inner": inner}
 
 
 class Reduce(Op):
@@ -39,8 +49,9 @@ class Reduce(Op):
 
     def lower(self, node: Node) -> Task:
         x = Node(self.source, node.inputs) if self.source else node.inputs[0]
-        native_map, read = self.source.native_map(x) if self.source else (None, [x])
-        return Task(plan_reduce(self.kind, known(x.shape), x.dtype, self.axes[0], self.axes[-1], native_map), read)
+        native_map, read = self.source.native_map(x) if self.source else (NULL, [x])
+        kind, axis = code(f"reduce_{self.kind}"), _native_axis(x, self.axes[0], self.axes[-1])
+        return planned("reduce", node, machine.native_isa(), kind, axis, native_map, reads=read)
 
     def describe(self, node: Node) -> Description:
         source = f" of {self.source.describe(Node(self.source, node.inputs)).action}" if self.source else ""
@@ -60,8 +71,8 @@ class Scan(AlongAxis):
         return inputs[0].dtype, inputs[0].shape
 
     def lower(self, node: Node) -> Task:
-        plan = plan_scan(self.kind, known(node.shape), node.dtype, self.axis, self.reverse, self.exclusive)
-        return Task(plan, node.inputs)
+        axis = _native_axis(node, self.axis, self.axis)
+        return planned("scan", node, code(f"reduce_{self.kind}"), axis, self.reverse, self.exclusive)
 
     def describe(self, node: Node) -> Description:
         return Description(f"cumulative {self.kind}", "scan", node.dtype.kind == "f")
@@ -85,9 +96,9 @@ class Top(AlongAxis):
         return INT64, (*shape[: self.axis], self.count, *shape[self.axis + 1 :])
 
     def lower(self, node: Node) -> Task:
-        (x,) = node.inputs
+        options = {"axis": _native_axis(node.inputs[0], self.axis, self.axis), "count": self.count}
         choices = {"largest": self.largest, "prefers_last": self.prefers_last, "nan_wins": self.nan_wins}
-        return Task(plan_top(known(x.shape), x.dtype, self.axis, known(node.shape)[self.axis], **choices), node.inputs)
+        return planned("top", node, machine.native_isa(), options | choices)
 
     def describe(self, node: Node) -> Description:
         return Description(f"find {'largest' if self.largest else 'smallest'}", kernel_name("top"))

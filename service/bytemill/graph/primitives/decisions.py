@@ -37,7 +37,7 @@ class Choose(Intermediate):
     def mixes_rows(self, node: Node, index: int) -> bool:
         return self.is_split
 
-    def describe(self, node: Node) -> Description:  # type: ignore[override]
+    def describe(self, node: Node) -> Description:
         return Description("choose a branch", "none")
 
 
@@ -49,7 +49,7 @@ class Reading(Intermediate, MixesRows):
     def infer(self, inputs: Sequence[Node]) -> Type:
         return inputs[0].dtype, inputs[0].shape
 
-    def describe(self, node: Node) -> Description:  # type: ignore[override]
+    def describe(self, node: Node) -> Description:
         return Description("read sizes", "none")
 
 

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bytemill.binding.indexing import Indexing, plan_scatter
-from bytemill.binding.reductions import Reduction
+from bytemill.binding.indexing import Indexing
+from bytemill.binding.names import code
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.ir.lowering import Description, Task, planned
 from bytemill.graph.ir.nodes import INT32, INT64, MixesRows, Node, Op, Type, check_operand
-from bytemill.graph.sizes.dims import Dim, Size, Sizes, known, may_equal, show
+from bytemill.graph.primitives.along_axes import Reduction
+from bytemill.graph.sizes.dims import Dim, Size, Sizes, known, may_equal, product, show
 from bytemill.tensors import Array, Shape
 
 
@@ -149,9 +150,8 @@ class Scatter(Op):
     def lower(self, node: Node) -> Task:
         data, indices, _ = node.inputs
         indexing = self.gather.indexing(known(data.shape), known(indices.shape))
-        return Task(
-            plan_scatter(indexing, known(node.shape), node.dtype, indices.dtype, self.kind), node.inputs, [data]
-        )
+        fields, kind = indexing.fields(node.dtype, indices.dtype), code(f"reduce_{self.kind or 'sum'}")
+        return planned("scatter", node, fields, product(node.shape), bool(self.kind), kind, overwritable=[data])
 
     def describe(self, node: Node) -> Description:
         return Description(f"scatter ({self.kind})" if self.kind else "scatter", "indexing")

@@ -52,7 +52,7 @@ class Loop(Intermediate, MixesRows):
     def infer(self, inputs: Sequence[Node]) -> Type:
         return INT64, ()
 
-    def describe(self, node: Node) -> Description:  # type: ignore[override]
+    def describe(self, node: Node) -> Description:
         return Description("repeat", "none")
 
 
@@ -65,9 +65,6 @@ class Result(Intermediate, MixesRows):
 
     def infer(self, inputs: Sequence[Node]) -> Type:
         return self.dtype, self.shape
-
-    def describe(self, node: Node) -> None:  # type: ignore[override]
-        return None
 
 
 def sizes_found(nodes: Sequence[Node]) -> set[str]:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from bytemill.binding.elementwise import plan_map
-from bytemill.graph.ir.lowering import Description, Task, kernel_name, laid_out_like
+from bytemill.binding import machine
+from bytemill.graph.ir.lowering import Description, Task, kernel_name, laid_out_like, planned
 from bytemill.graph.ir.nodes import BYTE_TYPES, DType, KeepsRows, Node, Type
 from bytemill.graph.primitives.elementwise import Elementwise, Function, Quantize
 from bytemill.graph.primitives.formula_writer import FormulaWriter
@@ -31,7 +31,9 @@ class Fused(KeepsRows):
 
     def lower(self, node: Node) -> Task:
         native_map, read = self.native_map(node)
-        return Task(plan_map(native_map, known(node.shape), node.dtype), read, laid_out_like(node, read))
+        return planned(
+            "map", node, machine.native_isa(), native_map, reads=read, overwritable=laid_out_like(node, read)
+        )
 
     def native_map(self, node: Node) -> tuple[dict[str, object], list[Node]]:
         """The fields of its `bm_map`, and the inputs which that reads."""

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from bytemill.binding.reductions import plan_norm
-from bytemill.graph.ir.lowering import Description, Task, kernel_name
+from bytemill.binding import machine
+from bytemill.binding.names import code
+from bytemill.graph.ir.lowering import Description, Task, kernel_name, planned
 from bytemill.graph.ir.nodes import FLOAT32, Node, Op, Type, check_operand
-from bytemill.graph.sizes.dims import known
+from bytemill.graph.sizes.dims import product
 
 NormKind = Literal["layer", "rms", "l1", "l2"]
 
@@ -31,8 +32,9 @@ class Normalize(Op):
         return index > 0 or node.rank == 1
 
     def lower(self, node: Node) -> Task:
-        plan = plan_norm(self.kind, known(node.shape), self.epsilon, vectors=len(node.inputs) - 1)
-        return Task(plan, node.inputs, node.inputs[:1])
+        options = {"kind": code(f"norm_{self.kind}"), "rows": product(node.shape[:-1]), "width": node.shape[-1]}
+        factors = {"epsilon": self.epsilon, "has_gain": len(node.inputs) > 1, "has_bias": len(node.inputs) > 2}
+        return planned("norm", node, options | factors, machine.native_isa(), overwritable=node.inputs[:1])
 
     def describe(self, node: Node) -> Description:
         return Description(f"{self.kind} norm", kernel_name("norm"), in_float=True)

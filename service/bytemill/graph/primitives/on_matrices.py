@@ -3,9 +3,10 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 
-from bytemill.binding.matrices import Matrices, plan_matmul
+from bytemill.binding import machine
+from bytemill.binding.matrices import Matrices
 from bytemill.errors import InvalidArgument
-from bytemill.graph.ir.lowering import Description, Task, kernel_name
+from bytemill.graph.ir.lowering import Description, Task, kernel_name, planned
 from bytemill.graph.ir.nodes import FLOAT32, INT32, Node, Op, Type
 from bytemill.graph.ir.strided import Strided
 from bytemill.graph.sizes.dims import Dim, Size, Sizes, depends_on, known, may_equal, product, show
@@ -97,7 +98,9 @@ class MatMul(OnMatrices):
 
     def lower(self, node: Node) -> Task:
         (a, b), y = self.matrices(node)
-        return Task(plan_matmul(a, b, y, known(node.shape), self.as_integers), node.inputs)
+        sizes = {"count": y.count, "rows": y.rows, "depth": a.columns, "columns": y.columns}
+        layouts = {"a": a.fields(), "b": b.fields(), "y": y.fields(), "as_integers": self.as_integers}
+        return planned("matmul", node, sizes | layouts, machine.native_isa())
 
     def describe(self, node: Node) -> Description:
         return Description("matmul", kernel_name("matmul"), in_float=True)

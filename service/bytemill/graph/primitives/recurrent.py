@@ -5,13 +5,12 @@ from dataclasses import replace
 from typing import Literal
 
 from bytemill.binding import machine
-from bytemill.binding.names import code, planner
-from bytemill.binding.packed import NULL, PackedWeights, ProductShape, Weights
-from bytemill.binding.plan import Plan
+from bytemill.binding.names import NULL, code
+from bytemill.binding.packed import PackedWeights, ProductShape, Weights
 from bytemill.binding.products import pack_product
 from bytemill.binding.window import Window
 from bytemill.errors import InvalidArgument
-from bytemill.graph.ir.lowering import Description, Task, kernel_name
+from bytemill.graph.ir.lowering import Description, Task, kernel_name, planned
 from bytemill.graph.ir.nodes import FLOAT32, Node, Op, Type
 from bytemill.graph.primitives.parts import Bundle
 from bytemill.graph.sizes.dims import known, may_equal, product, show
@@ -65,7 +64,7 @@ class Recurrent(Bundle):
 
     def lower(self, node: Node) -> Task:
         rows, steps, directions, units = known(self.infer_parts(node.inputs)[0][1])
-        _, hidden_at, cell_at, nbytes = known(self.offsets(node.inputs))
+        _, hidden_at, cell_at, _ = known(self.offsets(node.inputs))
         options = {
             "cell": code(f"cell_{self.cell}"),
             "directions": directions,
@@ -86,12 +85,8 @@ class Recurrent(Bundle):
             "has_peepholes": self.has_peepholes,
             "couples_input_and_forget": self.couples_input_and_forget,
         }
-        isa, packed = (
-            machine.native_isa(),
-            self.weights.pointer if isinstance(self.weights, PackedWeights) else NULL,
-        )
-        plan = Plan(planner("recurrent"), isa, options, packed, output_shape=(nbytes,), output_dtype=node.dtype)
-        return Task(plan, node.inputs)
+        packed = self.weights.pointer if isinstance(self.weights, PackedWeights) else NULL
+        return planned("recurrent", node, machine.native_isa(), options, packed)
 
     def describe(self, node: Node) -> Description:
         units = node.inputs[2].shape[2]

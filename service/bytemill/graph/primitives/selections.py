@@ -6,22 +6,18 @@ the most that there can be.
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from bytemill.binding.plan import NATIVE_DTYPES
 from bytemill.errors import InvalidArgument
 from bytemill.graph.ir.lowering import Description, Task, planned
 from bytemill.graph.ir.nodes import INT64, MixesRows, Node, Type
 from bytemill.graph.sizes.dims import Size, formula, may_match, product, show
-from bytemill.tensors import Array
 
 
 class CountTrue(MixesRows):
+    folds_by_running = True
+
     def infer(self, inputs: Sequence[Node]) -> Type:
         return INT64, (1,)
-
-    def evaluate(self, inputs: Sequence[Array]) -> Array:
-        return np.array([np.count_nonzero(inputs[0])], INT64)
 
     def lower(self, node: Node) -> Task:
         return planned("count_true", node, product(node.inputs[0].shape))
@@ -35,11 +31,10 @@ class ListTrue(MixesRows):
 
     count: Size
 
+    folds_by_running = True
+
     def infer(self, inputs: Sequence[Node]) -> Type:
         return INT64, (inputs[0].rank, self.count)
-
-    def evaluate(self, inputs: Sequence[Array]) -> Array:
-        return np.array(np.nonzero(inputs[0]), INT64)
 
     def lower(self, node: Node) -> Task:
         (mask,) = node.inputs

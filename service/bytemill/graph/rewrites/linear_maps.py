@@ -25,6 +25,7 @@ from bytemill.graph.primitives.product import MOST_FOLDS, Product
 from bytemill.graph.primitives.resize import CROP, Resize
 from bytemill.graph.rewrites.clamps import with_epilogue
 from bytemill.graph.rewrites.driver import Users
+from bytemill.graph.rewrites.matching import function_of
 from bytemill.graph.rewrites.resizing import enlarges
 from bytemill.tensors import Array
 
@@ -70,7 +71,7 @@ def pool_before_mixing(node: Node, users: Users) -> Node | None:
 
 def merge_layers(node: Node, users: Users) -> Node | None:
     """Two products in a row are one, if that has fewer weights. Low-rank pairs stay as they are."""
-    second, y = _pointwise(node), node.inputs[0] if node.inputs else node
+    second, y = _pointwise(node), node.inputs[0]
     if isinstance(y.op, Reshape) and users[y] == 1 and y.inputs[0].shape[-1:] == y.shape[-1:]:
         y = y.inputs[0]
     first = _pointwise(y)
@@ -133,7 +134,7 @@ def _hot_indices(x: Node) -> Node | None:
             pass
         case _:
             return None
-    if not isinstance(matches.op, Function) or matches.op.name != "equal" or matches.shape != x.shape:
+    if function_of(matches) != "equal" or matches.shape != x.shape:
         return None
     indices, positions = sorted(matches.inputs, key=is_constant)
     if indices.dtype not in (np.int32, np.int64) or indices.shape != (*x.shape[:-1], 1) or not is_constant(positions):

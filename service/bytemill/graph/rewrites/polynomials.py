@@ -22,6 +22,7 @@ Term = tuple[str, ...]
 Polynomial = Mapping[Term, Array]
 
 _MOST_TERMS, _MOST_FACTORS, _DEEPEST, _LARGEST_CONSTANT = 6, 4, 14, 2**16
+_MOST_OPERANDS = 12
 _ARITHMETIC = ("add", "sub", "mul", "div")
 
 
@@ -33,14 +34,14 @@ def is_arithmetic(node: Node) -> bool:
     return isinstance(node.op, Reshape | Expand) or function_of(node) in _ARITHMETIC
 
 
-def operands_behind(node: Node, most: int = 12) -> Iterator[Node]:
+def operands_behind(node: Node) -> Iterator[Node]:
     """The node, and what it is computed from by arithmetic or clamping, nearest first."""
     found = [node]
     for one in found:
         yield one
         if is_arithmetic(one) or function_of(one) == "at_least":
             found += [x for x in dict.fromkeys(one.inputs) if x not in found and not is_constant(x)]
-            del found[most:]
+            del found[_MOST_OPERANDS:]
 
 
 def has_form(polynomial: Polynomial | None, wanted: Mapping[Term, float], tolerance: float) -> bool:

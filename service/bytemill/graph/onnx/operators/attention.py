@@ -9,10 +9,11 @@ from collections.abc import Iterable
 from functools import partial, reduce
 from typing import NamedTuple
 
+from bytemill.binding.plan import MAX_ELEMENTS
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import constant, make
-from bytemill.graph.ir.nodes import BOOL, INT64, MAX_ELEMENTS, Node
+from bytemill.graph.ir.nodes import BOOL, INT64, Node
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
 from bytemill.graph.primitives.along_axes import Softmax
 from bytemill.graph.primitives.movement import Concat

@@ -10,19 +10,16 @@ from bytemill.graph.builders.folding import make
 from bytemill.graph.ir.nodes import FLOAT32, INT32, INT64, Node, check_operand
 from bytemill.graph.ir.strided import Strided
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
+from bytemill.graph.onnx.operators.stored_layers import check_stored_form
 from bytemill.graph.primitives.attention import Attention, Table
 from bytemill.graph.primitives.product import MOST_FOLDS, Product
 from bytemill.graph.sizes.dims import show
-from bytemill.layers.stored import DOMAIN, OPSET
+from bytemill.layers.stored import DOMAIN
 from bytemill.tensors import Array
 
 
 def _check_form(node: OnnxNode, inputs: tuple[str, ...], attributes: tuple[str, ...]) -> None:
-    """A file from a later release may say more than this one understands, which must not be ignored."""
-    if node.opset != OPSET:
-        raise UnsupportedModel(f"the opset of the domain {DOMAIN} is {node.opset}; it must be {OPSET}")
-    if len(node.inputs) > len(inputs):
-        raise InvalidArgument(f"it has {len(node.inputs)} inputs; they must be {', '.join(inputs)}")
+    check_stored_form(node, inputs)
     if unknown := sorted(node.attributes.keys() - attributes):
         raise UnsupportedModel(f"it has the attribute {unknown[0]!r:.60}; it takes only {', '.join(attributes)}")
 

@@ -1,12 +1,12 @@
 """Operators that gather and scatter with indices of its own for each position."""
 
-from bytemill.binding.reductions import Reduction
 from bytemill.errors import InvalidArgument
 from bytemill.graph.builders import build
 from bytemill.graph.builders.build_reductions import narrow, widen
 from bytemill.graph.builders.folding import constant, make
 from bytemill.graph.ir.nodes import INT64, Node
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
+from bytemill.graph.primitives.along_axes import Reduction
 from bytemill.graph.primitives.indexing import GatherAt, GatherElements, GatherSlices, Scatter
 from bytemill.graph.sizes.dims import may_match, show
 

@@ -62,13 +62,13 @@ def scan(node: OnnxNode) -> Sequence[Node]:
     def scan_one(inputs: list[Node], outer: list[Node]) -> list[Node]:
         directions = listing("directions" if has_batch else "scan_input_directions", count)
         scanned = [
-            _directed(tensor_lists.moved(x, positive_axis(axis, x.rank), 0), direction)
+            _directed(build.moved(x, positive_axis(axis, x.rank), 0), direction)
             for x, axis, direction in zip(inputs[states:], listing("scan_input_axes", count), directions, strict=True)
         ]
         results = _scanned(node, inputs[:states], scanned, outer, lambda own, outer: body.translate([*own, *outer]))
         ways = (listing(f"scan_output_{name}", len(results) - states) for name in ("axes", "directions"))
         return results[:states] + [
-            tensor_lists.moved(_directed(y, direction), 0, positive_axis(axis, y.rank))
+            build.moved(_directed(y, direction), 0, positive_axis(axis, y.rank))
             for y, axis, direction in zip(results[states:], *ways, strict=True)
         ]
 

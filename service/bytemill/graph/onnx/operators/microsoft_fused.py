@@ -80,7 +80,7 @@ def fused_mat_mul(node: OnnxNode) -> Node:
     def operand(index: int, letter: str) -> Node:
         x = node.real(index)
         if node.attribute(f"transBatch{letter}", 0) and x.rank > 2:
-            x = build.transpose(x, (*range(1, x.rank - 1), 0, x.rank - 1))
+            x = build.moved(x, 0, x.rank - 2)
         return build.swap_last_axes(x) if node.attribute(f"trans{letter}", 0) and x.rank > 1 else x
 
     return build.scaled(node.standard("MatMul", operand(0, "A"), operand(1, "B")), node.attribute("alpha", 1.0))

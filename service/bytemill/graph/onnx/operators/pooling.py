@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Literal
 
 from bytemill.binding.pools import Average
+from bytemill.binding.window import WHOLE_AXIS
 from bytemill.errors import InvalidArgument
 from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import make
@@ -52,10 +53,7 @@ def max_unpool(node: OnnxNode) -> Node:
 def _padded_for_last_window(window: Window, shape: Sizes) -> Window:
     """The same windows without ceil_mode, so that an average divides each by the whole kernel's size."""
     rank, positions = len(window.kernel), window.output_shape(shape, 1)[1:-1]
-    ends = (
-        (count - 1) * window.strides[axis] + (window.kernel[axis] - 1) * window.dilations[axis] + 1 - window.pads[axis]
-        for axis, count in enumerate(positions)
-    )
+    ends = ((n - 1) * window.strides[axis] + window.span(axis) - window.pads[axis] for axis, n in enumerate(positions))
     afters = (formula("max", end - size, 0) for end, size in zip(ends, shape[1:-1], strict=True))
     return replace(window, pads=(*window.pads[:rank], *afters), ceil_mode=False)
 
@@ -86,7 +84,7 @@ def pool_axes(kind: Literal["max", "average"], x: Node, axes: tuple[int, ...]) -
     groups = (batch, tuple(sorted(axes)), channels)
     order = sum(groups, ())
     sizes = [product(x.shape[axis] for axis in group) for group in groups]
-    whole_axis = Window((-1,), (1,), (0, 0), (1,))
+    whole_axis = Window((WHOLE_AXIS,), (1,), (0, 0), (1,))
     pooled = make(
         Pool(whole_axis, Average() if kind == "average" else None), build.reshape(build.transpose(x, order), sizes)
     )

@@ -1,9 +1,10 @@
 """Operators whose result follows from each element's position: ranges, diagonals and one-hot rows."""
 
+from bytemill.binding.plan import MAX_ELEMENTS
 from bytemill.errors import InvalidArgument
 from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import constant
-from bytemill.graph.ir.nodes import INT32, INT64, MAX_ELEMENTS, Node
+from bytemill.graph.ir.nodes import INT32, INT64, Node
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, dtype_of, operator
 from bytemill.graph.sizes.dims import Dim, Size, exact_quotient, formula, show
 from bytemill.graph.sizes.signs import never_negative

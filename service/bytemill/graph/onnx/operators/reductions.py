@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from bytemill.binding.reductions import Reduction
 from bytemill.graph.builders import build
 from bytemill.graph.builders.build_reductions import narrow, place_of_extreme, reduce, widen
 from bytemill.graph.builders.folding import make
@@ -12,7 +11,7 @@ from bytemill.graph.ir.nodes import FLOAT32, FLOAT64, Node
 from bytemill.graph.onnx.operators.arithmetic import magnitude
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator, positive_axis
 from bytemill.graph.onnx.operators.pooling import pool_axes
-from bytemill.graph.primitives.along_axes import Scan, Top
+from bytemill.graph.primitives.along_axes import Reduction, Scan, Top
 from bytemill.graph.primitives.elementwise import Dequantize
 from bytemill.graph.primitives.indexing import GatherElements
 from bytemill.graph.sizes.dims import known

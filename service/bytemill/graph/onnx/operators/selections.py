@@ -55,7 +55,7 @@ def non_max_suppression(node: OnnxNode) -> Node:
 def unique(node: OnnxNode) -> list[Node]:
     x = node.input() if "axis" in node.attributes else build.flat(node.input())
     axis = node.axis(x.rank, default=0)
-    rows = build.transpose(x, (axis, *(other for other in range(x.rank) if other != axis)))
+    rows = build.moved(x, axis, 0)
     length = x.shape[axis]
     keys = build.cast(rows, FLOAT64) if x.dtype.kind == "f" or x.dtype.itemsize <= 2 else widen(rows, "max")
     keys = build.reshape(keys, (length, product(rows.shape[1:])))

@@ -105,7 +105,7 @@ def split_to_sequence(node: OnnxNode) -> Node:
         lengths = build.apply("at_most", build.apply("sub", build.size_tensor(size), taken), build.size_tensor(step))
         each = 1 if step == 1 else None
     if each is not None:
-        stack = tensor_lists.moved(build.reshape(x, (*before, count, each, *after)), axis, 0)
+        stack = build.moved(build.reshape(x, (*before, count, each, *after)), axis, 0)
         return tensor_lists.packed(node, stack, count, (*before, each, *after) if keeps_axis else before + after)
     return tensor_lists.split(node, x, axis, lengths)
 
@@ -123,7 +123,7 @@ def concat_from_sequence(node: OnnxNode) -> Node:
     if isinstance(sequence.op, Packed):
         axis = node.axis(len(sequence.op.common) + stacks, default=0)
         if stacks:
-            return tensor_lists.moved(tensor_lists.stacked(node, sequence), 0, axis)
+            return build.moved(tensor_lists.stacked(node, sequence), 0, axis)
         return tensor_lists.joined(node, sequence, axis)
     if not (items := sequence.inputs):
         raise InvalidArgument("the sequence is empty")

@@ -97,11 +97,10 @@ def _along_one_axis(node: OnnxNode, x: Node) -> Node:
     axis = positive_axis(int(node.constant(2, "axis").item()) if node.optional(2) else usual_axis, x.rank)
     if axis == x.rank - 1:
         raise InvalidArgument(f"axis {axis} is not one of the signal's in {show(x.shape)}")
-    order = (*range(axis), *range(axis + 1, x.rank - 1), axis, x.rank - 1)
     usual = (x.shape[axis] - 1) * 2 if onesided and inverse else x.shape[axis]
     length = _positive("the length", node.size("dft_length", 1) if node.optional(1) else usual)
     half = length // 2 + 1
-    x, read = build.transpose(x, order), half if onesided and inverse else length
+    x, read = build.moved(x, axis, x.rank - 2), half if onesided and inverse else length
     x = x if x.shape[-2] == read else build.slice_axis(x, x.rank - 2, 0, read)
     if onesided and inverse:  # each frequency also stands for its mirror image, unless it is its own
         mirror = build.apply("mod", build.apply("mul", build.iota(x.shape[-2], 0, 2), 2), build.size_tensor(length))
@@ -109,7 +108,7 @@ def _along_one_axis(node: OnnxNode, x: Node) -> Node:
     y = _transform(x, length, half if onesided and not inverse else length, inverse)
     y = build.slice_axis(y, y.rank - 1, 0, 1) if onesided and inverse else y
     y = build.apply("div", y, build.size_tensor(length, y.dtype)) if inverse else y
-    return build.transpose(y, build.inverse(order))
+    return build.moved(y, y.rank - 2, axis)
 
 
 @operator("STFT")

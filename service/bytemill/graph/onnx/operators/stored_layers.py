@@ -19,14 +19,19 @@ from bytemill.layers.stored import DOMAIN, OPSET
 from bytemill.tensors import Array, TensorSpec
 
 
+def check_stored_form(node: OnnxNode, inputs: tuple[str, ...]) -> None:
+    """A file from a later release may say more than this one understands, which must not be ignored."""
+    if node.opset != OPSET:
+        raise UnsupportedModel(f"the opset of the domain {DOMAIN} is {node.opset}; it must be {OPSET}")
+    if len(node.inputs) > len(inputs):
+        raise InvalidArgument(f"it has {len(node.inputs)} inputs; they must be {', '.join(inputs)}")
+
+
 @operator(*OPERATORS, domain=DOMAIN)
 def stored_layer(node: OnnxNode) -> Node:
     cls = OPERATORS[node.op_type]
     names = cls.node_inputs()
-    if node.opset != OPSET:
-        raise UnsupportedModel(f"the opset of the domain {DOMAIN} is {node.opset}; it must be {OPSET}")
-    if len(node.inputs) > len(names):
-        raise InvalidArgument(f"it has {len(node.inputs)} inputs; they must be {', '.join(names)}")
+    check_stored_form(node, names)
     given = {name: index for index, name in enumerate(names) if node.optional(index)}
     arrays = {name: _array(node, given.pop(name), name) for name in cls.array_names if name in given}
     layer = build_layer(node.op_type, node.attributes, arrays)

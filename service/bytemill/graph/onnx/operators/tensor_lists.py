@@ -122,7 +122,7 @@ def joined(node: OnnxNode, sequence: Node, axis: int) -> Node:
     """The items of a packed sequence, one after another along an axis of theirs."""
     assert isinstance(sequence.op, Packed)
     if sequence.op.common[axis] is not None:
-        items = moved(stacked(node, sequence), 0, axis)
+        items = build.moved(stacked(node, sequence), 0, axis)
         return build.reshape(items, (*items.shape[:axis], product(items.shape[axis:][:2]), *items.shape[axis + 2 :]))
     shape, (elements, shapes, _) = _joined_shape(node, sequence, axis), sequence.inputs
     whole = _checked(node, elements, shape)
@@ -168,12 +168,6 @@ def _places(node: OnnxNode, shape: Sizes, axis: int, lengths: Node) -> Node:
     length, start = (make(Gather(0), x, owners) for x in (lengths, build.apply("sub", ends, lengths)))
     firsts = build.apply("add", build.apply("mul", start, build.size_tensor(before - 1)), build.iota(total))
     return build.apply("add", build.apply("mul", build.iota(before, 0, 2), length), firsts)
-
-
-def moved(x: Node, axis: int, to: int) -> Node:
-    """x with one axis in another place."""
-    order = [other for other in range(x.rank) if other != axis]
-    return build.transpose(x, (*order[:to], axis, *order[to:]))
 
 
 def _filled(common: Common, found: Sequence[Size]) -> Sizes:
