@@ -182,8 +182,7 @@ bm_status bm_attention_plan(const bm_attention_options *options, bm_isa isa, bm_
 //   states      hidden and cell, each [rows][directions][hidden], or one row that all share
 //   lengths     int32 [rows], if it `has_lengths`
 //   weights     unless they are `packed` as a product: [columns][hidden]. The columns are each direction's gates'
-//   units,
-//               padded with zeros to a multiple of BM_WIDEST_TILE
+//               units, padded with zeros to a multiple of BM_WIDEST_TILE
 // The output has every step's hidden state, [rows][steps][directions][hidden], and then the last two states. Only an
 // LSTM changes the second.
 

@@ -1,6 +1,6 @@
 // Reads the elements of a JSON array of numbers or booleans straight into a tensor, on a request's way in.
 // wire/json_data.py finds the array, checks its nesting, and words the error for an element that is refused here.
-#include "base/compiler.h"
+#include "base/half.h"
 #include "bytemill.h"
 
 #include <locale.h>
@@ -134,18 +134,6 @@ BM_INLINE double value_for_float(const decimal *number) {
     return (float)(estimate * (1 - 0x1p-50)) == (float)(estimate * (1 + 0x1p-50)) ? estimate : value_of(number);
 }
 
-// Rounds once, to nearest even. `value` is not finite, or is small enough to stay so.
-static uint16_t half_of(double value) {
-    const double size = fabs(value);
-    const uint16_t sign = signbit(value) ? 0x8000 : 0;
-    if (!isfinite(value)) return sign | (isnan(value) ? 0x7e00 : 0x7c00);
-    if (size < 0x1p-14) return sign | (uint16_t)(size * 0x1p24 + 0x1p52 - 0x1p52);
-    uint64_t bits;
-    memcpy(&bits, &size, 8);
-    bits += (UINT64_C(1) << 41) - 1 + (bits >> 42 & 1);
-    return sign | ((bits >> 42) - ((1023 - 15) << 10));
-}
-
 BM_INLINE const char *read_word(const char *at, const char *end, const char *word) {
     const int64_t length = strlen(word);
     return end - at >= length && !memcmp(at, word, length) ? at + length : NULL;
@@ -168,7 +156,7 @@ BM_INLINE const char *read_float(const char *at, const char *end, int bytes, boo
     } else {
         return NULL;
     }
-    if (bytes == 2) *bits = half_of(value);
+    if (bytes == 2) *bits = bm_half_bits(value);
     if (bytes == 4) memcpy(bits, &(float){value}, 4);
     if (bytes == 8) memcpy(bits, &value, 8);
     return stop;

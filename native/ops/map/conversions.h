@@ -2,11 +2,8 @@
 // graph/primitives/elementwise.py, must cast to the same values.
 #pragma once
 
-#include "base/compiler.h"
+#include "base/half.h"
 #include "bytemill.h"
-
-#include <math.h>
-#include <string.h>
 
 // Casts from float to integer go toward zero. ONNX leaves NaN and values out of range open, and CPUs differ on them, so
 // these three fix an answer: NaN gives zero, 64-bit types saturate, and narrower types keep the low bits.
@@ -31,17 +28,6 @@ BM_INLINE float bm_round_to_odd(double value) {
     if (rounded < value || rounded > value) bits = (bits - (fabsf(rounded) > fabs(value))) | 1;
     memcpy(&rounded, &bits, sizeof bits);
     return rounded;
-}
-
-// To nearest, ties to even.
-BM_INLINE uint16_t bm_half_bits(float value) {
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    uint32_t sign = bits >> 16 & 0x8000, size = bits & INT32_MAX;
-    if (value != value) return sign | 0x7e00;
-    if (fabsf(value) >= 65520.0f) return sign | 0x7c00;
-    if (fabsf(value) < 0x1p-14f) return sign | (uint32_t)(fabsf(value) * 0x1p24f + 0x1p23f - 0x1p23f);
-    return sign | (size - ((127 - 15) << 23) + 0xfff + (size >> 13 & 1)) >> 13;
 }
 
 BM_INLINE int64_t bm_read_integer(bm_dtype dtype, const void *from, int index) {
@@ -93,7 +79,7 @@ BM_INLINE void bm_write(bm_dtype dtype, void *to, int index, double value) {
         ((uint8_t *)to)[index] = value != 0;
         break;
     case BM_F16:
-        ((uint16_t *)to)[index] = bm_half_bits((float)value);
+        ((uint16_t *)to)[index] = bm_half_bits(value);
         break;
     case BM_F32:
         ((float *)to)[index] = (float)value;

@@ -4,10 +4,8 @@
 
 #include <string.h>
 
-enum { MOST_AXES = 8 };
-
 typedef struct {
-    int64_t elements, count, shape[MOST_AXES];
+    int64_t elements, count, shape[BM_MAX_RANK];
     int rank;
 } mask_plan;
 
@@ -35,7 +33,7 @@ static bm_status list_true(const void *fields, const bm_op_task *call) {
     const mask_plan *plan = fields;
     const int last = plan->rank - 1;
     const int64_t elements = plan->elements, count = plan->count, width = plan->shape[last];
-    int64_t *places = call->output, found = 0, row_start = 0, row[MOST_AXES] = {0};
+    int64_t *places = call->output, found = 0, row_start = 0, row[BM_MAX_RANK] = {0};
     for (int64_t at = 0; at < elements; at += 8)
         for (uint64_t flags = eight_flags(call->inputs[0], at, elements); flags && found < count; flags &= flags - 1) {
             const int64_t place = at + __builtin_ctzll(flags) / 8;
@@ -55,7 +53,7 @@ bm_status bm_count_true_plan(int64_t elements, bm_plan **created) {
 }
 
 bm_status bm_list_true_plan(int rank, const int64_t *shape, int64_t count, bm_plan **created) {
-    if (rank < 1 || rank > MOST_AXES) return bm_fail(BM_INVALID, "a mask cannot have %d axes", rank);
+    if (rank < 1 || rank > BM_MAX_RANK) return bm_fail(BM_INVALID, "a mask cannot have %d axes", rank);
     mask_plan plan = {.elements = 1, .count = count, .rank = rank};
     for (int axis = 0; axis < rank; axis++) plan.elements *= plan.shape[axis] = shape[axis];
     const bm_operator op = {.start = list_true, .work = plan.elements + 16.0 * count * rank};

@@ -7,7 +7,7 @@ from bytemill.inputs.description import Activation
 from bytemill.inputs.image_settings import IMAGE_INPUT
 from bytemill.inputs.options import DEFAULT_OPTIONS
 from bytemill.tasks.classification import Classes, Classification, ScoreOptions
-from bytemill.tasks.inputs import files_in, is_image, listed
+from bytemill.tasks.inputs import files_in, is_image, nested_as
 from bytemill.tasks.task import Request
 
 DEFAULT_TOP = 5
@@ -27,5 +27,4 @@ class ImageClassification(Classification[ScoreOptions]):
         return self._request(IMAGE_INPUT, files, DEFAULT_OPTIONS, top, activation)
 
     def answer(self, result: Classes, inputs: object) -> list[Any]:
-        rows = super().answer(result, inputs)
-        return rows if isinstance(listed(inputs), list) else list(rows[0])
+        return list(nested_as(super().answer(result, inputs), inputs))

@@ -1,20 +1,18 @@
 """The things in each image: a label, a score and a box for each, in the pixels of the upright photo."""
 
-import copy
 import sys
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, NamedTuple, Self
+from collections.abc import Sequence
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, Field
 
 from bytemill.errors import UnsupportedModel
 from bytemill.inputs.image_settings import IMAGE_INPUT, BoxLayout, ImageSettings
-from bytemill.inputs.labels import ClassNames
 from bytemill.inputs.options import DEFAULT_OPTIONS
-from bytemill.tasks.inputs import files_in, is_image, listed
+from bytemill.tasks.inputs import files_in, is_image, nested_as
 from bytemill.tasks.scores import best_first, sigmoid, softmax
-from bytemill.tasks.task import ENTRY_BYTES, Positive, Request, Task
+from bytemill.tasks.task import ENTRY_BYTES, LabelledTask, Positive, Request
 from bytemill.tensors import Array, Shape, Tensors
 
 DETR_OUTPUTS = ("logits", "pred_boxes")
@@ -48,21 +46,17 @@ class Candidates(NamedTuple):
         return Candidates(*(column[rows] for column in self))
 
 
-class ObjectDetection(Task[Options, Detections]):
+class ObjectDetection(LabelledTask[Options, Detections]):
     """The answer is one list of boxes for one image, the best first, and a list of those for a list of images."""
 
     name, noun, kinds, options_type = "object-detection", "a detector", ("detector",), Options
-    suits = staticmethod(is_image)
+    suits, answer = staticmethod(is_image), staticmethod(nested_as)
 
     def __init__(self, settings: ImageSettings, outputs: Sequence[str], labels: Sequence[str]) -> None:
         assert settings.boxes
         self._settings, self._layout, self._labels = settings, settings.boxes, labels
         self._outputs = box_outputs(self._layout, outputs)
-
-    def with_labels(self, labels: Mapping[str, ClassNames]) -> Self:
-        twin = copy.copy(self)
-        twin._labels = labels[self._outputs[0]].names if self._outputs[0] in labels else self._labels
-        return twin
+        self._output = self._outputs[0]
 
     def prepare(self, inputs: object, options: Options) -> Request[Detections]:
         files = files_in(inputs)
@@ -78,9 +72,6 @@ class ObjectDetection(Task[Options, Detections]):
                 ]
 
         return Request({IMAGE_INPUT: files}, DEFAULT_OPTIONS, finish, len(files) * _YOLO_BOXES * 2 * ENTRY_BYTES)
-
-    def answer(self, result: Detections, inputs: object) -> list[Any]:
-        return result if isinstance(listed(inputs), list) else list(result[0])
 
     def _chosen(self, tensors: Sequence[Array], options: Options) -> Candidates:
         is_yolo = _is_yolo(self._layout)
@@ -111,10 +102,10 @@ class ObjectDetection(Task[Options, Detections]):
             corners = np.clip((found.corners + cut) * photo / resized_to, 0, photo)
         else:
             corners = (found.corners * unit + cut) * photo / resized_to
-        labels, rows = self._labels, zip(found.scores.tolist(), found.classes.tolist(), corners.tolist(), strict=True)
+        rows = zip(found.scores.tolist(), found.classes.tolist(), corners.tolist(), strict=True)
         return [
             {
-                "label": labels[int(number)] if 0 <= number < len(labels) else f"LABEL_{number:.0f}",
+                "label": self._label(int(number)),
                 "score": score,
                 "box": dict(zip(_SIDES, map(int, box), strict=True)),
             }

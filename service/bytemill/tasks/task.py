@@ -133,6 +133,9 @@ class LabelledTask(Task[Options, Result]):
     _output: str
     _labels: Sequence[str]
 
+    def _label(self, number: int) -> str:
+        return self._labels[number] if 0 <= number < len(self._labels) else f"LABEL_{number}"
+
     def with_labels(self, labels: Mapping[str, ClassNames]) -> Self:
         twin = copy.copy(self)
         twin._labels = labels[self._output].names if self._output in labels else self._labels

@@ -117,9 +117,6 @@ class TokenClassification(LabelledTask[Options, list[Entities]]):
         for start, stop in pairwise([*starts, len(words)]):
             yield names[labels[start]].split("-", 1)[-1], words[start:stop]
 
-    def _label(self, number: int) -> str:
-        return self._labels[number] if number < len(self._labels) else f"LABEL_{number}"
-
 
 def _without_overlaps(entities: Entities) -> Entities:
     """Of entities that overlap, as those of two windows do, the longest stays, and of equal ones the surest."""

@@ -11,10 +11,9 @@ from bytemill.conversion.building.rotary import Rotary
 from bytemill.conversion.sources.config import Config
 from bytemill.conversion.sources.weights import Weights
 from bytemill.graph.int8_weights import quantize
+from bytemill.layers.stored import DOMAIN
 from bytemill.precisions import halved
 from bytemill.tensors import Array
-
-OWN_DOMAIN = "bytemill"
 
 # The names that transformers gives to activations, and the operator and attributes of each.
 _GELU: tuple[str, dict[str, str]] = ("Gelu", {})
@@ -149,7 +148,7 @@ class Builder:
             x = self.node("Mul", x, self.constant(f"{name}.input_factors", factors))
         arrays = {"weight": values, "weight_scale": scale} | ({} if biases is None else {"bias": biases})
         inputs = [self.constant(f"{name}.{role}", array) for role, array in arrays.items()]
-        return self.node("dynamic_dense", x, *inputs, name=name, domain=OWN_DOMAIN, rotation=int(rotation))
+        return self.node("dynamic_dense", x, *inputs, name=name, domain=DOMAIN, rotation=int(rotation))
 
     def head_linear(self, x: str, weights: Weights, depth: int, outputs: int, *, bias: bool = True) -> str:
         """A product after the pooling. It is small, so it is stored in float32."""
@@ -196,11 +195,11 @@ class Builder:
         """`others` are attributes of the operator, which docs/stored-format.md defines."""
         tables = [bias, rotary, positions] if positions else [bias, rotary] if rotary else [bias] if bias else []
         attributes = {"heads": heads, "scale": 1 / float(np.sqrt(head_size)), "window": -1, **others}
-        return self.node("attention", qkv, "offsets", *tables, name="", domain=OWN_DOMAIN, **attributes)
+        return self.node("attention", qkv, "offsets", *tables, name="", domain=DOMAIN, **attributes)
 
     def pool(self, x: str, pooling: str, offsets: str = "offsets") -> str:
         mode = {"mean": "average", "mean_sqrt_len": "sqrt", "cls": "first"}.get(pooling, pooling)
-        return self.node("sequence_pool", x, offsets, domain=OWN_DOMAIN, mode=mode)
+        return self.node("sequence_pool", x, offsets, domain=DOMAIN, mode=mode)
 
     def _float_product(self, x: str, name: str, matrix: Array, precision: str, bias: Array | None) -> str:
         y = self.node("MatMul", x, self._weights(name, matrix, precision, output_axis=1), name=name)

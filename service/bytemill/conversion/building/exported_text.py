@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from bytemill.conversion.building.builder import OWN_DOMAIN, Builder
+from bytemill.conversion.building.builder import Builder
 from bytemill.conversion.building.onnx_draft import OnnxDraft
 from bytemill.conversion.building.onnx_file import declared, node_protos
 from bytemill.conversion.building.onnx_source import read_export
@@ -23,6 +23,7 @@ from bytemill.conversion.sources.config import Config
 from bytemill.conversion.text_folders import TextFolder
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.onnx.subgraphs import graphs_in
+from bytemill.layers.stored import DOMAIN, OPSET
 from bytemill.runtime.model import Model
 
 _TAKEN = ("input_ids", "attention_mask", "token_type_ids", "position_ids")
@@ -124,8 +125,8 @@ def _attach(proto: onnx.ModelProto, ends: TextEnds, output: onnx.ValueInfoProto,
     graph.output.extend(declared(outputs))
     graph.initializer.extend(numpy_helper.from_array(x, name) for name, x in (first.constants | last.constants).items())
     proto.ir_version = max(proto.ir_version, 4)  # before that, weights had to be inputs too
-    if OWN_DOMAIN not in (entry.domain for entry in proto.opset_import):
-        proto.opset_import.append(helper.make_opsetid(OWN_DOMAIN, 1))
+    if DOMAIN not in (entry.domain for entry in proto.opset_import):
+        proto.opset_import.append(helper.make_opsetid(DOMAIN, OPSET))
 
 
 def _rename_tensors(graph: onnx.GraphProto) -> None:

@@ -6,9 +6,10 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from bytemill.conversion.building.builder import OWN_DOMAIN, Builder
+from bytemill.conversion.building.builder import Builder
 from bytemill.graph.onnx.files import Chunks as Chunks
 from bytemill.graph.onnx.framing import field, framed
+from bytemill.layers.stored import DOMAIN, OPSET
 from bytemill.precisions import NARROWING_KEY
 from bytemill.tensors import Array
 
@@ -29,7 +30,7 @@ def serialize(graph: Builder, inputs: Declared, outputs: Declared, metadata: Map
     model = onnx.ModelProto(
         ir_version=ir_version,
         producer_name="bytemill",
-        opset_import=[helper.make_opsetid("", opset), helper.make_opsetid(OWN_DOMAIN, 1)],
+        opset_import=[helper.make_opsetid("", opset), helper.make_opsetid(DOMAIN, OPSET)],
     )
     # The builder has chosen which matrices are int8, so the other products of such a model are int16.
     narrowing = {NARROWING_KEY: "int16"} if graph.precision.startswith("int") else {}

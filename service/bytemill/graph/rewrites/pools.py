@@ -2,6 +2,7 @@
 
 import math
 
+from bytemill.binding.window import WHOLE_AXIS
 from bytemill.graph.ir.nodes import Node
 from bytemill.graph.primitives.pooling import Pool
 from bytemill.graph.primitives.windows import Window
@@ -16,7 +17,7 @@ def separate_max_pool(node: Node, users: Users) -> Node | None:
         return None
     window, (x,) = node.op.window, node.inputs
     rank, taps = len(window.kernel), math.prod(window.kernel)
-    if set(window.strides) != {1} or -1 in window.kernel or sum(window.kernel) + _TAPS_PER_PASS * rank >= taps:
+    if set(window.strides) != {1} or WHOLE_AXIS in window.kernel or sum(window.kernel) + _TAPS_PER_PASS * rank >= taps:
         return None
     for axis in range(rank):
         kernel = tuple(size if i == axis else 1 for i, size in enumerate(window.kernel))

@@ -107,6 +107,10 @@ class OnnxNode:
             raise InvalidArgument(f"{name} is {value!r:.60}; it must be {type(default).__name__}")
         return value
 
+    def dtype(self, default: DType) -> DType:
+        """The type that the attribute `dtype` asks for."""
+        return dtype_of(self.attribute("dtype", 0)) if "dtype" in self.attributes else default
+
     def flag(self, name: str, default: bool = False) -> bool:
         return bool(self.attribute(name, int(default)))
 

@@ -5,7 +5,7 @@ from bytemill.errors import InvalidArgument
 from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import constant
 from bytemill.graph.ir.nodes import INT32, INT64, Node
-from bytemill.graph.onnx.operators.onnx_node import OnnxNode, dtype_of, operator
+from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
 from bytemill.graph.sizes.dims import Dim, Size, exact_quotient, formula, show
 from bytemill.graph.sizes.signs import never_negative
 
@@ -55,7 +55,7 @@ def eye_like(node: OnnxNode) -> Node:
     if x.rank != 2:
         raise InvalidArgument(f"the input is {show(x.shape)}; it must have two axes")
     ones = build.apply("equal", *_diagonal_and_columns(x, constant(node.attribute("k", 0), INT64)))
-    return build.cast(ones, dtype_of(node.attribute("dtype", 0)) if "dtype" in node.attributes else x.dtype)
+    return build.cast(ones, node.dtype(x.dtype))
 
 
 @operator("OneHot")

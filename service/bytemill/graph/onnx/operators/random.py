@@ -14,7 +14,7 @@ from bytemill.graph.builders import build
 from bytemill.graph.builders.build_reductions import reduce
 from bytemill.graph.builders.folding import constant
 from bytemill.graph.ir.nodes import FLOAT32, FLOAT64, INT32, INT64, UINT64, DType, Node
-from bytemill.graph.onnx.operators.onnx_node import OnnxNode, dtype_of, operator
+from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
 from bytemill.graph.primitives.indexing import Iota
 from bytemill.graph.primitives.movement import BitCast
 from bytemill.graph.sizes.dims import Sizes, product, show
@@ -47,7 +47,7 @@ def bernoulli(node: OnnxNode) -> Node:
     if chances.dtype.kind != "f":
         raise InvalidArgument(f"its probabilities are {chances.dtype}; they must be floats")
     drawn = build.apply("less", _fractions(node, chances.shape, chances.dtype), chances)
-    return build.cast(drawn, _asked_dtype(node, chances.dtype))
+    return build.cast(drawn, node.dtype(chances.dtype))
 
 
 @operator("Multinomial")
@@ -63,16 +63,12 @@ def multinomial(node: OnnxNode) -> Node:
     totals = build.reshape(node.standard("CumSum", weights, constant(1)), (batch, 1, classes))
     drawn = build.apply("mul", _fractions(node, (batch, samples, 1), FLOAT64), reduce("max", totals, [2]))
     passed = reduce("sum", build.cast(build.apply("less_equal", totals, drawn), INT64), [2])
-    return build.cast(build.reshape(passed, (batch, samples)), _asked_dtype(node, INT32))
-
-
-def _asked_dtype(node: OnnxNode, default: DType) -> DType:
-    return dtype_of(node.attribute("dtype", 0)) if "dtype" in node.attributes else default
+    return build.cast(build.reshape(passed, (batch, samples)), node.dtype(INT32))
 
 
 def _result_type(node: OnnxNode) -> tuple[Sizes, DType]:
     like = node.input() if node.op_type.endswith("Like") else None
-    dtype = _asked_dtype(node, like.dtype if like else FLOAT32)
+    dtype = node.dtype(like.dtype if like else FLOAT32)
     if dtype.kind != "f":
         raise InvalidArgument(f"its result would be {dtype}; give it a dtype of floats")
     return like.shape if like else node.required_sizes("shape"), dtype
