@@ -13,7 +13,7 @@ from bytemill._native import lib
 from bytemill.binding.movement import Piece, View, plan_copy
 from bytemill.graph.batching import rows_are_independent
 from bytemill.graph.builders.folding import constant, make_parts
-from bytemill.graph.ir.lowering import Description, Task
+from bytemill.graph.ir.lowering import Listing, Planned
 from bytemill.graph.ir.nodes import FLOAT32, Graph, Input, Node, Op, Source
 from bytemill.graph.onnx.reader import Reader
 from bytemill.graph.onnx.translate import translate
@@ -162,10 +162,10 @@ class Halves(Bundle):
         source, offsets = View.of(node.inputs[0].shape), self.offsets(node.inputs)
         target = View.of((source.shape[0], 2))
         pieces = [Piece(0, source.along(1, i, 2, 2), target._replace(offset=offsets[i] // 4)) for i in range(2)]
-        return Task(plan_copy(pieces, (offsets[-1] // 4,), FLOAT32), node.inputs)
+        return Planned(plan_copy(pieces, (offsets[-1] // 4,), FLOAT32), node.inputs)
 
     def describe(self, node):
-        return Description("halves", "copy")
+        return Listing("halves", "copy")
 
 
 def test_a_step_with_several_outputs():

@@ -20,7 +20,7 @@ from bytemill.tensors import Array
 
 Arguments = Mapping[str, Any]
 
-BYTE_TYPES = ("uint8", "int8")
+BYTE_NAMES = ("uint8", "int8")
 _SCALE = "positive and finite in float32"
 _RANGES = {"uint8": (0, 255), "int8": (-128, 127), "int32": (-(2**31), 2**31 - 1), "float32": (0, 0)}
 

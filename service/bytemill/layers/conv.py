@@ -16,7 +16,7 @@ from bytemill.layers.product import ProductLayer
 from bytemill.layers.window import PerAxis
 from bytemill.tensors import Array, TensorSpec
 
-RESULT_TYPES = (*checks.BYTE_TYPES, "int32", "float32")
+RESULT_TYPES = (*checks.BYTE_NAMES, "int32", "float32")
 POST_OPS = [[], ["relu"], ["sum"], ["relu", "sum"], ["sum", "relu"], ["relu", "sum", "relu"]]
 
 
@@ -55,7 +55,7 @@ class Conv(ProductLayer):
         clamp: Sequence[float] | None = None,
         clamp_before_sum: Sequence[float] | None = None,
     ) -> None:
-        weight = checks.tensor("weight", weight, checks.BYTE_TYPES)
+        weight = checks.tensor("weight", weight, checks.BYTE_NAMES)
         layout = checks.choice("weight_layout", weight_layout, LAYOUTS)
         arguments = conv_arguments(weight, layout, groups, strides, pads, dilations)
         arguments["weight_layout"] = layout
@@ -66,7 +66,7 @@ class Conv(ProductLayer):
             "bias": checks.bias(bias, RESULT_TYPES, outputs),
             "weight_scale": checks.scales("weight_scale", weight_scale, outputs),
             "weight_zero_point": np.array(zero_points, weight.dtype),
-            **checks.quantization("input", input_dtype, input_scale, input_zero_point, checks.BYTE_TYPES),
+            **checks.quantization("input", input_dtype, input_scale, input_zero_point, checks.BYTE_NAMES),
             **checks.quantization("output", output_dtype, output_scale, output_zero_point, RESULT_TYPES),
             "post_ops": _checked_post_ops(post_ops),
             "rounding": checks.choice("rounding", rounding, ("nearest", "down")),

@@ -15,7 +15,7 @@ from bytemill.layers.layer import Layer
 from bytemill.layers.window import PerAxis, window_arguments, window_of
 from bytemill.tensors import Array, Shape, TensorSpec
 
-POOL_TYPES = ("float32", *checks.BYTE_TYPES)
+POOL_TYPES = ("float32", *checks.BYTE_NAMES)
 
 
 class PoolLayer(Layer):

@@ -9,17 +9,17 @@ from collections import Counter
 
 from bytemill.binding.program import Buffer, Operand, Place, Room, Step
 from bytemill.errors import InvalidArgument
-from bytemill.graph.ir.lowering import Alias, Task
+from bytemill.graph.ir.lowering import Alias, Planned
 from bytemill.graph.ir.nodes import Graph, Node
 from bytemill.graph.primitives.movement import Expand
 from bytemill.graph.sizes.dims import known
 
 
 class Layout:
-    """`tasks` has the nodes that need a step, in the order of `steps`."""
+    """`planned` has the nodes that need a step, in the order of `steps`."""
 
     def __init__(self, graph: Graph) -> None:
-        self.tasks: dict[Node, Task] = {}
+        self.planned: dict[Node, Planned] = {}
         self._nbytes: dict[Node, int] = {}
         self._views: dict[Node, tuple[Node, int]] = {}  # so many bytes into another tensor
         self._places: dict[Node, Place] = {x: Buffer(1 + i) for i, x in enumerate(graph.inputs)}
@@ -42,8 +42,8 @@ class Layout:
             lowered = node.op.lower(node)
         except InvalidArgument as error:
             raise InvalidArgument(f"{node.name}: {error}") from None
-        if isinstance(lowered, Task):
-            self.tasks[node] = lowered
+        if isinstance(lowered, Planned):
+            self.planned[node] = lowered
         elif isinstance(lowered, Alias):
             owner, earlier = self._views.get(node.inputs[0], (node.inputs[0], 0))
             self._views[node] = owner, earlier + lowered.offset
@@ -58,19 +58,19 @@ class Layout:
         return Operand(self._places[owner], offset, self.nbytes(node), is_last_use)
 
     def _steps(self) -> list[Step]:
-        last_reader = {self._owner(x): node for node, task in self.tasks.items() for x in task.inputs}
+        last_reader = {self._owner(x): node for node, lowered in self.planned.items() for x in lowered.inputs}
         steps: list[Step] = []
-        for node, task in self.tasks.items():
-            reads = Counter(map(self._owner, task.inputs))
+        for node, lowered in self.planned.items():
+            reads = Counter(map(self._owner, lowered.inputs))
             dying = {x for x in reads if last_reader[x] is node and isinstance(self._places[x], Room)}
             if node not in self._places:
-                reusable = (x for x in map(self._owner, task.overwritable) if x in dying and reads[x] == 1)
+                reusable = (x for x in map(self._owner, lowered.overwritable) if x in dying and reads[x] == 1)
                 reused = next((x for x in reusable if self.nbytes(x) == self.nbytes(node)), None)
                 self._places[node] = self._places[reused] if reused else Room(len(steps))
                 dying.discard(reused)
             inputs = []
-            for x in task.inputs:
+            for x in lowered.inputs:
                 inputs.append(self._operand(x, is_last_use=self._owner(x) in dying))
                 dying.discard(self._owner(x))  # a room that is read twice is freed once
-            steps.append(Step(node.name, task.plan, inputs, self._operand(node)))
+            steps.append(Step(node.name, lowered.plan, inputs, self._operand(node)))
         return steps

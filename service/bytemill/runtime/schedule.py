@@ -86,7 +86,7 @@ class Schedule:
     @machine.standard_floats()
     def steps(self) -> list[Node]:
         """The node that each step computes, with plain numbers for its sizes."""
-        return list(Layout(self.stage.graph().bound(self.axes)).tasks)
+        return list(Layout(self.stage.graph().bound(self.axes)).planned)
 
 
 class Planner:

@@ -12,11 +12,11 @@ import numpy as np
 
 from bytemill.errors import UnsupportedModel
 from bytemill.graph.builders import size_arithmetic
-from bytemill.graph.ir.lowering import Task
+from bytemill.graph.ir.lowering import Planned
 from bytemill.graph.ir.nodes import FLOAT16, FLOAT32, Constant, DType, Measured, Node, Op
 from bytemill.graph.primitives.elementwise import Cast, Dequantize, Elementwise, Function
 from bytemill.graph.primitives.indexing import Gather
-from bytemill.graph.primitives.maps import Fused, Stage
+from bytemill.graph.primitives.maps import Fused, Member
 from bytemill.graph.primitives.movement import Concat, Copy, Expand, Reshape, Slice, Transpose
 from bytemill.graph.primitives.parts import Bundle, Part
 from bytemill.graph.sizes.dims import Dim, Size, known
@@ -103,10 +103,10 @@ def _run(node: Node) -> Array:
     op = node.op
     op.check_kernel(node.inputs)
     if isinstance(op, Elementwise):
-        op = Fused((Stage(op, tuple(range(len(node.inputs))), node.dtype),))
-    task = op.lower(Node(op, node.inputs))
-    assert isinstance(task, Task)
-    return task.plan.run_once([value_of(x) for x in task.inputs])
+        op = Fused((Member(op, tuple(range(len(node.inputs))), node.dtype),))
+    lowered = op.lower(Node(op, node.inputs))
+    assert isinstance(lowered, Planned)
+    return lowered.plan.run_once([value_of(x) for x in lowered.inputs])
 
 
 def _operands(op: Op, inputs: Sequence[Node]) -> list[Array]:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from bytemill.graph.ir.nodes import Node
 
 
-class Task(NamedTuple):
+class Planned(NamedTuple):
     """A native plan computes the node from `inputs`. It may write its result over any of `overwritable`."""
 
     plan: Plan
@@ -28,10 +28,10 @@ def planned(
     *arguments: object,
     reads: Sequence[Node] | None = None,
     overwritable: Sequence[Node] = (),
-) -> Task:
-    """The task that `bm_<operator>_plan(*arguments)` plans. It reads all the node's inputs, unless told which."""
+) -> Planned:
+    """By `bm_<operator>_plan(*arguments)`. It reads all the node's inputs, unless told which."""
     plan = Plan(planner(operator), *arguments, output_shape=known(node.shape), output_dtype=node.dtype)
-    return Task(plan, node.inputs if reads is None else reads, overwritable)
+    return Planned(plan, node.inputs if reads is None else reads, overwritable)
 
 
 class Alias(NamedTuple):
@@ -40,7 +40,7 @@ class Alias(NamedTuple):
     offset: int = 0
 
 
-class Description(NamedTuple):
+class Listing(NamedTuple):
     """`operations` counts the multiplies and adds of a step with weights, or is 0 while its shape is free."""
 
     action: str

@@ -17,7 +17,7 @@ from bytemill.binding.plan import MAX_ELEMENTS, on_cache_line
 from bytemill.binding.sizes import larger
 from bytemill.binding.templates import Template, size_tensor
 from bytemill.errors import InvalidArgument, LimitExceeded, UnsupportedModel
-from bytemill.graph.ir.lowering import Alias, Description, Task
+from bytemill.graph.ir.lowering import Alias, Listing, Planned
 from bytemill.graph.sizes.dims import Dim, Size, Sizes, Substitution, known, may_match, show
 from bytemill.graph.sizes.records import bound, dims_in
 from bytemill.tensors import Array
@@ -79,11 +79,11 @@ class Op(metaclass=_OpType):
         """
 
     @abstractmethod
-    def lower(self, node: Node) -> Task | Alias | Array | Template:
+    def lower(self, node: Node) -> Planned | Alias | Array | Template:
         """How to get the node's value at run time: by a plan, from within its input, or as a ready tensor."""
 
     @abstractmethod
-    def describe(self, node: Node) -> Description | None:
+    def describe(self, node: Node) -> Listing | None:
         """The step as `bytemill inspect` lists it, or None if the node never needs one."""
 
     @property
@@ -164,7 +164,7 @@ class Intermediate(Op):
     def lower(self, node: Node) -> NoReturn:
         raise TypeError(f"{type(self).__name__} has no kernel, and nothing took its place")
 
-    def describe(self, node: Node) -> Description | None:
+    def describe(self, node: Node) -> Listing | None:
         return None
 
 

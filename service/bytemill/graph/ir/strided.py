@@ -15,8 +15,8 @@ from itertools import zip_longest
 from bytemill.graph.sizes.dims import Size, Sizes, product, quotient
 from bytemill.graph.sizes.functions import slice_positions
 
-Loop = tuple[Size, Size]
-Axis = tuple[Loop, ...]
+CountAndStride = tuple[Size, Size]
+Axis = tuple[CountAndStride, ...]
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def _axis(count: Size, stride: Size) -> Axis:
 
 
 def _joined(axis: Axis) -> Axis:
-    loops: list[Loop] = []
+    loops: list[CountAndStride] = []
     for count, stride in axis:
         continues = loops and loops[-1][1] == stride * count
         loops.append((loops.pop()[0] * count if continues else count, stride))

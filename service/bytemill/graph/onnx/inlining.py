@@ -13,7 +13,7 @@ from onnx import ModelProto, TensorProto
 from bytemill.graph.onnx.files import Content
 from bytemill.graph.onnx.framing import parse
 
-Buffer = bytes | bytearray | memoryview
+BytesLike = bytes | bytearray | memoryview
 
 
 def with_weights(content: Content, read: Callable[[str], bytes]) -> ModelProto:
@@ -21,7 +21,7 @@ def with_weights(content: Content, read: Callable[[str], bytes]) -> ModelProto:
     model, lifted, _ = parse(content)
     read_once = cache(read)
 
-    def read_file(location: str) -> Buffer:
+    def read_file(location: str) -> BytesLike:
         return lifted.pop(location) if location in lifted else read_once(location)
 
     for tensor in tensors_in(model):
@@ -40,7 +40,7 @@ def tensors_in(message: Message) -> Iterator[TensorProto]:
                 yield from [child] if isinstance(child, TensorProto) else tensors_in(child)
 
 
-def external_bytes(tensor: TensorProto, read_file: Callable[[str], Buffer]) -> Buffer:
+def external_bytes(tensor: TensorProto, read_file: Callable[[str], BytesLike]) -> BytesLike:
     """An external tensor's part of its weight file."""
     fields = external_fields(tensor)
     content = read_file(fields["location"])

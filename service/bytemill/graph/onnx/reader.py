@@ -11,8 +11,8 @@ from bytemill.errors import UnsupportedModel
 from bytemill.graph.onnx.bag_loops import replace_bag_loops
 from bytemill.graph.onnx.files import Content
 from bytemill.graph.onnx.framing import parse
-from bytemill.graph.onnx.inlining import Buffer, external_bytes, external_fields
-from bytemill.graph.onnx.subgraphs import Body, domain_of, graphs_in, title_of
+from bytemill.graph.onnx.inlining import BytesLike, external_bytes, external_fields
+from bytemill.graph.onnx.subgraphs import GraphOrFunction, domain_of, graphs_in, title_of
 from bytemill.graph.onnx.upgrading import held_tensor, needs_upgrade, upgraded
 from bytemill.tensors import Array
 
@@ -34,7 +34,7 @@ class Reader:
         if needs_upgrade(model):
             model, self._held = upgraded(model, MAX_NODES)
             self._adopt(model)
-        self._weight_files: dict[str, Buffer] = {**lifted}
+        self._weight_files: dict[str, BytesLike] = {**lifted}
         for tensor in self._tensors():
             location = external_fields(held_tensor(tensor, self._held)).get("location")
             if location is not None and location not in self._weight_files:
@@ -55,7 +55,7 @@ class Reader:
         """Counting is quick, so it comes before anything is read."""
         graph, nodes, entries = model.graph, 0, 0
         _check_count("the model", len(model.functions), "functions", MAX_NODES)
-        bodies: list[Body] = [*model.functions, graph]
+        bodies: list[GraphOrFunction] = [*model.functions, graph]
         for body in bodies:
             for part in graphs_in(body):
                 nodes += len(part.node)
@@ -116,7 +116,7 @@ def own_metadata(model: onnx.ModelProto) -> dict[str, Array]:
     }
 
 
-def _joined(content: Content) -> Buffer:
+def _joined(content: Content) -> BytesLike:
     whole = bytearray()  # it grows in place, where `join` would hold the file twice
     for chunk in [content] if isinstance(content, bytes) else content:
         whole += chunk

@@ -7,7 +7,7 @@ from onnx import FunctionProto, GraphProto, NodeProto
 
 from bytemill.errors import UnsupportedModel
 
-Body = GraphProto | FunctionProto
+GraphOrFunction = GraphProto | FunctionProto
 
 
 def domain_of(name: str) -> str:
@@ -31,7 +31,7 @@ def subgraphs_of(node: NodeProto) -> list[GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
-def graphs_in(graph: Body) -> Iterator[Body]:
+def graphs_in(graph: GraphOrFunction) -> Iterator[GraphOrFunction]:
     """The graph or function itself, and those within it at any depth. Protobuf limits that depth."""
     yield graph
     for node in graph.node:

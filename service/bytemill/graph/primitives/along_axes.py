@@ -8,7 +8,7 @@ from bytemill.binding import machine
 from bytemill.binding.names import NULL, code
 from bytemill.binding.plan import NATIVE_DTYPES
 from bytemill.errors import InvalidArgument
-from bytemill.graph.ir.lowering import Description, Task, kernel_name, planned
+from bytemill.graph.ir.lowering import Listing, Planned, kernel_name, planned
 from bytemill.graph.ir.nodes import FLOAT32, FLOAT64, INT64, AlongAxis, MixesRows, Node, Op, Order, Type
 from bytemill.graph.primitives.maps import Fused
 from bytemill.graph.sizes.dims import Size, product
@@ -47,15 +47,15 @@ class Reduce(Op):
     def mixes_rows(self, node: Node, index: int) -> bool:
         return 0 in self.axes
 
-    def lower(self, node: Node) -> Task:
+    def lower(self, node: Node) -> Planned:
         x = Node(self.source, node.inputs) if self.source else node.inputs[0]
         native_map, read = self.source.native_map(x) if self.source else (NULL, [x])
         kind, axis = code(f"reduce_{self.kind}"), _native_axis(x, self.axes[0], self.axes[-1])
         return planned("reduce", node, machine.native_isa(), kind, axis, native_map, reads=read)
 
-    def describe(self, node: Node) -> Description:
+    def describe(self, node: Node) -> Listing:
         source = f" of {self.source.describe(Node(self.source, node.inputs)).action}" if self.source else ""
-        return Description(f"{self.kind}{source}", kernel_name("reduce"), node.dtype.kind == "f")
+        return Listing(f"{self.kind}{source}", kernel_name("reduce"), node.dtype.kind == "f")
 
 
 class Scan(AlongAxis):
@@ -70,12 +70,12 @@ class Scan(AlongAxis):
     def infer(self, inputs: Sequence[Node]) -> Type:
         return inputs[0].dtype, inputs[0].shape
 
-    def lower(self, node: Node) -> Task:
+    def lower(self, node: Node) -> Planned:
         axis = _native_axis(node, self.axis, self.axis)
         return planned("scan", node, code(f"reduce_{self.kind}"), axis, self.reverse, self.exclusive)
 
-    def describe(self, node: Node) -> Description:
-        return Description(f"cumulative {self.kind}", "scan", node.dtype.kind == "f")
+    def describe(self, node: Node) -> Listing:
+        return Listing(f"cumulative {self.kind}", "scan", node.dtype.kind == "f")
 
 
 class Top(AlongAxis):
@@ -95,13 +95,13 @@ class Top(AlongAxis):
             raise InvalidArgument(f"cannot choose {self.count} from an axis of {length}")
         return INT64, (*shape[: self.axis], self.count, *shape[self.axis + 1 :])
 
-    def lower(self, node: Node) -> Task:
+    def lower(self, node: Node) -> Planned:
         options = {"axis": _native_axis(node.inputs[0], self.axis, self.axis), "count": self.count}
         choices = {"largest": self.largest, "prefers_last": self.prefers_last, "nan_wins": self.nan_wins}
         return planned("top", node, machine.native_isa(), options | choices)
 
-    def describe(self, node: Node) -> Description:
-        return Description(f"find {'largest' if self.largest else 'smallest'}", kernel_name("top"))
+    def describe(self, node: Node) -> Listing:
+        return Listing(f"find {'largest' if self.largest else 'smallest'}", kernel_name("top"))
 
 
 class Softmax(Op):
@@ -115,11 +115,11 @@ class Softmax(Op):
     def mixes_rows(self, node: Node, index: int) -> bool:
         return node.rank == 1
 
-    def lower(self, node: Node) -> Task:
+    def lower(self, node: Node) -> Planned:
         return planned("softmax", node, machine.native_isa(), product(node.shape[:-1]), node.shape[-1], self.logarithm)
 
-    def describe(self, node: Node) -> Description:
-        return Description("log softmax" if self.logarithm else "softmax", kernel_name("softmax"), in_float=True)
+    def describe(self, node: Node) -> Listing:
+        return Listing("log softmax" if self.logarithm else "softmax", kernel_name("softmax"), in_float=True)
 
 
 class Extent(MixesRows):
@@ -128,8 +128,8 @@ class Extent(MixesRows):
     def infer(self, inputs: Sequence[Node]) -> Type:
         return FLOAT32, (2,)
 
-    def lower(self, node: Node) -> Task:
+    def lower(self, node: Node) -> Planned:
         return planned("extent", node, machine.native_isa(), product(node.inputs[0].shape))
 
-    def describe(self, node: Node) -> Description:
-        return Description("extent", kernel_name("extent"), in_float=True)
+    def describe(self, node: Node) -> Listing:
+        return Listing("extent", kernel_name("extent"), in_float=True)

@@ -6,13 +6,13 @@ from typing import Literal
 
 from bytemill.binding.attention import PackedPositions, Scoring, pack_positions, plan_attention
 from bytemill.errors import InvalidArgument
-from bytemill.graph.ir.lowering import Description, Task, kernel_name
+from bytemill.graph.ir.lowering import Listing, Planned, kernel_name
 from bytemill.graph.ir.nodes import FLOAT32, Node, Op, Type
 from bytemill.graph.primitives.on_matrices import OnMatrices
 from bytemill.graph.sizes.dims import Dim, Size, Sizes, broadcast_shapes, depends_on, known, may_equal, show
 from bytemill.tensors import Array
 
-Table = Literal["distances", "offsets", "rotary", "prefix", "shared"]
+TableName = Literal["distances", "offsets", "rotary", "prefix", "shared"]
 
 
 class Attention(OnMatrices):
@@ -40,14 +40,14 @@ class Attention(OnMatrices):
     look_back: Size | None = None
     look_ahead: Size | None = None
     fill: float | None = None
-    tables: tuple[Table, ...] = ()
+    tables: tuple[TableName, ...] = ()
     precision: Literal["float32", "int16"] = "float32"
     positions: Array | PackedPositions | None = None
 
     def matrix_count(self, inputs: Sequence[Node]) -> int:
         return len(inputs) - len(self.tables)
 
-    def table(self, inputs: Sequence[Node], name: Table) -> Node | None:
+    def table(self, inputs: Sequence[Node], name: TableName) -> Node | None:
         return inputs[self.matrix_count(inputs) + self.tables.index(name)] if name in self.tables else None
 
     def infer_result(self, shapes: Sequence[Sizes]) -> Type:
@@ -95,7 +95,7 @@ class Attention(OnMatrices):
     def weight_bytes(self) -> int:
         return self.positions.vectors.block.nbytes if isinstance(self.positions, PackedPositions) else 0
 
-    def lower(self, node: Node) -> Task:
+    def lower(self, node: Node) -> Planned:
         operands, y = self.matrices(node)
         operands[3:] = [replace(bias, row_stride=0) if bias.rows == 1 else bias for bias in operands[3:]]
         shapes = {name: known(x.shape) for name, x in zip(self.tables, node.inputs[len(operands) :], strict=True)}
@@ -111,9 +111,9 @@ class Attention(OnMatrices):
             positions=self.positions if isinstance(self.positions, PackedPositions) else None,
             prefix=shapes.get("prefix"),
         )
-        return Task(plan, node.inputs)
+        return Planned(plan, node.inputs)
 
-    def describe(self, node: Node) -> Description:
+    def describe(self, node: Node) -> Listing:
         action = "attention + mask" if self.matrix_count(node.inputs) > 3 else "attention"
         if "offsets" in self.tables:
             action = f"attention, {self.operands(node.inputs)[0].shape[-3]} heads"
@@ -121,4 +121,4 @@ class Attention(OnMatrices):
             action += ", causal" if (self.look_back, self.look_ahead) == (None, 0) else ", windowed"
         action += ", disentangled" * (self.positions is not None)
         in_float = self.precision == "float32"
-        return Description(action, kernel_name("attention" if in_float else "attention_i16"), in_float)
+        return Listing(action, kernel_name("attention" if in_float else "attention_i16"), in_float)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from bytemill.binding.bags import BagMode, Table, plan_bags
 from bytemill.errors import InvalidArgument
-from bytemill.graph.ir.lowering import Description, Task, kernel_name
+from bytemill.graph.ir.lowering import Listing, Planned, kernel_name
 from bytemill.graph.ir.nodes import FLOAT32, Node, Op, Type
 from bytemill.graph.sizes.dims import known, may_equal, show
 
@@ -39,7 +39,7 @@ class Bags(Op):
     def mixes_rows(self, node: Node, index: int) -> bool:
         return index == 0 or self.has_offsets or node.rank == 1
 
-    def lower(self, node: Node) -> Task:
+    def lower(self, node: Node) -> Planned:
         table, indices = (known(x.shape) for x in node.inputs[:2])
         plan = plan_bags(
             Table(table[0], self.width, self.bits),
@@ -51,8 +51,8 @@ class Bags(Op):
             wraps=self.wraps,
             pad_value=self.pad_value,
         )
-        return Task(plan, node.inputs)
+        return Planned(plan, node.inputs)
 
-    def describe(self, node: Node) -> Description:
+    def describe(self, node: Node) -> Listing:
         rows = f"{self.bits}-bit" if self.bits <= 8 else f"float{self.bits}"
-        return Description(f"embedding_bag {self.mode} of {rows} rows", kernel_name("embedding_bag"), self.bits > 8)
+        return Listing(f"embedding_bag {self.mode} of {rows} rows", kernel_name("embedding_bag"), self.bits > 8)

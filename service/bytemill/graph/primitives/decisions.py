@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from bytemill.errors import InvalidArgument
-from bytemill.graph.ir.lowering import Description
+from bytemill.graph.ir.lowering import Listing
 from bytemill.graph.ir.nodes import INT64, Intermediate, MixesRows, Node, Op, Order, Source, Type
 from bytemill.graph.sizes.dims import Size, formula
 
@@ -37,8 +37,8 @@ class Choose(Intermediate):
     def mixes_rows(self, node: Node, index: int) -> bool:
         return self.is_split
 
-    def describe(self, node: Node) -> Description:
-        return Description("choose a branch", "none")
+    def describe(self, node: Node) -> Listing:
+        return Listing("choose a branch", "none")
 
 
 class Reading(Intermediate, MixesRows):
@@ -49,8 +49,8 @@ class Reading(Intermediate, MixesRows):
     def infer(self, inputs: Sequence[Node]) -> Type:
         return inputs[0].dtype, inputs[0].shape
 
-    def describe(self, node: Node) -> Description:
-        return Description("read sizes", "none")
+    def describe(self, node: Node) -> Listing:
+        return Listing("read sizes", "none")
 
 
 class Refusal(Source):

@@ -1,6 +1,6 @@
 """Primitives that compute each element alone. Operands have the result's rank, or rank 0.
 
-None runs by itself: the last rewrite gathers them into the stages of a `Fused` map.
+None runs by itself: the last rewrite gathers them into the members of a `Fused` map.
 """
 
 from abc import abstractmethod

@@ -1,4 +1,4 @@
-"""Writes the stages of a fused elementwise node as one formula for the native map."""
+"""Writes the members of a fused elementwise node as one formula for the native map."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ def _literal(node: Node) -> float | None:
 
 
 class FormulaWriter:
-    """An operand is a number that counts the fused node's inputs, and then the stages written so far.
+    """An operand is a number that counts the fused node's inputs, and then the members written so far.
 
     `read` has the inputs that the map loads. The others are scalars, which become numbers within the formula.
     """
@@ -25,7 +25,7 @@ class FormulaWriter:
         self.formula = Formula([x.dtype for x in self.read], lanes)
         self.results: list[int] = []
 
-    def add_stage(self, result: int, dtype: DType) -> None:
+    def add_member(self, result: int, dtype: DType) -> None:
         self.results.append(result)
         self.dtypes.append(dtype)
 

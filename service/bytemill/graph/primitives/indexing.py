@@ -8,7 +8,7 @@ import numpy as np
 from bytemill.binding.indexing import Indexing
 from bytemill.binding.names import code
 from bytemill.errors import InvalidArgument, UnsupportedModel
-from bytemill.graph.ir.lowering import Description, Task, planned
+from bytemill.graph.ir.lowering import Listing, Planned, planned
 from bytemill.graph.ir.nodes import INT32, INT64, MixesRows, Node, Op, Type, check_operand
 from bytemill.graph.primitives.along_axes import Reduction
 from bytemill.graph.sizes.dims import Dim, Size, Sizes, known, may_equal, product, show
@@ -26,11 +26,11 @@ class Iota(MixesRows):
     def evaluate(self, inputs: Sequence[Array]) -> Array:
         return np.arange(*known([self.count]), dtype=INT64)
 
-    def lower(self, node: Node) -> Task:
+    def lower(self, node: Node) -> Planned:
         return planned("iota", node, self.count)
 
-    def describe(self, node: Node) -> Description:
-        return Description("range", "iota")
+    def describe(self, node: Node) -> Listing:
+        return Listing("range", "iota")
 
 
 class GatherAt(Op):
@@ -51,13 +51,13 @@ class GatherAt(Op):
             raise InvalidArgument(f"indices are {indices.dtype}; they must be int32 or int64")
         return data.dtype, self.gathered_shape(data.shape, indices.shape)
 
-    def lower(self, node: Node) -> Task:
+    def lower(self, node: Node) -> Planned:
         data, indices = node.inputs
         indexing = self.indexing(known(data.shape), known(indices.shape))
         return planned("gather_at", node, indexing.fields(node.dtype, indices.dtype))
 
-    def describe(self, node: Node) -> Description:
-        return Description("gather", "indexing")
+    def describe(self, node: Node) -> Listing:
+        return Listing("gather", "indexing")
 
 
 class Gather(GatherAt):
@@ -147,11 +147,11 @@ class Scatter(Op):
         by_row = isinstance(self.gather, GatherElements) and self.gather.axis != 0
         return not by_row or any(x.shape[0] != node.shape[0] for x in node.inputs)
 
-    def lower(self, node: Node) -> Task:
+    def lower(self, node: Node) -> Planned:
         data, indices, _ = node.inputs
         indexing = self.gather.indexing(known(data.shape), known(indices.shape))
         fields, kind = indexing.fields(node.dtype, indices.dtype), code(f"reduce_{self.kind or 'sum'}")
         return planned("scatter", node, fields, product(node.shape), bool(self.kind), kind, overwritable=[data])
 
-    def describe(self, node: Node) -> Description:
-        return Description(f"scatter ({self.kind})" if self.kind else "scatter", "indexing")
+    def describe(self, node: Node) -> Listing:
+        return Listing(f"scatter ({self.kind})" if self.kind else "scatter", "indexing")

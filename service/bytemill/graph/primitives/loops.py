@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
-from bytemill.graph.ir.lowering import Description
+from bytemill.graph.ir.lowering import Listing
 from bytemill.graph.ir.nodes import HIDDEN, INT64, DType, Graph, Intermediate, MixesRows, Node, Type
 from bytemill.graph.primitives.decisions import Reading
 from bytemill.graph.sizes.dims import Dim, Size, Sizes, Term
@@ -52,8 +52,8 @@ class Loop(Intermediate, MixesRows):
     def infer(self, inputs: Sequence[Node]) -> Type:
         return INT64, ()
 
-    def describe(self, node: Node) -> Description:
-        return Description("repeat", "none")
+    def describe(self, node: Node) -> Listing:
+        return Listing("repeat", "none")
 
 
 class Result(Intermediate, MixesRows):

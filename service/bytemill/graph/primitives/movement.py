@@ -9,7 +9,7 @@ import numpy as np
 from bytemill.binding.movement import Piece, View, plan_copy
 from bytemill.binding.sizes import larger, smaller
 from bytemill.errors import InvalidArgument
-from bytemill.graph.ir.lowering import Alias, Description, Task, kernel_name
+from bytemill.graph.ir.lowering import Alias, Listing, Planned, kernel_name
 from bytemill.graph.ir.nodes import AlongAxis, DType, KeepsRows, Node, Op, Order, Type
 from bytemill.graph.sizes.dims import Size, Sizes, broadcast_shapes, formula, known, may_equal, product, show
 from bytemill.graph.sizes.functions import slice_positions
@@ -63,12 +63,12 @@ class Copy(Op):
     def pieces(self, node: Node, source: View, target: View) -> Iterator[Piece]:
         """Pieces that cover `target`, which is all of the result. `source` is all of the first input."""
 
-    def lower(self, node: Node) -> Task | Alias:
+    def lower(self, node: Node) -> Planned | Alias:
         source, target = View.of(known(node.inputs[0].shape)), View.of(known(node.shape))
-        return Task(plan_copy(self.pieces(node, source, target), target.shape, node.dtype), node.inputs)
+        return Planned(plan_copy(self.pieces(node, source, target), target.shape, node.dtype), node.inputs)
 
-    def describe(self, node: Node) -> Description:
-        return Description(type(self).__name__.lower(), kernel_name("copy"))
+    def describe(self, node: Node) -> Listing:
+        return Listing(type(self).__name__.lower(), kernel_name("copy"))
 
 
 class Expand(Copy):
@@ -86,8 +86,8 @@ class Expand(Copy):
     def pieces(self, node: Node, source: View, target: View) -> Iterator[Piece]:
         yield Piece(0, View.broadcast(source.shape, target.shape), target)
 
-    def describe(self, node: Node) -> Description:
-        return Description("copy" if node.inputs[0].shape == node.shape else "expand", kernel_name("copy"))
+    def describe(self, node: Node) -> Listing:
+        return Listing("copy" if node.inputs[0].shape == node.shape else "expand", kernel_name("copy"))
 
 
 class Transpose(Copy):
@@ -136,7 +136,7 @@ class Slice(Copy):
     def pieces(self, node: Node, source: View, target: View) -> Iterator[Piece]:
         yield Piece(0, self._selected(source), target)
 
-    def lower(self, node: Node) -> Task | Alias:
+    def lower(self, node: Node) -> Planned | Alias:
         view = self._selected(View.of(known(node.inputs[0].shape)))
         if 0 not in view.shape and view.is_contiguous:
             return Alias(view.offset * node.dtype.itemsize)

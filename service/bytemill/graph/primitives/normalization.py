@@ -5,7 +5,7 @@ from typing import Literal
 
 from bytemill.binding import machine
 from bytemill.binding.names import code
-from bytemill.graph.ir.lowering import Description, Task, kernel_name, planned
+from bytemill.graph.ir.lowering import Listing, Planned, kernel_name, planned
 from bytemill.graph.ir.nodes import FLOAT32, Node, Op, Type, check_operand
 from bytemill.graph.sizes.dims import product
 
@@ -31,10 +31,10 @@ class Normalize(Op):
     def mixes_rows(self, node: Node, index: int) -> bool:
         return index > 0 or node.rank == 1
 
-    def lower(self, node: Node) -> Task:
+    def lower(self, node: Node) -> Planned:
         options = {"kind": code(f"norm_{self.kind}"), "rows": product(node.shape[:-1]), "width": node.shape[-1]}
         factors = {"epsilon": self.epsilon, "has_gain": len(node.inputs) > 1, "has_bias": len(node.inputs) > 2}
         return planned("norm", node, options | factors, machine.native_isa(), overwritable=node.inputs[:1])
 
-    def describe(self, node: Node) -> Description:
-        return Description(f"{self.kind} norm", kernel_name("norm"), in_float=True)
+    def describe(self, node: Node) -> Listing:
+        return Listing(f"{self.kind} norm", kernel_name("norm"), in_float=True)

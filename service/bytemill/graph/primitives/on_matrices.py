@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from bytemill.binding import machine
 from bytemill.binding.matrices import Matrices
 from bytemill.errors import InvalidArgument
-from bytemill.graph.ir.lowering import Description, Task, kernel_name, planned
+from bytemill.graph.ir.lowering import Listing, Planned, kernel_name, planned
 from bytemill.graph.ir.nodes import FLOAT32, INT32, Node, Op, Type
 from bytemill.graph.ir.strided import Strided
 from bytemill.graph.sizes.dims import Dim, Size, Sizes, depends_on, known, may_equal, product, show
@@ -96,11 +96,11 @@ class MatMul(OnMatrices):
     def takes(self, index: int, row_stride: Size, column_stride: Size) -> bool:
         return index == 0 or 1 in (row_stride, column_stride)
 
-    def lower(self, node: Node) -> Task:
+    def lower(self, node: Node) -> Planned:
         (a, b), y = self.matrices(node)
         sizes = {"count": y.count, "rows": y.rows, "depth": a.columns, "columns": y.columns}
         layouts = {"a": a.fields(), "b": b.fields(), "y": y.fields(), "as_integers": self.as_integers}
         return planned("matmul", node, sizes | layouts, machine.native_isa())
 
-    def describe(self, node: Node) -> Description:
-        return Description("matmul", kernel_name("matmul"), in_float=True)
+    def describe(self, node: Node) -> Listing:
+        return Listing("matmul", kernel_name("matmul"), in_float=True)

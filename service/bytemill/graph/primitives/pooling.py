@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from bytemill.binding import machine
 from bytemill.binding.pools import Average, plan_pool, plan_sequence_pool, sequence_count
-from bytemill.graph.ir.lowering import Description, Task, kernel_name, planned
+from bytemill.graph.ir.lowering import Listing, Planned, kernel_name, planned
 from bytemill.graph.ir.nodes import FLOAT32, INT64, KeepsRows, MixesRows, Node, Type, check_operand
 from bytemill.graph.primitives.windows import Window
 from bytemill.graph.sizes.dims import Sizes, known, product
@@ -20,13 +20,13 @@ class Pool(KeepsRows):
         (x,) = inputs
         return x.dtype, self.window.output_shape(x.shape, x.shape[-1])
 
-    def lower(self, node: Node) -> Task:
+    def lower(self, node: Node) -> Planned:
         plan = plan_pool(self.window, self.average, known(node.inputs[0].shape), node.dtype, machine.native_isa())
-        return Task(plan, node.inputs)
+        return Planned(plan, node.inputs)
 
-    def describe(self, node: Node) -> Description:
+    def describe(self, node: Node) -> Listing:
         name, (kernel, steps) = "average_pool" if self.average else "max_pool", self.window.words()
-        return Description(" ".join([name, kernel, *steps]), kernel_name(name), node.dtype.kind == "f")
+        return Listing(" ".join([name, kernel, *steps]), kernel_name(name), node.dtype.kind == "f")
 
 
 class SequencePool(MixesRows):
@@ -39,12 +39,12 @@ class SequencePool(MixesRows):
         x, offsets = inputs
         return FLOAT32, (sequence_count(offsets.shape[0]), x.shape[1])
 
-    def lower(self, node: Node) -> Task:
+    def lower(self, node: Node) -> Planned:
         shape, (offsets,) = (known(x.shape) for x in node.inputs)
-        return Task(plan_sequence_pool(self.mode, self.pad_value, shape, offsets, machine.native_isa()), node.inputs)
+        return Planned(plan_sequence_pool(self.mode, self.pad_value, shape, offsets, machine.native_isa()), node.inputs)
 
-    def describe(self, node: Node) -> Description:
-        return Description(f"sequence_pool {self.mode}", kernel_name("sequence_pool"), in_float=True)
+    def describe(self, node: Node) -> Listing:
+        return Listing(f"sequence_pool {self.mode}", kernel_name("sequence_pool"), in_float=True)
 
 
 class MaxIndices(MixesRows):
@@ -57,14 +57,14 @@ class MaxIndices(MixesRows):
         (x,) = inputs
         return INT64, self.window.output_shape(x.shape, x.shape[-1])
 
-    def lower(self, node: Node) -> Task:
+    def lower(self, node: Node) -> Planned:
         (batch, *sizes, channels), shape = known(node.inputs[0].shape), known(node.shape)
         arguments = (self.window.native(), self.window.extents(batch, sizes, shape[1:-1]), channels, self.column_major)
         return planned("max_indices", node, *arguments)
 
-    def describe(self, node: Node) -> Description:
+    def describe(self, node: Node) -> Listing:
         kernel, steps = self.window.words()
-        return Description(" ".join(["max indices", kernel, *steps]), "max_indices")
+        return Listing(" ".join(["max indices", kernel, *steps]), "max_indices")
 
 
 class Unpool(MixesRows):
@@ -77,8 +77,8 @@ class Unpool(MixesRows):
         check_operand("indices", indices, x.shape, INT64)
         return FLOAT32, self.shape
 
-    def lower(self, node: Node) -> Task:
+    def lower(self, node: Node) -> Planned:
         return planned("unpool", node, product(node.inputs[0].shape), product(node.shape))
 
-    def describe(self, node: Node) -> Description:
-        return Description("unpool", "unpool")
+    def describe(self, node: Node) -> Listing:
+        return Listing("unpool", "unpool")

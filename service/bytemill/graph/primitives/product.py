@@ -13,7 +13,7 @@ from bytemill.binding.packed import BlockWeights, Format, PackedWeights, Product
 from bytemill.binding.product_forms import REAL, UNCLAMPED, Epilogue, Int8Rows, Int16Rows, Joined, Quantization
 from bytemill.binding.products import float_format, pack_product, plan_product
 from bytemill.errors import InvalidArgument
-from bytemill.graph.ir.lowering import Description, Task, laid_out_like
+from bytemill.graph.ir.lowering import Listing, Planned, laid_out_like
 from bytemill.graph.ir.nodes import FLOAT32, Intermediate, Node, Op, Type
 from bytemill.graph.primitives.windows import Window
 from bytemill.graph.sizes.dims import Sizes, known, may_equal, product, show
@@ -149,19 +149,19 @@ class PackedProduct(ProductForm):
     def weight_bytes(self) -> int:
         return self.weights.block.nbytes
 
-    def lower(self, node: Node) -> Task:
+    def lower(self, node: Node) -> Planned:
         shapes = [known(x.shape) for x in node.inputs]
         plan = plan_product(self.weights, self.window, self.epilogue, shapes, self.joined)
-        return Task(plan, node.inputs, laid_out_like(node, self.addends(node.inputs)))
+        return Planned(plan, node.inputs, laid_out_like(node, self.addends(node.inputs)))
 
-    def describe(self, node: Node) -> Description:
+    def describe(self, node: Node) -> Listing:
         shape, (kernel, steps), is_rounded = self.shape, self.window.words(), "int" in self.weights.format
         kind = f"{'conv' if is_rounded else 'float_conv'} {kernel}" if kernel else "matmul"
         words = ["dynamic"] * isinstance(self.input, Int8Rows) + [kind, f"from {shape.channels}", *steps]
         words += [f"groups {shape.groups}"] * (shape.groups > 1) + [f"+ {step}" for step in self._fused_steps()]
         positions = product(node.shape[:-1])
         operations = 2 * math.prod(shape.weight_shape) * positions if isinstance(positions, int) else 0
-        return Description(" ".join(words), self.weights.kernel_name, not is_rounded, operations)
+        return Listing(" ".join(words), self.weights.kernel_name, not is_rounded, operations)
 
     def _fused_steps(self) -> list[str]:
         epilogue, joined = self.epilogue, self.joined

@@ -10,13 +10,13 @@ from bytemill.binding.packed import PackedWeights, ProductShape, Weights
 from bytemill.binding.products import pack_product
 from bytemill.binding.window import Window
 from bytemill.errors import InvalidArgument
-from bytemill.graph.ir.lowering import Description, Task, kernel_name, planned
+from bytemill.graph.ir.lowering import Listing, Planned, kernel_name, planned
 from bytemill.graph.ir.nodes import FLOAT32, Node, Op, Type
 from bytemill.graph.primitives.parts import Bundle
 from bytemill.graph.sizes.dims import known, may_equal, product, show
 
 Cell = Literal["rnn", "gru", "gru_reset_after", "lstm"]
-Activation = tuple[str, float, float]  # a `bm_gate_function` in lower case, its alpha and its beta
+GateFunction = tuple[str, float, float]  # a `bm_gate_function` in lower case, its alpha and its beta
 
 COLUMN_UNIT = code("widest_tile")
 
@@ -30,7 +30,7 @@ class Recurrent(Bundle):
 
     cell: Cell
     is_reversed: tuple[bool, ...]  # for each direction, as are the activations
-    activations: tuple[tuple[Activation, ...], ...]
+    activations: tuple[tuple[GateFunction, ...], ...]
     clip: float
     shared: tuple[bool, bool]
     has_peepholes: bool
@@ -62,7 +62,7 @@ class Recurrent(Bundle):
     def weight_bytes(self) -> int:
         return self.weights.block.nbytes if isinstance(self.weights, PackedWeights) else 0
 
-    def lower(self, node: Node) -> Task:
+    def lower(self, node: Node) -> Planned:
         rows, steps, directions, units = known(self.infer_parts(node.inputs)[0][1])
         _, hidden_at, cell_at, _ = known(self.offsets(node.inputs))
         options = {
@@ -88,10 +88,10 @@ class Recurrent(Bundle):
         packed = self.weights.pointer if isinstance(self.weights, PackedWeights) else NULL
         return planned("recurrent", node, machine.native_isa(), options, packed)
 
-    def describe(self, node: Node) -> Description:
+    def describe(self, node: Node) -> Listing:
         units = node.inputs[2].shape[2]
         operations = 2 * units * product(node.inputs[0].shape)
         action = f"{self.cell.partition('_')[0]} of {units}{', both ways' if len(self.is_reversed) > 1 else ''}"
         in_float = self.precision == "float32"
         kernel = kernel_name("recurrent" if in_float else "recurrent_i16")
-        return Description(action, kernel, in_float, operations if isinstance(operations, int) else 0)
+        return Listing(action, kernel, in_float, operations if isinstance(operations, int) else 0)

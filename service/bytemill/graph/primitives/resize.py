@@ -12,7 +12,7 @@ from bytemill.binding.names import code
 from bytemill.binding.plan import NATIVE_DTYPES
 from bytemill.binding.product_forms import Quantization
 from bytemill.errors import InvalidArgument, UnsupportedModel
-from bytemill.graph.ir.lowering import Description, Task, kernel_name, planned
+from bytemill.graph.ir.lowering import Listing, Planned, kernel_name, planned
 from bytemill.graph.ir.nodes import FLOAT32, Constant, DType, Node, Op, Order, Type
 from bytemill.graph.primitives.elementwise import Cast, Quantize
 from bytemill.graph.sizes.dims import Dim, Size, known
@@ -83,7 +83,7 @@ class Resize(Op):
             raise UnsupportedModel("resizing this constant would take too much time or memory")
         return plan.run_once(inputs)
 
-    def lower(self, node: Node) -> Task:
+    def lower(self, node: Node) -> Planned:
         x, real = node.inputs[0], Quantization(FLOAT32)
         source, target = self.input or real, self.output or real
         options = {
@@ -134,6 +134,6 @@ class Resize(Op):
             element = Cast(dtype).evaluate([fill])
         return int.from_bytes(element.tobytes(), "little", signed=True)
 
-    def describe(self, node: Node) -> Description:
+    def describe(self, node: Node) -> Listing:
         in_float = self.interpolation != "nearest" and not (self.input and self.output)
-        return Description(f"resize {self.interpolation}", kernel_name("resize"), in_float)
+        return Listing(f"resize {self.interpolation}", kernel_name("resize"), in_float)

@@ -7,7 +7,7 @@ from typing import Literal
 from bytemill.binding import machine
 from bytemill.binding.names import code
 from bytemill.errors import InvalidArgument
-from bytemill.graph.ir.lowering import Description, Task, kernel_name, planned
+from bytemill.graph.ir.lowering import Listing, Planned, kernel_name, planned
 from bytemill.graph.ir.nodes import FLOAT32, INT64, KeepsRows, Node, Op, Type, check_operand
 from bytemill.graph.sizes.dims import known, may_equal, show
 
@@ -28,7 +28,7 @@ class GridSample(KeepsRows):
         check_operand("the grid", grid, (x.shape[0], *grid.shape[1:-1], x.rank - 2))
         return FLOAT32, (x.shape[0], *grid.shape[1:-1], x.shape[-1])
 
-    def lower(self, node: Node) -> Task:
+    def lower(self, node: Node) -> Planned:
         (batch, *sizes, channels), shape = known(node.inputs[0].shape), known(node.shape)
         options = {
             "axes": len(sizes),
@@ -43,8 +43,8 @@ class GridSample(KeepsRows):
         }
         return planned("grid_sample", node, machine.native_isa(), options)
 
-    def describe(self, node: Node) -> Description:
-        return Description(f"grid sample {self.interpolation}", kernel_name("sample"), in_float=True)
+    def describe(self, node: Node) -> Listing:
+        return Listing(f"grid sample {self.interpolation}", kernel_name("sample"), in_float=True)
 
 
 class BoxPool(Op):
@@ -68,7 +68,7 @@ class BoxPool(Op):
     def mixes_rows(self, node: Node, index: int) -> bool:
         return index == 0
 
-    def lower(self, node: Node) -> Task:
+    def lower(self, node: Node) -> Planned:
         (batch, *sizes, channels), shape = known(node.inputs[0].shape), known(node.shape)
         options = {
             "batch": batch,
@@ -83,6 +83,6 @@ class BoxPool(Op):
         }
         return planned("roi", node, machine.native_isa(), options)
 
-    def describe(self, node: Node) -> Description:
+    def describe(self, node: Node) -> Listing:
         action = "roi pool" if self.mode == "pool" else f"roi align {self.mode}"
-        return Description(action, kernel_name("sample"), in_float=True)
+        return Listing(action, kernel_name("sample"), in_float=True)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from bytemill.binding.plan import NATIVE_DTYPES
 from bytemill.errors import InvalidArgument
-from bytemill.graph.ir.lowering import Description, Task, planned
+from bytemill.graph.ir.lowering import Listing, Planned, planned
 from bytemill.graph.ir.nodes import INT64, MixesRows, Node, Type
 from bytemill.graph.sizes.dims import Size, formula, may_match, product, show
 
@@ -19,11 +19,11 @@ class CountTrue(MixesRows):
     def infer(self, inputs: Sequence[Node]) -> Type:
         return INT64, (1,)
 
-    def lower(self, node: Node) -> Task:
+    def lower(self, node: Node) -> Planned:
         return planned("count_true", node, product(node.inputs[0].shape))
 
-    def describe(self, node: Node) -> Description:
-        return Description("count true", "select")
+    def describe(self, node: Node) -> Listing:
+        return Listing("count true", "select")
 
 
 class ListTrue(MixesRows):
@@ -36,12 +36,12 @@ class ListTrue(MixesRows):
     def infer(self, inputs: Sequence[Node]) -> Type:
         return INT64, (inputs[0].rank, self.count)
 
-    def lower(self, node: Node) -> Task:
+    def lower(self, node: Node) -> Planned:
         (mask,) = node.inputs
         return planned("list_true", node, mask.rank, list(mask.shape), self.count)
 
-    def describe(self, node: Node) -> Description:
-        return Description("list true", "select")
+    def describe(self, node: Node) -> Listing:
+        return Listing("list true", "select")
 
 
 class Suppress(MixesRows):
@@ -62,14 +62,14 @@ class Suppress(MixesRows):
     def _most_of(self, boxes: Size) -> Size:
         return formula("min", formula("max", self.most_per_class, 0), boxes)
 
-    def lower(self, node: Node) -> Task:
+    def lower(self, node: Node) -> Planned:
         images, classes, boxes = node.inputs[1].shape
         sizes = {"images": images, "classes": classes, "boxes": boxes, "most_per_class": self._most_of(boxes)}
         flags = {"by_centre": self.by_centre, "has_score_threshold": len(node.inputs) > 3}
         return planned("suppression", node, sizes | flags)
 
-    def describe(self, node: Node) -> Description:
-        return Description("suppress overlapping boxes", "select", True)
+    def describe(self, node: Node) -> Listing:
+        return Listing("suppress overlapping boxes", "select", True)
 
 
 class GroupRows(MixesRows):
@@ -80,9 +80,9 @@ class GroupRows(MixesRows):
     def infer(self, inputs: Sequence[Node]) -> Type:
         return INT64, (1 + 3 * inputs[0].shape[0],)
 
-    def lower(self, node: Node) -> Task:
+    def lower(self, node: Node) -> Planned:
         (keys,) = node.inputs
         return planned("unique", node, *keys.shape, NATIVE_DTYPES[keys.dtype], self.is_sorted)
 
-    def describe(self, node: Node) -> Description:
-        return Description("group equal rows", "select")
+    def describe(self, node: Node) -> Listing:
+        return Listing("group equal rows", "select")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from bytemill.binding import machine
 from bytemill.errors import InvalidArgument
-from bytemill.graph.ir.lowering import Description, Task, kernel_name, planned
+from bytemill.graph.ir.lowering import Listing, Planned, kernel_name, planned
 from bytemill.graph.ir.nodes import FLOAT32, KeepsRows, Node, Op, Type
 from bytemill.graph.sizes.dims import known
 
@@ -24,13 +24,13 @@ class Moments(KeepsRows):
             raise InvalidArgument(f"{channels} channels do not divide into {self.groups} groups")
         return FLOAT32, (batch, 2, channels)
 
-    def lower(self, node: Node) -> Task:
+    def lower(self, node: Node) -> Planned:
         batch, *sizes, channels = known(node.inputs[0].shape)
         arguments = (machine.native_isa(), batch, math.prod(sizes), channels, self.groups or channels)
         return planned("moments", node, *arguments)
 
-    def describe(self, node: Node) -> Description:
-        return Description("moments", kernel_name("statistics"), in_float=True)
+    def describe(self, node: Node) -> Listing:
+        return Listing("moments", kernel_name("statistics"), in_float=True)
 
 
 class NearbySquares(Op):
@@ -45,10 +45,10 @@ class NearbySquares(Op):
     def mixes_rows(self, node: Node, index: int) -> bool:
         return node.rank == 1
 
-    def lower(self, node: Node) -> Task:
+    def lower(self, node: Node) -> Planned:
         shape = known(node.shape)
         arguments = (machine.native_isa(), math.prod(shape[:-1]), shape[-1], self.before, self.after)
         return planned("nearby_squares", node, *arguments)
 
-    def describe(self, node: Node) -> Description:
-        return Description("nearby squares", kernel_name("statistics"), in_float=True)
+    def describe(self, node: Node) -> Listing:
+        return Listing("nearby squares", kernel_name("statistics"), in_float=True)

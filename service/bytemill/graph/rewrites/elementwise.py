@@ -7,9 +7,9 @@ from collections import defaultdict
 
 from bytemill.graph.ir.nodes import BYTE_TYPES, FLOAT32, Constant, Graph, Node
 from bytemill.graph.primitives.elementwise import Cast, Dequantize, Elementwise, Quantize
-from bytemill.graph.primitives.maps import Fused, Stage
+from bytemill.graph.primitives.maps import Fused, Member
 
-MAX_STAGES = 20
+MAX_MEMBERS = 20
 # Any other type wraps or rounds only when it is stored, so it ends a map.
 _WHOLE_IN_LANES = ("bool", "float32", "int32", "float64", "int64")
 
@@ -63,7 +63,7 @@ def _group(graph: Graph) -> dict[Node, list[Node]]:
     for node in reversed(nodes):
         if isinstance(node.op, Elementwise):
             root, *others = {roots.get(user) for user in users[node]} or {None}
-            fits = root and not others and node not in outputs and len(groups[root]) < MAX_STAGES
+            fits = root and not others and node not in outputs and len(groups[root]) < MAX_MEMBERS
             roots[node] = root if root and fits and _pays_to_join(node, root, tabulated) else node
             groups[roots[node]].insert(0, node)
     return groups
@@ -87,9 +87,9 @@ def _lanes(node: Node) -> str:
 def _fused(members: list[Node]) -> tuple[Fused, list[Node]]:
     inputs = list(dict.fromkeys(x for member in members for x in member.inputs if x not in members))
     numbered = inputs + members
-    stages = (
-        Stage(member.op, tuple(map(numbered.index, member.inputs)), member.dtype)
+    numbered_members = (
+        Member(member.op, tuple(map(numbered.index, member.inputs)), member.dtype)
         for member in members
         if isinstance(member.op, Elementwise)
     )
-    return Fused(tuple(stages)), inputs
+    return Fused(tuple(numbered_members)), inputs

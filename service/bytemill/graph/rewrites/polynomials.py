@@ -18,8 +18,8 @@ from bytemill.graph.sizes.dims import Sizes, known
 from bytemill.tensors import Array
 
 # A term is the sorted names of its factors. A coefficient is a number, or an array that broadcasts to x.
-Term = tuple[str, ...]
-Polynomial = Mapping[Term, Array]
+Monomial = tuple[str, ...]
+Polynomial = Mapping[Monomial, Array]
 
 _MOST_TERMS, _MOST_FACTORS, _DEEPEST, _LARGEST_CONSTANT = 6, 4, 14, 2**16
 _MOST_OPERANDS = 12
@@ -44,7 +44,7 @@ def operands_behind(node: Node) -> Iterator[Node]:
             del found[_MOST_OPERANDS:]
 
 
-def has_form(polynomial: Polynomial | None, wanted: Mapping[Term, float], tolerance: float) -> bool:
+def has_form(polynomial: Polynomial | None, wanted: Mapping[Monomial, float], tolerance: float) -> bool:
     if not polynomial or polynomial.keys() != wanted.keys():
         return False
     return all(not polynomial[term].ndim and abs(polynomial[term] / wanted[term] - 1) < tolerance for term in wanted)
@@ -124,15 +124,15 @@ class Expansion:
         if not isinstance(count, int) or any(value.ndim for value in polynomial.values()):
             return None
 
-        def averaged(term: Term) -> Term:
+        def averaged(term: Monomial) -> Monomial:
             powers = [name for name in term if name == "x"]
             return (*(name for name in term if name != "x"), *([" ".join(["mean of", *powers])] if powers else []))
 
         return _sum([(averaged(term), value * count) for term, value in polynomial.items()])
 
 
-def _sum(terms: list[tuple[Term, Array]]) -> Polynomial:
-    total: dict[Term, Array] = {}
+def _sum(terms: list[tuple[Monomial, Array]]) -> Polynomial:
+    total: dict[Monomial, Array] = {}
     for factors, value in terms:
         term = tuple(sorted(factors))
         total[term] = np.asarray(total[term] + value if term in total else value)

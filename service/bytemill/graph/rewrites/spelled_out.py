@@ -21,7 +21,7 @@ from bytemill.graph.rewrites.driver import Users, rewrite
 from bytemill.graph.rewrites.matching import SQUARE_ROOTS, function_of, with_vector
 from bytemill.graph.rewrites.polynomials import (
     Expansion,
-    Term,
+    Monomial,
     has_form,
     is_arithmetic,
     is_variance,
@@ -36,7 +36,7 @@ _ROUNDING = 3e-4  # of a constant that was stored in float16
 _WIDEST_FROM_ONE_NUMBER = 2**11  # a gain or bias is repeated for each column, which the load's budget has not counted
 _SLOPE = math.sqrt(2 / math.pi)
 # By the function at its heart: which Gelu it is, and that function's argument.
-_GELUS: dict[str, tuple[str, dict[Term, float]]] = {
+_GELUS: dict[str, tuple[str, dict[Monomial, float]]] = {
     "erf": ("gelu", {("x",): math.sqrt(0.5)}),
     "tanh": ("gelu_tanh", {("x",): _SLOPE, ("x",) * 3: 0.044715 * _SLOPE}),
 }

@@ -11,7 +11,7 @@ from bytemill.graph.ir.nodes import FLOAT32, INT32, INT64, Node, check_operand
 from bytemill.graph.ir.strided import Strided
 from bytemill.graph.onnx.operators.onnx_node import OnnxNode, operator
 from bytemill.graph.onnx.operators.stored_layers import check_stored_form
-from bytemill.graph.primitives.attention import Attention, Table
+from bytemill.graph.primitives.attention import Attention, TableName
 from bytemill.graph.primitives.product import MOST_FOLDS, Product
 from bytemill.graph.sizes.dims import show
 from bytemill.layers.stored import DOMAIN
@@ -69,7 +69,7 @@ def attention(node: OnnxNode) -> Node:
     if not isinstance(width, int) or not width or width % (heads + 2 * key_heads):
         raise InvalidArgument(f"qkv is {show(qkv.shape)}; it must be [tokens, {heads + 2 * key_heads} * head size]")
     tokens, size = qkv.shape[0], width // (heads + 2 * key_heads)
-    given: dict[Table, Node | None] = {
+    given: dict[TableName, Node | None] = {
         "distances": node.real(2) if node.optional(2) else None,
         "offsets": build.cast(offsets, INT64),
         "rotary": node.real(3) if node.optional(3) else None,

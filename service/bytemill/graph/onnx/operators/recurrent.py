@@ -18,7 +18,7 @@ from bytemill.graph.onnx.operators.matrices import multiply
 from bytemill.graph.onnx.operators.onnx_node import MICROSOFT, OnnxNode, operator
 from bytemill.graph.primitives.elementwise import Dequantize
 from bytemill.graph.primitives.movement import Concat, Expand, Reshape, Slice, Transpose
-from bytemill.graph.primitives.recurrent import COLUMN_UNIT, Activation, Cell, Recurrent
+from bytemill.graph.primitives.recurrent import COLUMN_UNIT, Cell, GateFunction, Recurrent
 from bytemill.graph.sizes.dims import Sizes, known, show
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
@@ -166,7 +166,7 @@ def _lengths(given: Node) -> Node:
     return given
 
 
-def _activations(node: OnnxNode, directions: int) -> tuple[tuple[Activation, ...], ...]:
+def _activations(node: OnnxNode, directions: int) -> tuple[tuple[GateFunction, ...], ...]:
     defaults = _DEFAULT_ACTIVATIONS[node.op_type]
     names, count = node.attribute("activations", defaults * directions), len(defaults)
     if len(names) not in (count * directions, count * 2):  # the default of RNN lists two even for one direction
@@ -175,7 +175,7 @@ def _activations(node: OnnxNode, directions: int) -> tuple[tuple[Activation, ...
     return tuple(tuple(listed[start : start + count]) for start in range(0, count * directions, count))
 
 
-def _with_parameters(node: OnnxNode, names: list[str]) -> Iterator[Activation]:
+def _with_parameters(node: OnnxNode, names: list[str]) -> Iterator[GateFunction]:
     """The lists of alphas and betas have entries only for the functions that take one."""
     spelled = {function.replace("_", ""): function for function in _FUNCTIONS}
     given = [iter(node.attribute(f"activation_{name}", list[float]())) for name in ("alpha", "beta")]

@@ -11,7 +11,7 @@ from bytemill.graph.builders import build
 from bytemill.graph.builders.folding import constant, is_constant, make, value_of
 from bytemill.graph.ir.nodes import FLOAT32, HIDDEN, INT64, Graph, Input, Node, Op, behind, named
 from bytemill.graph.primitives.along_axes import Reduce, Scan
-from bytemill.graph.primitives.attention import Attention, Table
+from bytemill.graph.primitives.attention import Attention, TableName
 from bytemill.graph.primitives.decisions import Choose
 from bytemill.graph.primitives.elementwise import Cast, Function
 from bytemill.graph.primitives.indexing import Gather, GatherElements, Iota, Scatter
@@ -216,7 +216,7 @@ class ManyTexts:
         if op.tables or node.rank < 3:
             raise UnsupportedModel(_MIXES)
         operands = [self._on_tokens(old, x, queries) for old, x in zip(node.inputs[:3], inputs, strict=False)]
-        tables: dict[Table, Node] = {"offsets": self._offsets}
+        tables: dict[TableName, Node] = {"offsets": self._offsets}
         for bias in inputs[3:]:
             if bias.axes not in ((), (queries, keys)) or not is_constant(bias.node) or set(bias.node.shape[:-3]) - {1}:
                 raise UnsupportedModel("its mask depends on more than the distance between two tokens")
