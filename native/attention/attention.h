@@ -74,6 +74,7 @@ typedef struct {
 
 typedef struct {
     void (*attend)(const bm_attention_job *job);
+    void (*pack)(const bm_attention_job *job); // keys that are one block. `attend` then only reads what is packed
 } bm_attention_kernels;
 
 BM_DECLARE_KERNELS(bm_attention_kernels, bm_attention);

@@ -75,6 +75,14 @@ static float largest_magnitude(bm_float_rows x, int64_t rows, int64_t size) {
     return vi_test(largest >= (vi)vf_splat(INFINITY), vi_splat(-1)) ? INFINITY : vf_highest((vf)largest)[0];
 }
 
+static float largest_key(const bm_attention_job *job) {
+    bm_key_block *block = job->scratch.block;
+    if (block->largest_key < 0)
+        block->largest_key =
+            largest_magnitude((bm_float_rows){block->keys, job->k.pitch}, block->count, job->options->head_size);
+    return block->largest_key;
+}
+
 BM_INLINE vf filled(const bm_attention_options *options, vf bias) {
     return options->has_fill ? vf_select(bias == INFINITY, vf_splat(options->fill), bias) : bias;
 }
@@ -83,7 +91,6 @@ BM_INLINE vf filled(const bm_attention_options *options, vf bias) {
 // below that of the block's first key, or below the highest score so far, would get a weight of exactly zero.
 static int64_t end_of_weighty_keys(const bm_attention_job *job, const group *at) {
     const bm_attention_options *options = job->options;
-    bm_key_block *block = job->scratch.block;
     float reach = -1;
     int64_t most = 0;
     for (int64_t query = at->query; query < at->query + at->rows; query++) {
@@ -94,12 +101,9 @@ static int64_t end_of_weighty_keys(const bm_attention_job *job, const group *at)
         const float best = first > so_far ? first : so_far;
         if (!(last < best - 64)) return at->end;
         if (reach < 0) {
-            if (block->largest_key < 0)
-                block->largest_key =
-                    largest_magnitude((bm_float_rows){block->keys, job->k.pitch}, block->count, options->head_size);
             const bm_float_rows queries = {job->q.first + at->query * job->q.pitch, job->q.pitch};
             reach = fabsf(options->scale) * options->head_size *
-                    largest_magnitude(queries, at->rows, options->head_size) * block->largest_key;
+                    largest_magnitude(queries, at->rows, options->head_size) * largest_key(job);
         }
         const vf hidden = vf_splat(best - 2.1f * reach - 64);
         int64_t key = bm_round_up(at->end, LANES);
@@ -273,4 +277,9 @@ static void attend(const bm_attention_job *job) {
         }
 }
 
-const bm_attention_kernels BM_FOR_THIS_ISA(bm_attention) = {attend};
+static void pack(const bm_attention_job *job) {
+    pack_block(job, 0, job->keys);
+    if (job->bias.first) largest_key(job);
+}
+
+const bm_attention_kernels BM_FOR_THIS_ISA(bm_attention) = {attend, pack};

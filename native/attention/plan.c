@@ -1,10 +1,12 @@
-// A task is one head of one sequence, or where those are too few for the threads, a part of its queries.
+// A task is one head of one sequence, or where those are too few for the threads, a part of its queries. Many
+// threads first pack each head's keys and values once, and share them as bands (runtime/threads/bands.h).
 #include "base/plan.h"
 
 #include "attention/attention.h"
 #include "base/offsets.h"
 #include "base/status.h"
 #include "conv/float/layout.h"
+#include "runtime/threads/bands.h"
 #include "runtime/threads/thread_pool.h"
 
 #include <inttypes.h>
@@ -21,7 +23,8 @@ typedef struct {
     bm_isa isa;
     bm_matrix key_matrix, short_key_matrix; // the second is for sequences of few keys
     int64_t longest;                        // the most tokens that one sequence can have
-    int64_t sequences, parts, score_pitch;
+    int64_t sequences, score_pitch;
+    int64_t tasks, small_tasks; // about how many are wanted: the second if the keys are shared
     int64_t keys_at, values_at, converted_at, scores_at, turned_at, states_at, spread_at, by_distance_at, key_terms_at;
     int64_t joined_at, worker_bytes;
     int threads;
@@ -33,6 +36,8 @@ typedef struct {
     const int64_t *offsets, *shared; // checked, and in the scratch, where the caller cannot change them
     float *y;
     uint8_t *scratch;
+    int64_t parts; // of the longest sequence's heads. A shorter one leaves some of its tasks empty
+    bool shares_keys, is_packing;
 } attention_call;
 
 // One head's keys and values side by side: the prefix's, and then the sequence's own.
@@ -82,17 +87,29 @@ static bm_position_terms position_terms(const attention_plan *plan, int64_t head
                                (float *)(scratch + plan->key_terms_at)};
 }
 
+// A sequence's share of the tasks follows its length.
+static int64_t parts_of_head(const attention_plan *plan, int64_t queries, bool shares_keys) {
+    const bm_attention_options *options = &plan->options;
+    const int64_t least = shares_keys && !options->position_vectors ? BM_QUERY_GROUP : LEAST_PART_QUERIES;
+    const int64_t tasks = shares_keys ? plan->small_tasks : plan->tasks;
+    return bm_max(1, bm_min(queries / least, bm_divide_up(tasks * queries, options->count * options->queries)));
+}
+
 static void run_task(const void *context, int64_t task, int worker) {
     const attention_call *call = context;
     const attention_plan *plan = call->plan;
     const bm_attention_options *options = &plan->options;
-    const int64_t part = task % plan->parts, head = task / plan->parts % options->count;
-    const int64_t sequence = task / plan->parts / options->count, start = call->offsets ? call->offsets[sequence] : 0;
+    const int64_t part = task % call->parts, number = task / call->parts;
+    const int64_t head = number % options->count, sequence = number / options->count;
+    const int64_t start = call->offsets ? call->offsets[sequence] : 0;
     const int64_t queries = call->offsets ? call->offsets[sequence + 1] - start : options->queries;
+    const int64_t parts = call->parts > 1 ? parts_of_head(plan, queries, call->shares_keys) : 1;
+    if (part >= parts) return;
     const int64_t keys = call->offsets ? queries : options->keys;
     const bm_matrix *key_matrix = keys < LEAST_INT16_KEYS ? &plan->short_key_matrix : &plan->key_matrix;
     const int64_t groups = bm_divide_up(queries, BM_QUERY_GROUP);
     uint8_t *scratch = call->scratch + worker * plan->worker_bytes;
+    uint8_t *packed = call->shares_keys ? call->scratch + number * plan->worker_bytes : scratch;
     bm_attention_job job = {
         .options = options,
         .key_matrix = key_matrix,
@@ -101,11 +118,11 @@ static void run_task(const void *context, int64_t task, int worker) {
         .k = bm_matrix_rows(call->k, &options->k, head, start),
         .v = bm_matrix_rows(call->v, &options->v, head, start),
         .rotary = call->rotary,
-        .first_query = bm_part_start(groups, plan->parts, part) * BM_QUERY_GROUP,
-        .end_query = bm_min(queries, bm_part_start(groups, plan->parts, part + 1) * BM_QUERY_GROUP),
+        .first_query = bm_part_start(groups, parts, part) * BM_QUERY_GROUP,
+        .end_query = bm_min(queries, bm_part_start(groups, parts, part + 1) * BM_QUERY_GROUP),
         .keys = keys,
         .output = call->y + bm_matrix_start(&options->y, head) + start * options->y.row_stride,
-        .scratch = {(bm_key_block *)scratch, scratch + plan->keys_at, scratch + plan->values_at,
+        .scratch = {(bm_key_block *)packed, packed + plan->keys_at, packed + plan->values_at,
                     scratch + plan->converted_at, (float *)(scratch + plan->scores_at),
                     (float *)(scratch + plan->turned_at), (bm_query_state *)(scratch + plan->states_at),
                     plan->score_pitch},
@@ -113,7 +130,7 @@ static void run_task(const void *context, int64_t task, int worker) {
     if (job.first_query >= job.end_query) return;
     for (int64_t query = job.first_query; !job.keys && query < job.end_query; query++)
         memset(job.output + query * options->y.row_stride, 0, 4 * options->value_size);
-    if (head + 1 < options->count && job.keys <= BM_KEY_BLOCK &&
+    if (!call->shares_keys && head + 1 < options->count && job.keys <= BM_KEY_BLOCK &&
         bm_matrix_rows(call->k, &options->k, head + 1, start).first - job.k.first == options->head_size)
         job.next_head = options->head_size;
     if (call->shared && call->shared[sequence])
@@ -125,7 +142,25 @@ static void run_task(const void *context, int64_t task, int worker) {
                                    -1};
     bm_position_terms positions;
     if (options->position_vectors) positions = position_terms(plan, head, scratch), job.positions = &positions;
-    BM_PICK_KERNELS(bm_attention, plan->isa)->attend(&job);
+    const bm_attention_kernels *kernels = BM_PICK_KERNELS(bm_attention, plan->isa);
+    (call->is_packing ? kernels->pack : kernels->attend)(&job);
+}
+
+static void run_heads(attention_call call) {
+    const attention_plan *plan = call.plan;
+    const int64_t heads = plan->sequences * plan->options.count;
+    int64_t queries = call.offsets ? 0 : plan->options.queries;
+    call.shares_keys = bm_shares_bands(plan->threads, heads);
+    for (int64_t i = 0; call.offsets && i < plan->sequences; i++) {
+        queries = bm_max(queries, call.offsets[i + 1] - call.offsets[i]);
+        if (call.shared && call.shared[i]) call.shares_keys = false;
+    }
+    const int64_t keys = call.offsets ? queries : plan->options.keys;
+    if (!keys || keys > BM_KEY_BLOCK || parts_of_head(plan, queries, true) == 1) call.shares_keys = false;
+    call.parts = 1, call.is_packing = true;
+    if (call.shares_keys) bm_parallel_for(heads, plan->threads, run_task, &call);
+    call.parts = parts_of_head(plan, queries, call.shares_keys), call.is_packing = false;
+    bm_parallel_for(heads * call.parts, plan->threads, run_task, &call);
 }
 
 // Copies them to `offsets`, with any rows of the prefix for each sequence after them.
@@ -159,12 +194,12 @@ static bm_status run(const bm_plan *base, const void *const *inputs, void *outpu
         call.offsets = offsets;
         if (options->has_prefix) call.prefix = inputs[0], call.shared = offsets + plan->sequences + 1;
     }
-    if (!plan->parts) return BM_OK;
+    if (!plan->tasks) return BM_OK;
     for (int worker = 0; worker < plan->threads; worker++) {
         uint8_t *own = call.scratch + worker * plan->worker_bytes;
         ((bm_key_block *)own)->keys = ((joined_rows *)(own + plan->joined_at))->own_keys = NULL;
     }
-    bm_parallel_for(plan->sequences * options->count * plan->parts, plan->threads, run_task, &call);
+    run_heads(call);
     return BM_OK;
 }
 
@@ -258,12 +293,11 @@ bm_status bm_attention_plan(const bm_attention_options *options, bm_isa isa, bm_
     const int64_t depth = (options->position_vectors ? 3 : 1) * options->head_size + options->value_size;
     const double work_per_key = (double)options->count * options->queries * depth;
     plan->base.cost.work = work_per_key * bm_min(window, most_keys);
-    plan->threads = bm_threads_for(
-        work_per_key * (16 + bm_min(window, options->has_offsets ? usual_queries + options->prefix_rows : most_keys)) /
-        12);
+    const int64_t usual_keys = options->has_offsets ? usual_queries + options->prefix_rows : most_keys;
+    const double cycles = work_per_key * (16 + bm_min(window, usual_keys)) / 12;
+    plan->threads = bm_threads_for(cycles);
     if (options->count && options->queries && options->value_size) { // or the other sizes have no bound
-        const int64_t wanted = bm_divide_up(bm_tasks_for(plan->threads), options->count * bm_max(plan->sequences, 1));
-        plan->parts = bm_clamp(usual_queries / LEAST_PART_QUERIES, 1, wanted);
+        plan->tasks = bm_tasks_for(plan->threads), plan->small_tasks = bm_small_tasks_for(plan->threads, cycles);
         lay_out_scratch(plan, most_keys);
     }
     plan->base.cost.scratch_bytes =

@@ -6,6 +6,7 @@
 #include "conv/staging/blocks.h"
 #include "conv/staging/run.h"
 #include "ops/reduce/reduce.h"
+#include "runtime/threads/bands.h"
 #include "runtime/threads/thread_pool.h"
 
 enum {
@@ -26,6 +27,32 @@ typedef struct {
     int64_t panels, segments;
 } direct_plan;
 
+// The rows that start at an input channel.
+BM_INLINE bm_rows rows_from(const direct_plan *plan, const bm_region *region, int64_t channel) {
+    return (bm_rows){.first = region->input + 4 * channel,
+                     .count = region->pixels,
+                     .offsets = plan->regions.pixel_offsets,
+                     .segments = plan->segments,
+                     .length = plan->layout->matrix.depth / plan->segments,
+                     .segment_offsets = plan->regions.step_offsets};
+}
+
+BM_INLINE uint8_t *converted_rows(const bm_matrix *matrix, const bm_region *region) {
+    return (uint8_t *)region->prepared + bm_round_up(matrix->scratch_bytes, BM_CACHE_LINE);
+}
+
+static void convert(const direct_plan *plan, const bm_region *region, int64_t group, int64_t first, int64_t end) {
+    const bm_matrix *matrix = &plan->layout->matrix;
+    bm_rows rows = rows_from(plan, region, group * matrix->group_inputs);
+    rows.count = end;
+    plan->kernel->convert(&(bm_conversion){matrix, rows, converted_rows(matrix, region), matrix->row_bytes,
+                                           region->shared, region->scratch /*first*/});
+}
+
+static void prepare(const bm_region_plan *regions, const bm_region *region, int64_t first, int64_t end) {
+    convert((const direct_plan *)regions, region, 0, first, end);
+}
+
 static void compute(const bm_region_plan *regions, const bm_region *region, int64_t first_block, int64_t end_block,
                     const void *addend, void *output) {
     const direct_plan *plan = (const direct_plan *)regions;
@@ -42,25 +69,16 @@ static void compute(const bm_region_plan *regions, const bm_region *region, int6
             multiply = plan->multiply_one_row, panels = bm_min(panels, whole_panels);
         bm_gemm_job job = {
             .matrix = matrix,
-            .rows = {.first = region->input + 4 * (matrix->lanes_per_group ? column : group * matrix->group_inputs),
-                     .count = region->pixels,
-                     .offsets = regions->pixel_offsets,
-                     .segments = plan->segments,
-                     .length = matrix->depth / plan->segments,
-                     .segment_offsets = regions->step_offsets},
+            .rows = kernel->convert
+                        ? bm_rows_of(converted_rows(matrix, region), region->pixels, matrix->row_bytes, matrix->depth)
+                        : rows_from(plan, region, matrix->lanes_per_group ? column : group * matrix->group_inputs),
             .columns =
                 bm_some_columns(bm_columns_of_group(plan->layout, group), column, column + panels * kernel->width),
             .outputs = bm_outputs_from(outputs, region->first_pixel, group * matrix->columns + column),
             .scratch = region->scratch,
         };
         if (outputs.bias) job.outputs.bias = outputs.bias + group * plan->layout->bias_pitch + column;
-        if (kernel->convert) {
-            uint8_t *converted = (uint8_t *)region->scratch + bm_round_up(matrix->scratch_bytes, BM_CACHE_LINE);
-            if (region->is_new || matrix->groups > 1)
-                kernel->convert(
-                    &(bm_conversion){matrix, job.rows, converted, matrix->row_bytes, region->shared, job.scratch});
-            job.rows = bm_rows_of(converted, region->pixels, matrix->row_bytes, matrix->depth);
-        }
+        if (kernel->convert && (region->is_new || matrix->groups > 1)) convert(plan, region, group, 0, region->pixels);
         multiply(&job);
     }
 }
@@ -138,6 +156,9 @@ bm_status bm_float_direct_plan(const bm_float_layout *layout, const bm_extents *
     bm_join_region_input(&plan->regions, matrix.isa, input);
     bm_add_region_scratch(&plan->regions,
                           bm_round_up(matrix.scratch_bytes, BM_CACHE_LINE) + kernel->rows * matrix.row_bytes);
+    if (kernel->convert && matrix.groups == 1 && plan->regions.block_parts > 1 &&
+        bm_shares_bands(plan->regions.threads, plan->regions.regions))
+        plan->regions.prepare = prepare;
     if (matrix.arithmetic.as_one_tensor) plan->regions.base.run = run_as_one_tensor;
     // One row does little but convert weights, which Zen 4 does 1.5 times as fast in 256-bit vectors.
     if (bm_isas[matrix.isa].narrower != matrix.isa && bm_splits_vectors())

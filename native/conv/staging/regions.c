@@ -4,9 +4,11 @@
 #include "base/status.h"
 #include "conv/staging/blocks.h"
 #include "conv/staging/run.h"
+#include "runtime/threads/bands.h"
 #include "runtime/threads/thread_pool.h"
 
 enum { LARGE_REGION_BYTES = 16 << 20, STAGING_SLACK = 2 * BM_CACHE_LINE, LEAST_WORK_PER_CYCLE = 4 };
+enum { FETCHED_BYTES_PER_CYCLE = 8, LEAST_TILE_PIXELS = 6 };
 
 static bm_staged_axis lay_out_axis(int64_t outputs, int64_t kernel, int64_t stride, int64_t dilation) {
     const int64_t spanned = (outputs - 1) * stride + (kernel - 1) * dilation + 1;
@@ -47,10 +49,10 @@ static int64_t largest_count(bm_region_plan *plan, const bm_region_request *requ
     return fits;
 }
 
-// Threads usually share out the pixels. Where the weights are larger than the input they share out the blocks instead,
-// so that each reads only its own part of the weights. An operator that converts its input would then do so on every
-// thread, which pays only for few pixels.
-static int64_t most_region_pixels(const bm_region_plan *plan, const bm_region_request *request, int64_t pixels) {
+// Two threads usually share out the pixels. Where the weights are larger than the input they share out the blocks
+// instead, so that each reads only its own part of the weights. An operator that converts its input would then do so on
+// both, which pays only for few pixels.
+static int64_t region_pixels_for_few(const bm_region_plan *plan, const bm_region_request *request, int64_t pixels) {
     const bool has_own = request->least_own_pixels && pixels >= plan->threads * request->least_own_pixels;
     const bool shares_blocks =
         !has_own && (request->least_own_pixels || request->weight_bytes > (double)pixels * plan->pixel_bytes) &&
@@ -61,9 +63,24 @@ static int64_t most_region_pixels(const bm_region_plan *plan, const bm_region_re
     return bm_min(request->most_pixels, bm_max(bm_divide_up(each, parts), request->tile_pixels));
 }
 
+// Regions are whole lines if those are enough to go round. Otherwise they are tiles, which shrink until they are.
+static int64_t region_pixels_for_many(bm_region_plan *plan, const bm_region_request *request, int64_t pixels) {
+    const int64_t line = plan->output[3], wanted = bm_divide_up(plan->threads, plan->blocks);
+    while (plan->tile_pixels % (2 * LEAST_TILE_PIXELS) == 0 && pixels < 16 * wanted * plan->tile_pixels)
+        plan->tile_pixels /= 2;
+    const bool by_lines = line < pixels && line <= request->most_pixels && 2 * (pixels / line) >= wanted;
+    const int64_t tile = by_lines ? line : plan->tile_pixels;
+    const double fetched_per_pixel = FETCHED_BYTES_PER_CYCLE * request->pixel_cycles;
+    const bm_band_costs costs = {bm_divide_up(pixels, tile), bm_max(request->most_pixels / tile, 1), plan->blocks,
+                                 .block_cost = request->weight_bytes / (tile * fetched_per_pixel),
+                                 .tile_cost = plan->blocks * plan->pixel_bytes / fetched_per_pixel};
+    return tile * bm_choose_band(&costs, plan->threads);
+}
+
 static double choose_region(bm_region_plan *plan, const bm_region_request *request, int64_t pixels,
                             int64_t staged_pixel_bytes) {
-    const int64_t most_pixels = most_region_pixels(plan, request, pixels);
+    const int64_t most_pixels = bm_are_many(plan->threads) ? region_pixels_for_many(plan, request, pixels)
+                                                           : region_pixels_for_few(plan, request, pixels);
     int64_t count;
     plan->regions = 1;
     while (!(count = largest_count(plan, request, most_pixels, staged_pixel_bytes)) && plan->cut_axis < 3)
@@ -71,12 +88,12 @@ static double choose_region(bm_region_plan *plan, const bm_region_request *reque
 
     const int64_t extent = plan->output[plan->cut_axis];
     int64_t parts = bm_divide_up(extent, bm_max(count, 1));
-    if (parts > 1 && plan->regions == 1) parts = bm_round_up(parts, plan->threads);
+    if (parts > plan->threads && plan->regions == 1) parts = bm_round_up(parts, plan->threads);
     count = bm_divide_up(extent, parts);
-    if (plan->cut_axis == 3 && count > request->tile_pixels)
-        count = bm_min(bm_round_up(count, request->tile_pixels), extent);
+    if (plan->cut_axis == 3 && count > plan->tile_pixels) count = bm_min(bm_round_up(count, plan->tile_pixels), extent);
     plan->regions *= bm_divide_up(extent, count);
-    plan->block_parts = bm_min(plan->blocks, bm_divide_up(bm_tasks_for(plan->threads), plan->regions));
+    const int64_t tasks = bm_small_tasks_for(plan->threads, pixels * request->pixel_cycles);
+    plan->block_parts = bm_min(plan->blocks, bm_divide_up(tasks, plan->regions));
     return shape_region(plan, count, staged_pixel_bytes);
 }
 
@@ -115,6 +132,7 @@ bm_status bm_region_plan_create(const bm_region_request *request, const bm_exten
     bm_region_plan draft = {.compute = compute,
                             .format = request->format,
                             .window = shape->window,
+                            .tile_pixels = request->tile_pixels,
                             .blocks = request->blocks,
                             .has_addend = request->has_addend,
                             .element_bytes = request->element_bytes,

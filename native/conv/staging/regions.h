@@ -26,7 +26,7 @@ typedef struct {
     int64_t tile_pixels;               // a region within a line is a multiple of this
     int64_t region_bytes;              // staged input that a region should stay within,
     int64_t least_pixels, most_pixels; // unless it would have too few pixels to repay loading the weights
-    int64_t least_own_pixels;          // unless 0, threads that can each have so many never share a region
+    int64_t least_own_pixels;          // unless 0, two threads that can each have so many never share a region
     int64_t pixel_scratch_bytes;       // what a worker needs besides the staged input
 } bm_region_request;
 
@@ -44,7 +44,8 @@ typedef struct {
     int64_t input_bytes;
     const void *shared; // what the operator found out about the whole input, if it looked
     void *scratch;
-    bool is_new; // otherwise, the scratch is as an earlier task of this region left it
+    void *prepared; // the scratch that `prepare` wrote to. Without that function it is the task's own
+    bool is_new;    // otherwise, that scratch is as an earlier task of this region left it
 } bm_region;
 
 typedef struct bm_region_plan bm_region_plan;
@@ -53,10 +54,14 @@ typedef struct bm_region_plan bm_region_plan;
 typedef void bm_region_function(const bm_region_plan *plan, const bm_region *region, int64_t first_block,
                                 int64_t end_block, const void *addend, void *output);
 
+// Does for pixels [first, end) of a region what `compute` would do for a new one. `first` starts a tile.
+typedef void bm_prepare_function(const bm_region_plan *plan, const bm_region *region, int64_t first, int64_t end);
+
 // Axis 0 is the batch. A region spans one output of each axis before `cut_axis`, and all of each axis after it.
 struct bm_region_plan {
     bm_plan base;
     bm_region_function *compute;
+    bm_prepare_function *prepare;  // NULL unless threads share each region (runtime/threads/bands.h)
     bm_stage_line *stage_line;     // NULL if the tiles read the input where it is
     bm_stage_joined *stage_joined; // NULL unless the input is `joined`
     const bm_joined_input *joined;
@@ -66,7 +71,7 @@ struct bm_region_plan {
     bm_staged_axis axes[4];
     bool has_addend; // a second input, shaped like the output
     int element_bytes, cut_axis, threads;
-    int64_t regions, region_pixels, blocks, block_parts;
+    int64_t regions, region_pixels, tile_pixels, blocks, block_parts;
     int64_t pixel_bytes, input_bytes, staged_bytes, worker_bytes; // `input_bytes` is of a whole region
     const int32_t *pixel_offsets;
     int32_t *step_offsets; // for the operator to fill

@@ -51,14 +51,13 @@ static void stage_axis(const region_run *run, int axis, const int64_t origin[4],
     }
 }
 
-static void run_task(const void *context, int64_t task, int worker) {
-    const region_run *run = context;
+BM_INLINE bm_region take_region(const region_run *run, int64_t index, int worker, bool needs_input) {
     const bm_region_plan *plan = run->plan;
     const int cut = plan->cut_axis;
     const int64_t count = plan->region[cut], parts = bm_divide_up(plan->output[cut], count),
                   inner = plan->region_pixels / count;
 
-    bm_region region = {.index = task / plan->block_parts, .shared = run->shared};
+    bm_region region = {.index = index, .shared = run->shared};
     const int64_t first = region.index % parts * count;
     region.first_pixel = (region.index / parts * plan->output[cut] + first) * inner;
     region.pixels = bm_min(count, plan->output[cut] - first) * inner;
@@ -66,6 +65,8 @@ static void run_task(const void *context, int64_t task, int worker) {
     uint8_t *scratch = run->scratch + worker * plan->worker_bytes, *staged = scratch + BM_CACHE_LINE;
     int64_t *staged_region = (int64_t *)scratch;
     region.scratch = staged + plan->staged_bytes;
+    region.prepared = (uint8_t *)region.scratch + (plan->prepare ? index - worker : 0) * plan->worker_bytes;
+    if (!needs_input) return region;
     region.input = plan->stage_line ? staged : (const uint8_t *)run->inputs[0] + region.first_pixel * plan->pixel_bytes;
     region.input_bytes = plan->stage_line ? plan->input_bytes : region.pixels * plan->pixel_bytes;
     region.is_new = *staged_region != region.index;
@@ -77,6 +78,28 @@ static void run_task(const void *context, int64_t task, int worker) {
         origin[0] = rest;
         stage_axis(run, 0, origin, staged, 0);
     }
+    return region;
+}
+
+static int64_t pieces_of_region(const bm_region_plan *plan) {
+    return bm_min(bm_divide_up(plan->region_pixels, plan->tile_pixels),
+                  bm_divide_up(bm_tasks_for(plan->threads), plan->regions));
+}
+
+static void prepare_piece(const void *context, int64_t task, int worker) {
+    const region_run *run = context;
+    const bm_region_plan *plan = run->plan;
+    const int64_t pieces = pieces_of_region(plan), piece = task % pieces, tile = plan->tile_pixels;
+    const bm_region region = take_region(run, task / pieces, worker, true);
+    const int64_t tiles = bm_divide_up(region.pixels, tile), first = bm_part_start(tiles, pieces, piece) * tile;
+    if (first < region.pixels)
+        plan->prepare(plan, &region, first, bm_min(bm_part_start(tiles, pieces, piece + 1) * tile, region.pixels));
+}
+
+static void run_task(const void *context, int64_t task, int worker) {
+    const region_run *run = context;
+    const bm_region_plan *plan = run->plan;
+    const bm_region region = take_region(run, task / plan->block_parts, worker, !plan->prepare);
     const int64_t part = task % plan->block_parts;
     plan->compute(plan, &region, bm_part_start(plan->blocks, plan->block_parts, part),
                   bm_part_start(plan->blocks, plan->block_parts, part + 1), run->addend, run->output);
@@ -91,6 +114,7 @@ bm_status bm_run_regions_sharing(const bm_region_plan *plan, const void *const *
     const region_run run = {plan,   inputs, plan->has_addend ? inputs[bm_residual_index(plan->joined)] : NULL,
                             shared, output, scratch};
     for (int worker = 0; worker < plan->threads; worker++) *(int64_t *)(run.scratch + worker * plan->worker_bytes) = -1;
+    if (plan->prepare) bm_parallel_for(plan->regions * pieces_of_region(plan), plan->threads, prepare_piece, &run);
     bm_parallel_for(plan->regions * plan->block_parts, plan->threads, run_task, &run);
     return BM_OK;
 }

@@ -1,1 +1,1 @@
-plain_sources += files('crowding.c', 'teams.c', 'thread_pool.c')
+plain_sources += files('bands.c', 'crowding.c', 'teams.c', 'thread_pool.c')

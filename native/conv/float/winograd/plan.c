@@ -1,9 +1,11 @@
-// A task is some panels of one band of patches. Each thread transforms a band's inputs when it first gets a task in it.
+// A task is some panels of one band of patches. Unless threads share the bands (runtime/threads/bands.h), each
+// transforms a band's inputs when it first gets a task in it.
 #include "base/plan.h"
 
 #include "conv/float/plans.h"
 #include "conv/float/winograd/winograd.h"
 #include "conv/staging/stage.h"
+#include "runtime/threads/bands.h"
 #include "runtime/threads/thread_pool.h"
 
 #include <string.h>
@@ -15,6 +17,7 @@ enum {
     FEWEST_PATCHES = 18,
     FEWEST_PATCHES_FOR_LARGE_WEIGHTS = 54,
     MOST_PATCHES = 72,
+    FETCH_PATCHES = 8, // fetching a panel's weights takes as long as multiplying them by so many
     LINE_FLOATS = BM_CACHE_LINE / 4,
 };
 
@@ -26,6 +29,7 @@ typedef struct {
     bm_winograd_band band; // the fields that all bands share
     bm_outputs outputs;
     int64_t points, patches, bands, panels, parts;
+    int64_t pieces;                   // in which a first loop transforms each band, or 0
     int64_t channel_pitch;            // in floats
     int64_t patch_bytes, point_bytes; // of the products' rows, which are [patch][point][channel]
     int64_t products_at, zeros_at, worker_bytes;
@@ -51,17 +55,19 @@ static int64_t band_start(const winograd_plan *plan, int64_t band) {
 }
 
 // Rows that need converting pass through `floats`, one patch at a time, while they are still in the nearest cache.
-static void transform_inputs(const winograd_call *call, const bm_winograd_band *band, uint8_t *rows, float *floats) {
+static void transform_inputs(const winograd_call *call, bm_winograd_band band, uint8_t *rows, worker_scratch *own) {
     const winograd_plan *plan = call->plan;
-    const bm_matrix *matrix = &band->layout->matrix;
+    const bm_matrix *matrix = &band.layout->matrix;
+    float *floats = (float *)(own->rows + plan->products_at);
+    band.zeros = memset(own->rows + plan->zeros_at, 0, 4 * plan->channel_pitch);
     const bm_channel_range whole = {0, matrix->depth, matrix->depth};
     const bm_channel_range *range = plan->input->range_count ? plan->input->ranges : &whole;
     const bool converts = plan->product->convert;
     const int64_t pitch = converts ? plan->channel_pitch | LINE_FLOATS : plan->point_bytes / 4;
-    for (int64_t patch = 0; patch < band->patches; patch++, rows += plan->patch_bytes) {
+    for (int64_t patch = 0; patch < band.patches; patch++, rows += plan->patch_bytes) {
         float *to = converts ? floats : (float *)rows;
         for (int64_t index = 0, channel = 0; channel < matrix->depth; channel += range[index++].count)
-            plan->transforms->transform_inputs(band, patch, call->inputs[index], range + index, to + channel, pitch);
+            plan->transforms->transform_inputs(&band, patch, call->inputs[index], range + index, to + channel, pitch);
         if (converts)
             plan->product->convert(&(bm_conversion){matrix, bm_rows_of(floats, plan->points, 4 * pitch, matrix->depth),
                                                     rows, .pitch = plan->point_bytes});
@@ -89,21 +95,39 @@ static void compute_panel(const winograd_call *call, const bm_winograd_band *ban
     plan->transforms->transform_outputs(band, products, width, count, &outputs);
 }
 
+static worker_scratch *scratch_of(const winograd_call *call, int64_t worker) {
+    return (worker_scratch *)(call->scratch + worker * call->plan->worker_bytes);
+}
+
+static bm_winograd_band band_of(const winograd_plan *plan, int64_t number) {
+    bm_winograd_band band = plan->band;
+    band.first_patch = band_start(plan, number);
+    band.patches = band_start(plan, number + 1) - band.first_patch;
+    return band;
+}
+
+static void transform_piece(const void *context, int64_t task, int worker) {
+    const winograd_call *call = context;
+    const winograd_plan *plan = call->plan;
+    const int64_t number = task / plan->pieces, piece = task % plan->pieces;
+    bm_winograd_band band = band_of(plan, number);
+    const int64_t first = bm_part_start(band.patches, plan->pieces, piece);
+    band.first_patch += first, band.patches = bm_part_start(band.patches, plan->pieces, piece + 1) - first;
+    transform_inputs(call, band, scratch_of(call, number)->rows + first * plan->patch_bytes, scratch_of(call, worker));
+}
+
 static void run_task(const void *context, int64_t task, int worker) {
     const winograd_call *call = context;
     const winograd_plan *plan = call->plan;
     const int64_t number = task / plan->parts, part = task % plan->parts;
-    worker_scratch *scratch = (worker_scratch *)(call->scratch + worker * plan->worker_bytes);
-    float *products = (float *)(scratch->rows + plan->products_at);
-    bm_winograd_band band = plan->band;
-    band.first_patch = band_start(plan, number);
-    band.patches = band_start(plan, number + 1) - band.first_patch;
-    band.zeros = memset(scratch->rows + plan->zeros_at, 0, 4 * plan->channel_pitch);
-    if (scratch->band != number) transform_inputs(call, &band, scratch->rows, products);
+    worker_scratch *scratch = scratch_of(call, worker);
+    uint8_t *rows = scratch_of(call, plan->pieces ? number : worker)->rows;
+    const bm_winograd_band band = band_of(plan, number);
+    if (!plan->pieces && scratch->band != number) transform_inputs(call, band, rows, scratch);
     scratch->band = number;
     const int64_t end = bm_part_start(plan->panels, plan->parts, part + 1);
     for (int64_t panel = bm_part_start(plan->panels, plan->parts, part); panel < end; panel++)
-        compute_panel(call, &band, panel * plan->product->width, scratch->rows, products);
+        compute_panel(call, &band, panel * plan->product->width, rows, (float *)(scratch->rows + plan->products_at));
 }
 
 static bm_status run(const bm_plan *base, const void *const *inputs, void *output, void *scratch) {
@@ -112,8 +136,8 @@ static bm_status run(const bm_plan *base, const void *const *inputs, void *outpu
     winograd_call call = {plan, inputs, plan->outputs, scratch};
     call.outputs.first = output;
     call.outputs.addend = plan->outputs.epilogue.addend ? inputs[bm_residual_index(plan->input)] : NULL;
-    for (int worker = 0; worker < plan->threads; worker++)
-        ((worker_scratch *)(call.scratch + worker * plan->worker_bytes))->band = -1;
+    for (int worker = 0; worker < plan->threads; worker++) scratch_of(&call, worker)->band = -1;
+    bm_parallel_for(plan->bands * plan->pieces, plan->threads, transform_piece, &call);
     bm_parallel_for(plan->bands * plan->parts, plan->threads, run_task, &call);
     return BM_OK;
 }
@@ -128,6 +152,26 @@ static bm_winograd_axis axis_of(const bm_extents *extents, int axis, int patch) 
         .output_step = axis == 1 ? extents->output[2] : 1,
         .patches = bm_divide_up(extents->output[axis], patch),
     };
+}
+
+static void cut_into_tasks(winograd_plan *plan) {
+    const bm_float_layout *layout = plan->band.layout;
+    const int64_t fewest =
+        layout->header.bytes > LARGE_WEIGHT_BYTES ? FEWEST_PATCHES_FOR_LARGE_WEIGHTS : FEWEST_PATCHES;
+    const int64_t most = bm_clamp(BAND_BYTES / plan->patch_bytes, fewest, MOST_PATCHES), tile = plan->product->rows;
+    plan->panels = bm_divide_up(layout->matrix.columns, plan->product->width);
+    plan->bands = bm_max(1, bm_divide_up(plan->patches, most));
+    if (bm_are_many(plan->threads)) {
+        const bm_band_costs costs = {bm_divide_up(plan->patches, tile), most / tile, plan->panels,
+                                     .block_cost = (double)FETCH_PATCHES / tile, .tile_cost = 0.5};
+        plan->bands = bm_divide_up(costs.tiles, bm_choose_band(&costs, plan->threads));
+    } else if (plan->patches >= plan->threads * fewest) {
+        plan->bands = bm_round_up(plan->bands, plan->threads);
+    }
+    const int64_t tasks = bm_small_tasks_for(plan->threads, plan->base.cost.work / 16);
+    plan->parts = bm_min(plan->panels, bm_divide_up(tasks, plan->bands));
+    if (plan->parts > 1 && bm_shares_bands(plan->threads, plan->bands))
+        plan->pieces = bm_min(band_start(plan, 1), bm_divide_up(bm_tasks_for(plan->threads), plan->bands));
 }
 
 bm_status bm_float_winograd_plan(const bm_float_layout *layout, const bm_extents *extents, const bm_joined_input *input,
@@ -154,13 +198,7 @@ bm_status bm_float_winograd_plan(const bm_float_layout *layout, const bm_extents
     const int64_t row_bytes = plan->product->convert ? matrix->row_bytes : 4 * plan->channel_pitch;
     plan->point_bytes = row_bytes % (4 * BM_CACHE_LINE) ? row_bytes : row_bytes + BM_CACHE_LINE;
     plan->patch_bytes = bm_round_up(points * plan->point_bytes, BM_CACHE_LINE) | BM_CACHE_LINE;
-    const bool large = layout->header.bytes > LARGE_WEIGHT_BYTES;
-    const int64_t fewest = large ? FEWEST_PATCHES_FOR_LARGE_WEIGHTS : FEWEST_PATCHES;
-    plan->bands =
-        bm_max(1, bm_divide_up(plan->patches, bm_clamp(BAND_BYTES / plan->patch_bytes, fewest, MOST_PATCHES)));
-    if (plan->patches >= plan->threads * fewest) plan->bands = bm_round_up(plan->bands, plan->threads);
-    plan->panels = bm_divide_up(matrix->columns, plan->product->width);
-    plan->parts = bm_min(plan->panels, bm_divide_up(bm_tasks_for(plan->threads), plan->bands));
+    cut_into_tasks(plan);
 
     const int64_t most_patches = band_start(plan, 1);
     plan->products_at = most_patches * plan->patch_bytes;

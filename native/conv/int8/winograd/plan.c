@@ -4,11 +4,13 @@
 #include "conv/int8/dense/dense.h"
 #include "conv/int8/plan.h"
 #include "conv/int8/winograd/winograd.h"
+#include "runtime/threads/bands.h"
 #include "runtime/threads/thread_pool.h"
 
 #include <string.h>
 
 enum { TILE_PATCHES = 6, LEAST_PATCHES = 18, MOST_PATCHES = 96 };
+enum { WEIGHT_PATCHES = 4 }; // fetching and transforming a block's weights takes as long as so many patches
 enum { INPUT_PLANES_BYTES = 512 << 10, WEIGHT_PLANE_BYTES = 16 << 10 };
 
 // A task is some blocks of output channels for one run of patches. With dilation, a patch's outputs lie that far apart.
@@ -19,6 +21,7 @@ typedef struct {
     bm_winograd_planes planes; // without the pointers, which each task sets
     int64_t lines, columns;    // of patches
     int64_t patches, run_patches, runs, block_parts, worker_bytes;
+    int64_t pieces; // in which a first loop transforms each run's inputs (runtime/threads/bands.h), or 0
     int threads;
     uint8_t padding[]; // one group's channels of a pixel outside the input
 } winograd_plan;
@@ -36,7 +39,7 @@ static int64_t patches_along(const bm_conv_layout *layout, const bm_extents *ext
 
 static int64_t first_output(int64_t patch, int64_t dilation) { return patch + patch / dilation * dilation; }
 
-// Transforms a patch's inputs, from channel `first_input` on, into place `index` of the planes.
+// Transforms a patch's inputs, from channel `first_input` on, into place `index` of the planes, unless those are NULL.
 static bm_patch take_patch(const winograd_run *run, const bm_winograd_planes *planes, int64_t patch, int64_t index,
                            int64_t first_input) {
     const winograd_plan *plan = run->plan;
@@ -46,7 +49,7 @@ static bm_patch take_patch(const winograd_run *run, const bm_winograd_planes *pl
     const int64_t sheet = patch / plan->columns / plan->lines, x = first_output(patch % plan->columns, dilation[2]),
                   y = first_output(patch / plan->columns % plan->lines, dilation[1]);
     const int64_t image = sheet / outputs[0], first_z = sheet % outputs[0] * shape->window.stride[0] - pad[0];
-    for (int64_t slice = 0; slice < planes->slices; slice++) {
+    for (int64_t slice = 0; planes && slice < planes->slices; slice++) {
         const uint64_t z = first_z + slice * dilation[0];
         const uint8_t *pixels[BM_PLANES];
         BM_UNROLLED (tap, BM_PLANES) {
@@ -63,6 +66,18 @@ static bm_patch take_patch(const winograd_run *run, const bm_winograd_planes *pl
                       1 + (y + dilation[1] < outputs[1]), 1 + (x + dilation[2] < outputs[2])};
 }
 
+static void transform_piece(const void *context, int64_t task, int worker) {
+    (void)worker;
+    const winograd_run *run = context;
+    const winograd_plan *plan = run->plan;
+    const int64_t number = task / plan->pieces, piece = task % plan->pieces, first = number * plan->run_patches;
+    const int64_t count = bm_min(plan->run_patches, plan->patches - first);
+    bm_winograd_planes planes = plan->planes;
+    planes.inputs = run->scratch + number * plan->worker_bytes;
+    for (int64_t i = bm_part_start(count, plan->pieces, piece); i < bm_part_start(count, plan->pieces, piece + 1); i++)
+        take_patch(run, &planes, first + i, i, 0);
+}
+
 static void run_task(const void *context, int64_t task, int worker) {
     const winograd_run *run = context;
     const winograd_plan *plan = run->plan;
@@ -71,6 +86,7 @@ static void run_task(const void *context, int64_t task, int worker) {
     planes.inputs = run->scratch + worker * plan->worker_bytes;
     planes.weights = planes.inputs + BM_PLANES * planes.input_plane;
     planes.products = planes.weights + BM_PLANES * planes.weight_plane;
+    if (plan->pieces) planes.inputs = run->scratch + task / plan->block_parts * plan->worker_bytes;
 
     const int64_t first = task / plan->block_parts * plan->run_patches, part = task % plan->block_parts;
     const int64_t count = bm_min(plan->run_patches, plan->patches - first),
@@ -80,7 +96,7 @@ static void run_task(const void *context, int64_t task, int worker) {
     for (int64_t index = bm_part_start(layout->blocks, plan->block_parts, part); index < end; index++) {
         const bm_block block = bm_dense_block(layout, index);
         for (int64_t i = 0; taken_input != block.first_input && i < count; i++)
-            patches[i] = take_patch(run, &planes, first + i, i, block.first_input);
+            patches[i] = take_patch(run, plan->pieces ? NULL : &planes, first + i, i, block.first_input);
         taken_input = block.first_input;
         bm_conv_job job = bm_conv_block_job(layout, index, &block, 0, run->residual, run->output);
         job.pixels = count;
@@ -92,8 +108,9 @@ static void run_task(const void *context, int64_t task, int worker) {
 static bm_status run(const bm_plan *base, const void *const *inputs, void *output, void *scratch) {
     const winograd_plan *plan = (const winograd_plan *)base;
     const void *residual = plan->layout->epilogue.has_residual ? inputs[1] : NULL;
-    bm_parallel_for(plan->runs * plan->block_parts, plan->threads, run_task,
-                    &(winograd_run){plan, inputs[0], residual, output, scratch});
+    const winograd_run call = {plan, inputs[0], residual, output, scratch};
+    bm_parallel_for(plan->runs * plan->pieces, plan->threads, transform_piece, &call);
+    bm_parallel_for(plan->runs * plan->block_parts, plan->threads, run_task, &call);
     return BM_OK;
 }
 
@@ -144,6 +161,28 @@ bool bm_winograd_pays(const bm_conv_layout *layout, const bm_extents *extents) {
 // An odd number of cache lines apart, the planes do not all compete for the same few sets of the cache.
 static int64_t plane_bytes(int64_t used) { return bm_round_up(used, 2 * BM_CACHE_LINE) + BM_CACHE_LINE; }
 
+// Threads share out the patches, or where those are few, the blocks.
+static void cut_into_tasks(winograd_plan *plan, double cycles) {
+    const bm_conv_layout *layout = plan->layout;
+    const int threads = plan->threads;
+    int64_t runs = bm_divide_up(plan->patches, longest_run(layout));
+    if (bm_shares_bands(threads, runs)) {
+        const bm_band_costs costs = {bm_divide_up(plan->patches, TILE_PATCHES), longest_run(layout) / TILE_PATCHES,
+                                     layout->blocks, (double)WEIGHT_PATCHES / TILE_PATCHES, .tile_cost = 0.25};
+        runs = bm_divide_up(costs.tiles, bm_choose_band(&costs, threads));
+    } else if (runs > 1 || layout->blocks < threads) {
+        runs = bm_round_up(runs, threads);
+    }
+    plan->run_patches = bm_round_up(bm_divide_up(plan->patches, runs), TILE_PATCHES);
+    plan->runs = bm_divide_up(plan->patches, plan->run_patches);
+    // Each group has inputs of its own, and the transform of less than a vector writes into the next patch.
+    if (bm_shares_bands(threads, plan->runs) && layout->shape.groups == 1 && layout->blocks > 1 &&
+        bm_group_inputs(layout) >= 2 * layout->lanes)
+        plan->pieces = bm_min(plan->run_patches, bm_divide_up(bm_tasks_for(threads), plan->runs));
+    const int64_t tasks = plan->pieces ? bm_small_tasks_for(threads, cycles) : threads;
+    plan->block_parts = bm_min(layout->blocks, bm_divide_up(tasks, plan->runs));
+}
+
 bm_status bm_winograd_plan(const bm_conv_layout *layout, const bm_extents *extents, bm_plan **created) {
     const bm_conv_shape *shape = &layout->shape;
     const int64_t channels = bm_group_inputs(layout), depth = plane_depth(layout);
@@ -155,14 +194,9 @@ bm_status bm_winograd_plan(const bm_conv_layout *layout, const bm_extents *exten
     plan->lines = patches_along(layout, extents, 1);
     plan->columns = patches_along(layout, extents, 2);
     plan->patches = count_patches(layout, extents);
-    plan->threads = bm_threads_for(winograd_cost(layout, extents));
-
-    // Threads share out the patches, or where those are few, the blocks.
-    int64_t runs = bm_divide_up(plan->patches, longest_run(layout));
-    if (runs > 1 || layout->blocks < plan->threads) runs = bm_round_up(runs, plan->threads);
-    plan->run_patches = bm_round_up(bm_divide_up(plan->patches, runs), TILE_PATCHES);
-    plan->runs = bm_divide_up(plan->patches, plan->run_patches);
-    plan->block_parts = bm_min(layout->blocks, bm_divide_up(plan->threads, plan->runs));
+    const double cycles = winograd_cost(layout, extents);
+    plan->threads = bm_threads_for(cycles);
+    cut_into_tasks(plan, cycles);
 
     const int64_t parts = bm_divide_up(2 * depth * layout->slots, WEIGHT_PLANE_BYTES),
                   weight_steps = bm_round_up(bm_divide_up(depth / 2, parts), 2);
