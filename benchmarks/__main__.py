@@ -4,8 +4,8 @@ Parts: kernels (the suites conv_dense, conv_grouped, conv_depthwise, gemm_f16_sm
 sequence_pool and pooling), gemm_f16_cold, packing, sweep (the suites sweep_channels, sweep_groups,
 sweep_depthwise, sweep_windows, sweep_options, sweep_linear, sweep_gemm_rows and sweep_gemm_shapes),
 exactness, networks (the parts models, zoo, first_answers, new_shapes and crowding), loops, speech, text,
-decoder, tagger, deberta, static, photos, serving, grpc, text_serving, photo_serving, health, memory and
-many_models. The speech, text and photo parts download their models from the Hugging Face Hub.
+decoder, tagger, deberta, static, photos, serving, grpc, text_serving, photo_serving, health, memory,
+many_models, cores and arm. The speech, text and photo parts download their models from the Hugging Face Hub.
 """
 
 import argparse

@@ -20,7 +20,7 @@ from bytemill.tensors import Array
 from .networks import images, network_file
 from .report import Table, figure
 from .settings import Settings
-from .text import converted_file, downloaded
+from .text import converted, downloaded
 from .timing import SETTLE_SECONDS, Contender, take_turn
 
 THREADS = (1, 2, 4, 8, 16, 32, 64)
@@ -97,7 +97,8 @@ def rows_for(name: str, load: Callable[[], Request], hand_over: float, settings:
 def networks(settings: Settings) -> Iterator[tuple[str, Path, dict[str, object]]]:
     if settings.wants(name := f"bert-base.int8, {TOKENS} tokens") and (source := downloaded("bert-base")):
         text = " ".join(["the quick brown fox jumps over the dog"] * TOKENS).split()[: TOKENS - 2]
-        yield name, converted_file(source, "int8", settings.output / "bert-base.int8.onnx"), {"text": [" ".join(text)]}
+        converted(source, "int8", path := settings.output / "bert-base.int8.onnx")
+        yield name, path, {"text": [" ".join(text)]}
     if settings.wants(name := "resnet50.int8"):
         yield name, network_file("resnet50", "int8", settings.output), {"image": images(1)}
 

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from . import (
+    arm,
+    cores,
     crowding,
     deberta,
     decoder,
@@ -56,6 +58,8 @@ PARTS: dict[str, Part] = {
     "static": static.run,
     "photos": photos.run,
     "crowding": crowding.run,
+    "cores": cores.run,
+    "arm": arm.run,
     "serving": throughput.run,
     "text_serving": text_serving.run,
     "photo_serving": photo_serving.run,
@@ -65,7 +69,7 @@ PARTS: dict[str, Part] = {
     "many_models": many_models.run,
 }
 GROUPS = {
-    "all": list(PARTS),
+    "all": [name for name in PARTS if name != "arm"],  # which needs a build of its own
     "kernels": list(SUITES),
     "sweep": list(SWEEPS),
     "networks": ["models", "zoo", "first_answers", "new_shapes", "crowding"],

@@ -33,7 +33,9 @@ def instruction_counts(settings: Settings) -> Table:
     table = Table("Arm: whole networks, counted", note)
     plugin, request = BUILT / "counter.so", BUILT / "request.pickle"
     major = re.findall(r"\d+(?=\.)", loops.output_of("qemu-aarch64", "--version"))[0]
-    subprocess.run(["cc", "-O2", "-shared", "-fPIC", f"-DQEMU_MAJOR={major}", HERE / "counter.c", "-o", plugin], check=True)
+    subprocess.run(
+        ["cc", "-O2", "-shared", "-fPIC", f"-DQEMU_MAJOR={major}", HERE / "counter.c", "-o", plugin], check=True
+    )
     variables = os.environ | {"QEMU_CPU": "max,sve=off,pauth=off", "QEMU_PLUGIN": str(plugin), "BYTEMILL_THREADS": "1"}
     for row, path, feeds in requests(settings):
         request.write_bytes(pickle.dumps(feeds))

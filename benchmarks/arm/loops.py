@@ -62,6 +62,8 @@ def table(built: Path) -> Table:
         cells = {"Tile": name, "Set": isa, "Spills": str(sum(bool(re.search(r"\bsp\b", line)) for line in loop))}
         for core in (core for core, isas in CORES.items() if isa in isas):
             taken = cycles(loop, core)
-            cells[core] = f"{len(products) * MULTIPLICATIONS[mnemonic] / taken:.1f} ({cycles(products, core) / taken:.0%})"
+            cells[core] = (
+                f"{len(products) * MULTIPLICATIONS[mnemonic] / taken:.1f} ({cycles(products, core) / taken:.0%})"
+            )
         result.add(cells)
     return result

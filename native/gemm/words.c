@@ -176,8 +176,8 @@ static void convert(const bm_conversion *job) {
     for (int64_t part = 0, first = 0; part < matrix->fields; part++, first += matrix->part_depth) {
         const int64_t depth = bm_min(matrix->part_depth, matrix->depth - first);
         const int64_t segment = first ? first / rows.length : 0, within = first - segment * rows.length;
-        for (int64_t row = 0; row < rows.count; row += TOGETHER) {
-            const int count = bm_min(TOGETHER, rows.count - row);
+        for (int64_t row = job->rows_before, end = rows.count - job->rows_after; row < end; row += TOGETHER) {
+            const int count = bm_min(TOGETHER, end - row);
             const float *x[TOGETHER];
             BM_UNROLLED (i, TOGETHER)
                 x[i] = i < count ? gather(&rows, row + i, segment, within, depth, copies[i]) : x[0];

@@ -29,7 +29,24 @@ from tests.text.texts import PASSAGES, QUERIES, TEXTS
 from . import remote
 from .system import CPUS, PYTHON, ROOT
 
-UNARY = "Exp Log Sigmoid Tanh Sqrt Relu LeakyRelu HardSwish Gelu Erf Sin Atan Softplus Round Floor Sign".split()
+UNARY = [
+    "Exp",
+    "Log",
+    "Sigmoid",
+    "Tanh",
+    "Sqrt",
+    "Relu",
+    "LeakyRelu",
+    "HardSwish",
+    "Gelu",
+    "Erf",
+    "Sin",
+    "Atan",
+    "Softplus",
+    "Round",
+    "Floor",
+    "Sign",
+]
 FOLDERS = sorted(path for path in ROOT.glob("tests/*/tiny_*/*") if path.is_dir())
 
 
@@ -87,7 +104,9 @@ def test_layers_give_the_references_bits_between_guard_pages(arm):
 @pytest.mark.parametrize("format", ["float32", "float16", "int16"])
 def test_products_of_every_tile(arm, format):
     sizes = np.float32([1, 0, 1e-40, 1e-20, 1, 1e19, 1e30] * 6)[:, None]
-    for rows, columns, depth in zip([*range(1, 10), 40], itertools.cycle([3, 7, 27, 45]), itertools.cycle([1, 37, 600])):
+    for rows, columns, depth in zip(
+        [*range(1, 10), 40], itertools.cycle([3, 7, 27, 45]), itertools.cycle([1, 37, 600])
+    ):
         weights = normal(columns, depth).astype(np.float16 if format == "float16" else np.float32)
         operands = format, weights, normal(columns), normal(rows, depth) * sizes[:rows]
         assert_same_bits(arm.call(run_everywhere, *operands), run_everywhere(*operands))
@@ -151,7 +170,9 @@ def requests_for(content):
 
 def test_text_and_image_models_that_each_machine_converted_itself(arm):
     for index, folder in list(enumerate(FOLDERS))[arm.number :: len(CPUS)]:
-        precisions = ["int16", "float32", "float16"] if "photos" in folder.parts else ["int8", "int16", "int8", "float16"]
+        precisions = (
+            ["int16", "float32", "float16"] if "photos" in folder.parts else ["int8", "int16", "int8", "float16"]
+        )
         precision = None if "tiny_static" in folder.parts else precisions[index // len(CPUS) % len(precisions)]
         content, its_own = remote.convert(folder, precision), arm.call(remote.convert, folder, precision)
         arm.agrees(f"{folder.name} in {precision}", content, *requests_for(content), its_own=its_own, truncate=True)

@@ -43,10 +43,9 @@ BM_INLINE uint8_t *converted_rows(const bm_matrix *matrix, const bm_region *regi
 
 static void convert(const direct_plan *plan, const bm_region *region, int64_t group, int64_t first, int64_t end) {
     const bm_matrix *matrix = &plan->layout->matrix;
-    bm_rows rows = rows_from(plan, region, group * matrix->group_inputs);
-    rows.count = end;
+    const bm_rows rows = rows_from(plan, region, group * matrix->group_inputs);
     plan->kernel->convert(&(bm_conversion){matrix, rows, converted_rows(matrix, region), matrix->row_bytes,
-                                           region->shared, region->scratch /*first*/});
+                                           region->shared, region->scratch, first, rows.count - end});
 }
 
 static void prepare(const bm_region_plan *regions, const bm_region *region, int64_t first, int64_t end) {

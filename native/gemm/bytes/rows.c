@@ -183,7 +183,8 @@ static void quantize_within(const bm_matrix *matrix, const bm_rows *x, const flo
 // The rows are shared out evenly among the tiles.
 void BM_FOR_THIS_ISA(bm_quantize_rows)(const bm_conversion *conversion) {
     const int64_t rows = conversion->rows.count, tiles = bm_divide_up(rows, BM_BYTE_TILE_ROWS);
-    for (int64_t index = 0; index < tiles; index++) {
+    const int64_t end = bm_divide_up(rows - conversion->rows_after, BM_BYTE_TILE_ROWS);
+    for (int64_t index = conversion->rows_before / BM_BYTE_TILE_ROWS; index < end; index++) {
         bm_quantized_tile *tile =
             (bm_quantized_tile *)(conversion->to + index * bm_quantized_tile_bytes(conversion->matrix));
         tile->first_row = bm_part_start(rows, tiles, index);
