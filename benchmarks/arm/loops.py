@@ -51,8 +51,8 @@ def starting(loop: list[str], mnemonic: str) -> list[str]:
 
 def table(built: Path) -> Table:
     note = (
-        "Modelled by llvm-mca, with all data in the first cache: multiplications per cycle, and in brackets their share "
-        "of what the loop's multiplying instructions would reach alone. Spills are the loop's uses of the stack."
+        "Modelled by llvm-mca, with all data in the first cache: multiplications per cycle, and in brackets their "
+        "share of what the loop's multiplying instructions would reach alone. Spills are the loop's uses of the stack."
     )
     result = Table("Arm: inner loops, modelled", note)
     for name, (isa, source, function, mnemonic) in TILES.items():

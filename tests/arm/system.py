@@ -1,4 +1,4 @@
-"""Bytemill for 64-bit Arm, on an x86-64 Debian machine: Debian's arm64 Python under qemu, with a cross-compiled package.
+"""Bytemill for 64-bit Arm, on x86-64 Debian: its arm64 Python under qemu, with a cross-compiled package.
 
 Everything goes into build/arm, and nothing is installed on the machine. `python -m tests.arm.system` builds it, and
 then `QEMU_CPU=neoverse-n1 build/arm/python` runs it.

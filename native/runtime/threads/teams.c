@@ -92,11 +92,10 @@ static void leave_shared_cpu(bm_team *team, bm_crew crew, int rank) {
     workers[rank - 1].cpu = sched_getcpu();
 }
 
-static void help(bm_team *team, bm_worker *self) {
+static void help(bm_team *team, unsigned loop, int rank, bm_worker *self) {
     if (!(team->entered++ & OPEN)) return;
-    // This may be a later loop than the one that the worker came for.
-    const int rank = rank_in(team->called, self - team->pool->workers);
-    if (rank) {
+    // If a later loop has opened, the worker comes back for it once it has woken its followers again.
+    if (team->loop == loop) {
         bm_resume_watch(&watch, bm_nanoseconds());
         run_tasks(team, rank, self);
         const int64_t stalled = bm_pause_watch(&watch, bm_nanoseconds());
@@ -116,7 +115,7 @@ static void *work(void *argument) {
         if (rank) {
             leave_shared_cpu(team, called, rank);
             wake_followers(team->pool, called, rank);
-            help(team, self);
+            help(team, seen, rank, self);
         }
         // One that no team has a use for goes to sleep, however many loops it sees, and leaves its CPU to others.
         const int64_t now = bm_nanoseconds();
@@ -227,7 +226,7 @@ static void share_loop(bm_team *team, bm_crew crew, int64_t tasks, bm_task run, 
     atomic_store_explicit(&team->worker_stall, 0, memory_order_relaxed);
     atomic_store_explicit(&team->caller_cpu, sched_getcpu(), memory_order_relaxed);
     atomic_store_explicit(&team->called, crew, memory_order_relaxed);
-    team->run = run, team->context = context, team->ranges = ranges;
+    team->loop = team->loops + 1, team->run = run, team->context = context, team->ranges = ranges;
     atomic_store_explicit(&team->entered, OPEN, memory_order_release);
     team->loops++;
     wake_followers(team->pool, crew, 0);

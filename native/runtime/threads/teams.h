@@ -26,6 +26,7 @@ typedef struct {
     _Alignas(BM_CACHE_LINE) atomic_uint loops; // how many have been opened
     _Atomic bm_crew dealt, called;             // the team's workers, and those of them that the latest loop is for
     atomic_int caller_cpu;
+    unsigned loop; // the open one's number, which `loops` reaches just after it opens
     bm_thread_pool *pool;
     bm_task run;
     const void *context;
