@@ -11,6 +11,7 @@ enum {
     GROUP_STEPS = BM_BYTE_GROUP / 4,
     GROUP_BYTES = GROUP_STEPS * STEP_BYTES,
     INPUT_GROUP_BYTES = ROWS * BM_BYTE_GROUP,
+    FETCH_BYTES = GROUP_BYTES < 4 * BM_CACHE_LINE ? BM_CACHE_LINE : 2 * BM_CACHE_LINE, // the least in one group
 };
 
 // -128 times the sum of a group's weights: as wrapped 16-bit sums, and as 32-bit ones. A sum that starts from these
@@ -29,11 +30,13 @@ typedef struct {
     int64_t prefetch_step;   // bytes of them to fetch in each group
 } tile;
 
-// The first tiles of a panel fetch the next one from memory between them, so that no tile waits for its weights.
+// The first tiles of a panel fetch the next one from memory between them, so that no tile waits for its weights. The
+// others fetch nothing: Zen 3 spends a cycle on each prefetch, even of a line that it has.
 BM_INLINE void prefetch_share(const tile *at, int64_t group) {
-    if (!at->prefetch_step) return; // Zen 3 spends a cycle on each, even on a line that it has
-    BM_UNROLLED (line, GROUP_BYTES / BM_CACHE_LINE / 2)
+    BM_UNROLLED (line, GROUP_BYTES / BM_CACHE_LINE / 2) {
+        if (line * BM_CACHE_LINE % FETCH_BYTES == 0 && line * BM_CACHE_LINE >= at->prefetch_step) return;
         __builtin_prefetch(at->prefetch + group * at->prefetch_step + line * BM_CACHE_LINE, 0, 2);
+    }
 }
 
 // With a dot product of bytes this is all there is. Without one, it widens the even and the odd bytes to 16 bits.
@@ -212,6 +215,7 @@ static void multiply(const bm_gemm_job *job) {
     const bm_matrix *matrix = job->matrix;
     const int64_t tile_bytes = bm_quantized_tile_bytes(matrix), long_groups_at = bm_long_groups_at(matrix);
     const int64_t row_starts_at = bm_row_starts_at(matrix), tiles = bm_divide_up(job->rows.count, ROWS);
+    const int64_t share = bm_round_up(bm_divide_up(GROUP_BYTES, bm_max(tiles, 2)), FETCH_BYTES);
     for (int64_t column = 0; column < job->columns.count; column += PANEL_WIDTH) {
         tile at = {.weights = job->columns.weights + column * matrix->column_bytes,
                    .groups = matrix->column_bytes / BM_BYTE_GROUP};
@@ -221,7 +225,7 @@ static void multiply(const bm_gemm_job *job) {
             const bm_quantized_tile *input = (const bm_quantized_tile *)(job->rows.first + index * tile_bytes);
             at.input = input->bytes, at.centres = input->centres;
             at.row_starts = input->bytes + row_starts_at, at.long_groups = input->bytes + long_groups_at;
-            at.prefetch_step = index < 2 ? GROUP_BYTES / 2 : 0;
+            at.prefetch_step = index * share < GROUP_BYTES ? share : 0;
             at.prefetch = at.weights + at.groups * (GROUP_BYTES + index * at.prefetch_step);
             prefetch_outputs(&job->outputs, input->first_row * job->outputs.pitch + column, ROWS, VECTORS);
             vi totals[ROWS][VECTORS];
