@@ -92,7 +92,9 @@ BM_INLINE cursor start_strip(const bm_gemm_job *job, const strip *part, tile_sha
     const int step_depth = shape.kind == WORDS ? 2 : 1, step_bytes = shape.vectors * vector_weight_bytes(shape.kind);
     const uint64_t strip_bytes = (part->end - part->column) * columns->column_bytes;
     cursor at;
-    at.job = job, at.first_row = part->first_row, at.column = part->column, at.end = part->end;
+    int64_t first_row = part->first_row;
+    BM_OPAQUE(first_row); // loaded as one vector with its neighbour, it would wait for all the last tile's stores
+    at.job = job, at.first_row = first_row, at.column = part->column, at.end = part->end;
     at.weight_step = shape.kind == FLOATS && columns->pitch ? columns->pitch : step_bytes;
     at.panel_bytes = shape.vectors * LANES * columns->column_bytes;
     at.weights = columns->weights + part->column * columns->column_bytes;

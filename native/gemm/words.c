@@ -133,15 +133,13 @@ BM_INLINE vi round_to_words(vf first, vf second, vf factor) {
 }
 
 // Rounds the first `count` of the rows, to whole vectors of words. The pitches are in bytes.
-BM_INLINE void round_rows(const float *x[TOGETHER], int count, int64_t depth, row_kind kind, float copies[][PART_DEPTH],
-                          uint8_t *words, int64_t word_pitch, uint8_t *scales, int64_t scale_pitch) {
-    scaling found;
-    find_scaling(x, depth, kind, copies, &found);
+BM_INLINE void round_rows(const float *x[TOGETHER], int count, int64_t depth, const scaling *found, uint8_t *words,
+                          int64_t word_pitch, uint8_t *scales, int64_t scale_pitch) {
     const int64_t whole = depth & -(2 * LANES);
     for (int row = 0; row < count; row++, words += word_pitch, scales += scale_pitch) {
         const float *from = x[row];
-        const vf factor = vf_splat(found.factors[row]);
-        *(float *)scales = found.scales[row];
+        const vf factor = vf_splat(found->factors[row]);
+        *(float *)scales = found->scales[row];
 #pragma GCC unroll 2
         for (int64_t at = 0; at < whole; at += 2 * LANES)
             vi_store(words + 2 * at, round_to_words(vf_load(from + at), vf_load(from + at + LANES), factor));
@@ -169,21 +167,28 @@ BM_INLINE const float *gather(const bm_rows *rows, int64_t row, int64_t segment,
     return copy;
 }
 
+// A group's factors come at the end of a long chain, so the next group is measured before this one is rounded.
 static void convert(const bm_conversion *job) {
     const bm_matrix *matrix = job->matrix;
     const bm_rows rows = job->rows;
-    float copies[TOGETHER][PART_DEPTH];
+    const int64_t start = job->rows_before, end = rows.count - job->rows_after;
+    float copies[2][TOGETHER][PART_DEPTH];
+    const float *x[2][TOGETHER];
+    scaling found[2];
     for (int64_t part = 0, first = 0; part < matrix->fields; part++, first += matrix->part_depth) {
         const int64_t depth = bm_min(matrix->part_depth, matrix->depth - first);
         const int64_t segment = first ? first / rows.length : 0, within = first - segment * rows.length;
-        for (int64_t row = job->rows_before, end = rows.count - job->rows_after; row < end; row += TOGETHER) {
-            const int count = bm_min(TOGETHER, end - row);
-            const float *x[TOGETHER];
-            BM_UNROLLED (i, TOGETHER)
-                x[i] = i < count ? gather(&rows, row + i, segment, within, depth, copies[i]) : x[0];
-            uint8_t *to = job->to + row * job->pitch;
-            round_rows(x, count, depth, INPUT_ROW, copies, to + words_at(matrix) + 2 * first, job->pitch, to + 4 * part,
-                       job->pitch);
+        for (int64_t row = start, turn = 0; row < end + TOGETHER; row += TOGETHER) {
+            if (row < end) {
+                BM_UNROLLED (i, TOGETHER)
+                    x[turn][i] = row + i < end ? gather(&rows, row + i, segment, within, depth, copies[turn][i]) : x[turn][0];
+                find_scaling(x[turn], depth, INPUT_ROW, copies[turn], found + turn);
+            }
+            turn ^= 1;
+            if (row == start) continue;
+            uint8_t *to = job->to + (row - TOGETHER) * job->pitch;
+            round_rows(x[turn], bm_min(TOGETHER, end - row + TOGETHER), depth, found + turn,
+                       to + words_at(matrix) + 2 * first, job->pitch, to + 4 * part, job->pitch);
         }
     }
 }
@@ -208,7 +213,9 @@ static void pack(bm_matrix *matrix, const bm_weights *weights, int64_t count, vo
                     copy_elements((uint8_t *)copies, 4, sizeof *copies, (const uint8_t *)from, 4 * down, 4 * across,
                                   depth, present, 4);
                 BM_UNROLLED (i, TOGETHER) x[i] = i >= present ? x[0] : down == 1 ? from + i * across : copies[i];
-                round_rows(x, present, depth, WEIGHT_COLUMN, copies, words[0], sizeof *words, (uint8_t *)scales, 4);
+                scaling found;
+                find_scaling(x, depth, WEIGHT_COLUMN, copies, &found);
+                round_rows(x, present, depth, &found, words[0], sizeof *words, (uint8_t *)scales, 4);
             }
             transpose_four(words[0], sizeof *words, present, bm_divide_up(depth, 2), to + first / 2 * step_bytes,
                            step_bytes);
