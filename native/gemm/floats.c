@@ -29,8 +29,9 @@ BM_INLINE void pack_panels(const bm_matrix *matrix, const bm_weights *weights, i
     for (int64_t first = 0; first < count; first += PANEL_WIDTH, panel += PANEL_WIDTH * depth * size) {
         const int columns = bm_min(PANEL_WIDTH, count - first), pitch = bm_round_up(columns, LANES) * size;
         const uint8_t *from = (const uint8_t *)weights->values + first * across;
-        if (size == 4 && across == size && columns == PANEL_WIDTH) {
-            for (int64_t k = 0; k < depth; k++) memcpy(panel + k * pitch, from + k * down, PANEL_WIDTH * size);
+        if (size == 4 && across == size && columns % LANES == 0) {
+            for (int at = 0; at < pitch; at += VECTOR_BYTES)
+                for (int64_t k = 0; k < depth; k++) vi_store(panel + k * pitch + at, vi_load(from + k * down + at));
         } else if (size == 4 && down == size) {
             for (int column = 0; 4 * column < pitch; column += 4)
                 transpose_four(from + bm_min(column, columns - 1) * across, across, bm_clamp(columns - column, 0, 4),
