@@ -7,8 +7,10 @@
 #include "runtime/threads/bands.h"
 #include "runtime/threads/thread_pool.h"
 
+#include <math.h>
+
 enum { LARGE_REGION_BYTES = 16 << 20, STAGING_SLACK = 2 * BM_CACHE_LINE, LEAST_WORK_PER_CYCLE = 4 };
-enum { FETCHED_BYTES_PER_CYCLE = 8, LEAST_TILE_PIXELS = 6 };
+enum { FETCHED_BYTES_PER_CYCLE = 8, CACHED_BYTES = 1 << 20, LEAST_TILE_PIXELS = 6 };
 
 static bm_staged_axis lay_out_axis(int64_t outputs, int64_t kernel, int64_t stride, int64_t dilation) {
     const int64_t spanned = (outputs - 1) * stride + (kernel - 1) * dilation + 1;
@@ -144,7 +146,9 @@ bm_status bm_region_plan_create(const bm_region_request *request, const bm_exten
         pixels *= draft.output[axis];
         if (axis) draft.pad[axis - 1] = extents->pad[axis - 1];
     }
-    draft.threads = bm_threads_for(pixels * request->pixel_cycles);
+    // With few pixels, fetching large weights takes longer than multiplying them.
+    const double fetch_cycles = pixels ? (request->weight_bytes - CACHED_BYTES) / FETCHED_BYTES_PER_CYCLE : 0;
+    draft.threads = bm_threads_for(fmax(pixels * request->pixel_cycles, fetch_cycles));
 
     const bool converts = request->format.conversion != BM_STAGE_BYTES;
     const bool stages =

@@ -32,7 +32,8 @@ static int32_t id_of(const bm_word_pieces *pieces, const char *spelling, size_t 
 
 static int32_t id_of_byte(const bm_word_pieces *pieces, char byte) {
     char name[HEAD_BYTES] = {0};
-    return id_of(pieces, name, (size_t)snprintf(name, sizeof name, "<0x%02X>", (uint8_t)byte));
+    snprintf(name, sizeof name, "<0x%02X>", (uint8_t)byte);
+    return id_of(pieces, name, strlen("<0x00>"));
 }
 
 static int64_t after_character(const char *word, int64_t at, int64_t size) {
