@@ -181,7 +181,8 @@ static void convert(const bm_conversion *job) {
         for (int64_t row = start, turn = 0; row < end + TOGETHER; row += TOGETHER) {
             if (row < end) {
                 BM_UNROLLED (i, TOGETHER)
-                    x[turn][i] = row + i < end ? gather(&rows, row + i, segment, within, depth, copies[turn][i]) : x[turn][0];
+                    x[turn][i] =
+                        row + i < end ? gather(&rows, row + i, segment, within, depth, copies[turn][i]) : x[turn][0];
                 find_scaling(x[turn], depth, INPUT_ROW, copies[turn], found + turn);
             }
             turn ^= 1;

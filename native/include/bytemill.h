@@ -533,8 +533,10 @@ typedef struct {
     int32_t id;
 } bm_piece_slot;
 
+typedef enum { BM_LISTED_CHARACTERS = 0x20000 } bm_character_table;
+
 typedef struct {
-    const uint32_t *characters; // an entry for every code point
+    const uint32_t *characters; // an entry for every code point below BM_LISTED_CHARACTERS. The others are hard
     const char *spellings;      // each ends with a zero, and 8 more follow the last
     const char *added;          // a text is hard if its words hold one of these. An empty one ends the list
     bm_piece_slot *slots;       // 2^slot_bits, which is more than the spellings
@@ -542,7 +544,6 @@ typedef struct {
     size_t longest;          // of the spellings
     int64_t most_characters; // a longer word is unknown
     int32_t unknown;
-    bool drops_unknown;
 } bm_word_pieces;
 
 // Fills the slots, which start as zeros, with the id of each spelling. Without `ids`, that is its position.
@@ -551,7 +552,7 @@ void bm_index_word_pieces(const bm_word_pieces *pieces, const int32_t *ids, int6
 // Each of the texts is valid UTF-8 and ends with a zero; `bytes` does not count the last. `ids` has room for `bytes`.
 // A hard text gets no ids. Returns how many there are in all, or -1 if there are more texts, or is no memory.
 int64_t bm_split_word_pieces(const bm_word_pieces *pieces, const char *texts, size_t bytes, int64_t count,
-                             int64_t most_tokens, int32_t *ids, int64_t *offsets, uint8_t *marks);
+                             int64_t most_tokens, bool drops_unknown, int32_t *ids, int64_t *offsets, uint8_t *marks);
 
 // In a text that is spelled out, a byte is BM_FIRST_BYTE plus its value, and 256 more if it ends a word.
 typedef enum { BM_FIRST_BYTE = 0x40000000 } bm_spelled;

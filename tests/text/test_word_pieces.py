@@ -8,6 +8,7 @@ import pytest
 from tokenizers import Tokenizer
 
 from bytemill.binding.word_pieces import CUT_TEXT, HARD_TEXT
+from bytemill.inputs import tokenizer
 from bytemill.inputs.word_pieces import pieces_for
 from tests.text.texts import TEXTS
 from tests.text.tiny import TINY
@@ -42,10 +43,10 @@ def made_up_texts(count):
 
 def compare(content, texts, most, drops_unknown):
     """Gives how many of the texts the native code took."""
-    library, pieces = Tokenizer.from_str(json.dumps(content)), pieces_for(content, drops_unknown)
+    library, pieces = Tokenizer.from_str(json.dumps(content)), pieces_for(content)
     while pieces.learn(texts):
         pass
-    ids, offsets, marks = pieces.split("\0".join(texts).encode(), len(texts), most)
+    ids, offsets, marks = pieces.split("\0".join(texts).encode(), len(texts), most, drops_unknown)
     dropped = library.token_to_id("[UNK]") if drops_unknown else None
     encodings = library.encode_batch_fast(texts, add_special_tokens=False)
     for text, encoding, (start, stop), mark in zip(texts, encodings, pairwise(offsets), marks, strict=True):
@@ -65,8 +66,16 @@ def test_each_text_gets_the_librarys_tokens_or_is_left_to_it(normalizer, most, d
     assert compare(document(**normalizer), texts, most, drops_unknown) > len(texts) // 3
 
 
+def test_easy_and_hard_texts_together_get_the_librarys_tokens():
+    library, texts = Tokenizer.from_str(json.dumps(document())), [*made_up_texts(300), "\U00020001 a"]
+    ours = tokenizer.Tokenizer(json.dumps(document()).encode())
+    assert ours.word_pieces
+    for some in (texts, texts, ["a\0b", "the"], [""], []):  # the second time, their characters are known
+        assert ours.ids(some) == [one.ids for one in library.encode_batch_fast(some, add_special_tokens=False)]
+
+
 def test_a_character_is_hard_only_until_it_is_learned_and_a_zero_always():
-    pieces, text = pieces_for(document(), False), "the café\u2019s 猫"
+    pieces, text = pieces_for(document()), "the café\u2019s 猫"
     assert pieces.split(text.encode(), 1, 100)[2][0] == HARD_TEXT
     pieces.learn([text])
     assert pieces.split(text.encode(), 1, 100)[2][0] != HARD_TEXT
@@ -75,4 +84,4 @@ def test_a_character_is_hard_only_until_it_is_learned_and_a_zero_always():
 
 @pytest.mark.parametrize("change", [{"normalizer": {"type": "NFKC"}}, {"pre_tokenizer": {"type": "Whitespace"}}])
 def test_other_tokenizers_are_left_to_the_library(change):
-    assert pieces_for(document() | change, False) is None
+    assert pieces_for(document() | change) is None

@@ -1,4 +1,4 @@
-// BERT's tokenizer, for models in which tokenizing is nearly all the work. It knows nothing of Unicode:
+// BERT's tokenizer. It knows nothing of Unicode:
 // inputs/word_pieces.py asks the `tokenizers` library what becomes of each character, and gives that library any text
 // that is not so simple.
 #include "slots.h"
@@ -34,6 +34,7 @@ static char *write_words(const bm_word_pieces *pieces, const uint8_t *text, char
         if (point >= 0x80) {
             int following = 1 + (point >= 0xe0) + (point >= 0xf0);
             for (point &= 0x3fu >> following; following--;) point = point << 6 | (*text++ & 0x3f);
+            if (point >= BM_LISTED_CHARACTERS) return NULL;
         }
         // Another thread may be filling the entry in.
         uint32_t entry = __atomic_load_n(&characters[point], __ATOMIC_RELAXED);
@@ -85,15 +86,15 @@ static int64_t split_word(const bm_word_pieces *pieces, char *word, const char *
 }
 
 // Returns how many ids it keeps. Unknown words count towards the limit even if they are dropped.
-static int64_t split_words(const bm_word_pieces *pieces, char *word, const char *end, int64_t room, int32_t *ids,
-                           uint8_t *mark) {
+static int64_t split_words(const bm_word_pieces *pieces, char *word, const char *end, int64_t room, bool drops_unknown,
+                           int32_t *ids, uint8_t *mark) {
     int64_t count = 0;
     while (word < end && room >= 0) {
         char *stop = word;
         while (*stop != ' ') stop++;
         if (stop > word) {
             int64_t found = is_too_long(pieces, word, stop) ? 0 : split_word(pieces, word, stop, ids + count);
-            if (!found && room && !pieces->drops_unknown) ids[count++] = pieces->unknown;
+            if (!found && room && !drops_unknown) ids[count++] = pieces->unknown;
             count += found < room ? found : room;
             room -= found ? found : 1;
         }
@@ -104,7 +105,7 @@ static int64_t split_words(const bm_word_pieces *pieces, char *word, const char 
 }
 
 int64_t bm_split_word_pieces(const bm_word_pieces *pieces, const char *texts, size_t bytes, int64_t count,
-                             int64_t most_tokens, int32_t *ids, int64_t *offsets, uint8_t *marks) {
+                             int64_t most_tokens, bool drops_unknown, int32_t *ids, int64_t *offsets, uint8_t *marks) {
     char *scratch = malloc(PREFIX_BYTES + MOST_GROWTH * bytes + 1 + HEAD_BYTES);
     if (!scratch) return -1;
     char *words = scratch + PREFIX_BYTES;
@@ -115,7 +116,7 @@ int64_t bm_split_word_pieces(const bm_word_pieces *pieces, const char *texts, si
         marks[i] = BM_HARD_TEXT;
         if (end && !has_added_token(pieces, words, end)) {
             memset(end, 0, HEAD_BYTES);
-            total += split_words(pieces, words, end, most_tokens, ids + total, &marks[i]);
+            total += split_words(pieces, words, end, most_tokens, drops_unknown, ids + total, &marks[i]);
         }
         offsets[i + 1] = total;
     }

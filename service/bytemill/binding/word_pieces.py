@@ -37,11 +37,9 @@ def _empty_table(spellings: bytes, count: int) -> tuple[dict[str, Any], int]:
 class WordPieces:
     """`bm_word_pieces` explains the arguments. Any number of threads may split texts, and fill in `characters`."""
 
-    def __init__(
-        self, vocabulary: Mapping[str, int], added: list[str], unknown: int, drops_unknown: bool, most_characters: int
-    ) -> None:
+    def __init__(self, vocabulary: Mapping[str, int], added: list[str], unknown: int, most_characters: int) -> None:
         usable = {text.encode(): number for text, number in vocabulary.items() if text and "\0" not in text}
-        self.characters = np.zeros(0x110000, np.uint32)
+        self.characters = np.zeros(lib.BM_LISTED_CHARACTERS, np.uint32)
         table, bits = _empty_table(b"\0".join(usable), len(usable))
         self._parts = table | {
             "characters": ffi.from_buffer("uint32_t[]", self.characters),
@@ -49,12 +47,10 @@ class WordPieces:
         }
         self.nbytes = sum(map(ffi.sizeof, self._parts.values()))
         sizes = {"slot_bits": bits, "longest": max(map(len, usable), default=0), "most_characters": most_characters}
-        self._native = ffi.new(
-            "bm_word_pieces *", self._parts | sizes | {"unknown": unknown, "drops_unknown": drops_unknown}
-        )
+        self._native = ffi.new("bm_word_pieces *", self._parts | sizes | {"unknown": unknown})
         lib.bm_index_word_pieces(self._native, list(usable.values()), len(usable))
 
-    def split(self, texts: bytes, count: int, most_tokens: int) -> Split:
+    def split(self, texts: bytes, count: int, most_tokens: int, drops_unknown: bool = False) -> Split:
         """`texts` are valid UTF-8, with a zero between each two. If there are more zeros, all are marked hard."""
         ids, offsets, marks = np.empty(size := len(texts), _INT32), np.empty(count + 1, _INT64), bytearray(count)
         total = _split(
@@ -63,6 +59,7 @@ class WordPieces:
             size,
             count,
             most_tokens,
+            drops_unknown,
             _pointer(_IDS, ids),
             _pointer(_OFFSETS, offsets),
             _pointer(_MARKS, marks),

@@ -13,7 +13,6 @@ from bytemill.inputs.known_words import KnownWords
 from bytemill.inputs.options import Side
 from bytemill.inputs.text import INT32, INT64, Item, TextFrontEnd, Tokens, checked_string
 from bytemill.inputs.tokenizer import json_in
-from bytemill.inputs.word_pieces import pieces_for
 from bytemill.tensors import Array
 
 
@@ -28,10 +27,12 @@ class StaticFrontEnd(TextFrontEnd):
         self._most_characters, drops_unknown = settings.static.max_characters, settings.static.drops_unknown
         dropped = self.tokenizer.unknown_id if drops_unknown else None
         self._dropped = b"" if dropped is None else np.array(dropped, INT32).tobytes()
-        self._pieces = pieces_for(document := orjson.loads(json_in(tokenizer_json)), drops_unknown)
+        self._pieces, self._drops_unknown = self.tokenizer.word_pieces, drops_unknown
         # Beside the native code, too few texts are left to be worth the memory.
-        self.words = KnownWords({} if self._pieces else document, self.tokenizer.ids)
-        self.resident_bytes += (self._pieces or self.words).nbytes
+        self.words = KnownWords(
+            {} if self._pieces else orjson.loads(json_in(tokenizer_json)), self.tokenizer.library_ids
+        )
+        self.resident_bytes += 0 if self._pieces else self.words.nbytes
         self.limit += f" or {self._most_characters:,} characters"
 
     def tokenize(
@@ -68,9 +69,9 @@ class StaticFrontEnd(TextFrontEnd):
             found = self._with_hard_texts(
                 texts, [b""] * len(texts), bytearray([HARD_TEXT]) * len(texts), most, from_left
             )
-        elif HARD_TEXT in (marks := (found := self._pieces.split(joined, len(texts), most))[2]) or (
-            from_left and CUT_TEXT in marks
-        ):
+        elif HARD_TEXT in (
+            marks := (found := self._pieces.split(joined, len(texts), most, self._drops_unknown))[2]
+        ) or (from_left and CUT_TEXT in marks):
             self._pieces.learn(text for text, mark in zip(texts, marks, strict=True) if mark == HARD_TEXT)
             found = self._with_hard_texts(texts, _rows(*found[:2]), marks, most, from_left)
         for index in long:

@@ -13,6 +13,7 @@ from bytemill.binding.allowance import reserve
 from bytemill.binding.word_pieces import FIRST_BYTE
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.inputs.unigram import Document, Unigram, stand_in, take_vocabulary
+from bytemill.inputs.word_pieces import pieces_for
 from bytemill.tensors import Array
 
 # The library frees a Unigram vocabulary by recursion, one level for each byte of a token.
@@ -84,9 +85,12 @@ class Tokenizer:
         # This variable is the library's only switch. Without it, a batch starts a thread on every core of the machine.
         if os.environ.get("TOKENIZERS_PARALLELISM") != "false":
             os.environ["TOKENIZERS_PARALLELISM"] = "false"
-        self._unigram, document, self.resident_bytes, unknown = _guarded(UnsupportedModel, _BROKEN, _opened, document)
+        self._unigram, document, self.resident_bytes, content = _guarded(UnsupportedModel, _BROKEN, _opened, document)
         reserve(self.resident_bytes)
         self._library = _guarded(UnsupportedModel, _BROKEN, tokenizers.Tokenizer.from_buffer, document)
+        self.word_pieces = pieces_for(content)
+        self.resident_bytes += self.word_pieces.nbytes if self.word_pieces else 0
+        unknown = content["model"].get("unk_id", content["model"].get("unk_token"))
         self.unknown_id = self._library.token_to_id(unknown) if isinstance(unknown, str) else unknown
         self.marks_subwords = bool(getattr(self._library.model, "continuing_subword_prefix", None))
         self._special_ids = {at for at, token in self._library.get_added_tokens_decoder().items() if token.special}
@@ -97,7 +101,12 @@ class Tokenizer:
         self._library.decoder = _guarded(UnsupportedModel, _BROKEN, self._decoder)
 
     def ids(self, texts: list[str]) -> list[list[int]]:
-        """The tokens of each text, with no special ones added. The library releases the GIL meanwhile."""
+        """The tokens of each text, with no special ones added. The GIL is released meanwhile."""
+        if not self.word_pieces:
+            return self.library_ids(texts)
+        return _guarded(InvalidArgument, _FAILED, self.word_pieces.ids, texts, self.library_ids)
+
+    def library_ids(self, texts: list[str]) -> list[list[int]]:
         if self._unigram and texts[1:] and sum(map(len, texts)) > _SPELLED_CHARACTERS:
             return self.ids(texts[: len(texts) // 2]) + self.ids(texts[len(texts) // 2 :])
         try:
@@ -208,13 +217,13 @@ def _guarded(kind: type[Exception], problem: str, function: Callable[..., T], *a
 def _translated(error: BaseException, kind: type[Exception], problem: str) -> BaseException:
     """The library raises plain Exceptions, and a Rust panic is a BaseException whose class cannot be imported."""
     is_failure = isinstance(error, Exception) or type(error).__name__ == "PanicException"
-    if not is_failure or isinstance(error, MemoryError):
+    if not is_failure or isinstance(error, MemoryError | kind):
         return error
     return kind(f"{problem}: {' '.join(str(error).split())[:300]}")
 
 
-def _opened(document: bytes) -> tuple[Unigram | None, bytes, int, int | str | None]:
-    """The native vocabulary, the JSON for the library, about how much memory both take, and the unknown token."""
+def _opened(document: bytes) -> tuple[Unigram | None, bytes, int, Document]:
+    """The native vocabulary, the JSON for the library, about how much memory both take, and the parsed file."""
     document, _, vocabulary = document.partition(b"\0")
     model = (content := _checked(document))["model"]
     unigram, size = None, _BASE_BYTES
@@ -223,7 +232,7 @@ def _opened(document: bytes) -> tuple[Unigram | None, bytes, int, int | str | No
         size += unigram.nbytes
     elif isinstance(model.get("vocab"), list):
         size += _BYTES_PER_UNIGRAM_BYTE * sum(len(token.encode()) for token, _ in model["vocab"])
-    return unigram, document, size + _BYTES_PER_JSON_BYTE * len(document), model.get("unk_id", model.get("unk_token"))
+    return unigram, document, size + _BYTES_PER_JSON_BYTE * len(document), content
 
 
 def _checked(document: bytes) -> Document:

@@ -5,13 +5,13 @@ when it is first met, and no rule of Unicode is written a second time.
 """
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any
 
 from bytemill.binding.allowance import reserve
-from bytemill.binding.word_pieces import DROPPED, HARD, LONE, UNSEEN, WordPieces
+from bytemill.binding.word_pieces import DROPPED, HARD, HARD_TEXT, LONE, UNSEEN, WordPieces
 
 _MOST_ADDED_TOKENS = 32  # each text is searched for each
 _MOST_LEARNED = 512  # characters at a time, since each takes as long as tokenizing a sentence
@@ -20,7 +20,7 @@ _MOST_LEARNED = 512  # characters at a time, since each takes as long as tokeniz
 class BertPieces(WordPieces):
     """Raises ValueError or KeyError for a tokenizer of any other kind."""
 
-    def __init__(self, document: dict[str, Any], drops_unknown: bool) -> None:
+    def __init__(self, document: dict[str, Any]) -> None:
         from tokenizers import normalizers, pre_tokenizers
 
         normalizer, splitter, model = (document.get(key) or {} for key in ("normalizer", "pre_tokenizer", "model"))
@@ -39,16 +39,28 @@ class BertPieces(WordPieces):
         if len(added) > _MOST_ADDED_TOKENS or not all(added := list(map(self._as_words, added))):
             raise ValueError
         vocabulary, most = model["vocab"], model["max_input_chars_per_word"]
-        super().__init__(vocabulary, added, vocabulary[model["unk_token"]], drops_unknown, most)
+        super().__init__(vocabulary, added, vocabulary[model["unk_token"]], most)
         reserve(self.nbytes)
         self.learn([bytes(range(128)).decode()])
 
     def learn(self, texts: Iterable[str]) -> bool:
         """Fill in the entries of these texts' characters. Gives whether any was new."""
-        unseen = (character for character in set().union(*texts) if self.characters[ord(character)] == UNSEEN)
-        for character in (new := list(islice(unseen, _MOST_LEARNED))):
-            self.characters[ord(character)] = self._entry(character)
+        points = map(ord, set().union(*texts))
+        unseen = (point for point in points if point < len(self.characters) and self.characters[point] == UNSEEN)
+        for point in (new := list(islice(unseen, _MOST_LEARNED))):
+            self.characters[point] = self._entry(chr(point))
         return bool(new)
+
+    def ids(self, texts: list[str], by_library: Callable[[list[str]], list[list[int]]]) -> list[list[int]]:
+        """The tokens of each text. The hard ones go to the library."""
+        joined = "\0".join(texts).encode()
+        ids, offsets, marks = self.split(joined, len(texts), len(joined))
+        rows = [ids[start:stop].tolist() for start, stop in pairwise(offsets.tolist())]
+        if hard := {index: texts[index] for index, mark in enumerate(marks) if mark == HARD_TEXT}:
+            self.learn(hard.values())
+            for index, row in zip(hard, by_library([*hard.values()]), strict=True):
+                rows[index] = row
+        return rows
 
     def _entry(self, character: str) -> int:
         """Marks that stay may be reordered, and Python may not know which of the newest characters are marks."""
@@ -73,8 +85,8 @@ class BertPieces(WordPieces):
         return "".join(f" {chr(x ^ LONE)} " if x & LONE else chr(x) for x in entries if x != DROPPED).strip(" ")
 
 
-def pieces_for(document: dict[str, Any], drops_unknown: bool) -> BertPieces | None:
+def pieces_for(document: dict[str, Any]) -> BertPieces | None:
     """None unless this tokenizer.json, which the library has accepted, is one of BERT's kind."""
     with suppress(KeyError, ValueError, OverflowError):
-        return BertPieces(document, drops_unknown)
+        return BertPieces(document)
     return None
