@@ -156,7 +156,7 @@ def test_networks(arm, name, tmp_path):
     feeds = {"x": normal(3, *shape)}
     for precision in ("float32", "int16"):
         arm.agrees(precision, make(), feeds, precision=precision)
-    for form in ("qdq-unsigned-per-channel", "dynamic") if name in NETWORKS else ():
+    for form in ("qdq-unsigned-per-channel", "dynamic-unsigned") if name in NETWORKS else ():
         arm.agrees(form, quantized(make(), form, feeds["x"], tmp_path), feeds)
 
 

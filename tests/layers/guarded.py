@@ -30,7 +30,7 @@ class Guarded:
         self.margins = self.room[:start], self.room[start + size :]
 
     def protect(self, offset, size, access):
-        if libc.mprotect(self.pages.ctypes.data + offset, size, access):
+        if size and libc.mprotect(self.pages.ctypes.data + offset, size, access):  # qemu refuses no bytes
             raise OSError(ctypes.get_errno(), "mprotect failed")
 
     def margins_are_untouched(self):

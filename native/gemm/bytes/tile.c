@@ -53,7 +53,11 @@ BM_INLINE void sum_exactly(const tile *at, int rows, vi totals[][VECTORS]) {
             matrix_step(sums, pairs, weights + 2 * half * STEP_BYTES, rows, VECTORS);
         }
 #else
+#if DOT_DEPTH == 4 // the longer steps of words would spill sums if they were unrolled
         BM_UNROLLED (step, GROUP_STEPS)
+#else
+        for (int step = 0; step < GROUP_STEPS; step++)
+#endif
             BM_UNROLLED (odd, DOT_DEPTH == 4 ? 1 : 2) {
                 vi columns[VECTORS];
                 BM_UNROLLED (v, VECTORS) {

@@ -89,7 +89,7 @@ def _gain(
     count = sum(step.in_float for step in steps) - sum(step.in_float for step in others)
     if count <= 0:
         return "no gain: no step is large enough"
-    speed = "run up to twice as fast"
+    speed = "run up to twice as fast on x86"
     if seconds is not None and feeds is not None:
         taken = sum(_median_seconds(narrowed, feeds))
         speed = f"bring the time to {taken * 1e3:.3f} ms ({sum(seconds) / taken:.2f} times as fast)"
