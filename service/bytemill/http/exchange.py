@@ -19,6 +19,7 @@ from bytemill.serving.telemetry.request_ids import request_id_for
 from bytemill.serving.telemetry.trace_settings import SpanFacts
 
 Headers = Sequence[tuple[bytes, bytes]]
+_INLINE_JOIN = 4 * 2**20  # a larger body would keep the event loop for milliseconds
 JSON = (b"content-type", b"application/json")
 # `bytemill serve` puts a future in the scope under this key. Without that, watching a client takes a task a request.
 CONNECTION_LOST = "bytemill.connection_lost"
@@ -120,7 +121,8 @@ class Exchange:
             while more:
                 chunk, more = await self._next_chunk()
                 chunks.append(chunk)
-        body = b"".join(chunks)
+        is_large = len(chunks) > 1 and sum(map(len, chunks)) > _INLINE_JOIN
+        body = await call.run_in(engine.codec, b"".join, chunks) if is_large else b"".join(chunks)
         call.request_bytes = len(body)
         return body
 

@@ -74,7 +74,8 @@ async def _read(engine: Engine, exchange: Exchange) -> InferRequest:
     if (header_length or len(body)) <= _INLINE_TEXT:
         request = _parser.parse(body, header_length)
     else:
-        if body.find(b'"BYTES"', 0, header_length) >= 0:
+        first = body.find(b"B", 0, header_length)  # numbers have none, and one byte is found ten times as fast
+        if first >= 0 and body.find(b'BYTES"', first, header_length) >= 0:
             call.hold(2 * len(body))  # texts are copied out of it
         request = await call.run_in(engine.codec, parse_request, body, header_length)
         call.hold(sum(tensor.nbytes for tensor in request.feeds.values()))

@@ -55,15 +55,17 @@ def read_list(data: object, dtype: np.dtype[Any], shape: Shape) -> Array:
     return values.reshape(shape)
 
 
-def write_text(tensor: Array) -> bytes:
-    """A flat JSON array. Floats that are not finite become `NaN`, `Infinity` and `-Infinity`."""
+def write_text(tensor: Array) -> list[bytes]:
+    """The pieces of a flat JSON array. Floats that are not finite become `NaN`, `Infinity` and `-Infinity`."""
     flat = tensor.ravel()
     if flat.dtype.kind in "OSUT":
-        return orjson.dumps([as_bytes(element).decode(errors="replace") for element in flat.tolist()])
+        return [orjson.dumps([as_bytes(element).decode(errors="replace") for element in flat.tolist()])]
     if len(flat) <= _PIECE_ELEMENTS:
-        return _write_piece(flat)
-    starts = range(0, len(flat), _PIECE_ELEMENTS)
-    return b"[%b]" % b",".join(_write_piece(flat[start : start + _PIECE_ELEMENTS])[1:-1] for start in starts)
+        return [_write_piece(flat)]
+    pieces = []
+    for start in range(0, len(flat), _PIECE_ELEMENTS):
+        pieces += b"," if start else b"[", _write_piece(flat[start : start + _PIECE_ELEMENTS])[1:-1]
+    return [*pieces, b"]"]
 
 
 def _write_piece(values: Array) -> bytes:

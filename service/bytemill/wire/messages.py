@@ -72,18 +72,20 @@ def encode_message(
 
     Returns the body and the value for the HEADER_LENGTH header, which is None when the body is all JSON.
     """
-    entries = []
+    # Only the last join copies large data, and it lets other threads have the interpreter meanwhile.
+    members = {name: value for name, value in fields.items() if name != key}
+    header = [orjson.dumps(members | {key: []}, option=orjson.OPT_SERIALIZE_NUMPY).removesuffix(b"]}")]
     parts: list[bytes | memoryview] = []
     for name, tensor in tensors.items():
-        entry: dict[str, Any] = {"name": name, "datatype": datatype_of(tensor.dtype), "shape": tensor.shape}
+        entry = orjson.dumps({"name": name, "datatype": datatype_of(tensor.dtype), "shape": tensor.shape})
+        header += b"," * (len(header) > 1), entry[:-1]
         if name in binary:
             parts.append(write_binary(tensor))
-            entry["parameters"] = {"binary_data_size": len(parts[-1])}
+            header.append(b',"parameters":{"binary_data_size":%d}}' % len(parts[-1]))
         else:
-            entry["data"] = orjson.Fragment(write_text(tensor))
-        entries.append(entry)
-    header = orjson.dumps({**fields, key: entries}, option=orjson.OPT_SERIALIZE_NUMPY)
-    return (b"".join((header, *parts)), len(header)) if parts else (header, None)
+            header += b',"data":', *write_text(tensor), b"}"
+    header.append(b"]}")
+    return b"".join((*header, *parts)), sum(map(len, header)) if parts else None
 
 
 def parameters_of(owner: Mapping[str, Any]) -> Mapping[str, Any]:
