@@ -3,7 +3,8 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 BUILD := $(CURDIR)/build/editable
 # pip follows the user's own configuration, such as a mirror. The lock leaves it one release of each package to choose.
-INSTALL = $(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.lock
+# Most modules are never imported, so each is compiled to bytecode only when it first is.
+INSTALL = $(BIN)/pip install --quiet --no-compile --disable-pip-version-check --constraint requirements.lock
 DEPENDENCIES = $(BIN)/python .ci/dependencies
 # A newer compiler's warning stops CI, but nobody's first build.
 WERROR ?= $(if $(CI),true,false)
@@ -31,10 +32,9 @@ $(VENV)/dependencies: pyproject.toml requirements.lock | $(BIN)/pip
 	$(INSTALL) --requirement $@.txt
 	touch $@
 
-# Most modules of these packages are never imported, so each is compiled to bytecode only when it first is.
 $(VENV)/extra-%: $(VENV)/dependencies
 	$(DEPENDENCIES) list $* >$@.txt
-	$(INSTALL) --no-compile --requirement $@.txt
+	$(INSTALL) --requirement $@.txt
 	touch $@
 
 $(VENV)/runnable: $(VENV)/dependencies

@@ -1,6 +1,6 @@
 project(
   'bytemill',
-  version: '0.2.0',
+  version: '0.3.0',
   meson_version: '>=1.3',
   default_options: ['c_std=gnu11', 'buildtype=release', 'warning_level=2'],
 )
