@@ -74,7 +74,10 @@ def race_network(
     )
     if int16:
         errors = {name: f"{cells[name]} ({relative_error(results[name], expected):.0e})" for name in (INT16, *peers)}
-        int16.add({"Network": row} | errors, min((seconds[name] / seconds[INT16] for name in peers), default=None))
+        ratios = {name: seconds[name] / seconds[INT16] for name in peers}
+        if exact := [ratio for name, ratio in ratios.items() if name in alike]:
+            errors["Against float32"] = f"{min(exact):.2f}"
+        int16.add({"Network": row} | errors, min(ratios.values(), default=None))
 
 
 def race_networks(group: str, precision: str, paths: Sequence[Path], settings: Settings) -> list[Table]:
