@@ -48,7 +48,7 @@ bm_status bm_map_plan(bm_isa isa, const bm_map *map, bm_plan **created) {
     const bm_operator op = {
         .task = map_elements,
         .units = bm_divide_up(plan.runner.elements, SHARE_UNIT),
-        .cycles = plan.runner.elements * effort / 16,
+        .cycles = plan.runner.elements * (effort + 4) / 16, // moving an element takes as long as a few steps
         .work = plan.runner.elements * (map->input_count + effort),
         .thread_scratch_bytes = plan.runner.scratch_bytes,
         .one_task_per_thread = true,
