@@ -1,6 +1,7 @@
 """ONNX Runtime and OpenVINO, set up for the lowest latency."""
 
 import multiprocessing
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -97,7 +98,8 @@ ENGINES: dict[str, Callable[[bytes | Path, Feeds, int], Contender]] = {
 def engines(settings: Settings, *, may_round: bool) -> list[str]:
     """Those that race. Against less than float32, OpenVINO also runs at its default, on a CPU where that is 16 bits."""
     names = [name for name in settings.peers if name in ENGINES]
-    if may_round and "openvino" in names:
+    # Held to a narrower instruction set, OpenVINO would still ask for bfloat16, and find no kernels.
+    if may_round and "openvino" in names and "ONEDNN_MAX_CPU_ISA" not in os.environ:
         import openvino
 
         if {"BF16", "FP16"} & {*openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")}:
