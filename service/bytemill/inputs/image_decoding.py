@@ -155,7 +155,8 @@ def _in_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip to 255 instead of scaling
         values = np.asarray(image)
         grey = ((~values if image.info.get("white_is_zero") else values) >> 8).astype(np.uint8)
-        grey[values == image.info.get("transparency", -1)] = 255
+        if "transparency" in image.info:
+            grey[values == image.info["transparency"]] = 255
         image = Image.fromarray(grey)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

@@ -62,7 +62,7 @@ def write_text(tensor: Array) -> list[bytes]:
         return [orjson.dumps([as_bytes(element).decode(errors="replace") for element in flat.tolist()])]
     if len(flat) <= _PIECE_ELEMENTS:
         return [_write_piece(flat)]
-    pieces = []
+    pieces: list[bytes] = []
     for start in range(0, len(flat), _PIECE_ELEMENTS):
         pieces += b"," if start else b"[", _write_piece(flat[start : start + _PIECE_ELEMENTS])[1:-1]
     return [*pieces, b"]"]
