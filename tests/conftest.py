@@ -12,6 +12,9 @@ collect_ignore = ["arm", "exports", "published"]
 SPREAD_FILES = {"test_random.py"}  # thousands of cases that share no fixture
 CASES_PER_GROUP = 100
 
+# A forked child must not collect an earlier test's garbage. Freeing ONNX Runtime's session would wait for its threads.
+os.register_at_fork(after_in_child=gc.freeze)
+
 
 @pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
 def pytest_collection_modifyitems(config, items):
