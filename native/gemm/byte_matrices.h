@@ -12,7 +12,7 @@
 #include <string.h>
 
 // Rewrites packed weights for that step, in place. Where two steps had a vector each of the same four columns, the
-// first now has both steps of two columns, and the second of the other two. Doing it three times changes nothing.
+// first now has both steps of two columns, and the second of the other two. Two more calls undo it.
 static inline void bm_zip_steps(uint8_t *weights, int64_t steps, int64_t step_bytes) {
     for (; steps > 0; steps -= 2, weights += 2 * step_bytes)
         for (int64_t at = 0; at < step_bytes; at += 16) {

@@ -130,7 +130,8 @@ typedef struct {
     int64_t pitch;      // the matrix's `row_bytes`; 16-bit rows may also lie further apart
     const float *range; // for `as_one_tensor`: the lowest and the highest of zero and all the tensor's values
     void *scratch;
-    int64_t rows_before, rows_after; // that other threads convert. The cuts lie between tiles
+    // How many rows at the start and at the end are left to other threads. Each cut must lie between two tiles.
+    int64_t rows_before, rows_after;
 } bm_conversion;
 
 // The cycles of a kernel that cannot run a layer, or should leave it to another.

@@ -92,8 +92,10 @@ BM_INLINE cursor start_strip(const bm_gemm_job *job, const strip *part, tile_sha
     const int step_depth = shape.kind == WORDS ? 2 : 1, step_bytes = shape.vectors * vector_weight_bytes(shape.kind);
     const uint64_t strip_bytes = (part->end - part->column) * columns->column_bytes;
     cursor at;
+    // GCC would load `first_row` and `column` as one vector. The caller has just stored them separately, so the CPU
+    // could not forward those stores, and the load would wait until the previous tile's outputs were written.
     int64_t first_row = part->first_row;
-    BM_OPAQUE(first_row); // loaded as one vector with its neighbour, it would wait for all the last tile's stores
+    BM_OPAQUE(first_row);
     at.job = job, at.first_row = first_row, at.column = part->column, at.end = part->end;
     at.weight_step = shape.kind == FLOATS && columns->pitch ? columns->pitch : step_bytes;
     at.panel_bytes = shape.vectors * LANES * columns->column_bytes;

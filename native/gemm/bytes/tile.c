@@ -11,7 +11,8 @@ enum {
     GROUP_STEPS = BM_BYTE_GROUP / 4,
     GROUP_BYTES = GROUP_STEPS * STEP_BYTES,
     INPUT_GROUP_BYTES = ROWS * BM_BYTE_GROUP,
-    FETCH_BYTES = GROUP_BYTES < 4 * BM_CACHE_LINE ? BM_CACHE_LINE : 2 * BM_CACHE_LINE, // the least in one group
+    // In each group, a tile prefetches a multiple of this.
+    FETCH_BYTES = GROUP_BYTES < 4 * BM_CACHE_LINE ? BM_CACHE_LINE : 2 * BM_CACHE_LINE,
 };
 
 // -128 times the sum of a group's weights: as wrapped 16-bit sums, and as 32-bit ones. A sum that starts from these

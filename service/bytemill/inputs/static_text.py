@@ -32,7 +32,7 @@ class StaticFrontEnd(TextFrontEnd):
         self.words = KnownWords(
             {} if self._pieces else orjson.loads(json_in(tokenizer_json)), self.tokenizer.library_ids
         )
-        self.resident_bytes += 0 if self._pieces else self.words.nbytes
+        self.resident_bytes += self.words.nbytes
         self.limit += f" or {self._most_characters:,} characters"
 
     def tokenize(
@@ -69,11 +69,11 @@ class StaticFrontEnd(TextFrontEnd):
             found = self._with_hard_texts(
                 texts, [b""] * len(texts), bytearray([HARD_TEXT]) * len(texts), most, from_left
             )
-        elif HARD_TEXT in (
-            marks := (found := self._pieces.split(joined, len(texts), most, self._drops_unknown))[2]
-        ) or (from_left and CUT_TEXT in marks):
-            self._pieces.learn(text for text, mark in zip(texts, marks, strict=True) if mark == HARD_TEXT)
-            found = self._with_hard_texts(texts, _rows(*found[:2]), marks, most, from_left)
+        else:
+            ids, offsets, marks = found = self._pieces.split(joined, len(texts), most, self._drops_unknown)
+            if HARD_TEXT in marks or (from_left and CUT_TEXT in marks):
+                self._pieces.learn(text for text, mark in zip(texts, marks, strict=True) if mark == HARD_TEXT)
+                found = self._with_hard_texts(texts, _rows(ids, offsets), marks, most, from_left)
         for index in long:
             found[2][index] = CUT_TEXT
         return found

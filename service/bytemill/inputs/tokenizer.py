@@ -107,8 +107,9 @@ class Tokenizer:
         return _guarded(InvalidArgument, _FAILED, self.word_pieces.ids, texts, self.library_ids)
 
     def library_ids(self, texts: list[str]) -> list[list[int]]:
+        """The same tokens as `ids`, without trying the native WordPiece tokenizer first."""
         if self._unigram and texts[1:] and sum(map(len, texts)) > _SPELLED_CHARACTERS:
-            return self.ids(texts[: len(texts) // 2]) + self.ids(texts[len(texts) // 2 :])
+            return self.library_ids(texts[: len(texts) // 2]) + self.library_ids(texts[len(texts) // 2 :])
         try:
             encodings = self._library.encode_batch_fast(texts, add_special_tokens=False)
             return self._unigram.ids(encodings) if self._unigram else [encoding.ids for encoding in encodings]
