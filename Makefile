@@ -53,7 +53,9 @@ run: $(VENV)/runnable
 # The tests already fill the cores, where NumPy's idle threads would only spin.
 PYTEST = OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup --no-loadscope-reorder
 
+# Importing rebuilds any C that has changed, which the workers must not all do at once.
 test: setup
+	@$(BIN)/python -c "import bytemill._native"
 	$(PYTEST) $(ARGS)
 
 # Downloads several gigabytes into Hugging Face's cache, so a test gets longer than usual. -rP shows what each measured.

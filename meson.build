@@ -30,14 +30,9 @@ if get_option('python')
     output: '_native.c',
     command: [python, '-m', 'cffi.gen_src', 'read-sources', 'bytemill._native', '@INPUT@', '@OUTPUT@'],
   )
-  planners = custom_target(
-    input: ['native/runtime/program/write_planners.py', declarations],
-    output: 'planners.c',
-    command: [python, '@INPUT@', '@OUTPUT@'],
-  )
   python.extension_module(
     '_native',
-    [binding, planners],
+    binding,
     dependencies: native_library,
     limited_api: '3.11',
     override_options: ['warning_level=0', 'optimization=1'],

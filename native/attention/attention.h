@@ -77,4 +77,4 @@ typedef struct {
     void (*pack)(const bm_attention_job *job); // keys that are one block. `attend` then only reads what is packed
 } bm_attention_kernels;
 
-BM_DECLARE_KERNELS(bm_attention_kernels, bm_attention);
+BM_DECLARE_KERNELS(const bm_attention_kernels, bm_attention);

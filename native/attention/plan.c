@@ -1,10 +1,8 @@
 // A task is one head of one sequence, or where those are too few for the threads, a part of its queries. Many
 // threads first pack each head's keys and values once, and share them as bands (runtime/threads/bands.h).
-#include "base/plan.h"
-
 #include "attention/attention.h"
 #include "base/offsets.h"
-#include "base/status.h"
+#include "base/operator.h"
 #include "conv/float/layout.h"
 #include "runtime/threads/bands.h"
 #include "runtime/threads/thread_pool.h"
@@ -270,7 +268,7 @@ static bm_matrix key_matrix_of(bm_weight_format format, int64_t head_size, bm_is
     return matrix;
 }
 
-bm_status bm_attention_plan(const bm_attention_options *options, bm_isa isa, bm_plan **created) {
+BM_PLANNER(bm_attention_plan, bm_attention_options) {
     if (check(options)) return BM_INVALID;
     attention_plan *plan = bm_plan_create(sizeof *plan, run);
     if (!plan) return BM_NO_MEMORY;

@@ -1,5 +1,5 @@
 // Chooses the plan for a convolution's packed weights, and hands it the neighbouring steps that it takes over.
-#include "base/status.h"
+#include "base/operator.h"
 #include "conv/float/plans.h"
 #include "conv/int8/dense/dense.h"
 #include "conv/staging/regions.h"
@@ -14,21 +14,20 @@ static bool can_take(const bm_packed_header *header, const bm_joined_input *inpu
     return !input->normalizes || !((const bm_float_layout *)header)->options.patch;
 }
 
-bm_status bm_product_plan(const void *packed, const bm_extents *extents, const bm_joined_input *input,
-                          const bm_float_epilogue *epilogue, bm_plan **plan) {
-    const bm_packed_header *header = packed;
+BM_PLANNER(bm_product_plan, bm_product_step) {
+    const bm_packed_header *header = options->packed;
     const bool is_float = header->kind == BM_PACKED_PRODUCT;
-    if (!can_take(header, input) || epilogue->activation > (is_float ? BM_HARD_SWISH : BM_NO_ACTIVATION))
+    if (!can_take(header, &options->input) ||
+        options->epilogue.activation > (is_float ? BM_HARD_SWISH : BM_NO_ACTIVATION))
         return bm_fail(BM_INVALID, "this convolution cannot take such an input or activation");
     if (is_float) {
-        const bm_float_layout *layout = packed;
-        bm_float_planner *planner = layout->options.patch                 ? bm_float_winograd_plan
-                                    : layout->matrix.lanes_per_group == 1 ? bm_float_depthwise_plan
-                                                                          : bm_float_direct_plan;
-        return planner(layout, extents, input, epilogue, plan);
+        const bm_float_layout *layout = options->packed;
+        if (layout->options.patch) return bm_float_winograd_plan(options, created);
+        return (layout->matrix.lanes_per_group == 1 ? bm_float_depthwise_plan : bm_float_direct_plan)(options, created);
     }
-    if (!input->range_count) return bm_conv_plan(packed, extents, plan);
-    const bm_status status = bm_direct_plan(packed, extents, plan);
-    if (!status) bm_join_region_input((bm_region_plan *)*plan, header->isa, input);
+    const bm_conv_layout *layout = options->packed;
+    if (!options->input.range_count) return bm_algorithm_of(layout)->plan(layout, &options->extents, created);
+    const bm_status status = bm_direct_plan(layout, &options->extents, created);
+    if (!status) bm_join_region_input((bm_region_plan *)*created, header->isa, &options->input);
     return status;
 }

@@ -1,6 +1,6 @@
-// Products of matrices that are both data, read and written where they lie. A task is a band of one product's rows by a
-// strip of its columns.
-#include "base/plan.h"
+// Products of matrices that are both data, read and written where they lie. A unit of work is a band of one product's
+// rows by a strip of its columns.
+#include "base/operator.h"
 #include "gemm/gemm.h"
 #include "gemm/matrices.h"
 #include "runtime/threads/thread_pool.h"
@@ -13,19 +13,11 @@ enum {
 };
 
 typedef struct {
-    bm_plan base;
     bm_matmul_options options;
     bm_matrix slab;
     int32_t steps[SLAB_DEPTH]; // from the start of a row of the left operand to each element
-    int64_t bands, strips, worker_floats;
-    int threads;
+    int64_t bands, strips;
 } matmul_plan;
-
-typedef struct {
-    const matmul_plan *plan;
-    const float *a, *b;
-    float *y, *scratch;
-} matmul_call;
 
 static int64_t strip_start(const matmul_plan *plan, int64_t strip) {
     const int64_t columns = plan->options.columns;
@@ -71,45 +63,37 @@ static void multiply(const matmul_plan *plan, const float *a, const float *b, fl
     }
 }
 
-static void run_task(const void *context, int64_t task, int worker) {
-    const matmul_call *call = context;
-    const matmul_plan *plan = call->plan;
+static void run_task(const void *fields, const bm_op_task *task) {
+    const matmul_plan *plan = fields;
     const bm_matmul_options *options = &plan->options;
-    const int64_t strip = task % plan->strips, band = task / plan->strips % plan->bands;
-    const int64_t matrix = task / plan->strips / plan->bands;
-    const int64_t row = bm_part_start(options->rows, plan->bands, band), column = strip_start(plan, strip);
-    multiply(plan, call->a + bm_matrix_start(&options->a, matrix) + row * options->a.row_stride,
-             call->b + bm_matrix_start(&options->b, matrix) + column * options->b.column_stride,
-             call->y + bm_matrix_start(&options->y, matrix) + row * options->y.row_stride + column,
-             bm_part_start(options->rows, plan->bands, band + 1) - row, strip_start(plan, strip + 1) - column,
-             call->scratch + worker * plan->worker_floats);
+    const float *a = task->inputs[0], *b = task->inputs[1];
+    for (int64_t unit = task->first; unit < task->end; unit++) {
+        const int64_t strip = unit % plan->strips, band = unit / plan->strips % plan->bands,
+                      matrix = unit / plan->strips / plan->bands;
+        const int64_t row = bm_part_start(options->rows, plan->bands, band), column = strip_start(plan, strip);
+        multiply(plan, a + bm_matrix_start(&options->a, matrix) + row * options->a.row_stride,
+                 b + bm_matrix_start(&options->b, matrix) + column * options->b.column_stride,
+                 (float *)task->output + bm_matrix_start(&options->y, matrix) + row * options->y.row_stride + column,
+                 bm_part_start(options->rows, plan->bands, band + 1) - row, strip_start(plan, strip + 1) - column,
+                 task->thread_scratch);
+    }
 }
 
-static bm_status run(const bm_plan *base, const void *const *inputs, void *output, void *scratch) {
-    const matmul_plan *plan = (const matmul_plan *)base;
-    const int64_t tasks = plan->options.count * plan->bands * plan->strips;
-    if (tasks)
-        bm_parallel_for(tasks, plan->threads, run_task, &(matmul_call){plan, inputs[0], inputs[1], output, scratch});
-    return BM_OK;
-}
-
-bm_status bm_matmul_plan(const bm_matmul_options *options, bm_isa isa, bm_plan **created) {
-    matmul_plan *plan = bm_plan_create(sizeof *plan, run);
-    if (!plan) return BM_NO_MEMORY;
+BM_PLANNER(bm_matmul_plan, bm_matmul_options) {
+    matmul_plan *plan = &(matmul_plan){.options = *options};
     const double depths = (double)options->count * options->depth;
-    plan->options = *options;
+    bm_operator op = {.task = run_task, .work = depths * options->rows * options->columns};
     const int64_t step = options->a.column_stride, slab_depth = bm_min(SLAB_DEPTH, 1 + INT32_MAX / 4 / bm_max(step, 1));
     for (int k = 0; k < slab_depth; k++) plan->steps[k] = 4 * k * step;
     plan->slab = (bm_matrix){.groups = 1, .depth = slab_depth, .columns = BM_WIDEST_TILE};
-    plan->worker_floats = (SLAB_DEPTH + options->as_integers * BAND_ROWS) * bm_choose_kernel(&plan->slab, isa)->width;
-    plan->threads = bm_threads_for(depths * (options->rows + 4) * bm_round_up(options->columns, 16) / 24);
-    const int64_t wanted = bm_divide_up(bm_tasks_for(plan->threads), bm_max(options->count, 1));
+    op.thread_scratch_bytes =
+        4 * (SLAB_DEPTH + options->as_integers * BAND_ROWS) * bm_choose_kernel(&plan->slab, isa)->width;
+    op.cycles = depths * (options->rows + 4) * bm_round_up(options->columns, 16) / 24;
+    const int64_t wanted = bm_divide_up(bm_tasks_for(bm_threads_for(op.cycles)), bm_max(options->count, 1));
     plan->strips = bm_min(wanted, bm_divide_up(options->columns, BM_WIDEST_TILE));
     // Each band copies the right operand again, so threads share the columns first.
     const int64_t shared = bm_min(wanted / bm_max(plan->strips, 1), options->rows / 24);
     plan->bands = bm_max(bm_divide_up(options->rows, BAND_ROWS), shared);
-    plan->base.cost.work = depths * options->rows * options->columns;
-    plan->base.cost.scratch_bytes = sizeof(float) * plan->threads * plan->worker_floats;
-    *created = &plan->base;
-    return BM_OK;
+    op.units = options->count * plan->bands * plan->strips;
+    return bm_plan_operator(&op, plan, sizeof *plan, created);
 }

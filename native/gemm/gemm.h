@@ -174,10 +174,10 @@ BM_INLINE bm_matrix bm_with_depth(bm_matrix matrix, const bm_gemm_kernel *kernel
     return matrix;
 }
 
-BM_DECLARE_KERNELS(bm_gemm_kernel, bm_gemm_narrow);
-BM_DECLARE_KERNELS(bm_gemm_kernel, bm_gemm_groups);
-BM_DECLARE_KERNELS(bm_gemm_kernel, bm_gemm_floats);
-BM_DECLARE_KERNELS(bm_gemm_kernel, bm_gemm_halves);
-BM_DECLARE_KERNELS(bm_gemm_kernel, bm_gemm_blocks);
-BM_DECLARE_DOT_PRODUCT_KERNELS(bm_gemm_kernel, bm_gemm_words);
-BM_DECLARE_DOT_PRODUCT_KERNELS(bm_gemm_kernel, bm_gemm_bytes);
+BM_DECLARE_KERNELS(const bm_gemm_kernel, bm_gemm_narrow);
+BM_DECLARE_KERNELS(const bm_gemm_kernel, bm_gemm_groups);
+BM_DECLARE_KERNELS(const bm_gemm_kernel, bm_gemm_floats);
+BM_DECLARE_KERNELS(const bm_gemm_kernel, bm_gemm_halves);
+BM_DECLARE_KERNELS(const bm_gemm_kernel, bm_gemm_blocks);
+BM_DECLARE_DOT_PRODUCT_KERNELS(const bm_gemm_kernel, bm_gemm_words);
+BM_DECLARE_DOT_PRODUCT_KERNELS(const bm_gemm_kernel, bm_gemm_bytes);

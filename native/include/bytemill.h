@@ -45,6 +45,10 @@ int bm_bytes_to_alignment(const void *address);
 
 typedef struct bm_plan bm_plan;
 
+// Every function whose name ends in `_plan` is a planner, and differs from this type only in what `options` points to.
+// The options, and all that they point to, must outlive the plan.
+typedef bm_status (*bm_planner)(bm_isa isa, const void *options, bm_plan **plan);
+
 typedef struct {
     size_t scratch_bytes;
     size_t plan_bytes;
@@ -103,7 +107,6 @@ bm_status bm_conv_lay_out(const bm_conv_options *options, const bm_conv_tensors 
                           bm_conv_draft *draft);
 bm_status bm_conv_pack(const bm_conv_draft *draft, const bm_conv_tensors *tensors, void *packed);
 bm_status bm_conv_unpack(const void *packed, const int32_t *weight_zero, void *weight);
-bm_status bm_conv_plan(const void *packed, const bm_extents *extents, bm_plan **plan);
 
 // ---- Float convolution in any arithmetic, which without spatial axes is a matrix product
 
@@ -115,11 +118,17 @@ bm_status bm_product_pack(const bm_product_options *options, const bm_weights *w
 // For float32 and float16 weights that were packed with no patch, and that may not split their sums.
 bm_status bm_product_unpack(const void *packed, const bm_weights *weights);
 
+typedef struct {
+    const void *packed; // which has its own instruction set
+    bm_extents extents;
+    bm_joined_input input;
+    bm_float_epilogue epilogue;
+} bm_product_step;
+
 // Plans either kind of convolution. Inputs: x or those of `input`, then the addend, which may be the output.
 // A joined input needs a layer of one group, and Winograd's algorithm cannot normalize it. A quantized convolution has
 // its own epilogue, and takes zeros for this one.
-bm_status bm_product_plan(const void *packed, const bm_extents *extents, const bm_joined_input *input,
-                          const bm_float_epilogue *epilogue, bm_plan **plan);
+bm_status bm_product_plan(bm_isa isa, const bm_product_step *options, bm_plan **plan);
 
 // ---- Batched products and attention, which read and write float32 matrices wherever they lie within a tensor
 
@@ -138,7 +147,7 @@ typedef struct {
 } bm_matmul_options;
 
 // Inputs: a, b. Each sum is a chain of FMAs, in order.
-bm_status bm_matmul_plan(const bm_matmul_options *options, bm_isa isa, bm_plan **plan);
+bm_status bm_matmul_plan(bm_isa isa, const bm_matmul_options *options, bm_plan **plan);
 
 // What is added to attention's scaled scores. A matrix has a row for each query, or a row stride of 0. A table of
 // distances is one row of 2 * bias_radius + 1, by key - query, and further keys take its ends.
@@ -174,16 +183,16 @@ typedef struct {
 } bm_attention_options;
 
 // Inputs: Q, K, V, and then any bias, int64 offsets, rotary table, prefix, and int64 rows of it for each sequence.
-bm_status bm_attention_plan(const bm_attention_options *options, bm_isa isa, bm_plan **plan);
+bm_status bm_attention_plan(bm_isa isa, const bm_attention_options *options, bm_plan **plan);
 
 // ---- The steps of a recurrent layer. Inputs:
 //   projected   [rows][steps][directions][gates][hidden]: the inputs' product with their weights, plus the bias
 //   extra       for each direction, an LSTM's three peepholes, or the recurrent bias of a GRU's third gate
-//   states      hidden and cell, each [rows][directions][hidden], or one row that all share
+//   states      hidden and cell, each [rows][directions][hidden], or one row for all if it is `shared`
 //   lengths     int32 [rows], if it `has_lengths`
 //   weights     unless they are `packed` as a product: [columns][hidden]. The columns are each direction's gates'
 //               units, padded with zeros to a multiple of BM_WIDEST_TILE
-// The output has every step's hidden state, [rows][steps][directions][hidden], and then the last two states. Only an
+// The output is [rows][steps + 2][directions][hidden]: every step's hidden state, and then the last two states. Only an
 // LSTM changes the second.
 
 typedef enum {
@@ -218,19 +227,24 @@ typedef struct {
     bm_cell cell;
     int directions;
     int64_t rows, steps, hidden;
-    int64_t hidden_at, cell_at; // bytes into the output
+    const void *packed; // or NULL
     bm_gate_activation activations[2][3];
     float clip;
-    bool is_reversed[2], shares_hidden, shares_cell, has_lengths, has_peepholes, couples_input_and_forget;
+    bool is_reversed[2], shared[2], has_lengths, has_peepholes, couples_input_and_forget;
 } bm_recurrent_options;
 
-bm_status bm_recurrent_plan(bm_isa isa, const bm_recurrent_options *options, const void *packed, bm_plan **plan);
+bm_status bm_recurrent_plan(bm_isa isa, const bm_recurrent_options *options, bm_plan **plan);
 
 // ---- Selections, of which the values decide how many there are. Their outputs are int64.
 
+typedef struct {
+    int rank;
+    int64_t shape[8], elements, count; // the last is of the true ones
+} bm_mask;
+
 // The number of true elements in a mask, and then their coordinates as [rank][count].
-bm_status bm_count_true_plan(int64_t elements, bm_plan **plan);
-bm_status bm_list_true_plan(int rank, const int64_t *shape, int64_t count, bm_plan **plan);
+bm_status bm_count_true_plan(bm_isa isa, const int64_t *elements, bm_plan **plan);
+bm_status bm_list_true_plan(bm_isa isa, const bm_mask *options, bm_plan **plan);
 
 typedef struct {
     int64_t images, classes, boxes, most_per_class; // the last is at most `boxes`
@@ -239,11 +253,17 @@ typedef struct {
 
 // Inputs, in float32: boxes, scores, the threshold of overlap, and perhaps that of the score. The output has rows of
 // three. The first holds the count, and so many follow with the image, the class and the index of a box that is kept.
-bm_status bm_suppression_plan(const bm_suppression_options *options, bm_plan **plan);
+bm_status bm_suppression_plan(bm_isa isa, const bm_suppression_options *options, bm_plan **plan);
 
-// Groups the equal rows of int64 or float64 [rows][width]. The output is the number of groups, and then three arrays
+typedef struct {
+    bm_dtype dtype; // BM_I64 or BM_F64
+    int64_t rows, width;
+    bool sorted;
+} bm_unique_options;
+
+// Groups equal rows. The output is the number of groups, and then three arrays
 // of `rows`: each group's first row, each row's group, and each group's size.
-bm_status bm_unique_plan(int64_t rows, int64_t width, bm_dtype dtype, bool sorted, bm_plan **plan);
+bm_status bm_unique_plan(bm_isa isa, const bm_unique_options *options, bm_plan **plan);
 
 // ---- Normalizing float32 rows. Inputs: x, gain, bias.
 
@@ -257,31 +277,35 @@ typedef struct {
 } bm_norm_options;
 
 // The output may be x.
-bm_status bm_norm_plan(const bm_norm_options *options, bm_isa isa, bm_plan **plan);
+bm_status bm_norm_plan(bm_isa isa, const bm_norm_options *options, bm_plan **plan);
 
 // ---- Pooling
 
 typedef struct {
     bm_window window;
+    bm_extents extents;
+    int64_t channels;
     bm_dtype type;
-    bool average, count_padding;
+    bool average, count_padding, column_major;
     int32_t input_zero, output_zero;
     float factor; // input_scale / output_scale
 } bm_pool_options;
 
 // Every window must hold an input element.
-bm_status bm_pool_plan(const bm_pool_options *options, const bm_extents *extents, int64_t channels, bm_isa isa,
-                       bm_plan **plan);
+bm_status bm_pool_plan(bm_isa isa, const bm_pool_options *options, bm_plan **plan);
 
 // From float32 to the int64 index of each window's maximum, counted as if the input were channels-first.
 // `column_major` reverses the order of the spatial axes in that count.
-bm_status bm_max_indices_plan(const bm_window *window, const bm_extents *extents, int64_t channels, bool column_major,
-                              bm_plan **plan);
+bm_status bm_max_indices_plan(bm_isa isa, const bm_pool_options *options, bm_plan **plan);
+
+typedef struct {
+    int64_t count, size;
+} bm_unpool_options;
 
 // Inputs: `count` floats, and an int64 index for each. The output is `size` floats, zero where no index points.
-bm_status bm_unpool_plan(int64_t count, int64_t size, bm_plan **plan);
+bm_status bm_unpool_plan(bm_isa isa, const bm_unpool_options *options, bm_plan **plan);
 
-typedef enum { BM_SUM, BM_AVERAGE, BM_SQRT, BM_MAX, BM_FIRST, BM_LAST } bm_sequence_mode;
+typedef enum { BM_SUM, BM_AVERAGE, BM_MAX, BM_SQRT, BM_FIRST, BM_LAST } bm_sequence_mode;
 
 typedef struct {
     bm_sequence_mode mode;
@@ -290,7 +314,7 @@ typedef struct {
 } bm_sequence_pool_options;
 
 // Inputs: x, int64 offsets. The run checks the offsets.
-bm_status bm_sequence_pool_plan(const bm_sequence_pool_options *options, bm_isa isa, bm_plan **plan);
+bm_status bm_sequence_pool_plan(bm_isa isa, const bm_sequence_pool_options *options, bm_plan **plan);
 
 // ---- Embedding bags: sequence pooling over rows that indices pick from a table
 
@@ -309,7 +333,7 @@ typedef struct {
 } bm_bag_options;
 
 // Inputs: the table, int64 indices, then any int64 offsets and any float32 weights. The run checks indices and offsets.
-bm_status bm_bag_plan(const bm_bag_options *options, bm_isa isa, bm_plan **plan);
+bm_status bm_bag_plan(bm_isa isa, const bm_bag_options *options, bm_plan **plan);
 
 // ---- Elementwise maps
 
@@ -425,8 +449,8 @@ typedef struct {
     bm_dtype output_dtype;
 } bm_map;
 
-// The plan points into `map`. Its output may be an input of the same shape and element size.
-bm_status bm_map_plan(bm_isa isa, const bm_map *map, bm_plan **plan);
+// The output may be an input of the same shape and element size.
+bm_status bm_map_plan(bm_isa isa, const bm_map *options, bm_plan **plan);
 
 // ---- Moving elements
 
@@ -437,14 +461,24 @@ typedef struct {
     int64_t shape[8], from_strides[8], to_strides[8];
 } bm_copy_piece;
 
+typedef struct {
+    const bm_copy_piece *pieces;
+    int count;
+} bm_copy_options;
+
 // The plan drops empty pieces, and merges the axes of the others.
-bm_status bm_copy_plan(bm_isa isa, const bm_copy_piece *pieces, int count, bm_plan **plan);
+bm_status bm_copy_plan(bm_isa isa, const bm_copy_options *options, bm_plan **plan);
+
+typedef struct {
+    bm_window window;
+    bm_extents extents;
+} bm_fold_options;
 
 // Adds float32 patches, [batch, *kernel, *output], into planes of [batch, *input]. What falls outside is dropped.
-bm_status bm_fold_plan(const bm_window *window, const bm_extents *extents, bm_plan **plan);
+bm_status bm_fold_plan(bm_isa isa, const bm_fold_options *options, bm_plan **plan);
 
 // Writes the int64 numbers from 0 to count - 1. It has no input.
-bm_status bm_iota_plan(int64_t count, bm_plan **plan);
+bm_status bm_iota_plan(bm_isa isa, const int64_t *count, bm_plan **plan);
 
 // ---- Reductions along an axis
 
@@ -457,11 +491,17 @@ typedef struct {
     int64_t outer, length, inner;
 } bm_axis;
 
-// Unless `map` is NULL, the plan reduces its result, takes its inputs, and points into it.
-bm_status bm_reduce_plan(bm_isa isa, bm_reduction kind, const bm_axis *axis, const bm_map *map, bm_plan **plan);
+typedef struct {
+    bm_reduction kind;
+    bm_axis axis;
+    const bm_map *map;       // unless NULL, a reduction takes this map's inputs, and reduces its result
+    bool reverse, exclusive; // of a scan
+} bm_reduce_options;
+
+bm_status bm_reduce_plan(bm_isa isa, const bm_reduce_options *options, bm_plan **plan);
 
 // The result so far at each place, which leaves out the element there if `exclusive`. Not for the mean.
-bm_status bm_scan_plan(bm_reduction kind, const bm_axis *axis, bool reverse, bool exclusive, bm_plan **plan);
+bm_status bm_scan_plan(bm_isa isa, const bm_reduce_options *options, bm_plan **plan);
 
 typedef struct {
     bm_axis axis;
@@ -484,22 +524,26 @@ typedef struct {
     int64_t unit;
     int64_t shape[8], strides[8], limits[8], index_strides[8];
     bool shares_indices; // every row of positions, along the last axis, reads the same indices
+    // A scatter's update replaces what is there, unless it `combines` the two by `kind`.
+    bool scatters, combines;
+    bm_reduction kind;
+    int64_t elements; // of a scatter's data
 } bm_indexing;
 
-// Inputs: data, indices.
-bm_status bm_gather_at_plan(const bm_indexing *indexing, bm_plan **plan);
-
-// Inputs: data of `elements`, indices, updates. The output may be the data. An update replaces what is there, unless
-// the plan `combines` the two by `kind`.
-bm_status bm_scatter_plan(const bm_indexing *indexing, int64_t elements, bool combines, bm_reduction kind,
-                          bm_plan **plan);
+// Inputs: data, indices and, for a scatter, updates. A scatter's output may be the data.
+bm_status bm_indexing_plan(bm_isa isa, const bm_indexing *options, bm_plan **plan);
 
 // ---- Float32 reductions
 
-bm_status bm_softmax_plan(bm_isa isa, int64_t rows, int64_t width, bool logarithm, bm_plan **plan);
+typedef struct {
+    int64_t rows, width;
+    bool logarithm;
+} bm_softmax_options;
+
+bm_status bm_softmax_plan(bm_isa isa, const bm_softmax_options *options, bm_plan **plan);
 
 // Writes the lowest and the highest of zero and the elements, NaN left out.
-bm_status bm_extent_plan(bm_isa isa, int64_t count, bm_plan **plan);
+bm_status bm_extent_plan(bm_isa isa, const int64_t *count, bm_plan **plan);
 
 // ---- JSON
 
@@ -648,12 +692,19 @@ bm_status bm_roi_plan(bm_isa isa, const bm_roi_options *options, bm_plan **plan)
 
 // ---- Statistics of a float32 image
 
+typedef struct {
+    int64_t batch, pixels, channels, groups;
+} bm_moments_options;
+
 // From [batch, pixels, channels] to [batch, 2, channels]: the mean, then the variance, of each channel's group.
-bm_status bm_moments_plan(bm_isa isa, int64_t batch, int64_t pixels, int64_t channels, int64_t groups, bm_plan **plan);
+bm_status bm_moments_plan(bm_isa isa, const bm_moments_options *options, bm_plan **plan);
+
+typedef struct {
+    int64_t pixels, channels, before, after;
+} bm_nearby_squares_options;
 
 // For each channel c of each pixel, the sum of the squares of channels c - before to c + after.
-bm_status bm_nearby_squares_plan(bm_isa isa, int64_t pixels, int64_t channels, int64_t before, int64_t after,
-                                 bm_plan **plan);
+bm_status bm_nearby_squares_plan(bm_isa isa, const bm_nearby_squares_options *options, bm_plan **plan);
 
 // ---- Preparing a decoded image for a network
 
@@ -716,11 +767,6 @@ typedef union {
     double real;
     void *pointer;
 } bm_value;
-
-// Calls one of the functions in this header that end in `bm_plan **`, with its other arguments taken from an array.
-// The table of these is generated from this header, and is part of the Python module only.
-typedef bm_status (*bm_planner)(const bm_value *arguments, bm_plan **plan);
-bm_planner bm_find_planner(const char *name);
 
 // Each computes what Python does. A guard has no result: it is a condition that the program relies on.
 typedef enum {
@@ -785,17 +831,18 @@ typedef struct {
     bool is_last_use;      // that room is free after the step that reads this
 } bm_operand;
 
-// A step has a `plan` that serves every shape, or a `planner` whose `arguments` lie at that offset in the templates.
+// A step has a `plan` that serves every shape, or a `planner` whose `options` lie at that offset in the templates.
 typedef struct {
     const bm_plan *plan;
     bm_planner planner;
-    int64_t arguments;
+    bm_isa isa;
+    int64_t options;
     int32_t first_operand, input_count; // the output follows the inputs
 } bm_step;
 
 typedef struct {
     const bm_size_operation *operations;
-    const uint8_t *templates; // planners' arguments, the structs that they point to, and tensors made of sizes
+    const uint8_t *templates; // planners' options, the structs that they point to, and tensors made of sizes
     const bm_hole *holes;
     const bm_step *steps;
     const bm_operand *operands;

@@ -1,3 +1,2 @@
-subdir('image')
-subdir('json')
-subdir('text')
+plain_sources += files('json_numbers.c', 'text/unigram.c', 'text/word_pieces.c')
+kernel_sources += files('image.c')

@@ -1,13 +1,13 @@
 // How a plan, which is compiled once, finds the kernels of an instruction set.
 //
 // A kernel's .c file is compiled once for each instruction set of simd/meson.build, and ends with a table of its
-// functions. For pooling:
+// functions, or has just one. For attention:
 //
-//   pool.h      BM_DECLARE_KERNELS(bm_pool_kernels, bm_pool);
-//   kernels.c   const bm_pool_kernels BM_FOR_THIS_ISA(bm_pool) = {...};   defines bm_pool_avx2, bm_pool_avx512, ...
-//   plan.c      BM_PICK_KERNELS(bm_pool, isa)->max_bytes
+//   attention.h   BM_DECLARE_KERNELS(const bm_attention_kernels, bm_attention);
+//   kernels.c     const bm_attention_kernels BM_FOR_THIS_ISA(bm_attention) = {...};   defines bm_attention_avx2, ...
+//   plan.c        BM_PICK_KERNELS(bm_attention, isa)->attend
 //
-// Kernels never allocate, start threads or keep state.
+// A small operator needs no table, since its plan is compiled with its kernel: see BM_PLANNER in base/operator.h.
 #pragma once
 
 #include "bytemill_types.h"
@@ -27,15 +27,15 @@
 #define BM_PICK_KERNELS(name, isa) BM_KERNELS_BY_ISA(name)(isa)
 #define BM_KERNELS_BY_ISA(name) name##_table_for
 
-#define BM_EXTERN_TABLE_(number, isa, base, type, name) extern const type name##_##isa;
+#define BM_EXTERN_TABLE_(number, isa, base, type, name) extern type name##_##isa;
 #define BM_OWN_TABLE_(number, isa, base, name) [number] = &name##_##isa,
 #define BM_TABLE_OF_BASE_(number, isa, base, name) [number] = &name##_##base,
 #define BM_DECLARE_TABLES_(type, name, entry)                                                                          \
     BM_FOR_EACH_BUILT_ISA(BM_EXTERN_TABLE_, type, name)                                                                \
-    static inline const type *name##_table_for(bm_isa isa) {                                                           \
-        static const type *const tables[] = {BM_FOR_EACH_BUILT_ISA(entry, name)};                                      \
+    static inline type *name##_table_for(bm_isa isa) {                                                                 \
+        static type *const tables[] = {BM_FOR_EACH_BUILT_ISA(entry, name)};                                            \
         return tables[isa];                                                                                            \
     }                                                                                                                  \
-    extern const type name##_portable
+    extern type name##_portable
 
 extern const bm_isa_descriptor bm_isas[];

@@ -34,7 +34,7 @@ def test_an_optimized_layer_is_a_few_steps_and_its_requests_merge():
     requests = [{"x": normal(2, length, 12), "lengths": int32(length, 2)} for length in (5, 19)]
     loaded = assert_agrees(model, *requests)
     steps = [step for step in actions(loaded) if not step.startswith("map")]
-    assert steps == ["matmul from 12", "range", "attention + mask", "matmul from 12 + residual", "layer norm"]
+    assert steps == ["matmul from 12", "iota", "attention + mask", "matmul from 12 + residual", "layer norm"]
     assert loaded.batching == "rows"
 
 

@@ -10,11 +10,8 @@ import pytest
 
 import bytemill
 from bytemill._native import lib
-from bytemill.binding.movement import Piece, View, plan_copy
-from bytemill.graph.batching import rows_are_independent
-from bytemill.graph.builders.folding import constant, make_parts
-from bytemill.graph.ir.lowering import Listing, Planned
-from bytemill.graph.ir.nodes import FLOAT32, Graph, Input, Node, Op, Source
+from bytemill.graph.builders.folding import constant
+from bytemill.graph.ir.nodes import Graph, Input, Node, Op, Source
 from bytemill.graph.onnx.reader import Reader
 from bytemill.graph.onnx.translate import translate
 from bytemill.graph.packing import pack
@@ -22,9 +19,8 @@ from bytemill.graph.primitives import all_classes
 from bytemill.graph.primitives.elementwise import Function
 from bytemill.graph.primitives.functions import FUNCTIONS
 from bytemill.graph.primitives.indexing import Iota
-from bytemill.graph.primitives.parts import Bundle, Part
 from bytemill.graph.rewrites import optimize
-from bytemill.graph.sizes import dims, functions
+from bytemill.graph.sizes import functions
 from bytemill.runtime.compiled import Compiled
 from bytemill.runtime.network import Network
 from tests.graph.onnx_files import assert_agrees, ints, load, model_of, normal
@@ -49,13 +45,12 @@ def values_of(nodes, graph, seed):
 
 
 def run_alone(node, values):
-    """The node's results for these values of its inputs. Its scalars stay constant."""
+    """The node's result for these values of its inputs. Its scalars stay constant."""
     inputs = {index: Node(Input(str(index), x.dtype, x.shape), name=str(index)) for index, x in enumerate(node.inputs)}
     inputs = {index: x for index, x in inputs.items() if x.rank or node.inputs[index].inputs}
     operands = [inputs.get(index, x) for index, x in enumerate(node.inputs)]
-    results = make_parts(node.op, *operands) if isinstance(node.op, Bundle) else [Node(node.op, operands)]
-    model = model_for(Graph(tuple(inputs.values()), {str(index): y for index, y in enumerate(results)}))
-    return list(model.run({str(index): values[index] for index in inputs}).values())
+    model = model_for(Graph(tuple(inputs.values()), {"y": Node(node.op, operands)}))
+    return model.run({str(index): values[index] for index in inputs})["y"]
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -64,7 +59,7 @@ def test_a_primitive_that_claims_to_keep_rows_apart_does(case):
     order = np.array([1, 2, 0, *range(3, ROWS)])
     for graph in graphs_of(case):
         for node in graph.nodes():
-            if isinstance(node.op, Source | Part):
+            if isinstance(node.op, Source):
                 continue
             by_row = [
                 i for i, x in enumerate(node.inputs) if x.shape[:1] == (ROWS,) and not node.op.mixes_rows(node, i)
@@ -74,18 +69,16 @@ def test_a_primitive_that_claims_to_keep_rows_apart_does(case):
             values, others = (values_of(node.inputs, graph, seed) for seed in (0, 2))
             shuffled = [x[order] if i in by_row else x for i, x in enumerate(values)]
             changed = [np.concatenate([others[i][:1], x[1:]]) if i in by_row else x for i, x in enumerate(values)]
-            for plain, moved, touched in zip(
-                *(run_alone(node, each) for each in (values, shuffled, changed)), strict=True
-            ):
-                assert plain.shape[:1] == (ROWS,), node.op
-                np.testing.assert_array_equal(moved, plain[order], err_msg=str(node.op))
-                np.testing.assert_array_equal(touched[1:], plain[1:], err_msg=str(node.op))
+            plain, moved, touched = (run_alone(node, each) for each in (values, shuffled, changed))
+            assert plain.shape[:1] == (ROWS,), node.op
+            np.testing.assert_array_equal(moved, plain[order], err_msg=str(node.op))
+            np.testing.assert_array_equal(touched[1:], plain[1:], err_msg=str(node.op))
 
 
 def test_every_primitive_has_a_case():
     primitives = {cls for cls in all_classes() if issubclass(cls, Op) and not inspect.isabstract(cls)}
     met = {type(node.op) for case in CASES + STAGED_CASES for graph in graphs_of(case) for node in graph.nodes()}
-    missing = [cls.__name__ for cls in primitives - met - {Part, Iota} if not issubclass(cls, Source)]
+    missing = [cls.__name__ for cls in primitives - met - {Iota} if not issubclass(cls, Source)]
     assert missing == [], "add a line for each to tests/graph/row_cases.py"
 
 
@@ -118,7 +111,7 @@ def test_tensors_shaped_after_the_batch_size(body, batching):
     assert assert_agrees(model, {"x": normal(2, 4)}).batching == batching
 
 
-@pytest.mark.parametrize("method", ["infer", "mixes_rows", "lower", "describe"])
+@pytest.mark.parametrize("method", ["infer", "mixes_rows", "lower"])
 def test_nothing_that_a_primitive_must_say_has_a_default(method):
     assert method in Op.__abstractmethods__
 
@@ -147,36 +140,3 @@ def test_the_cache_knows_every_primitive_whatever_was_imported():
     code = "from bytemill.runtime.encoding import _RECORDS; print(*(cls.__name__ for cls in _RECORDS.values()))"
     known = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert {cls.__name__ for cls in all_classes() if issubclass(cls, Op)} <= set(known)
-
-
-class Halves(Bundle):
-    """[rows, 4] -> its even columns and its odd ones."""
-
-    def infer_parts(self, inputs):
-        return [(FLOAT32, (inputs[0].shape[0], 2))] * 2
-
-    def mixes_rows(self, node, index):
-        return False
-
-    def lower(self, node):
-        source, offsets = View.of(node.inputs[0].shape), self.offsets(node.inputs)
-        target = View.of((source.shape[0], 2))
-        pieces = [Piece(0, source.along(1, i, 2, 2), target._replace(offset=offsets[i] // 4)) for i in range(2)]
-        return Planned(plan_copy(pieces, (offsets[-1] // 4,), FLOAT32), node.inputs)
-
-    def describe(self, node):
-        return Listing("halves", "copy")
-
-
-def test_a_step_with_several_outputs():
-    x = Node(Input("x", FLOAT32, (dims.free_axis(0), 4)), name="x")
-    even, odd = make_parts(Halves(), Node(Function("add"), [x, x]))
-    graph = Graph((x,), {"difference": Node(Function("sub"), [even, odd]), "odd": odd})
-    model = model_for(graph)
-    assert rows_are_independent(model.graph)
-    for rows in (1, 9, 0, 16):
-        values = normal(rows, 4)
-        outputs = model.run({"x": values})
-        np.testing.assert_array_equal(outputs["odd"], 2 * values[:, 1::2], strict=True)
-        np.testing.assert_array_equal(outputs["difference"], 2 * values[:, ::2] - 2 * values[:, 1::2], strict=True)
-        assert [type(node.op) for node in model.steps({"x": values})].count(Halves) == 1

@@ -113,7 +113,7 @@ def test_a_batch_first_export_is_two_steps_and_its_requests_merge():
     )
     feeds = {"x": normal(8, 6, 5)}
     loaded = assert_agrees(model, feeds, {"x": normal(3, 11, 5)})
-    assert actions(loaded, feeds) == ["matmul from 5", "gru of 24, both ways", "copy"]
+    assert actions(loaded, feeds) == ["matmul from 5", "gru of 24, both ways", "slice"]
     assert_rows_are_alone(model, feeds)
 
 

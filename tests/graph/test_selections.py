@@ -80,7 +80,7 @@ def test_the_end_of_a_detector_computes_nothing_twice():
     requests = [{"x": normal(count, 6, seed=seed)} for count in (0, 1, 5, 60) for seed in range(4)]
     loaded = assert_agrees(detector(), *requests)
     steps = actions(loaded, requests[-1])
-    assert steps.count("matmul from 6") == steps.count("suppress overlapping boxes") == 1
+    assert steps.count("matmul from 6") == steps.count("suppress") == 1
     assert len(loaded.profile(requests[-1])) == len(steps)
     assert loaded.batching is None
     assert [spec.shape for spec in loaded.outputs] == [(-1, 4), (-1,), (-1, 5)]

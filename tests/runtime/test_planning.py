@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import bytemill
-from bytemill._native import lib
 from bytemill.binding.plan import Plan
 from bytemill.binding.program import Buffer, Operand, Program, Room, Step
 from bytemill.binding.sizes import Trace
@@ -198,7 +197,7 @@ def first_fit(taken, nbytes):
 @pytest.mark.parametrize("seed", range(10))
 def test_the_arena_takes_the_lowest_gap_that_fits(seed):
     rng = random.Random(seed)
-    plan = Plan(lib.bm_iota_plan, 0, output_shape=(), output_dtype=np.dtype(np.uint8))
+    plan = Plan("iota", [0], (), np.dtype(np.uint8))
 
     def arena_bytes(steps):
         return Program.of(Trace(), steps, []).bind([]).arena_bytes

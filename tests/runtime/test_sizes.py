@@ -9,10 +9,10 @@ import struct
 import numpy as np
 import pytest
 
-from bytemill._native import ffi, lib
+from bytemill._native import ffi
 from bytemill.binding.program import Program
 from bytemill.binding.sizes import Trace, larger, plain, smaller, square_root, to_float16, to_float32
-from bytemill.binding.templates import Arguments
+from bytemill.binding.templates import Options
 from bytemill.graph.sizes.functions import slice_positions
 
 BINARY = [operator.add, operator.sub, operator.mul, operator.mul, operator.floordiv, operator.mod, operator.truediv]
@@ -132,7 +132,7 @@ def test_a_size_that_outlives_its_trace_is_a_constant():
 
 def test_a_size_must_fit_the_field_that_it_fills():
     def fill(n):
-        Arguments(lib.bm_copy_plan, [0, [{"rank": n}], 1])
+        Options("copy", {"pieces": [{"rank": n}], "count": 1})
         return []
 
     program, _ = traced(fill, 2)

@@ -29,3 +29,9 @@ BM_INLINE bm_outputs bm_outputs_of(const bm_float_layout *layout, const bm_float
     const float *bias = layout->has_bias ? (const float *)((const uint8_t *)layout + layout->bias_at) : NULL;
     return (bm_outputs){.pitch = layout->options.shape.out_channels, .bias = bias, .epilogue = *epilogue};
 }
+
+// Those outputs with a run's tensors. `addend` is read only if the epilogue has one.
+BM_INLINE bm_outputs bm_outputs_in(bm_outputs planned, void *output, const void *const *addend) {
+    planned.first = output, planned.addend = planned.epilogue.addend ? *addend : NULL;
+    return planned;
+}

@@ -5,8 +5,7 @@
 #include "bytemill.h"
 #include "conv/float/layout.h"
 
-typedef bm_status bm_float_planner(const bm_float_layout *layout, const bm_extents *extents,
-                                   const bm_joined_input *input, const bm_float_epilogue *epilogue, bm_plan **plan);
+typedef bm_status bm_float_planner(const bm_product_step *step, bm_plan **plan);
 
 bm_float_planner bm_float_direct_plan, bm_float_depthwise_plan, bm_float_winograd_plan;
 

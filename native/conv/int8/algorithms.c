@@ -37,10 +37,6 @@ static const bm_conv_algorithm ALGORITHMS[BM_CONV_ALGORITHM_COUNT] = {
 
 const bm_conv_algorithm *bm_algorithm_of(const bm_conv_layout *layout) { return &ALGORITHMS[layout->algorithm]; }
 
-bm_status bm_conv_plan(const void *packed, const bm_extents *extents, bm_plan **plan) {
-    return bm_algorithm_of(packed)->plan(packed, extents, plan);
-}
-
 static void place_parts(bm_conv_layout *layout) {
     layout->table_at = bm_round_up(sizeof *layout, BM_CACHE_LINE);
     layout->channel_arrays_at = layout->table_at + bm_round_up(layout->table_bytes, BM_CACHE_LINE);

@@ -65,7 +65,8 @@ typedef struct {
     const int32_t *window_sums;    // for each pixel, if the layout has window sums; else NULL
 
     // Grouped
-    const int32_t *lane_sources; // [rounds][LANES]: which 4 bytes of the block's input each lane reads
+    const int32_t
+        *lane_sources; // [rounds][LANES]: which 4 bytes of the block's input each lane reads; NULL for its own
     int64_t rounds;
 
     // Depthwise: `lines` lines of `pixels` each; line i starts at pixel_offsets[i * line_pixels]
@@ -80,14 +81,6 @@ typedef struct {
     // dense_matrices: no instruction set has both.
     bm_conv_kernel *by_dots[5], *otherwise[5];
 } bm_dense_kernels;
-
-typedef struct {
-    bm_conv_kernel *permuting, *in_place; // `in_place` is for layouts in which each lane reads only its own 4 bytes
-} bm_grouped_kernels;
-
-typedef struct {
-    bm_conv_kernel *any_window;
-} bm_depthwise_kernels;
 
 // All blocks for `job.pixels` output rows, on the caller's own input. `job.input` is at row 0, and the rest of
 // `job` is for the first block of the first pixel; its `channels` and `pixel_step` cover all folded pixels.
@@ -119,7 +112,7 @@ typedef struct {
     bm_sliding_kernel *by_size_and_stride[8][3]; // NULL where there is none
 } bm_sliding_kernels;
 
-BM_DECLARE_DOT_PRODUCT_KERNELS(bm_dense_kernels, bm_dense);
-BM_DECLARE_DOT_PRODUCT_KERNELS(bm_grouped_kernels, bm_grouped);
-BM_DECLARE_DOT_PRODUCT_KERNELS(bm_depthwise_kernels, bm_depthwise);
-BM_DECLARE_DOT_PRODUCT_KERNELS(bm_sliding_kernels, bm_sliding);
+BM_DECLARE_DOT_PRODUCT_KERNELS(const bm_dense_kernels, bm_dense);
+BM_DECLARE_DOT_PRODUCT_KERNELS(bm_conv_kernel, bm_grouped);
+BM_DECLARE_DOT_PRODUCT_KERNELS(bm_conv_kernel, bm_depthwise);
+BM_DECLARE_DOT_PRODUCT_KERNELS(const bm_sliding_kernels, bm_sliding);

@@ -18,3 +18,16 @@ bm_region_request bm_conv_region_request(const bm_conv_layout *layout, const bm_
         .most_pixels = 2048 * layout->fold,
     };
 }
+
+bm_status bm_plan_by_taps(const bm_conv_layout *layout, const bm_extents *extents, bm_region_function *compute,
+                          int64_t reads, bm_plan **created) {
+    const bm_region_request request = bm_conv_region_request(layout, extents);
+    const bm_status status =
+        bm_region_plan_create(&request, extents, compute, sizeof(bm_conv_region_plan), reads, created);
+    if (status) return status;
+    bm_conv_region_plan *plan = (bm_conv_region_plan *)*created;
+    plan->layout = layout;
+    for (int64_t read = 0, last = bm_window_taps(&layout->shape.window) - 1; read < reads; read++)
+        plan->regions.step_offsets[read] = bm_tap_offset(&plan->regions, bm_min(read, last));
+    return BM_OK;
+}

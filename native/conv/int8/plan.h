@@ -14,6 +14,10 @@ typedef struct {
 // A request for regions whose input is staged as bytes, for the algorithm to adjust.
 bm_region_request bm_conv_region_request(const bm_conv_layout *layout, const bm_extents *extents);
 
+// A plan of those regions whose tiles read one tap at a time, `reads` times. Any past the taps read the last one again.
+bm_status bm_plan_by_taps(const bm_conv_layout *layout, const bm_extents *extents, bm_region_function *compute,
+                          int64_t reads, bm_plan **plan);
+
 // The parts of a job that depend on the block and on the first output pixel alone.
 BM_INLINE bm_conv_job bm_conv_block_job(const bm_conv_layout *layout, int64_t index, const bm_block *block,
                                         int64_t first_pixel, const uint8_t *residual, uint8_t *output) {
@@ -39,9 +43,9 @@ BM_INLINE bm_conv_job bm_conv_block_job(const bm_conv_layout *layout, int64_t in
 
 // The parts of a job that do not depend on the algorithm. A staged input takes `input_bytes`.
 BM_INLINE bm_conv_job bm_conv_region_job(const bm_conv_region_plan *plan, const bm_region *region, int64_t index,
-                                         const bm_block *block, int input_bytes, const uint8_t *residual,
-                                         uint8_t *output) {
-    bm_conv_job job = bm_conv_block_job(plan->layout, index, block, region->first_pixel, residual, output);
+                                         const bm_block *block, int input_bytes) {
+    bm_conv_job job =
+        bm_conv_block_job(plan->layout, index, block, region->first_pixel, region->addend, region->band.output);
     job.input = region->input + block->first_input * input_bytes;
     job.pixel_offsets = plan->regions.pixel_offsets;
     job.step_offsets = plan->regions.step_offsets;

@@ -20,3 +20,6 @@ BM_INLINE int64_t bm_window_taps(const bm_window *window) {
 BM_INLINE int64_t bm_segment_taps(const bm_conv_shape *shape) {
     return shape->groups == 1 && shape->window.dilation[2] == 1 ? shape->window.kernel[2] : 1;
 }
+
+// A server limits a request's time by limiting its work, so channels too few to fill a vector must count as more.
+BM_INLINE double bm_conv_work(double products, double cycles) { return products > 4 * cycles ? products : 4 * cycles; }

@@ -3,13 +3,11 @@
 
 #include "base/status.h"
 #include "conv/staging/blocks.h"
-#include "conv/staging/run.h"
-#include "runtime/threads/bands.h"
 #include "runtime/threads/thread_pool.h"
 
 #include <math.h>
 
-enum { LARGE_REGION_BYTES = 16 << 20, STAGING_SLACK = 2 * BM_CACHE_LINE, LEAST_WORK_PER_CYCLE = 4 };
+enum { LARGE_REGION_BYTES = 16 << 20, STAGING_SLACK = 2 * BM_CACHE_LINE };
 enum { FETCHED_BYTES_PER_CYCLE = 8, CACHED_BYTES = 1 << 20, LEAST_TILE_PIXELS = 6 };
 
 static bm_staged_axis lay_out_axis(int64_t outputs, int64_t kernel, int64_t stride, int64_t dilation) {
@@ -55,47 +53,48 @@ static int64_t largest_count(bm_region_plan *plan, const bm_region_request *requ
 // instead, so that each reads only its own part of the weights. An operator that converts its input would then do so on
 // both, which pays only for few pixels.
 static int64_t region_pixels_for_few(const bm_region_plan *plan, const bm_region_request *request, int64_t pixels) {
-    const bool has_own = request->least_own_pixels && pixels >= plan->threads * request->least_own_pixels;
+    const bool has_own = request->least_own_pixels && pixels >= plan->cut.threads * request->least_own_pixels;
     const bool shares_blocks =
         !has_own && (request->least_own_pixels || request->weight_bytes > (double)pixels * plan->pixel_bytes) &&
-        (request->blocks % plan->threads == 0 || request->blocks >= bm_tasks_for(plan->threads));
-    if (plan->threads == 1 || shares_blocks) return request->most_pixels;
-    const int64_t each = bm_divide_up(pixels, plan->threads);
-    const int64_t parts = bm_clamp(each / (4 * request->least_pixels), 1, bm_tasks_for(plan->threads) / plan->threads);
+        (request->blocks % plan->cut.threads == 0 || request->blocks >= bm_tasks_for(plan->cut.threads));
+    if (plan->cut.threads == 1 || shares_blocks) return request->most_pixels;
+    const int64_t each = bm_divide_up(pixels, plan->cut.threads);
+    const int64_t parts =
+        bm_clamp(each / (4 * request->least_pixels), 1, bm_tasks_for(plan->cut.threads) / plan->cut.threads);
     return bm_min(request->most_pixels, bm_max(bm_divide_up(each, parts), request->tile_pixels));
 }
 
 // Regions are whole lines if those are enough to go round. Otherwise they are tiles, which shrink until they are.
 static int64_t region_pixels_for_many(bm_region_plan *plan, const bm_region_request *request, int64_t pixels) {
-    const int64_t line = plan->output[3], wanted = bm_divide_up(plan->threads, plan->blocks);
+    const int64_t line = plan->output[3], wanted = bm_divide_up(plan->cut.threads, plan->cut.blocks);
     while (plan->tile_pixels % (2 * LEAST_TILE_PIXELS) == 0 && pixels < 16 * wanted * plan->tile_pixels)
         plan->tile_pixels /= 2;
     const bool by_lines = line < pixels && line <= request->most_pixels && 2 * (pixels / line) >= wanted;
     const int64_t tile = by_lines ? line : plan->tile_pixels;
     const double fetched_per_pixel = FETCHED_BYTES_PER_CYCLE * request->pixel_cycles;
-    const bm_band_costs costs = {bm_divide_up(pixels, tile), bm_max(request->most_pixels / tile, 1), plan->blocks,
+    const bm_band_costs costs = {bm_divide_up(pixels, tile), bm_max(request->most_pixels / tile, 1), plan->cut.blocks,
                                  .block_cost = request->weight_bytes / (tile * fetched_per_pixel),
-                                 .tile_cost = plan->blocks * plan->pixel_bytes / fetched_per_pixel};
-    return tile * bm_choose_band(&costs, plan->threads);
+                                 .tile_cost = plan->cut.blocks * plan->pixel_bytes / fetched_per_pixel};
+    return tile * bm_choose_band(&costs, plan->cut.threads);
 }
 
 static double choose_region(bm_region_plan *plan, const bm_region_request *request, int64_t pixels,
                             int64_t staged_pixel_bytes) {
-    const int64_t most_pixels = bm_are_many(plan->threads) ? region_pixels_for_many(plan, request, pixels)
-                                                           : region_pixels_for_few(plan, request, pixels);
+    const int64_t most_pixels = bm_are_many(plan->cut.threads) ? region_pixels_for_many(plan, request, pixels)
+                                                               : region_pixels_for_few(plan, request, pixels);
     int64_t count;
-    plan->regions = 1;
+    plan->cut.bands = 1;
     while (!(count = largest_count(plan, request, most_pixels, staged_pixel_bytes)) && plan->cut_axis < 3)
-        plan->regions *= plan->output[plan->cut_axis++];
+        plan->cut.bands *= plan->output[plan->cut_axis++];
 
     const int64_t extent = plan->output[plan->cut_axis];
     int64_t parts = bm_divide_up(extent, bm_max(count, 1));
-    if (parts > plan->threads && plan->regions == 1) parts = bm_round_up(parts, plan->threads);
+    if (parts > plan->cut.threads && plan->cut.bands == 1) parts = bm_round_up(parts, plan->cut.threads);
     count = bm_divide_up(extent, parts);
     if (plan->cut_axis == 3 && count > plan->tile_pixels) count = bm_min(bm_round_up(count, plan->tile_pixels), extent);
-    plan->regions *= bm_divide_up(extent, count);
-    const int64_t tasks = bm_small_tasks_for(plan->threads, pixels * request->pixel_cycles);
-    plan->block_parts = bm_min(plan->blocks, bm_divide_up(tasks, plan->regions));
+    plan->cut.bands *= bm_divide_up(extent, count);
+    const int64_t tasks = bm_small_tasks_for(plan->cut.threads, pixels * request->pixel_cycles);
+    plan->cut.parts = bm_min(plan->cut.blocks, bm_divide_up(tasks, plan->cut.bands));
     return shape_region(plan, count, staged_pixel_bytes);
 }
 
@@ -131,11 +130,11 @@ static void stage_input(bm_region_plan *plan, bm_isa isa) {
 bm_status bm_region_plan_create(const bm_region_request *request, const bm_extents *extents,
                                 bm_region_function *compute, size_t plan_bytes, int64_t steps, bm_plan **created) {
     const bm_conv_shape *shape = &request->shape;
-    bm_region_plan draft = {.compute = compute,
+    bm_region_plan draft = {.cut = {.compute = bm_compute_region, .blocks = request->blocks},
+                            .compute = compute,
                             .format = request->format,
                             .window = shape->window,
                             .tile_pixels = request->tile_pixels,
-                            .blocks = request->blocks,
                             .has_addend = request->has_addend,
                             .element_bytes = request->element_bytes,
                             .pixel_bytes = shape->in_channels * request->element_bytes};
@@ -148,7 +147,7 @@ bm_status bm_region_plan_create(const bm_region_request *request, const bm_exten
     }
     // With few pixels, fetching large weights takes longer than multiplying them.
     const double fetch_cycles = pixels ? (request->weight_bytes - CACHED_BYTES) / FETCHED_BYTES_PER_CYCLE : 0;
-    draft.threads = bm_threads_for(fmax(pixels * request->pixel_cycles, fetch_cycles));
+    draft.cut.threads = bm_threads_for(fmax(pixels * request->pixel_cycles, fetch_cycles));
 
     const bool converts = request->format.conversion != BM_STAGE_BYTES;
     const bool stages =
@@ -164,23 +163,21 @@ bm_status bm_region_plan_create(const bm_region_request *request, const bm_exten
         pitch *= staged->runs * staged->length;
     }
     draft.input_bytes = pitch;
-    draft.worker_bytes = BM_CACHE_LINE;
+    draft.cut.units = bm_divide_up(draft.region_pixels, draft.tile_pixels);
     if (stages) stage_input(&draft, request->isa);
 
-    bm_region_plan *plan = bm_plan_create(plan_bytes + (draft.region_pixels + steps) * sizeof(int32_t), bm_run_regions);
+    bm_region_plan *plan = bm_plan_create(plan_bytes + (draft.region_pixels + steps) * sizeof(int32_t), bm_run_bands);
     if (!plan) return BM_NO_MEMORY;
-    draft.base = plan->base;
+    draft.cut.base = plan->cut.base;
     bm_add_region_scratch(&draft, draft.region_pixels * request->pixel_scratch_bytes);
     const double products =
         (double)shape->out_channels * bm_window_taps(&shape->window) * (shape->in_channels / shape->groups);
-    // A server limits a request's time by limiting its work, so channels too few to fill a vector must count as more.
-    const double least = LEAST_WORK_PER_CYCLE * request->pixel_cycles;
-    draft.base.cost.work = pixels * (products > least ? products : least);
+    draft.cut.base.cost.work = pixels * bm_conv_work(products, request->pixel_cycles);
     *plan = draft;
     plan->step_offsets = (int32_t *)((uint8_t *)plan + plan_bytes);
     plan->pixel_offsets = plan->step_offsets + steps;
     fill_pixel_offsets(plan, plan->step_offsets + steps);
-    *created = &plan->base;
+    *created = &plan->cut.base;
     return BM_OK;
 }
 
@@ -192,9 +189,9 @@ void bm_join_region_input(bm_region_plan *plan, bm_isa isa, const bm_joined_inpu
 }
 
 int64_t bm_add_region_scratch(bm_region_plan *plan, int64_t bytes) {
-    const int64_t start = plan->worker_bytes - BM_CACHE_LINE - plan->staged_bytes;
-    plan->worker_bytes += bm_round_up(bytes, BM_CACHE_LINE);
-    plan->base.cost.scratch_bytes = plan->threads * plan->worker_bytes;
+    const int64_t start = plan->cut.worker_bytes - plan->staged_bytes;
+    plan->cut.worker_bytes += bm_round_up(bytes, BM_CACHE_LINE);
+    plan->cut.base.cost.scratch_bytes = plan->cut.threads * plan->cut.worker_bytes;
     return start;
 }
 

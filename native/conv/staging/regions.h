@@ -1,17 +1,17 @@
 // How a convolution, quantized or float, is cut into tasks. An operator's plan starts with the plan made here, and
 // supplies the function that computes a task.
 //
-// The output is cut into regions of consecutive pixels, small enough for their input to stay in the cache. A task is
-// some blocks of output channels for one region. It first stages the region's input: copies it into scratch, with its
-// padding, in the form that the tiles read. The tiles then meet no edges, and need no im2col, because any input is at
-// a pixel's offset plus a tap's offset.
+// The output is cut into regions of consecutive pixels, small enough for their input to stay in the cache. Each is a
+// band (runtime/threads/bands.h), so a task is some blocks of output channels for one region. It first stages the
+// region's input: copies it into scratch, with its padding, in the form that the tiles read. The tiles then meet no
+// edges, and need no im2col, because any input is at a pixel's offset plus a tap's offset.
 //
 // Take a 3x3 window with padding 1, on an image 4 pixels wide with 8 bytes in a pixel. A staged line is 6 pixels, or 48
 // bytes. The pixels' offsets are 0, 8, 16, 24, 48, 56, ... and the taps' are 0, 8, 16, 48, 56, 64, 96, 104 and 112.
 #pragma once
 
-#include "base/plan.h"
 #include "conv/staging/stage.h"
+#include "runtime/threads/bands.h"
 
 typedef struct {
     bm_conv_shape shape;
@@ -38,30 +38,23 @@ typedef struct {
 } bm_staged_axis;
 
 typedef struct {
-    int64_t index;
+    bm_band band;                // its scratch starts after the staged input
     int64_t first_pixel, pixels; // of the whole output
     const uint8_t *input;
     int64_t input_bytes;
-    const void *shared; // what the operator found out about the whole input, if it looked
-    void *scratch;
-    void *prepared; // the scratch that `prepare` wrote to. Without that function it is the task's own
-    bool is_new;    // otherwise, that scratch is as an earlier task of this region left it
+    const void *addend; // or NULL
 } bm_region;
 
 typedef struct bm_region_plan bm_region_plan;
 
-// Computes blocks [first_block, end_block) of a region.
-typedef void bm_region_function(const bm_region_plan *plan, const bm_region *region, int64_t first_block,
-                                int64_t end_block, const void *addend, void *output);
-
-// Does for pixels [first, end) of a region what `compute` would do for a new one. `first` starts a tile.
-typedef void bm_prepare_function(const bm_region_plan *plan, const bm_region *region, int64_t first, int64_t end);
+typedef void bm_region_function(const bm_region_plan *plan, const bm_region *region, int64_t first, int64_t end);
 
 // Axis 0 is the batch. A region spans one output of each axis before `cut_axis`, and all of each axis after it.
 struct bm_region_plan {
-    bm_plan base;
-    bm_region_function *compute;
-    bm_prepare_function *prepare;  // NULL unless threads share each region (runtime/threads/bands.h)
+    bm_band_plan cut;
+    bm_region_function *compute;   // some blocks
+    bm_region_function *prepare;   // if threads share each region: does for some pixels, from a tile's start on, what
+                                   // `compute` would do for a new one
     bm_stage_line *stage_line;     // NULL if the tiles read the input where it is
     bm_stage_joined *stage_joined; // NULL unless the input is `joined`
     const bm_joined_input *joined;
@@ -70,12 +63,15 @@ struct bm_region_plan {
     int64_t input[4], output[4], region[4], pad[3];
     bm_staged_axis axes[4];
     bool has_addend; // a second input, shaped like the output
-    int element_bytes, cut_axis, threads;
-    int64_t regions, region_pixels, tile_pixels, blocks, block_parts;
-    int64_t pixel_bytes, input_bytes, staged_bytes, worker_bytes; // `input_bytes` is of a whole region
+    int element_bytes, cut_axis;
+    int64_t region_pixels, tile_pixels;
+    int64_t pixel_bytes, input_bytes, staged_bytes; // `input_bytes` is of a whole region
     const int32_t *pixel_offsets;
     int32_t *step_offsets; // for the operator to fill
 };
+
+// The band functions of run.c, which stage a region's input and hand it to the operator's own.
+bm_band_function bm_prepare_region, bm_compute_region;
 
 // Makes a plan of `plan_bytes` that starts with a bm_region_plan, with room for `steps` step offsets.
 bm_status bm_region_plan_create(const bm_region_request *request, const bm_extents *extents,

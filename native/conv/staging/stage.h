@@ -38,4 +38,4 @@ typedef struct {
     bm_stage_joined *joined;
 } bm_stage_kernels;
 
-BM_DECLARE_KERNELS(bm_stage_kernels, bm_stage);
+BM_DECLARE_KERNELS(const bm_stage_kernels, bm_stage);

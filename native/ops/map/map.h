@@ -20,5 +20,5 @@ typedef struct {
     void (*compute_widened)(bm_map_code code, void *values, const void *operands, int count);
 } bm_wide_map_kernels;
 
-BM_DECLARE_KERNELS(bm_map_kernels, bm_map_kernels);
-BM_DECLARE_KERNELS(bm_wide_map_kernels, bm_wide_map_kernels);
+BM_DECLARE_KERNELS(const bm_map_kernels, bm_map_kernels);
+BM_DECLARE_KERNELS(const bm_wide_map_kernels, bm_wide_map_kernels);

@@ -3,7 +3,7 @@
 
 #include "base/dtype.h"
 #include "base/memory.h"
-#include "ops/operator.h"
+#include "base/operator.h"
 
 // Threads divide the elements at multiples of this, which is whole blocks and whole cache lines.
 enum { SHARE_UNIT = 1024 };
@@ -40,16 +40,16 @@ static bool fill_table(map_plan *plan) {
     return true;
 }
 
-bm_status bm_map_plan(bm_isa isa, const bm_map *map, bm_plan **created) {
+BM_PLANNER(bm_map_plan, bm_map) {
     map_plan plan = {.kernels = BM_PICK_KERNELS(bm_map_kernels, isa)};
-    if (bm_map_prepare(&plan.runner, isa, map)) return BM_INVALID;
-    if (is_table(map) && !fill_table(&plan)) return bm_fail(BM_NO_MEMORY, "no memory to fill a lookup table");
-    const double effort = is_table(map) ? 1 : plan.runner.effort;
+    if (bm_map_prepare(&plan.runner, isa, options)) return BM_INVALID;
+    if (is_table(options) && !fill_table(&plan)) return bm_fail(BM_NO_MEMORY, "no memory to fill a lookup table");
+    const double effort = is_table(options) ? 1 : plan.runner.effort;
     const bm_operator op = {
         .task = map_elements,
         .units = bm_divide_up(plan.runner.elements, SHARE_UNIT),
         .cycles = plan.runner.elements * (effort + 4) / 16, // moving an element takes as long as a few steps
-        .work = plan.runner.elements * (map->input_count + effort),
+        .work = plan.runner.elements * (options->input_count + effort),
         .thread_scratch_bytes = plan.runner.scratch_bytes,
         .one_task_per_thread = true,
     };

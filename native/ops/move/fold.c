@@ -1,5 +1,5 @@
 // Adds patches into the planes of an image, tap by tap, so that each element's terms always come in the same order.
-#include "ops/operator.h"
+#include "base/operator.h"
 
 #include <string.h>
 
@@ -35,11 +35,12 @@ static void fold_planes(const void *fields, const bm_op_task *task) {
     }
 }
 
-bm_status bm_fold_plan(const bm_window *window, const bm_extents *extents, bm_plan **created) {
-    fold_plan plan = {*window, *extents, .pixels = 1, .positions = 1, .taps = 1};
+BM_PLANNER(bm_fold_plan, bm_fold_options) {
+    const bm_extents *extents = &options->extents;
+    fold_plan plan = {options->window, *extents, .pixels = 1, .positions = 1, .taps = 1};
     for (int axis = 0; axis < 3 && extents->batch; axis++) {
         plan.pixels *= extents->input[axis], plan.positions *= extents->output[axis];
-        plan.taps *= window->kernel[axis];
+        plan.taps *= plan.window.kernel[axis];
     }
     const double cycles = extents->batch * (plan.taps * (plan.positions + 64.0) + plan.pixels);
     const bm_operator op = {

@@ -2,7 +2,7 @@
 // A scatter goes through its positions in order, which settles what repeated indices do.
 #include "base/dtype.h"
 #include "base/offsets.h"
-#include "ops/operator.h"
+#include "base/operator.h"
 #include "ops/reduce/combine.h"
 
 #include <inttypes.h>
@@ -18,12 +18,11 @@ BM_INLINE bool read_index(const void *indices, bm_dtype dtype, int64_t at, int64
     return false;
 }
 
-typedef struct {
-    bm_indexing indexing;
-    int64_t positions, elements;
-    bool scatters, combines;
-    bm_reduction kind;
-} indexing_plan;
+static int64_t count_positions(const bm_indexing *indexing) {
+    int64_t positions = 1;
+    for (int axis = 0; axis < indexing->rank; axis++) positions *= indexing->shape[axis];
+    return positions;
+}
 
 BM_INLINE void move(uint8_t *to, const uint8_t *from, int64_t bytes) {
     // A call would cost more than one element does.
@@ -38,14 +37,13 @@ BM_INLINE void move(uint8_t *to, const uint8_t *from, int64_t bytes) {
 }
 
 static bm_status run(const void *fields, const bm_op_task *call) {
-    const indexing_plan plan = *(const indexing_plan *)fields;
+    const bm_indexing copy = *(const bm_indexing *)fields, *at = &copy; // which no store to the output can change
     const void *const *inputs = call->inputs;
     uint8_t *output = call->output;
-    const bm_indexing *at = &plan.indexing;
     const int64_t size = bm_dtype_bytes(at->dtype), bytes = at->unit * size, last = at->rank - 1;
-    if (plan.scatters && plan.elements && output != inputs[0]) memcpy(output, inputs[0], plan.elements * size);
+    if (at->scatters && at->elements && output != inputs[0]) memcpy(output, inputs[0], at->elements * size);
     int64_t counters[BM_MAX_RANK] = {0}, start = 0, next = 0;
-    for (int64_t position = 0; position < plan.positions;) {
+    for (int64_t position = 0, positions = count_positions(at); position < positions;) {
         for (int64_t column = 0; column < at->shape[last]; column++, position++) {
             int64_t offset = start + column * at->strides[last];
             for (int i = 0; i < at->depth; i++, next++) {
@@ -54,14 +52,14 @@ static bm_status run(const void *fields, const bm_op_task *call) {
                 offset += index * at->index_strides[i];
             }
             if (!bytes) continue;
-            if (!plan.scatters) {
+            if (!at->scatters) {
                 move(output + position * bytes, (const uint8_t *)inputs[0] + offset * size, bytes);
                 continue;
             }
             const uint8_t *update = (const uint8_t *)inputs[2] + position * bytes;
             uint8_t *target = output + offset * size;
-            if (plan.combines)
-                bm_combine(plan.kind, at->dtype, target, update, target, at->unit);
+            if (at->combines)
+                bm_combine(at->kind, at->dtype, target, update, target, at->unit);
             else
                 move(target, update, bytes);
         }
@@ -75,23 +73,11 @@ static bm_status run(const void *fields, const bm_op_task *call) {
     return BM_OK;
 }
 
-static bm_status create(indexing_plan *plan, bm_plan **created) {
-    const bm_indexing *at = &plan->indexing;
-    if (at->index_dtype != BM_I64 && at->index_dtype != BM_I32)
-        return bm_fail(BM_INVALID, "indices must be int64 or int32, not type %d", at->index_dtype);
-    if (plan->combines && bm_check_reduction(plan->kind, at->dtype)) return BM_INVALID;
-    plan->positions = 1;
-    for (int axis = 0; axis < at->rank; axis++) plan->positions *= at->shape[axis];
-    const double work = plan->positions * (32.0 * (at->depth + 1) + 4.0 * at->unit) + 4.0 * plan->elements;
-    return bm_plan_operator(&(bm_operator){.start = run, .work = work}, plan, sizeof *plan, created);
-}
-
-bm_status bm_gather_at_plan(const bm_indexing *indexing, bm_plan **created) {
-    return create(&(indexing_plan){.indexing = *indexing}, created);
-}
-
-bm_status bm_scatter_plan(const bm_indexing *indexing, int64_t elements, bool combines, bm_reduction kind,
-                          bm_plan **created) {
-    indexing_plan plan = {*indexing, .elements = elements, .scatters = true, .combines = combines, .kind = kind};
-    return create(&plan, created);
+BM_PLANNER(bm_indexing_plan, bm_indexing) {
+    if (options->index_dtype != BM_I64 && options->index_dtype != BM_I32)
+        return bm_fail(BM_INVALID, "indices must be int64 or int32, not type %d", options->index_dtype);
+    if (options->combines && bm_check_reduction(options->kind, options->dtype)) return BM_INVALID;
+    const double each = 32.0 * (options->depth + 1) + 4.0 * options->unit;
+    const bm_operator op = {.start = run, .work = count_positions(options) * each + 4.0 * options->elements};
+    return bm_plan_operator(&op, options, sizeof *options, created);
 }

@@ -1,5 +1,5 @@
 // The numbers 0, 1, 2 and so on, from which ranges, masks and coordinates of any size are computed.
-#include "ops/operator.h"
+#include "base/operator.h"
 
 static bm_status run(const void *fields, const bm_op_task *call) {
     const int64_t count = *(const int64_t *)fields;
@@ -7,6 +7,6 @@ static bm_status run(const void *fields, const bm_op_task *call) {
     return BM_OK;
 }
 
-bm_status bm_iota_plan(int64_t count, bm_plan **created) {
-    return bm_plan_operator(&(bm_operator){.start = run, .work = 8.0 * count}, &count, sizeof count, created);
+BM_PLANNER(bm_iota_plan, int64_t) {
+    return bm_plan_operator(&(bm_operator){.start = run, .work = 8.0 * *options}, options, sizeof *options, created);
 }

@@ -1,6 +1,6 @@
 // Where each window of a max pool has its maximum, and the unpooling that puts values back at such indices.
 #include "base/offsets.h"
-#include "ops/operator.h"
+#include "base/operator.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -60,29 +60,24 @@ static void find_indices(const void *fields, const bm_op_task *task) {
     }
 }
 
-bm_status bm_max_indices_plan(const bm_window *window, const bm_extents *extents, int64_t channels, bool column_major,
-                              bm_plan **created) {
-    indices_plan plan = {*window, *extents, channels, .plane = 1};
-    int64_t pixels = channels ? extents->batch : 0;
+BM_PLANNER(bm_max_indices_plan, bm_pool_options) {
+    indices_plan plan = {options->window, options->extents, options->channels, .plane = 1};
+    int64_t pixels = plan.channels ? plan.extents.batch : 0;
     double taps = 1;
     for (int i = 0; i < 3; i++) {
-        const int axis = column_major ? i : 2 - i;
+        const int axis = options->column_major ? i : 2 - i;
         plan.index_steps[axis] = plan.plane;
-        plan.plane *= extents->input[axis], pixels *= extents->output[axis];
-        taps *= bm_min(window->kernel[axis], extents->input[axis]);
+        plan.plane *= plan.extents.input[axis], pixels *= plan.extents.output[axis];
+        taps *= bm_min(plan.window.kernel[axis], plan.extents.input[axis]);
     }
-    const double cycles = pixels * (2 * taps * channels + 64);
+    const double cycles = pixels * (2 * taps * plan.channels + 64);
     const bm_operator op = {.task = find_indices, .units = pixels, .cycles = cycles, .work = 8 * cycles};
     return bm_plan_operator(&op, &plan, sizeof plan, created);
 }
 
-typedef struct {
-    int64_t count, size;
-} unpool_plan;
-
 // On one thread, so that the last of several values for one place always wins.
 static bm_status unpool(const void *fields, const bm_op_task *call) {
-    const unpool_plan *plan = fields;
+    const bm_unpool_options *plan = fields;
     const float *x = call->inputs[0];
     const int64_t *indices = call->inputs[1];
     float *y = memset(call->output, 0, plan->size * sizeof(float));
@@ -96,7 +91,7 @@ static bm_status unpool(const void *fields, const bm_op_task *call) {
     return BM_OK;
 }
 
-bm_status bm_unpool_plan(int64_t count, int64_t size, bm_plan **created) {
-    const unpool_plan plan = {count, size};
-    return bm_plan_operator(&(bm_operator){.start = unpool, .work = 16.0 * count + size}, &plan, sizeof plan, created);
+BM_PLANNER(bm_unpool_plan, bm_unpool_options) {
+    const bm_operator op = {.start = unpool, .work = 16.0 * options->count + options->size};
+    return bm_plan_operator(&op, options, sizeof *options, created);
 }

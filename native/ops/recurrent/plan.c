@@ -1,5 +1,4 @@
-#include "base/plan.h"
-#include "base/status.h"
+#include "base/operator.h"
 #include "conv/float/layout.h"
 #include "ops/recurrent/recurrent.h"
 #include "runtime/threads/thread_pool.h"
@@ -8,32 +7,24 @@
 #include <string.h>
 
 enum {
-    MOST_ROWS_IN_A_TASK = 24,    // enough to repay reading the weights, and few enough for their sums to stay in cache
+    MOST_GROUP_ROWS = 24,        // enough to repay reading the weights, and few enough for their sums to stay in cache
     LEAST_WORK_IN_A_STEP = 4096, // what a step costs in any case, so that the limit on work also bounds tiny layers
 };
 
-// A task is some rows in one direction. If there is only one, the threads share the strips of each step instead.
+// A unit of work is some rows in one direction. If there is only one, the threads share the strips of each step
+// instead.
 typedef struct {
-    bm_plan base;
     bm_recurrent_options options;
     bm_matrix matrix;
-    const bm_float_layout *packed; // or NULL, if the weights are an input
     const bm_gemm_kernel *product;
     const bm_cell_kernels *cells;
     int64_t gates, extras;      // of `hidden` floats each, for one direction
     int64_t strips, all_strips; // the difference is the third gate of a BM_CELL_GRU, which has a product of its own
-    int64_t groups, sum_pitch, worker_bytes, weight_bytes;
-    int threads, step_threads;
+    int64_t groups, sum_pitch;
+    int step_threads;
 } recurrent_plan;
 
-typedef struct {
-    const recurrent_plan *plan;
-    const float *projected, *extra, *first_hidden, *first_cell;
-    const int32_t *lengths;
-    float *outputs, *hidden, *cell;
-    bm_columns weights;
-    uint8_t *scratch;
-} recurrent_call;
+enum { PROJECTED, EXTRA, FIRST_HIDDEN, FIRST_CELL, LENGTHS }; // the inputs
 
 // The product of one step. It goes by strips of BM_WIDEST_TILE columns.
 typedef struct {
@@ -71,79 +62,89 @@ static void multiply(step_product *step, bm_rows states, uint8_t *converted, int
         bm_parallel_for(plan->step_threads, plan->step_threads, multiply_share, step);
 }
 
-// The rows of one task. A length is read once, since its array is the caller's.
+// The rows of one unit. A length is read once, since its array is the caller's.
 typedef struct {
-    const recurrent_call *call;
+    const recurrent_plan *plan;
+    const bm_op_task *task;
     int64_t direction, first_row, rows;
-    int64_t lengths[MOST_ROWS_IN_A_TASK];
+    int64_t lengths[MOST_GROUP_ROWS];
     float *sums, *reset_states;
 } row_group;
 
+// Where one of the group's rows has its output for a step. The two after the last are its hidden and its cell state.
+static float *output_at(const row_group *group, int64_t index, int64_t step) {
+    const bm_recurrent_options *options = &group->plan->options;
+    const int64_t place = (group->first_row + index) * (options->steps + 2) + step;
+    return (float *)group->task->output + (place * options->directions + group->direction) * options->hidden;
+}
+
 // Sets the first states, and zeroes the outputs past each row's end. Returns the longest length.
 static int64_t start_rows(row_group *group) {
-    const recurrent_call *call = group->call;
-    const bm_recurrent_options *options = &call->plan->options;
-    const int64_t units = options->hidden, pitch = options->directions * units, own = group->direction * units;
+    const bm_recurrent_options *options = &group->plan->options;
+    const void *const *inputs = group->task->inputs;
+    const int32_t *lengths = options->has_lengths ? inputs[LENGTHS] : NULL;
+    const int64_t bytes = options->hidden * sizeof(float);
     int64_t longest = 0;
     for (int64_t index = 0; index < group->rows; index++) {
-        const int64_t row = group->first_row + index, at = row * pitch + own;
-        const int64_t length = call->lengths ? bm_clamp(call->lengths[row], 0, options->steps) : options->steps;
+        const int64_t row = group->first_row + index;
+        const int64_t length = lengths ? bm_clamp(lengths[row], 0, options->steps) : options->steps;
         group->lengths[index] = length, longest = bm_max(longest, length);
-        memcpy(call->hidden + at, call->first_hidden + (options->shares_hidden ? own : at), units * sizeof(float));
-        memcpy(call->cell + at, call->first_cell + (options->shares_cell ? own : at), units * sizeof(float));
-        for (int64_t step = length; step < options->steps; step++)
-            memset(call->outputs + (row * options->steps + step) * pitch + own, 0, units * sizeof(float));
+        for (int state = 0; state < 2; state++) {
+            const int64_t first = (options->shared[state] ? 0 : row * options->directions) + group->direction;
+            memcpy(output_at(group, index, options->steps + state),
+                   (const uint8_t *)inputs[FIRST_HIDDEN + state] + first * bytes, bytes);
+        }
+        for (int64_t step = length; step < options->steps; step++) memset(output_at(group, index, step), 0, bytes);
     }
     return longest;
 }
 
 // Runs the kernel on each row that has not ended. Its output is that step's, unless it `resets`.
 static void update_rows(const row_group *group, int64_t step, bool resets) {
-    const recurrent_call *call = group->call;
-    const recurrent_plan *plan = call->plan;
+    const recurrent_plan *plan = group->plan;
     const bm_recurrent_options *options = &plan->options;
     const int64_t units = options->hidden, direction = group->direction;
     const int64_t candidate_at = options->cell == BM_CELL_GRU ? plan->strips * BM_WIDEST_TILE : 2 * units;
     for (int64_t index = 0; index < group->rows; index++) {
         if (step >= group->lengths[index]) continue;
-        const int64_t row = group->first_row + index, state = (row * options->directions + direction) * units;
+        const int64_t row = group->first_row + index;
         const int64_t time = options->is_reversed[direction] ? group->lengths[index] - 1 - step : step;
         const int64_t at = ((row * options->steps + time) * options->directions + direction) * units;
         const float *sums = group->sums + index * plan->sum_pitch;
         const bm_cell_job job = {
             .options = options,
             .activations = options->activations[direction],
-            .projected = call->projected + at * plan->gates,
+            .projected = (const float *)group->task->inputs[PROJECTED] + at * plan->gates,
             .sums = sums,
-            .extra = call->extra + direction * plan->extras * units,
+            .extra = (const float *)group->task->inputs[EXTRA] + direction * plan->extras * units,
             .candidate_sums = plan->gates == 3 ? sums + candidate_at : NULL,
-            .hidden = call->hidden + state,
-            .cell = call->cell + state,
-            .output = resets ? group->reset_states + index * units : call->outputs + at,
+            .hidden = output_at(group, index, options->steps),
+            .cell = output_at(group, index, options->steps + 1),
+            .output = resets ? group->reset_states + index * units : output_at(group, index, time),
         };
         (resets ? plan->cells->reset : plan->cells->update[options->cell])(&job);
     }
 }
 
-static void run_task(const void *context, int64_t task, int worker) {
-    const recurrent_call *call = context;
-    const recurrent_plan *plan = call->plan;
+static void run_rows(const recurrent_plan *plan, const bm_op_task *task, int64_t unit) {
     const bm_recurrent_options *options = &plan->options;
-    const int64_t units = options->hidden, part = task % plan->groups;
-    row_group group = {.call = call, .direction = task / plan->groups};
+    const int64_t units = options->hidden, part = unit % plan->groups;
+    row_group group = {plan, task, .direction = unit / plan->groups};
     group.first_row = bm_part_start(options->rows, plan->groups, part);
     group.rows = bm_part_start(options->rows, plan->groups, part + 1) - group.first_row;
-    uint8_t *converted = call->scratch + worker * plan->worker_bytes;
+    uint8_t *converted = task->thread_scratch;
     group.sums = (float *)(converted + group.rows * plan->matrix.row_bytes);
     group.reset_states = memset(group.sums + group.rows * plan->sum_pitch, 0, group.rows * units * sizeof(float));
-    const bm_rows states = bm_rows_of(call->hidden + (group.first_row * options->directions + group.direction) * units,
-                                      group.rows, 4 * options->directions * units, units);
+    const int64_t row_bytes = 4 * (options->steps + 2) * options->directions * units;
+    const bm_rows states = bm_rows_of(output_at(&group, 0, options->steps), group.rows, row_bytes, units);
+    const bm_columns weights = options->packed ? bm_columns_of_group(options->packed, 0)
+                                               : bm_packed_columns(&plan->matrix, task->scratch, plan->matrix.columns);
     const int64_t first_column = group.direction * plan->sum_pitch;
-    step_product product = {
-        plan, .job = {.matrix = &plan->matrix,
-                      .columns = bm_some_columns(call->weights, first_column, first_column + plan->sum_pitch),
-                      .outputs = {.first = group.sums, .pitch = plan->sum_pitch},
-                      .is_cached = true}};
+    step_product product = {plan,
+                            .job = {.matrix = &plan->matrix,
+                                    .columns = bm_some_columns(weights, first_column, first_column + plan->sum_pitch),
+                                    .outputs = {.first = group.sums, .pitch = plan->sum_pitch},
+                                    .is_cached = true}};
     for (int64_t step = 0, longest = start_rows(&group); step < longest; step++) {
         product.backwards = step % 2; // so that a step starts with the weights that are still in the nearest cache
         multiply(&product, states, converted, 0, plan->strips);
@@ -156,35 +157,23 @@ static void run_task(const void *context, int64_t task, int worker) {
     }
 }
 
-// Weights that are data are packed for each run, at the start of the scratch.
-static bm_columns weights_of(const recurrent_plan *plan, const void *given, void *scratch) {
-    if (plan->packed) return bm_columns_of_group(plan->packed, 0);
-    bm_matrix matrix = plan->matrix;
-    plan->product->pack(&matrix, &(bm_weights){.values = (void *)given, matrix.depth, 1}, matrix.columns, scratch);
-    return bm_packed_columns(&matrix, scratch, matrix.columns);
+static void run_task(const void *fields, const bm_op_task *task) {
+    for (int64_t unit = task->first; unit < task->end; unit++) run_rows(fields, task, unit);
 }
 
-static bm_status run(const bm_plan *base, const void *const *inputs, void *output, void *scratch) {
-    const recurrent_plan *plan = (const recurrent_plan *)base;
+// Checks the lengths, and packs weights that are data into the scratch.
+static bm_status start(const void *fields, const bm_op_task *call) {
+    const recurrent_plan *plan = fields;
     const bm_recurrent_options *options = &plan->options;
-    const recurrent_call call = {
-        .plan = plan,
-        .projected = inputs[0],
-        .extra = inputs[1],
-        .first_hidden = inputs[2],
-        .first_cell = inputs[3],
-        .lengths = options->has_lengths ? inputs[4] : NULL,
-        .weights = weights_of(plan, plan->packed ? NULL : inputs[4 + options->has_lengths], scratch),
-        .outputs = output,
-        .hidden = (float *)((uint8_t *)output + options->hidden_at),
-        .cell = (float *)((uint8_t *)output + options->cell_at),
-        .scratch = (uint8_t *)scratch + plan->weight_bytes,
-    };
-    for (int64_t row = 0; call.lengths && row < options->rows; row++)
-        if (call.lengths[row] < 0 || call.lengths[row] > options->steps)
-            return bm_fail(BM_INVALID, "sequence_lens[%" PRId64 "] is %d; it must be 0 to %" PRId64, row,
-                           call.lengths[row], options->steps);
-    bm_parallel_for(plan->groups * options->directions, plan->threads, run_task, &call);
+    const int32_t *lengths = options->has_lengths ? call->inputs[LENGTHS] : NULL;
+    for (int64_t row = 0; lengths && row < options->rows; row++)
+        if (lengths[row] < 0 || lengths[row] > options->steps)
+            return bm_fail(BM_INVALID, "sequence_lens[%" PRId64 "] is %d; it must be 0 to %" PRId64, row, lengths[row],
+                           options->steps);
+    if (options->packed) return BM_OK;
+    bm_matrix matrix = plan->matrix;
+    const bm_weights given = {.values = (void *)call->inputs[LENGTHS + options->has_lengths], matrix.depth, 1};
+    plan->product->pack(&matrix, &given, matrix.columns, call->scratch);
     return BM_OK;
 }
 
@@ -199,35 +188,30 @@ static bm_status check(const bm_recurrent_options *options) {
     return BM_OK;
 }
 
-bm_status bm_recurrent_plan(bm_isa isa, const bm_recurrent_options *options, const void *packed, bm_plan **created) {
+BM_PLANNER(bm_recurrent_plan, bm_recurrent_options) {
     if (check(options)) return BM_INVALID;
-    recurrent_plan *plan = bm_plan_create(sizeof *plan, run);
-    if (!plan) return BM_NO_MEMORY;
-    plan->options = *options;
-    plan->cells = BM_PICK_KERNELS(bm_cells, isa);
+    recurrent_plan *plan = &(recurrent_plan){*options, .cells = BM_PICK_KERNELS(bm_cells, isa)};
     const int64_t units = options->hidden, rows = options->rows, apart = options->cell == BM_CELL_GRU;
     plan->gates = options->cell == BM_CELL_RNN ? 1 : options->cell == BM_CELL_LSTM ? 4 : 3;
     plan->extras = options->cell == BM_CELL_LSTM ? 3 : 1;
     plan->strips = bm_divide_up((plan->gates - apart) * units, BM_WIDEST_TILE);
     plan->all_strips = plan->strips + bm_divide_up(apart * units, BM_WIDEST_TILE);
     plan->sum_pitch = plan->all_strips * BM_WIDEST_TILE;
-    plan->packed = packed;
-    plan->matrix = packed ? plan->packed->matrix
+    const bm_float_layout *packed = options->packed;
+    plan->matrix = packed ? packed->matrix
                           : (bm_matrix){.groups = 1, .depth = units, .columns = options->directions * plan->sum_pitch};
     plan->product = packed ? bm_kernel_of(&plan->matrix) : bm_choose_kernel(&plan->matrix, isa);
-    plan->weight_bytes = packed ? 0 : bm_packed_bytes(&plan->matrix, plan->matrix.columns);
 
     const double step_work = (double)plan->sum_pitch * units + LEAST_WORK_IN_A_STEP;
-    plan->base.cost.work = step_work * rows * options->steps * options->directions;
-    const int threads = bm_threads_for(plan->base.cost.work / 16);
-    const int64_t to_share = bm_min(rows, bm_divide_up(threads, options->directions));
-    plan->groups = bm_max(bm_divide_up(rows, MOST_ROWS_IN_A_TASK), to_share);
-    plan->threads = bm_clamp(plan->groups * options->directions, 1, threads);
-    plan->step_threads = plan->threads == 1 ? bm_min(bm_threads_for(step_work * rows / 8), plan->strips) : 1;
-    const int64_t group_rows = bm_divide_up(rows, bm_max(plan->groups, 1));
-    plan->worker_bytes =
-        bm_round_up(group_rows * (plan->matrix.row_bytes + 4 * (plan->sum_pitch + units)), BM_CACHE_LINE);
-    plan->base.cost.scratch_bytes = plan->weight_bytes + plan->threads * plan->worker_bytes;
-    *created = &plan->base;
-    return BM_OK;
+    bm_operator op = {
+        .start = start, .task = run_task, .work = step_work * rows * options->steps * options->directions};
+    const int threads = bm_threads_for(op.cycles = op.work / 16);
+    plan->groups =
+        bm_max(bm_divide_up(rows, MOST_GROUP_ROWS), bm_min(rows, bm_divide_up(threads, options->directions)));
+    op.units = plan->groups * options->directions;
+    plan->step_threads = op.units == 1 ? bm_min(bm_threads_for(step_work * rows / 8), plan->strips) : 1;
+    op.scratch_bytes = packed ? 0 : bm_packed_bytes(&plan->matrix, plan->matrix.columns);
+    op.thread_scratch_bytes =
+        bm_divide_up(rows, bm_max(plan->groups, 1)) * (plan->matrix.row_bytes + 4 * (plan->sum_pitch + units));
+    return bm_plan_operator(&op, plan, sizeof *plan, created);
 }

@@ -23,4 +23,4 @@ typedef struct {
     bm_cell_kernel *reset; // writes the hidden state times the reset gate to `output`, for BM_CELL_GRU
 } bm_cell_kernels;
 
-BM_DECLARE_KERNELS(bm_cell_kernels, bm_cells);
+BM_DECLARE_KERNELS(const bm_cell_kernels, bm_cells);

@@ -15,4 +15,8 @@ typedef struct {
     void (*find_in_columns)(const bm_top_options *options, const float *x, int64_t *y, int width);
 } bm_axis_kernels;
 
-BM_DECLARE_KERNELS(bm_axis_kernels, bm_axis_kernels);
+// The lowest and the highest of zero and the elements, NaN left out.
+typedef void bm_extent_kernel(const float *x, int64_t count, float low_and_high[2]);
+
+BM_DECLARE_KERNELS(const bm_axis_kernels, bm_axis_kernels);
+BM_DECLARE_KERNELS(bm_extent_kernel, bm_extent);

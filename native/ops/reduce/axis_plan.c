@@ -3,8 +3,8 @@
 #include "ops/reduce/axis.h"
 
 #include "base/dtype.h"
+#include "base/operator.h"
 #include "ops/map/runner.h"
-#include "ops/operator.h"
 #include "ops/reduce/combine.h"
 
 #include <math.h>
@@ -122,8 +122,10 @@ static bm_status create(bm_operator op, const axis_plan *plan, double effort, bm
     return bm_plan_operator(&op, plan, sizeof *plan, created);
 }
 
-bm_status bm_reduce_plan(bm_isa isa, bm_reduction kind, const bm_axis *axis, const bm_map *map, bm_plan **created) {
-    axis_plan plan = {.kernels = BM_PICK_KERNELS(bm_axis_kernels, isa), .kind = kind, .axis = *axis};
+BM_PLANNER(bm_reduce_plan, bm_reduce_options) {
+    const bm_axis *axis = &options->axis;
+    const bm_map *map = options->map;
+    axis_plan plan = {.kernels = BM_PICK_KERNELS(bm_axis_kernels, isa), .kind = options->kind, .axis = *axis};
     const int64_t slice = bm_max(axis->length * axis->inner, 1);
     plan.group = bm_clamp(axis->outer, 1, bm_max(GROUP_ELEMENTS / slice, 1));
     plan.strips = map || plan.group > 1 ? 1 : bm_divide_up(axis->inner, BM_AXIS_STRIP);
@@ -136,7 +138,8 @@ bm_status bm_reduce_plan(bm_isa isa, bm_reduction kind, const bm_axis *axis, con
     return create(op, &plan, plan.source.effort + (axis->dtype == BM_F32 ? 3 : 32), created);
 }
 
-bm_status bm_scan_plan(bm_reduction kind, const bm_axis *axis, bool reverse, bool exclusive, bm_plan **created) {
-    const axis_plan plan = {.kind = kind, .axis = *axis, .reverse = reverse, .exclusive = exclusive};
-    return create((bm_operator){.task = scan_slices, .units = axis->outer}, &plan, 48, created);
+BM_PLANNER(bm_scan_plan, bm_reduce_options) {
+    const axis_plan plan = {NULL, options->kind, options->axis, .reverse = options->reverse,
+                            .exclusive = options->exclusive};
+    return create((bm_operator){.task = scan_slices, .units = plan.axis.outer}, &plan, 48, created);
 }

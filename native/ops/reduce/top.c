@@ -4,7 +4,7 @@
 // the worst of them on top, so that most elements cost one comparison.
 #include "ops/reduce/axis.h"
 
-#include "ops/operator.h"
+#include "base/operator.h"
 #include "ops/reduce/combine.h"
 
 #include <string.h>
@@ -80,7 +80,7 @@ static void find_in_strips(const void *fields, const bm_op_task *task) {
     }
 }
 
-bm_status bm_top_plan(bm_isa isa, const bm_top_options *options, bm_plan **created) {
+BM_PLANNER(bm_top_plan, bm_top_options) {
     const bm_axis axis = options->axis;
     if (bm_check_reduction(BM_REDUCE_MAX, axis.dtype)) return BM_INVALID;
     top_plan plan = {.options = *options, .strips = bm_divide_up(axis.inner, BM_AXIS_STRIP)};

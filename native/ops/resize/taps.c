@@ -1,5 +1,5 @@
 // Where each output position of a resized axis lies in the input, and the weights of its neighbours there.
-#include "ops/resize/resize.h"
+#include "ops/resize/taps.h"
 
 #include "base/compiler.h"
 

@@ -1,13 +1,8 @@
 // Counts the true elements of a mask, and then lists their places. The count is known between the two, so the list
 // takes no more memory than it needs. Masks are mostly false, and are searched eight elements at a time.
-#include "ops/operator.h"
+#include "base/operator.h"
 
 #include <string.h>
-
-typedef struct {
-    int64_t elements, count, shape[BM_MAX_RANK];
-    int rank;
-} mask_plan;
 
 // The elements from `at` on as eight bytes, in each of which the lowest bit says whether it is true.
 static uint64_t eight_flags(const uint8_t *mask, int64_t at, int64_t elements) {
@@ -30,7 +25,7 @@ static bm_status count_true(const void *fields, const bm_op_task *call) {
 }
 
 static bm_status list_true(const void *fields, const bm_op_task *call) {
-    const mask_plan *plan = fields;
+    const bm_mask *plan = fields;
     const int last = plan->rank - 1;
     const int64_t elements = plan->elements, count = plan->count, width = plan->shape[last];
     int64_t *places = call->output, found = 0, row_start = 0, row[BM_MAX_RANK] = {0};
@@ -48,14 +43,13 @@ static bm_status list_true(const void *fields, const bm_op_task *call) {
     return found == count ? BM_OK : bm_fail(BM_INVALID, "an input changed while the model was running");
 }
 
-bm_status bm_count_true_plan(int64_t elements, bm_plan **created) {
-    return bm_plan_operator(&(bm_operator){.start = count_true, .work = elements}, &elements, sizeof elements, created);
+BM_PLANNER(bm_count_true_plan, int64_t) {
+    return bm_plan_operator(&(bm_operator){.start = count_true, .work = *options}, options, sizeof *options, created);
 }
 
-bm_status bm_list_true_plan(int rank, const int64_t *shape, int64_t count, bm_plan **created) {
-    if (rank < 1 || rank > BM_MAX_RANK) return bm_fail(BM_INVALID, "a mask cannot have %d axes", rank);
-    mask_plan plan = {.elements = 1, .count = count, .rank = rank};
-    for (int axis = 0; axis < rank; axis++) plan.elements *= plan.shape[axis] = shape[axis];
-    const bm_operator op = {.start = list_true, .work = plan.elements + 16.0 * count * rank};
-    return bm_plan_operator(&op, &plan, sizeof plan, created);
+BM_PLANNER(bm_list_true_plan, bm_mask) {
+    if (options->rank < 1 || options->rank > BM_MAX_RANK)
+        return bm_fail(BM_INVALID, "a mask cannot have %d axes", options->rank);
+    const bm_operator op = {.start = list_true, .work = options->elements + 16.0 * options->count * options->rank};
+    return bm_plan_operator(&op, options, sizeof *options, created);
 }

@@ -1,16 +1,11 @@
 // Non-maximum suppression. For each image and class, the boxes above the score threshold go into a heap. They leave it
 // best first, and each is kept unless it overlaps one that was kept before. A heap, unlike a sort, spends next to
 // nothing on the boxes that are never reached.
-#include "ops/operator.h"
+#include "base/operator.h"
 
 #include <string.h>
 
 enum { OVERLAPS_AT_ONCE = 16, WORK_FOR_A_BOX = 64, WORK_FOR_AN_OVERLAP = 8 };
-
-typedef struct {
-    bm_suppression_options options;
-    int64_t room; // in each array of kept boxes
-} suppression_plan;
 
 typedef struct {
     float top, left, bottom, right, area;
@@ -88,15 +83,19 @@ static int64_t fill_heap(uint64_t *heap, const float *scores, int64_t boxes, con
     return count;
 }
 
+// In each array of kept boxes.
+static int64_t room_for(const bm_suppression_options *options) {
+    return bm_round_up(options->most_per_class, OVERLAPS_AT_ONCE);
+}
+
 static bm_status run(const void *fields, const bm_op_task *call) {
-    const suppression_plan *plan = fields;
-    const bm_suppression_options *options = &plan->options;
+    const bm_suppression_options *options = fields;
     const float *boxes = call->inputs[0], *scores = call->inputs[1], most_overlap = *(const float *)call->inputs[2];
     const float *least_score = options->has_score_threshold ? call->inputs[3] : NULL;
     if (!(most_overlap >= 0 && most_overlap <= 1))
         return bm_fail(BM_INVALID, "iou_threshold is %g; it must be 0 to 1", most_overlap);
     float *arrays = call->scratch;
-    const int64_t room = plan->room, lists = room ? options->images * options->classes : 0;
+    const int64_t room = room_for(options), lists = room ? options->images * options->classes : 0;
     const kept_boxes kept = {arrays, arrays + room, arrays + 2 * room, arrays + 3 * room, arrays + 4 * room};
     uint64_t *heap = (uint64_t *)(arrays + 5 * room);
     int64_t (*rows)[3] = call->output, total = 0;
@@ -118,12 +117,12 @@ static bm_status run(const void *fields, const bm_op_task *call) {
     return BM_OK;
 }
 
-bm_status bm_suppression_plan(const bm_suppression_options *options, bm_plan **created) {
+BM_PLANNER(bm_suppression_plan, bm_suppression_options) {
     if (options->boxes > UINT32_MAX) return bm_fail(BM_INVALID, "there cannot be more than 2^32 - 1 boxes");
-    const suppression_plan plan = {*options, bm_round_up(options->most_per_class, OVERLAPS_AT_ONCE)};
-    bm_operator op = {.start = run, .scratch_bytes = 5 * plan.room * sizeof(float) + options->boxes * sizeof(uint64_t)};
+    bm_operator op = {.start = run,
+                      .scratch_bytes = 5 * room_for(options) * sizeof(float) + options->boxes * sizeof(uint64_t)};
     // At worst, each box is compared with every one that is kept.
     op.work = (double)options->images * options->classes * options->boxes *
               (WORK_FOR_A_BOX + WORK_FOR_AN_OVERLAP * (double)options->most_per_class);
-    return bm_plan_operator(&op, &plan, sizeof plan, created);
+    return bm_plan_operator(&op, options, sizeof *options, created);
 }

@@ -1,16 +1,11 @@
 // Groups equal rows. A merge sort of the row numbers brings them together, and is stable, so that each group starts
 // with the row that came first.
-#include "ops/operator.h"
-
-typedef struct {
-    int64_t rows, width;
-    bool is_real, sorted;
-} unique_plan;
+#include "base/operator.h"
 
 // Negative, zero or positive. All NaNs are equal, and follow the numbers.
-static int compare(const unique_plan *plan, const void *keys, int64_t left, int64_t right) {
+static int compare(const bm_unique_options *plan, const void *keys, int64_t left, int64_t right) {
     for (int64_t i = 0, order; i < plan->width; i++) {
-        if (plan->is_real) {
+        if (plan->dtype == BM_F64) {
             const double a = ((const double *)keys)[left * plan->width + i];
             const double b = ((const double *)keys)[right * plan->width + i];
             order = (a > b) - (a < b) + (a != a) - (b != b);
@@ -25,7 +20,7 @@ static int compare(const unique_plan *plan, const void *keys, int64_t left, int6
 }
 
 // Sorts the row numbers back and forth between two arrays, and returns the one that has them in the end.
-static int64_t *sorted_rows(const unique_plan *plan, const void *keys, int64_t *from, int64_t *to) {
+static int64_t *sorted_rows(const bm_unique_options *plan, const void *keys, int64_t *from, int64_t *to) {
     const int64_t rows = plan->rows;
     for (int64_t row = 0; row < rows; row++) from[row] = row;
     for (int64_t length = 1; length < rows; length *= 2) {
@@ -44,7 +39,7 @@ static int64_t *sorted_rows(const unique_plan *plan, const void *keys, int64_t *
 }
 
 static bm_status run(const void *fields, const bm_op_task *call) {
-    const unique_plan *plan = fields;
+    const bm_unique_options *plan = fields;
     const int64_t rows = plan->rows;
     int64_t *firsts = (int64_t *)call->output + 1, *groups = firsts + rows, *sizes = groups + rows, count = 0;
     const int64_t *order = sorted_rows(plan, call->inputs[0], call->scratch, (int64_t *)call->scratch + rows);
@@ -64,10 +59,10 @@ static bm_status run(const void *fields, const bm_op_task *call) {
     return BM_OK;
 }
 
-bm_status bm_unique_plan(int64_t rows, int64_t width, bm_dtype dtype, bool sorted, bm_plan **created) {
-    if (dtype != BM_F64 && dtype != BM_I64) return bm_fail(BM_INVALID, "unique takes 64 bits, not type %d", dtype);
-    const unique_plan plan = {rows, width, dtype == BM_F64, sorted};
-    const double work = rows * (64.0 + 16.0 * width) * (64 - __builtin_clzll(rows + 1));
-    const bm_operator op = {.start = run, .work = work, .scratch_bytes = 2 * rows * sizeof(int64_t)};
-    return bm_plan_operator(&op, &plan, sizeof plan, created);
+BM_PLANNER(bm_unique_plan, bm_unique_options) {
+    if (options->dtype != BM_F64 && options->dtype != BM_I64)
+        return bm_fail(BM_INVALID, "unique takes 64 bits, not type %d", options->dtype);
+    const double work = options->rows * (64.0 + 16.0 * options->width) * (64 - __builtin_clzll(options->rows + 1));
+    const bm_operator op = {.start = run, .work = work, .scratch_bytes = 2 * options->rows * sizeof(int64_t)};
+    return bm_plan_operator(&op, options, sizeof *options, created);
 }

@@ -1,4 +1,4 @@
-// Binds a program to one shape of request: computes the sizes, fills them into the planners' arguments, makes the plans
+// Binds a program to one shape of request: computes the sizes, fills them into the planners' options, makes the plans
 // and lays out the arena. This is all that a new shape costs.
 #include "base/compiler.h"
 #include "base/status.h"
@@ -66,7 +66,7 @@ static bm_status bind_step(binding *at, int index, bm_binding *result) {
     const bm_step *step = &at->program->steps[index];
     bm_bound_step *bound = &at->schedule->steps[index];
     bm_status status = BM_OK;
-    if (step->planner) status = step->planner((const bm_value *)(at->templates + step->arguments), &bound->own_plan);
+    if (step->planner) status = step->planner(step->isa, at->templates + step->options, &bound->own_plan);
     if (status) {
         bound->own_plan = NULL;
         return status;

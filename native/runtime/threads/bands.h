@@ -1,15 +1,39 @@
-// How a product's work is cut for more than two threads. Its rows (pixels, patches or tokens) are cut into bands, and
-// a task is some blocks of columns for one band.
+// How a product's work is shared among threads. Its rows (pixels, patches or tokens) are cut into bands, and a task is
+// some blocks of columns for one band.
 //
 // Rows usually need preparing: quantizing, or a transform. Where bands are fewer than threads, a first loop prepares
 // each band once, in pieces, and leaves it in the scratch of the worker with its number. Any thread can then take any
-// task at no extra cost, so tasks can be small. Two threads gain nothing from this, and each plan has its own rule for
-// them.
+// task at no extra cost, so tasks can be small. Two threads gain nothing from this: each prepares a band for itself.
 #pragma once
 
 #include "base/compiler.h"
+#include "base/plan.h"
 
-#include <stdbool.h>
+// What a task knows of its run and its band.
+typedef struct {
+    const void *const *inputs;
+    void *output;
+    const void *shared; // what the plan found out about the whole input, if it looked
+    int64_t number;
+    uint8_t *scratch, *prepared; // the thread's own, and the one for the band's rows, which differs if bands are shared
+    bool is_new;                 // the thread must fetch the rows: its scratch is not as a task of this band left it
+} bm_band;
+
+typedef struct bm_band_plan bm_band_plan;
+typedef void bm_band_function(const bm_band_plan *plan, const bm_band *band, int64_t first, int64_t end);
+
+// The start of a plan that runs in bands. Its `run` is bm_run_bands.
+struct bm_band_plan {
+    bm_plan base;
+    bm_band_function *prepare, *compute; // some `units` of rows, unless NULL for bands that are not shared; some blocks
+    int64_t bands, units, blocks, parts; // the largest band's units, and the tasks for each band
+    int64_t worker_bytes;
+    int threads;
+};
+
+bm_status bm_run_bands(const bm_plan *plan, const void *const *inputs, void *output, void *scratch);
+void bm_run_bands_sharing(const bm_band_plan *plan, const void *const *inputs, void *output, void *scratch,
+                          const void *shared);
 
 // Costs are in the time of one block for one tile of rows.
 typedef struct {

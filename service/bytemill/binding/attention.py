@@ -6,8 +6,6 @@ from typing import Literal
 
 import numpy as np
 
-from bytemill._native import lib
-from bytemill.binding import machine
 from bytemill.binding.matrices import Matrices
 from bytemill.binding.names import NULL, code
 from bytemill.binding.packed import PackedWeights, ProductShape, Weights
@@ -64,11 +62,11 @@ def plan_attention(
     `distances` is the shape of a bias by distance, and `sequences` is given if there are offsets. So is the
     shape of any `prefix`.
     """
-    keys, bias_kind = operands[1], lib.BM_BIAS_MATRIX if len(operands) > 3 else lib.BM_NO_BIAS
+    keys, bias_kind = operands[1], "bias_matrix" if len(operands) > 3 else "no_bias"
     if distances:
         heads, width = distances
         by_head = Matrices([(y.count // heads, 0), (heads, width)], 0, 1, width, 0, 1)
-        operands, bias_kind = [*operands, by_head], lib.BM_BIAS_BY_DISTANCE
+        operands, bias_kind = [*operands, by_head], "bias_by_distance"
     prefix_rows, prefix_width = prefix or (0, 0)
     options = {
         "count": y.count,
@@ -94,7 +92,6 @@ def plan_attention(
         "position_vectors": positions.vectors.pointer if positions else NULL,
         "position_radius": positions.radius if positions else 0,
         "zero_for_nan": scoring.zero_for_nan,
-        "format": code(f"weights_{scoring.precision}"),
+        "format": scoring.precision,
     }
-    isa, dtype = machine.native_isa(), np.dtype(np.float32)
-    return Plan(lib.bm_attention_plan, options, isa, output_shape=shape, output_dtype=dtype)
+    return Plan("attention", options, shape, np.dtype(np.float32))

@@ -5,15 +5,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from bytemill._native import lib
-from bytemill.binding import machine
 from bytemill.binding.plan import Plan, aligned_array
 from bytemill.tensors import Array, Shape
 
 BagMode = Literal["sum", "average", "max"]
 
-_MODES = {"sum": lib.BM_SUM, "average": lib.BM_AVERAGE, "max": lib.BM_MAX}
-_FORMATS = {32: lib.BM_ROWS_FLOAT32, 16: lib.BM_ROWS_FLOAT16, 8: lib.BM_ROWS_8_BITS, 4: lib.BM_ROWS_4_BITS}
+_FORMATS = {32: "float32", 16: "float16", 8: "8_bits", 4: "4_bits"}
 
 # For each size of code, the type of the scale and the bias that end a quantized row.
 PARAMETER_TYPES: dict[int, np.dtype[Any]] = {8: np.dtype(np.float32), 4: np.dtype(np.float16)}
@@ -65,7 +62,7 @@ def plan_bags(
     """`bm_bag_options` explains the arguments."""
     options = {
         "format": _FORMATS[table.bits],
-        "mode": _MODES[mode],
+        "mode": mode,
         "pad_value": pad_value,
         "rows": table.rows,
         "width": table.width,
@@ -75,5 +72,4 @@ def plan_bags(
         "has_weights": has_weights,
         "wraps": wraps,
     }
-    shape = (*bags, table.width)
-    return Plan(lib.bm_bag_plan, options, machine.native_isa(), output_shape=shape, output_dtype=np.dtype(np.float32))
+    return Plan("bag", options, (*bags, table.width), np.dtype(np.float32))

@@ -5,8 +5,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bytemill._native import lib
-from bytemill.binding import machine
 from bytemill.binding.plan import Plan, check_size
 from bytemill.binding.sizes import is_traced
 from bytemill.binding.strides import broadcast_strides, contiguous_strides, merged_axes
@@ -57,8 +55,7 @@ def plan_copy(pieces: Iterable[Piece], shape: Shape, dtype: np.dtype[Any]) -> Pl
     """Fill an output from pieces that cover it."""
     check_size("the output", shape)
     native = [_fields(one, dtype.itemsize) for one in pieces if not _is_always_empty(one)]
-    isa = machine.native_isa()
-    return Plan(lib.bm_copy_plan, isa, native, len(native), output_shape=shape, output_dtype=dtype)
+    return Plan("copy", {"pieces": native, "count": len(native)}, shape, dtype)
 
 
 def _is_always_empty(piece: Piece) -> bool:

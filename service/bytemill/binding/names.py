@@ -9,7 +9,7 @@ NULL: Any = ffi.NULL  # for a planner's optional pointer
 
 
 def planner(operator: str) -> Callable[..., int]:
-    """`bm_<operator>_plan`, to give to a `Plan`."""
+    """`bm_<operator>_plan`."""
     function: Callable[..., int] = getattr(lib, f"bm_{operator}_plan")
     return function
 

@@ -1,14 +1,15 @@
 """A native plan and its life: made for fixed shapes, run many times, freed with its last reference."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from bytemill._native import ffi, lib
 from bytemill.binding import machine
-from bytemill.binding.templates import Arguments
+from bytemill.binding.names import planner
+from bytemill.binding.templates import Options
 from bytemill.errors import Error, InvalidArgument, LimitExceeded
 from bytemill.tensors import Array, Shape
 
@@ -79,47 +80,42 @@ def on_cache_line(values: Array) -> Array:
 
 
 class Plan:
-    """An operator fixed to its input shapes. `handle` is the `bm_plan *` that `planner(*arguments, &handle)` makes.
+    """An operator fixed to its input shapes. `handle` is the `bm_plan *` that `bm_<operator>_plan` makes.
 
-    Give a dict where the planner takes a pointer to a struct, and a list for an array. `keep` holds those.
-
-    If an argument holds a traced size, the plan has a `template` in place of `handle`, `scratch_bytes`, `nbytes` and
-    `work`. A program makes a native plan from it for each shape.
+    `templates.Options` says how to write the options, whose memory `keep` holds. If one is a traced size, the plan has
+    a `template` in place of `handle`, `scratch_bytes`, `nbytes` and `work`. A program makes a native plan from it for
+    each shape.
     """
 
     __slots__ = (
-        "arguments",
-        "given",
         "handle",
+        "isa",
         "keep",
         "nbytes",
+        "operator",
+        "options",
         "output_bytes",
         "output_dtype",
         "output_shape",
-        "planner",
         "scratch_bytes",
         "template",
         "work",
     )
 
     def __init__(
-        self,
-        planner: Callable[..., int],
-        *arguments: object,
-        output_shape: Shape,
-        output_dtype: np.dtype[Any],
+        self, operator: str, options: object, output_shape: Shape, output_dtype: np.dtype[Any], isa: int | None = None
     ) -> None:
         check_size("the output", output_shape)
         machine.threads()  # settles the thread count that the native side plans for
-        native = Arguments(planner, arguments)
-        self.planner, self.arguments, self.template = planner, native.values, native.template
-        self.given, self.keep = arguments, native.keep
+        native = Options(operator, options)
+        self.operator, self.options, self.isa = operator, options, machine.native_isa() if isa is None else isa
+        self.template, self.keep = native.template, native.keep
         self.output_shape = output_shape
         self.output_dtype = output_dtype
         self.output_bytes = math.prod(output_shape) * output_dtype.itemsize
         if self.template is None:
             created = ffi.new("bm_plan **")
-            check(planner(*native.values, created))
+            check(planner(operator)(self.isa, native.pointer, created))
             self.handle = ffi.gc(created[0], lib.bm_plan_destroy)
             cost = lib.bm_plan_get_cost(self.handle)
             self.scratch_bytes: int = cost.scratch_bytes

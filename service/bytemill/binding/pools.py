@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from bytemill._native import lib
 from bytemill.binding import machine
 from bytemill.binding.calibrated import scale_ratio
 from bytemill.binding.plan import NATIVE_DTYPES, Plan
@@ -15,7 +14,7 @@ from bytemill.binding.window import WHOLE_AXIS, Window
 from bytemill.errors import InvalidArgument
 from bytemill.tensors import Shape
 
-SEQUENCE_MODES = ("sum", "average", "sqrt", "max", "first", "last")  # in the order of bm_sequence_mode
+SEQUENCE_MODES = ("sum", "average", "sqrt", "max", "first", "last")
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,9 @@ class Average:
 
 
 @machine.standard_floats()  # the factor may be denormal
-def plan_pool(window: Window, average: Average | None, shape: Shape, dtype: np.dtype[Any], isa: int) -> Plan:
+def plan_pool(
+    window: Window, average: Average | None, shape: Shape, dtype: np.dtype[Any], isa: int | None = None
+) -> Plan:
     """Without `average`, the maximum of each window."""
     sizes = shape[1:-1]
     window = _fitted(window, sizes)
@@ -42,21 +43,20 @@ def plan_pool(window: Window, average: Average | None, shape: Shape, dtype: np.d
                 f"a window holds no element of x on spatial axis {axis}, where x has {size}; "
                 "the kernel, pads and dilations must put one in every window"
             )
-    options = {"window": window.native(), "type": NATIVE_DTYPES[dtype]}
+    extents = window.extents(shape[0], sizes, result[1:-1])
+    options = {"window": window.native(), "extents": extents, "channels": shape[-1], "type": NATIVE_DTYPES[dtype]}
     if average:
         options |= {"average": True, "count_padding": average.count_padding, "factor": average.factor()}
         options |= {"input_zero": average.input.zero_point, "output_zero": average.output.zero_point}
-    extents = window.extents(shape[0], sizes, result[1:-1])
-    return Plan(lib.bm_pool_plan, options, extents, shape[-1], isa, output_shape=result, output_dtype=dtype)
+    return Plan("pool", options, result, dtype, isa)
 
 
 @machine.standard_floats()  # pad_value may be denormal
-def plan_sequence_pool(mode: str, pad_value: float, shape: Shape, offsets: int, isa: int) -> Plan:
+def plan_sequence_pool(mode: str, pad_value: float, shape: Shape, offsets: int, isa: int | None = None) -> Plan:
     """`offsets` is the length of that input."""
     (rows, width), sequences = shape, sequence_count(offsets)
-    sizes = {"rows": rows, "width": width, "sequences": sequences}
-    options = {"mode": SEQUENCE_MODES.index(mode), "pad_value": pad_value, **sizes}
-    return Plan(lib.bm_sequence_pool_plan, options, isa, output_shape=(sequences, width), output_dtype=REAL.dtype)
+    options = {"mode": mode, "pad_value": pad_value, "rows": rows, "width": width, "sequences": sequences}
+    return Plan("sequence_pool", options, (sequences, width), REAL.dtype, isa)
 
 
 def sequence_count(offsets: Any) -> Any:

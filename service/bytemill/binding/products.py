@@ -85,9 +85,8 @@ def plan_product(
         if joined.clamp:
             parts |= {"normalizes": True, "low": joined.clamp[0], "high": joined.clamp[1]}
     after = _native_epilogue(Epilogue() if weights.format == "int8" else epilogue)  # int8 has packed its own
-    return Plan(
-        lib.bm_product_plan, weights.pointer, extents, parts, after, output_shape=shape, output_dtype=epilogue.dtype
-    )
+    step = {"packed": weights.pointer, "extents": extents, "input": parts, "epilogue": after}
+    return Plan("product", step, shape, epilogue.dtype)
 
 
 def multiply(x: Array, matrix: Array, bias: Array | None) -> Array:

@@ -149,16 +149,16 @@ class Writer:
             for (name, ctype), content in zip(ARRAY_TYPES.items(), contents, strict=True)
         }
 
-    def plan_fields(self, step: Step) -> tuple[Any, Any, int]:
-        """The `plan`, `planner` and `arguments` of its `bm_step`."""
+    def plan_fields(self, step: Step) -> tuple[Any, Any, int, int]:
+        """The `plan`, `planner`, `isa` and `options` of its `bm_step`."""
         plan = step.plan
         self.keep += plan.keep
         self.kept_bytes += _PYTHON_BYTES_PER_OBJECT * (1 + len(plan.keep))
         if plan.template:
-            return ffi.NULL, find_planner(plan.planner.__name__), self.add(plan.template)
+            return ffi.NULL, find_planner(plan.operator), plan.isa, self.add(plan.template)
         self.keep.append(plan.handle)
         self.kept_bytes += plan.nbytes
-        return plan.handle, ffi.NULL, 0
+        return plan.handle, ffi.NULL, 0, 0
 
     def address(self, array: Array) -> int:
         self.keep.append(array)
@@ -193,7 +193,5 @@ def address_of(array: Array) -> int:
 
 
 @cache
-def find_planner(name: str) -> Any:
-    if planner := lib.bm_find_planner(name.encode()):
-        return planner
-    raise TypeError(f"{name} is no planner: it must return a bm_status, and its last parameter must be `bm_plan **`")
+def find_planner(operator: str) -> Any:
+    return ffi.cast("bm_planner", ffi.addressof(lib, f"bm_{operator}_plan"))

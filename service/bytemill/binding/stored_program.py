@@ -14,7 +14,7 @@ from bytemill._native import ffi, lib
 from bytemill.binding import machine
 from bytemill.binding.program import ARRAY_TYPES, Program, Step, Writer, address_of, find_planner
 from bytemill.binding.sizes import Trace
-from bytemill.binding.templates import Arguments
+from bytemill.binding.templates import Options
 from bytemill.tensors import Array
 
 
@@ -32,7 +32,7 @@ class StoredProgram:
     def of(cls, trace: Trace, steps: Sequence[Step], reported: Sequence[int]) -> "StoredProgram":
         writer = _StoringWriter(trace)
         arrays = [bytes(ffi.buffer(array)) for array in writer.arrays(steps, reported).values()]
-        planners = [step.plan.planner.__name__ for step in steps]
+        planners = [step.plan.operator for step in steps]
         return cls(arrays, planners, [step.name for step in steps], writer.memory, writer.addresses)
 
     def restored(self) -> Program:
@@ -52,11 +52,11 @@ class _StoringWriter(Writer):
         self.memory: list[Array] = []
         self.addresses: list[int] = []
 
-    def plan_fields(self, step: Step) -> tuple[Any, Any, int]:
-        template = Arguments(step.plan.planner, step.plan.given, self._address_in).template
+    def plan_fields(self, step: Step) -> tuple[Any, Any, int, int]:
+        template = Options(step.plan.operator, step.plan.options, self._address_in).template
         assert template
         self.keep.append(template)  # templates are known by their `id`
-        return ffi.NULL, ffi.NULL, self.add(template)
+        return ffi.NULL, ffi.NULL, step.plan.isa, self.add(template)
 
     def address(self, array: Array) -> Any:
         # No other constant has such a second operand, so none shares the slot.

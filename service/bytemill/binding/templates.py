@@ -3,18 +3,18 @@
 A template holds the values of the request being traced. For another request, C copies it and fills in the holes.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bytemill._native import ffi, lib
+from bytemill.binding.names import planner
 from bytemill.binding.sizes import Traced, plain
 
 _INTEGER_HOLES = {1: lib.BM_HOLE_INT8, 2: lib.BM_HOLE_INT16, 4: lib.BM_HOLE_INT32, 8: lib.BM_HOLE_INT64}
 _REAL_HOLES = {4: lib.BM_HOLE_FLOAT, 8: lib.BM_HOLE_DOUBLE}
-_VALUE_BYTES = ffi.sizeof("bm_value")
 
 
 class Hole(NamedTuple):
@@ -30,33 +30,30 @@ class Template(NamedTuple):
     holes: list[Hole]
 
 
-class Arguments:
-    """The arguments of a planner, which is any C function whose last parameter is `bm_plan **`.
+class Options:
+    """What one of bytemill.h's planners takes, made from the values that are `given`.
 
-    A dict stands for a pointer to one struct, and a list for an array, at any depth. `values` is what cffi takes.
-    `template` is None unless one of them depends on the request. `keep` is the memory that both point into.
+    A dict stands for a pointer to one struct, a list for an array, and a string for an enumerator, in lower case and
+    without the prefix that its enum shares. `pointer` is what cffi takes. `template` is None unless a value depends on
+    the request. `keep` is the memory that both point into.
 
     With `address_of`, which gives a traced number for a buffer, there is always a template, and it points nowhere.
     """
 
-    def __init__(
-        self, planner: Callable[..., int], given: Sequence[object], address_of: Callable[[Any], Any] | None = None
-    ) -> None:
+    def __init__(self, operator: str, given: object, address_of: Callable[[Any], Any] | None = None) -> None:
         self.keep: list[object] = []
         self._address_of = address_of
         holes: list[Hole] = []
-        types = ffi.typeof(planner).args[:-1]
-        self.values = [
-            self._convert(ctype, value, index * _VALUE_BYTES, holes)
-            for index, (ctype, value) in enumerate(zip(types, given, strict=True))
-        ]
-        self.template = _as_bm_values(types, self.values, holes) if holes or address_of else None
+        self.pointer = self._allocate(ffi.typeof(planner(operator)).args[1], given, 0, holes)
+        self.template: Template | None = holes[0].content if holes else None
 
     def _convert(self, ctype: Any, value: Any, at: int, holes: list[Hole]) -> Any:
         """`value` as cffi takes it for a `ctype` that lies `at` so many bytes into some memory."""
         form = type(value)
         if form is int:
             return value
+        if form is str:
+            return _enumerators_of(ctype)[value]
         if form is Traced:
             holes.append(_hole_for(ctype, value, at))
             return value.value
@@ -123,17 +120,13 @@ def _hole_for(ctype: Any, number: Any, at: int) -> Hole:
 def _hole_kind(ctype: Any) -> tuple[int, int | None, int | None]:
     """The `bm_hole_kind` of a C type and, for an integer, its range."""
     size = ffi.sizeof(ctype)
-    if _is_real(ctype):
+    if ctype.cname in ("float", "double"):
         return _REAL_HOLES[size], None, None
     all_ones = int(ffi.cast(ctype, -1))
     if all_ones > 0:
         return _INTEGER_HOLES[size], 0, all_ones
     bound = 2 ** (8 * size - 1)
     return _INTEGER_HOLES[size], -bound, bound - 1
-
-
-def _is_real(ctype: Any) -> bool:
-    return ctype.cname in ("float", "double")
 
 
 @cache
@@ -146,16 +139,8 @@ def _array_of(ctype: Any) -> Any:
     return ffi.typeof(ffi.getctype(ctype, "[]"))
 
 
-def _as_bm_values(types: Sequence[Any], values: Sequence[Any], holes: list[Hole]) -> Template:
-    """Arguments as a `bm_planner` takes them: each widened to 64 bits."""
-    members = ("pointer" if ctype.kind == "pointer" else "real" if _is_real(ctype) else "integer" for ctype in types)
-    memory = ffi.new("bm_value[]", [{member: value} for member, value in zip(members, values, strict=True)])
-    return Template(memory, list(_widened(holes)))
-
-
-def _widened(holes: list[Hole]) -> Iterator[Hole]:
-    for hole in holes:
-        if hole.kind in _REAL_HOLES.values():
-            yield hole._replace(kind=lib.BM_HOLE_DOUBLE)
-        else:
-            yield hole if hole.kind == lib.BM_HOLE_ADDRESS else hole._replace(kind=lib.BM_HOLE_INT64)
+@cache
+def _enumerators_of(enum: Any) -> dict[str, int]:
+    words = [name.lower().split("_") for name in enum.relements]
+    shared = next(count for count, column in enumerate(zip(*words, strict=False)) if len(set(column)) > 1)
+    return {"_".join(name[shared:]): value for name, value in zip(words, enum.relements.values(), strict=True)}

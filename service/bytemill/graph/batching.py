@@ -6,7 +6,6 @@ from bytemill.graph.primitives.decisions import Reading
 from bytemill.graph.primitives.loops import Loop
 from bytemill.graph.primitives.movement import Expand, Reshape
 from bytemill.graph.primitives.on_matrices import OnMatrices
-from bytemill.graph.primitives.parts import Bundle
 from bytemill.graph.sizes.dims import Dim, Sizes, depends_on, free_axis
 
 _ROWS = free_axis(-1)
@@ -46,8 +45,7 @@ def _counts_rows(node: Node) -> bool:
 
 
 def _keeps_rows_apart(node: Node, with_rows: set[Node]) -> bool:
-    types = node.op.infer_parts(node.inputs) if isinstance(node.op, Bundle) else [(node.dtype, node.shape)]
-    if not all(_has_rows(shape) for _, shape in types):
+    if not _has_rows(node.shape):
         return False
     by_row = [x for index, x in enumerate(node.inputs) if not node.op.mixes_rows(node, index)]
     whole = [x for index, x in enumerate(node.inputs) if node.op.mixes_rows(node, index)]

@@ -14,7 +14,6 @@ from bytemill.errors import InvalidArgument
 from bytemill.graph.ir.nodes import HIDDEN, Graph, Input, Node, Source, behind
 from bytemill.graph.primitives.decisions import Choose, Reading, Refusal
 from bytemill.graph.primitives.loops import VARIABLE, Loop, Result, sizes_found
-from bytemill.graph.primitives.parts import Part
 from bytemill.graph.sizes.dims import Dim, Size, Substitution, found_names
 
 Outcomes = tuple[tuple[Node, bool], ...]
@@ -76,7 +75,6 @@ def cut(graph: Graph, outcomes: Outcomes) -> Cut:
     for name in [name for name, y in ready.items() if isinstance(y.op, Loop)][1:]:
         del ready[name]
     done = {node for node in behind(ready.values()) if not isinstance(node.op, Source)}
-    done |= {node for node in nodes if isinstance(node.op, Part) and node.inputs[0] in done}
     outputs = {name: y.inputs[0] for name, y in ready.items() if isinstance(y.op, Reading)}
     readings = {name: y.op.names for name, y in ready.items() if isinstance(y.op, Reading)}
     new: dict[Node, Node] = {}

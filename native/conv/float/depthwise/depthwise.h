@@ -28,4 +28,4 @@ typedef struct {
     bm_float_depthwise_kernel *tiles[BM_MOST_RUN_TAPS + 1][3][2];
 } bm_float_depthwise_kernels;
 
-BM_DECLARE_KERNELS(bm_float_depthwise_kernels, bm_float_depthwise);
+BM_DECLARE_KERNELS(const bm_float_depthwise_kernels, bm_float_depthwise);

@@ -72,4 +72,4 @@ typedef struct {
                               const bm_outputs *outputs);
 } bm_float_winograd_kernels;
 
-BM_DECLARE_KERNELS(bm_float_winograd_kernels, bm_float_winograd);
+BM_DECLARE_KERNELS(const bm_float_winograd_kernels, bm_float_winograd);

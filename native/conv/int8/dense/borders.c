@@ -92,7 +92,7 @@ static void split(search *at, bounds part, int axis, uint64_t taps) {
 }
 
 bm_borders bm_find_borders(const bm_region_plan *plan, const bm_region *region, int64_t output_pitch) {
-    search at = {plan, .output_pitch = output_pitch, .found.rectangles = region->scratch};
+    search at = {plan, .output_pitch = output_pitch, .found.rectangles = (bm_rectangle *)region->band.scratch};
     at.found.output_offsets = (int64_t *)(at.found.rectangles + region->pixels);
     at.found.pixel_offsets = (int32_t *)(at.found.output_offsets + region->pixels);
     bounds whole = {0};

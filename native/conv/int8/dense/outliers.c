@@ -115,7 +115,8 @@ static void widen(const bm_outlier_rule *rule, const uint8_t *source, int64_t by
     }
 }
 
-static void split_input(const bm_outlier_rule *rule, const uint8_t *source, int64_t bytes, bm_split_input *split) {
+void BM_FOR_THIS_ISA(bm_outliers)(const bm_outlier_rule *rule, const uint8_t *source, int64_t bytes,
+                                  bm_split_input *split) {
     // The outliers take the half of the room that only a widened input would need.
     const int64_t half = bm_round_up(bytes, BM_CACHE_LINE), units = bytes / (4 * rule->unit_steps);
     uint8_t *input = (uint8_t *)split + BM_SPLIT_HEAD_BYTES;
@@ -140,5 +141,3 @@ static void split_input(const bm_outlier_rule *rule, const uint8_t *source, int6
     while (list.units <= units) list.first_outlier[list.units++] = list.count;
     split->first_outlier = list.first_outlier;
 }
-
-const bm_outlier_kernels BM_FOR_THIS_ISA(bm_outliers) = {split_input};

@@ -52,9 +52,8 @@ BM_INLINE int64_t bm_split_input_bytes(const bm_outlier_rule *rule, int64_t byte
     return BM_SPLIT_HEAD_BYTES + 2 * bm_round_up(bytes, BM_CACHE_LINE) + bytes / rule->unit_steps + 4;
 }
 
-typedef struct {
-    // Splits whole units. `split` is the start of bm_split_input_bytes of scratch.
-    void (*split_input)(const bm_outlier_rule *rule, const uint8_t *source, int64_t bytes, bm_split_input *split);
-} bm_outlier_kernels;
+// Splits whole units. `split` is the start of bm_split_input_bytes of scratch.
+typedef void bm_outlier_kernel(const bm_outlier_rule *rule, const uint8_t *source, int64_t bytes,
+                               bm_split_input *split);
 
-BM_DECLARE_KERNELS(bm_outlier_kernels, bm_outliers);
+BM_DECLARE_KERNELS(bm_outlier_kernel, bm_outliers);

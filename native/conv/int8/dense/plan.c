@@ -29,9 +29,9 @@ static void sum_windows(const bm_conv_layout *layout, const bm_dense_kernels *ke
 static const bm_split_input *split_input(const dense_plan *plan, const bm_region *region) {
     const bm_conv_layout *layout = plan->conv.layout;
     if (layout->algorithm != BM_DENSE_OUTLIERS) return NULL;
-    bm_split_input *split = (bm_split_input *)((uint8_t *)region->scratch + plan->split_at);
-    if (region->is_new)
-        BM_PICK_KERNELS(bm_outliers, layout->isa)->split_input(&plan->rule, region->input, region->input_bytes, split);
+    bm_split_input *split = (bm_split_input *)(region->band.scratch + plan->split_at);
+    if (region->band.is_new)
+        BM_PICK_KERNELS(bm_outliers, layout->isa)(&plan->rule, region->input, region->input_bytes, split);
     return split;
 }
 
@@ -40,8 +40,7 @@ static int64_t repeat_count(const bm_conv_layout *layout, int64_t block) {
     return layout->dense.repeats ? bm_clamp(bm_repeats_of(layout, block)->count, 0, layout->dense.repeats) : 0;
 }
 
-static void compute(const bm_region_plan *regions, const bm_region *region, int64_t first_block, int64_t end_block,
-                    const void *residual, void *output) {
+static void compute(const bm_region_plan *regions, const bm_region *region, int64_t first_block, int64_t end_block) {
     const dense_plan *plan = (const dense_plan *)regions;
     const bm_conv_layout *layout = plan->conv.layout;
     const bm_dense_kernels *kernels = BM_PICK_KERNELS(bm_dense, layout->isa);
@@ -49,11 +48,12 @@ static void compute(const bm_region_plan *regions, const bm_region *region, int6
         plan->skips_borders ? bm_find_borders(regions, region, layout->shape.out_channels) : (bm_borders){0};
     const bm_split_input *split = split_input(plan, region);
     bm_step_span spans[] = {{0, layout->steps, regions->step_offsets}, {.first = layout->steps}}; // then the repeats
+    int32_t *window_sums = (int32_t *)region->band.scratch;
     int64_t summed_input = -1, row_offsets[BM_MOST_TILE_ROWS];
     for (int row = 0; row < BM_MOST_TILE_ROWS; row++) row_offsets[row] = row * layout->shape.out_channels;
     for (int64_t index = first_block; index < end_block; index++) {
         const bm_block block = bm_dense_block(layout, index);
-        bm_conv_job job = bm_conv_region_job(&plan->conv, region, index, &block, 4 / layout->depth, residual, output);
+        bm_conv_job job = bm_conv_region_job(&plan->conv, region, index, &block, 4 / layout->depth);
         spans[1].count = repeat_count(layout, index);
         spans[1].offsets = regions->step_offsets + layout->steps + index * layout->dense.repeats;
         job.spans = spans;
@@ -63,9 +63,9 @@ static void compute(const bm_region_plan *regions, const bm_region *region, int6
         if (split) job.input = split->input + block.first_input * (split->run ? 1 : 2);
         job.output_offsets = row_offsets;
         if (layout->dense.window_sums) {
-            if (summed_input != block.first_input) sum_windows(layout, kernels, job, region->scratch);
+            if (summed_input != block.first_input) sum_windows(layout, kernels, job, window_sums);
             summed_input = block.first_input;
-            job.window_sums = region->scratch;
+            job.window_sums = window_sums;
         }
         bm_conv_kernel *kernel = (layout->algorithm == BM_DENSE ? kernels->by_dots : kernels->otherwise)[block.vectors];
         if (plan->skips_borders)

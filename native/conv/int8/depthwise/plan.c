@@ -8,16 +8,15 @@ static void advance_output(bm_conv_job *job, int64_t elements) {
     if (job->residual) job->residual += elements * bm_dtype_bytes(job->epilogue->residual_type);
 }
 
-static void compute(const bm_region_plan *regions, const bm_region *region, int64_t first_block, int64_t end_block,
-                    const void *residual, void *output) {
+static void compute(const bm_region_plan *regions, const bm_region *region, int64_t first_block, int64_t end_block) {
     const bm_conv_region_plan *plan = (const bm_conv_region_plan *)regions;
     const bm_conv_layout *layout = plan->layout;
-    bm_conv_kernel *kernel = BM_PICK_KERNELS(bm_depthwise, layout->isa)->any_window;
+    bm_conv_kernel *kernel = BM_PICK_KERNELS(bm_depthwise, layout->isa);
     const int64_t width = bm_min(regions->region[3], region->pixels), channels = layout->shape.out_channels,
                   fold = layout->fold;
     for (int64_t index = first_block; index < end_block; index++) {
         const bm_block block = bm_block_of_groups(layout, index);
-        bm_conv_job job = bm_conv_region_job(plan, region, index, &block, 1, residual, output);
+        bm_conv_job job = bm_conv_region_job(plan, region, index, &block, 1);
         job.lines = region->pixels / width;
         job.line_pixels = width;
         job.line_pitch = width * channels;
@@ -37,14 +36,5 @@ static void compute(const bm_region_plan *regions, const bm_region *region, int6
 }
 
 bm_status bm_depthwise_plan(const bm_conv_layout *layout, const bm_extents *extents, bm_plan **created) {
-    const bm_region_request request = bm_conv_region_request(layout, extents);
-    const int64_t taps = bm_window_taps(&layout->shape.window), reads = layout->steps * layout->depth;
-    bm_status status = bm_region_plan_create(&request, extents, compute, sizeof(bm_conv_region_plan), reads, created);
-    if (status) return status;
-    bm_conv_region_plan *plan = (bm_conv_region_plan *)*created;
-    plan->layout = layout;
-    // The last step may have places to spare. They read the last tap again, and their weights are zero.
-    for (int64_t read = 0; read < reads; read++)
-        plan->regions.step_offsets[read] = bm_tap_offset(&plan->regions, bm_min(read, taps - 1));
-    return BM_OK;
+    return bm_plan_by_taps(layout, extents, compute, layout->steps * layout->depth, created); // spare places weigh 0
 }

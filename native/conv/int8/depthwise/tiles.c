@@ -19,7 +19,7 @@ BM_INLINE void depthwise_tile(const bm_conv_job *job, const uint8_t *input, int6
     finish_sums(job, sums, rows, MOST_TILE_VECTORS, BM_BY_BLOCK, (bm_places){.first = at}, rows == DEPTHWISE_ROWS);
 }
 
-static void depthwise(const bm_conv_job *job) {
+void BM_FOR_THIS_ISA(bm_depthwise)(const bm_conv_job *job) {
     for (int64_t line = 0; line < job->lines; line++) {
         const uint8_t *input = job->input + job->pixel_offsets[line * job->line_pixels];
 #define TILE(rows)                                                                                                     \
@@ -27,5 +27,3 @@ static void depthwise(const bm_conv_job *job) {
         BM_FOR_EACH_TILE(job->pixels, DEPTHWISE_ROWS, TILE);
     }
 }
-
-const bm_depthwise_kernels BM_FOR_THIS_ISA(bm_depthwise) = {depthwise};

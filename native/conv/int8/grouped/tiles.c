@@ -16,7 +16,7 @@ BM_INLINE void grouped_tile(const bm_conv_job *job, int64_t first, int rows, boo
 
     int64_t round = 0;
     do {
-        const vi sources = vi_load(job->lane_sources + round * LANES);
+        const vi sources = permutes ? vi_load(job->lane_sources + round * LANES) : (vi){0};
         BM_UNROLLED (pass, PASSES) {
             const int32_t *step = job->step_offsets, *end = step + job->steps;
             do {
@@ -41,7 +41,7 @@ BM_INLINE void grouped(const bm_conv_job *job, bool permutes) {
     BM_FOR_EACH_TILE(job->pixels, GROUPED_ROWS, TILE);
 }
 
-static void grouped_permuting(const bm_conv_job *job) { grouped(job, true); }
-static void grouped_in_place(const bm_conv_job *job) { grouped(job, false); }
+BM_NOINLINE void permuting(const bm_conv_job *job) { grouped(job, true); }
+BM_NOINLINE void in_place(const bm_conv_job *job) { grouped(job, false); }
 
-const bm_grouped_kernels BM_FOR_THIS_ISA(bm_grouped) = {grouped_permuting, grouped_in_place};
+void BM_FOR_THIS_ISA(bm_grouped)(const bm_conv_job *job) { job->lane_sources ? permuting(job) : in_place(job); }

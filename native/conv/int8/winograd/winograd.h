@@ -45,4 +45,4 @@ typedef struct {
     void (*convolve)(const bm_winograd_planes *planes, const bm_conv_job *job, int vectors, const bm_patch *patches);
 } bm_winograd_kernels;
 
-BM_DECLARE_KERNELS(bm_winograd_kernels, bm_winograd);
+BM_DECLARE_KERNELS(const bm_winograd_kernels, bm_winograd);

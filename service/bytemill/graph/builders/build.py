@@ -80,7 +80,7 @@ def slice_axis(x: Node, axis: int, start: Size, stop: Size) -> Node:
 
 def pick(x: Node, axis: int, index: int) -> Node:
     """One position of an axis, without that axis."""
-    return reshape(slice_axis(x, axis, index, index + 1), x.shape[:axis] + x.shape[axis + 1 :])
+    return reshape(slice_axis(x, axis, index, index + 1 or END), x.shape[:axis] + x.shape[axis + 1 :])
 
 
 def pad_axis(x: Node, axis: int, length: Size, value: float = 0) -> Node:

@@ -18,7 +18,6 @@ from bytemill.graph.primitives.elementwise import Cast, Dequantize, Elementwise,
 from bytemill.graph.primitives.indexing import Gather
 from bytemill.graph.primitives.maps import Fused, Member
 from bytemill.graph.primitives.movement import Concat, Copy, Expand, Reshape, Slice, Transpose
-from bytemill.graph.primitives.parts import Bundle, Part
 from bytemill.graph.sizes.dims import Dim, Size, known
 from bytemill.tensors import Array
 
@@ -69,12 +68,6 @@ def make(op: Op, *inputs: Node) -> Node:
     if folded is node:
         op.check_kernel(inputs)
     return folded
-
-
-def make_parts(op: Bundle, *inputs: Node) -> list[Node]:
-    """The results of a primitive that has several."""
-    block = make(op, *inputs)
-    return [Node(Part(index), [block]) for index in range(len(op.infer_parts(inputs)))]
 
 
 def _fold(node: Node) -> Node:

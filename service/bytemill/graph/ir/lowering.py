@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from bytemill.binding import machine
-from bytemill.binding.names import planner
 from bytemill.binding.plan import Plan
 from bytemill.graph.sizes.dims import known
 
@@ -23,14 +22,10 @@ class Planned(NamedTuple):
 
 
 def planned(
-    operator: str,
-    node: Node,
-    *arguments: object,
-    reads: Sequence[Node] | None = None,
-    overwritable: Sequence[Node] = (),
+    operator: str, node: Node, options: object, reads: Sequence[Node] | None = None, overwritable: Sequence[Node] = ()
 ) -> Planned:
-    """By `bm_<operator>_plan(*arguments)`. It reads all the node's inputs, unless told which."""
-    plan = Plan(planner(operator), *arguments, output_shape=known(node.shape), output_dtype=node.dtype)
+    """By `bm_<operator>_plan`. It reads all the node's inputs, unless told which."""
+    plan = Plan(operator, options, known(node.shape), node.dtype)
     return Planned(plan, node.inputs if reads is None else reads, overwritable)
 
 

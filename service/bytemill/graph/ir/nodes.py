@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from abc import ABCMeta, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
@@ -82,9 +83,14 @@ class Op(metaclass=_OpType):
     def lower(self, node: Node) -> Planned | Alias | Array | Template:
         """How to get the node's value at run time: by a plan, from within its input, or as a ready tensor."""
 
-    @abstractmethod
     def describe(self, node: Node) -> Listing | None:
-        """The step as `bytemill inspect` lists it, or None if the node never needs one."""
+        """The step as `bytemill inspect` lists it, by default under the op's name. None if it never runs."""
+        words = re.findall("[A-Z][a-z]*", type(self).__name__)
+        return Listing(" ".join(words).lower(), "_".join(words).lower(), node.dtype.kind == "f")
+
+    def attributes(self, *left_out: str) -> dict[str, Any]:
+        """The op's fields, as the options of a planner that has the same names for them."""
+        return {name: value for name, value in vars(self).items() if name not in left_out}
 
     @property
     def foldable(self) -> bool:
@@ -156,6 +162,16 @@ class AlongAxis(Op):
 
     def mixes_rows(self, node: Node, index: int) -> bool:
         return self.axis == 0
+
+
+class AlongLastAxis(Op):
+    """An op from float32 rows to rows as long. Any further inputs are the same for every row."""
+
+    def infer(self, inputs: Sequence[Node]) -> Type:
+        return FLOAT32, inputs[0].shape
+
+    def mixes_rows(self, node: Node, index: int) -> bool:
+        return index > 0 or node.rank == 1
 
 
 class Intermediate(Op):

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
-from bytemill.binding import machine
-from bytemill.binding.names import NULL, code
+from bytemill.binding.names import NULL
 from bytemill.binding.plan import NATIVE_DTYPES
 from bytemill.errors import InvalidArgument
 from bytemill.graph.ir.lowering import Listing, Planned, kernel_name, planned
-from bytemill.graph.ir.nodes import FLOAT32, FLOAT64, INT64, AlongAxis, MixesRows, Node, Op, Order, Type
+from bytemill.graph.ir.nodes import FLOAT32, FLOAT64, INT64, AlongAxis, AlongLastAxis, MixesRows, Node, Op, Order, Type
 from bytemill.graph.primitives.maps import Fused
 from bytemill.graph.sizes.dims import Size, product
 
@@ -50,8 +49,8 @@ class Reduce(Op):
     def lower(self, node: Node) -> Planned:
         x = Node(self.source, node.inputs) if self.source else node.inputs[0]
         native_map, read = self.source.native_map(x) if self.source else (NULL, [x])
-        kind, axis = code(f"reduce_{self.kind}"), _native_axis(x, self.axes[0], self.axes[-1])
-        return planned("reduce", node, machine.native_isa(), kind, axis, native_map, reads=read)
+        axis = _native_axis(x, self.axes[0], self.axes[-1])
+        return planned("reduce", node, {"kind": self.kind, "axis": axis, "map": native_map}, read)
 
     def describe(self, node: Node) -> Listing:
         source = f" of {self.source.describe(Node(self.source, node.inputs)).action}" if self.source else ""
@@ -71,8 +70,7 @@ class Scan(AlongAxis):
         return inputs[0].dtype, inputs[0].shape
 
     def lower(self, node: Node) -> Planned:
-        axis = _native_axis(node, self.axis, self.axis)
-        return planned("scan", node, code(f"reduce_{self.kind}"), axis, self.reverse, self.exclusive)
+        return planned("scan", node, self.attributes() | {"axis": _native_axis(node, self.axis, self.axis)})
 
     def describe(self, node: Node) -> Listing:
         return Listing(f"cumulative {self.kind}", "scan", node.dtype.kind == "f")
@@ -96,27 +94,17 @@ class Top(AlongAxis):
         return INT64, (*shape[: self.axis], self.count, *shape[self.axis + 1 :])
 
     def lower(self, node: Node) -> Planned:
-        options = {"axis": _native_axis(node.inputs[0], self.axis, self.axis), "count": self.count}
-        choices = {"largest": self.largest, "prefers_last": self.prefers_last, "nan_wins": self.nan_wins}
-        return planned("top", node, machine.native_isa(), options | choices)
+        return planned("top", node, self.attributes() | {"axis": _native_axis(node.inputs[0], self.axis, self.axis)})
 
     def describe(self, node: Node) -> Listing:
         return Listing(f"find {'largest' if self.largest else 'smallest'}", kernel_name("top"))
 
 
-class Softmax(Op):
-    """Over the last axis."""
-
+class Softmax(AlongLastAxis):
     logarithm: bool = False
 
-    def infer(self, inputs: Sequence[Node]) -> Type:
-        return FLOAT32, inputs[0].shape
-
-    def mixes_rows(self, node: Node, index: int) -> bool:
-        return node.rank == 1
-
     def lower(self, node: Node) -> Planned:
-        return planned("softmax", node, machine.native_isa(), product(node.shape[:-1]), node.shape[-1], self.logarithm)
+        return planned("softmax", node, self.attributes() | {"rows": product(node.shape[:-1]), "width": node.shape[-1]})
 
     def describe(self, node: Node) -> Listing:
         return Listing("log softmax" if self.logarithm else "softmax", kernel_name("softmax"), in_float=True)
@@ -129,7 +117,4 @@ class Extent(MixesRows):
         return FLOAT32, (2,)
 
     def lower(self, node: Node) -> Planned:
-        return planned("extent", node, machine.native_isa(), product(node.inputs[0].shape))
-
-    def describe(self, node: Node) -> Listing:
-        return Listing("extent", kernel_name("extent"), in_float=True)
+        return planned("extent", node, [product(node.inputs[0].shape)])

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from bytemill.binding.indexing import Indexing
-from bytemill.binding.names import code
 from bytemill.errors import InvalidArgument, UnsupportedModel
 from bytemill.graph.ir.lowering import Listing, Planned, planned
 from bytemill.graph.ir.nodes import INT32, INT64, MixesRows, Node, Op, Type, check_operand
@@ -27,10 +26,7 @@ class Iota(MixesRows):
         return np.arange(*known([self.count]), dtype=INT64)
 
     def lower(self, node: Node) -> Planned:
-        return planned("iota", node, self.count)
-
-    def describe(self, node: Node) -> Listing:
-        return Listing("range", "iota")
+        return planned("iota", node, [self.count])
 
 
 class GatherAt(Op):
@@ -54,7 +50,7 @@ class GatherAt(Op):
     def lower(self, node: Node) -> Planned:
         data, indices = node.inputs
         indexing = self.indexing(known(data.shape), known(indices.shape))
-        return planned("gather_at", node, indexing.fields(node.dtype, indices.dtype))
+        return planned("indexing", node, indexing.fields(node.dtype, indices.dtype))
 
     def describe(self, node: Node) -> Listing:
         return Listing("gather", "indexing")
@@ -150,8 +146,13 @@ class Scatter(Op):
     def lower(self, node: Node) -> Planned:
         data, indices, _ = node.inputs
         indexing = self.gather.indexing(known(data.shape), known(indices.shape))
-        fields, kind = indexing.fields(node.dtype, indices.dtype), code(f"reduce_{self.kind or 'sum'}")
-        return planned("scatter", node, fields, product(node.shape), bool(self.kind), kind, overwritable=[data])
+        options = {
+            "scatters": True,
+            "combines": bool(self.kind),
+            "kind": self.kind or 0,
+            "elements": product(node.shape),
+        }
+        return planned("indexing", node, indexing.fields(node.dtype, indices.dtype) | options, overwritable=[data])
 
     def describe(self, node: Node) -> Listing:
         return Listing(f"scatter ({self.kind})" if self.kind else "scatter", "indexing")

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from bytemill.binding import machine
 from bytemill.graph.ir.lowering import Listing, Planned, kernel_name, laid_out_like, planned
 from bytemill.graph.ir.nodes import BYTE_TYPES, DType, KeepsRows, Node, Type
 from bytemill.graph.primitives.elementwise import Elementwise, Function, Quantize
@@ -31,9 +30,7 @@ class Fused(KeepsRows):
 
     def lower(self, node: Node) -> Planned:
         native_map, read = self.native_map(node)
-        return planned(
-            "map", node, machine.native_isa(), native_map, reads=read, overwritable=laid_out_like(node, read)
-        )
+        return planned("map", node, native_map, read, overwritable=laid_out_like(node, read))
 
     def native_map(self, node: Node) -> tuple[dict[str, object], list[Node]]:
         """The fields of its `bm_map`, and the inputs which that reads."""

@@ -16,7 +16,17 @@ from bytemill.graph.sizes.functions import slice_positions
 from bytemill.tensors import Array
 
 
-class Reshape(Op):
+class SameBytes(Op):
+    """The base of the primitives that only read their input in another way, and so never run."""
+
+    def lower(self, node: Node) -> Alias:
+        return Alias()
+
+    def describe(self, node: Node) -> None:
+        return None
+
+
+class Reshape(SameBytes):
     shape: Sizes
 
     def infer(self, inputs: Sequence[Node]) -> Type:
@@ -31,14 +41,8 @@ class Reshape(Op):
     def mixes_rows(self, node: Node, index: int) -> bool:
         return node.inputs[0].shape[:1] != node.shape[:1]
 
-    def lower(self, node: Node) -> Alias:
-        return Alias()
 
-    def describe(self, node: Node) -> None:
-        return None
-
-
-class BitCast(KeepsRows):
+class BitCast(SameBytes, KeepsRows):
     """The same bytes, read as another type of the same size."""
 
     to: DType
@@ -48,12 +52,6 @@ class BitCast(KeepsRows):
         if x.dtype.itemsize != self.to.itemsize:
             raise InvalidArgument(f"the bits of {x.dtype} do not make a {self.to}")
         return self.to, x.shape
-
-    def lower(self, node: Node) -> Alias:
-        return Alias()
-
-    def describe(self, node: Node) -> None:
-        return None
 
 
 class Copy(Op):

@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 
-from bytemill.binding import machine
 from bytemill.binding.matrices import Matrices
 from bytemill.errors import InvalidArgument
 from bytemill.graph.ir.lowering import Listing, Planned, kernel_name, planned
@@ -100,7 +99,7 @@ class MatMul(OnMatrices):
         (a, b), y = self.matrices(node)
         sizes = {"count": y.count, "rows": y.rows, "depth": a.columns, "columns": y.columns}
         layouts = {"a": a.fields(), "b": b.fields(), "y": y.fields(), "as_integers": self.as_integers}
-        return planned("matmul", node, sizes | layouts, machine.native_isa())
+        return planned("matmul", node, sizes | layouts)
 
     def describe(self, node: Node) -> Listing:
         return Listing("matmul", kernel_name("matmul"), in_float=True)

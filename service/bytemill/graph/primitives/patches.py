@@ -48,7 +48,7 @@ class Fold(KeepsRows):
     def lower(self, node: Node) -> Planned:
         shape, positions = known(node.shape), known(node.inputs[0].shape[2:])
         window, extents = self.window.native(), self.window.extents(shape[0] * shape[1], shape[2:], positions)
-        return planned("fold", node, window, extents)
+        return planned("fold", node, {"window": window, "extents": extents})
 
     def describe(self, node: Node) -> Listing:
         kernel, steps = self.window.words()

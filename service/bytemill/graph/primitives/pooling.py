@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from bytemill.binding import machine
 from bytemill.binding.pools import Average, plan_pool, plan_sequence_pool, sequence_count
 from bytemill.graph.ir.lowering import Listing, Planned, kernel_name, planned
 from bytemill.graph.ir.nodes import FLOAT32, INT64, KeepsRows, MixesRows, Node, Type, check_operand
@@ -21,8 +20,7 @@ class Pool(KeepsRows):
         return x.dtype, self.window.output_shape(x.shape, x.shape[-1])
 
     def lower(self, node: Node) -> Planned:
-        plan = plan_pool(self.window, self.average, known(node.inputs[0].shape), node.dtype, machine.native_isa())
-        return Planned(plan, node.inputs)
+        return Planned(plan_pool(self.window, self.average, known(node.inputs[0].shape), node.dtype), node.inputs)
 
     def describe(self, node: Node) -> Listing:
         name, (kernel, steps) = "average_pool" if self.average else "max_pool", self.window.words()
@@ -41,7 +39,7 @@ class SequencePool(MixesRows):
 
     def lower(self, node: Node) -> Planned:
         shape, (offsets,) = (known(x.shape) for x in node.inputs)
-        return Planned(plan_sequence_pool(self.mode, self.pad_value, shape, offsets, machine.native_isa()), node.inputs)
+        return Planned(plan_sequence_pool(self.mode, self.pad_value, shape, offsets), node.inputs)
 
     def describe(self, node: Node) -> Listing:
         return Listing(f"sequence_pool {self.mode}", kernel_name("sequence_pool"), in_float=True)
@@ -59,8 +57,8 @@ class MaxIndices(MixesRows):
 
     def lower(self, node: Node) -> Planned:
         (batch, *sizes, channels), shape = known(node.inputs[0].shape), known(node.shape)
-        arguments = (self.window.native(), self.window.extents(batch, sizes, shape[1:-1]), channels, self.column_major)
-        return planned("max_indices", node, *arguments)
+        windows = {"window": self.window.native(), "extents": self.window.extents(batch, sizes, shape[1:-1])}
+        return planned("max_indices", node, windows | {"channels": channels, "column_major": self.column_major})
 
     def describe(self, node: Node) -> Listing:
         kernel, steps = self.window.words()
@@ -78,7 +76,4 @@ class Unpool(MixesRows):
         return FLOAT32, self.shape
 
     def lower(self, node: Node) -> Planned:
-        return planned("unpool", node, product(node.inputs[0].shape), product(node.shape))
-
-    def describe(self, node: Node) -> Listing:
-        return Listing("unpool", "unpool")
+        return planned("unpool", node, {"count": product(node.inputs[0].shape), "size": product(node.shape)})

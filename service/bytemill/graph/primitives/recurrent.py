@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
-from bytemill.binding import machine
 from bytemill.binding.names import NULL, code
 from bytemill.binding.packed import PackedWeights, ProductShape, Weights
 from bytemill.binding.products import pack_product
@@ -12,8 +11,7 @@ from bytemill.binding.window import Window
 from bytemill.errors import InvalidArgument
 from bytemill.graph.ir.lowering import Listing, Planned, kernel_name, planned
 from bytemill.graph.ir.nodes import FLOAT32, Node, Op, Type
-from bytemill.graph.primitives.parts import Bundle
-from bytemill.graph.sizes.dims import known, may_equal, product, show
+from bytemill.graph.sizes.dims import may_equal, product, show
 
 Cell = Literal["rnn", "gru", "gru_reset_after", "lstm"]
 GateFunction = tuple[str, float, float]  # a `bm_gate_function` in lower case, its alpha and its beta
@@ -21,8 +19,8 @@ GateFunction = tuple[str, float, float]  # a `bm_gate_function` in lower case, i
 COLUMN_UNIT = code("widest_tile")
 
 
-class Recurrent(Bundle):
-    """(projected, extra, hidden, cell[, lengths][, weights]) -> (every hidden state, the last, the last cell state).
+class Recurrent(Op):
+    """(projected, extra, hidden, cell[, lengths][, weights]) -> each step's hidden state, then the last two states.
 
     bytemill.h has the layouts. The batch comes first in all of them, so that requests can be merged. A first state
     that is `shared` has one row, which stands for all. The weights are an input only if they are not constant.
@@ -39,7 +37,7 @@ class Recurrent(Bundle):
     weights: Weights | PackedWeights | None
     precision: Literal["float32", "int16"] = "float32"  # of constant weights
 
-    def infer_parts(self, inputs: Sequence[Node]) -> Sequence[Type]:
+    def infer(self, inputs: Sequence[Node]) -> Type:
         projected, _, hidden, cell, *lengths = inputs[: 4 + self.has_lengths]
         (rows, steps, _), (_, directions, units) = projected.shape, hidden.shape
         per_row = [state for state, is_shared in zip((hidden, cell), self.shared, strict=True) if not is_shared]
@@ -47,7 +45,7 @@ class Recurrent(Bundle):
             if not may_equal(x.shape[0], rows):
                 role = "sequence_lens" if x in lengths else "an initial state"
                 raise InvalidArgument(f"{role} has a batch of {show(x.shape[:1])}, and the input of {show([rows])}")
-        return [(FLOAT32, (rows, steps, directions, units)), *[(FLOAT32, (rows, directions, units))] * 2]
+        return FLOAT32, (rows, steps + 2, directions, units)
 
     def mixes_rows(self, node: Node, index: int) -> bool:
         return index in (1, 4 + self.has_lengths)
@@ -63,30 +61,10 @@ class Recurrent(Bundle):
         return self.weights.block.nbytes if isinstance(self.weights, PackedWeights) else 0
 
     def lower(self, node: Node) -> Planned:
-        rows, steps, directions, units = known(self.infer_parts(node.inputs)[0][1])
-        _, hidden_at, cell_at, _ = known(self.offsets(node.inputs))
-        options = {
-            "cell": code(f"cell_{self.cell}"),
-            "directions": directions,
-            "rows": rows,
-            "steps": steps,
-            "hidden": units,
-            "hidden_at": hidden_at,
-            "cell_at": cell_at,
-            "activations": [
-                [(code(f"gate_{name}"), alpha, beta) for name, alpha, beta in direction]
-                for direction in self.activations
-            ],
-            "clip": self.clip,
-            "is_reversed": self.is_reversed,
-            "shares_hidden": self.shared[0],
-            "shares_cell": self.shared[1],
-            "has_lengths": self.has_lengths,
-            "has_peepholes": self.has_peepholes,
-            "couples_input_and_forget": self.couples_input_and_forget,
-        }
+        rows, states, directions, units = node.shape
+        sizes = {"rows": rows, "steps": states - 2, "directions": directions, "hidden": units}
         packed = self.weights.pointer if isinstance(self.weights, PackedWeights) else NULL
-        return planned("recurrent", node, machine.native_isa(), options, packed)
+        return planned("recurrent", node, self.attributes("weights", "precision") | sizes | {"packed": packed})
 
     def describe(self, node: Node) -> Listing:
         units = node.inputs[2].shape[2]

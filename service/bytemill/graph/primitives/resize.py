@@ -7,8 +7,6 @@ from typing import Literal
 
 import numpy as np
 
-from bytemill.binding import machine
-from bytemill.binding.names import code
 from bytemill.binding.plan import NATIVE_DTYPES
 from bytemill.binding.product_forms import Quantization
 from bytemill.errors import InvalidArgument, UnsupportedModel
@@ -88,12 +86,7 @@ class Resize(Op):
         source, target = self.input or real, self.output or real
         options = {
             **self._layout(known(x.shape)),
-            "interpolation": code(self.interpolation),
-            "coordinates": code(self.coordinates),
-            "rounding": code(self.rounding),
-            "antialias": self.antialias,
-            "exclude_outside": self.exclude_outside,
-            "cubic_coefficient": self.cubic_coefficient,
+            **self.attributes("scalings", "fill", "input", "output"),
             "input_type": NATIVE_DTYPES[x.dtype],
             "output_type": NATIVE_DTYPES[node.dtype],
             "input_zero": source.zero_point,
@@ -101,7 +94,7 @@ class Resize(Op):
             "factor": source.scale / target.scale,
             "fill_bits": self._fill_bits(node.dtype) if self.coordinates == CROP else 0,
         }
-        return planned("resize", node, machine.native_isa(), options)
+        return planned("resize", node, options)
 
     def _layout(self, shape: Shape) -> dict[str, object]:
         """The input as [outer, rows, between, columns, inner]. With one axis to resize, there is one row."""

@@ -1,15 +1,12 @@
-"""Reading a channels-last float32 image at positions that are data, and the ramp that such positions start from."""
+"""Reading a channels-last float32 image at positions that are data."""
 
-import math
 from collections.abc import Sequence
 from typing import Literal
 
-from bytemill.binding import machine
-from bytemill.binding.names import code
 from bytemill.errors import InvalidArgument
 from bytemill.graph.ir.lowering import Listing, Planned, kernel_name, planned
 from bytemill.graph.ir.nodes import FLOAT32, INT64, KeepsRows, Node, Op, Type, check_operand
-from bytemill.graph.sizes.dims import known, may_equal, show
+from bytemill.graph.sizes.dims import known, may_equal, product, show
 
 
 class GridSample(KeepsRows):
@@ -29,19 +26,9 @@ class GridSample(KeepsRows):
         return FLOAT32, (x.shape[0], *grid.shape[1:-1], x.shape[-1])
 
     def lower(self, node: Node) -> Planned:
-        (batch, *sizes, channels), shape = known(node.inputs[0].shape), known(node.shape)
-        options = {
-            "axes": len(sizes),
-            "batch": batch,
-            "sizes": [1] * (3 - len(sizes)) + sizes,
-            "channels": channels,
-            "points": math.prod(shape[1:-1]),
-            "interpolation": code(self.interpolation),
-            "padding": code(f"pad_{self.padding}"),
-            "align_corners": self.align_corners,
-            "in_pixels": self.in_pixels,
-        }
-        return planned("grid_sample", node, machine.native_isa(), options)
+        batch, *sizes, channels = known(node.inputs[0].shape)
+        image = {"batch": batch, "axes": len(sizes), "sizes": [1] * (3 - len(sizes)) + sizes, "channels": channels}
+        return planned("grid_sample", node, self.attributes() | image | {"points": product(node.shape[1:-1])})
 
     def describe(self, node: Node) -> Listing:
         return Listing(f"grid sample {self.interpolation}", kernel_name("sample"), in_float=True)
@@ -69,19 +56,9 @@ class BoxPool(Op):
         return index == 0
 
     def lower(self, node: Node) -> Planned:
-        (batch, *sizes, channels), shape = known(node.inputs[0].shape), known(node.shape)
-        options = {
-            "batch": batch,
-            "sizes": sizes,
-            "channels": channels,
-            "boxes": shape[0],
-            "bins": list(self.bins),
-            "samples": self.samples,
-            "mode": code(f"roi_{self.mode}"),
-            "scale": self.scale,
-            "half_pixel": self.half_pixel,
-        }
-        return planned("roi", node, machine.native_isa(), options)
+        batch, *sizes, channels = known(node.inputs[0].shape)
+        image = {"batch": batch, "sizes": sizes, "channels": channels}
+        return planned("roi", node, self.attributes() | image | {"boxes": node.shape[0]})
 
     def describe(self, node: Node) -> Listing:
         action = "roi pool" if self.mode == "pool" else f"roi align {self.mode}"

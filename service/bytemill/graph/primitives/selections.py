@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from bytemill.binding.plan import NATIVE_DTYPES
 from bytemill.errors import InvalidArgument
-from bytemill.graph.ir.lowering import Listing, Planned, planned
+from bytemill.graph.ir.lowering import Planned, planned
 from bytemill.graph.ir.nodes import INT64, MixesRows, Node, Type
 from bytemill.graph.sizes.dims import Size, formula, may_match, product, show
 
@@ -20,10 +20,7 @@ class CountTrue(MixesRows):
         return INT64, (1,)
 
     def lower(self, node: Node) -> Planned:
-        return planned("count_true", node, product(node.inputs[0].shape))
-
-    def describe(self, node: Node) -> Listing:
-        return Listing("count true", "select")
+        return planned("count_true", node, [product(node.inputs[0].shape)])
 
 
 class ListTrue(MixesRows):
@@ -38,10 +35,11 @@ class ListTrue(MixesRows):
 
     def lower(self, node: Node) -> Planned:
         (mask,) = node.inputs
-        return planned("list_true", node, mask.rank, list(mask.shape), self.count)
-
-    def describe(self, node: Node) -> Listing:
-        return Listing("list true", "select")
+        return planned(
+            "list_true",
+            node,
+            {"rank": mask.rank, "shape": mask.shape, "elements": product(mask.shape), "count": self.count},
+        )
 
 
 class Suppress(MixesRows):
@@ -68,9 +66,6 @@ class Suppress(MixesRows):
         flags = {"by_centre": self.by_centre, "has_score_threshold": len(node.inputs) > 3}
         return planned("suppression", node, sizes | flags)
 
-    def describe(self, node: Node) -> Listing:
-        return Listing("suppress overlapping boxes", "select", True)
-
 
 class GroupRows(MixesRows):
     """Groups the equal rows of an int64 or float64 matrix, in sorted order or in that of their first rows."""
@@ -81,8 +76,5 @@ class GroupRows(MixesRows):
         return INT64, (1 + 3 * inputs[0].shape[0],)
 
     def lower(self, node: Node) -> Planned:
-        (keys,) = node.inputs
-        return planned("unique", node, *keys.shape, NATIVE_DTYPES[keys.dtype], self.is_sorted)
-
-    def describe(self, node: Node) -> Listing:
-        return Listing("group equal rows", "select")
+        (rows, width), dtype = node.inputs[0].shape, NATIVE_DTYPES[node.inputs[0].dtype]
+        return planned("unique", node, {"dtype": dtype, "rows": rows, "width": width, "sorted": self.is_sorted})

@@ -12,7 +12,7 @@ import numpy as np
 from bytemill.binding.packed import Weights
 from bytemill.errors import InvalidArgument
 from bytemill.graph.builders import build
-from bytemill.graph.builders.folding import constant, is_constant, make, make_parts, value_of
+from bytemill.graph.builders.folding import constant, is_constant, make, value_of
 from bytemill.graph.ir.nodes import FLOAT32, INT32, Constant, Node, check_operand
 from bytemill.graph.onnx.operators.matrices import multiply
 from bytemill.graph.onnx.operators.onnx_node import MICROSOFT, OnnxNode, operator
@@ -80,8 +80,9 @@ def recurrent(node: OnnxNode) -> list[Node]:
     )
     zeros = constant(np.zeros((1, directions, units), FLOAT32))
     inputs = [projected, extra or zeros, *(state or zeros for state in states), *lengths]
-    y, *last = make_parts(op, *inputs, *([] if op.weights else [weights]))
-    last = last if cell == "lstm" else last[:1]
+    history, steps = make(op, *inputs, *([] if op.weights else [weights])), x.shape[1]
+    y = build.reshape(build.slice_axis(history, 1, 0, -2), (x.shape[0], steps, directions, units))
+    last = [build.pick(history, 1, index) for index in ((-2, -1) if cell == "lstm" else (-2,))]
     if lengths:  # as in ONNX Runtime, an empty sequence ends in zeros
         is_empty = build.reshape(build.apply("equal", lengths[0], 0), (*lengths[0].shape, 1, 1))
         last = [build.where(is_empty, 0, state) for state in last]

@@ -1,4 +1,4 @@
-// What the small operators share: making the plan, cutting the work into tasks, and handing out scratch.
+// What most plans share: making the plan, cutting the work into tasks, and handing out scratch.
 //
 // An operator counts its work in units that do not depend on each other, such as rows or pixels, and gives a function
 // that computes any run of them. With 100 rows and work enough for 2 threads, there are 8 tasks of 12 or 13 rows.
@@ -6,6 +6,7 @@
 
 #include "base/compiler.h"
 #include "base/status.h"
+#include "simd/isa.h"
 
 #include <stdatomic.h>
 
@@ -19,11 +20,12 @@ typedef struct {
     atomic_bool *refused;           // for the task to set if it meets a bad input
 } bm_op_task;
 
+typedef void bm_op_function(const void *fields, const bm_op_task *task);
+
 // Each function gets the plan's copy of the operator's own fields. All but `task` run on the calling thread.
 typedef struct {
     bm_status (*start)(const void *fields, const bm_op_task *call); // all there is, if the work cannot be shared
-    void (*task)(const void *fields, const bm_op_task *task);
-    void (*finish)(const void *fields, const bm_op_task *call);
+    bm_op_function *task, *finish;
     // Names the bad input once a task has refused one, and takes the place of the tasks' checks if there are no units.
     bm_status (*check)(const void *fields, const bm_op_task *call);
     int64_t units;
@@ -35,3 +37,18 @@ typedef struct {
 
 // Copies `op` and the `bytes` of `fields` into a new plan.
 bm_status bm_plan_operator(const bm_operator *op, const void *fields, size_t bytes, bm_plan **created);
+
+// Heads the body of a planner of bytemill.h, with the parameters `isa`, `options` and `created`. In a file that is
+// compiled for each instruction set, the body that runs is that of `isa`, so the plan calls its kernel directly.
+#define BM_PLANNER_HEAD_(name, type)                                                                                   \
+    bm_status name(__attribute__((unused)) bm_isa isa, const type *options, bm_plan **created)
+#ifndef BM_ISA
+#define BM_PLANNER(name, type) BM_PLANNER_HEAD_(name, type)
+#elif BM_ISA_NUMBER
+#define BM_PLANNER(name, type) BM_PLANNER_HEAD_(BM_FOR_THIS_ISA(name), type)
+#else // every build has the portable set, which therefore holds the choice
+#define BM_PLANNER(name, type)                                                                                         \
+    BM_DECLARE_KERNELS(__typeof__(name), name);                                                                        \
+    BM_PLANNER_HEAD_(name, type) { return BM_PICK_KERNELS(name, isa)(isa, options, created); }                         \
+    BM_PLANNER_HEAD_(BM_FOR_THIS_ISA(name), type)
+#endif

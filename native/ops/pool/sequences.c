@@ -1,6 +1,7 @@
-#include "ops/sequence_pool/sequence_pool.h"
-
+// Reduces each run of rows to one row. A strip of one sequence's result stays in registers while the kernel walks that
+// sequence's rows. Bags with consecutive indices would give the same bits, in up to half as much time again.
 #include "base/offsets.h"
+#include "base/operator.h"
 #include "simd/simd.h"
 
 #include <math.h>
@@ -101,6 +102,7 @@ BM_INLINE bool reduce_wide(const bm_sequence_pool_options *options, const float 
     return true;
 }
 
+// `offsets` and `output` start at the first of these sequences. False at an offset that goes back or past the rows.
 BM_INLINE bool reduce_by(const bm_sequence_pool_options *options, const float *x, const int64_t *offsets,
                          int64_t sequences, float *output, bool maximum) {
     const int64_t vectors = bm_divide_up(options->width, LANES);
@@ -113,10 +115,25 @@ BM_INLINE bool reduce_by(const bm_sequence_pool_options *options, const float *x
     return reduce_wide(options, x, offset, offsets, sequences, output, maximum);
 }
 
-static bool reduce(const bm_sequence_pool_options *options, const float *x, const int64_t *offsets, int64_t sequences,
-                   float *output) {
-    if (options->mode == BM_MAX) return reduce_by(options, x, offsets, sequences, output, true);
-    return reduce_by(options, x, offsets, sequences, output, false);
+static void pool_sequences(const void *fields, const bm_op_task *task) {
+    const bm_sequence_pool_options *options = fields;
+    const int64_t *offsets = task->inputs[1], count = task->end - task->first;
+    float *output = (float *)task->output + task->first * options->width;
+    if (!bm_offsets_span(offsets, options->sequences, options->rows) ||
+        !(options->mode == BM_MAX ? reduce_by(options, task->inputs[0], offsets + task->first, count, output, true)
+                                  : reduce_by(options, task->inputs[0], offsets + task->first, count, output, false)))
+        *task->refused = true;
 }
 
-const bm_sequence_pool_kernels BM_FOR_THIS_ISA(bm_sequence_pool) = {reduce};
+static bm_status check(const void *fields, const bm_op_task *call) {
+    const bm_sequence_pool_options *options = fields;
+    return bm_check_offsets(call->inputs[1], options->sequences, options->rows, "rows of x");
+}
+
+BM_PLANNER(bm_sequence_pool_plan, bm_sequence_pool_options) {
+    if ((unsigned)options->mode > BM_LAST) return bm_fail(BM_INVALID, "sequence pooling has no mode %d", options->mode);
+    const double work = (double)(options->rows + options->sequences) * options->width;
+    const int64_t units = options->width ? options->sequences : 0;
+    const bm_operator op = {.task = pool_sequences, .check = check, .units = units, .cycles = work / 6, .work = work};
+    return bm_plan_operator(&op, options, sizeof *options, created);
+}

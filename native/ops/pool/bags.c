@@ -1,14 +1,25 @@
-#include "ops/embedding/embedding.h"
-
+// Embedding bags, which pick rows of a table and reduce each bag of them to one row. A strip of one bag's result stays
+// in registers, while the rows of the indices that come next are prefetched.
 #include "base/offsets.h"
+#include "base/operator.h"
 #include "simd/lanes.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 enum {
     STRIP_VECTORS = 8,
     PREFETCH_ROWS = 48, // fewer leave a large table waiting for memory, and more slow a table that is in the cache
 };
+
+typedef struct {
+    bm_bag_options options;
+    int64_t row_bytes, bag_length; // the length is for bags without offsets
+    const uint8_t *table;
+    const int64_t *indices, *offsets; // `offsets` and `weights` may be NULL
+    const float *weights;
+    float *output;
+} bag_job;
 
 // Up to STRIP_VECTORS vectors of a row. They are read in `loads` of LANES units. A unit is one element or, at 4 bits, a
 // byte with two. The last load may be partial, and then overlaps the one before, if any.
@@ -97,7 +108,8 @@ BM_INLINE void prefetch_row(const uint8_t *units, int64_t index, int64_t row_byt
     __builtin_prefetch((const void *)(start + last_byte));
 }
 
-BM_INLINE bool reduce_strip(const bm_bag_job *job, int64_t bag, int64_t end_bag, strip shape) {
+// False at an index outside the table, or at an offset that goes back or past the indices. It follows neither.
+BM_INLINE bool reduce_strip(const bag_job *job, int64_t bag, int64_t end_bag, strip shape) {
     static const float one = 1.0f;
     const bm_bag_options options = job->options;
     const int vectors = shape.loads * unit_elements(shape.format);
@@ -139,7 +151,7 @@ BM_INLINE bool reduce_strip(const bm_bag_job *job, int64_t bag, int64_t end_bag,
 }
 
 // Rows of several strips go one bag at a time, so that each row is fetched from memory once.
-BM_INLINE bool reduce_as(const bm_bag_job *job, int64_t first, int64_t end, bm_row_format format, bool maximum) {
+BM_INLINE bool reduce_as(const bag_job *job, int64_t first, int64_t end, bm_row_format format, bool maximum) {
     const int most_loads = STRIP_VECTORS / unit_elements(format);
     const int64_t units = bm_divide_up(job->options.width, unit_elements(format));
     const int64_t bags = units > most_loads * LANES ? 1 : end - first;
@@ -155,14 +167,45 @@ BM_INLINE bool reduce_as(const bm_bag_job *job, int64_t first, int64_t end, bm_r
     return in_range;
 }
 
-#define REDUCE_AS(name, format)                                                                                        \
-    BM_NOINLINE bool name(const bm_bag_job *job, int64_t first, int64_t end) {                                         \
-        if (job->options.mode == BM_MAX) return reduce_as(job, first, end, format, true);                              \
-        return reduce_as(job, first, end, format, false);                                                              \
-    }
-REDUCE_AS(reduce_float32, BM_ROWS_FLOAT32)
-REDUCE_AS(reduce_float16, BM_ROWS_FLOAT16)
-REDUCE_AS(reduce_8_bits, BM_ROWS_8_BITS)
-REDUCE_AS(reduce_4_bits, BM_ROWS_4_BITS)
+BM_INLINE void reduce_bags(const bag_job *plan, const bm_op_task *task, bm_row_format format) {
+    const bm_bag_options *options = &plan->options;
+    bag_job job = *plan;
+    job.table = task->inputs[0], job.indices = task->inputs[1], job.output = task->output;
+    if (options->has_offsets) job.offsets = task->inputs[2];
+    if (options->has_weights) job.weights = task->inputs[2 + options->has_offsets];
+    if ((job.offsets && !bm_offsets_span(job.offsets, options->bags, options->indices)) ||
+        !(options->mode == BM_MAX ? reduce_as(&job, task->first, task->end, format, true)
+                                  : reduce_as(&job, task->first, task->end, format, false)))
+        *task->refused = true;
+}
 
-const bm_bag_kernels BM_FOR_THIS_ISA(bm_bag) = {{reduce_float32, reduce_float16, reduce_8_bits, reduce_4_bits}};
+static void floats(const void *plan, const bm_op_task *task) { reduce_bags(plan, task, BM_ROWS_FLOAT32); }
+static void halves(const void *plan, const bm_op_task *task) { reduce_bags(plan, task, BM_ROWS_FLOAT16); }
+static void bytes(const void *plan, const bm_op_task *task) { reduce_bags(plan, task, BM_ROWS_8_BITS); }
+static void nibbles(const void *plan, const bm_op_task *task) { reduce_bags(plan, task, BM_ROWS_4_BITS); }
+
+static bm_status check(const void *fields, const bm_op_task *call) {
+    const bm_bag_options *options = &((const bag_job *)fields)->options;
+    if (options->has_offsets && bm_check_offsets(call->inputs[2], options->bags, options->indices, "indices"))
+        return BM_INVALID;
+    const int64_t *indices = call->inputs[1], lowest = options->wraps ? -options->rows : 0;
+    for (int64_t at = 0; at < options->indices; at++)
+        if (indices[at] < lowest || indices[at] >= options->rows)
+            return bm_fail(BM_INVALID, "indices[%" PRId64 "] is %" PRId64 "; it must be from %" PRId64 " to %" PRId64,
+                           at, indices[at], lowest, options->rows - 1);
+    return BM_OK;
+}
+
+BM_PLANNER(bm_bag_plan, bm_bag_options) {
+    if ((unsigned)options->format > BM_ROWS_4_BITS) return bm_fail(BM_INVALID, "no row format %d", options->format);
+    if ((unsigned)options->mode > BM_MAX) return bm_fail(BM_INVALID, "a bag has no mode %d", options->mode);
+    const int64_t width = options->width, row_bytes[] = {4 * width, 2 * width, width + 8, (width + 1) / 2 + 4};
+    const bag_job plan = {*options, row_bytes[options->format],
+                          .bag_length = options->indices / bm_max(options->bags, 1)};
+    bm_operator op = {.check = check, .units = width ? options->bags : 0};
+    op.task = (bm_op_function *[]){floats, halves, bytes, nibbles}[options->format];
+    // However narrow a row is, it takes a cache line to fetch.
+    op.work = (double)(options->indices + options->bags) * (width + BM_CACHE_LINE);
+    op.cycles = op.work / 10;
+    return bm_plan_operator(&op, &plan, sizeof plan, created);
+}

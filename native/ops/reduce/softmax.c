@@ -1,7 +1,6 @@
 // Softmax and its logarithm. Element i of a row goes to partial sum i % SUMS, and `vf_fold_sums` adds those up. A row
 // that shares its vector with others is folded by the same tree, less the rounds that would only add zeros.
-#include "ops/reduce/reduce.h"
-
+#include "base/operator.h"
 #include "simd/float_functions.h"
 #include "simd/lanes.h"
 
@@ -74,7 +73,10 @@ BM_INLINE void short_rows(bool logarithm, const float *x, float *y, int64_t rows
     }
 }
 
-BM_INLINE void any_rows(bool logarithm, const float *x, float *y, int64_t rows, int64_t width) {
+BM_INLINE void any_rows(const bm_softmax_options *options, const bm_op_task *task, bool logarithm) {
+    const int64_t width = options->width, rows = task->end - task->first;
+    const float *x = (const float *)task->inputs[0] + task->first * width;
+    float *y = (float *)task->output + task->first * width;
     if (width > LANES)
         for (int64_t row = 0; row < rows; row++) long_row(logarithm, x + row * width, y + row * width, width);
     else if (width <= 2)
@@ -87,7 +89,12 @@ BM_INLINE void any_rows(bool logarithm, const float *x, float *y, int64_t rows, 
         short_rows(logarithm, x, y, rows, width, LANES);
 }
 
-static void softmax(const float *x, float *y, int64_t rows, int64_t width) { any_rows(false, x, y, rows, width); }
-static void log_softmax(const float *x, float *y, int64_t rows, int64_t width) { any_rows(true, x, y, rows, width); }
+static void softmax(const void *fields, const bm_op_task *task) { any_rows(fields, task, false); }
+static void log_softmax(const void *fields, const bm_op_task *task) { any_rows(fields, task, true); }
 
-const bm_softmax_kernels BM_FOR_THIS_ISA(bm_softmax) = {softmax, log_softmax};
+BM_PLANNER(bm_softmax_plan, bm_softmax_options) {
+    const double elements = (double)options->rows * options->width;
+    bm_operator op = {.units = elements ? options->rows : 0, .cycles = 2 * elements, .work = 16 * elements};
+    op.task = options->logarithm ? log_softmax : softmax;
+    return bm_plan_operator(&op, options, sizeof *options, created);
+}

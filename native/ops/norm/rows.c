@@ -1,4 +1,5 @@
-#include "ops/norm/norm.h"
+// Normalizes each row of a float matrix on its own.
+#include "base/operator.h"
 #include "simd/lanes.h"
 
 #include <math.h>
@@ -62,13 +63,21 @@ BM_INLINE void normalize_rows(const bm_norm_options *options, const float *x, co
     }
 }
 
-static void normalize(const bm_norm_options *given, const float *x, const float *gain, const float *bias, float *y,
-                      int64_t rows) {
-    const bm_norm_options options = *given; // a copy, which no store to y can change
-    int64_t row = 0;
-    for (; row + TOGETHER <= rows; row += TOGETHER)
+static void normalize(const void *fields, const bm_op_task *task) {
+    const bm_norm_options options = *(const bm_norm_options *)fields; // a copy, which no store to y can change
+    const float *x = task->inputs[0], *gain = options.has_gain ? task->inputs[1] : NULL;
+    const float *bias = options.has_bias ? task->inputs[1 + options.has_gain] : NULL;
+    float *y = task->output;
+    int64_t row = task->first;
+    for (const int64_t last = task->end - TOGETHER; row <= last; row += TOGETHER)
         normalize_rows(&options, x + row * options.width, gain, bias, y + row * options.width, TOGETHER);
-    for (; row < rows; row++) normalize_rows(&options, x + row * options.width, gain, bias, y + row * options.width, 1);
+    for (; row < task->end; row++)
+        normalize_rows(&options, x + row * options.width, gain, bias, y + row * options.width, 1);
 }
 
-const bm_norm_kernels BM_FOR_THIS_ISA(bm_norm) = {normalize};
+BM_PLANNER(bm_norm_plan, bm_norm_options) {
+    const double elements = (double)options->rows * options->width;
+    const bm_operator op = {
+        .task = normalize, .units = elements ? options->rows : 0, .cycles = elements / 2, .work = 4 * elements};
+    return bm_plan_operator(&op, options, sizeof *options, created);
+}

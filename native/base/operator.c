@@ -1,4 +1,4 @@
-#include "ops/operator.h"
+#include "base/operator.h"
 
 #include "base/plan.h"
 #include "runtime/threads/thread_pool.h"

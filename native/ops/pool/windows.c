@@ -1,11 +1,13 @@
-#include "ops/pool/pool.h"
-
+// Max and average pooling. Threads share the output pixels. A kernel takes a strip of one pixel's channels at a time,
+// and keeps it in registers while it walks the window.
 #include "base/dtype.h"
+#include "base/operator.h"
 #include "simd/simd.h"
 
 #include <math.h>
 
 enum { STRIP_VECTORS = 4 };
+enum { WIDEST_VECTOR = 64 }; // in channels; a pixel with fewer takes as long as one with this many
 
 typedef enum { MAX_FLOATS, MAX_BYTES, AVERAGE_FLOATS, AVERAGE_BYTES, AVERAGE_BYTES_WIDE } pool_kind;
 
@@ -22,8 +24,8 @@ typedef struct {
     float divisor;
 } window;
 
-BM_INLINE span clip(const bm_pool_shape *shape, int axis, int64_t output) {
-    const bm_window *window = &shape->options.window;
+BM_INLINE span clip(const bm_pool_options *shape, int axis, int64_t output) {
+    const bm_window *window = &shape->window;
     const int64_t kernel = window->kernel[axis], dilation = window->dilation[axis], size = shape->extents.input[axis];
     const int64_t start = output * window->stride[axis] - shape->extents.pad[axis];
     const int64_t skipped = start < 0 ? bm_divide_up(-start, dilation) : 0;
@@ -31,7 +33,7 @@ BM_INLINE span clip(const bm_pool_shape *shape, int axis, int64_t output) {
         (start + (kernel - 1) * dilation < size ? kernel : bm_divide_up(size - start, dilation)) - skipped;
     const int64_t room = size + shape->extents.pad_end[axis] - start;
     const int64_t with_padding = (kernel - 1) * dilation < room ? kernel : bm_divide_up(room, dilation);
-    return (span){start + skipped * dilation, count, shape->options.count_padding ? with_padding : count};
+    return (span){start + skipped * dilation, count, shape->count_padding ? with_padding : count};
 }
 
 #define FOR_EACH_TAP(input, at, offset)                                                                                \
@@ -141,9 +143,10 @@ BM_INLINE void one_pixel(const bm_pool_options *options, const window *at, uint8
     }
 }
 
-BM_INLINE void pool(const bm_pool_shape *shape, const uint8_t *input, uint8_t *output, int64_t first, int64_t end,
-                    pool_kind kind) {
-    const bm_pool_options copy = shape->options, *options = &copy; // the compiler knows that no store changes a copy
+BM_INLINE void pool(const bm_pool_options *shape, const bm_op_task *task, pool_kind kind) {
+    const bm_pool_options copy = *shape, *options = &copy; // the compiler knows that no store changes a copy
+    const uint8_t *input = task->inputs[0];
+    uint8_t *output = task->output;
     const int64_t *sizes = shape->extents.input, *outputs = shape->extents.output;
     const int64_t pixel_bytes = shape->channels * bm_dtype_bytes(options->type);
     const int64_t pitches[3] = {sizes[1] * sizes[2] * pixel_bytes, sizes[2] * pixel_bytes, pixel_bytes};
@@ -152,7 +155,7 @@ BM_INLINE void pool(const bm_pool_shape *shape, const uint8_t *input, uint8_t *o
     for (int axis = 0; axis < 3; axis++)
         at.steps[axis] = bm_min(options->window.dilation[axis], sizes[axis]) * pitches[axis];
 
-    for (int64_t pixel = first; pixel < end;) {
+    for (int64_t pixel = task->first, end = task->end; pixel < end;) {
         const int64_t line = pixel / outputs[2], plane = line / outputs[1];
         const span planes = clip(shape, 0, plane % outputs[0]), lines = clip(shape, 1, line % outputs[1]);
         const uint8_t *start =
@@ -171,16 +174,33 @@ BM_INLINE void pool(const bm_pool_shape *shape, const uint8_t *input, uint8_t *o
     }
 }
 
-#define POOL_KERNEL(name, kind)                                                                                        \
-    static void name(const bm_pool_shape *shape, const uint8_t *input, uint8_t *output, int64_t first, int64_t end) {  \
-        pool(shape, input, output, first, end, kind);                                                                  \
+static void max_floats(const void *fields, const bm_op_task *task) { pool(fields, task, MAX_FLOATS); }
+static void max_bytes(const void *fields, const bm_op_task *task) { pool(fields, task, MAX_BYTES); }
+static void average_floats(const void *fields, const bm_op_task *task) { pool(fields, task, AVERAGE_FLOATS); }
+static void average_bytes(const void *fields, const bm_op_task *task) { pool(fields, task, AVERAGE_BYTES); }
+static void average_bytes_wide(const void *fields, const bm_op_task *task) { pool(fields, task, AVERAGE_BYTES_WIDE); }
+
+BM_PLANNER(bm_pool_plan, bm_pool_options) {
+    if (options->type != BM_F32 && options->type != BM_U8 && options->type != BM_I8)
+        return bm_fail(BM_INVALID, "pooling takes float32, uint8 or int8, not type %d", options->type);
+    // On Skylake, which is what AVX-512 without VNNI means, a pixel that fits a few narrower vectors is up to a third
+    // faster in those.
+    const int64_t channels = options->channels, pixel_bytes = channels * bm_dtype_bytes(options->type);
+    const bool is_narrow = pixel_bytes < 32 || (pixel_bytes <= 96 && pixel_bytes % 32 == 0);
+    if (is_narrow && bm_isas[isa].dot_depth == 2 && bm_isas[isa].narrower != isa)
+        return bm_pool_plan(bm_isas[isa].narrower, options, created);
+
+    bm_operator op = {.units = channels ? options->extents.batch : 0};
+    double taps = 1;
+    for (int axis = 0; axis < 3; axis++) {
+        op.units *= options->extents.output[axis];
+        taps *= bm_min(options->window.kernel[axis], options->extents.input[axis]);
     }
-
-POOL_KERNEL(max_floats, MAX_FLOATS)
-POOL_KERNEL(max_bytes, MAX_BYTES)
-POOL_KERNEL(average_floats, AVERAGE_FLOATS)
-POOL_KERNEL(average_bytes, AVERAGE_BYTES)
-POOL_KERNEL(average_bytes_wide, AVERAGE_BYTES_WIDE)
-
-const bm_pool_kernels BM_FOR_THIS_ISA(bm_pool) = {max_floats, max_bytes, average_floats, average_bytes,
-                                                  average_bytes_wide};
+    if (options->type == BM_F32)
+        op.task = options->average ? average_floats : max_floats;
+    else
+        op.task = !options->average ? max_bytes : taps * 255 > INT32_MAX ? average_bytes_wide : average_bytes;
+    op.cycles = taps * op.units * bm_divide_up(options->average ? 4 * channels : pixel_bytes, 32);
+    op.work = taps * op.units * bm_round_up(channels, WIDEST_VECTOR);
+    return bm_plan_operator(&op, options, sizeof *options, created);
+}

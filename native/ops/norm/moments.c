@@ -1,17 +1,47 @@
-// The mean and the variance of each group of channels of each image.
+// The mean and the variance of each group of channels of each image. A map applies them, along with whatever follows.
 //
 // An image is summed in parts, which threads share. Their number follows from the image's shape alone, so neither the
-// threads nor the batch change a result.
-#include "ops/statistics/statistics.h"
+// threads nor the batch change a result. Each lane sums one column in order, so nor does the width of a vector.
+#include "base/operator.h"
+#include "simd/simd.h"
 
-#include "ops/operator.h"
+enum { PART_ELEMENTS = 1 << 16, MOST_PARTS = 16, NARROW_ROW = 64, BLOCK_ROWS = 32, BLOCK_VECTORS = 4 };
 
-#include <string.h>
+// Squares of values far from zero would lose a small variance in float32. So a block is summed relative to its first
+// row, and only the totals are shifted back, in float64.
+BM_INLINE void add_block(const float *x, int rows, int64_t width, int vectors, int lanes, double *sums,
+                         double *squares) {
+    vf origins[BLOCK_VECTORS], firsts[BLOCK_VECTORS] = {0}, seconds[BLOCK_VECTORS] = {0};
+    BM_UNROLLED (v, vectors) origins[v] = vf_load_lanes(x + v * LANES, lanes);
+    for (int row = 1; row < rows; row++) {
+        BM_UNROLLED (v, vectors) {
+            const vf distance = vf_load_lanes(x + row * width + v * LANES, lanes) - origins[v];
+            firsts[v] += distance, seconds[v] += distance * distance;
+        }
+    }
+    BM_UNROLLED (v, vectors) {
+        const vd origin = __builtin_convertvector(origins[v], vd), first = __builtin_convertvector(firsts[v], vd);
+        const vd total = origin * (double)rows + first;
+        vd sum, square;
+        memcpy(&sum, sums + v * LANES, sizeof sum), memcpy(&square, squares + v * LANES, sizeof square);
+        sum += total, square += __builtin_convertvector(seconds[v], vd) + origin * (total + first);
+        memcpy(sums + v * LANES, &sum, sizeof sum), memcpy(squares + v * LANES, &square, sizeof square);
+    }
+}
 
-enum { PART_ELEMENTS = 1 << 16, MOST_PARTS = 16, NARROW_ROW = 64 };
+static void add_moments(const float *x, int64_t rows, int64_t width, double *sums, double *squares) {
+    for (; rows > 0; rows -= BLOCK_ROWS) {
+#define BLOCK(vectors, lanes)                                                                                          \
+    add_block(x + at, bm_min(rows, BLOCK_ROWS), width, vectors, lanes, sums + at, squares + at)
+        int64_t at = 0;
+        for (; at + BLOCK_VECTORS * LANES <= width; at += BLOCK_VECTORS * LANES) BLOCK(BLOCK_VECTORS, LANES);
+        for (; at + LANES <= width; at += LANES) BLOCK(1, LANES);
+        if (at < width) BLOCK(1, width - at);
+        x += bm_min(rows, BLOCK_ROWS) * width;
+    }
+}
 
 typedef struct {
-    const bm_statistics_kernels *kernels;
     int64_t batch, pixels, channels, groups;
     int64_t row_pixels; // narrow pixels lie side by side in a row, to fill the vectors
     int64_t parts, pitch;
@@ -25,8 +55,8 @@ static void sum_part(const moments_plan *plan, const bm_op_task *task, int64_t u
     const float *image = (const float *)task->inputs[0] + unit / plan->parts * plan->pixels * plan->channels;
     double *sums = (double *)task->scratch + 2 * unit * plan->pitch, *squares = sums + plan->pitch;
     memset(sums, 0, 2 * plan->pitch * sizeof *sums);
-    plan->kernels->add_moments(image + start * width, end - start, width, sums, squares);
-    if (part == plan->parts - 1) plan->kernels->add_moments(image + end * width, 1, rest, sums, squares);
+    add_moments(image + start * width, end - start, width, sums, squares);
+    if (part == plan->parts - 1) add_moments(image + end * width, 1, rest, sums, squares);
 }
 
 static void sum_parts(const void *fields, const bm_op_task *task) {
@@ -58,12 +88,12 @@ static void finish_images(const void *fields, const bm_op_task *call) {
     }
 }
 
-bm_status bm_moments_plan(bm_isa isa, int64_t batch, int64_t pixels, int64_t channels, int64_t groups,
-                          bm_plan **created) {
-    moments_plan plan = {BM_PICK_KERNELS(bm_statistics, isa), channels ? batch : 0, pixels, channels, .groups = groups};
+BM_PLANNER(bm_moments_plan, bm_moments_options) {
+    const int64_t batch = options->batch, pixels = options->pixels, channels = options->channels;
+    moments_plan plan = {channels ? batch : 0, pixels, channels, .groups = options->groups};
     plan.row_pixels = bm_clamp(NARROW_ROW / bm_max(channels, 1), 1, bm_max(pixels, 1));
     plan.parts = bm_clamp(bm_min(pixels * channels / PART_ELEMENTS, pixels / 64), 1, MOST_PARTS);
-    plan.pitch = bm_round_up(plan.row_pixels * channels, BM_STATISTICS_SLACK);
+    plan.pitch = bm_round_up(plan.row_pixels * channels, LANES);
     const double elements = (double)batch * pixels * channels;
     const bm_operator op = {
         .task = sum_parts,

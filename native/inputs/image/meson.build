@@ -1,2 +1,0 @@
-plain_sources += files('prepare.c')
-kernel_sources += files('kernels.c')

@@ -1,1 +1,0 @@
-plain_sources += files('numbers.c')

@@ -1,1 +1,0 @@
-plain_sources += files('unigram.c', 'word_pieces.c')

@@ -1,2 +1,0 @@
-plain_sources += files('plan.c', 'taps.c')
-kernel_sources += files('kernels.c')

@@ -1,2 +1,0 @@
-plain_sources += files('plan.c')
-kernel_sources += files('kernels.c')

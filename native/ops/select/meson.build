@@ -1,1 +1,0 @@
-plain_sources += files('nonzero.c', 'suppression.c', 'unique.c')
