@@ -16,7 +16,7 @@ enum {
 };
 
 typedef struct {
-    bm_plan base;
+
     bm_attention_options options;
     bm_isa isa;
     bm_matrix key_matrix, short_key_matrix; // the second is for sequences of few keys
@@ -178,10 +178,11 @@ static bm_status copy_offsets(const attention_plan *plan, int64_t *offsets, cons
     return BM_OK;
 }
 
-static bm_status run(const bm_plan *base, const void *const *inputs, void *output, void *scratch) {
-    const attention_plan *plan = (const attention_plan *)base;
+static bm_status run(const void *fields, const bm_op_task *task) {
+    const attention_plan *plan = fields;
+    const void *const *inputs = task->inputs;
     const bm_attention_options *options = &plan->options;
-    attention_call call = {plan, inputs[0], inputs[1], inputs[2], .y = output, .scratch = scratch};
+    attention_call call = {plan, inputs[0], inputs[1], inputs[2], .y = task->output, .scratch = task->scratch};
     inputs += 3;
     if (options->bias_kind) call.bias = *inputs++;
     const int64_t *given = options->has_offsets ? *inputs++ : NULL;
@@ -270,9 +271,7 @@ static bm_matrix key_matrix_of(bm_weight_format format, int64_t head_size, bm_is
 
 BM_PLANNER(bm_attention_plan, bm_attention_options) {
     if (check(options)) return BM_INVALID;
-    attention_plan *plan = bm_plan_create(sizeof *plan, run);
-    if (!plan) return BM_NO_MEMORY;
-    plan->options = *options, plan->isa = isa;
+    attention_plan *plan = &(attention_plan){*options, .isa = isa};
     plan->options.look_back = bm_clamp(options->look_back, -options->keys, options->queries + options->prefix_rows);
     plan->options.look_ahead = bm_clamp(options->look_ahead, -options->queries, options->keys);
     plan->sequences = options->has_offsets ? options->sequences : 1;
@@ -290,7 +289,7 @@ BM_PLANNER(bm_attention_plan, bm_attention_options) {
     const int64_t usual_queries = options->queries / bm_max(plan->sequences, 1);
     const int64_t depth = (options->position_vectors ? 3 : 1) * options->head_size + options->value_size;
     const double work_per_key = (double)options->count * options->queries * depth;
-    plan->base.cost.work = work_per_key * bm_min(window, most_keys);
+    bm_operator op = {.start = run, .work = work_per_key * bm_min(window, most_keys)};
     const int64_t usual_keys = options->has_offsets ? usual_queries + options->prefix_rows : most_keys;
     const double cycles = work_per_key * (16 + bm_min(window, usual_keys)) / 12;
     plan->threads = bm_threads_for(cycles);
@@ -298,8 +297,6 @@ BM_PLANNER(bm_attention_plan, bm_attention_options) {
         plan->tasks = bm_tasks_for(plan->threads), plan->small_tasks = bm_small_tasks_for(plan->threads, cycles);
         lay_out_scratch(plan, most_keys);
     }
-    plan->base.cost.scratch_bytes =
-        plan->threads * plan->worker_bytes + 8 * ((1 + options->has_prefix) * plan->sequences + 1);
-    *created = &plan->base;
-    return BM_OK;
+    op.scratch_bytes = plan->threads * plan->worker_bytes + 8 * ((1 + options->has_prefix) * plan->sequences + 1);
+    return bm_plan_operator(&op, plan, sizeof *plan, created);
 }

@@ -23,7 +23,8 @@ BM_PLANNER(bm_product_plan, bm_product_step) {
     if (is_float) {
         const bm_float_layout *layout = options->packed;
         if (layout->options.patch) return bm_float_winograd_plan(options, created);
-        return (layout->matrix.lanes_per_group == 1 ? bm_float_depthwise_plan : bm_float_direct_plan)(options, created);
+        if (layout->matrix.lanes_per_group == 1) return bm_float_depthwise_plan(header->isa, options, created);
+        return bm_float_direct_plan(options, created);
     }
     const bm_conv_layout *layout = options->packed;
     if (!options->input.range_count) return bm_algorithm_of(layout)->plan(layout, &options->extents, created);

@@ -35,6 +35,7 @@ void bm_set_threads(int count);
 int bm_limit_threads(int count);
 
 // Sets round-to-nearest with denormals on this thread, and returns the former mode. Runs do this themselves.
+// Packing and planning leave it to the caller.
 uint64_t bm_enter_standard_floats(void);
 void bm_leave_standard_floats(uint64_t former);
 
@@ -653,8 +654,8 @@ typedef struct {
     float cubic_coefficient;
     bm_dtype input_type, output_type; // one type for BM_NEAREST; otherwise each is BM_F32, BM_U8 or BM_I8
     int32_t input_zero, output_zero;
-    float factor;      // input_scale / output_scale, for an input of bytes
-    int64_t fill_bits; // the output element for positions outside the input, in the low bytes
+    float factor; // input_scale / output_scale, for an input of bytes
+    double fill;  // the output for positions outside the input
 } bm_resize_options;
 
 bm_status bm_resize_plan(bm_isa isa, const bm_resize_options *options, bm_plan **plan);
@@ -804,22 +805,15 @@ typedef struct {
     int64_t left, right;
 } bm_size_operation;
 
-typedef enum {
-    BM_HOLE_INT8,
-    BM_HOLE_INT16,
-    BM_HOLE_INT32,
-    BM_HOLE_INT64,
-    BM_HOLE_FLOAT,
-    BM_HOLE_DOUBLE,
-    BM_HOLE_ADDRESS, // of another template, whose offset the slot holds
-} bm_hole_kind;
-
 // A place in the templates that receives a slot's value.
 typedef struct {
     int64_t at;
-    bm_hole_kind kind;
+    int32_t kind; // how many of the value's low bytes it takes, or one of the two below
     int32_t slot;
 } bm_hole;
+
+// A real rounded to float32, and the address of another template, whose offset the slot holds.
+enum { BM_HOLE_FLOAT = -1, BM_HOLE_ADDRESS = -2 };
 
 // Where an operand lies, if not in one of the run's further buffers, which are numbered from 1.
 enum { BM_IN_TEMPLATES = -2, BM_IN_MEMORY = -1, BM_IN_ARENA = 0 };

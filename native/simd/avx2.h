@@ -2,10 +2,7 @@
 // what each must do.
 #pragma once
 
-#define HAS_X86_VECTORS
-#include "simd/types.h"
-
-#include <immintrin.h>
+#include "simd/x86.h"
 
 // AVX2 has no byte masks, and its masked stores are slow on AMD, so part of a vector moves in powers of two.
 BM_INLINE __m128i load_below_16(const uint8_t *from, int count) {
@@ -46,31 +43,7 @@ BM_INLINE void vi_store_bytes(void *to, vi value, int count) {
 BM_INLINE vi vi_widen_u8(vi bytes) { return (vi)_mm256_cvtepu8_epi32(_mm256_castsi256_si128((__m256i)bytes)); }
 BM_INLINE vi vi_widen_i8(vi bytes) { return (vi)_mm256_cvtepi8_epi32(_mm256_castsi256_si128((__m256i)bytes)); }
 BM_INLINE vi vi_widen_u8_to_u16(vi bytes) { return (vi)_mm256_cvtepu8_epi16(_mm256_castsi256_si128((__m256i)bytes)); }
-BM_INLINE vi vi_pack_i16(vi a, vi b) { return (vi)_mm256_packs_epi32((__m256i)a, (__m256i)b); }
-BM_INLINE vi vi_pack_u8(vi a, vi b) { return (vi)_mm256_packus_epi16((__m256i)a, (__m256i)b); }
-
 BM_INLINE vi vi_pack_i16_in_order(vi a, vi b) { return (vi)_mm256_permute4x64_epi64((__m256i)vi_pack_i16(a, b), 0xd8); }
-
-BM_INLINE vi vi_zip_u8(vi a, vi b, int half) {
-    return (vi)(half ? _mm256_unpackhi_epi8((__m256i)a, (__m256i)b) : _mm256_unpacklo_epi8((__m256i)a, (__m256i)b));
-}
-
-BM_INLINE vi vi_zip_u16(vi a, vi b, int half) {
-    return (vi)(half ? _mm256_unpackhi_epi16((__m256i)a, (__m256i)b) : _mm256_unpacklo_epi16((__m256i)a, (__m256i)b));
-}
-
-BM_INLINE vi vi_zip_u32(vi a, vi b, int half) {
-    return (vi)(half ? _mm256_unpackhi_epi32((__m256i)a, (__m256i)b) : _mm256_unpacklo_epi32((__m256i)a, (__m256i)b));
-}
-
-BM_INLINE vi vi_transpose_bytes(vi value) {
-    __m128i order = _mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
-    return (vi)_mm256_shuffle_epi8((__m256i)value, _mm256_broadcastsi128_si256(order));
-}
-
-BM_INLINE vi vi_shuffle_bytes(vi value, vi sources) {
-    return (vi)_mm256_shuffle_epi8((__m256i)value, (__m256i)sources);
-}
 
 // A shuffle looks up sixteen entries, so this takes sixteen turns. Adding 0x70, saturating, sets the top bit of every
 // byte outside 0 to 15, and a shuffle gives zero for those. The byte 35 has become 3 on the third turn, and only then.
@@ -89,27 +62,5 @@ BM_INLINE vi vi_permute(vi value, vi sources) {
     return (vi)_mm256_permutevar8x32_epi32((__m256i)value, (__m256i)sources);
 }
 BM_INLINE vi vi_narrow_to_bytes(vi value) { return vi_permute(vi_transpose_bytes(value), (vi){0, 4}); }
-
-BM_INLINE vi vi_dot_words(vi a, vi b) { return (vi)_mm256_madd_epi16((__m256i)a, (__m256i)b); }
-BM_INLINE vi vi_pairs(vi inputs, vi weights) { return (vi)_mm256_maddubs_epi16((__m256i)inputs, (__m256i)weights); }
 BM_INLINE uint32_t vi_test(vi a, vi b) { return _mm256_movemask_ps((__m256)((a & b) == 0)) ^ 255; }
-
-#if DOT_DEPTH == 2
-// The asm keeps GCC from regrouping the additions, or moving sums between registers, of which it has too few.
-BM_INLINE vi vi_add_dot_words(vi sum, vi a, vi b) {
-    __asm__("vpaddd %1, %0, %0" : "+x"(sum) : "x"(vi_dot_words(a, b)));
-    return sum;
-}
-
-BM_INLINE vi vi_dot(vi sum, vi inputs, vi weights) { return vi_add_dot_words(sum, inputs, weights); }
-#endif
-
-BM_INLINE vi vi_add_saturating_i16(vi a, vi b) { return (vi)_mm256_adds_epi16((__m256i)a, (__m256i)b); }
-BM_INLINE vi vi_max_u8(vi a, vi b) { return (vi)_mm256_max_epu8((__m256i)a, (__m256i)b); }
-BM_INLINE vi vi_min_u8(vi a, vi b) { return (vi)_mm256_min_epu8((__m256i)a, (__m256i)b); }
-
-BM_INLINE vf vf_max(vf a, vf b) { return _mm256_max_ps(a, b); }
-BM_INLINE vf vf_min(vf a, vf b) { return _mm256_min_ps(a, b); }
-BM_INLINE vi vi_round(vf value) { return (vi)_mm256_cvtps_epi32(value); }
-BM_INLINE vf vf_fma(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
 BM_INLINE vf vf_load_halves(const void *from) { return _mm256_cvtph_ps(_mm_loadu_si128(from)); }

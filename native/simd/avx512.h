@@ -2,10 +2,7 @@
 // what each must do.
 #pragma once
 
-#define HAS_X86_VECTORS
-#include "simd/types.h"
-
-#include <immintrin.h>
+#include "simd/x86.h"
 
 BM_INLINE __mmask64 first_bytes(int count) { return _bzhi_u64(UINT64_MAX, count); }
 BM_INLINE vi vi_load_bytes(const void *from, int count) {
@@ -19,31 +16,8 @@ BM_INLINE vi vi_widen_u8(vi bytes) { return (vi)_mm512_cvtepu8_epi32(_mm512_cast
 BM_INLINE vi vi_widen_i8(vi bytes) { return (vi)_mm512_cvtepi8_epi32(_mm512_castsi512_si128((__m512i)bytes)); }
 BM_INLINE vi vi_widen_u8_to_u16(vi bytes) { return (vi)_mm512_cvtepu8_epi16(_mm512_castsi512_si256((__m512i)bytes)); }
 BM_INLINE vi vi_narrow_to_bytes(vi value) { return (vi)_mm512_zextsi128_si512(_mm512_cvtepi32_epi8((__m512i)value)); }
-BM_INLINE vi vi_pack_i16(vi a, vi b) { return (vi)_mm512_packs_epi32((__m512i)a, (__m512i)b); }
-BM_INLINE vi vi_pack_u8(vi a, vi b) { return (vi)_mm512_packus_epi16((__m512i)a, (__m512i)b); }
-
 BM_INLINE vi vi_pack_i16_in_order(vi a, vi b) {
     return (vi)_mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), (__m512i)vi_pack_i16(a, b));
-}
-
-BM_INLINE vi vi_zip_u8(vi a, vi b, int half) {
-    return (vi)(half ? _mm512_unpackhi_epi8((__m512i)a, (__m512i)b) : _mm512_unpacklo_epi8((__m512i)a, (__m512i)b));
-}
-
-BM_INLINE vi vi_zip_u16(vi a, vi b, int half) {
-    return (vi)(half ? _mm512_unpackhi_epi16((__m512i)a, (__m512i)b) : _mm512_unpacklo_epi16((__m512i)a, (__m512i)b));
-}
-
-BM_INLINE vi vi_zip_u32(vi a, vi b, int half) {
-    return (vi)(half ? _mm512_unpackhi_epi32((__m512i)a, (__m512i)b) : _mm512_unpacklo_epi32((__m512i)a, (__m512i)b));
-}
-
-BM_INLINE vi vi_transpose_bytes(vi value) {
-    return (vi)_mm512_shuffle_epi8((__m512i)value, _mm512_setr4_epi32(0x0c080400, 0x0d090501, 0x0e0a0602, 0x0f0b0703));
-}
-
-BM_INLINE vi vi_shuffle_bytes(vi value, vi sources) {
-    return (vi)_mm512_shuffle_epi8((__m512i)value, (__m512i)sources);
 }
 
 // Each word's entry in a table of 128 words, by its low 7 bits.
@@ -64,29 +38,7 @@ BM_INLINE vi vi_look_up(const uint8_t *table, vi bytes) {
 }
 
 BM_INLINE vi vi_permute(vi value, vi sources) { return (vi)_mm512_permutexvar_epi32((__m512i)sources, (__m512i)value); }
-
-BM_INLINE vi vi_dot_words(vi a, vi b) { return (vi)_mm512_madd_epi16((__m512i)a, (__m512i)b); }
-BM_INLINE vi vi_pairs(vi inputs, vi weights) { return (vi)_mm512_maddubs_epi16((__m512i)inputs, (__m512i)weights); }
 BM_INLINE uint32_t vi_test(vi a, vi b) { return _mm512_test_epi32_mask((__m512i)a, (__m512i)b); }
-
-#if DOT_DEPTH == 2
-// The asm keeps GCC from regrouping the additions, or moving sums between registers, of which it has too few.
-BM_INLINE vi vi_add_dot_words(vi sum, vi a, vi b) {
-    __asm__("vpaddd %1, %0, %0" : "+v"(sum) : "v"(vi_dot_words(a, b)));
-    return sum;
-}
-
-BM_INLINE vi vi_dot(vi sum, vi inputs, vi weights) { return vi_add_dot_words(sum, inputs, weights); }
-#endif
-
-BM_INLINE vi vi_add_saturating_i16(vi a, vi b) { return (vi)_mm512_adds_epi16((__m512i)a, (__m512i)b); }
-BM_INLINE vi vi_max_u8(vi a, vi b) { return (vi)_mm512_max_epu8((__m512i)a, (__m512i)b); }
-BM_INLINE vi vi_min_u8(vi a, vi b) { return (vi)_mm512_min_epu8((__m512i)a, (__m512i)b); }
-
-BM_INLINE vf vf_max(vf a, vf b) { return _mm512_max_ps(a, b); }
-BM_INLINE vf vf_min(vf a, vf b) { return _mm512_min_ps(a, b); }
-BM_INLINE vi vi_round(vf value) { return (vi)_mm512_cvtps_epi32(value); }
-BM_INLINE vf vf_fma(vf a, vf b, vf c) { return _mm512_fmadd_ps(a, b, c); }
 BM_INLINE vf vf_load_halves(const void *from) { return _mm512_cvtph_ps(_mm256_loadu_si256(from)); }
 
 typedef __mmask64 vmask;

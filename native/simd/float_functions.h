@@ -8,13 +8,6 @@
 // `magnitude` must not have its sign bit set, unless x has too.
 BM_INLINE vf vf_signed_like(vf magnitude, vf x) { return (vf)((vi)magnitude | ((vi)x & INT32_MIN)); }
 
-// Horner's rule, with the highest power's coefficient first.
-BM_INLINE vf vf_evaluate(vf x, const float *coefficients, int count) {
-    vf sum = vf_splat(coefficients[0]);
-    BM_UNROLLED (i, count - 1) sum = vf_fma(sum, x, vf_splat(coefficients[i + 1]));
-    return sum;
-}
-
 // Writes x as 2^n (1 + f), with 1 + f between sqrt(1/2) and sqrt(2). Then log(1 + f) = 2 atanh(s) for s = f / (2 + f),
 // whose series is rearranged so that the exact term f comes in last. Within 1 ulp.
 BM_INLINE vf vf_log(vf x) {

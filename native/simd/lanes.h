@@ -56,6 +56,16 @@ BM_INLINE void vf_store_within(float *y, int64_t at, int64_t count, vf value) {
         vf_store_lanes(y + at, value, count - at);
 }
 
+// Four vectors as one of bytes, each plus `offset` and saturated. Packing works within 16-byte blocks, which this
+// sorts.
+BM_INLINE vi vi_narrow_four(const vi values[4], uint16_t offset) {
+    vi words[2] = {vi_pack_i16(values[0], values[1]), vi_pack_i16(values[2], values[3])};
+    if (!__builtin_constant_p(offset) || offset)
+        BM_UNROLLED (i, 2) words[i] = vi_add_saturating_i16(words[i], vi_splat(offset * 0x00010001));
+    const vi lane = vi_lane_numbers();
+    return vi_permute(vi_pack_u8(words[0], words[1]), lane % (LANES / 4) * 4 + lane / (LANES / 4));
+}
+
 // Stores the vector's 16-byte blocks `pitch` bytes apart.
 BM_INLINE void vi_store_blocks(void *to, int64_t pitch, vi value) {
     typedef int32_t block __attribute__((vector_size(16)));

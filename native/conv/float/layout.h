@@ -2,7 +2,7 @@
 // matrix product. pack.c writes the form once, and a plan of one of three kinds runs it:
 //
 //   direct      each output pixel's window is a row of one product for each group (plan.c)
-//   depthwise   the same weights, with tiles of their own (depthwise/)
+//   depthwise   the same weights, with tiles of their own (depthwise.c)
 //   Winograd    a product for each point of a transform (winograd/)
 //
 // After this struct come the bias, [group][bias_pitch], and the weights: each group's columns as gemm/ packs them.

@@ -1,2 +1,2 @@
-plain_sources += files('pack.c', 'plan.c', 'depthwise/plan.c', 'winograd/pack.c', 'winograd/plan.c')
-kernel_sources += files('depthwise/tiles.c', 'winograd/kernels.c')
+plain_sources += files('pack.c', 'plan.c', 'winograd/pack.c', 'winograd/plan.c')
+kernel_sources += files('depthwise.c', 'winograd/kernels.c')

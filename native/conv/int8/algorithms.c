@@ -1,41 +1,14 @@
 #include "conv/int8/algorithms.h"
 
-#include "conv/int8/dense/dense.h"
-#include "conv/int8/depthwise/depthwise.h"
-#include "conv/int8/grouped/grouped.h"
-
 #include <string.h>
 
-// clang-format off
-static const bm_conv_algorithm ALGORITHMS[BM_CONV_ALGORITHM_COUNT] = {
-    [BM_DENSE] = {
-        "dense", bm_lay_out_dense, bm_dense_block, BM_BY_VECTOR, bm_dense_weight_positions,
-        .finish_packing = bm_pack_ones, .plan = bm_dense_plan},
-    [BM_DENSE_PAIRS] = {
-        "dense_pairs", bm_lay_out_pairs, bm_dense_block, BM_BY_VECTOR, bm_dense_weight_positions,
-        .finish_packing = bm_add_repeats, .restore_weights = bm_remove_repeats, .plan = bm_dense_plan},
-    [BM_DENSE_OUTLIERS] = {
-        "dense_outliers", bm_lay_out_outliers, bm_dense_block, BM_BY_VECTOR, bm_dense_weight_positions,
-        .plan = bm_dense_plan},
-    [BM_GROUPED] = {
-        "grouped", bm_lay_out_grouped, bm_block_of_groups, BM_BY_LANE, bm_grouped_weight_positions,
-        .finish_packing = bm_pack_lane_sources, .plan = bm_grouped_plan},
-    [BM_DEPTHWISE_SLIDING] = {
-        "depthwise_sliding", bm_lay_out_sliding, bm_block_of_groups, BM_BY_BLOCK, bm_sliding_weight_positions,
-        .plan = bm_sliding_plan},
-    [BM_DEPTHWISE_BALANCED] = {
-        "depthwise_balanced", bm_lay_out_balanced, bm_block_of_groups, BM_BY_BLOCK, bm_sliding_weight_positions,
-        .finish_packing = bm_balance, .restore_weights = bm_unbalance, .plan = bm_sliding_plan},
-    [BM_DEPTHWISE] = {
-        "depthwise", bm_lay_out_depthwise, bm_block_of_groups, BM_BY_BLOCK, bm_depthwise_weight_positions,
-        .plan = bm_depthwise_plan},
-    [BM_DENSE_MATRICES] = {
-        "dense_matrices", bm_lay_out_matrices, bm_dense_block, BM_BY_VECTOR, bm_dense_weight_positions,
-        .finish_packing = bm_zip_blocks, .restore_weights = bm_unzip_blocks, .plan = bm_dense_plan},
-};
-// clang-format on
+// In the order of bm_conv_algorithm_id.
+static const bm_conv_algorithm *const ALGORITHMS[BM_CONV_ALGORITHM_COUNT] = {
+    &bm_dense_algorithm,     &bm_dense_pairs_algorithm,       &bm_dense_outliers_algorithm,
+    &bm_grouped_algorithm,   &bm_depthwise_sliding_algorithm, &bm_depthwise_balanced_algorithm,
+    &bm_depthwise_algorithm, &bm_dense_matrices_algorithm};
 
-const bm_conv_algorithm *bm_algorithm_of(const bm_conv_layout *layout) { return &ALGORITHMS[layout->algorithm]; }
+const bm_conv_algorithm *bm_algorithm_of(const bm_conv_layout *layout) { return ALGORITHMS[layout->algorithm]; }
 
 static void place_parts(bm_conv_layout *layout) {
     layout->table_at = bm_round_up(sizeof *layout, BM_CACHE_LINE);
@@ -55,7 +28,7 @@ void bm_choose_algorithm(bm_conv_layout *layout, bm_isa isa, const bm_conv_weigh
     for (int algorithm = 0; algorithm < BM_CONV_ALGORITHM_COUNT; algorithm++) {
         memcpy(&candidate, &blank, sizeof candidate);
         candidate.algorithm = algorithm;
-        const double cycles = ALGORITHMS[algorithm].lay_out(&candidate, weights);
+        const double cycles = ALGORITHMS[algorithm]->lay_out(&candidate, weights);
         if (cycles >= least) continue;
         least = cycles;
         memcpy(layout, &candidate, sizeof candidate);

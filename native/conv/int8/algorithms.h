@@ -44,6 +44,10 @@ typedef struct {
     bm_status (*plan)(const bm_conv_layout *packed, const bm_extents *extents, bm_plan **plan);
 } bm_conv_algorithm;
 
+extern const bm_conv_algorithm bm_dense_algorithm, bm_dense_pairs_algorithm, bm_dense_outliers_algorithm,
+    bm_grouped_algorithm, bm_depthwise_sliding_algorithm, bm_depthwise_balanced_algorithm, bm_depthwise_algorithm,
+    bm_dense_matrices_algorithm;
+
 const bm_conv_algorithm *bm_algorithm_of(const bm_conv_layout *layout);
 
 // Chooses the fastest algorithm, and fills in the layout's fields from `algorithm` on. Those before must be set.

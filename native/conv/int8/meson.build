@@ -10,8 +10,7 @@ plain_sources += files(
   'depthwise/layout.c',
   'depthwise/plan.c',
   'depthwise/sliding_plan.c',
-  'grouped/layout.c',
-  'grouped/plan.c',
+  'grouped/algorithm.c',
   'winograd/plan.c',
 )
 kernel_sources += files('dense/outliers.c', 'winograd/tiles.c')

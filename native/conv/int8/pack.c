@@ -214,8 +214,8 @@ static void pack_channel(const channel_place *place, void *context) {
         memcpy(finishing + BM_FLOAT_BIAS * slots, job->tensors->float_bias + place->channel, 4);
 }
 
-static bm_status lay_out(const bm_conv_options *options, const bm_conv_tensors *tensors, bm_isa isa,
-                         bm_conv_draft *draft) {
+bm_status bm_conv_lay_out(const bm_conv_options *options, const bm_conv_tensors *tensors, bm_isa isa,
+                          bm_conv_draft *draft) {
     weight_survey survey;
     bm_status status = survey_weights(options, tensors, &survey);
     if (status) return status;
@@ -238,14 +238,6 @@ static bm_status lay_out(const bm_conv_options *options, const bm_conv_tensors *
     memcpy(draft->layout, &layout, sizeof layout);
     draft->packed_bytes = layout.bytes;
     return BM_OK;
-}
-
-bm_status bm_conv_lay_out(const bm_conv_options *options, const bm_conv_tensors *tensors, bm_isa isa,
-                          bm_conv_draft *draft) {
-    uint64_t former = bm_enter_standard_floats();
-    bm_status status = lay_out(options, tensors, isa, draft);
-    bm_leave_standard_floats(former);
-    return status;
 }
 
 bm_status bm_conv_pack(const bm_conv_draft *draft, const bm_conv_tensors *tensors, void *packed) {

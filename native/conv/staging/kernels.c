@@ -27,17 +27,8 @@ static void stage_line(const bm_stage_format *format, uint8_t *staged, int64_t b
     vi padding = vi_splat(format->padding), flip = vi_splat_u8(format->flip);
     fill(staged, before, padding);
     staged += before;
-    switch (format->conversion) {
-    case BM_STAGE_BYTES:
-        copy(staged, source, bytes, BM_STAGE_BYTES, flip);
-        break;
-    case BM_STAGE_BYTES_AS_WORDS:
-        copy(staged, source, bytes, BM_STAGE_BYTES_AS_WORDS, flip);
-        break;
-    case BM_STAGE_HALVES_AS_FLOATS:
-        copy(staged, source, bytes, BM_STAGE_HALVES_AS_FLOATS, flip);
-        break;
-    }
+#define COPY(n) copy(staged, source, bytes, n - 1, flip)
+    BM_WITH_CONSTANT(format->conversion + 1, BM_STAGE_HALVES_AS_FLOATS + 1, COPY);
     fill(staged + bytes, after, padding);
 }
 

@@ -71,13 +71,6 @@ BM_INLINE range rotate_row(const float *x, float *rotated, int64_t depth, int ro
     return seen;
 }
 
-// Packing works within 16-byte blocks, so its result has the four vectors' quarters interleaved. This sorts them.
-BM_INLINE vi narrow_four(const vi values[4]) {
-    const vi lane = vi_lane_numbers();
-    const vi bytes = vi_pack_u8(vi_pack_i16(values[0], values[1]), vi_pack_i16(values[2], values[3]));
-    return vi_permute(bytes, lane % (LANES / 4) * 4 + lane / (LANES / 4));
-}
-
 // A 16-bit sum takes bytes 0 and 1 of each of a group's four steps, and its neighbour takes bytes 2 and 3. Returns a
 // bit for each lane, which is set in at least one of a group's four lanes if either sum's inputs are too long.
 BM_INLINE uint32_t long_lanes(vi bytes, int16_t centre, int32_t safe_square) {
@@ -111,7 +104,7 @@ BM_INLINE void set_row(const bm_matrix *matrix, bm_quantized_tile *tile, int64_t
 // Stores a vector's worth of a row's bytes, from its element `at` on.
 BM_INLINE void store_steps(const bm_matrix *matrix, bm_quantized_tile *tile, int64_t row, int64_t at,
                            const vi steps[4]) {
-    vi bytes = narrow_four(steps);
+    vi bytes = vi_narrow_four(steps, 0);
     if (HAS_BYTE_PAIRS) {
         const int64_t first_group = at / BM_BYTE_GROUP;
         const int centre = tile->centres[row];

@@ -1,5 +1,4 @@
-// How the map kernel reads and writes one element, for the types too rare to deserve vector code. Constant folding, in
-// graph/primitives/elementwise.py, must cast to the same values.
+// Reading and writing one element, for the types too rare to deserve vector code.
 #pragma once
 
 #include "base/half.h"

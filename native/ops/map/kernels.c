@@ -4,8 +4,13 @@
 #include "base/dtype.h"
 #include "ops/map/conversions.h"
 #include "simd/float_functions.h"
+#include "simd/lanes.h"
 
-enum { VECTORS = 8, BLOCK = VECTORS * LANES };
+enum { VECTORS = 8, BLOCK = VECTORS * LANES, LANE_BITS = 32, ORDER_FLIP = 0 };
+
+typedef vi integers;
+typedef vu naturals;
+typedef vf reals;
 
 typedef union {
     vi vectors[VECTORS];
@@ -38,16 +43,9 @@ BM_NOINLINE void write_rare(bm_dtype dtype, bool is_float, const block *from, vo
     for (int i = 0; i < BLOCK; i++) bm_write(dtype, to, i, is_float ? from->floats[i] : (double)from->integers[i]);
 }
 
-// For the instructions that have no 32-bit vector form.
-BM_NOINLINE void run_widened(bm_map_code code, block *values, const uint8_t *operand, bool is_constant) {
-    block operands;
-    BM_UNROLLED (i, VECTORS)
-        operands.vectors[i] = is_constant ? vi_load_splat(operand) : vi_load(operand + VECTOR_BYTES * i);
-    BM_FOR_THIS_ISA(bm_wide_map_kernels).compute_widened(code, values, &operands, BLOCK);
-}
-
 // Out of line, to leave the registers to the accumulator.
-BM_NOINLINE void run_function(bm_map_code code, block *values) {
+BM_NOINLINE void run_function(bm_map_code code, block *values, const uint8_t *operand, bool is_constant) {
+    block operands;
     vf *x = values->reals;
 #define FUNCTION(name, function)                                                                                       \
     case BM_MAP_##name:                                                                                                \
@@ -79,8 +77,10 @@ BM_NOINLINE void run_function(bm_map_code code, block *values) {
     case BM_MAP_TRUNCATE:
         for (int i = 0; i < BLOCK; i++) values->integers[i] = bm_truncate_to_low_bits(values->floats[i]);
         return;
-    default:
-        __builtin_trap();
+    default: // the others have no 32-bit vector form
+        BM_UNROLLED (i, VECTORS)
+            operands.vectors[i] = is_constant ? vi_load_splat(operand) : vi_load(operand + VECTOR_BYTES * i);
+        BM_FOR_THIS_ISA(bm_wide_map_kernels).compute_widened(code, values, &operands, BLOCK);
     }
 #undef FUNCTION
 }
@@ -118,23 +118,12 @@ BM_INLINE void load(vi *accumulator, bm_dtype dtype, bm_map_code code, const uin
     if (code != BM_MAP_LOAD_INT) EACH(vf_from_vi(accumulator[i]));
 }
 
-// Packing works within each 16 bytes, and leaves their groups of four to be put in order.
-BM_INLINE void store_saturated(const vi *accumulator, bool is_signed, uint8_t *to) {
-    const vi offset = vi_splat(is_signed ? 0x00800080 : 0), flip = vi_splat_u8(is_signed ? 0x80 : 0);
-    vi order;
-    BM_UNROLLED (i, LANES) order[i] = i % (LANES / 4) * 4 + i / (LANES / 4);
-    BM_UNROLLED (i, VECTORS / 4) {
-        const vi *four = accumulator + 4 * i;
-        vi low = vi_add_saturating_i16(vi_pack_i16(four[0], four[1]), offset);
-        vi high = vi_add_saturating_i16(vi_pack_i16(four[2], four[3]), offset);
-        vi_store(to + VECTOR_BYTES * i, vi_permute(vi_pack_u8(low, high), order) ^ flip);
-    }
-}
-
 BM_INLINE void store(const vi *accumulator, const bm_map *map, uint8_t *to, block *spare) {
     const bm_dtype dtype = map->output_dtype;
     if (map->saturates || dtype == BM_BOOL) {
-        store_saturated(accumulator, dtype == BM_I8, to);
+        const int shift = bm_unsigned_shift(dtype);
+        BM_UNROLLED (i, VECTORS / 4)
+            vi_store(to + VECTOR_BYTES * i, vi_narrow_four(accumulator + 4 * i, shift) ^ vi_splat_u8(shift));
     } else if (dtype == (map->result_is_float ? BM_F32 : BM_I32)) {
         BM_UNROLLED (i, VECTORS) vi_store(to + 4 * LANES * i, accumulator[i]);
     } else if (!map->result_is_float && (dtype == BM_U8 || dtype == BM_I8)) {
@@ -159,42 +148,12 @@ BM_INLINE bool is_number(const uint8_t *constant) {
     return value == value;
 }
 
-// `operand` points to a block or, if `is_constant`, to one value. The switch has no default, so that a code without a
-// case does not compile.
+// `operand` points to a block or, if `is_constant`, to one value.
 BM_INLINE void compute(vi *accumulator, bm_map_code code, const uint8_t *operand, bool is_constant, block *spare) {
 #define A accumulator[i]
 #define B (is_constant ? vi_load_splat(operand) : vi_load(operand + VECTOR_BYTES * i))
     switch (code) {
-    case BM_MAP_RECALL:
-        EACH(B);
-        return;
-    case BM_MAP_KEEP_IF:
-        EACH(A & (B != 0));
-        return;
-    case BM_MAP_KEEP_UNLESS:
-        EACH(A & (B == 0));
-        return;
-    case BM_MAP_AND:
-        EACH(A & B);
-        return;
-    case BM_MAP_OR:
-        EACH(A | B);
-        return;
-    case BM_MAP_XOR:
-        EACH(A ^ B);
-        return;
-    case BM_MAP_ADD:
-        EACH((vf)A + (vf)B);
-        return;
-    case BM_MAP_SUB:
-        EACH((vf)A - (vf)B);
-        return;
-    case BM_MAP_MUL:
-        EACH((vf)A * (vf)B);
-        return;
-    case BM_MAP_DIV:
-        EACH((vf)A / (vf)B);
-        return;
+#include "ops/map/lane_cases.h"
     case BM_MAP_AT_LEAST:
         if (is_constant && is_number(operand))
             EACH(vf_max((vf)B, (vf)A));
@@ -206,27 +165,6 @@ BM_INLINE void compute(vi *accumulator, bm_map_code code, const uint8_t *operand
             EACH(vf_min((vf)B, (vf)A));
         else
             EACH(vf_minimum((vf)A, (vf)B));
-        return;
-    case BM_MAP_LEAKY:
-        EACH(vf_select((vf)A < 0.0f, (vf)A * (vf)B, (vf)A));
-        return;
-    case BM_MAP_NONZERO_OR:
-        EACH(vi_select((vf)A == 0.0f, B, A));
-        return;
-    case BM_MAP_EQUAL:
-        EACH(((vf)A == (vf)B) & 1);
-        return;
-    case BM_MAP_LESS:
-        EACH(((vf)A < (vf)B) & 1);
-        return;
-    case BM_MAP_LESS_EQUAL:
-        EACH(((vf)A <= (vf)B) & 1);
-        return;
-    case BM_MAP_IS_NAN:
-        EACH(((vf)A != (vf)A) & 1);
-        return;
-    case BM_MAP_ABS:
-        EACH(vf_magnitude((vf)A));
         return;
     case BM_MAP_FLOOR:
         EACH(vf_signed_like(vf_floor((vf)A), (vf)A));
@@ -240,35 +178,8 @@ BM_INLINE void compute(vi *accumulator, bm_map_code code, const uint8_t *operand
     case BM_MAP_HARD_SWISH:
         EACH(vf_hard_swish((vf)A));
         return;
-    case BM_MAP_INT_EQUAL:
-        EACH((A == B) & 1);
-        return;
-    case BM_MAP_INT_LESS:
-        EACH((A < B) & 1);
-        return;
-    case BM_MAP_INT_LESS_EQUAL:
-        EACH((A <= B) & 1);
-        return;
-    case BM_MAP_INT_SHIFT_LEFT:
-        EACH((vi)((vu)A << ((vu)B & 31)) & ((vu)B < 32));
-        return;
     case BM_MAP_INT_SHIFT_RIGHT:
         EACH(A >> vi_select((vu)B < 32, B, vi_splat(31)));
-        return;
-    case BM_MAP_INT_ADD:
-        EACH((vu)A + (vu)B);
-        return;
-    case BM_MAP_INT_SUB:
-        EACH((vu)A - (vu)B);
-        return;
-    case BM_MAP_INT_MUL:
-        EACH((vu)A * (vu)B);
-        return;
-    case BM_MAP_INT_AT_LEAST:
-        EACH(vi_select(A < B, B, A));
-        return;
-    case BM_MAP_INT_AT_MOST:
-        EACH(vi_select(A > B, B, A));
         return;
     case BM_MAP_TO_FLOAT:
         EACH(vf_from_vi(A));
@@ -276,51 +187,11 @@ BM_INLINE void compute(vi *accumulator, bm_map_code code, const uint8_t *operand
     case BM_MAP_ROUND:
         EACH(round_saturating((vf)A));
         return;
-    case BM_MAP_SQRT:
-    case BM_MAP_HALF_POWER:
-    case BM_MAP_EXP:
-    case BM_MAP_EXPM1:
-    case BM_MAP_LOG:
-    case BM_MAP_LOG1P:
-    case BM_MAP_SIGMOID:
-    case BM_MAP_TANH:
-    case BM_MAP_ERF:
-    case BM_MAP_GELU:
-    case BM_MAP_GELU_TANH:
-    case BM_MAP_SILU:
-    case BM_MAP_TRUNCATE:
+    default:
         save(accumulator, spare);
-        run_function(code, spare);
-        break;
-    case BM_MAP_MOD:
-    case BM_MAP_FMOD:
-    case BM_MAP_POW:
-    case BM_MAP_SIN:
-    case BM_MAP_COS:
-    case BM_MAP_TAN:
-    case BM_MAP_ASIN:
-    case BM_MAP_ACOS:
-    case BM_MAP_ATAN:
-    case BM_MAP_SINH:
-    case BM_MAP_COSH:
-    case BM_MAP_ASINH:
-    case BM_MAP_ACOSH:
-    case BM_MAP_ATANH:
-    case BM_MAP_INT_DIV:
-    case BM_MAP_INT_MOD:
-    case BM_MAP_INT_FMOD:
-    case BM_MAP_INT_POW:
-        save(accumulator, spare);
-        run_widened(code, spare, operand, is_constant);
-        break;
-    case BM_MAP_LOAD_FLOAT: // run_blocks takes these four, and the plan has refused any other code
-    case BM_MAP_LOAD_FOR_HALF:
-    case BM_MAP_LOAD_INT:
-    case BM_MAP_SAVE:
-    case BM_MAP_CODE_COUNT:
-        __builtin_trap();
+        run_function(code, spare, operand, is_constant);
+        EACH(spare->vectors[i]);
     }
-    EACH(spare->vectors[i]);
 #undef A
 #undef B
 }

@@ -8,6 +8,12 @@
 
 enum { BLOCK = LANES == 4 ? 32 : 64 }; // it divides the block of kernels.c
 
+enum { LANE_BITS = 64 };
+
+typedef int64_t integers __attribute__((vector_size(VECTOR_BYTES)));
+typedef vbits naturals;
+typedef vw reals;
+
 typedef union {
     vw vectors[BLOCK / WIDE_LANES];
     double reals[BLOCK];
@@ -18,15 +24,21 @@ typedef union {
 _Static_assert(sizeof(block) <= BM_MAP_SLOT_BYTES, "a slot holds a block");
 
 // Every loop has a constant count, so that the compiler uses vectors.
-#define EACH(member, value)                                                                                            \
+#define EACH_ELEMENT(member, value)                                                                                    \
     for (int i = 0; i < BLOCK; i++) a->member[i] = (value)
 
-BM_INLINE int64_t quotient(int64_t a, int64_t b) { return b == -1 ? (int64_t)-(uint64_t)a : b ? a / b : 0; }
-BM_INLINE int64_t truncated_remainder(int64_t a, int64_t b) { return b == -1 || !b ? 0 : a % b; }
+// A divisor of zero gives zero, and the lowest integer wraps when it is divided by -1.
+BM_INLINE uint64_t quotient(uint64_t a, uint64_t b, bool is_signed) {
+    return !b ? 0 : !is_signed ? a / b : b == UINT64_MAX ? -a : (uint64_t)((int64_t)a / (int64_t)b);
+}
 
-BM_INLINE int64_t floored_remainder(int64_t a, int64_t b) {
-    const int64_t rest = truncated_remainder(a, b);
-    return rest && (rest < 0) != (b < 0) ? rest + b : rest;
+BM_INLINE int64_t remainder_of(int64_t a, int64_t b, bool is_signed, bool is_floored) {
+    const int64_t rest = b ? a - quotient(a, b, is_signed) * b : 0;
+    return is_signed && is_floored && rest && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+BM_INLINE int64_t shift_right(int64_t a, uint64_t b, bool is_signed) {
+    return is_signed ? a >> (b < 64 ? b : 63) : b < 64 ? (int64_t)((uint64_t)a >> b) : 0;
 }
 
 // fmod never rounds, so every C library gives the same result.
@@ -68,44 +80,30 @@ static void raise_to(block *a, const block *exponents) {
 
 static vw vw_ceil(vw x) { return -vw_floor(-x); }
 
+#define EACH(value)                                                                                                    \
+    for (int i = 0; i < BLOCK / WIDE_LANES; i++) a->vectors[i] = (vw)(value)
+
 static void compute(bm_map_code code, bool is_signed, block *restrict a, const block *restrict b) {
-#define A(member) a->member[i]
-#define B(member) b->member[i]
-#define CASE(name, member, value)                                                                                      \
+#define BY_ELEMENT(name, member, value)                                                                                \
     case BM_MAP_##name:                                                                                                \
-        EACH(member, value);                                                                                           \
+        EACH_ELEMENT(member, value);                                                                                   \
         return;
 #define FUNCTION(name, function)                                                                                       \
     case BM_MAP_##name:                                                                                                \
         apply(function, a);                                                                                            \
         return;
-#define IS_LESS(left, right) ((int64_t)(left(bits) ^ flip) < (int64_t)(right(bits) ^ flip))
-    const uint64_t flip = is_signed ? 0 : SIGN_BIT;
+#define A (integers) a->vectors[i]
+#define B (integers) b->vectors[i]
+#define ORDER_FLIP (is_signed ? 0 : INT64_MIN)
     // clang-format off
     switch (code) {
-    CASE(RECALL, bits, B(bits))
-    CASE(KEEP_IF, bits, A(bits) & -(uint64_t)(B(bits) != 0))
-    CASE(KEEP_UNLESS, bits, A(bits) & -(uint64_t)(B(bits) == 0))
-    CASE(AND, bits, A(bits) & B(bits))
-    CASE(OR, bits, A(bits) | B(bits))
-    CASE(XOR, bits, A(bits) ^ B(bits))
-    CASE(ADD, reals, A(reals) + B(reals))
-    CASE(SUB, reals, A(reals) - B(reals))
-    CASE(MUL, reals, A(reals) * B(reals))
-    CASE(DIV, reals, A(reals) / B(reals))
-    CASE(MOD, reals, floored_real_remainder(A(reals), B(reals)))
-    CASE(FMOD, reals, fmod(A(reals), B(reals)))
-    CASE(AT_LEAST, reals, A(reals) < B(reals) || isnan(B(reals)) ? B(reals) : A(reals))
-    CASE(AT_MOST, reals, A(reals) > B(reals) || isnan(B(reals)) ? B(reals) : A(reals))
-    CASE(LEAKY, reals, A(reals) < 0 ? A(reals) * B(reals) : A(reals))
-    CASE(NONZERO_OR, reals, A(reals) == 0 ? B(reals) : A(reals))
-    CASE(EQUAL, integers, A(reals) == B(reals))
-    CASE(LESS, integers, A(reals) < B(reals))
-    CASE(LESS_EQUAL, integers, A(reals) <= B(reals))
-    CASE(IS_NAN, integers, A(reals) != A(reals))
-    CASE(ABS, reals, fabs(A(reals)))
-    CASE(SQRT, reals, sqrt(A(reals)))
-    CASE(HALF_POWER, reals, sqrt(A(reals) == -INFINITY ? INFINITY : A(reals) + 0.0))
+#include "ops/map/lane_cases.h"
+    BY_ELEMENT(MOD, reals, floored_real_remainder(a->reals[i], b->reals[i]))
+    BY_ELEMENT(FMOD, reals, fmod(a->reals[i], b->reals[i]))
+    BY_ELEMENT(AT_LEAST, reals, a->reals[i] < b->reals[i] || isnan(b->reals[i]) ? b->reals[i] : a->reals[i])
+    BY_ELEMENT(AT_MOST, reals, a->reals[i] > b->reals[i] || isnan(b->reals[i]) ? b->reals[i] : a->reals[i])
+    BY_ELEMENT(SQRT, reals, sqrt(a->reals[i]))
+    BY_ELEMENT(HALF_POWER, reals, sqrt(a->reals[i] == -INFINITY ? INFINITY : a->reals[i] + 0.0))
     FUNCTION(FLOOR, vw_floor)
     FUNCTION(CEIL, vw_ceil)
     FUNCTION(NEAREST, vw_nearest)
@@ -127,22 +125,13 @@ static void compute(bm_map_code code, bool is_signed, block *restrict a, const b
     FUNCTION(ASINH, vw_asinh)
     FUNCTION(ACOSH, vw_acosh)
     FUNCTION(ATANH, vw_atanh)
-    CASE(INT_ADD, bits, A(bits) + B(bits))
-    CASE(INT_SUB, bits, A(bits) - B(bits))
-    CASE(INT_MUL, bits, A(bits) * B(bits))
-    CASE(INT_DIV, bits, is_signed ? (uint64_t)quotient(A(integers), B(integers)) : B(bits) ? A(bits) / B(bits) : 0)
-    CASE(INT_MOD, bits, is_signed ? (uint64_t)floored_remainder(A(integers), B(integers)) : B(bits) ? A(bits) % B(bits) : 0)
-    CASE(INT_FMOD, bits, is_signed ? (uint64_t)truncated_remainder(A(integers), B(integers)) : B(bits) ? A(bits) % B(bits) : 0)
-    CASE(INT_POW, bits, integer_power(A(bits), B(bits), is_signed))
-    CASE(INT_AT_LEAST, bits, IS_LESS(A, B) ? B(bits) : A(bits))
-    CASE(INT_AT_MOST, bits, IS_LESS(B, A) ? B(bits) : A(bits))
-    CASE(INT_EQUAL, integers, A(bits) == B(bits))
-    CASE(INT_LESS, integers, IS_LESS(A, B))
-    CASE(INT_LESS_EQUAL, integers, !IS_LESS(B, A))
-    CASE(INT_SHIFT_LEFT, bits, B(bits) < 64 ? A(bits) << B(bits) : 0)
-    CASE(INT_SHIFT_RIGHT, bits, is_signed ? (uint64_t)(A(integers) >> (B(bits) < 64 ? B(bits) : 63)) : B(bits) < 64 ? A(bits) >> B(bits) : 0)
-    CASE(TO_FLOAT, reals, is_signed ? (double)A(integers) : (double)A(bits))
-    CASE(TRUNCATE, integers, bm_truncate_to_int64(A(reals)))
+    BY_ELEMENT(INT_DIV, bits, quotient(a->bits[i], b->bits[i], is_signed))
+    BY_ELEMENT(INT_MOD, integers, remainder_of(a->integers[i], b->integers[i], is_signed, true))
+    BY_ELEMENT(INT_FMOD, integers, remainder_of(a->integers[i], b->integers[i], is_signed, false))
+    BY_ELEMENT(INT_POW, bits, integer_power(a->bits[i], b->bits[i], is_signed))
+    BY_ELEMENT(INT_SHIFT_RIGHT, integers, shift_right(a->integers[i], b->bits[i], is_signed))
+    BY_ELEMENT(TO_FLOAT, reals, is_signed ? (double)a->integers[i] : (double)a->bits[i])
+    BY_ELEMENT(TRUNCATE, integers, bm_truncate_to_int64(a->reals[i]))
     // clang-format on
     case BM_MAP_POW:
         raise_to(a, b);
@@ -159,13 +148,13 @@ static void load(block *restrict a, bm_dtype dtype, bool as_float, const void *r
     if (dtype == (as_float ? BM_F64 : BM_I64))
         memcpy(a, from, sizeof *a);
     else if (dtype == BM_BOOL && !as_float)
-        EACH(integers, ((const uint8_t *)from)[i] != 0);
+        EACH_ELEMENT(integers, ((const uint8_t *)from)[i] != 0);
     else if (dtype == BM_I32 && !as_float)
-        EACH(integers, ((const int32_t *)from)[i]);
+        EACH_ELEMENT(integers, ((const int32_t *)from)[i]);
     else if (as_float)
-        EACH(reals, bm_read_double(dtype, from, i));
+        EACH_ELEMENT(reals, bm_read_double(dtype, from, i));
     else
-        EACH(integers, bm_read_integer(dtype, from, i));
+        EACH_ELEMENT(integers, bm_read_integer(dtype, from, i));
 }
 
 static void store(const block *restrict a, const bm_map *map, void *restrict to) {

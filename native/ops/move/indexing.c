@@ -36,12 +36,12 @@ BM_INLINE void move(uint8_t *to, const uint8_t *from, int64_t bytes) {
         memcpy(to, from, bytes);
 }
 
-static bm_status run(const void *fields, const bm_op_task *call) {
-    const bm_indexing copy = *(const bm_indexing *)fields, *at = &copy; // which no store to the output can change
+// `bytes` are moved for each position.
+BM_INLINE bm_status walk(const bm_indexing *at, const bm_op_task *call, bool scatters, int64_t bytes) {
     const void *const *inputs = call->inputs;
     uint8_t *output = call->output;
-    const int64_t size = bm_dtype_bytes(at->dtype), bytes = at->unit * size, last = at->rank - 1;
-    if (at->scatters && at->elements && output != inputs[0]) memcpy(output, inputs[0], at->elements * size);
+    const int64_t size = bm_dtype_bytes(at->dtype), last = at->rank - 1;
+    if (scatters && at->elements && output != inputs[0]) memcpy(output, inputs[0], at->elements * size);
     int64_t counters[BM_MAX_RANK] = {0}, start = 0, next = 0;
     for (int64_t position = 0, positions = count_positions(at); position < positions;) {
         for (int64_t column = 0; column < at->shape[last]; column++, position++) {
@@ -52,7 +52,7 @@ static bm_status run(const void *fields, const bm_op_task *call) {
                 offset += index * at->index_strides[i];
             }
             if (!bytes) continue;
-            if (!at->scatters) {
+            if (!scatters) {
                 move(output + position * bytes, (const uint8_t *)inputs[0] + offset * size, bytes);
                 continue;
             }
@@ -71,6 +71,12 @@ static bm_status run(const void *fields, const bm_op_task *call) {
         }
     }
     return BM_OK;
+}
+
+static bm_status run(const void *fields, const bm_op_task *call) {
+    const bm_indexing at = *(const bm_indexing *)fields; // a copy, which no store to the output can change
+    const int64_t bytes = at.unit * bm_dtype_bytes(at.dtype);
+    return !at.scatters && bytes == 4 ? walk(&at, call, false, 4) : walk(&at, call, at.scatters, bytes);
 }
 
 BM_PLANNER(bm_indexing_plan, bm_indexing) {

@@ -6,6 +6,7 @@
 // keeps a plan small however large an output the request asks for.
 #include "base/dtype.h"
 #include "base/operator.h"
+#include "ops/map/conversions.h"
 #include "ops/resize/taps.h"
 #include "simd/simd.h"
 
@@ -199,7 +200,7 @@ static void fill_outside(const resize_run *run, int64_t start, int64_t end) {
     for (int64_t line = start * options->between; line < end * options->between; line++)
         for (int64_t column = 0; column < options->columns.output; column++, to += options->inner * size)
             if (run->rows.outside[line / options->between % options->rows.output] || run->columns.outside[column])
-                for (int64_t i = 0; i < options->inner; i++) memcpy(to + i * size, &options->fill_bits, size);
+                for (int64_t i = 0; i < options->inner; i++) bm_write(options->output_type, to, i, options->fill);
 }
 
 static int64_t table_bytes(int64_t positions, int64_t taps) {

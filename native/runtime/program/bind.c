@@ -22,29 +22,12 @@ static bm_status no_memory(void) { return bm_fail(BM_NO_MEMORY, "no memory to pl
 
 static void fill_hole(uint8_t *templates, const bm_hole *hole, bm_value value) {
     void *at = templates + hole->at;
-    switch (hole->kind) {
-    case BM_HOLE_INT8:
-        *(uint8_t *)at = value.integer;
-        break;
-    case BM_HOLE_INT16:
-        *(uint16_t *)at = value.integer;
-        break;
-    case BM_HOLE_INT32:
-        *(uint32_t *)at = value.integer;
-        break;
-    case BM_HOLE_INT64:
-        *(int64_t *)at = value.integer;
-        break;
-    case BM_HOLE_FLOAT:
-        *(float *)at = value.real;
-        break;
-    case BM_HOLE_DOUBLE:
-        *(double *)at = value.real;
-        break;
-    case BM_HOLE_ADDRESS:
+    if (hole->kind == BM_HOLE_ADDRESS)
         *(void **)at = templates + value.integer;
-        break;
-    }
+    else if (hole->kind == BM_HOLE_FLOAT)
+        *(float *)at = value.real;
+    else
+        memcpy(at, &value, hole->kind);
 }
 
 static bm_place place_of(const binding *at, const bm_operand *operand) {

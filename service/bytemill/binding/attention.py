@@ -27,22 +27,13 @@ class Scoring:
     precision: Literal["float32", "int16"]
 
 
-@dataclass(frozen=True, eq=False)
-class PackedPositions:
-    """`position_vectors` and `position_radius`, as in `bm_attention_options`."""
-
-    vectors: PackedWeights
-    radius: int
-
-
-def pack_positions(vectors: Array, precision: Literal["float32", "int16"]) -> PackedPositions:
+def pack_positions(vectors: Array, precision: Literal["float32", "int16"]) -> PackedWeights:
     """`vectors` is [2, 2 * radius + 1, heads, head size], by key - query: those for queries, and those for keys."""
     _, distances, heads, size = vectors.shape
     tables = np.zeros((heads, 2, distances + -distances % code("widest_tile"), size), np.float32)
     tables[:, 0, :distances], tables[:, 1, :distances] = vectors[0].swapaxes(0, 1), vectors[1, ::-1].swapaxes(0, 1)
     weights = Weights(tables.reshape(-1, size))
-    packed = pack_product(weights, None, ProductShape.of(weights.shape, Window()), precision)
-    return PackedPositions(packed, distances // 2)
+    return pack_product(weights, None, ProductShape.of(weights.shape, Window()), precision)
 
 
 def plan_attention(
@@ -54,7 +45,8 @@ def plan_attention(
     distances: Shape | None,
     sequences: int | None,
     rotary_positions: int,
-    positions: PackedPositions | None = None,
+    positions: PackedWeights | None = None,
+    position_radius: int = 0,
     prefix: Shape | None = None,
 ) -> Plan:
     """`operands` are the queries, the keys, the values and perhaps a bias. `y` lies within an output of `shape`.
@@ -89,8 +81,8 @@ def plan_attention(
         "has_fill": scoring.fill is not None,
         "fill": scoring.fill or 0.0,
         "rotary_positions": rotary_positions,
-        "position_vectors": positions.vectors.pointer if positions else NULL,
-        "position_radius": positions.radius if positions else 0,
+        "position_vectors": positions.pointer if positions else NULL,
+        "position_radius": position_radius,
         "zero_for_nan": scoring.zero_for_nan,
         "format": scoring.precision,
     }

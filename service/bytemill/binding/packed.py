@@ -101,6 +101,10 @@ class PackedWeights:
         return ffi.from_buffer(self.block)
 
     @property
+    def nbytes(self) -> int:
+        return self.block.nbytes
+
+    @property
     def kernel_name(self) -> str:
         name: str = ffi.string(lib.bm_packed_kernel_name(self.pointer)).decode()
         return name

@@ -13,8 +13,7 @@ from bytemill._native import ffi, lib
 from bytemill.binding.names import planner
 from bytemill.binding.sizes import Traced, plain
 
-_INTEGER_HOLES = {1: lib.BM_HOLE_INT8, 2: lib.BM_HOLE_INT16, 4: lib.BM_HOLE_INT32, 8: lib.BM_HOLE_INT64}
-_REAL_HOLES = {4: lib.BM_HOLE_FLOAT, 8: lib.BM_HOLE_DOUBLE}
+_REAL_HOLES = {4: lib.BM_HOLE_FLOAT, 8: 8}
 
 
 class Hole(NamedTuple):
@@ -61,7 +60,7 @@ class Options:
             if ctype.kind == "pointer":
                 self.keep.append(value)
                 if self._address_of and value != ffi.NULL:
-                    holes.append(Hole(at, lib.BM_HOLE_INT64, self._address_of(value)))
+                    holes.append(Hole(at, ffi.sizeof(ctype), self._address_of(value)))
                     return ffi.NULL
             return value
         if ctype.kind == "pointer":
@@ -94,14 +93,14 @@ class Options:
 
 def size_tensor(sizes: Sequence[Any], dtype: np.dtype[Any]) -> Template:
     """A tensor whose elements are computed from sizes. Integers wrap, as in a cast."""
-    kinds = _REAL_HOLES if dtype.kind == "f" else _INTEGER_HOLES
+    kind = _REAL_HOLES.get(dtype.itemsize) if dtype.kind == "f" else dtype.itemsize
     holes: list[Hole] = []
     values = []
     for index, size in enumerate(sizes):
         if type(size) is Traced:
             size = size * 1.0 if dtype.kind == "f" else size != 0 if dtype.kind == "b" else size.__trunc__()
-        if type(size) is Traced and dtype.itemsize in kinds:
-            holes.append(Hole(index * dtype.itemsize, kinds[dtype.itemsize], size))
+        if type(size) is Traced and kind:
+            holes.append(Hole(index * dtype.itemsize, kind, size))
             size = plain(size)
         values.append((size + 2**63) % 2**64 - 2**63 if type(size) is int and dtype.kind in "iu" else size)
     return Template(ffi.from_buffer(np.array(values).astype(dtype)), holes)
@@ -118,15 +117,15 @@ def _hole_for(ctype: Any, number: Any, at: int) -> Hole:
 
 @cache
 def _hole_kind(ctype: Any) -> tuple[int, int | None, int | None]:
-    """The `bm_hole_kind` of a C type and, for an integer, its range."""
+    """The kind of `bm_hole` for a C type and, for an integer, its range."""
     size = ffi.sizeof(ctype)
     if ctype.cname in ("float", "double"):
         return _REAL_HOLES[size], None, None
     all_ones = int(ffi.cast(ctype, -1))
     if all_ones > 0:
-        return _INTEGER_HOLES[size], 0, all_ones
+        return size, 0, all_ones
     bound = 2 ** (8 * size - 1)
-    return _INTEGER_HOLES[size], -bound, bound - 1
+    return size, -bound, bound - 1
 
 
 @cache

@@ -18,15 +18,7 @@
 
 enum { BM_MOST_SKIPPED_TAPS = 63 }; // each has a bit in a uint64_t
 
-double bm_lay_out_dense(bm_conv_layout *layout, const bm_conv_weights *weights);
-double bm_lay_out_pairs(bm_conv_layout *layout, const bm_conv_weights *weights);
-double bm_lay_out_outliers(bm_conv_layout *layout, const bm_conv_weights *weights);
-double bm_lay_out_matrices(bm_conv_layout *layout, const bm_conv_weights *weights);
 bm_block bm_dense_block(const bm_conv_layout *layout, int64_t index);
-void bm_dense_weight_positions(const bm_conv_layout *layout, const bm_block *block, int channel, int64_t *positions);
-void bm_pack_ones(bm_conv_layout *packed);
-void bm_zip_blocks(bm_conv_layout *packed);
-void bm_unzip_blocks(bm_conv_layout *packed);
 bm_status bm_dense_plan(const bm_conv_layout *packed, const bm_extents *extents, bm_plan **plan);
 // Always a plan of regions, where bm_dense_plan may choose Winograd's algorithm.
 bm_status bm_direct_plan(const bm_conv_layout *packed, const bm_extents *extents, bm_plan **plan);

@@ -33,7 +33,7 @@ static double lay_out_steps(bm_conv_layout *layout) {
     return shape->groups * (layout->steps * (step_cycles + 1.2 * layout->dense.window_sums) + 4.0 * vectors);
 }
 
-double bm_lay_out_dense(bm_conv_layout *layout, const bm_conv_weights *weights) {
+static double lay_out_dense(bm_conv_layout *layout, const bm_conv_weights *weights) {
     if (bm_is_depthwise(layout)) return BM_UNSUITED;
     layout->dense.window_sums = layout->depth == 4 && !weights->fit_int8;
     const double cycles = lay_out_steps(layout);
@@ -54,7 +54,7 @@ static bool repays_finding_outliers(const bm_conv_layout *layout) {
 // An input with no room for negative values most likely comes from a ReLU, and so is mostly small.
 static bool follows_a_relu(const bm_conv_layout *layout) { return layout->input_zero == 0; }
 
-double bm_lay_out_pairs(bm_conv_layout *layout, const bm_conv_weights *weights) {
+static double lay_out_pairs(bm_conv_layout *layout, const bm_conv_weights *weights) {
     if (!can_keep_bytes(layout, weights)) return BM_UNSUITED;
     if (follows_a_relu(layout) && repays_finding_outliers(layout)) return BM_UNSUITED;
     // Winograd cannot read repeats, and is the faster once a pixel's inputs fill a vector of words.
@@ -71,7 +71,7 @@ double bm_lay_out_pairs(bm_conv_layout *layout, const bm_conv_weights *weights) 
 
 // A fully connected layer most likely has few rows, so its time goes into reading its weights. It gains from keeping
 // them as bytes even if its input turns out to have too many outliers.
-double bm_lay_out_outliers(bm_conv_layout *layout, const bm_conv_weights *weights) {
+static double lay_out_outliers(bm_conv_layout *layout, const bm_conv_weights *weights) {
     if (!can_keep_bytes(layout, weights) || !repays_finding_outliers(layout)) return BM_UNSUITED;
     if (!follows_a_relu(layout) && layout->spatial_axes) return BM_UNSUITED;
     layout->depth = 4;
@@ -79,12 +79,12 @@ double bm_lay_out_outliers(bm_conv_layout *layout, const bm_conv_weights *weight
 }
 
 // Two steps at once must read 8 neighbouring bytes of one tap.
-double bm_lay_out_matrices(bm_conv_layout *layout, const bm_conv_weights *weights) {
+static double lay_out_matrices(bm_conv_layout *layout, const bm_conv_weights *weights) {
     if (!bm_isas[layout->isa].byte_matrices || !weights->fit_int8 || bm_group_inputs(layout) % 8) return BM_UNSUITED;
     return lay_out_steps(layout);
 }
 
-void bm_zip_blocks(bm_conv_layout *packed) {
+static void zip_blocks(bm_conv_layout *packed) {
     for (int64_t index = 0; index < packed->blocks; index++) {
         const bm_block block = bm_dense_block(packed, index);
         bm_zip_steps((uint8_t *)packed + bm_conv_weights_at(packed, &block), packed->steps,
@@ -92,7 +92,7 @@ void bm_zip_blocks(bm_conv_layout *packed) {
     }
 }
 
-void bm_unzip_blocks(bm_conv_layout *packed) { bm_zip_blocks(packed), bm_zip_blocks(packed); }
+static void unzip_blocks(bm_conv_layout *packed) { zip_blocks(packed), zip_blocks(packed); }
 
 // A group's vectors are shared out evenly among its blocks.
 bm_block bm_dense_block(const bm_conv_layout *layout, int64_t index) {
@@ -111,7 +111,8 @@ static int64_t step_inputs(const bm_conv_layout *layout, int64_t step) {
     return bm_min(layout->depth, length - step % layout->dense.segment_steps * layout->depth);
 }
 
-void bm_dense_weight_positions(const bm_conv_layout *layout, const bm_block *block, int channel, int64_t *positions) {
+static void dense_weight_positions(const bm_conv_layout *layout, const bm_block *block, int channel,
+                                   int64_t *positions) {
     (void)channel;
     const int64_t row = block->vectors * layout->lanes * layout->depth;
     for (int64_t step = 0; step < layout->steps; step++)
@@ -119,7 +120,22 @@ void bm_dense_weight_positions(const bm_conv_layout *layout, const bm_block *blo
 }
 
 // The weights of one more channel, [step][lane][4], which is 1 wherever a step reads a real input.
-void bm_pack_ones(bm_conv_layout *packed) {
+static void pack_ones(bm_conv_layout *packed) {
     for (int64_t step = 0; packed->dense.window_sums && step < packed->steps; step++)
         memset((uint8_t *)bm_conv_table(packed) + step * 4 * packed->lanes, 1, step_inputs(packed, step));
 }
+
+// clang-format off
+const bm_conv_algorithm bm_dense_algorithm = {
+    "dense", lay_out_dense, bm_dense_block, BM_BY_VECTOR, dense_weight_positions,
+    .finish_packing = pack_ones, .plan = bm_dense_plan};
+const bm_conv_algorithm bm_dense_pairs_algorithm = {
+    "dense_pairs", lay_out_pairs, bm_dense_block, BM_BY_VECTOR, dense_weight_positions,
+    .finish_packing = bm_add_repeats, .restore_weights = bm_remove_repeats, .plan = bm_dense_plan};
+const bm_conv_algorithm bm_dense_outliers_algorithm = {
+    "dense_outliers", lay_out_outliers, bm_dense_block, BM_BY_VECTOR, dense_weight_positions,
+    .plan = bm_dense_plan};
+const bm_conv_algorithm bm_dense_matrices_algorithm = {
+    "dense_matrices", lay_out_matrices, bm_dense_block, BM_BY_VECTOR, dense_weight_positions,
+    .finish_packing = zip_blocks, .restore_weights = unzip_blocks, .plan = bm_dense_plan};
+// clang-format on

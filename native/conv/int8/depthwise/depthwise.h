@@ -12,12 +12,6 @@
 
 #include "conv/int8/algorithms.h"
 
-double bm_lay_out_depthwise(bm_conv_layout *layout, const bm_conv_weights *weights);
-double bm_lay_out_sliding(bm_conv_layout *layout, const bm_conv_weights *weights);
-double bm_lay_out_balanced(bm_conv_layout *layout, const bm_conv_weights *weights);
-void bm_depthwise_weight_positions(const bm_conv_layout *layout, const bm_block *block, int channel,
-                                   int64_t *positions);
-void bm_sliding_weight_positions(const bm_conv_layout *layout, const bm_block *block, int channel, int64_t *positions);
 bm_status bm_depthwise_plan(const bm_conv_layout *packed, const bm_extents *extents, bm_plan **plan);
 bm_status bm_sliding_plan(const bm_conv_layout *packed, const bm_extents *extents, bm_plan **plan);
 

@@ -24,7 +24,7 @@ static void lay_out_blocks(bm_conv_layout *layout, bool can_fold, int64_t steps)
     layout->vector_bytes = steps * 4 * layout->lanes;
 }
 
-double bm_lay_out_depthwise(bm_conv_layout *layout, const bm_conv_weights *weights) {
+static double lay_out_depthwise(bm_conv_layout *layout, const bm_conv_weights *weights) {
     if (!bm_is_depthwise(layout)) return BM_UNSUITED;
     // These tiles have no window sums, so weights that do not fit int8 run as words.
     if (!weights->fit_int8) bm_conv_use_isa(layout, bm_isas[layout->isa].base);
@@ -33,8 +33,8 @@ double bm_lay_out_depthwise(bm_conv_layout *layout, const bm_conv_weights *weigh
     return SUITED;
 }
 
-void bm_depthwise_weight_positions(const bm_conv_layout *layout, const bm_block *block, int channel,
-                                   int64_t *positions) {
+static void depthwise_weight_positions(const bm_conv_layout *layout, const bm_block *block, int channel,
+                                       int64_t *positions) {
     (void)channel;
     const int64_t row = block->vectors * layout->lanes * layout->depth;
     for (int64_t tap = 0; tap < bm_window_taps(&layout->shape.window); tap++)
@@ -57,7 +57,7 @@ static bool can_slide(const bm_conv_layout *layout, const bm_conv_weights *weigh
            bm_sliding_kernel_for(layout);
 }
 
-static double lay_out_sliding(bm_conv_layout *layout) {
+static double lay_out_square(bm_conv_layout *layout) {
     const bm_window *window = &layout->shape.window;
     const int64_t channels = layout->shape.groups, size = window->kernel[1];
     // A stride leaves gaps between folded pixels. The tile can load a vector from two places, but not from three.
@@ -68,19 +68,20 @@ static double lay_out_sliding(bm_conv_layout *layout) {
     return SUITED;
 }
 
-double bm_lay_out_sliding(bm_conv_layout *layout, const bm_conv_weights *weights) {
-    return layout->depth == 4 && can_slide(layout, weights) ? lay_out_sliding(layout) : BM_UNSUITED;
+static double lay_out_sliding(bm_conv_layout *layout, const bm_conv_weights *weights) {
+    return layout->depth == 4 && can_slide(layout, weights) ? lay_out_square(layout) : BM_UNSUITED;
 }
 
-double bm_lay_out_balanced(bm_conv_layout *layout, const bm_conv_weights *weights) {
+static double lay_out_balanced(bm_conv_layout *layout, const bm_conv_weights *weights) {
     if (!bm_isas[layout->isa].byte_pairs || !can_slide(layout, weights) || !bm_can_balance(layout, weights->tensors))
         return BM_UNSUITED;
     layout->extra_arrays = 1; // as bytes, [column][channel]: 255 where the column is inverted
-    return lay_out_sliding(layout);
+    return lay_out_square(layout);
 }
 
 // A stacked last column has two steps, which hold its kernel rows (0, -, -, -) and (4, 3, 2, 1).
-void bm_sliding_weight_positions(const bm_conv_layout *layout, const bm_block *block, int channel, int64_t *positions) {
+static void sliding_weight_positions(const bm_conv_layout *layout, const bm_block *block, int channel,
+                                     int64_t *positions) {
     (void)channel;
     const int64_t size = layout->shape.window.kernel[1], step_length = block->vectors * layout->lanes * 4;
     for (int64_t row = 0; row < size; row++) {
@@ -91,3 +92,15 @@ void bm_sliding_weight_positions(const bm_conv_layout *layout, const bm_block *b
                                : (column / 4 * size + row) * step_length + column % 4;
     }
 }
+
+// clang-format off
+const bm_conv_algorithm bm_depthwise_sliding_algorithm = {
+    "depthwise_sliding", lay_out_sliding, bm_block_of_groups, BM_BY_BLOCK, sliding_weight_positions,
+    .plan = bm_sliding_plan};
+const bm_conv_algorithm bm_depthwise_balanced_algorithm = {
+    "depthwise_balanced", lay_out_balanced, bm_block_of_groups, BM_BY_BLOCK, sliding_weight_positions,
+    .finish_packing = bm_balance, .restore_weights = bm_unbalance, .plan = bm_sliding_plan};
+const bm_conv_algorithm bm_depthwise_algorithm = {
+    "depthwise", lay_out_depthwise, bm_block_of_groups, BM_BY_BLOCK, depthwise_weight_positions,
+    .plan = bm_depthwise_plan};
+// clang-format on

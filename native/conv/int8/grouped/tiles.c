@@ -1,4 +1,4 @@
-// The tiles of the grouped algorithm, which grouped.h explains.
+// The tiles of the grouped algorithm, which algorithm.c explains.
 #include "conv/int8/tile.h"
 
 enum { PASSES = 4 / DOT_DEPTH };

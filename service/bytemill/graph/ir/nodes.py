@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from operator import attrgetter
 from types import MappingProxyType
-from typing import Any, NoReturn, Self, dataclass_transform
+from typing import Any, ClassVar, NoReturn, Self, dataclass_transform
 
 import numpy as np
 
@@ -67,6 +67,9 @@ class Op(metaclass=_OpType):
     or a tuple or frozen dataclass of those.
     """
 
+    # Whether constant inputs give a constant.
+    foldable: ClassVar[bool] = False
+
     @abstractmethod
     def infer(self, inputs: Sequence[Node]) -> Type:
         """The result's dtype and shape. Raises InvalidArgument if the inputs do not fit."""
@@ -92,19 +95,9 @@ class Op(metaclass=_OpType):
         """The op's fields, as the options of a planner that has the same names for them."""
         return {name: value for name, value in vars(self).items() if name not in left_out}
 
-    @property
-    def foldable(self) -> bool:
-        """Whether constant inputs give a constant. An `evaluate` must give the same bits on every CPU."""
-        return self.folds_by_running or type(self).evaluate is not Op.evaluate
-
-    @property
-    def folds_by_running(self) -> bool:
-        """Whether its own kernel folds constants, in place of `evaluate`. Its time must be about linear."""
-        return False
-
-    def evaluate(self, inputs: Sequence[Array]) -> Array:
-        """The result for constant inputs."""
-        raise NotImplementedError
+    def evaluate(self, inputs: Sequence[Array]) -> Array | None:
+        """The result for constant inputs, if NumPy has it sooner than the kernel, and with the same bits."""
+        return None
 
     def check_kernel(self, inputs: Sequence[Node]) -> None:
         """Raise UnsupportedModel unless a kernel can do this, for inputs that are not constant."""
@@ -122,7 +115,7 @@ class Op(metaclass=_OpType):
     @property
     def weight_bytes(self) -> int:
         """The size of the arrays that the op holds once it is packed."""
-        return 0
+        return sum(getattr(value, "nbytes", 0) for value in vars(self).values())
 
     def piece_count(self, node: Node) -> int:
         """About how many separate pieces `lower` has to describe, which counts toward the limit on a model's size."""
@@ -220,10 +213,6 @@ class Stored(Source):
 
     def packed(self, node: Node) -> Op:
         return type(self)(on_cache_line(self.values.astype(node.dtype, copy=False)))
-
-    @property
-    def weight_bytes(self) -> int:
-        return self.values.nbytes
 
     def lower(self, node: Node) -> Array:
         return self.values

@@ -34,7 +34,7 @@ class Reduce(Op):
     axes: tuple[int, ...]
     source: Fused | None = None
 
-    folds_by_running = True
+    foldable = True
 
     def infer(self, inputs: Sequence[Node]) -> Type:
         dtype, shape = self.source.infer(inputs) if self.source else (inputs[0].dtype, inputs[0].shape)
@@ -64,7 +64,7 @@ class Scan(AlongAxis):
     reverse: bool
     exclusive: bool
 
-    folds_by_running = True
+    foldable = True
 
     def infer(self, inputs: Sequence[Node]) -> Type:
         return inputs[0].dtype, inputs[0].shape
@@ -84,7 +84,7 @@ class Top(AlongAxis):
     prefers_last: bool = False
     nan_wins: bool = False
 
-    folds_by_running = True
+    foldable = True
 
     def infer(self, inputs: Sequence[Node]) -> Type:
         shape = inputs[0].shape

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
-from bytemill.binding.attention import PackedPositions, Scoring, pack_positions, plan_attention
+from bytemill.binding.attention import Scoring, pack_positions, plan_attention
+from bytemill.binding.packed import PackedWeights
 from bytemill.errors import InvalidArgument
 from bytemill.graph.ir.lowering import Listing, Planned, kernel_name
 from bytemill.graph.ir.nodes import FLOAT32, Node, Op, Type
@@ -42,7 +43,8 @@ class Attention(OnMatrices):
     fill: float | None = None
     tables: tuple[TableName, ...] = ()
     precision: Literal["float32", "int16"] = "float32"
-    positions: Array | PackedPositions | None = None
+    positions: Array | PackedWeights | None = None
+    position_radius: int = 0
 
     def matrix_count(self, inputs: Sequence[Node]) -> int:
         return len(inputs) - len(self.tables)
@@ -87,13 +89,10 @@ class Attention(OnMatrices):
         return column_stride == 1
 
     def packed(self, node: Node) -> Op:
-        if self.positions is None or isinstance(self.positions, PackedPositions):
+        if self.positions is None or isinstance(self.positions, PackedWeights):
             return self
-        return replace(self, positions=pack_positions(self.positions, self.precision))
-
-    @property
-    def weight_bytes(self) -> int:
-        return self.positions.vectors.block.nbytes if isinstance(self.positions, PackedPositions) else 0
+        radius = self.positions.shape[1] // 2
+        return replace(self, positions=pack_positions(self.positions, self.precision), position_radius=radius)
 
     def lower(self, node: Node) -> Planned:
         operands, y = self.matrices(node)
@@ -108,7 +107,8 @@ class Attention(OnMatrices):
             distances=shapes.get("distances"),
             sequences=shapes["offsets"][0] - 1 if "offsets" in shapes else None,
             rotary_positions=shapes["rotary"][0] if "rotary" in shapes else 0,
-            positions=self.positions if isinstance(self.positions, PackedPositions) else None,
+            positions=self.positions if isinstance(self.positions, PackedWeights) else None,
+            position_radius=self.position_radius,
             prefix=shapes.get("prefix"),
         )
         return Planned(plan, node.inputs)

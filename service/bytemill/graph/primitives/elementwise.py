@@ -29,6 +29,8 @@ from bytemill.tensors import Array
 
 
 class Elementwise(Intermediate, KeepsRows):
+    foldable = True
+
     @abstractmethod
     def result_dtype(self, inputs: Sequence[Node]) -> DType:
         """Raises InvalidArgument if the inputs' dtypes do not fit."""
@@ -68,13 +70,8 @@ class Function(Elementwise):
             raise InvalidArgument(f"its operands are {listed}; they must have one type")
         return np.dtype(bool) if self.definition.compares else operands[0].dtype
 
-    @property
-    def folds_by_running(self) -> bool:
-        return self.definition.evaluate is None
-
-    def evaluate(self, inputs: Sequence[Array]) -> Array:
-        assert self.definition.evaluate
-        return np.asarray(self.definition.evaluate(*inputs))
+    def evaluate(self, inputs: Sequence[Array]) -> Array | None:
+        return self.definition.evaluate and np.asarray(self.definition.evaluate(*inputs))
 
     def check_kernel(self, inputs: Sequence[Node]) -> None:
         check_dtype(dtype := inputs[-1].dtype)
@@ -94,21 +91,6 @@ class Function(Elementwise):
         return writer.formula.apply(code, *values)
 
 
-def _truncate(values: Array, to: DType) -> Array:
-    """Cast floats to integers as native/ops/map/conversions.h does. NumPy leaves NaN and huge values to the CPU."""
-    whole = np.where(np.abs(values) < 2.0**63, values, 0).astype(np.int64).astype(to)
-    if to.itemsize < 8:
-        return whole
-    end = 2.0**64 if to.kind == "u" else 2.0**63
-    upper_half = (values >= 2.0**63) & (values < end)
-    result: Array = np.select(
-        [values >= end, values <= -(2.0**63), upper_half],
-        [to.type(np.iinfo(to).max), np.int64(-(2**63)).astype(to), np.where(upper_half, values, 0).astype(to)],
-        whole,
-    )
-    return result
-
-
 class Cast(Elementwise):
     to: DType
 
@@ -123,11 +105,9 @@ class Cast(Elementwise):
         """A narrow map can load any type, and go on computing with the result. But a test for zero needs every bit."""
         return "wide" if self.to in WIDE_TYPES or (self.to.kind == "b" and dtypes[0] in WIDE_TYPES) else "narrow"
 
-    def evaluate(self, inputs: Sequence[Array]) -> Array:
-        values = inputs[0]
-        if values.dtype.kind == "f" and self.to.kind in "iu":
-            return _truncate(values.astype(np.float64), self.to)
-        return values.astype(self.to)
+    def evaluate(self, inputs: Sequence[Array]) -> Array | None:
+        """NumPy leaves it to the CPU which integer a NaN or a huge float becomes."""
+        return None if inputs[0].dtype.kind == "f" and self.to.kind in "iu" else inputs[0].astype(self.to)
 
     def write(self, writer: FormulaWriter, operands: Sequence[int]) -> int:
         (x,) = operands
@@ -152,12 +132,6 @@ class Quantize(Elementwise):
 
     def result_dtype(self, inputs: Sequence[Node]) -> DType:
         return inputs[2].dtype
-
-    def evaluate(self, inputs: Sequence[Array]) -> Array:
-        x, scale, zero_point = inputs
-        limits = np.iinfo(zero_point.dtype)
-        steps = np.nan_to_num(np.rint(x / scale))
-        return np.asarray(np.clip(steps + zero_point, limits.min, limits.max), zero_point.dtype)
 
     def write(self, writer: FormulaWriter, operands: Sequence[int]) -> int:
         """All but the saturation, which the map adds unless storing the result does it for free."""

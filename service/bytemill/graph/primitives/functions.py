@@ -19,7 +19,7 @@ class Definition:
     """One function. Its operands share a dtype, which the result has too unless it `compares`."""
 
     arity: int
-    # Folds constants, if NumPy gives the same bits as our kernel on every CPU. Otherwise the kernel itself folds them.
+    # Folds constants sooner than the kernel does, where NumPy's function gives the same bits on every CPU.
     evaluate: Callable[..., Any] | None = None
     # The entry of `FUNCTIONS` in sizes/functions.py that computes it on sizes which depend on the request.
     on_sizes: str | None = None
@@ -42,15 +42,6 @@ def _divide(a: Array, b: Array) -> Array:
     return result
 
 
-def _at_least(x: Array, low: Array) -> Array:
-    """NaN if either is. Unlike np.maximum, it settles a tie of 0 and -0 the same way on every CPU: for x."""
-    return np.where((x < low) | (low != low), low, x)
-
-
-def _at_most(x: Array, high: Array) -> Array:
-    return np.where((x > high) | (high != high), high, x)
-
-
 _ELEMENTARY = ("exp", "expm1", "log", "log1p", "sigmoid", "erf")
 _TRIGONOMETRIC = ("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh")
 
@@ -62,10 +53,10 @@ FUNCTIONS: dict[str, Definition] = {
     "mod": Definition(2, np.mod, "remainder", "mod", "int_mod"),
     "fmod": Definition(2, np.fmod, "truncated_remainder", "fmod", "int_fmod"),
     "pow": Definition(2, float_code="pow", int_code="int_pow"),
-    "at_least": Definition(2, _at_least, "max", "at_least", "int_at_least"),
-    "at_most": Definition(2, _at_most, "min", "at_most", "int_at_most"),
-    "leaky": Definition(2, lambda x, slope: np.where(x < 0, x * slope, x), float_code="leaky"),
-    "nonzero_or": Definition(2, lambda x, other: np.where(x == 0, other, x), float_code="nonzero_or"),
+    "at_least": Definition(2, None, "max", "at_least", "int_at_least"),
+    "at_most": Definition(2, None, "min", "at_most", "int_at_most"),
+    "leaky": Definition(2, float_code="leaky"),
+    "nonzero_or": Definition(2, float_code="nonzero_or"),
     "abs": Definition(1, np.abs, "magnitude", "abs"),
     "sqrt": Definition(1, np.sqrt, "sqrt", "sqrt"),
     "half_power": Definition(1, None, "sqrt", "half_power"),

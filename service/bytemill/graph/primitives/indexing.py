@@ -19,11 +19,10 @@ class Iota(MixesRows):
 
     count: Size
 
+    foldable = True
+
     def infer(self, inputs: Sequence[Node]) -> Type:
         return INT64, (self.count,)
-
-    def evaluate(self, inputs: Sequence[Array]) -> Array:
-        return np.arange(*known([self.count]), dtype=INT64)
 
     def lower(self, node: Node) -> Planned:
         return planned("iota", node, [self.count])
@@ -39,7 +38,7 @@ class GatherAt(Op):
     @abstractmethod
     def indexing(self, data: Shape, indices: Shape) -> Indexing: ...
 
-    folds_by_running = True
+    foldable = True
 
     def infer(self, inputs: Sequence[Node]) -> Type:
         data, indices = inputs
@@ -60,8 +59,6 @@ class Gather(GatherAt):
     """The axes of the indices take the place of the data's `axis`."""
 
     axis: int
-
-    folds_by_running = False  # exporters gather from a shape hundreds of times, which NumPy does sooner
 
     def gathered_shape(self, data: Sizes, indices: Sizes) -> Sizes:
         return data[: self.axis] + indices + data[self.axis + 1 :]
@@ -131,7 +128,7 @@ class Scatter(Op):
     gather: GatherAt
     kind: Reduction | None
 
-    folds_by_running = True
+    foldable = True
 
     def infer(self, inputs: Sequence[Node]) -> Type:
         data, _, updates = inputs

@@ -29,6 +29,8 @@ class SameBytes(Op):
 class Reshape(SameBytes):
     shape: Sizes
 
+    foldable = True
+
     def infer(self, inputs: Sequence[Node]) -> Type:
         (x,) = inputs
         if not may_equal(product(x.shape), product(self.shape)):
@@ -56,6 +58,8 @@ class BitCast(SameBytes, KeepsRows):
 
 class Copy(Op):
     """The base of the primitives that run as one native copy of strided pieces."""
+
+    foldable = True
 
     @abstractmethod
     def pieces(self, node: Node, source: View, target: View) -> Iterator[Piece]:

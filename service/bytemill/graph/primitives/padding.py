@@ -28,8 +28,6 @@ class Pad(Copy):
     widths: tuple[tuple[Size, Size], ...]
     mode: PadMode = "constant"
 
-    folds_by_running = True
-
     def infer(self, inputs: Sequence[Node]) -> Type:
         x, value = inputs
         if value.dtype != x.dtype or value.rank:

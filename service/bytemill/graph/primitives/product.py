@@ -145,10 +145,6 @@ class PackedProduct(ProductForm):
     def shape(self) -> ProductShape:
         return self.weights.shape
 
-    @property
-    def weight_bytes(self) -> int:
-        return self.weights.block.nbytes
-
     def lower(self, node: Node) -> Planned:
         shapes = [known(x.shape) for x in node.inputs]
         plan = plan_product(self.weights, self.window, self.epilogue, shapes, self.joined)

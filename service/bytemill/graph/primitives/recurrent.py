@@ -56,10 +56,6 @@ class Recurrent(Op):
         shape = ProductShape.of(self.weights.shape, Window())
         return replace(self, weights=pack_product(self.weights, None, shape, self.precision))
 
-    @property
-    def weight_bytes(self) -> int:
-        return self.weights.block.nbytes if isinstance(self.weights, PackedWeights) else 0
-
     def lower(self, node: Node) -> Planned:
         rows, states, directions, units = node.shape
         sizes = {"rows": rows, "steps": states - 2, "directions": directions, "hidden": units}

@@ -5,22 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-import numpy as np
-
 from bytemill.binding.plan import NATIVE_DTYPES
 from bytemill.binding.product_forms import Quantization
-from bytemill.errors import InvalidArgument, UnsupportedModel
+from bytemill.errors import InvalidArgument
 from bytemill.graph.ir.lowering import Listing, Planned, kernel_name, planned
-from bytemill.graph.ir.nodes import FLOAT32, Constant, DType, Node, Op, Order, Type
-from bytemill.graph.primitives.elementwise import Cast, Quantize
+from bytemill.graph.ir.nodes import FLOAT32, Node, Op, Order, Type
 from bytemill.graph.sizes.dims import Dim, Size, known
-from bytemill.tensors import Array, Shape
+from bytemill.tensors import Shape
 
 Interpolation = Literal["nearest", "linear", "cubic"]
 CROP = "tf_crop_and_resize"
-
-# What resizing a constant may take while a model loads.
-MAX_FOLDED_WORK, MAX_FOLDED_SCRATCH = 2**32, 2**28
 
 
 @dataclass(frozen=True)
@@ -47,9 +41,11 @@ class Resize(Op):
     antialias: bool = False
     exclude_outside: bool = False
     cubic_coefficient: float = -0.75
-    fill: float = 0.0
+    fill: float = 0.0  # outside the crop, in the units of the result
     input: Quantization | None = None
     output: Quantization | None = None
+
+    foldable = True
 
     @property
     def only_selects(self) -> bool:
@@ -74,25 +70,17 @@ class Resize(Op):
     def mixes_rows(self, node: Node, index: int) -> bool:
         return index == 1 or any(scaling.axis == 0 for scaling in self.scalings)
 
-    def evaluate(self, inputs: Sequence[Array]) -> Array:
-        """By the kernel itself, so that a constant gets the bits that a request would."""
-        plan = self.lower(Node(self, [Node(Constant(values)) for values in inputs])).plan
-        if plan.work > MAX_FOLDED_WORK or plan.scratch_bytes > MAX_FOLDED_SCRATCH:
-            raise UnsupportedModel("resizing this constant would take too much time or memory")
-        return plan.run_once(inputs)
-
     def lower(self, node: Node) -> Planned:
         x, real = node.inputs[0], Quantization(FLOAT32)
         source, target = self.input or real, self.output or real
         options = {
             **self._layout(known(x.shape)),
-            **self.attributes("scalings", "fill", "input", "output"),
+            **self.attributes("scalings", "input", "output"),
             "input_type": NATIVE_DTYPES[x.dtype],
             "output_type": NATIVE_DTYPES[node.dtype],
             "input_zero": source.zero_point,
             "output_zero": target.zero_point,
             "factor": source.scale / target.scale,
-            "fill_bits": self._fill_bits(node.dtype) if self.coordinates == CROP else 0,
         }
         return planned("resize", node, options)
 
@@ -117,15 +105,6 @@ class Resize(Op):
             "columns": axes[-1],
             "inner": math.prod(shape[last + 1 :]),
         }
-
-    @np.errstate(all="ignore")
-    def _fill_bits(self, dtype: DType) -> int:
-        fill = np.array([self.fill], np.float32)
-        if to := self.output:
-            element = Quantize().evaluate([fill, np.array(to.scale, np.float32), np.array(to.zero_point, dtype)])
-        else:
-            element = Cast(dtype).evaluate([fill])
-        return int.from_bytes(element.tobytes(), "little", signed=True)
 
     def describe(self, node: Node) -> Listing:
         in_float = self.interpolation != "nearest" and not (self.input and self.output)

@@ -14,7 +14,7 @@ from bytemill.graph.sizes.dims import Size, formula, may_match, product, show
 
 
 class CountTrue(MixesRows):
-    folds_by_running = True
+    foldable = True
 
     def infer(self, inputs: Sequence[Node]) -> Type:
         return INT64, (1,)
@@ -28,7 +28,7 @@ class ListTrue(MixesRows):
 
     count: Size
 
-    folds_by_running = True
+    foldable = True
 
     def infer(self, inputs: Sequence[Node]) -> Type:
         return INT64, (inputs[0].rank, self.count)

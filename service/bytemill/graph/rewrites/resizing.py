@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from bytemill.graph.builders import build
-from bytemill.graph.ir.nodes import Node
+from bytemill.graph.builders.folding import constant, value_of
+from bytemill.graph.ir.nodes import FLOAT32, Node
 from bytemill.graph.primitives.elementwise import Dequantize, Quantize
 from bytemill.graph.primitives.movement import Transpose
 from bytemill.graph.primitives.resize import Resize, Scaling
@@ -19,7 +20,8 @@ def quantize_resize(node: Node, users: Users) -> Node | None:
                 return Node(replace(resize, input=quantization), [x, *bounds])
         case Node(Quantize(), (Node(Resize(output=None) as resize) as y, *_)) if resize.input and users[y] == 1:
             if resize.interpolation != "nearest" and (quantization := build.quantization_of(node)):
-                return Node(replace(resize, output=quantization), y.inputs, y.name)
+                fill = value_of(build.quantize(constant(resize.fill, FLOAT32), quantization)).item()
+                return Node(replace(resize, output=quantization, fill=float(fill)), y.inputs, y.name)
     return None
 
 

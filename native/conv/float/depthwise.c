@@ -1,14 +1,91 @@
-// A task is some consecutive tiles, counted along a line of the output, then over its lines.
+// Float depthwise convolution. It does so little with each input that staging a copy would take as long as the sums, so
+// its tiles read the input where it is. A task lists the pixels that a tile reads, with zeros in place of the padding,
+// and the tile then walks the channels. Tiles are counted along a line of the output, then over its lines.
+//
+// A tile is 7 or 8 neighbouring outputs of one line. Their windows overlap, so each kernel row is a "run" of pixels
+// that are loaded once: 8 outputs of a 3x3 window take 3 runs of 10. Windows with no tile of their own, such as dilated
+// ones, take each tap as a run.
 #include "base/operator.h"
-#include "conv/float/depthwise/depthwise.h"
 #include "conv/float/plans.h"
 #include "conv/staging/blocks.h"
+#include "gemm/epilogue.h"
 
-#include <string.h>
+enum { MOST_COLUMNS = 8, MOST_RUN_TAPS = 7 };
+
+typedef struct {
+    const float *const *pixels, *const *end; // [run][pixel]
+    const float *weights;
+    int64_t channels, depth;
+    int64_t tiles, tile_step; // each further tile reads the same pixels, this many floats on
+    int columns;              // the outputs that exist, at the end of a line
+    const float *next;        // where the second tile's last run starts, roughly
+    const bm_outputs *outputs;
+} tile_job;
+
+typedef void tile_function(const tile_job *job);
+
+// `count` channels, at most a vector, from `channel` on. A run has `taps` taps, and the inputs lie `shift` floats on.
+// The tile's first output is number `at`.
+BM_INLINE void compute_vector(const tile_job *job, int64_t shift, int64_t at, int64_t channel, int count, int taps,
+                              int stride, int columns) {
+    const int64_t panel = channel & -PANEL_WIDTH,
+                  panel_width = bm_min(PANEL_WIDTH, ((job->channels + LANES - 1) & -LANES) - panel);
+    const float *weights = job->weights + panel * job->depth + (channel - panel), *const *pixels = job->pixels;
+    const int run_pixels = (columns - 1) * stride + taps;
+    vf sums[MOST_COLUMNS][MOST_TILE_VECTORS], weight[MOST_RUN_TAPS];
+    BM_UNROLLED (column, columns) sums[column][0] = (vf){0};
+    do {
+        BM_UNROLLED (tap, taps) weight[tap] = vf_load(weights + tap * panel_width);
+        BM_UNROLLED (i, run_pixels) {
+            const float *from = pixels[i] + (shift + channel);
+            const vf input = count == LANES ? (vf)vi_load_once(from) : vf_load_lanes(from, count);
+            BM_UNROLLED (tap, taps)
+                if (i >= tap && (i - tap) % stride == 0 && (i - tap) / stride < columns)
+                    sums[(i - tap) / stride][0] = vf_fma(input, weight[tap], sums[(i - tap) / stride][0]);
+        }
+        weights += taps * panel_width;
+    } while ((pixels += run_pixels) < job->end);
+    finish_tile(job->outputs, sums, columns, 1, (tile_place){at + channel, channel, job->columns, count}, false);
+}
+
+// The job is a copy, which no store to the output can change.
+BM_INLINE void run_job(const tile_job job, int taps, int stride, int columns) {
+    for (int64_t index = 0; index < job.tiles; index++) {
+        const int64_t shift = index * job.tile_step, at = index * columns * job.channels;
+        const float *output = job.outputs->first + at;
+        int64_t channel = 0;
+        for (; channel + LANES <= job.channels; channel += LANES) {
+            // The tile's loads and stores lie a pixel apart, which the hardware does not foresee. These run through the
+            // next tile's output, and its newest line of input, in order.
+            BM_UNROLLED (i, columns * stride * VECTOR_BYTES / BM_CACHE_LINE)
+                __builtin_prefetch((const uint8_t *)(job.next + shift + channel * columns * stride) + i * BM_CACHE_LINE,
+                                   0, 2);
+            BM_UNROLLED (i, columns * VECTOR_BYTES / BM_CACHE_LINE)
+                __builtin_prefetch((const uint8_t *)(output + (job.channels + channel) * columns) + i * BM_CACHE_LINE,
+                                   1, 2);
+            compute_vector(&job, shift, at, channel, LANES, taps, stride, columns);
+        }
+        if (channel < job.channels)
+            compute_vector(&job, shift, at, channel, job.channels % LANES, taps, stride, columns);
+    }
+}
+
+#define FOR_EACH_RUN(X) X(1, 1) X(3, 1) X(3, 2) X(5, 1) X(5, 2) X(7, 1)
+#define DEFINE(taps, stride)                                                                                           \
+    static void seven_of_##taps##_by_##stride(const tile_job *job) { run_job(*job, taps, stride, 7); }                 \
+    static void eight_of_##taps##_by_##stride(const tile_job *job) { run_job(*job, taps, stride, 8); }
+#define LIST(taps, stride) [taps][stride] = {seven_of_##taps##_by_##stride, eight_of_##taps##_by_##stride},
+
+FOR_EACH_RUN(DEFINE)
+
+// By the taps in a run, the stride, and whether the tile has 8 columns. NULL where there is none.
+static tile_function *const TILES[MOST_RUN_TAPS + 1][3][2] = {FOR_EACH_RUN(LIST)};
 
 typedef struct {
     const bm_float_layout *layout;
-    bm_float_depthwise_kernel *kernel;
+    const float *weights;
+    tile_function *kernel;
+
     bm_outputs outputs;
     bm_window window;
     bm_extents extents;
@@ -49,15 +126,18 @@ static void run_line(const depthwise_plan *plan, const bm_op_task *task, bm_outp
                 if (inside) last_line = x + ((image * input[0] + z) * input[1] + y) * input[2] * channels;
                 listed = list_row(plan, task->scratch, inside ? last_line : NULL, left, listed);
             }
-        plan->kernel(&(bm_float_depthwise_job){
-            .layout = plan->layout,
+        const bm_outputs to = bm_outputs_from(outputs, line * output[2] + column, 0);
+        plan->kernel(&(tile_job){
             .pixels = pixels,
-            .runs = window->kernel[0] * window->kernel[1] * plan->runs_per_row,
+            .end = listed,
+            .weights = plan->weights,
+            .channels = channels,
+            .depth = plan->layout->matrix.depth,
             .tiles = tiles,
             .tile_step = plan->tile_step,
             .columns = bm_min(plan->columns, output[2] - column),
             .next = last_line + bm_clamp(left + plan->run_pixels, 0, input[2]) * channels,
-            .outputs = bm_outputs_from(outputs, line * output[2] + column, 0),
+            .outputs = &to,
         });
     }
 }
@@ -106,24 +186,23 @@ static void find_inner_tiles(depthwise_plan *plan) {
     plan->zeros_bytes = 4 * (channels + pads_lines * further * plan->tile_step);
 }
 
-bm_status bm_float_depthwise_plan(const bm_product_step *step, bm_plan **created) {
-    const bm_float_layout *layout = step->packed;
-    depthwise_plan *plan = &(depthwise_plan){layout, .outputs = bm_outputs_of(layout, &step->epilogue),
-                                             layout->options.shape.window, step->extents};
+BM_PLANNER(bm_float_depthwise_plan, bm_product_step) {
+    const bm_float_layout *layout = options->packed;
+    depthwise_plan *plan = &(depthwise_plan){layout, (const float *)bm_columns_of_group(layout, 0).weights,
+                                             .outputs = bm_outputs_of(layout, &options->epilogue),
+                                             layout->options.shape.window, options->extents};
     drop_last_axis_if_unused(&plan->window, &plan->extents);
     const int64_t *output = plan->extents.output, lines = plan->extents.batch * output[0] * output[1];
     const bool eight = bm_round_up(output[2], 8) <= bm_round_up(output[2], 7);
     plan->columns = 7 + eight;
     plan->line_tiles = bm_divide_up(output[2], plan->columns);
 
-    const bm_float_depthwise_kernels *kernels = BM_PICK_KERNELS(bm_float_depthwise, layout->header.isa);
     const int64_t taps = plan->window.kernel[2], stride = plan->window.stride[2];
-    if (plan->window.dilation[2] == 1 && taps <= BM_MOST_RUN_TAPS && stride <= 2 &&
-        kernels->tiles[taps][stride][eight]) {
-        plan->kernel = kernels->tiles[taps][stride][eight];
+    if (plan->window.dilation[2] == 1 && taps <= MOST_RUN_TAPS && stride <= 2 && TILES[taps][stride][eight]) {
+        plan->kernel = TILES[taps][stride][eight];
         plan->runs_per_row = 1, plan->run_pixels = (plan->columns - 1) * stride + taps, plan->pixel_step = 1;
     } else {
-        plan->kernel = kernels->tiles[1][1][eight];
+        plan->kernel = TILES[1][1][eight];
         plan->runs_per_row = taps, plan->run_pixels = plan->columns, plan->pixel_step = stride;
     }
 

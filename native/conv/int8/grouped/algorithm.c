@@ -1,12 +1,21 @@
-// When the grouped algorithm applies, and where its weights go.
-#include "conv/int8/grouped/grouped.h"
+// The grouped algorithm, for layers with few channels in a group, where the dense tiles would leave most lanes idle.
+//
+// Nothing is broadcast: one vector of input bytes holds several whole groups. Each lane makes four output channels, one
+// in each of the tile's four vectors. With 4 inputs and 4 outputs in a group, a 32-byte vector holds 8 groups. Lane 2
+// already has the inputs of group 2, and its four sums are that group's outputs. With 8 inputs and 8 outputs, lanes 0
+// and 1 both need bytes 0 to 7. They take two rounds, and in each a permutation brings every lane its next 4 bytes.
+//
+// The table says which 4 bytes those are, as [round][lane]. The weights are [round][pass][tap][vector][lane][depth].
+// At depth 4 there is one pass. At depth 2, one takes the even bytes as words and a second the odd ones.
+#include "conv/int8/algorithms.h"
+#include "conv/int8/plan.h"
 
 // The first 4 bytes of a block's input that a lane reads, counted in fours.
 static int first_source(const bm_conv_layout *layout, int lane) {
     return bm_min(4 * lane / bm_group_outputs(layout), layout->block_groups - 1) * bm_group_inputs(layout) / 4;
 }
 
-double bm_lay_out_grouped(bm_conv_layout *layout, const bm_conv_weights *weights) {
+static double lay_out_grouped(bm_conv_layout *layout, const bm_conv_weights *weights) {
     // These tiles have no window sums, so weights that do not fit int8 run as words.
     if (!weights->fit_int8) bm_conv_use_isa(layout, bm_isas[layout->isa].base);
     const int64_t inputs = bm_group_inputs(layout), outputs = bm_group_outputs(layout);
@@ -28,7 +37,8 @@ double bm_lay_out_grouped(bm_conv_layout *layout, const bm_conv_weights *weights
     return layout->blocks * (products * (layout->depth == 4 ? 4.6 : 5.2) + 14);
 }
 
-void bm_grouped_weight_positions(const bm_conv_layout *layout, const bm_block *block, int channel, int64_t *positions) {
+static void grouped_weight_positions(const bm_conv_layout *layout, const bm_block *block, int channel,
+                                     int64_t *positions) {
     const int64_t taps = bm_window_taps(&layout->shape.window), inputs = bm_group_inputs(layout);
     const int64_t row = block->vectors * layout->lanes * layout->depth;
     const int passes = 4 / layout->depth;
@@ -40,9 +50,31 @@ void bm_grouped_weight_positions(const bm_conv_layout *layout, const bm_block *b
     }
 }
 
-void bm_pack_lane_sources(bm_conv_layout *packed) {
+static void pack_lane_sources(bm_conv_layout *packed) {
     int32_t *sources = bm_conv_table(packed);
     for (int64_t round = 0; round < packed->grouped.rounds; round++)
         for (int lane = 0; lane < packed->lanes; lane++)
             *sources++ = bm_min(first_source(packed, lane) + round, packed->lanes - 1);
 }
+
+static void compute(const bm_region_plan *regions, const bm_region *region, int64_t first_block, int64_t end_block) {
+    const bm_conv_region_plan *plan = (const bm_conv_region_plan *)regions;
+    const bm_conv_layout *layout = plan->layout;
+    for (int64_t index = first_block; index < end_block; index++) {
+        const bm_block block = bm_block_of_groups(layout, index);
+        bm_conv_job job = bm_conv_region_job(plan, region, index, &block, 1);
+        job.lane_sources = layout->grouped.permutes ? bm_conv_table(layout) : NULL;
+        job.rounds = layout->grouped.rounds;
+        BM_PICK_KERNELS(bm_grouped, layout->isa)(&job);
+    }
+}
+
+static bm_status grouped_plan(const bm_conv_layout *layout, const bm_extents *extents, bm_plan **created) {
+    return bm_plan_by_taps(layout, extents, compute, layout->steps, created);
+}
+
+// clang-format off
+const bm_conv_algorithm bm_grouped_algorithm = {
+    "grouped", lay_out_grouped, bm_block_of_groups, BM_BY_LANE, grouped_weight_positions,
+    .finish_packing = pack_lane_sources, .plan = grouped_plan};
+// clang-format on
