@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 import pytest
+from onnx import helper
 
 import bytemill
 from tests.graph.onnx_files import actions, assert_agrees, assert_same_bits, ints, load, model_of, normal
@@ -74,6 +75,24 @@ def test_crop_and_resize(mode, live):
         "Resize", Live(normal(2, 3, 8, 9)), Live(box) if live else box, None, ints(2, 3, 6, 9), **options
     )
     assert (check(*model, expected=by_reference)["y0"][:, :, 0] == 7.5).all()
+
+
+@pytest.mark.parametrize(("fill", "steps"), [(7.4, 15), (-3.0, -6), (1e9, 245), (np.nan, 0)])
+def test_a_crop_of_bytes_is_filled_with_the_quantized_value(fill, steps):
+    text = """(uint8[1,4,4,8] x) => (uint8[1,4,4,8] y) {
+        real = DequantizeLinear(x, scale, zero)
+        cropped = Resize<mode="linear", coordinate_transformation_mode="tf_crop_and_resize">(real, box, , sizes)
+        y = QuantizeLinear(cropped, scale, zero)
+    }"""
+    box, sizes = floats(0, -1, 0, 0, 1, 1, 1, 1), ints(1, 4, 4, 8)
+    onnx_model = model_of(text, scale=np.float32(0.5), zero=np.uint8(10), box=box, sizes=sizes)
+    resize = next(node for node in onnx_model.graph.node if node.op_type == "Resize")
+    resize.attribute.append(helper.make_attribute("extrapolation_value", float(fill)))
+    model = load(onnx_model)
+    assert actions(model) == ["resize linear"]
+    y = model.run({"x": np.full((1, 4, 4, 8), 77, np.uint8)})["y"]
+    assert (y[:, :2] == 10 + steps).all()
+    assert (y[:, 2:] == 77).all()
 
 
 @pytest.mark.parametrize("bound", [np.nan, np.inf, -3e38])

@@ -24,7 +24,6 @@ from bytemill.tensors import Array
 # How many more elements than its operands one folded node may have.
 MAX_GROWTH = 2**24
 MAX_MEASURED_ELEMENTS = 64
-_WORK_PER_ELEMENT, _SCRATCH_PER_ELEMENT = 2048, 16
 
 
 def constant(values: Any, dtype: Any = None) -> Node:
@@ -90,10 +89,10 @@ def _fold(node: Node) -> Node:
     if isinstance(op, Dequantize):
         return Node(op, (constant(value_of(source)) for source in inputs))
     values = op.evaluate(_operands(op, inputs))
-    return constant(_run(node, elements + operand_elements) if values is None else values)
+    return constant(_run(node) if values is None else values)
 
 
-def _run(node: Node, elements: int) -> Array:
+def _run(node: Node) -> Array:
     """Compute a node of constants with its own kernel."""
     op = node.op
     op.check_kernel(node.inputs)
@@ -101,9 +100,6 @@ def _run(node: Node, elements: int) -> Array:
         op = Fused((Member(op, tuple(range(len(node.inputs))), node.dtype),))
     lowered = op.lower(Node(op, node.inputs))
     assert isinstance(lowered, Planned)
-    allowed = elements + MAX_GROWTH
-    if lowered.plan.work > _WORK_PER_ELEMENT * allowed or lowered.plan.scratch_bytes > _SCRATCH_PER_ELEMENT * allowed:
-        raise UnsupportedModel("computing this constant would take too much time or memory")
     return lowered.plan.run_once([value_of(x) for x in lowered.inputs])
 
 

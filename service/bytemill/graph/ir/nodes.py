@@ -67,7 +67,7 @@ class Op(metaclass=_OpType):
     or a tuple or frozen dataclass of those.
     """
 
-    # Whether constant inputs give a constant.
+    # Whether constant inputs give a constant. If so, the kernel's time must be about linear in the elements.
     foldable: ClassVar[bool] = False
 
     @abstractmethod
@@ -87,9 +87,10 @@ class Op(metaclass=_OpType):
         """How to get the node's value at run time: by a plan, from within its input, or as a ready tensor."""
 
     def describe(self, node: Node) -> Listing | None:
-        """The step as `bytemill inspect` lists it, by default under the op's name. None if it never runs."""
-        words = re.findall("[A-Z][a-z]*", type(self).__name__)
-        return Listing(" ".join(words).lower(), "_".join(words).lower(), node.dtype.kind == "f")
+        """The step as `bytemill inspect` lists it, by default as its name and its modes. None if it never runs."""
+        words = [word.lower() for word in re.findall("[A-Z][a-z]*", type(self).__name__)]
+        modes = [value for value in vars(self).values() if isinstance(value, str)]
+        return Listing(" ".join(words + modes), "_".join(words), node.dtype.kind == "f")
 
     def attributes(self, *left_out: str) -> dict[str, Any]:
         """The op's fields, as the options of a planner that has the same names for them."""

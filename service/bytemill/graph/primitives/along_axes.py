@@ -72,9 +72,6 @@ class Scan(AlongAxis):
     def lower(self, node: Node) -> Planned:
         return planned("scan", node, self.attributes() | {"axis": _native_axis(node, self.axis, self.axis)})
 
-    def describe(self, node: Node) -> Listing:
-        return Listing(f"cumulative {self.kind}", "scan", node.dtype.kind == "f")
-
 
 class Top(AlongAxis):
     """The places of the best `count` elements along an axis, the best first. `bm_top_options` explains the flags."""

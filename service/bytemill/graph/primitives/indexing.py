@@ -150,6 +150,3 @@ class Scatter(Op):
             "elements": product(node.shape),
         }
         return planned("indexing", node, indexing.fields(node.dtype, indices.dtype) | options, overwritable=[data])
-
-    def describe(self, node: Node) -> Listing:
-        return Listing(f"scatter ({self.kind})" if self.kind else "scatter", "indexing")

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from bytemill.binding.movement import Piece, View
 from bytemill.errors import InvalidArgument
-from bytemill.graph.ir.lowering import Listing, Planned, planned
+from bytemill.graph.ir.lowering import Planned, planned
 from bytemill.graph.ir.nodes import FLOAT32, KeepsRows, Node, Type
 from bytemill.graph.primitives.movement import Copy
 from bytemill.graph.primitives.windows import Window
@@ -49,7 +49,3 @@ class Fold(KeepsRows):
         shape, positions = known(node.shape), known(node.inputs[0].shape[2:])
         window, extents = self.window.native(), self.window.extents(shape[0] * shape[1], shape[2:], positions)
         return planned("fold", node, {"window": window, "extents": extents})
-
-    def describe(self, node: Node) -> Listing:
-        kernel, steps = self.window.words()
-        return Listing(" ".join(["fold", kernel, *steps]), "fold", in_float=True)

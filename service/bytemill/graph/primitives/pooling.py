@@ -60,10 +60,6 @@ class MaxIndices(MixesRows):
         windows = {"window": self.window.native(), "extents": self.window.extents(batch, sizes, shape[1:-1])}
         return planned("max_indices", node, windows | {"channels": channels, "column_major": self.column_major})
 
-    def describe(self, node: Node) -> Listing:
-        kernel, steps = self.window.words()
-        return Listing(" ".join(["max indices", kernel, *steps]), "max_indices")
-
 
 class Unpool(MixesRows):
     """(x, indices) -> zeros of `shape`, with each element of x at its index into the flattened result."""

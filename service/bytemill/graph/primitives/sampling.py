@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from bytemill.errors import InvalidArgument
-from bytemill.graph.ir.lowering import Listing, Planned, kernel_name, planned
+from bytemill.graph.ir.lowering import Planned, planned
 from bytemill.graph.ir.nodes import FLOAT32, INT64, KeepsRows, Node, Op, Type, check_operand
 from bytemill.graph.sizes.dims import known, may_equal, product, show
 
@@ -29,9 +29,6 @@ class GridSample(KeepsRows):
         batch, *sizes, channels = known(node.inputs[0].shape)
         image = {"batch": batch, "axes": len(sizes), "sizes": [1] * (3 - len(sizes)) + sizes, "channels": channels}
         return planned("grid_sample", node, self.attributes() | image | {"points": product(node.shape[1:-1])})
-
-    def describe(self, node: Node) -> Listing:
-        return Listing(f"grid sample {self.interpolation}", kernel_name("sample"), in_float=True)
 
 
 class BoxPool(Op):
@@ -59,7 +56,3 @@ class BoxPool(Op):
         batch, *sizes, channels = known(node.inputs[0].shape)
         image = {"batch": batch, "sizes": sizes, "channels": channels}
         return planned("roi", node, self.attributes() | image | {"boxes": node.shape[0]})
-
-    def describe(self, node: Node) -> Listing:
-        action = "roi pool" if self.mode == "pool" else f"roi align {self.mode}"
-        return Listing(action, kernel_name("sample"), in_float=True)
