@@ -32,6 +32,7 @@ typedef struct {
     const float *keys, *values; // where the block came from, or NULL
     int64_t first, count;
     bm_matrix value_matrix;
+    bm_columns key_columns, value_columns;
     float largest_key; // the largest magnitude of an element, or -1 until it is needed
     _Alignas(BM_CACHE_LINE) float value_scales[BM_KEY_BLOCK];
 } bm_key_block;

@@ -8,7 +8,8 @@ typedef struct {
     int64_t query;
     int rows;
     int64_t block, first, end;
-    bool is_first_block; // that these queries see
+    bool is_first_block;  // that these queries see
+    bm_gemm_job *product; // reused, since making one takes a tenth as long as a short group's product
 } group;
 
 // Rows `first` and on, turned by their positions' angles if there are any. Element i pairs with i + head_size / 2.
@@ -38,28 +39,41 @@ static void pack_block(const bm_attention_job *job, int64_t first, int64_t count
 
     const bm_gemm_kernel *product = job->product;
     const bm_float_rows turned = turn(job, job->k, first, count);
-    bm_matrix matrix = *job->key_matrix;
-    product->pack(&matrix, &(bm_weights){.values = (void *)turned.first, turned.pitch, 1}, count, job->scratch.keys);
-    block->value_matrix = bm_with_depth(matrix, product, count);
+    bm_matrix *matrix = &block->value_matrix; // which serves for the keys first
+    *matrix = *job->key_matrix;
+    product->pack(matrix, &(bm_weights){.values = (void *)turned.first, turned.pitch, 1}, count, job->scratch.keys);
+    // The padding of the last vector is scored too, so that every store is whole.
+    block->key_columns = bm_packed_columns(matrix, job->scratch.keys, bm_round_up(count, matrix->column_unit));
+    matrix->depth = count, product->lay_out(matrix);
+    block->value_columns = bm_packed_columns(matrix, job->scratch.values, job->options->value_size);
     const bm_weights by_key = {.values = (void *)values, 1, job->v.pitch};
     if (product->pack_by_rows) {
         memset(block->value_scales + (count - 1) / SUMS * SUMS, 0, 4 * SUMS);
-        product->pack_by_rows(&block->value_matrix, &by_key, job->options->value_size, job->scratch.values,
-                              block->value_scales);
+        product->pack_by_rows(matrix, &by_key, job->options->value_size, job->scratch.values, block->value_scales);
     } else {
-        product->pack(&block->value_matrix, &by_key, job->options->value_size, job->scratch.values);
+        product->pack(matrix, &by_key, job->options->value_size, job->scratch.values);
     }
 }
 
-static void multiply(const bm_attention_job *job, const bm_gemm_kernel *kernel, const bm_matrix *matrix,
-                     bm_float_rows x, int rows, bm_columns columns, bm_outputs outputs) {
-    bm_gemm_job product = {matrix, bm_rows_of(x.first, rows, 4 * x.pitch, matrix->depth), columns, outputs,
-                           .is_cached = true};
+// By columns [first, end), into rows that lie `pitch` floats apart. The job's fields are set one by one: GCC would copy
+// a struct that it has just written in wider pieces, and the CPU then waits for those writes.
+BM_INLINE void multiply(const bm_attention_job *job, const group *at, const bm_gemm_kernel *kernel,
+                        const bm_matrix *matrix, bm_float_rows x, int64_t first, int64_t end, float *to, int64_t pitch,
+                        bool adds) {
+    bm_gemm_job *product = at->product;
+    bm_rows *rows = &product->rows;
+    product->matrix = matrix;
+    rows->first = (const uint8_t *)x.first, rows->count = at->rows, rows->pitch = 4 * x.pitch,
+    rows->length = matrix->depth;
+    bm_keep_columns(&product->columns, first, end);
+    product->outputs.addend = product->outputs.first = to, product->outputs.pitch = pitch;
+    product->outputs.epilogue.addend = adds ? BM_BIAS_THEN_ADDEND : BM_NO_ADDEND;
     if (kernel->convert) {
-        kernel->convert(&(bm_conversion){matrix, product.rows, job->scratch.converted, .pitch = matrix->row_bytes});
-        product.rows.first = job->scratch.converted, product.rows.pitch = matrix->row_bytes;
+        kernel->convert(&(bm_conversion){matrix, bm_rows_of(x.first, at->rows, 4 * x.pitch, matrix->depth),
+                                         job->scratch.converted, .pitch = matrix->row_bytes});
+        rows->first = job->scratch.converted, rows->pitch = matrix->row_bytes;
     }
-    kernel->multiply(&product);
+    kernel->multiply(product);
 }
 
 // ---- Keys that a bias hides, as padding or a causal mask does
@@ -93,13 +107,14 @@ static int64_t end_of_weighty_keys(const bm_attention_job *job, const group *at)
     const bm_attention_options *options = job->options;
     float reach = -1;
     int64_t most = 0;
-    for (int64_t query = at->query; query < at->query + at->rows; query++) {
+    const int rows = job->bias.pitch || !at->is_first_block ? at->rows : 1;
+    for (int64_t query = at->query; query < at->query + rows; query++) {
         const float *bias = job->bias.first + query * job->bias.pitch + at->block;
         const float first = filled(options, vf_splat(bias[0]))[0],
-                    last = filled(options, vf_splat(bias[at->end - 1]))[0];
+                    last = filled(options, vf_splat(bias[bm_max(at->end - SUMS, 0)]))[0];
         const float so_far = at->is_first_block ? -INFINITY : job->scratch.states[query].highest;
         const float best = first > so_far ? first : so_far;
-        if (!(last < best - 64)) return at->end;
+        if (!(last < best - 64)) return at->end; // fewer keys would not repay finding the reach
         if (reach < 0) {
             const bm_float_rows queries = {job->q.first + at->query * job->q.pitch, job->q.pitch};
             reach = fabsf(options->scale) * options->head_size *
@@ -122,27 +137,28 @@ static int64_t end_of_weighty_keys(const bm_attention_job *job, const group *at)
 // A group of tokens is multiplied only by the distances that it reaches. Each token's products start one column before
 // those of the token above it, so with a pitch that is one less they line up as a matrix, and nothing is gathered.
 
-// Element [i][j] is the product of row `first + i` of x with the vector for the token at `other + j`.
-static bm_float_rows score_distances(const bm_attention_job *job, bm_columns table, bm_float_rows x, int64_t first,
-                                     int rows, int64_t other, int64_t others) {
+// Element [i][j] is the product of the group's row i of x with the vector for the token at `other + j`.
+static bm_float_rows score_distances(const bm_attention_job *job, const group *at, const bm_columns *table,
+                                     bm_float_rows x, int64_t other, int64_t others) {
     const bm_position_terms *terms = job->positions;
-    const int64_t column = job->options->position_radius + other - first, width = terms->product->width;
-    const int64_t start = (column - rows + 1) & -width, end = (column + others + width - 1) & -width;
-    x.first += first * x.pitch;
-    multiply(job, terms->product, terms->matrix, x, rows, bm_some_columns(table, start, end),
-             (bm_outputs){.first = terms->by_distance, .pitch = BM_DISTANCE_PITCH});
+    const int64_t column = job->options->position_radius + other - at->query, width = terms->product->width;
+    const int64_t start = (column - at->rows + 1) & -width, end = (column + others + width - 1) & -width;
+    x.first += at->query * x.pitch;
+    at->product->columns = *table;
+    multiply(job, at, terms->product, terms->matrix, x, start, end, terms->by_distance, BM_DISTANCE_PITCH, false);
     return (bm_float_rows){terms->by_distance + column - start, BM_DISTANCE_PITCH - 1};
 }
 
-// The keys' terms come out with a row for each key. They are transposed for a whole span of queries, which starts at
-// `query`, since a group of keys reaches BM_QUERY_GROUP - 1 more columns than it has queries.
-static void find_key_terms(const bm_attention_job *job, int64_t block, int64_t query) {
-    const int64_t keys = bm_min(BM_KEY_BLOCK, job->keys - block),
-                  queries = bm_min(BM_QUERY_SPAN, job->end_query - query);
+// The keys' terms come out with a row for each key. They are transposed for a whole span of queries, which starts with
+// this group, since a group of keys reaches BM_QUERY_GROUP - 1 more columns than it has queries.
+static void find_key_terms(const bm_attention_job *job, const group *at) {
+    const int64_t keys = bm_min(BM_KEY_BLOCK, job->keys - at->block),
+                  queries = bm_min(BM_QUERY_SPAN, job->end_query - at->query);
     for (int64_t key = 0; key < keys; key += BM_QUERY_GROUP) {
         const int rows = bm_min(BM_QUERY_GROUP, keys - key);
+        const group of_keys = {at->block + key, rows, .product = at->product};
         const bm_float_rows terms =
-            score_distances(job, job->positions->for_keys, job->k, block + key, rows, query, queries);
+            score_distances(job, &of_keys, &job->positions->for_keys, job->k, at->query, queries);
         for (int row = 0; row < rows; row += 4)
             transpose_four((const uint8_t *)(terms.first + row * terms.pitch), 4 * terms.pitch, bm_min(4, rows - row),
                            queries, (uint8_t *)(job->positions->key_terms + key + row), 4 * job->scratch.score_pitch);
@@ -151,8 +167,8 @@ static void find_key_terms(const bm_attention_job *job, int64_t block, int64_t q
 
 // Adds both terms to a group's scores. Past the last key it adds whatever lies there, and the softmax hides that.
 static void add_position_terms(const bm_attention_job *job, const group *at) {
-    const bm_float_rows own = score_distances(job, job->positions->for_queries, job->q, at->query, at->rows,
-                                              at->block + at->first, at->end - at->first);
+    const bm_float_rows own =
+        score_distances(job, at, &job->positions->for_queries, job->q, at->block + at->first, at->end - at->first);
     const int64_t pitch = job->scratch.score_pitch, count = at->end - at->first;
     const float *of_keys =
         job->positions->key_terms + (at->query - job->first_query) % BM_QUERY_SPAN * pitch + at->first;
@@ -225,25 +241,24 @@ static void attend_block(const bm_attention_job *job, const group *at) {
     const bm_attention_scratch *scratch = &job->scratch;
     const bm_key_block *block = scratch->block;
     const int64_t width = job->product->width, first = at->first & -width;
-    // The padding of the last vector is scored too, so that every store is whole.
-    bm_columns keys = bm_packed_columns(job->key_matrix, scratch->keys, block->count);
-    keys.count = keys.field_pitch;
-    multiply(job, job->product, job->key_matrix, turn(job, job->q, at->query, at->rows), at->rows,
-             bm_some_columns(keys, first, (at->end + width - 1) & -width),
-             (bm_outputs){.first = scratch->scores + first, .pitch = scratch->score_pitch});
+    at->product->columns = block->key_columns;
+    if (!job->product->convert && block->count <= width) // one panel of floats can be read as narrower than it is
+        at->product->columns.pitch = 4 * block->key_columns.count,
+        at->product->columns.count = bm_round_up(at->end, LANES);
+    multiply(job, at, job->product, job->key_matrix, turn(job, job->q, at->query, at->rows), first,
+             (at->end + width - 1) & -width, scratch->scores + first, scratch->score_pitch, false);
     if (job->positions) add_position_terms(job, at);
     find_weights(job, at);
 
-    const bm_matrix seen = bm_with_depth(block->value_matrix, job->product, at->end - at->first);
-    bm_columns values = bm_packed_columns(&block->value_matrix, scratch->values, job->options->value_size);
-    values.skipped_depth = at->first;
-    bm_outputs outputs = {.first = job->output + at->query * job->options->y.row_stride,
-                          .pitch = job->options->y.row_stride};
-    if (!at->is_first_block)
-        outputs.addend = outputs.first,
-        outputs.epilogue = (bm_float_epilogue){.addend = BM_BIAS_THEN_ADDEND, .addend_factor = 1};
-    multiply(job, job->product, &seen, (bm_float_rows){scratch->scores + at->first, scratch->score_pitch}, at->rows,
-             values, outputs);
+    bm_matrix part;
+    const bm_matrix *seen = &block->value_matrix;
+    if (at->end - at->first < block->count)
+        part = bm_with_depth(*seen, job->product, at->end - at->first), seen = &part;
+    at->product->columns = block->value_columns;
+    at->product->columns.skipped_depth = at->first;
+    const int64_t pitch = job->options->y.row_stride;
+    multiply(job, at, job->product, seen, (bm_float_rows){scratch->scores + at->first, scratch->score_pitch}, 0,
+             INT64_MAX, job->output + at->query * pitch, pitch, !at->is_first_block);
 }
 
 static void divide_by_totals(const bm_attention_job *job, const group *at) {
@@ -260,10 +275,11 @@ static void attend(const bm_attention_job *job) {
     const bm_attention_options *options = job->options;
     const bool may_hide = job->bias.first && job->bias.pitch >= 0 && !job->rotary && !job->positions &&
                           options->look_back >= job->end_query;
+    bm_gemm_job product = {.rows = bm_rows_of(NULL, 0, 0, 0), .outputs.epilogue.addend_factor = 1, .is_cached = true};
     for (int64_t block = 0; block < job->keys; block += BM_KEY_BLOCK)
         for (int64_t query = job->first_query; query < job->end_query; query += BM_QUERY_GROUP) {
-            group at = {query, bm_min(BM_QUERY_GROUP, job->end_query - query), .block = block};
-            if (job->positions && (query - job->first_query) % BM_QUERY_SPAN == 0) find_key_terms(job, block, query);
+            group at = {query, bm_min(BM_QUERY_GROUP, job->end_query - query), .block = block, .product = &product};
+            if (job->positions && (query - job->first_query) % BM_QUERY_SPAN == 0) find_key_terms(job, &at);
             // A group that sees no key still takes one, which is then hidden.
             const int64_t first = bm_clamp(query - options->look_back, 0, job->keys - 1);
             const int64_t end = bm_clamp(query + at.rows + options->look_ahead, first + 1, job->keys);

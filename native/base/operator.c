@@ -18,6 +18,11 @@ typedef struct {
     bm_op_task whole;
 } operator_call;
 
+static void run_units(const operator_plan *plan, const bm_op_task *task) {
+    if (plan->op.task) plan->op.task(plan->fields, task);
+    for (int64_t unit = task->first; plan->op.unit && unit < task->end; unit++) plan->op.unit(plan->fields, task, unit);
+}
+
 static void run_task(const void *context, int64_t number, int worker) {
     const operator_call *call = context;
     const operator_plan *plan = call->plan;
@@ -26,7 +31,7 @@ static void run_task(const void *context, int64_t number, int worker) {
     task.first = bm_part_start(plan->op.units, plan->tasks, number);
     task.end = bm_part_start(plan->op.units, plan->tasks, number + 1);
     task.thread_scratch = (uint8_t *)task.thread_scratch + worker * plan->op.thread_scratch_bytes;
-    plan->op.task(plan->fields, &task);
+    run_units(plan, &task);
 }
 
 static bm_status run(const bm_plan *base, const void *const *inputs, void *output, void *scratch) {
@@ -38,7 +43,7 @@ static bm_status run(const bm_plan *base, const void *const *inputs, void *outpu
         {inputs, output, scratch, (uint8_t *)scratch + op->scratch_bytes, 0, op->units, 0, plan->tasks, &refused}};
     if (op->start && op->start(plan->fields, &call.whole)) return BM_INVALID;
     if (plan->tasks == 1)
-        op->task(plan->fields, &call.whole);
+        run_units(plan, &call.whole);
     else if (plan->tasks)
         bm_parallel_for(plan->tasks, plan->threads, run_task, &call);
     if (op->check && (refused || !plan->tasks) && op->check(plan->fields, &call.whole)) return BM_INVALID;

@@ -22,10 +22,11 @@ typedef struct {
 
 typedef void bm_op_function(const void *fields, const bm_op_task *task);
 
-// Each function gets the plan's copy of the operator's own fields. All but `task` run on the calling thread.
+// Each function gets the plan's copy of the operator's own fields. All but `task` and `unit` run on the calling thread.
 typedef struct {
     bm_status (*start)(const void *fields, const bm_op_task *call); // all there is, if the work cannot be shared
     bm_op_function *task, *finish;
+    void (*unit)(const void *fields, const bm_op_task *task, int64_t unit); // in place of `task`, if units are large
     // Names the bad input once a task has refused one, and takes the place of the tasks' checks if there are no units.
     bm_status (*check)(const void *fields, const bm_op_task *call);
     int64_t units;

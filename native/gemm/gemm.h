@@ -84,9 +84,13 @@ BM_INLINE bm_columns bm_unpacked_columns(const float *first, int64_t count, int6
 
 // Columns [first, end), or as many of them as there are. `first` starts a panel, and so does `end` unless it is past
 // the last column.
+BM_INLINE void bm_keep_columns(bm_columns *all, int64_t first, int64_t end) {
+    all->weights += first * all->column_bytes, all->fields += first;
+    all->count = bm_min(all->count, end) - first;
+}
+
 BM_INLINE bm_columns bm_some_columns(bm_columns all, int64_t first, int64_t end) {
-    all.weights += first * all.column_bytes, all.fields += first;
-    all.count = bm_min(all.count, end) - first;
+    bm_keep_columns(&all, first, end);
     return all;
 }
 

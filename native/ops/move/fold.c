@@ -26,13 +26,11 @@ static void add_tap(const fold_plan *plan, int64_t tap, const float *from, float
     }
 }
 
-static void fold_planes(const void *fields, const bm_op_task *task) {
+static void fold_plane(const void *fields, const bm_op_task *task, int64_t index) {
     const fold_plan *plan = fields;
-    for (int64_t index = task->first; index < task->end; index++) {
-        float *plane = memset((float *)task->output + index * plan->pixels, 0, plan->pixels * sizeof(float));
-        for (int64_t tap = 0; tap < plan->taps && plan->positions; tap++)
-            add_tap(plan, tap, (const float *)task->inputs[0] + (index * plan->taps + tap) * plan->positions, plane);
-    }
+    float *plane = memset((float *)task->output + index * plan->pixels, 0, plan->pixels * sizeof(float));
+    for (int64_t tap = 0; tap < plan->taps && plan->positions; tap++)
+        add_tap(plan, tap, (const float *)task->inputs[0] + (index * plan->taps + tap) * plan->positions, plane);
 }
 
 BM_PLANNER(bm_fold_plan, bm_fold_options) {
@@ -44,6 +42,6 @@ BM_PLANNER(bm_fold_plan, bm_fold_options) {
     }
     const double cycles = extents->batch * (plan.taps * (plan.positions + 64.0) + plan.pixels);
     const bm_operator op = {
-        .task = fold_planes, .units = plan.pixels ? extents->batch : 0, .cycles = cycles, .work = 8 * cycles};
+        .unit = fold_plane, .units = plan.pixels ? extents->batch : 0, .cycles = cycles, .work = 8 * cycles};
     return bm_plan_operator(&op, &plan, sizeof plan, created);
 }

@@ -24,24 +24,12 @@ static int64_t count_positions(const bm_indexing *indexing) {
     return positions;
 }
 
-BM_INLINE void move(uint8_t *to, const uint8_t *from, int64_t bytes) {
-    // A call would cost more than one element does.
-    if (bytes == 4)
-        memcpy(to, from, 4);
-    else if (bytes == 8)
-        memcpy(to, from, 8);
-    else if (bytes == 1)
-        *to = *from;
-    else
-        memcpy(to, from, bytes);
-}
-
 // `bytes` are moved for each position.
-BM_INLINE bm_status walk(const bm_indexing *at, const bm_op_task *call, bool scatters, int64_t bytes) {
+BM_INLINE bm_status walk(const bm_indexing *at, const bm_op_task *call, int64_t bytes) {
     const void *const *inputs = call->inputs;
     uint8_t *output = call->output;
     const int64_t size = bm_dtype_bytes(at->dtype), last = at->rank - 1;
-    if (scatters && at->elements && output != inputs[0]) memcpy(output, inputs[0], at->elements * size);
+    if (at->scatters && at->elements && output != inputs[0]) memcpy(output, inputs[0], at->elements * size);
     int64_t counters[BM_MAX_RANK] = {0}, start = 0, next = 0;
     for (int64_t position = 0, positions = count_positions(at); position < positions;) {
         for (int64_t column = 0; column < at->shape[last]; column++, position++) {
@@ -52,8 +40,8 @@ BM_INLINE bm_status walk(const bm_indexing *at, const bm_op_task *call, bool sca
                 offset += index * at->index_strides[i];
             }
             if (!bytes) continue;
-            if (!scatters) {
-                move(output + position * bytes, (const uint8_t *)inputs[0] + offset * size, bytes);
+            if (!at->scatters) {
+                memcpy(output + position * bytes, (const uint8_t *)inputs[0] + offset * size, bytes);
                 continue;
             }
             const uint8_t *update = (const uint8_t *)inputs[2] + position * bytes;
@@ -61,7 +49,7 @@ BM_INLINE bm_status walk(const bm_indexing *at, const bm_op_task *call, bool sca
             if (at->combines)
                 bm_combine(at->kind, at->dtype, target, update, target, at->unit);
             else
-                move(target, update, bytes);
+                memcpy(target, update, bytes);
         }
         if (at->shares_indices) next = 0;
         for (int axis = last - 1; axis >= 0; axis--) {
@@ -76,7 +64,9 @@ BM_INLINE bm_status walk(const bm_indexing *at, const bm_op_task *call, bool sca
 static bm_status run(const void *fields, const bm_op_task *call) {
     const bm_indexing at = *(const bm_indexing *)fields; // a copy, which no store to the output can change
     const int64_t bytes = at.unit * bm_dtype_bytes(at.dtype);
-    return !at.scatters && bytes == 4 ? walk(&at, call, false, 4) : walk(&at, call, at.scatters, bytes);
+    // A call to memcpy would cost more than one element does.
+#define WALK(bytes) walk(&at, call, bytes)
+    return bytes == 4 ? WALK(4) : bytes == 8 ? WALK(8) : bytes == 1 ? WALK(1) : WALK(bytes);
 }
 
 BM_PLANNER(bm_indexing_plan, bm_indexing) {

@@ -48,7 +48,8 @@ typedef struct {
 } moments_plan;
 
 // The scratch holds doubles: [batch][parts][sums, squares][pitch].
-static void sum_part(const moments_plan *plan, const bm_op_task *task, int64_t unit) {
+static void sum_part(const void *fields, const bm_op_task *task, int64_t unit) {
+    const moments_plan *plan = fields;
     const int64_t part = unit % plan->parts, rows = plan->pixels / plan->row_pixels;
     const int64_t width = plan->row_pixels * plan->channels, rest = plan->pixels % plan->row_pixels * plan->channels;
     const int64_t start = bm_part_start(rows, plan->parts, part), end = bm_part_start(rows, plan->parts, part + 1);
@@ -57,10 +58,6 @@ static void sum_part(const moments_plan *plan, const bm_op_task *task, int64_t u
     memset(sums, 0, 2 * plan->pitch * sizeof *sums);
     add_moments(image + start * width, end - start, width, sums, squares);
     if (part == plan->parts - 1) add_moments(image + end * width, 1, rest, sums, squares);
-}
-
-static void sum_parts(const void *fields, const bm_op_task *task) {
-    for (int64_t unit = task->first; unit < task->end; unit++) sum_part(fields, task, unit);
 }
 
 static void finish_image(const moments_plan *plan, const double *totals, float *means, float *variances) {
@@ -96,7 +93,7 @@ BM_PLANNER(bm_moments_plan, bm_moments_options) {
     plan.pitch = bm_round_up(plan.row_pixels * channels, LANES);
     const double elements = (double)batch * pixels * channels;
     const bm_operator op = {
-        .task = sum_parts,
+        .unit = sum_part,
         .finish = finish_images,
         .units = plan.batch * plan.parts,
         .cycles = elements / 4,

@@ -38,25 +38,22 @@ static void find_in_window(const indices_plan *plan, const float *image, const i
     }
 }
 
-static void find_indices(const void *fields, const bm_op_task *task) {
+static void find_indices(const void *fields, const bm_op_task *task, int64_t pixel) {
     const indices_plan *plan = fields;
     const float *x = task->inputs[0];
     const int64_t channels = plan->channels;
-    for (int64_t pixel = task->first; pixel < task->end; pixel++) {
-        int64_t first[3], end[3], image = pixel;
-        for (int axis = 2; axis >= 0; image /= plan->extents.output[axis--]) {
-            const int64_t dilation = plan->window.dilation[axis];
-            const int64_t start =
-                image % plan->extents.output[axis] * plan->window.stride[axis] - plan->extents.pad[axis];
-            first[axis] = start < 0 ? start + bm_round_up(-start, dilation) : start;
-            end[axis] = bm_min(start + (plan->window.kernel[axis] - 1) * dilation + 1, plan->extents.input[axis]);
-        }
-        for (int64_t channel = 0; channel < channels; channel += BLOCK) {
-            const int count = bm_min(BLOCK, channels - channel);
-            int64_t where[BLOCK] = {0}, *y = (int64_t *)task->output + pixel * channels + channel;
-            find_in_window(plan, x + image * plan->plane * channels + channel, first, end, count, where);
-            for (int c = 0; c < count; c++) y[c] = (image * channels + channel + c) * plan->plane + where[c];
-        }
+    int64_t first[3], end[3], image = pixel;
+    for (int axis = 2; axis >= 0; image /= plan->extents.output[axis--]) {
+        const int64_t dilation = plan->window.dilation[axis];
+        const int64_t start = image % plan->extents.output[axis] * plan->window.stride[axis] - plan->extents.pad[axis];
+        first[axis] = start < 0 ? start + bm_round_up(-start, dilation) : start;
+        end[axis] = bm_min(start + (plan->window.kernel[axis] - 1) * dilation + 1, plan->extents.input[axis]);
+    }
+    for (int64_t channel = 0; channel < channels; channel += BLOCK) {
+        const int count = bm_min(BLOCK, channels - channel);
+        int64_t where[BLOCK] = {0}, *y = (int64_t *)task->output + pixel * channels + channel;
+        find_in_window(plan, x + image * plan->plane * channels + channel, first, end, count, where);
+        for (int c = 0; c < count; c++) y[c] = (image * channels + channel + c) * plan->plane + where[c];
     }
 }
 
@@ -71,7 +68,7 @@ BM_PLANNER(bm_max_indices_plan, bm_pool_options) {
         taps *= bm_min(plan.window.kernel[axis], plan.extents.input[axis]);
     }
     const double cycles = pixels * (2 * taps * plan.channels + 64);
-    const bm_operator op = {.task = find_indices, .units = pixels, .cycles = cycles, .work = 8 * cycles};
+    const bm_operator op = {.unit = find_indices, .units = pixels, .cycles = cycles, .work = 8 * cycles};
     return bm_plan_operator(&op, &plan, sizeof plan, created);
 }
 

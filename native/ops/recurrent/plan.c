@@ -42,7 +42,8 @@ static void multiply_share(const void *context, int64_t share, int worker) {
     bm_gemm_job job = step->job;
     for (int64_t done = 0; done < end - first; done++) {
         const int64_t column = (step->first_strip + (step->backwards ? end - 1 - done : first + done)) * BM_WIDEST_TILE;
-        job.columns = bm_some_columns(step->job.columns, column, column + BM_WIDEST_TILE);
+        job.columns = step->job.columns;
+        bm_keep_columns(&job.columns, column, column + BM_WIDEST_TILE);
         job.outputs.first = step->job.outputs.first + column;
         step->plan->product->multiply(&job);
     }
@@ -126,7 +127,8 @@ static void update_rows(const row_group *group, int64_t step, bool resets) {
     }
 }
 
-static void run_rows(const recurrent_plan *plan, const bm_op_task *task, int64_t unit) {
+static void run_rows(const void *fields, const bm_op_task *task, int64_t unit) {
+    const recurrent_plan *plan = fields;
     const bm_recurrent_options *options = &plan->options;
     const int64_t units = options->hidden, part = unit % plan->groups;
     row_group group = {plan, task, .direction = unit / plan->groups};
@@ -155,10 +157,6 @@ static void run_rows(const recurrent_plan *plan, const bm_op_task *task, int64_t
         }
         update_rows(&group, step, false);
     }
-}
-
-static void run_task(const void *fields, const bm_op_task *task) {
-    for (int64_t unit = task->first; unit < task->end; unit++) run_rows(fields, task, unit);
 }
 
 // Checks the lengths, and packs weights that are data into the scratch.
@@ -204,7 +202,7 @@ BM_PLANNER(bm_recurrent_plan, bm_recurrent_options) {
 
     const double step_work = (double)plan->sum_pitch * units + LEAST_WORK_IN_A_STEP;
     bm_operator op = {
-        .start = start, .task = run_task, .work = step_work * rows * options->steps * options->directions};
+        .start = start, .unit = run_rows, .work = step_work * rows * options->steps * options->directions};
     const int threads = bm_threads_for(op.cycles = op.work / 16);
     plan->groups =
         bm_max(bm_divide_up(rows, MOST_GROUP_ROWS), bm_min(rows, bm_divide_up(threads, options->directions)));

@@ -69,41 +69,37 @@ static void reduce_slices(const axis_plan *plan, const uint8_t *x, uint8_t *y, i
     }
 }
 
-static void reduce_units(const void *fields, const bm_op_task *task) {
+static void reduce_unit(const void *fields, const bm_op_task *task, int64_t unit) {
     const axis_plan *plan = fields;
     const bm_axis axis = plan->axis;
     const int64_t bytes = bm_dtype_bytes(axis.dtype), slice = axis.length * axis.inner;
-    for (int64_t unit = task->first; unit < task->end; unit++) {
-        const int64_t first = unit / plan->strips * plan->group, count = bm_min(plan->group, axis.outer - first);
-        const int64_t column = unit % plan->strips * BM_AXIS_STRIP;
-        const uint8_t *x;
-        if (plan->source.map) {
-            uint8_t *scratch = task->thread_scratch, *values = scratch + plan->source.scratch_bytes;
-            bm_map_run_range(&plan->source, task->inputs, first * slice, count * slice, values, scratch);
-            x = values;
-        } else {
-            x = (const uint8_t *)task->inputs[0] + first * slice * bytes;
-        }
-        reduce_slices(plan, x, (uint8_t *)task->output + first * axis.inner * bytes, count, column,
-                      plan->strips > 1 ? bm_min(column + BM_AXIS_STRIP, axis.inner) : axis.inner);
+    const int64_t first = unit / plan->strips * plan->group, count = bm_min(plan->group, axis.outer - first);
+    const int64_t column = unit % plan->strips * BM_AXIS_STRIP;
+    const uint8_t *x;
+    if (plan->source.map) {
+        uint8_t *scratch = task->thread_scratch, *values = scratch + plan->source.scratch_bytes;
+        bm_map_run_range(&plan->source, task->inputs, first * slice, count * slice, values, scratch);
+        x = values;
+    } else {
+        x = (const uint8_t *)task->inputs[0] + first * slice * bytes;
     }
+    reduce_slices(plan, x, (uint8_t *)task->output + first * axis.inner * bytes, count, column,
+                  plan->strips > 1 ? bm_min(column + BM_AXIS_STRIP, axis.inner) : axis.inner);
 }
 
-static void scan_slices(const void *fields, const bm_op_task *task) {
+static void scan_slice(const void *fields, const bm_op_task *task, int64_t slice) {
     const axis_plan *plan = fields;
     const bm_axis axis = plan->axis;
     const int64_t row = axis.inner * bm_dtype_bytes(axis.dtype), step = plan->reverse ? -row : row;
-    for (int64_t slice = task->first; slice < task->end; slice++) {
-        const int64_t start = (slice * axis.length + (plan->reverse ? axis.length - 1 : 0)) * row;
-        const uint8_t *x = (const uint8_t *)task->inputs[0] + start;
-        uint8_t *y = (uint8_t *)task->output + start;
-        if (plan->exclusive)
-            fill_neutral(plan->kind, axis.dtype, y, axis.inner);
-        else
-            memcpy(y, x, row);
-        for (int64_t at = 1; at < axis.length; at++, y += step)
-            bm_combine(plan->kind, axis.dtype, y, x + (at - plan->exclusive) * step, y + step, axis.inner);
-    }
+    const int64_t start = (slice * axis.length + (plan->reverse ? axis.length - 1 : 0)) * row;
+    const uint8_t *x = (const uint8_t *)task->inputs[0] + start;
+    uint8_t *y = (uint8_t *)task->output + start;
+    if (plan->exclusive)
+        fill_neutral(plan->kind, axis.dtype, y, axis.inner);
+    else
+        memcpy(y, x, row);
+    for (int64_t at = 1; at < axis.length; at++, y += step)
+        bm_combine(plan->kind, axis.dtype, y, x + (at - plan->exclusive) * step, y + step, axis.inner);
 }
 
 static bm_status reduce_nothing(const void *fields, const bm_op_task *call) {
@@ -129,7 +125,7 @@ BM_PLANNER(bm_reduce_plan, bm_reduce_options) {
     const int64_t slice = bm_max(axis->length * axis->inner, 1);
     plan.group = bm_clamp(axis->outer, 1, bm_max(GROUP_ELEMENTS / slice, 1));
     plan.strips = map || plan.group > 1 ? 1 : bm_divide_up(axis->inner, BM_AXIS_STRIP);
-    bm_operator op = {.task = reduce_units, .units = bm_divide_up(axis->outer, plan.group) * plan.strips};
+    bm_operator op = {.unit = reduce_unit, .units = bm_divide_up(axis->outer, plan.group) * plan.strips};
     if (!axis->length) op.start = reduce_nothing;
     if (map) {
         if (bm_map_prepare(&plan.source, isa, map)) return BM_INVALID;
@@ -141,5 +137,5 @@ BM_PLANNER(bm_reduce_plan, bm_reduce_options) {
 BM_PLANNER(bm_scan_plan, bm_reduce_options) {
     const axis_plan plan = {NULL, options->kind, options->axis, .reverse = options->reverse,
                             .exclusive = options->exclusive};
-    return create((bm_operator){.task = scan_slices, .units = plan.axis.outer}, &plan, 48, created);
+    return create((bm_operator){.unit = scan_slice, .units = plan.axis.outer}, &plan, 48, created);
 }

@@ -14,7 +14,8 @@ typedef struct {
     int64_t phases, row_parts; // `row_parts` for each phase
 } sliding_plan;
 
-static void run_rows(const sliding_plan *plan, const bm_op_task *task, int64_t unit) {
+static void run_rows(const void *fields, const bm_op_task *task, int64_t unit) {
+    const sliding_plan *plan = fields;
     const bm_conv_layout *layout = plan->layout;
     const bm_window *window = &layout->shape.window;
     const bm_extents *extents = &plan->extents;
@@ -59,10 +60,6 @@ static void run_rows(const sliding_plan *plan, const bm_op_task *task, int64_t u
     });
 }
 
-static void run_task(const void *fields, const bm_op_task *task) {
-    for (int64_t unit = task->first; unit < task->end; unit++) run_rows(fields, task, unit);
-}
-
 bm_status bm_sliding_plan(const bm_conv_layout *layout, const bm_extents *extents, bm_plan **created) {
     const bm_window *window = &layout->shape.window;
     sliding_plan plan = {layout, *extents, .phases = bm_min(window->dilation[1], extents->output[1])};
@@ -73,6 +70,6 @@ bm_status bm_sliding_plan(const bm_conv_layout *layout, const bm_extents *extent
     const int64_t outputs = bm_divide_up(extents->output[1], plan.phases), planes = extents->batch * plan.phases;
     plan.row_parts = bm_divide_up(outputs, UNIT_ROWS / window->stride[1]);
     if (planes < bm_tasks_for(threads)) plan.row_parts = bm_min(outputs, bm_round_up(plan.row_parts, threads));
-    const bm_operator op = {.task = run_task, .units = planes * plan.row_parts, .cycles = work / 24, .work = work};
+    const bm_operator op = {.unit = run_rows, .units = planes * plan.row_parts, .cycles = work / 24, .work = work};
     return bm_plan_operator(&op, &plan, sizeof plan, created);
 }
