@@ -55,16 +55,16 @@ static void pack_block(const bm_attention_job *job, int64_t first, int64_t count
     }
 }
 
-// By columns [first, end), into rows that lie `pitch` floats apart. The job's fields are set one by one: GCC would copy
-// a struct that it has just written in wider pieces, and the CPU then waits for those writes.
+// Multiplies x by columns [first, end) of those that the group's product holds. Its fields are set one by one: GCC
+// would copy a struct that it has just written in wider pieces, and the CPU then waits for those writes.
 BM_INLINE void multiply(const bm_attention_job *job, const group *at, const bm_gemm_kernel *kernel,
                         const bm_matrix *matrix, bm_float_rows x, int64_t first, int64_t end, float *to, int64_t pitch,
                         bool adds) {
     bm_gemm_job *product = at->product;
     bm_rows *rows = &product->rows;
     product->matrix = matrix;
-    rows->first = (const uint8_t *)x.first, rows->count = at->rows, rows->pitch = 4 * x.pitch,
-    rows->length = matrix->depth;
+    rows->first = (const uint8_t *)x.first, rows->pitch = 4 * x.pitch;
+    rows->count = at->rows, rows->length = matrix->depth;
     bm_keep_columns(&product->columns, first, end);
     product->outputs.addend = product->outputs.first = to, product->outputs.pitch = pitch;
     product->outputs.epilogue.addend = adds ? BM_BIAS_THEN_ADDEND : BM_NO_ADDEND;
@@ -241,10 +241,10 @@ static void attend_block(const bm_attention_job *job, const group *at) {
     const bm_attention_scratch *scratch = &job->scratch;
     const bm_key_block *block = scratch->block;
     const int64_t width = job->product->width, first = at->first & -width;
-    at->product->columns = block->key_columns;
+    bm_columns *columns = &at->product->columns;
+    *columns = block->key_columns;
     if (!job->product->convert && block->count <= width) // one panel of floats can be read as narrower than it is
-        at->product->columns.pitch = 4 * block->key_columns.count,
-        at->product->columns.count = bm_round_up(at->end, LANES);
+        columns->pitch = 4 * columns->count, columns->count = bm_round_up(at->end, LANES);
     multiply(job, at, job->product, job->key_matrix, turn(job, job->q, at->query, at->rows), first,
              (at->end + width - 1) & -width, scratch->scores + first, scratch->score_pitch, false);
     if (job->positions) add_position_terms(job, at);
@@ -254,8 +254,7 @@ static void attend_block(const bm_attention_job *job, const group *at) {
     const bm_matrix *seen = &block->value_matrix;
     if (at->end - at->first < block->count)
         part = bm_with_depth(*seen, job->product, at->end - at->first), seen = &part;
-    at->product->columns = block->value_columns;
-    at->product->columns.skipped_depth = at->first;
+    *columns = block->value_columns, columns->skipped_depth = at->first;
     const int64_t pitch = job->options->y.row_stride;
     multiply(job, at, job->product, seen, (bm_float_rows){scratch->scores + at->first, scratch->score_pitch}, 0,
              INT64_MAX, job->output + at->query * pitch, pitch, !at->is_first_block);

@@ -16,7 +16,6 @@ typedef struct {
     bm_matmul_options options;
     bm_matrix slab;
     const bm_gemm_kernel *kernel;
-
     int32_t steps[SLAB_DEPTH]; // from the start of a row of the left operand to each element
     int64_t bands, strips;
 } matmul_plan;
@@ -35,14 +34,13 @@ static void add_as_integers(const bm_gemm_job *job, int32_t *y, int64_t pitch, b
 
 // A sum that is deeper than a slab waits in the output for the next one. Only the parts of the job that change are set,
 // since making a new one takes as long as a tiny product.
-static void multiply(const matmul_plan *plan, bm_gemm_job *job, const float *a, const float *b, float *y,
-                     int64_t columns, float *scratch) {
+static void multiply(const matmul_plan *plan, bm_gemm_job *job, bm_matrix *slab, const float *a, const float *b,
+                     float *y, int64_t columns, float *scratch) {
     const bm_matmul_options *options = &plan->options;
     const bm_gemm_kernel *kernel = plan->kernel;
     const int64_t across = options->b.column_stride, down = options->b.row_stride;
     // Few tiles would not repay a copy of rows that they can read as they lie.
     const bool reads_in_place = across == 1 && down && job->rows.count <= 2 * kernel->rows;
-    bm_matrix *slab = (bm_matrix *)job->matrix;
     for (int64_t k = 0; k < bm_max(options->depth, 1); k += plan->slab.depth) {
         slab->depth = bm_min(plan->slab.depth, options->depth - k);
         job->rows.first = (const uint8_t *)(a + k * options->a.column_stride);
@@ -79,7 +77,7 @@ static void run_task(const void *fields, const bm_op_task *task) {
                       matrix = unit / plan->strips / plan->bands;
         const int64_t row = bm_part_start(options->rows, plan->bands, band), column = strip_start(plan, strip);
         job.rows.count = bm_part_start(options->rows, plan->bands, band + 1) - row;
-        multiply(plan, &job, a + bm_matrix_start(&options->a, matrix) + row * options->a.row_stride,
+        multiply(plan, &job, &slab, a + bm_matrix_start(&options->a, matrix) + row * options->a.row_stride,
                  b + bm_matrix_start(&options->b, matrix) + column * options->b.column_stride,
                  (float *)task->output + bm_matrix_start(&options->y, matrix) + row * options->y.row_stride + column,
                  strip_start(plan, strip + 1) - column, scratch);
