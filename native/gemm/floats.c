@@ -33,9 +33,11 @@ BM_INLINE void pack_panels(const bm_matrix *matrix, const bm_weights *weights, i
             for (int at = 0; at < pitch; at += VECTOR_BYTES)
                 for (int64_t k = 0; k < depth; k++) vi_store(panel + k * pitch + at, vi_load(from + k * down + at));
         } else if (size == 4 && down == size) {
-            for (int column = 0; 4 * column < pitch; column += 4)
-                transpose_four(from + bm_min(column, columns - 1) * across, across, bm_clamp(columns - column, 0, 4),
-                               depth, panel + 4 * column, pitch);
+            for (int64_t k = 0; columns % LANES && k < depth; k++)
+                vi_store(panel + (k + 1) * pitch - VECTOR_BYTES, (vi){0});
+            for (int column = 0; column < columns; column += 4)
+                transpose_four(from + column * across, across, bm_min(columns - column, 4), depth, panel + 4 * column,
+                               pitch);
         } else {
             if (columns * size < pitch) memset(panel, 0, depth * pitch);
             if (across != size) copy_elements(panel, pitch, size, from, down, across, depth, columns, size);

@@ -66,6 +66,7 @@ static bm_status run(const void *fields, const bm_op_task *call) {
     const int64_t bytes = at.unit * bm_dtype_bytes(at.dtype);
     // A call to memcpy would cost more than one element does.
 #define WALK(bytes) walk(&at, call, bytes)
+    if (bytes == 4 && !at.scatters && at.depth == 1 && at.index_dtype == BM_I64) return WALK(4); // with no tests left
     return bytes == 4 ? WALK(4) : bytes == 8 ? WALK(8) : bytes == 1 ? WALK(1) : WALK(bytes);
 }
 

@@ -7,7 +7,7 @@
 
 #include <math.h>
 
-enum { PARTS = 32, PART_VECTORS = PARTS / LANES, SHORT_ROW = 12 };
+enum { PARTS = 32, PART_VECTORS = PARTS / LANES, SHORT_ROW = 12, TINY_ROW = 5 };
 
 // A mean is a sum until its last step.
 #define WITH_CONSTANT_KIND(function, ...)                                                                              \
@@ -107,6 +107,13 @@ static void reduce_columns(bm_reduction kind, const float *x, float *y, int64_t 
 // Finding the extreme and then its place is two quick passes, where following both would be one slow one.
 static int64_t find_in_row(const bm_top_options *options, const float *x) {
     const int64_t length = options->axis.length, step = options->prefers_last ? -LANES : LANES;
+    if (length <= TINY_ROW && !options->prefers_last) { // for which moving across lanes takes longer
+        int place = 0;
+        const float sign = options->largest ? 1 : -1;
+        for (int i = 1; i < length; i++)
+            place += (i - place) * (!(sign * x[i] <= sign * x[place]) & (x[place] == x[place]));
+        return place;
+    }
     const float best = options->largest ? reduce_row(BM_REDUCE_MAX, x, length) : reduce_row(BM_REDUCE_MIN, x, length);
     for (int64_t at = options->prefers_last ? (length - 1) / LANES * LANES : 0; at >= 0 && at < length; at += step) {
         const vf values = vf_load_or(x, at, length, (vf){0});
