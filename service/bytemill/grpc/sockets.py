@@ -21,7 +21,7 @@ from bytemill.serving.scheduling.admission import Admission
 from bytemill.serving.scheduling.memory import return_free_memory
 from bytemill.serving.settings import KIB, MIB
 
-_LOOK_SECONDS = 0.01  # most messages have arrived before anything looks at them
+_LOOK_SECONDS = 0.002  # small messages arrive sooner, and a fast link brings only a few megabytes meanwhile
 _REST_PER_LOOK = 10  # with very many sockets, looking takes at most a tenth of the time
 _BYTES_RECEIVED = struct.Struct("128xQ")  # tcpi_bytes_received, in Linux's struct tcp_info
 _COPIES = 3  # grpcio copies a message twice as it hands it over
