@@ -60,6 +60,7 @@ BM_PLANNER(bm_unique_plan, bm_unique_options) {
     if (options->dtype != BM_F64 && options->dtype != BM_I64)
         return bm_fail(BM_INVALID, "unique takes 64 bits, not type %d", options->dtype);
     const double work = options->rows * (64.0 + 16.0 * options->width) * (64 - __builtin_clzll(options->rows + 1));
-    const bm_operator op = {.start = run, .work = work, .scratch_bytes = options->rows * sizeof(int64_t)};
-    return bm_plan_operator(&op, options, sizeof *options, created);
+    const size_t bytes = 2 * options->rows * sizeof(int64_t); // half of it stands for the copy that qsort_r allocates
+    return bm_plan_operator(&(bm_operator){.start = run, .work = work, .scratch_bytes = bytes}, options,
+                            sizeof *options, created);
 }
