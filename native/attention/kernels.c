@@ -39,7 +39,7 @@ static void pack_block(const bm_attention_job *job, int64_t first, int64_t count
 
     const bm_gemm_kernel *product = job->product;
     const bm_float_rows turned = turn(job, job->k, first, count);
-    bm_matrix *matrix = &block->value_matrix; // which serves for the keys first
+    bm_matrix *matrix = &block->value_matrix; // it describes the keys until they are packed
     *matrix = *job->key_matrix;
     product->pack(matrix, &(bm_weights){.values = (void *)turned.first, turned.pitch, 1}, count, job->scratch.keys);
     // The padding of the last vector is scored too, so that every store is whole.
@@ -114,7 +114,7 @@ static int64_t end_of_weighty_keys(const bm_attention_job *job, const group *at)
                     last = filled(options, vf_splat(bias[bm_max(at->end - SUMS, 0)]))[0];
         const float so_far = at->is_first_block ? -INFINITY : job->scratch.states[query].highest;
         const float best = first > so_far ? first : so_far;
-        if (!(last < best - 64)) return at->end; // fewer keys would not repay finding the reach
+        if (!(last < best - 64)) return at->end; // skipping under SUMS keys would not repay the search
         if (reach < 0) {
             const bm_float_rows queries = {job->q.first + at->query * job->q.pitch, job->q.pitch};
             reach = fabsf(options->scale) * options->head_size *

@@ -2,8 +2,8 @@
 // wide_kernels.c.
 //
 // Those define `integers`, `naturals` and `reals`, which are vectors of their lanes, and A and B, the accumulator and
-// the operand as `integers`. EACH sets the accumulator. Flipping the bits of `ORDER_FLIP` makes signed order the
-// lanes'.
+// the operand as `integers`. EACH sets the accumulator. ORDER_FLIP is the sign bit for unsigned lanes and
+// otherwise zero, so that one signed comparison serves both.
 #define CASE(name, value)                                                                                              \
     case BM_MAP_##name:                                                                                                \
         EACH(value);                                                                                                   \

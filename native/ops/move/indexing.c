@@ -64,9 +64,9 @@ BM_INLINE bm_status walk(const bm_indexing *at, const bm_op_task *call, int64_t 
 static bm_status run(const void *fields, const bm_op_task *call) {
     const bm_indexing at = *(const bm_indexing *)fields; // a copy, which no store to the output can change
     const int64_t bytes = at.unit * bm_dtype_bytes(at.dtype);
-    // A call to memcpy would cost more than one element does.
+    // With a constant size, memcpy is one move. The usual gather also gets a loop that tests none of its options.
 #define WALK(bytes) walk(&at, call, bytes)
-    if (bytes == 4 && !at.scatters && at.depth == 1 && at.index_dtype == BM_I64) return WALK(4); // with no tests left
+    if (bytes == 4 && !at.scatters && at.depth == 1 && at.index_dtype == BM_I64) return WALK(4);
     return bytes == 4 ? WALK(4) : bytes == 8 ? WALK(8) : bytes == 1 ? WALK(1) : WALK(bytes);
 }
 

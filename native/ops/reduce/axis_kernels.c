@@ -107,7 +107,7 @@ static void reduce_columns(bm_reduction kind, const float *x, float *y, int64_t 
 // Finding the extreme and then its place is two quick passes, where following both would be one slow one.
 static int64_t find_in_row(const bm_top_options *options, const float *x) {
     const int64_t length = options->axis.length, step = options->prefers_last ? -LANES : LANES;
-    if (length <= TINY_ROW && !options->prefers_last) { // for which moving across lanes takes longer
+    if (length <= TINY_ROW && !options->prefers_last) { // a scalar loop beats the shuffles of a vector
         int place = 0;
         const float sign = options->largest ? 1 : -1;
         for (int i = 1; i < length; i++)

@@ -25,8 +25,8 @@ typedef void bm_band_function(const bm_band_plan *plan, const bm_band *band, int
 // The start of a plan that runs in bands. Its `run` is bm_run_bands.
 struct bm_band_plan {
     bm_plan base;
-    bm_band_function *prepare, *compute; // some `units` of rows, unless NULL for bands that are not shared; some blocks
-    int64_t bands, units, blocks, parts; // the largest band's units, and the tasks for each band
+    bm_band_function *prepare, *compute; // a range of `units`, and of `blocks`. Only shared bands have a `prepare`
+    int64_t bands, units, blocks, parts; // `units` is of the largest band, and `parts` is the tasks for each
     int64_t worker_bytes;
     int threads;
 };
